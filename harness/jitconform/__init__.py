@@ -1,0 +1,1 @@
+"""Conformance tests for `tf.function(jit_compile=True)` and `jax.jit`."""

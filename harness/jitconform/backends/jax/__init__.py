@@ -1,0 +1,1 @@
+"""JAX. Importing any module of this package imports it."""

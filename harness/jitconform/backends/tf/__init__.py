@@ -1,0 +1,1 @@
+"""TensorFlow. Importing any module of this package imports it."""

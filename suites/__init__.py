@@ -1,0 +1,1 @@
+"""The built-in conformance suites and their ledger."""
