@@ -1,0 +1,44 @@
+"""JAX's side of `set_error_if`: the `Framework` protocol of `jitconform.runtime.frameworks`."""
+
+from types import FrameType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import get_opaque_trace_state
+
+from jitconform.runtime.check import CallSite
+from jitconform.runtime.codes import NO_ERROR
+
+with jax.core.eval_context():
+    _EAGER = get_opaque_trace_state()
+
+
+def is_tracing() -> bool:
+    return bool(get_opaque_trace_state() != _EAGER)
+
+
+def is_traced(value: object) -> bool:
+    return isinstance(value, jax.core.Tracer)
+
+
+def dtype_name(traced: Any) -> str:
+    return str(traced.dtype)
+
+
+def call_site(caller: FrameType) -> CallSite:
+    return CallSite.of(caller)
+
+
+def stage(pred: Any, code: int) -> None:
+    # Imported late: JAX stays exactly as shipped in a process that never traces a check.
+    from jitconform.backends.jax import error_control_flow, error_primitive
+
+    if jax.sharding.get_abstract_mesh().manual_axes:
+        raise NotImplementedError(
+            "set_error_if cannot be used inside shard_map or pmap, where each device would keep its own "
+            "error. Return the predicate from the mapped function and check it outside."
+        )
+    error_control_flow.install()
+    error_primitive.record(jnp.where(jnp.any(pred), np.uint32(code), np.uint32(NO_ERROR)))

@@ -1,0 +1,166 @@
+"""Every use of JAX's private API. The tests of the runtime checks fail when one of these moves."""
+
+import traceback
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Protocol
+
+import jax
+from jax._src import core, dtypes
+from jax._src.export import _export
+from jax._src.interpreters import batching, pxla
+from jax._src.state import discharge
+from jax._src.state.types import WriteEffect
+from jax.extend.core import jaxpr_as_fun, mapped_aval, primitives
+
+LATE_BOUND = "jitconform"
+
+
+class Holder(Protocol):
+    array: Any
+
+
+class _LateBoundBuffer:
+    """Stands where JAX expects the array of a ref, `ref._refs._buf`, and forwards to the current holder."""
+
+    def __init__(self, lookup: Callable[[], Holder]) -> None:
+        self._lookup = lookup
+        self._buf = self
+
+    @property
+    def array(self) -> Any:
+        return self._lookup().array
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.array, name)
+
+    def _replace_with(self, array: Any) -> None:
+        self._lookup().array = array
+
+
+class LateBoundRef(jax.Ref):  # type: ignore[misc]
+    """A scalar ref whose array is looked up at each call, and follows the computation to any device.
+
+    An ordinary ref is fixed to one array and one device when a function that closes over it is traced.
+    The public way round that, a `jax.make_user_context` per thread, compiles once for every thread and
+    cannot reach a thread whose first act is to call a function that is already compiled.
+    """
+
+    committed = _committed = False
+
+    def __init__(self, dtype: Any, lookup: Callable[[], Holder]) -> None:
+        scalar = core.ShapedArray((), dtype)
+        super().__init__(jax.ref.AbstractRef(scalar, kind=LATE_BOUND), _LateBoundBuffer(lookup))
+
+    def __repr__(self) -> str:
+        return "LateBoundRef()"
+
+    @property
+    def sharding(self) -> Any:
+        # Every lowering asks for this. An export would fail later on, without saying why.
+        if any(frame.f_globals is vars(_export) for frame, _ in traceback.walk_stack(None)):
+            raise NotImplementedError(
+                "A function that calls set_error_if cannot be exported: its errors belong to this process."
+            )
+        return super().sharding
+
+
+def _pass_a_copy(refs: Any, shardings: Any, layouts: Any, copy_semantics: Any) -> Any:
+    """A call consumes the array that it is given, even if it then fails. The holder's must stay valid."""
+    with jax.transfer_guard("allow"), jax.core.eval_context():
+        copies = [jax.device_put(ref._refs.array, ref._refs.sharding, may_alias=False) for ref in refs]
+        return pxla.shard_args(shardings, layouts, copy_semantics, copies)
+
+
+pxla.shard_arg_handlers[LateBoundRef] = _pass_a_copy
+core.pytype_aval_mappings[LateBoundRef] = core.pytype_aval_mappings[jax.Ref]
+dtypes.register_canonicalize_value_handler(LateBoundRef, None)
+
+
+def is_late_bound(aval: Any) -> bool:
+    return isinstance(aval, jax.ref.AbstractRef) and aval.kind == LATE_BOUND
+
+
+def define_ref_update(primitive: Any, update: Callable[[Any, Any], Any]) -> None:
+    """Make `primitive(ref, value)`, which has no results, compile to `ref[...] = update(ref[...], value)`."""
+
+    def rule(*args: Any) -> Any:
+        *_, stored, value = args  # What comes before these differs between versions.
+        return (update(stored, value), None), []
+
+    primitive.def_effectful_abstract_eval(lambda ref, value: ([], {WriteEffect(0)}))
+    discharge.register_discharge_rule(primitive)(rule)
+
+
+def _run_without_refs(
+    function: Callable[..., Any], refs: Sequence[Any], contents: Sequence[Any]
+) -> tuple[list[Any], list[Any]]:
+    """Run a function of refs on plain values. Returns its results and what the refs end up holding."""
+    stateful = jax.make_jaxpr(function)(*refs)
+    outputs = jaxpr_as_fun(discharge.discharge_state(stateful))(*contents)
+    results = len(outputs) - len(refs)
+    return outputs[:results], outputs[results:]
+
+
+def run_batched(
+    function: Callable[..., Any], axis: Any, args: Sequence[Any], dims: Sequence[int | None]
+) -> tuple[list[Any], list[int | None]]:
+    """`vmap` for use inside a batching rule: it leaves unbatched whichever results it can, and says which."""
+    elements = [
+        # A copy of the type: JAX refuses two arguments that share one if it is a ref's.
+        jax.typeof(arg).update() if dim is None else mapped_aval(axis.size, dim, jax.typeof(arg))
+        for arg, dim in zip(args, dims, strict=True)
+    ]
+    with core.extend_axis_env_nd([(axis.name, axis.size)]):
+        single = jax.make_jaxpr(function)(*elements)
+    batched, result_dims = batching.batch_jaxpr2(single, axis, tuple(dims))
+    return jaxpr_as_fun(batched)(*args), list(result_dims)
+
+
+def allow_late_bound_refs_in_custom_jvp() -> None:
+    """JAX compiles refs inside `custom_vjp` but not `custom_jvp`, although the same rule serves both."""
+    vjp_rule = discharge._discharge_rules[primitives.custom_vjp_call_p]
+    unused = dict.fromkeys(["fwd_jaxpr_thunk", "bwd", "out_trees", "symbolic_zeros", "num_consts"])
+
+    def rule(*args: Any, call_jaxpr: Any, **params: Any) -> Any:
+        if not any(map(is_late_bound, call_jaxpr.in_avals)):
+            raise NotImplementedError("No state discharge rule implemented for primitive: custom_jvp_call")
+        return vjp_rule(*args, call_jaxpr=call_jaxpr, **unused)
+
+    discharge._discharge_rules.setdefault(primitives.custom_jvp_call_p, rule)
+
+
+def rewrite_loops_that_write_in_their_condition(rewritten: Callable[..., Any]) -> None:
+    """Compile `rewritten` in place of a `while_p` whose condition uses a late-bound ref.
+
+    JAX 0.10 drops what the last evaluation of a condition writes. Later versions rewrite such loops
+    themselves, and no longer have the table of rules that is changed here.
+    """
+    rules = getattr(discharge, "_partial_discharge_rules", {})
+    if jax_rule := rules.get(primitives.while_p):
+        rules[primitives.while_p] = partial(_discharge_loop, jax_rule, rewritten)
+
+
+def _discharge_loop(
+    jax_rule: Callable[..., Any],
+    rewritten: Callable[..., Any],
+    chosen: Sequence[bool],
+    avals: Sequence[Any],
+    out_avals: Sequence[Any],
+    *args: Any,
+    **params: Any,
+) -> Any:
+    shared = [i for i, aval in enumerate(avals) if chosen[i] and is_late_bound(aval)]
+    if not shared or shared[0] >= params["cond_nconsts"]:
+        return jax_rule(chosen, avals, out_avals, *args, **params)
+    # The condition and the body each receive the late-bound ref; they must go on sharing one.
+    distinct = [i for i in range(len(args)) if chosen[i] and i not in shared[1:]]
+
+    def run(*refs: Any) -> Any:
+        ref_at = dict(zip(distinct, refs, strict=True))
+        ref_at |= dict.fromkeys(shared, ref_at[shared[0]])
+        return rewritten(*(ref_at.get(i, arg) for i, arg in enumerate(args)), **params)
+
+    results, contents = _run_without_refs(run, [avals[i] for i in distinct], [args[i] for i in distinct])
+    updated = dict(zip(distinct, contents, strict=True))
+    return [updated.get(i) for i in range(len(args))], results
