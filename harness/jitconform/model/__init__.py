@@ -1,0 +1,1 @@
+"""Plain data: cases, cells, inputs, runs and results."""

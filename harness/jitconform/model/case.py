@@ -1,0 +1,134 @@
+"""A function with its inputs, and the cells that it expands to."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+from jitconform.model import dtypes
+from jitconform.model.arguments import Arguments
+from jitconform.model.dtypes import DType
+from jitconform.model.result import Result
+from jitconform.model.run import Phase, Raised
+
+Function: TypeAlias = Callable[..., Any]
+
+CHECKS = ("compiled", "values", "gradients")
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    rtol: float
+    atol: float
+    reason: str
+
+
+@dataclass(frozen=True)
+class ExpectedError:
+    """A refusal to compile, or in the run phase a runtime error."""
+
+    error: str
+    phase: Phase | None
+    match: str = ""
+    runs_eagerly: bool = False
+
+    @property
+    def check(self) -> str:
+        return "errors" if self.phase is Phase.RUN else "refusal"
+
+    def accepts(self, raised: Raised) -> bool:
+        in_phase = raised.phase is self.phase if self.phase else raised.phase is not Phase.RUN
+        return in_phase and self.error in raised.classes and bool(re.search(self.match, raised.text))
+
+    def __str__(self) -> str:
+        phase = f" at {self.phase}" if self.phase else ""
+        return self.error + phase + (f" matching {self.match!r}" if self.match else "")
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    functions: Mapping[str, Function]
+    """By framework. A portable function stands under each."""
+    frameworks: tuple[str, ...]
+    """Those that are judged."""
+    arguments: Arguments
+    dtypes: tuple[DType, ...]
+    devices: tuple[str, ...] | None = None
+    """None stands for whichever the run uses."""
+    portable: bool = False
+    original: str | None = None
+    """In a port, the framework whose function is the truth."""
+    reference: Function | None = None
+    checks: tuple[str, ...] | None = None
+    """None stands for all that apply."""
+    gradients: tuple[str, ...] = ("reverse",)
+    wrt: tuple[int | str, ...] | None = None
+    expect: Mapping[str, ExpectedError] = field(default_factory=dict)
+    tolerance: Tolerance | None = None
+    seed: int | None = None
+    chose_dtypes: bool = False
+    single_op: bool = False
+    """A catalogue op, held to its own budget."""
+    variant: str | None = None
+
+    def differentiated(self, tested: DType) -> list[int]:
+        """The positions, among the arrays, of those that gradients are taken for."""
+        arrays = zip(self.arguments.slots, self.arguments.dtypes_under(tested), strict=True)
+        return [
+            position
+            for position, (slot, dtype) in enumerate(arrays)
+            if dtypes.is_float(dtype) and (self.wrt is None or set(slot.argument) & set(self.wrt))
+        ]
+
+    def cells(self, devices: tuple[str, ...]) -> Iterator["Cell"]:
+        for dtype in self.dtypes:
+            for framework in self.frameworks:
+                for check, mode in self._checks(framework, dtype):
+                    for device in devices:
+                        yield Cell(self, check, framework, device, dtype, mode)
+
+    def _checks(self, framework: str, dtype: DType) -> Iterator[tuple[str, str | None]]:
+        if expected := self.expect.get(framework):
+            yield expected.check, None
+            return
+        for check in self.checks or CHECKS:
+            if check != "gradients":
+                yield check, None
+            elif self.checks or self.differentiated(dtype):
+                yield from ((check, mode) for mode in self.gradients)
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One case under one check, framework, device, dtype and variant."""
+
+    case: Case
+    check: str
+    framework: str
+    device: str
+    dtype: DType
+    mode: str | None = None
+    """How a gradient is taken."""
+
+    @property
+    def variant(self) -> str | None:
+        return "-".join(filter(None, (self.case.variant, self.mode))) or None
+
+    @property
+    def name(self) -> str:
+        parts = (self.check, self.framework, self.device, dtypes.name(self.dtype), self.variant)
+        return f"{self.case.name}[{'-'.join(filter(None, parts))}]"
+
+    def labelled(self, result: Result) -> Result:
+        """`result`, with the fields that say which cell it is about."""
+        return replace(
+            result,
+            id=self.name,
+            case=self.case.name,
+            check=self.check,
+            variant=self.variant,
+            framework=self.framework,
+            device=self.device,
+            dtype=next(map(dtypes.name, self.case.arguments.dtypes_under(self.dtype)), None),
+        )

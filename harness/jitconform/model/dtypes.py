@@ -1,0 +1,107 @@
+"""What the harness knows about each dtype. NumPy's own predicates do not count bfloat16 as a float."""
+
+from functools import cache
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from jitconform.model.errors import CaseError
+
+Array: TypeAlias = NDArray[Any]
+Mask: TypeAlias = NDArray[np.bool_]
+DType: TypeAlias = np.dtype[Any]
+
+FLOATS = ("float16", "bfloat16", "float32", "float64")
+COMPLEX = ("complex64", "complex128")
+INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
+NAMES = (*FLOATS, *COMPLEX, *INTEGERS, "bool")
+
+
+def resolve(dtype: Any) -> DType:
+    """The dtype for a name, or for a NumPy, TensorFlow or JAX dtype."""
+    try:
+        resolved: DType = np.dtype(getattr(dtype, "as_numpy_dtype", dtype))
+    except TypeError:
+        raise CaseError(f"{dtype!r} is not a dtype; choose from {', '.join(NAMES)}") from None
+    return resolved
+
+
+def name(dtype: DType) -> str:
+    return "string" if kind(dtype) == "string" else dtype.name
+
+
+@cache
+def kind(dtype: DType) -> str:
+    """One of float, complex, integer, bool and string."""
+    if dtype.kind in "SUOT":
+        return "string"
+    return next((k for k in ("float", "complex", "bool") if k in dtype.name), "integer")
+
+
+def is_float(dtype: DType) -> bool:
+    return kind(dtype) == "float"
+
+
+def is_inexact(dtype: DType) -> bool:
+    return kind(dtype) in ("float", "complex")
+
+
+def is_64_bit(dtype: DType) -> bool:
+    return dtype.name in ("float64", "complex128", "int64", "uint64")
+
+
+def real(dtype: DType) -> DType:
+    """The dtype of one part of a complex number; a real dtype is its own."""
+    return np.dtype(ml_dtypes.finfo(dtype).dtype)
+
+
+def bits(dtype: DType) -> int:
+    return int(ml_dtypes.finfo(dtype).bits)
+
+
+def eps(dtype: DType) -> float:
+    return float(ml_dtypes.finfo(dtype).eps)
+
+
+def tiny(dtype: DType) -> float:
+    """The smallest normal number."""
+    return float(ml_dtypes.finfo(dtype).tiny)
+
+
+def largest(dtype: DType) -> float:
+    return float(ml_dtypes.finfo(dtype).max)
+
+
+def overflow_threshold(dtype: DType) -> np.longdouble:
+    """The magnitude from which a result rounds to infinity."""
+    top = np.longdouble(largest(dtype))
+    return np.longdouble(top + ulp(np.asarray(top), dtype) / 2)
+
+
+def ulp(values: Array, dtype: DType) -> Array:
+    """The spacing of `dtype` at each of `values`, which are held in a wider type."""
+    magnitude = np.fmin(np.fmax(np.abs(values), tiny(dtype)), largest(dtype))
+    return np.asarray(np.ldexp(magnitude.dtype.type(eps(dtype)), np.frexp(magnitude)[1] - 1))
+
+
+def widen(values: Array, *, extended: bool = False) -> Array:
+    """Floats in double precision, or in the platform's extended precision; anything else unchanged."""
+    match kind(values.dtype):
+        case "float":
+            return values.astype(np.longdouble if extended else np.float64)
+        case "complex":
+            return values.astype(np.clongdouble if extended else np.complex128)
+    return values
+
+
+def flush(values: Array, dtype: DType, margin: Array | float = 0.0) -> Array:
+    """`values` with the subnormals of `dtype` set to zero. No device flushes float16."""
+    if not is_inexact(dtype) or dtype == np.float16:
+        return values
+    if kind(values.dtype) == "complex":
+        flushed = values.copy()
+        flushed.real, flushed.imag = flush(values.real, dtype, margin), flush(values.imag, dtype, margin)
+        return flushed
+    return np.where(np.abs(values) < tiny(dtype) + margin, values * 0, values).astype(values.dtype)

@@ -1,0 +1,13 @@
+"""Exceptions that end in a plain message, never in a traceback."""
+
+
+class CaseError(ValueError):
+    """A case is malformed. The message names the cause."""
+
+
+class SetupError(RuntimeError):
+    """A framework or a device cannot be used at all."""
+
+
+class NotApplicable(Exception):
+    """A check has nothing to look at, such as the gradient of a function that returns integers."""

@@ -1,0 +1,142 @@
+"""Input generators: a shape and a distribution, drawn afresh for each dtype and seed."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from jitconform.model import dtypes
+from jitconform.model.dtypes import Array, DType
+from jitconform.model.errors import CaseError
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Generator:
+    """Stands for an array among a case's arguments."""
+
+    shape: Shape
+    default: DType
+    follows: tuple[str, ...]
+    """The kinds of dtype for which it takes the cell's dtype in place of the default."""
+    sample: Callable[[np.random.Generator, DType], Array]
+
+    def dtype(self, tested: DType) -> DType:
+        return tested if dtypes.kind(tested) in self.follows else self.default
+
+
+def floats(
+    *shape: int,
+    scale: float = 1.0,
+    low: float | None = None,
+    high: float | None = None,
+    special: bool = False,
+    dtype: Any = None,
+) -> Generator:
+    """Floats in the cell's dtype, or always in `dtype`.
+
+    They are normal with deviation `scale`; uniform between `low` and `high` when both are given;
+    and half-normal beyond the bound when one is. A bound itself is never drawn, so `low=0` means
+    positive. With `special`, a quarter are NaN, infinities, zeros and the ends of the range.
+    """
+    size = _shape("floats", shape)
+    if low is not None and high is not None and not low < high:
+        raise CaseError(f"floats: low ({low}) must be below high ({high})")
+    if special and (low is not None or high is not None):
+        raise CaseError("floats: special values do not respect low and high; give one or the other")
+
+    def sample(rng: np.random.Generator, dtype: DType) -> Array:
+        if dtypes.kind(dtype) == "complex":
+            values = np.empty(size, dtype)
+            values.real, values.imag = (sample(rng, dtypes.real(dtype)) for _ in range(2))
+            return values
+        values = _ordinary(rng, size, scale, low, high).astype(dtype)
+        if special:
+            count = -(-values.size // 4)
+            positions = rng.choice(values.size, count, replace=False)
+            values.flat[positions] = np.resize(special_values(dtype), count)
+            return values
+        return _strictly_between(values, low, high)
+
+    return _generator("floats", size, dtype, "float32", ("float", "complex"), sample)
+
+
+def integers(*shape: int, low: int = 0, high: int = 100, dtype: Any = None) -> Generator:
+    """Integers from `low` up to but not including `high`; int32 unless the cell tests an integer dtype."""
+    size = _shape("integers", shape)
+    if not low < high:
+        raise CaseError(f"integers: low ({low}) must be below high ({high})")
+
+    def sample(rng: np.random.Generator, dtype: DType) -> Array:
+        limits = ml_dtypes.iinfo(dtype)
+        if low < limits.min or high - 1 > limits.max:
+            raise CaseError(f"integers: {low} to {high - 1} does not fit in {dtype}")
+        return rng.integers(low, high, size, np.uint64 if dtype == np.uint64 else np.int64).astype(dtype)
+
+    return _generator("integers", size, dtype, "int32", ("integer",), sample)
+
+
+def booleans(*shape: int, p: float = 0.5) -> Generator:
+    """A mask whose elements are true with probability `p`."""
+    size = _shape("booleans", shape)
+    if not 0 <= p <= 1:
+        raise CaseError(f"booleans: p is a probability, not {p}")
+    return Generator(size, np.dtype(bool), (), lambda rng, _: np.asarray(rng.random(size) < p))
+
+
+def special_values(dtype: DType) -> Array:
+    """The values on which implementations most often part ways, the most telling first."""
+    if not dtypes.is_float(dtype):
+        limits = np.iinfo(dtype)
+        wanted = (0, 1, -1, 2, -2, 7, -7, limits.max, limits.max - 1, limits.min, limits.min + 1)
+        return np.array(list(dict.fromkeys(v for v in wanted if v >= limits.min)), dtype)
+    tiny = dtypes.tiny(dtype)
+    magnitudes = [np.inf, 0.0, 1.0, tiny * 1.5, dtypes.largest(dtype), tiny / 4, 0.5, 2.0, 2.5, 3.0]
+    return np.array([np.nan, *(signed for m in magnitudes for signed in (-m, m))]).astype(dtype)
+
+
+def _ordinary(rng: np.random.Generator, shape: Shape, scale: float, low: float | None, high: float | None) -> Array:
+    if low is not None and high is not None:
+        return rng.uniform(low, high, shape)
+    values = rng.normal(0, scale, shape)
+    if low is not None:
+        return np.asarray(low + np.abs(values))
+    return values if high is None else np.asarray(high - np.abs(values))
+
+
+def _strictly_between(values: Array, low: float | None, high: float | None) -> Array:
+    """Rounding to a narrow dtype can land on a bound or past it: step back inside."""
+    wide = values.astype(np.float64)
+    for bound, inward in ((low, 1), (high, -1)):
+        if bound is not None:
+            step = np.maximum(dtypes.ulp(wide, values.dtype), dtypes.tiny(values.dtype))
+            wide = np.where((wide - bound) * inward <= 0, wide + inward * step, wide)
+    return wide.astype(values.dtype)
+
+
+def _shape(caller: str, sizes: tuple[Any, ...]) -> Shape:
+    if len(sizes) == 1 and isinstance(sizes[0], tuple | list):
+        sizes = tuple(sizes[0])
+    if not all(isinstance(size, int | np.integer) and size >= 0 for size in sizes):
+        raise CaseError(f"{caller}: a shape is made of non-negative integers, not {sizes}")
+    return tuple(map(operator.index, sizes))
+
+
+def _generator(
+    caller: str,
+    shape: Shape,
+    dtype: Any,
+    default: str,
+    kinds: tuple[str, ...],
+    sample: Callable[[np.random.Generator, DType], Array],
+) -> Generator:
+    if dtype is None:
+        return Generator(shape, np.dtype(default), kinds, sample)
+    fixed = dtypes.resolve(dtype)
+    if dtypes.kind(fixed) not in kinds:
+        raise CaseError(f"{caller} cannot draw {fixed}")
+    return Generator(shape, fixed, (), sample)

@@ -1,0 +1,77 @@
+"""How far an op's result may be from the exact one. A budget is the same for every framework."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from jitconform.model import dtypes
+from jitconform.model.dtypes import Array, DType
+
+
+@dataclass(frozen=True)
+class Application:
+    """An op's exact result, with what it was computed from and the dtype that it stands for."""
+
+    result: Array
+    dtype: DType
+    operands: Sequence[Array]
+    options: Mapping[str, Any]
+
+    @property
+    def ulp(self) -> Array:
+        return dtypes.ulp(self.result, self.dtype)
+
+    @property
+    def is_half(self) -> bool:
+        return dtypes.bits(self.dtype) <= 16
+
+
+Budget: TypeAlias = Callable[[Application], Array]
+"""The absolute error allowed for each element."""
+
+
+def correctly_rounded(applied: Application) -> Array:
+    """IEEE 754's half ULP, and nothing where the exact result is representable.
+
+    The hair above a half allows for rounding twice, through float32, and for the reference's own
+    rounding. A complex result is a short sum of products in each part.
+    """
+    if not dtypes.is_float(applied.dtype):
+        return 2 * applied.ulp
+    representable = applied.result.astype(applied.dtype).astype(applied.result.dtype) == applied.result
+    return np.where(representable, 0, 0.501 * applied.ulp)
+
+
+def ulps(count: float, half: float = 1) -> Budget:
+    """`count` ULP; and `half` in 16 bits, where a function is evaluated in float32 and rounded once.
+
+    A result that is exactly zero must be returned as zero.
+    """
+    return lambda applied: (half if applied.is_half else count) * applied.ulp * (applied.result != 0)
+
+
+def accumulated(terms: Callable[[Application], tuple[Array, int]], *, widens: bool = False) -> Budget:
+    """For sums, in any order. `terms` gives the sum of the terms' magnitudes, and their number.
+
+    Rounding errors behave like a random walk, so n terms cost about sqrt(n) roundings of the sum of
+    magnitudes. A long 16-bit sum is only usable if it accumulates in float32 or in short blocks: it
+    gets float32's allowance, plus one rounding if the op `widens`, else that of a block of 32.
+    """
+
+    def budget(applied: Application) -> Array:
+        magnitudes, count = terms(applied)
+        unit = min(dtypes.eps(applied.dtype), dtypes.eps(np.dtype(np.float32))) / 2
+        allowed = (1 + np.sqrt(count)) * unit * magnitudes + np.where(magnitudes == 0, 0, applied.ulp / 2)
+        if applied.is_half and not widens:
+            block = magnitudes + np.sqrt(min(count, 32)) * np.abs(applied.result)
+            allowed = allowed + dtypes.eps(applied.dtype) / 2 * block
+        return np.asarray(allowed)
+
+    return budget
+
+
+def bilinear(product: Callable[..., Array], count: Callable[..., int]) -> Budget:
+    """For a sum of products, whose magnitudes sum to the same product of the operands' magnitudes."""
+    return accumulated(lambda a: (product(*map(np.abs, a.operands), **a.options), count(*a.operands)), widens=True)

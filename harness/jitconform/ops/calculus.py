@@ -1,0 +1,88 @@
+"""Ops that derivatives are written in. Only the oracle runs them."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from jitconform.model import dtypes
+from jitconform.model.dtypes import Array
+from jitconform.ops.budgets import Application, Budget, accumulated, ulps
+from jitconform.ops.op import Op, Open
+
+TAIL = 2.0**-20
+"""Where a function's tail starts. An absolute error of a few float32 epsilons leaves no digit of it."""
+
+
+def _from_the_result(epsilons: float) -> Budget:
+    """For slopes that are taken from the function's rounded result, as 1 - y * y is for tanh.
+
+    That costs an absolute error, which is accepted until it would swallow the slope. In the tail
+    the slope is judged relatively.
+    """
+
+    def budget(applied: Application) -> Array:
+        absolute = (1 if applied.is_half else epsilons) * dtypes.eps(applied.dtype)
+        return np.asarray(2 * applied.ulp + np.where(np.abs(applied.result) > TAIL, absolute, 0))
+
+    return budget
+
+
+def _share_of_max(x: Array, axis: Any) -> Array:
+    is_max = x == np.max(x, axis, keepdims=True)
+    return np.asarray(is_max / np.sum(is_max, axis, keepdims=True), x.dtype)
+
+
+def _embed(x: Array, shape: Any, key: Any) -> Array:
+    embedded = np.zeros(shape, x.dtype)
+    embedded[key] = x
+    return embedded
+
+
+def _scatter_add(x: Array, indices: Array, shape: Any, axis: int) -> Array:
+    total = np.zeros(shape, x.dtype)
+    np.add.at(total, (slice(None),) * (axis % len(shape)) + (np.clip(indices, 0, shape[axis] - 1),), x)
+    return total
+
+
+def _scattered_terms(a: Application) -> tuple[Array, int]:
+    return _scatter_add(np.abs(a.operands[0]), a.operands[1], **a.options), a.operands[1].size
+
+
+def _unsort(x: Array, keys: Array, axis: int) -> Array:
+    return np.take_along_axis(x, np.argsort(np.argsort(keys, axis), axis), axis)
+
+
+def _tied(x: Array, keys: Array, axis: int) -> Array:
+    ordered = np.sort(keys, axis)
+    return _unsort((ordered == np.roll(ordered, 1, axis)) | (ordered == np.roll(ordered, -1, axis)), keys, axis)
+
+
+def _constant(xp: Any, g: Any, x: Any, **options: Any) -> None:
+    return None
+
+
+# fmt: off
+OPS = [
+    # One step of the chain rule. A zero cotangent wins over a slope that does not exist: it comes from
+    # a branch that was not selected. Frameworks arrange the factors differently, hence the budget.
+    Op("chain", lambda g, slope: np.where(g == 0, 0, g * slope), arity=2, budget=ulps(1),
+       slopes=lambda xp, g, slope: (slope, g)),
+    Op("step", lambda x: np.heaviside(x, 0.5), open=Open("kink", lambda x: x == 0), pullback=_constant),
+    Op("share_of_max", _share_of_max, pullback=_constant,
+       open=Open("kink", lambda x, axis: _share_of_max(x, axis) % 1 != 0)),
+    Op("tail", lambda x: x, budget=_from_the_result(4), pullback=lambda xp, g, x: g),
+    Op("tanh_slope", lambda x: np.cosh(x) ** -2, budget=_from_the_result(8),
+       slopes=lambda xp, x: -2 * xp.tanh(x) * xp.tanh_slope(x)),
+    Op("sigmoid_slope", lambda x: special.expit(x) * special.expit(-x), budget=_from_the_result(2),
+       slopes=lambda xp, x: (1 - 2 * xp.sigmoid(x)) * xp.sigmoid_slope(x)),
+    Op("embed", _embed, pullback=lambda xp, g, x, shape, key: g[key]),
+    Op("scatter_add", _scatter_add, arity=2, data=slice(1), budget=accumulated(_scattered_terms),
+       pullback=lambda xp, g, x, indices, shape, axis: (xp.take(g, indices, axis), None)),
+    Op("unsort", _unsort, arity=2, open=Open("kink", _tied),
+       pullback=lambda xp, g, x, keys, axis: (xp.resort(g, keys, axis), None)),
+    Op("resort", lambda x, keys, axis: np.take_along_axis(x, np.argsort(keys, axis), axis), arity=2,
+       open=Open("kink", lambda x, keys, axis: np.take_along_axis(_tied(x, keys, axis), np.argsort(keys, axis), axis)),
+       pullback=lambda xp, g, x, keys, axis: (xp.unsort(g, keys, axis), None)),
+]
+# fmt: on

@@ -1,0 +1,1 @@
+"""Portable functions: the `xp` that they receive, and the program that it records."""

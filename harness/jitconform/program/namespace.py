@@ -1,0 +1,205 @@
+"""`xp`, and the arrays that a portable function sees."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import partial
+from math import e, inf, nan, pi, prod
+from typing import Any, NoReturn, Protocol
+
+import ml_dtypes
+import numpy as np
+import optree
+
+from jitconform.model import dtypes
+from jitconform.model.dtypes import Array, DType
+from jitconform.model.errors import CaseError
+from jitconform.ops import CATALOGUE
+from jitconform.ops.op import Op
+
+_NUMPY_NAMES = {op.reference: name for name, op in CATALOGUE.items() if isinstance(op.reference, np.ufunc)}
+
+
+class Machine(Protocol):
+    """What carries out a portable function's ops: a framework, or the recorder."""
+
+    def constant(self, value: Array) -> Any: ...
+
+    def describe(self, held: Any) -> tuple[tuple[int, ...], DType]: ...
+
+    def apply(self, op: Op, operands: Sequence[Any], options: Mapping[str, Any]) -> Any: ...
+
+    def scan(self, step: Callable[[list[Any], list[Any]], list[Any]], init: list[Any], xs: list[Any]) -> Any:
+        """Every carry that `step(carry, x)` goes through, stacked."""
+
+
+class Namespace:
+    """The catalogue's ops by their Array API names, and a few ways to make constants."""
+
+    e, inf, nan, newaxis, pi = e, inf, nan, None, pi
+    finfo, iinfo = staticmethod(ml_dtypes.finfo), staticmethod(ml_dtypes.iinfo)
+
+    def __init__(self, machine: Machine, ops: Mapping[str, Op] = CATALOGUE) -> None:
+        self._machine = machine
+        self._ops = ops
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self._ops:
+            return partial(self._call, self._ops[name])
+        if name in dtypes.NAMES:
+            return np.dtype(name)
+        if name.startswith("_"):
+            raise AttributeError(name)
+        close = get_close_matches(name, self._ops, n=1)
+        raise CaseError(f"xp has no {name!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
+
+    def wrap(self, held: Any) -> "Value":
+        return Value(self, held, *self._machine.describe(held))
+
+    def asarray(self, values: Any, dtype: Any = None) -> "Value":
+        """A constant. Python numbers become float32 or int32 unless `dtype` says otherwise."""
+        if isinstance(values, Value):
+            return values if dtype is None else self.astype(values, dtype)
+        array = np.asarray(values)
+        if dtype is None and not hasattr(values, "dtype"):
+            dtype = {"f": "float32", "i": "int32", "c": "complex64"}.get(array.dtype.kind)
+        with np.errstate(over="ignore"):
+            array = array if dtype is None else array.astype(dtypes.resolve(dtype))
+        return self.wrap(self._machine.constant(array))
+
+    def full(self, shape: Any, fill_value: Any, dtype: Any = None) -> "Value":
+        return self.asarray(np.full(shape, fill_value), dtype or self.asarray(fill_value).dtype)
+
+    def zeros(self, shape: Any, dtype: Any = "float32") -> "Value":
+        return self.full(shape, 0, dtype)
+
+    def ones(self, shape: Any, dtype: Any = "float32") -> "Value":
+        return self.full(shape, 1, dtype)
+
+    def zeros_like(self, x: "Value") -> "Value":
+        return self.zeros(x.shape, x.dtype)
+
+    def ones_like(self, x: "Value") -> "Value":
+        return self.ones(x.shape, x.dtype)
+
+    def arange(self, *limits: float, dtype: Any = None) -> "Value":
+        return self.asarray(np.arange(*limits).tolist(), dtype)
+
+    def clip(self, x: "Value", min: Any = None, max: Any = None) -> "Value":
+        raised: Value = x if min is None else self.maximum(x, min)
+        return raised if max is None else self.minimum(raised, max)
+
+    def matrix_transpose(self, x: "Value") -> Any:
+        return self.permute_dims(x, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
+
+    def scan(self, step: Callable[[Any, Any], Any], init: Any, xs: Any) -> Any:
+        """Run `carry = step(carry, x)` over the first axis of `xs`, and return every carry, stacked."""
+        (carried, carry_nest), (scanned, x_nest) = optree.tree_flatten(init), optree.tree_flatten(xs)
+
+        def flat_step(carry: list[Any], x: list[Any]) -> list[Any]:
+            after = step(carry_nest.unflatten(map(self.wrap, carry)), x_nest.unflatten(map(self.wrap, x)))
+            return self._held(carry_nest.flatten_up_to(after))
+
+        stacked = self._machine.scan(flat_step, self._held(carried), self._held(scanned))
+        return carry_nest.unflatten(map(self.wrap, stacked))
+
+    def _held(self, values: Sequence[Any]) -> list[Any]:
+        return [self.asarray(value).held for value in values]
+
+    def _call(self, op: Op, /, *args: Any, **kwargs: Any) -> "Value":
+        try:
+            bound = op.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise CaseError(f"xp.{op.name}: {error}") from None
+        bound.apply_defaults()
+        given, count = list(bound.arguments.items()), op.arity or 1
+        operands = list(given[0][1]) if op.arity is None else [value for _, value in given[:count]]
+        operands[op.data] = self._of_one_dtype(op, operands[op.data])
+        return self.wrap(self._machine.apply(op, self._held(operands), dict(given[count:])))
+
+    def _of_one_dtype(self, op: Op, operands: list[Any]) -> list["Value"]:
+        """Python numbers take the arrays' dtype. Arrays are never promoted: the frameworks disagree on how."""
+        typed = [x for x in operands if not isinstance(x, int | float | complex)] or operands[:1]
+        found = list(dict.fromkeys(self.asarray(x).dtype for x in typed))
+        if len(found) != 1:
+            raise CaseError(f"xp.{op.name} got {' and '.join(map(str, found))}; convert with xp.astype")
+        if dtypes.kind(found[0]) not in op.kinds:
+            raise CaseError(f"xp.{op.name} takes {' or '.join(op.kinds)} arrays, not {found[0]}")
+        if not dtypes.is_inexact(found[0]) and any(isinstance(x, float) for x in operands):
+            raise CaseError(f"xp.{op.name} got {found[0]} and a Python float; convert with xp.astype")
+        return [x if isinstance(x, Value) else self.asarray(x, found[0]) for x in operands]
+
+
+def _operator(name: str, *, swapped: bool = False) -> Any:
+    return lambda self, *others: getattr(self.xp, name)(*((*others, self) if swapped else (self, *others)))
+
+
+def _both_ways(name: str) -> tuple[Any, Any]:
+    return _operator(name), _operator(name, swapped=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """An array inside a portable function. Its operators are catalogue ops, not the framework's overloads."""
+
+    xp: Namespace
+    held: Any
+    shape: tuple[int, ...]
+    dtype: DType
+
+    __add__, __radd__ = _both_ways("add")
+    __sub__, __rsub__ = _both_ways("subtract")
+    __mul__, __rmul__ = _both_ways("multiply")
+    __truediv__, __rtruediv__ = _both_ways("divide")
+    __floordiv__, __rfloordiv__ = _both_ways("floor_divide")
+    __mod__, __rmod__ = _both_ways("remainder")
+    __pow__, __rpow__ = _both_ways("pow")
+    __matmul__, __rmatmul__ = _both_ways("matmul")
+    __and__, __rand__ = _both_ways("logical_and")
+    __or__, __ror__ = _both_ways("logical_or")
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __neg__, __abs__, __invert__ = _operator("negative"), _operator("abs"), _operator("logical_not")
+    __getitem__ = _operator("getitem")
+    T = mT = property(_operator("matrix_transpose"))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Any:
+        return (self[index] for index in range(len(self)))
+
+    def __bool__(self) -> NoReturn:
+        raise CaseError("a portable function cannot branch on an array; select with xp.where")
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise CaseError("a portable function's arrays do not convert to NumPy; use the ops of xp")
+
+    # These two let NumPy constants stand left of an operator, and let the oracle record a NumPy twin.
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        if method != "__call__":
+            return NotImplemented
+        return getattr(self.xp, _NUMPY_NAMES.get(ufunc, ufunc.__name__))(*operands, **options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return getattr(self.xp, function.__name__)(*args, **kwargs)
+
+
+def on_machine(xp: Namespace, function: Callable[..., Any], is_array: Callable[[Any], bool]) -> Any:
+    """A portable function as a function of the machine's own arrays."""
+
+    def native(*args: Any, **kwargs: Any) -> Any:
+        nest: Any = (args, kwargs)
+        args, kwargs = optree.tree_map(lambda leaf: xp.wrap(leaf) if is_array(leaf) else leaf, nest)
+        return optree.tree_map(lambda leaf: xp.asarray(leaf).held, function(xp, *args, **kwargs))
+
+    return native
