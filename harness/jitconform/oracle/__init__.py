@@ -1,0 +1,1 @@
+"""What the right answer is, how near to it is near enough, and what is left open."""

@@ -1,0 +1,53 @@
+"""One array of a compiled result, held against its band."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from jitconform.model import dtypes
+from jitconform.model.dtypes import Array, Mask
+from jitconform.oracle.band import Band
+from jitconform.oracle.rules import REWRITE, Rule
+
+
+@dataclass(frozen=True)
+class Comparison:
+    path: str
+    band: Band
+    got: Array
+    eager: Array | None
+    wrong: Mask
+    unjudged: Mask
+    rules: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, path: str, band: Band, got: Array, eager: Array | None) -> Self:
+        if eager is not None and (eager.shape, eager.dtype) != (got.shape, got.dtype):
+            eager = None
+        return cls(path, band, got, eager, band.rejects(got), np.asarray(band.unsettled | band.blunt()))
+
+    def excusing(self, rule: Rule, elements: Mask) -> Self:
+        """Those of `elements` that are wrong are not, because of `rule`. The others are untouched."""
+        return replace(self.noting(rule, self.wrong & elements), wrong=np.asarray(self.wrong & ~elements))
+
+    def noting(self, rule: Rule, elements: Mask) -> Self:
+        applies = rule.name not in self.rules and elements.any()
+        return replace(self, rules=(*self.rules, rule.name)) if applies else self
+
+    def leaving_out(self, elements: Mask) -> Self:
+        return replace(self, wrong=np.asarray(self.wrong & ~elements), unjudged=self.unjudged | elements)
+
+    def noting_rescue(self) -> Self:
+        """Cancellation left eager execution no digit, and yet the compiled result is exact."""
+        band = self.band
+        if self.eager is None or not dtypes.is_float(band.dtype):
+            return self
+        magnitude = np.abs(band.right)
+        exact = band.error(self.got) <= dtypes.ulp(band.right, band.dtype) / 2
+        lost = (band.error(self.eager) >= magnitude) & (magnitude >= dtypes.tiny(band.dtype))
+        return self.noting(REWRITE, exact & lost)
+
+
+def any_wrong(comparisons: list[Comparison]) -> bool:
+    return any(comparison.wrong.any() for comparison in comparisons)

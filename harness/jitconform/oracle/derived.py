@@ -1,0 +1,146 @@
+"""Judging a portable function, by a budget derived from its ops' own."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import cycle, islice
+
+import numpy as np
+
+from jitconform.model.case import Tolerance
+from jitconform.model.dtypes import Array, Mask
+from jitconform.model.run import Arrays
+from jitconform.oracle import rules
+from jitconform.oracle.band import Band, Spread, differ
+from jitconform.oracle.comparison import Comparison, any_wrong
+from jitconform.oracle.evaluation import Arithmetic, Evaluation, Noise
+from jitconform.program.program import Program
+
+LOOKS = (8, 32, 256)
+"""Runs in all after each look. A few runs can miss a step, so suspect elements are looked at again."""
+MARGIN = 2
+"""The budget over the largest deviation seen. Sampling falls short of the worst case."""
+
+_NOISES = (Noise.SCATTERED, Noise.ROUNDED, Noise.SCATTERED, Noise.BIASED)
+_ALLOWED_ARITHMETICS = (
+    (rules.SUBNORMALS, Arithmetic(flush_inputs=True, flush_results=True)),
+    (rules.SUBNORMALS, Arithmetic(flush_results=True)),
+    (rules.SUBNORMALS, Arithmetic(flush_inputs=True)),
+    (rules.REWRITE, Arithmetic(bounded=False)),
+)
+_ZERO_TIMES_NAN = Arithmetic(instead={"chain": np.multiply})
+_KINK = "kink"
+
+
+@dataclass(frozen=True)
+class DerivedOracle:
+    program: Program
+    arrays: Sequence[Array]
+    rng: np.random.Generator
+    single_op: bool = False
+    """The program is one catalogue op, which gets its own budget and no margin."""
+    gradient: bool = False
+    tolerance: Tolerance | None = None
+
+    def compare(self, got: Arrays, eager: Arrays) -> list[Comparison]:
+        exact = self._evaluate(Arithmetic())
+        left_open = self._open_elements(exact)
+        for look, bands in enumerate(self._bands(Arithmetic(), exact)):
+            found = [Comparison.of(path, band, got[path], eager.get(path)) for path, band in bands.items()]
+            found = [_excuse_open(comparison, left_open) for comparison in found]
+            # An eager result out of its band only makes a `differs`, which is not worth the last look.
+            if not any_wrong(found) and (look or not any(_eager_wrong(c, left_open).any() for c in found)):
+                break
+        found = self._excuse_arithmetic(found)
+        return [c.noting_rescue().noting(rules.EAGER_WRONG, _eager_wrong(c, left_open)) for c in found]
+
+    def _evaluate(self, arithmetic: Arithmetic) -> Evaluation:
+        # A single op's overflow is judged by its band, which allows either answer at the threshold.
+        arithmetic = replace(arithmetic, bounded=False) if self.single_op else arithmetic
+        return Evaluation(self.program, self.arrays, arithmetic, self.rng)
+
+    def _bands(self, arithmetic: Arithmetic, exact: Evaluation) -> Iterator[dict[str, Band]]:
+        """The bands after each look."""
+        nodes = self.program.outputs
+        if self.single_op:
+            yield {
+                path: self._finish(Band(exact.outputs[path], node.dtype, exact.budget(node), signed=node.signs_zero))
+                for path, node in nodes.items()
+            }
+            return
+        spreads = {path: Spread(right) for path, right in exact.outputs.items()}
+        for done, total in zip((0, *LOOKS), LOOKS, strict=False):
+            for noise in islice(cycle(_NOISES), total - done):
+                for path, value in self._evaluate(replace(arithmetic, noise=noise)).outputs.items():
+                    spreads[path].add(value)
+            yield {
+                path: self._finish(Band(s.centre, nodes[path].dtype, MARGIN * s.size, s.unsettled, s.signed))
+                for path, s in spreads.items()
+            }
+
+    def _finish(self, band: Band) -> Band:
+        return (band.for_gradient() if self.gradient else band).within(self.tolerance)
+
+    def _open_elements(self, exact: Evaluation) -> dict[str, dict[str, Mask]]:
+        """By rule and array, the elements that change when the values that the rule leaves open do."""
+        met = {s.open_rule for s in self.program.steps if s.open_rule and exact.open_elements(s).any()}
+        masks: dict[str, dict[str, Mask]] = {}
+        for rule in sorted(met):
+            runs = [self._evaluate(Arithmetic(scramble=rule)).outputs for _ in range(16)]
+            masks[rule] = {
+                path: np.asarray(np.any([differ(run[path], right) for run in runs], axis=0))
+                for path, right in exact.outputs.items()
+            }
+        return masks
+
+    def _excuse_arithmetic(self, found: list[Comparison]) -> list[Comparison]:
+        """Excuse the wrong elements that another allowed arithmetic both changes and explains."""
+        for rule, arithmetic in _ALLOWED_ARITHMETICS:
+            if not any_wrong(found):
+                return found
+            exact = self._evaluate(arithmetic)
+            changed = {c.path: _changed(exact.outputs[c.path], c.band.right) for c in found}
+            if not any((c.wrong & changed[c.path]).any() for c in found):
+                continue
+            for bands in self._bands(arithmetic, exact):
+                found = [c.excusing(rule, changed[c.path] & ~bands[c.path].rejects(c.got)) for c in found]
+                if not any((c.wrong & changed[c.path]).any() for c in found):
+                    break
+        if not (self.gradient and any_wrong(found)):
+            return found
+        naive = self._evaluate(_ZERO_TIMES_NAN).outputs
+        return [c.excusing(rules.UNSELECTED_BRANCH, np.isnan(naive[c.path]) & _nan_eagerly_too(c)) for c in found]
+
+
+def _changed(value: Array, right: Array) -> Mask:
+    """Elements that differ, if only in the sign of a zero."""
+    if value.dtype.kind != "f":
+        return differ(value, right)
+    return np.asarray(differ(value, right) | ((right == 0) & (np.signbit(value) != np.signbit(right))))
+
+
+def _nan_eagerly_too(comparison: Comparison) -> Mask:
+    # There is no eager result where it would only repeat the compiled one.
+    eager = comparison.got if comparison.eager is None else comparison.eager
+    return np.asarray(np.isnan(comparison.got) & np.isnan(eager))
+
+
+def _excuse_open(comparison: Comparison, left_open: dict[str, dict[str, Mask]]) -> Comparison:
+    for rule, masks in left_open.items():
+        elements = masks[comparison.path]
+        if rule != _KINK:
+            answers = [a for a in (comparison.got, comparison.eager) if a is not None]
+            for answer in answers:
+                comparison = comparison.noting(rules.RULES[rule], elements & comparison.band.rejects(answer))
+        comparison = comparison.leaving_out(elements)
+    return comparison
+
+
+def _eager_wrong(comparison: Comparison, left_open: dict[str, dict[str, Mask]]) -> Mask:
+    """Elements that are right compiled and wrong eagerly."""
+    band, eager = comparison.band, comparison.eager
+    if eager is None:
+        return np.zeros((), bool)
+    wrong = band.rejects(eager) & ~band.rejects(comparison.got)
+    for masks in left_open.values():
+        wrong = wrong & ~masks[comparison.path]
+    return np.asarray(wrong)

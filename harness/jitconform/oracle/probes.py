@@ -1,0 +1,103 @@
+"""Measuring how much a function that the oracle cannot read moves under rounding-sized changes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from jitconform.model import dtypes
+from jitconform.model.dtypes import Array, Mask
+from jitconform.model.run import Arrays, Perturbation
+from jitconform.oracle.band import Spread, differ
+
+Evaluator: TypeAlias = Callable[[Sequence[Array]], Arrays]
+"""A function of the case's arrays. It returns no arrays where the function raises."""
+
+
+@dataclass(frozen=True)
+class Witness:
+    """The function whose uncompiled behaviour is the standard: the one under test, or a port's original."""
+
+    arrays: Sequence[Array]
+    result: Arrays
+    eager: Evaluator
+    perturbed: Callable[[Perturbation], Arrays]
+    draws_random: bool = False
+
+
+class Probe:
+    """The spread of each of a witness's arrays, which grows as more runs are made."""
+
+    def __init__(self, witness: Witness, rng: np.random.Generator, *, gradient: bool) -> None:
+        self._witness, self._rng, self._gradient = witness, rng, gradient
+        centres = {path: dtypes.widen(array) for path, array in witness.result.items()}
+        self.nudged = {path: Spread(centre) for path, centre in centres.items()}
+        self._shaken: dict[str, Spread] | None = None
+
+    def nudge(self, runs: int) -> None:
+        """Run with each input moved by up to one ULP."""
+        for _ in range(runs):
+            inputs = nudged(self._witness.arrays, self._rng, everything=self._gradient)
+            _add(self.nudged, self._witness.eager(inputs))
+
+    def shake(self, runs: int) -> None:
+        """Run with each intermediate result moved by its rounding error. That shows hidden cancellation."""
+        if self._shaken is None:
+            still = self._witness.perturbed(Perturbation())
+            self._shaken = {path: Spread(dtypes.widen(still[path])) for path in _alike(self.nudged, still)}
+        for _ in range(runs if self._shaken else 0):
+            seed = int(self._rng.integers(2**31))
+            _add(self._shaken, self._witness.perturbed(Perturbation(seed, rounding=True)))
+
+    def shaken(self, path: str) -> Spread | None:
+        return self._shaken.get(path) if self._shaken else None
+
+    def depending_on(self, *perturbations: Perturbation) -> dict[str, Mask]:
+        """The elements on which these runs do not all agree."""
+        first, *others = map(self._witness.perturbed, perturbations)
+        masks = {path: np.zeros(spread.centre.shape, bool) for path, spread in self.nudged.items()}
+        for other in others:
+            for path in set(_alike(self.nudged, first)) & set(_alike(self.nudged, other)):
+                masks[path] |= differ(first[path], other[path])
+        return masks
+
+
+def nudged(arrays: Sequence[Array], rng: np.random.Generator, *, everything: bool) -> list[Array]:
+    """Each float moved by -1, 0 or +1 ULP.
+
+    Round numbers such as 0, 2.5 and -3 stay unless `everything` is asked for: they are exact, and what
+    happens exactly at them is what a test is about. For gradients they move, which reveals kinks.
+    """
+    return [_nudged(a, rng, everything) if dtypes.is_float(a.dtype) and a.size else a for a in arrays]
+
+
+def _nudged(array: Array, rng: np.random.Generator, everything: bool) -> Array:
+    wide = array.astype(np.float64)
+    step = dtypes.ulp(wide, array.dtype)
+    if everything:
+        step = np.where(wide == 0, dtypes.eps(array.dtype) * (typical(wide) or 1), step)
+    else:
+        step = np.where(np.frexp(wide)[0] * 16 % 1 == 0, 0, step)
+    step = step * rng.integers(-1, 2, array.shape)
+    moved = np.asarray(wide + step).astype(array.dtype)
+    return np.where(np.isfinite(moved) & (step != 0), moved, array)
+
+
+def typical(values: Array) -> float:
+    """The root mean square of the finite values, with the largest tenth cut down to the rest."""
+    magnitudes = np.abs(values[np.isfinite(values)])
+    if not magnitudes.any():
+        return 0.0
+    top = np.quantile(magnitudes[magnitudes > 0], 0.9, method="lower")
+    return float(top * np.sqrt(np.mean(np.square(np.minimum(magnitudes, top) / top))))
+
+
+def _alike(spreads: dict[str, Spread], arrays: Arrays) -> list[str]:
+    """The paths that `arrays` has in the same shape. A shape can depend on the data."""
+    return [path for path, s in spreads.items() if path in arrays and arrays[path].shape == s.centre.shape]
+
+
+def _add(spreads: dict[str, Spread], arrays: Arrays) -> None:
+    for path in _alike(spreads, arrays):
+        spreads[path].add(arrays[path])

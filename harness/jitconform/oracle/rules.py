@@ -1,0 +1,54 @@
+"""Where the answer is left open. A difference that one of these explains is `differs`, not a fault."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    statement: str
+    source: str
+
+
+SUBNORMALS = Rule(
+    "subnormals",
+    "subnormal inputs and results may be flushed to zero",
+    "XLA's CPU backend flushes both; JAX: The Sharp Bits, 'Miscellaneous divergences from NumPy'",
+)
+REWRITE = Rule(
+    "rewrite",
+    "a rewrite or excess precision may land nearer the exact answer than step-by-step rounding does",
+    "JAX FAQ, 'jit changes the exact numerics of outputs'; XLA's flag xla_allow_excess_precision",
+)
+EAGER_WRONG = Rule(
+    "eager-wrong",
+    "the compiled result is right and the eager one is not",
+    "the reference decides; agreeing with eager execution is not a goal",
+)
+CONVERSION = Rule(
+    "out-of-range-conversion",
+    "converting NaN, or a float that does not fit, to an integer gives an unspecified value",
+    "StableHLO specification, 'convert'",
+)
+INTEGER_DIVISION = Rule(
+    "integer-division",
+    "integer division by zero, or of the minimum by -1, gives an implementation-defined value",
+    "XLA operation semantics, 'Element-wise binary arithmetic operations'",
+)
+ORDER_OF_NAN = Rule(
+    "order-of-nan",
+    "NaN is unordered, so the position of an extreme among NaNs is unspecified",
+    "StableHLO specification, 'compare' and 'reduce'",
+)
+RANDOM_STREAMS = Rule(
+    "random-streams",
+    "random draws may change with compilation, and between frameworks",
+    "StableHLO specification, 'rng' and 'rng_bit_generator'; tf.random.stateless_uniform, argument 'alg'",
+)
+UNSELECTED_BRANCH = Rule(
+    "unselected-branch",
+    "a gradient is NaN, eagerly too, where a branch that was not selected has no derivative",
+    "JAX FAQ, 'Gradients contain NaN where using where'; tf.where, on gradients",
+)
+
+RULES = {rule.name: rule for rule in list(globals().values()) if isinstance(rule, Rule)}

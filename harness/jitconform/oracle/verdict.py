@@ -1,0 +1,53 @@
+"""From the comparisons of a result's arrays to its outcome."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from jitconform.model import dtypes
+from jitconform.model.result import Blame, Outcome, Result
+from jitconform.model.run import Arrays
+from jitconform.oracle.comparison import Comparison
+from jitconform.oracle.faults import WrongElements
+from jitconform.oracle.rules import RULES
+
+JUDGED_SHARE = 0.25
+"""With fewer of its elements judged than this, a cell that shows no fault is inconclusive."""
+
+
+def verdict(comparisons: list[Comparison], arguments: Arrays, eagerly_too: Blame) -> Result:
+    """`eagerly_too` is who is at fault where the eager result is as wrong as the compiled one."""
+    elements = sum(c.got.size for c in comparisons)
+    unjudged = sum(int((c.unjudged & ~c.wrong).sum()) for c in comparisons)
+    applied = tuple(dict.fromkeys(rule for c in comparisons for rule in c.rules))
+    result = Result(Outcome.CONFORMS, rules=applied, elements=elements, unjudged=unjudged)
+
+    if wrong := [WrongElements.of(c, arguments) for c in comparisons if c.wrong.any()]:
+        worst = max(wrong, key=lambda each: each.severity)
+        element, c = worst.worst(), worst.comparison
+        eager_is_right = c.eager is not None and not c.band.rejects(c.eager)[element.index]
+        return replace(
+            result,
+            outcome=Outcome.DIVERGES,
+            message=worst.headline(),
+            faults=tuple(fault for each in wrong for fault in each.faults()),
+            worst=element,
+            blame=Blame.COMPILATION if eager_is_right else eagerly_too,
+        )
+    result = replace(result, resolution=max(filter(None, map(_resolution, comparisons)), default=None))
+    if applied:
+        return replace(result, outcome=Outcome.DIFFERS, message="; ".join(RULES[r].statement for r in applied))
+    if elements - unjudged < JUDGED_SHARE * elements:
+        reason = f"{unjudged:,} of {elements:,} values are too ill-conditioned to judge"
+        return replace(result, outcome=Outcome.INCONCLUSIVE, message=reason)
+    return result
+
+
+def _resolution(comparison: Comparison) -> float | None:
+    """The relative error that the array's median judged element could have had unseen."""
+    band = comparison.band
+    if not dtypes.is_inexact(band.dtype):
+        return None
+    magnitude = np.abs(band.right)
+    counted = ~comparison.unjudged & (magnitude >= dtypes.tiny(band.dtype)) & np.isfinite(magnitude)
+    return float(np.median(np.asarray(band.budget / magnitude)[counted])) if counted.any() else None
