@@ -65,9 +65,7 @@ def _batch(
             "explicit mesh axis. Make the axis automatic, or move the check out of the branch or loop."
         )
 
-    (codes, *results), (codes_dim, *result_dims) = private.run_batched(
-        partial(rewritten, **params), axis, args, dims
-    )
+    (codes, *results), (codes_dim, *result_dims) = private.run_batched(partial(rewritten, **params), axis, args, dims)
     record_batch(axis, (args[state], codes), (dims[state], codes_dim))
     return results, result_dims
 
@@ -76,9 +74,7 @@ def _cond_returning_its_code(index: Any, *args: Any, branches: Any, **hints: Any
     return jax.lax.switch(index, [partial(_run, branch, args, CLEAR) for branch in branches])
 
 
-def _loop_returning_its_code(
-    *args: Any, cond_jaxpr: Any, body_jaxpr: Any, cond_nconsts: int, body_nconsts: int
-) -> Any:
+def _loop_returning_its_code(*args: Any, cond_jaxpr: Any, body_jaxpr: Any, cond_nconsts: int, body_nconsts: int) -> Any:
     consts = cond_nconsts + body_nconsts
 
     def test(code: Any, *carry: Any) -> list[Any]:
@@ -127,7 +123,5 @@ def _loop_carrying_its_predicate(
         (go_on,) = condition(*carry)
         return go_on, list(carry)
 
-    _, carry = jax.lax.while_loop(
-        lambda loop: loop[0], lambda loop: tested(body(*loop[1])), tested(args[consts:])
-    )
+    _, carry = jax.lax.while_loop(lambda loop: loop[0], lambda loop: tested(body(*loop[1])), tested(args[consts:]))
     return carry

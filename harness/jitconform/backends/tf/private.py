@@ -1,13 +1,44 @@
-"""Every use of TensorFlow's private API. The tests of the runtime checks fail when one of these moves."""
+"""Every use of TensorFlow's private API. tests/runtime and tests/oracle fail when one of these moves."""
 
+import random
 import traceback
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.eager import context
+from tensorflow.python.framework import op_callbacks
 from tensorflow.python.ops import handle_data_util
 from tensorflow.python.ops.control_flow_v2_func_graphs import WhileCondFuncGraph
 from tensorflow.python.ops.parallel_for.control_flow_ops import _pfor_impl
+
+
+def eager_mode() -> Any:
+    """A scope that executes eagerly, even inside the caller's `tf.Graph`."""
+    return context.eager_mode()
+
+
+@contextmanager
+def own_seeds() -> Iterator[None]:
+    """A scope whose random ops neither use up the caller's op seeds nor change its global seed."""
+    current = context.context()
+    before = current._seed, getattr(current, "_rng", None)
+    current._rng = random.Random()
+    try:
+        yield
+    finally:
+        current._seed, current._rng = before
+
+
+@contextmanager
+def replacing_outputs(callback: Callable[..., Any]) -> Iterator[None]:
+    """A scope in which `callback` may replace the outputs of each op as it is added to a graph."""
+    op_callbacks.add_op_callback(callback)
+    try:
+        yield
+    finally:
+        op_callbacks.remove_op_callback(callback)
 
 
 def inside_vectorized_map() -> bool:

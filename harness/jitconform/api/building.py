@@ -1,0 +1,164 @@
+"""From the arguments of `case`, `check` and `assert_conforms` to a `Case`, or to a clear error."""
+
+import inspect
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from difflib import get_close_matches
+from typing import Any, TypedDict
+
+import numpy as np
+
+from jitconform.backends import DEVICES, FRAMEWORKS
+from jitconform.model import dtypes
+from jitconform.model.arguments import Arguments
+from jitconform.model.case import CHECKS, Case, ExpectedError, Function, Tolerance
+from jitconform.model.dtypes import DType
+from jitconform.model.errors import CaseError
+from jitconform.model.generators import Generator
+
+MODES = ("reverse", "forward", "reverse-reverse", "forward-reverse", "reverse-forward", "forward-forward")
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of `case`, `check` and `assert_conforms`; see docs/writing-cases.md."""
+
+    tf: Function
+    jax: Function
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+    reference: Function
+    original: str
+    checks: Sequence[str]
+    dtypes: Sequence[Any]
+    frameworks: Sequence[str]
+    devices: Sequence[str]
+    gradients: Sequence[str]
+    wrt: Sequence[int | str]
+    expect: ExpectedError | Mapping[str, ExpectedError]
+    tolerance: Tolerance
+    seed: int
+
+
+def build(portable: Function | None, given: Mapping[str, Any]) -> Case:
+    choose("argument", given, Options.__annotations__)
+    options = {key: value for key, value in given.items() if value is not None}
+    functions = _functions(portable, options)
+    first = next(iter(functions.values()))
+    arguments = _arguments(first, options, skip=portable is not None)
+    if portable and "reference" in options:
+        raise CaseError("a portable function is its own reference; reference= is for tf= and jax=")
+    _require(options, "reference", callable, "a function")
+    _require(options, "tolerance", lambda t: isinstance(t, Tolerance), "jitconform.tolerance(...)")
+    _require(options, "seed", lambda seed: isinstance(seed, int) and seed >= 0, "an integer from 0 up")
+
+    (original,) = choose("original", options.get("original", next(iter(functions))), functions)
+    expect = _expect(options.get("expect", {}), functions)
+    return Case(
+        name=getattr(first, "__name__", type(first).__name__).strip("<>"),
+        functions=functions,
+        frameworks=choose("framework", options.get("frameworks", functions), functions),
+        devices=choose("device", options["devices"], DEVICES) if "devices" in options else None,
+        arguments=arguments,
+        dtypes=_dtypes(arguments, options.get("dtypes"), only_one=bool(expect)),
+        chose_dtypes="dtypes" in options,
+        portable=portable is not None,
+        original=original if not portable and len(functions) > 1 else None,
+        reference=options.get("reference"),
+        checks=choose("check", options["checks"], CHECKS) if "checks" in options else None,
+        gradients=choose("gradient mode", options.get("gradients", "reverse"), MODES),
+        wrt=_wrt(options["wrt"], arguments) if "wrt" in options else None,
+        expect=expect,
+        tolerance=options.get("tolerance"),
+        seed=options.get("seed"),
+    )
+
+
+def choose(what: str, given: Any, allowed: Collection[str]) -> tuple[str, ...]:
+    """`given`, one name or several, if each is allowed."""
+    names = _several(given)
+    for name in names:
+        if name not in list(allowed):
+            close = get_close_matches(str(name), allowed, n=1)
+            hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(allowed)}"
+            raise CaseError(f"unknown {what} {name!r}; {hint}")
+    if not names and not isinstance(given, Mapping):
+        raise CaseError(f"choose at least one {what}, from {', '.join(allowed)}")
+    return tuple(dict.fromkeys(names))
+
+
+def _several(given: Any) -> tuple[Any, ...]:
+    return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+
+
+def _require(options: Mapping[str, Any], key: str, is_valid: Function, wanted: str) -> None:
+    if key in options and not is_valid(options[key]):
+        raise CaseError(f"{key}= takes {wanted}, not {_brief(options[key])}")
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, Generator) or hasattr(value, "__array__"):
+        return "one array"
+    return repr(value) if isinstance(value, str | int | float) else f"a {type(value).__name__}"
+
+
+def _functions(portable: Function | None, options: Mapping[str, Any]) -> dict[str, Function]:
+    native = {name: options[name] for name in FRAMEWORKS if name in options}
+    if (portable is None) == (not native):
+        raise CaseError("give either a portable function, whose first parameter is xp, or tf= and/or jax=")
+    for name in native:
+        _require(options, name, callable, "a function")
+    if portable is not None and not callable(portable):
+        raise CaseError(f"the portable function is {_brief(portable)}, which cannot be called")
+    return native if portable is None else dict.fromkeys(FRAMEWORKS, portable)
+
+
+def _arguments(function: Function, options: Mapping[str, Any], *, skip: bool) -> Arguments:
+    """`skip` says that the function's first parameter is `xp`."""
+    _require(options, "args", lambda args: isinstance(args, tuple | list), "a tuple, such as args=(x,)")
+    _require(options, "kwargs", lambda kwargs: isinstance(kwargs, Mapping), "a dict")
+    args, kwargs = options.get("args", ()), options.get("kwargs", {})
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # Built-in functions may have none.
+        return Arguments.of(args, kwargs)
+    try:
+        signature.bind(*[None] * skip, *args, **kwargs)
+    except TypeError as error:
+        hint = "; a portable function takes xp first" if skip else ""
+        raise CaseError(f"the arguments do not fit the signature {signature}: {error}{hint}") from None
+    positional = [p.name for p in signature.parameters.values() if p.kind < p.VAR_POSITIONAL]
+    return Arguments.of(args, kwargs, positional[skip:])
+
+
+def _dtypes(arguments: Arguments, chosen: Any, *, only_one: bool) -> tuple[DType, ...]:
+    followed = {kind for a in arguments.arrays if isinstance(a, Generator) for kind in a.follows}
+    usual = arguments.dtypes_under(np.dtype(np.float32))
+    if chosen is None:
+        if "float" in followed:
+            return tuple(map(dtypes.resolve, ["float32"] if only_one else dtypes.FLOATS))
+        return (usual[0] if usual else np.dtype(np.float32),)
+    resolved = tuple(dict.fromkeys(map(dtypes.resolve, _several(chosen))))
+    if not resolved:
+        raise CaseError("choose at least one dtype")
+    for dtype in resolved:
+        if dtypes.kind(dtype) not in followed and [dtype] != usual[:1]:
+            raise CaseError(f"no argument can be drawn as {dtype}; literal arrays keep their own dtype")
+    return resolved
+
+
+def _wrt(given: Any, arguments: Arguments) -> tuple[int | str, ...]:
+    arrays = zip(arguments.slots, arguments.dtypes_under(np.dtype(np.float32)), strict=True)
+    allowed = [key for slot, dtype in arrays if dtypes.is_float(dtype) for key in slot.argument]
+    for key in _several(given):
+        if key not in allowed:
+            names = ", ".join(dict.fromkeys(k for k in allowed if isinstance(k, str))) or "none"
+            raise CaseError(f"wrt={key!r} is no argument that holds floats; those are: {names}")
+    return _several(given)
+
+
+def _expect(given: Any, functions: Mapping[str, Function]) -> dict[str, ExpectedError]:
+    by_framework = given if isinstance(given, Mapping) else dict.fromkeys(functions, given)
+    choose("framework in expect=", by_framework, functions)
+    for expected in by_framework.values():
+        if expected is not None and not isinstance(expected, ExpectedError):
+            raise CaseError(f"expect= takes jitconform.refused(...) or raises(...), not {_brief(expected)}")
+    return {name: expected for name, expected in by_framework.items() if expected is not None}

@@ -1,0 +1,30 @@
+"""Which frameworks there are, and in which versions. Finding out imports none of them."""
+
+from dataclasses import dataclass
+from functools import cache
+from importlib import metadata
+from importlib.util import find_spec
+
+
+@dataclass(frozen=True)
+class Framework:
+    title: str
+    module: str
+
+
+FRAMEWORKS = {"tf": Framework("TensorFlow", "tensorflow"), "jax": Framework("JAX", "jax")}
+DEVICES = ("cpu", "gpu")
+
+_OTHER_DISTRIBUTIONS = {"tensorflow": ("tensorflow-cpu", "tf-nightly", "tf-nightly-cpu")}
+
+
+@cache
+def why_missing(name: str) -> str | None:
+    framework = FRAMEWORKS[name]
+    return None if find_spec(framework.module) else f"{framework.title} is not installed"
+
+
+@cache
+def version(package: str) -> str | None:
+    names = (package, *_OTHER_DISTRIBUTIONS.get(package, ()))
+    return next((found.version for name in names for found in metadata.distributions(name=name)), None)

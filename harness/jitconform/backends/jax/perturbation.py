@@ -1,0 +1,80 @@
+"""A jaxpr, run op by op, whose intermediate results can be disturbed at each run."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Literal
+
+from jitconform.backends.rounding import Rounding, ulps_of_error
+from jitconform.model import dtypes
+from jitconform.model.run import Perturbation
+
+_PRIMITIVES = {
+    Rounding.ONCE: "add add_any convert_element_type div integer_pow mul square sub",
+    Rounding.FUNCTION: "acos asin atan atan2 cos cosh erf erfc exp exp2 expm1 log log1p logistic pow rsqrt "
+    "sin sinh sqrt tan tanh",
+    Rounding.REDUCTION: "reduce_prod reduce_sum reduce_window_sum scatter-add",
+    Rounding.SCAN: "cumprod cumsum",
+    Rounding.CONTRACTION: "conv_general_dilated dot_general",
+}
+_ROUNDING = {name: rounding for rounding, names in _PRIMITIVES.items() for name in names.split()}
+_CALLS = ("checkpoint", "closed_call", "custom_jvp_call", "custom_vjp_call", "jit", "remat2")
+
+
+def perturbable(function: Callable[..., Any], arrays: Sequence[Any]) -> Callable[[Perturbation], Any]:
+    """Trace `function`. Do so under `disable_jit`, which unrolls scans and so lays their bodies open."""
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arrays)
+    nest = jax.tree.structure(shapes)
+    return lambda perturbation: nest.unflatten(_Interpreter(perturbation).run(traced, arrays))
+
+
+class _Interpreter:
+    def __init__(self, perturbation: Perturbation) -> None:
+        self._perturbation = perturbation
+        self._rng = np.random.default_rng(perturbation.seed)
+
+    def run(self, closed: Any, arguments: Sequence[Any]) -> list[Any]:
+        jaxpr = getattr(closed, "jaxpr", closed)
+        values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*getattr(closed, "consts", ()), *arguments), strict=True))
+
+        def read(variables: Sequence[Any]) -> list[Any]:
+            return [v.val if isinstance(v, Literal) else values[v] for v in variables]
+
+        for equation in jaxpr.eqns:
+            primitive, params, operands = equation.primitive, equation.params, read(equation.invars)
+            if primitive.name in _CALLS:
+                results = self.run(params["call_jaxpr" if "call_jaxpr" in params else "jaxpr"], operands)
+            elif primitive.multiple_results:
+                results = primitive.bind(*operands, **params)
+            else:
+                results = [self._disturbed(primitive.name, operands, primitive.bind(*operands, **params))]
+            values.update(zip(equation.outvars, results, strict=True))
+        return read(jaxpr.outvars)
+
+    def _disturbed(self, name: str, operands: Sequence[Any], result: Any) -> Any:
+        p = self._perturbation
+        if name == "random_bits" and p.all_draws and p.draws is not None:
+            return np.full(result.shape, int(p.draws * np.iinfo(result.dtype).max), result.dtype)
+        if name not in _ROUNDING or not result.size:
+            return result
+        if p.rounding and dtypes.is_float(result.dtype):
+            return self._rounded(_ROUNDING[name], operands, np.asarray(result))
+        if p.conversions and name == "convert_element_type" and result.dtype.kind in "iu":
+            return self._converted(np.asarray(operands[0]), np.asarray(result))
+        return result
+
+    def _rounded(self, rounding: Rounding, operands: Sequence[Any], result: Any) -> Any:
+        ulps = ulps_of_error(rounding, [np.size(x) for x in (*operands, result)], result.itemsize)
+        factor = 1 + dtypes.eps(result.dtype) * self._rng.integers(-ulps, ulps + 1, result.shape)
+        if rounding.sums:
+            factor = np.where(result == 0, self._rng.choice([-1, 1], result.shape), factor)
+        return np.asarray(result.astype(float) * factor).astype(result.dtype)
+
+    def _converted(self, operand: Any, result: Any) -> Any:
+        if not dtypes.is_float(operand.dtype):
+            return result
+        wide, limits = operand.astype(float), np.iinfo(result.dtype)
+        fits = (wide > limits.min - 1.0) & (wide < limits.max + 1.0)
+        return np.where(fits, result, self._rng.integers(0, 127, result.shape, result.dtype))

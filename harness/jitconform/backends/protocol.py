@@ -1,0 +1,102 @@
+"""What the harness asks of a framework. A third compiler implements this, and adds its column of ops."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from operator import attrgetter
+from types import ModuleType
+from typing import Any, Protocol, TypeAlias
+
+from jitconform.model.arguments import Arguments
+from jitconform.model.case import Function
+from jitconform.model.dtypes import Array
+from jitconform.model.run import Perturbation, Run, Uncompiled
+from jitconform.ops.op import Op
+from jitconform.program.namespace import Machine
+
+Flat: TypeAlias = Callable[[list[Any]], list[Any]]
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function of a framework's arrays, and NumPy arguments for it."""
+
+    function: Function
+    arguments: Arguments
+    wide: bool = False
+    """It uses 64-bit dtypes although no argument has one."""
+
+    @property
+    def needs_64_bits(self) -> bool:
+        return self.wide or self.arguments.needs_64_bits
+
+    def on(self, arrays: Sequence[Any], function: Function | None = None) -> Any:
+        """Call the function, or a stand-in for it, with these in place of the NumPy arrays."""
+        args, kwargs = self.arguments.rebuild(arrays)
+        return (function or self.function)(*args, **kwargs)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a trace shows of a function."""
+
+    variables: Mapping[str, Any] = field(default_factory=dict)
+    """The mutable arrays that it closes over, by name."""
+    trainable: tuple[str, ...] = ()
+    draws_random: bool = False
+    stops_gradient: bool = False
+
+
+class Differentiator(Protocol):
+    def vjp(self, function: Flat, primals: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]: ...
+
+    def jvp(self, function: Flat, primals: Sequence[Any], tangents: Sequence[Any]) -> list[Any]: ...
+
+
+class Driver(Machine, Differentiator, Protocol):
+    """One framework on one device. Its runs never raise what the function raises: they return it."""
+
+    module: ModuleType
+    compiles_eager_ops: bool
+    """Whether running one op eagerly is the same compile over again."""
+
+    def compiled(self, call: Call) -> Run | Uncompiled:
+        """Run under the compiler. A function that the user has already wrapped is run as given."""
+
+    def eager(self, call: Call) -> Run: ...
+
+    def perturbed(self, call: Call) -> Callable[[Perturbation], Run]:
+        """Trace once, for runs that are not compiled and whose intermediate results are disturbed."""
+
+    def why_not_compiled(self, call: Call, *, thorough: bool = False) -> str | None:
+        """Looks at the trace, and if `thorough` at the compiler's own output too."""
+
+    def survey(self, call: Call) -> Survey:
+        """Empty where the function cannot be traced."""
+
+    def inline(self, function: Function) -> Function:
+        """`function` as the compiler would see it, for calling inside another function that is traced."""
+
+    def jit(self, function: Function, **options: Any) -> Function: ...
+
+    def eagerly(self) -> AbstractContextManager[Any]:
+        """A scope in which compiled functions run op by op."""
+
+    def on_device(self) -> AbstractContextManager[Any]: ...
+
+    def is_array(self, value: Any) -> bool: ...
+
+    def to_numpy(self, value: Any) -> Array:
+        """The contents of an array or a variable."""
+
+    def assign(self, variable: Any, value: Array) -> None: ...
+
+    def named_leaves(self, nest: Any) -> dict[str, Any]:
+        """The leaves of a result by their paths, through the framework's own containers too."""
+
+
+def call_op(op: Op, column: str, module: ModuleType, operands: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    """Make an op's one public call in a framework."""
+    call = getattr(op, column)
+    function = attrgetter(call)(module) if isinstance(call, str) else lambda *xs, **kw: call(module, *xs, **kw)
+    return op.apply(function, operands, options)

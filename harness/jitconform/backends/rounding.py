@@ -1,0 +1,35 @@
+"""How far a perturbed run moves the result of each sort of op, in either framework."""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from math import sqrt
+
+
+class Rounding(Enum):
+    ONCE = auto()
+    FUNCTION = auto()
+    REDUCTION = auto()
+    SCAN = auto()
+    CONTRACTION = auto()
+
+    @property
+    def sums(self) -> bool:
+        """Whether the order of terms, and so the sign of a zero result, is open."""
+        return self not in (Rounding.ONCE, Rounding.FUNCTION)
+
+
+def ulps_of_error(rounding: Rounding, sizes: Sequence[int], itemsize: int) -> int:
+    """`sizes` are the element counts of the operands, then of the result.
+
+    A sum of n terms errs like a random walk. In 16 bits everything is computed wider and rounded once.
+    """
+    if itemsize <= 2 or rounding is Rounding.ONCE:
+        return 1
+    if rounding is Rounding.FUNCTION:
+        return 2
+    terms = {
+        Rounding.REDUCTION: sizes[0] / sizes[-1],
+        Rounding.SCAN: sizes[0],
+        Rounding.CONTRACTION: sqrt(sizes[0] * sizes[1] / sizes[-1]),
+    }[rounding]
+    return max(1, round(sqrt(terms) / 8))

@@ -1,0 +1,216 @@
+"""Running functions under `tf.function(jit_compile=True)`, and without it."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from jitconform import runtime
+from jitconform.backends.protocol import Call, Flat, Survey, call_op
+from jitconform.backends.tf import graphs, private
+from jitconform.backends.tf.perturbation import perturbable
+from jitconform.model.arguments import named_leaves
+from jitconform.model.case import Function
+from jitconform.model.dtypes import Array, DType
+from jitconform.model.errors import CaseError, SetupError
+from jitconform.model.run import Perturbation, Phase, Raised, Returned, Run, Uncompiled, enter
+from jitconform.ops.op import Op
+
+_MISSING_OP = re.compile(
+    "Could not find device for node|not in (the )?list of allowed values"
+    "|gradient registry has no entry|No gradient defined for operation"
+)
+
+
+def prepare(cpus: int) -> None:
+    # A module that ran an op while it was imported has fixed the devices already.
+    with suppress(RuntimeError):
+        virtual = [tf.config.LogicalDeviceConfiguration()] * cpus
+        tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], virtual)
+        for gpu in tf.config.list_physical_devices("GPU"):
+            tf.config.experimental.set_memory_growth(gpu, True)
+    # XLA reads its flags at the first compile, and exits on one that it does not know.
+    with private.eager_mode():
+        tf.function(tf.negative, jit_compile=True, autograph=False)(tf.constant(1.0))
+
+
+class Driver:
+    module = tf
+    compiles_eager_ops = False
+
+    def __init__(self, device: str) -> None:
+        if not tf.config.list_physical_devices(device.upper()):
+            raise SetupError(f"TensorFlow sees no {device.upper()}")
+        self._device = f"/{device.upper()}:0"
+
+    def compiled(self, call: Call) -> Run | Uncompiled:
+        with self._running():
+            phase = enter(Phase.TRACE)
+            try:
+                function, tensors = self._under_compiler(call), self._tensors(call)
+                if reason := graphs.why_not_compiled(call.on(tensors, function.get_concrete_function)):
+                    return Uncompiled(reason)
+                # The first call both compiles and runs.
+                phase = enter(Phase.COMPILE)
+                result = call.on(tensors, function)
+                phase = Phase.RUN
+                return self._returned(result)
+            except Exception as error:
+                return _raised(error, Phase.RUN if phase is Phase.COMPILE and self._compiles(call) else phase)
+
+    def eager(self, call: Call) -> Run:
+        with self._running(), self.eagerly():
+            return self._run(lambda: call.on(self._tensors(call)))
+
+    def perturbed(self, call: Call) -> Callable[[Perturbation], Run]:
+        trace = cache(lambda: perturbable(lambda: call.on(self._tensors(call), self.inline(call.function))))
+
+        def run(perturbation: Perturbation) -> Run:
+            with self._running(), self.eagerly():
+                return self._run(lambda: trace()(perturbation))
+
+        return run
+
+    def why_not_compiled(self, call: Call, *, thorough: bool = False) -> str | None:
+        with self._running():
+            concrete = call.on(self._tensors(call), self._under_compiler(call).get_concrete_function)
+            reason = graphs.why_not_compiled(concrete)
+            return reason or ("XLA made no HLO for it" if thorough and not self._compiles(call) else None)
+
+    def survey(self, call: Call) -> Survey:
+        with self._running():
+            try:
+                traced = self._flat(call).get_concrete_function(*self._tensors(call))
+            except Exception:
+                return Survey()
+            return graphs.survey(traced)
+
+    def inline(self, function: Function) -> Function:
+        # Portable functions hold no control flow on tensors, and AutoGraph would rewrite the harness.
+        if getattr(function, "__module__", "").startswith("jitconform."):
+            return function
+        return lambda *args, **kwargs: (_call if tf.executing_eagerly() else _converted())(function, args, kwargs)
+
+    def jit(self, function: Function, **options: Any) -> Function:
+        compiled: Function = tf.function(function, **{"jit_compile": True, **options})
+        return compiled
+
+    @contextmanager
+    def eagerly(self) -> Iterator[None]:
+        before = tf.config.functions_run_eagerly()
+        tf.config.run_functions_eagerly(True)
+        try:
+            yield
+        finally:
+            tf.config.run_functions_eagerly(before)
+
+    def on_device(self) -> Any:
+        return tf.device(self._device)
+
+    def vjp(self, function: Flat, primals: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(list(primals))
+            results = function(list(primals))
+        return _dense(tape.gradient(results, list(primals), list(cotangents)), primals)
+
+    def jvp(self, function: Flat, primals: Sequence[Any], tangents: Sequence[Any]) -> list[Any]:
+        with tf.autodiff.ForwardAccumulator(list(primals), list(tangents)) as accumulator:
+            results = function(list(primals))
+        return _dense(accumulator.jvp(results), results)
+
+    def constant(self, value: Array) -> Any:
+        return tf.constant(value)
+
+    def describe(self, held: Any) -> tuple[tuple[int, ...], DType]:
+        return tuple(held.shape), np.dtype(held.dtype.as_numpy_dtype)
+
+    def apply(self, op: Op, operands: Sequence[Any], options: Mapping[str, Any]) -> Any:
+        return call_op(op, "tf", tf, operands, options)
+
+    def scan(self, step: Callable[[list[Any], list[Any]], list[Any]], init: list[Any], xs: list[Any]) -> Any:
+        # tf.scan applies AutoGraph to its step whatever the function around it asks for.
+        return tf.scan(tf.autograph.experimental.do_not_convert(step), xs, init)
+
+    def is_array(self, value: Any) -> bool:
+        return bool(tf.is_tensor(value))
+
+    def to_numpy(self, value: Any) -> Array:
+        with private.eager_mode():
+            return np.array(tf.convert_to_tensor(value).numpy())
+
+    def assign(self, variable: Any, value: Array) -> None:
+        with private.eager_mode():
+            variable.assign(value)
+
+    def named_leaves(self, nest: Any) -> dict[str, Any]:
+        leaves = {}
+        for path, leaf in named_leaves(nest).items():
+            if isinstance(leaf, tf.RaggedTensor | tf.SparseTensor | tf.experimental.ExtensionType):
+                leaves |= named_leaves(tf.nest.flatten(leaf, expand_composites=True), f"{path}.components")
+            else:
+                leaves[path] = tf.convert_to_tensor(leaf)
+        return leaves
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        with private.eager_mode(), private.own_seeds(), self.on_device(), runtime.isolated():
+            yield
+
+    def _run(self, thunk: Callable[[], Any]) -> Run:
+        enter(Phase.RUN)
+        try:
+            return self._returned(thunk())
+        except Exception as error:
+            return _raised(error, Phase.RUN)
+
+    def _returned(self, result: Any) -> Returned:
+        runtime.raise_if_error()
+        return Returned({path: self.to_numpy(leaf) for path, leaf in self.named_leaves(result).items()})
+
+    def _tensors(self, call: Call) -> list[Any]:
+        return [tf.constant(array) for array in call.arguments.arrays]
+
+    def _under_compiler(self, call: Call) -> Any:
+        function = call.function
+        if isinstance(function, tf.types.experimental.ConcreteFunction):
+            raise CaseError("a concrete function cannot be run eagerly; pass the tf.function that it came from")
+        if isinstance(function, tf.types.experimental.PolymorphicFunction):
+            return function
+        inlined = self.inline(function)
+        return tf.function(lambda *args, **kwargs: inlined(*args, **kwargs), jit_compile=True, autograph=False)
+
+    def _flat(self, call: Call, jit_compile: bool = False) -> Any:
+        inlined = self.inline(call.function)
+        return tf.function(lambda *tensors: call.on(tensors, inlined), jit_compile=jit_compile, autograph=False)
+
+    def _compiles(self, call: Call) -> bool:
+        try:
+            ir = self._flat(call, jit_compile=True).experimental_get_compiler_ir(*self._tensors(call))
+            return "HloModule" in ir(stage="optimized_hlo")
+        except Exception:
+            return False
+
+
+def _call(function: Function, args: Any, kwargs: Any) -> Any:
+    return function(*args, **kwargs)
+
+
+@cache
+def _converted() -> Any:
+    """`_call` under AutoGraph, which converts the function that it calls just as `tf.function` would."""
+    return tf.autograph.to_graph(_call)
+
+
+def _dense(derivatives: Sequence[Any], like: Sequence[Any]) -> list[Any]:
+    """TensorFlow writes a zero derivative as None, and that of a gather as `IndexedSlices`."""
+    return [tf.zeros_like(x) if d is None else tf.convert_to_tensor(d) for d, x in zip(derivatives, like, strict=True)]
+
+
+def _raised(error: Exception, phase: Phase) -> Raised:
+    if isinstance(error, CaseError):
+        raise error
+    return Raised.of(error, phase, missing_op=bool(_MISSING_OP.search(str(error))))

@@ -1,0 +1,90 @@
+"""A function's derivative as another function, which any differentiator can carry out."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from jitconform.backends.protocol import Differentiator, Flat
+from jitconform.model import dtypes
+from jitconform.model.arguments import Arguments
+from jitconform.model.case import Function
+from jitconform.model.errors import NotApplicable
+from jitconform.oracle.layout import Shaped
+
+
+@dataclass(frozen=True)
+class Derivative:
+    """What is differentiated, in which modes, and along which random directions."""
+
+    primal: Arguments
+    positions: Sequence[int]
+    """Of the differentiated arrays, among the primal arguments."""
+    outputs: Sequence[str]
+    """The paths of the differentiated results."""
+    modes: Sequence[str]
+    """The innermost first."""
+    arguments: Arguments
+    """The primal arrays, then for each mode its cotangents or tangents."""
+    names: Sequence[str]
+    """Of the derivative's results."""
+
+    @classmethod
+    def of(
+        cls,
+        mode: str,
+        primal: Arguments,
+        positions: Sequence[int],
+        variables: Mapping[str, Shaped],
+        results: Mapping[str, Shaped],
+        rng: np.random.Generator,
+    ) -> Self:
+        sources = {primal.slots[p].path: primal.arrays[p] for p in positions}
+        sources |= {f"variable {name!r}": variable for name, variable in variables.items()}
+        outputs = {p: a for p, a in results.items() if p.startswith("result") and dtypes.is_float(a.dtype)}
+        if not sources or not outputs:
+            raise NotApplicable(f"there is no real floating-point {'result' if sources else 'argument'}")
+
+        modes, directions, current = mode.split("-")[::-1], [], outputs
+        for each in modes:
+            along, about = (current, sources) if each == "reverse" else (sources, current)
+            directions.append([_direction(like, rng) for like in along.values()])
+            current = {f"{'gradient for' if each == 'reverse' else 'tangent of'} {p}": a for p, a in about.items()}
+        arguments = Arguments.of((primal.arrays, directions), {})
+        return cls(primal, positions, list(outputs), modes, arguments, list(current))
+
+    def function(
+        self,
+        differentiator: Differentiator,
+        primal: Function,
+        leaves: Callable[[Any], Mapping[str, Any]],
+        variables: Sequence[Any] = (),
+    ) -> Function:
+        """The derivative of `primal`, as a function of `arguments`."""
+
+        def derivative(arrays: list[Any], directions: list[list[Any]]) -> list[Any]:
+            def flat(sources: list[Any]) -> list[Any]:
+                # Variables come last among the sources. The function finds them by itself.
+                moved = dict(zip(self.positions, sources, strict=False))
+                args, kwargs = self.primal.rebuild([moved.get(p, array) for p, array in enumerate(arrays)])
+                results = leaves(primal(*args, **kwargs))
+                return [results[path] for path in self.outputs]
+
+            function: Flat = flat
+            for mode, direction in zip(self.modes, directions, strict=True):
+                push = differentiator.vjp if mode == "reverse" else differentiator.jvp
+                function = partial(_along, push, function, direction)
+            return function([*(arrays[p] for p in self.positions), *variables])
+
+        return derivative
+
+
+def _along(push: Callable[..., list[Any]], function: Flat, direction: list[Any], sources: list[Any]) -> list[Any]:
+    return push(function, sources, direction)
+
+
+def _direction(like: Shaped, rng: np.random.Generator) -> Any:
+    """Random, so that errors cannot cancel as they do under ones; never small, so that none is hidden."""
+    return np.asarray(rng.uniform(0.5, 1.5, like.shape) * rng.choice([-1, 1], like.shape)).astype(like.dtype)

@@ -1,0 +1,94 @@
+"""Running a subject and handing its arrays to the right oracle. Values and gradients share this."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from jitconform.checks import endings
+from jitconform.checks.subject import Subject, arrays_of
+from jitconform.checks.trial import Trial
+from jitconform.model import dtypes
+from jitconform.model.errors import NotApplicable
+from jitconform.model.result import Blame, Outcome, Result, divergence
+from jitconform.model.run import Arrays, Raised, Returned, Run
+from jitconform.oracle import layout
+from jitconform.oracle.derived import DerivedOracle
+from jitconform.oracle.measured import MeasuredOracle
+from jitconform.oracle.probes import Evaluator
+from jitconform.oracle.verdict import verdict
+from jitconform.program.program import Program
+
+
+@dataclass(frozen=True)
+class Twin:
+    """An independent truth for a native function."""
+
+    run: Run
+    evaluate: Evaluator
+
+
+def against_program(trial: Trial, subject: Subject, program: Program) -> Result:
+    compiled, gradient = subject.compiled(), trial.cell.mode is not None
+    repeats = trial.case.single_op and subject.driver.compiles_eager_ops and isinstance(compiled, Returned)
+    eager = None if repeats else subject.eager
+    # The reference returns whatever the input, so only eager execution can say that an error is due.
+    truth = Returned({}) if isinstance(compiled, Raised) else None
+    if ended := endings.settle(trial, compiled, eager, truth):
+        return ended
+    assert isinstance(compiled, Returned)
+    if misshapen := _layout(compiled.arrays, arrays_of(eager), program.outputs, Blame.OP):
+        return misshapen
+    arguments = subject.call.arguments
+    single_op = trial.case.single_op and not gradient
+    oracle = DerivedOracle(program, arguments.arrays, trial.rng, single_op, gradient, trial.case.tolerance)
+    return verdict(oracle.compare(compiled.arrays, arrays_of(eager)), trial.arguments.named, Blame.OP)
+
+
+def against_eager(
+    trial: Trial, subject: Subject, original: Subject | None, twin: Twin | None, *, finite_values: bool = False
+) -> Result:
+    eager, compiled = subject.eager, subject.compiled()
+    truth = twin.run if twin else original.eager if original else None
+    if ended := endings.settle(trial, compiled, eager, truth):
+        return ended
+    assert isinstance(compiled, Returned)
+    standard = original or subject
+    if isinstance(standard.eager, Raised):
+        return Result(Outcome.INCONCLUSIVE, f"there is no eager run to measure errors by: {standard.eager}")
+
+    eagerly_too = Blame.PORT if original else Blame.OP
+    right = standard.eager.arrays
+    if twin:
+        # The twin decides structure and shapes. It runs widened, so it cannot decide dtypes.
+        shaped = {p: a.astype(right[p].dtype) if p in right else a for p, a in arrays_of(twin.run).items()}
+        right = {p: a for p, a in right.items() if "variable '" in p} | shaped
+    if misshapen := _layout(compiled.arrays, arrays_of(eager), right, eagerly_too):
+        return misshapen
+    if eagerly := layout.mismatch(standard.eager.arrays, right):
+        return Result(Outcome.INCONCLUSIVE, f"there is no eager run to measure errors by: {eagerly[1]}")
+
+    oracle = MeasuredOracle(
+        standard.witness(),
+        trial.rng,
+        twin and twin.evaluate,
+        is_port=original is not None,
+        gradient=trial.cell.mode is not None,
+        finite_values=finite_values,
+        tolerance=trial.case.tolerance,
+    )
+    comparisons, is_weaker = oracle.compare(compiled.arrays, arrays_of(eager))
+    result = verdict(comparisons, trial.arguments.named, eagerly_too)
+    return replace(result, weaker=_why_weaker(trial)) if is_weaker else result
+
+
+def _layout(got: Arrays, eager: Arrays, right: Mapping[str, layout.Shaped], eagerly_too: Blame) -> Result | None:
+    if not got and not right:
+        raise NotApplicable("the function returns no array and changes no variable")
+    if found := layout.mismatch(got, right):
+        return divergence(*found, eagerly_too if layout.mismatch(eager, right) else Blame.COMPILATION)
+    return None
+
+
+def _why_weaker(trial: Trial) -> str:
+    widens = any(dtypes.widen(array).dtype != array.dtype for array in trial.arguments.arrays)
+    cause = "in float64 the function fails, narrows or changes" if widens else "no argument can be widened"
+    return f"judged against eager execution in the same dtype: {cause}"
