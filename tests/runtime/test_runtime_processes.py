@@ -128,9 +128,7 @@ sys.modules["tensorflow"] = None
 @pytest.mark.parametrize(
     ("script", "keras_backend"),
     [
-        pytest.param(
-            NO_FRAMEWORK + JAX_UNTOUCHED + JAX_DEVICES + NO_TENSORFLOW, "", id="jax-imports-devices"
-        ),
+        pytest.param(NO_FRAMEWORK + JAX_UNTOUCHED + JAX_DEVICES + NO_TENSORFLOW, "", id="jax-imports-devices"),
         pytest.param(TENSORFLOW_NOT_INSTALLED + KERAS, "jax", id="jax-keras"),
         pytest.param(TF_DEVICES + KERAS, "tensorflow", id="tf-devices-keras"),
     ],
@@ -143,7 +141,5 @@ def test_script(script, keras_backend, tmp_path):
         "KERAS_HOME": str(tmp_path),
         "JAX_NUM_CPU_DEVICES": "2",
     }
-    done = subprocess.run(
-        [sys.executable, path], env=environment, capture_output=True, text=True, timeout=300
-    )
+    done = subprocess.run([sys.executable, path], env=environment, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr

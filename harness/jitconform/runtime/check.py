@@ -24,9 +24,7 @@ class CallSite:
 
     def as_traceback(self) -> TracebackType:
         # Python has no constructor for frames, so run a function that claims to live at this line.
-        code = _own_frame.__code__.replace(
-            co_filename=self.filename, co_name=self.function, co_firstlineno=self.line
-        )
+        code = _own_frame.__code__.replace(co_filename=self.filename, co_name=self.function, co_firstlineno=self.line)
         frame = FunctionType(code, {"sys": sys})()
         # With no instruction to point at, printers trust the line and underline no columns.
         return TracebackType(None, frame, tb_lasti=-1, tb_lineno=self.line)

@@ -1,0 +1,3 @@
+from jitconform.cli import main
+
+raise SystemExit(main())

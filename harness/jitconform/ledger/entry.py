@@ -1,0 +1,72 @@
+"""One known fault: the cells that it covers, and the way in which they fail."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import copysign, isnan
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from jitconform.model.result import Fault, Kind, Outcome, Result, Span
+from jitconform.model.run import Phase
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    cells: tuple[str, ...]
+    reason: str
+    outcome: Outcome
+    versions: Mapping[str, SpecifierSet] = field(default_factory=dict)
+    upstream: str | None = None
+    error: str | None = None
+    phase: Phase | None = None
+    message: str | None = None
+    kinds: tuple[Kind, ...] = ()
+    inputs: tuple[Span, ...] = ()
+    max_ulp: float | None = None
+
+    def applies(self, version: Callable[[str], str | None]) -> bool:
+        """Whether the installed versions are in range. A nightly counts as the release that it leads to."""
+        return all(
+            (found := version(package)) is not None and Version(found).base_version in allowed
+            for package, allowed in self.versions.items()
+        )
+
+    def names(self, result: Result) -> bool:
+        return bool(self._pattern.fullmatch(result.id or ""))
+
+    def ends_like(self, result: Result) -> bool:
+        return (
+            result.outcome is self.outcome
+            and self.error in (None, result.error)
+            and self.phase in (None, result.phase)
+            and (self.message or "") in (result.message or "")
+        )
+
+    def explains(self, fault: Fault) -> bool:
+        small_enough = self.max_ulp is None or fault.ulp is None or fault.ulp <= self.max_ulp
+        confined = not self.inputs or any(_inside(seen, known) for seen in fault.inputs for known in self.inputs)
+        return fault.kind in self.kinds and small_enough and confined
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        return re.compile("|".join(map(_translate, self.cells)), re.DOTALL)
+
+
+def _translate(pattern: str) -> str:
+    """`*` is anything and `{a,b}` either; brackets are themselves. Without a suite, any suite will do."""
+    regex = re.escape(pattern).replace(r"\*", ".*")
+    regex = re.sub(r"\\\{([^{}]*)\\\}", lambda choice: f"(?:{choice[1].replace(',', '|')})", regex)
+    return regex if "::" in pattern else f".*::{regex}"
+
+
+def _inside(seen: Span, known: Span) -> bool:
+    if isnan(seen.low) or isnan(known.low):
+        return isnan(seen.low) and isnan(known.low)
+    # The two zeros are told apart only where an entry names one alone.
+    if known.low == known.high == seen.low == 0 and copysign(1, known.low) == copysign(1, known.high):
+        return seen.high == 0 and copysign(1, known.low) == copysign(1, seen.low)
+    return known.low <= seen.low and seen.high <= known.high

@@ -1,0 +1,32 @@
+"""Matching results to known faults."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from jitconform.ledger.entry import Entry
+from jitconform.model.result import FAILURES, PASSES, Outcome, Result
+
+
+@dataclass(frozen=True)
+class Ledger:
+    entries: tuple[Entry, ...] = ()
+    """Those that apply to the installed versions."""
+
+    def cover(self, result: Result) -> tuple[Entry, ...]:
+        """The entries that account for a failure. None do unless, together, they account for all of it."""
+        candidates = [entry for entry in self.entries if entry.ends_like(result) and entry.names(result)]
+        if result.outcome is not Outcome.DIVERGES:
+            return tuple(candidates)
+        if not all(any(entry.explains(fault) for entry in candidates) for fault in result.faults):
+            return ()
+        return tuple(entry for entry in candidates if any(map(entry.explains, result.faults)))
+
+    def naming(self, result: Result) -> tuple[Entry, ...]:
+        return tuple(entry for entry in self.entries if entry.names(result))
+
+    def stale(self, results: Sequence[Result]) -> list[Entry]:
+        """The entries whose cells ran, and neither needed them nor failed in some new way."""
+        used = {name for result in results for name in result.known}
+        ran = [result for result in results if result.outcome in (*PASSES, *FAILURES)]
+        unused = ((entry, list(filter(entry.names, ran))) for entry in self.entries if entry.name not in used)
+        return [entry for entry, cells in unused if cells and all(r.ok or r.known for r in cells)]

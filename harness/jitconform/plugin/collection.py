@@ -1,0 +1,95 @@
+"""From the cases and behaviours in a module to pytest items."""
+
+import inspect
+import unittest
+from collections.abc import Iterator
+from types import FunctionType
+from typing import Any
+
+import pytest
+
+from jitconform import backends
+from jitconform.api.behaviours import Backend
+from jitconform.api.declarations import Declaration
+from jitconform.model import dtypes
+from jitconform.model.errors import CaseError
+from jitconform.plugin import SCOPE
+from jitconform.plugin.items import CellItem, scope_of, target_of
+from jitconform.plugin.settings import Settings
+
+
+def is_ours(obj: object) -> bool:
+    # Asking an arbitrary object for its class or an attribute can run code: a lazy module would import.
+    if issubclass(type(obj), Declaration):
+        return True
+    return (type(obj) is FunctionType or issubclass(type(obj), type)) and SCOPE in vars(obj)
+
+
+def make_items(collector: pytest.Module | pytest.Class, name: str, obj: Any) -> list[CellItem] | None:
+    """A declaration's cells. pytest collects a behaviour by itself, once it is known to be well-formed."""
+    try:
+        if isinstance(obj, Declaration):
+            plugin = collector.config.pluginmanager.get_plugin("jitconform-collection")
+            assert isinstance(plugin, Collection)
+            return list(plugin.cells(collector, name, obj))
+        if isinstance(obj, type):
+            if issubclass(obj, unittest.TestCase) and len(getattr(obj, SCOPE).frameworks) != 1:
+                raise CaseError('a TestCase class takes no backend, so name its one framework: frameworks=["tf"]')
+        elif "backend" not in inspect.signature(obj).parameters:
+            raise CaseError("a behaviour takes a parameter named backend")
+    except CaseError as error:
+        raise CaseError(f"{name}: {error}") from None
+    return None
+
+
+def shorten(report: pytest.CollectReport, config: pytest.Config) -> None:
+    """Replace the traceback of a malformed case with its place and its cause."""
+    failure = getattr(getattr(report, "call", None), "excinfo", None)
+    if failure and isinstance(failure.value, CaseError):
+        lines = [entry.lineno + 1 for entry in failure.traceback if entry.path == config.rootpath / report.fspath]
+        report.longrepr = f"{report.fspath}{f':{lines[-1]}' if lines else ''}: {failure.value}"
+
+
+class Collection:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    def cells(self, parent: pytest.Collector, name: str, declaration: Declaration) -> Iterator[CellItem]:
+        marks = [getattr(pytest.mark, m.name)(*m.args, **m.kwargs) for m in getattr(declaration, "pytestmark", ())]
+        if any(mark.name in ("parametrize", "usefixtures") for mark in marks):
+            raise CaseError("a case takes no fixtures or parameters; write a behaviour that calls assert_conforms")
+        for case in declaration.cases(name):
+            for cell in case.cells(self._devices(case.devices or backends.DEVICES)):
+                item = CellItem.from_parent(parent, name=cell.name, cell=cell, seed=self._settings.seed)
+                for mark in marks:
+                    item.add_marker(mark)
+                yield item
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        if scope := scope_of(metafunc):
+            found = [Backend(name, device) for name in scope.frameworks for device in self._devices(scope.devices)]
+            metafunc.parametrize("backend", found, ids=[f"{each.name}-{each.device}" for each in found])
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
+        kept, dropped = [], []
+        for item in items:
+            (kept if self._wanted(item) else dropped).append(item)
+            if (target := target_of(item)) and (reason := backends.why_missing(target.framework)):
+                item.add_marker(pytest.mark.skip(reason=reason))
+        if dropped:
+            config.hook.pytest_deselected(items=dropped)
+            items[:] = kept
+
+    def _devices(self, possible: tuple[str, ...]) -> tuple[str, ...]:
+        """The run's devices among those possible. With none, an item is still made, to be deselected."""
+        return tuple(device for device in self._settings.devices if device in possible) or possible[:1]
+
+    def _wanted(self, item: pytest.Item) -> bool:
+        target, settings = target_of(item), self._settings
+        if target is None:
+            return True
+        dtype = dtypes.name(item.cell.dtype) if isinstance(item, CellItem) else None
+        in_dtypes = not settings.dtypes or dtype in settings.dtypes
+        return target.framework in settings.frameworks and target.device in settings.devices and in_dtypes

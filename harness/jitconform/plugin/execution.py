@@ -1,0 +1,131 @@
+"""Running our items: in the supervised child, or in this process for a debugger."""
+
+import sys
+import warnings
+from collections.abc import Generator
+from contextlib import ExitStack
+from time import time
+from typing import Any, Literal
+
+import pytest
+
+from jitconform import backends
+from jitconform.model.errors import SetupError
+from jitconform.model.result import Outcome, Result
+from jitconform.plugin import RESULT
+from jitconform.plugin.items import CellItem, Target, target_of
+from jitconform.plugin.outcomes import publish, result_of
+from jitconform.plugin.settings import Settings
+from jitconform.runner import child
+from jitconform.runner.messages import Finished, Request, key_of
+from jitconform.runner.private import tear_down
+from jitconform.runner.supervisor import Supervisor
+
+_NOT_COLLECTED = "the runner did not collect this item; does its module import, and name its items, alike twice?"
+
+
+class Execution:
+    def __init__(self, config: pytest.Config, settings: Settings) -> None:
+        self._config, self._settings = config, settings
+        self._supervisor: Supervisor | None = None
+        self._is_child = config.pluginmanager.has_plugin(child.PLUGIN_NAME)
+        self._debugging = config.getoption("usepdb", False) or config.getoption("trace", False)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
+        target = target_of(item)
+        if not target or self._is_child or not self._runs(item):
+            return None
+        try:
+            if self._debugging:
+                child.start(_frameworks(item, target), target.device)
+                return None
+            self._delegate(item, nextitem, target)
+        except SetupError as error:
+            item.session.shouldfail = f"jitconform cannot run: {error}"
+        return True
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        with ExitStack() as scopes:
+            target = target_of(item)
+            if target and not isinstance(item, CellItem):
+                scopes.enter_context(backends.driver(target.framework, target.device).on_device())
+            return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[Any]) -> Any:
+        report = yield
+        if target_of(item) and (result := result_of(item, call, report)):
+            publish(item, report, result, self._settings)
+        return report
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
+        is_error = report.failed and getattr(report, RESULT, {}).get("outcome") == Outcome.ERROR
+        return ("error", "E", "ERROR") if is_error else None
+
+    def pytest_sessionfinish(self) -> None:
+        if self._supervisor:
+            self._supervisor.close()
+
+    def _runs(self, item: pytest.Item) -> bool:
+        """False where pytest will not call the item, so that it needs no child."""
+        return not (item.get_closest_marker("skip") or self._config.getoption("setuponly", False))
+
+    def _delegate(self, item: pytest.Item, next_item: pytest.Item | None, target: Target) -> None:
+        if self._supervisor is None:
+            files = tuple(dict.fromkeys(str(each.path) for each in item.session.items if target_of(each)))
+            invocation = self._config.invocation_params
+            self._supervisor = Supervisor(
+                tuple(map(str, invocation.args)), files, invocation.dir, self._settings.timeout
+            )
+        follows = key_of(next_item) if next_item and target_of(next_item) and self._runs(next_item) else None
+
+        item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+        start = time()
+        answer = self._supervisor.run(Request(key_of(item), follows, _frameworks(item, target), target.device))
+        if isinstance(answer, Finished) and answer.reports:
+            reports = self._received(item, answer)
+        else:
+            result = answer if isinstance(answer, Result) else Result(Outcome.ERROR, _NOT_COLLECTED)
+            reports = [_report(item, when, start) for when in ("setup", "call", "teardown")]
+            reports[1].outcome = "failed"
+            publish(item, reports[1], result, self._settings)
+
+        # Ordinary tests before this item may have left fixtures in this process that the next does not share.
+        leftovers = pytest.CallInfo.from_call(lambda: tear_down(item, next_item), "teardown")
+        if leftovers.excinfo:
+            reports[-1] = pytest.TestReport.from_item_and_call(item, leftovers)
+        for report in reports:
+            item.ihook.pytest_runtest_logreport(report=report)
+        item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+
+    def _received(self, item: pytest.Item, answer: Finished) -> list[pytest.TestReport]:
+        config = self._config
+        reports = [config.hook.pytest_report_from_serializable(config=config, data=data) for data in answer.reports]
+        for report in reports:
+            report.nodeid = item.nodeid
+            if hasattr(report, RESULT):
+                getattr(report, RESULT)["nodeid"] = item.nodeid
+        if config.getoption("capture", None) == "no":
+            sys.stdout.write(reports[-1].capstdout)
+            sys.stderr.write(reports[-1].capstderr)
+        for text, file, line in answer.warnings:
+            message = warnings.WarningMessage(UserWarning(text), UserWarning, file, line)
+            item.ihook.pytest_warning_recorded.call_historic(
+                kwargs={"warning_message": message, "when": "runtest", "nodeid": item.nodeid, "location": None}
+            )
+        return reports
+
+
+def _frameworks(item: pytest.Item, target: Target) -> tuple[str, ...]:
+    """Those that the item will load: its own, and a port's original."""
+    original = item.cell.case.original if isinstance(item, CellItem) else None
+    return tuple(name for name in (target.framework, original) if name and not backends.why_missing(name))
+
+
+def _report(item: pytest.Item, when: Literal["setup", "call", "teardown"], start: float) -> pytest.TestReport:
+    duration = time() - start if when == "call" else 0
+    keywords: dict[str, Literal[1]] = dict.fromkeys(item.keywords, 1)
+    return pytest.TestReport(item.nodeid, item.location, keywords, "passed", None, when, duration=duration)

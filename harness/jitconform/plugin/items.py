@@ -1,0 +1,98 @@
+"""Cells as pytest items, and what identifies any item of ours."""
+
+import shlex
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from jitconform.api.behaviours import Backend
+from jitconform.model.case import Cell
+from jitconform.model.errors import NotApplicable
+from jitconform.model.result import Outcome, Result
+from jitconform.plugin import SCOPE
+from jitconform.plugin.suites import built_in_folder, suite_of
+from jitconform.runner.messages import key_of
+
+
+class CellItem(pytest.Item):
+    def __init__(self, *, cell: Cell, seed: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.cell, self.seed = cell, seed
+        self.result: Result | None = None
+
+    def runtest(self) -> None:
+        from jitconform import checks
+
+        try:
+            self.result = checks.run(self.cell, self.seed)
+        except NotApplicable as reason:
+            self.result = Result(Outcome.SKIPPED, str(reason))
+        if not self.result.ok:
+            pytest.fail(f"{self.result.outcome}: {self.result.message}", pytrace=False)
+        if self.result.outcome in (Outcome.SKIPPED, Outcome.INCONCLUSIVE):
+            pytest.skip(f"{self.result.outcome}: {self.result.message}".removeprefix("skipped: "))
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        # pytest needs a line to report a skip mark.
+        return self.path, 0, self.name
+
+
+@dataclass(frozen=True)
+class Target:
+    """What an item runs on."""
+
+    framework: str
+    device: str
+
+
+def backend_of(item: pytest.Item) -> Backend | None:
+    found = getattr(getattr(item, "callspec", None), "params", {}).get("backend")
+    return found if isinstance(found, Backend) else None
+
+
+def scope_of(test: Any) -> Any:
+    """Of a behaviour's item or `Metafunc`: its function's scope, or else its class's."""
+    return getattr(getattr(test, "function", None), SCOPE, None) or getattr(getattr(test, "cls", None), SCOPE, None)
+
+
+def target_of(item: pytest.Item) -> Target | None:
+    """None for an item that is not ours."""
+    if isinstance(item, CellItem):
+        return Target(item.cell.framework, item.cell.device)
+    if not (scope := scope_of(item)):
+        return None
+    backend = backend_of(item)
+    return Target(backend.name, backend.device) if backend else Target(scope.frameworks[0], "cpu")
+
+
+def labelled(item: pytest.Item, result: Result) -> Result:
+    """`result`, with the fields that say which item it is about."""
+    suite, name = suite_of(item.path, item.config.rootpath), _name_in_file(item)
+    if isinstance(item, CellItem):
+        result = item.cell.labelled(result)
+    else:
+        target, (case, _, parameters) = target_of(item), name.partition("[")
+        assert target is not None
+        variant = parameters.removesuffix("]").replace(f"{target.framework}-{target.device}", "", 1).strip("-")
+        result = replace(result, case=case, check="behaviour", variant=variant or None, dtype=None)
+        result = replace(result, framework=target.framework, device=target.device)
+    return replace(result, id=f"{suite}::{name}", nodeid=item.nodeid, suite=suite)
+
+
+def rerun_command(item: pytest.Item, seed: int) -> str:
+    config, target = item.config, target_of(item)
+    if config.rootpath.resolve() == built_in_folder():
+        words = ["jitconform", "run", f"{suite_of(item.path, config.rootpath)}::{_name_in_file(item)}"]
+    else:
+        here = config.invocation_params.dir
+        file = item.path.relative_to(here) if item.path.is_relative_to(here) else item.path
+        words = ["pytest", f"{file}::{_name_in_file(item)}"]
+    words += [f"--jit-seed={seed}"] * bool(seed)
+    words += [f"--jit-device={target.device}"] if target and target.device != "cpu" else []
+    return shlex.join(words)
+
+
+def _name_in_file(item: pytest.Item) -> str:
+    return "::".join(key_of(item)[1:])

@@ -1,0 +1,52 @@
+"""The `--jit-*` options. Each is also a key of pytest's configuration: `--jit-seed` is `jit_seed`."""
+
+from typing import Any
+
+import pytest
+
+LISTS = {
+    "framework": ("tf|jax", "run only under these frameworks (default: both)"),
+    "device": ("cpu|gpu", "run on these devices (default: cpu)"),
+    "dtype": ("DTYPE", "run only the cells of these dtypes, and no behaviours"),
+    "ledger": ("PATH|none", "a ledger file or folder to add to the built-in one; none turns all off"),
+}
+VALUES = {
+    "seed": ("N", "the seed that inputs are drawn from (default: 0)"),
+    "timeout": ("SECONDS", "stop a cell after this long (default: 300)"),
+    "json": ("PATH", "write every result to this file"),
+}
+FLAGS = {"strict": "fail the run if a ledger entry is stale"}
+
+
+def add(parser: pytest.Parser) -> None:
+    group = parser.getgroup("jitconform")
+    for name, (metavar, text) in LISTS.items():
+        group.addoption(f"--jit-{name}", action="append", metavar=metavar, help=text)
+        parser.addini(f"jit_{name}", text, type="linelist")
+    for name, (metavar, text) in VALUES.items():
+        group.addoption(f"--jit-{name}", metavar=metavar, help=text)
+        parser.addini(f"jit_{name}", text, type={"seed": "int", "timeout": "float"}.get(name), default=None)  # type: ignore[arg-type]
+    for name, text in FLAGS.items():
+        group.addoption(f"--jit-{name}", action="store_true", default=None, help=text)
+        parser.addini(f"jit_{name}", text, type="bool", default=None)
+
+
+def on_command_line(config: pytest.Config, name: str) -> Any:
+    return config.getoption(f"jit_{name}")
+
+
+def in_configuration(config: pytest.Config, name: str) -> Any:
+    try:
+        return config.getini(f"jit_{name}")
+    except (TypeError, ValueError) as error:
+        raise pytest.UsageError(f"jit_{name} in {config.inipath}: {error}") from None
+
+
+def value(config: pytest.Config, name: str) -> Any:
+    """The command line's value, or else the configuration's. None or an empty list where neither has one."""
+    given = on_command_line(config, name)
+    return in_configuration(config, name) if given is None else given
+
+
+def any_given(config: pytest.Config) -> bool:
+    return any(value(config, name) not in (None, []) for name in (*LISTS, *VALUES, *FLAGS))

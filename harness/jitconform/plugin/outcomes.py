@@ -1,0 +1,75 @@
+"""Between pytest's reports and jitconform's results."""
+
+from dataclasses import replace
+from typing import Any
+
+import pytest
+
+from jitconform.api.behaviours import Undefined, take_result
+from jitconform.backends import FRAMEWORKS
+from jitconform.model.result import FAILURES, Kind, Outcome, Result, divergence
+from jitconform.model.run import Phase, Raised
+from jitconform.plugin import RESULT
+from jitconform.plugin.items import CellItem, backend_of, labelled, rerun_command
+from jitconform.plugin.settings import Settings
+from jitconform.reports import results_file
+from jitconform.reports.message import describe
+
+
+def result_of(item: pytest.Item, call: pytest.CallInfo[Any], report: pytest.TestReport) -> Result | None:
+    """What one phase of an item decides, if it decides anything."""
+    if isinstance(item, CellItem) and call.when == "call" and item.result:
+        return item.result
+    backend = backend_of(item)
+    passed = take_result(backend) if backend and call.when == "call" else Result(Outcome.CONFORMS)
+    if call.excinfo is None:
+        return passed if call.when == "call" else None
+    error = call.excinfo.value
+    if isinstance(error, pytest.skip.Exception | pytest.xfail.Exception):
+        return Result(Outcome.SKIPPED, error.msg)
+    failed = _ended_by(error) if call.when == "call" and not isinstance(item, CellItem) else _error(error)
+    return replace(failed, observed=passed.observed or failed.observed)
+
+
+def _ended_by(error: BaseException) -> Result:
+    """A behaviour's result, from its exception."""
+    from jitconform.api.immediate import ConformanceError
+
+    if isinstance(error, Undefined):
+        return Result(Outcome.UNDEFINED, str(error))
+    if isinstance(error, ConformanceError):
+        failures = [result for result in error.report.results if not result.ok]
+        if len({(result.outcome, result.error) for result in failures}) == 1:
+            return replace(failures[0], faults=tuple(fault for each in failures for fault in each.faults))
+    if isinstance(error, AssertionError | pytest.fail.Exception):
+        return divergence(Kind.ASSERTION, " ".join(str(error).strip().splitlines()[:3])[:300])
+    raised = Raised.of(error, Phase.RUN)
+    if type(error).__module__.startswith(tuple(framework.module for framework in FRAMEWORKS.values())):
+        return replace(divergence(Kind.ERROR_INVENTED, str(raised)), error=raised.error)
+    return _error(error)
+
+
+def _error(error: BaseException) -> Result:
+    return Result(Outcome.ERROR, str(Raised.of(error, Phase.RUN)), error=type(error).__name__)
+
+
+def publish(item: pytest.Item, report: pytest.TestReport, result: Result, settings: Settings) -> None:
+    """Attach a result to its report. A failure that the ledger covers becomes an xfail."""
+    result = labelled(item, result)
+    known = settings.ledger.cover(result) if result.outcome in FAILURES else ()
+    setattr(report, RESULT, results_file.encode(replace(result, known=tuple(entry.name for entry in known))))
+
+    if result.outcome is Outcome.UNDEFINED and report.failed:
+        report.outcome, report.longrepr = "passed", None
+    elif known:
+        report.outcome, report.longrepr = "skipped", describe(result)
+        report.wasxfail = "; ".join(f"{entry.name}: {entry.reason}" for entry in known)
+    elif report.failed and not result.ok:
+        text = describe(result, rerun_command(item, settings.seed))
+        if others := settings.ledger.naming(result):
+            text += f"\n  the ledger knows this cell, but failing in another way: {', '.join(e.name for e in others)}"
+        # A behaviour's traceback is the user's own code. A cell has one only if the harness is at fault.
+        if report.longrepr is None or (isinstance(item, CellItem) and item.result):
+            report.longrepr = text
+        else:
+            report.sections.append(("jitconform", text))

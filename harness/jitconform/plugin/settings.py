@@ -1,0 +1,105 @@
+"""The options of one run, checked."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from math import inf
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any, Self, TypeVar
+
+import pytest
+
+from jitconform import backends
+from jitconform.ledger import files
+from jitconform.ledger.ledger import Ledger
+from jitconform.model import dtypes
+from jitconform.plugin import options
+from jitconform.plugin.suites import built_in_folder
+
+Number = TypeVar("Number", int, float)
+
+
+@dataclass(frozen=True)
+class Settings:
+    frameworks: tuple[str, ...]
+    devices: tuple[str, ...]
+    dtypes: tuple[str, ...]
+    """Empty for all."""
+    seed: int
+    timeout: float
+    ledger: Ledger
+    strict: bool
+    json: Path | None
+
+    @classmethod
+    def of(cls, config: pytest.Config) -> Self:
+        frameworks = _names(config, "framework", backends.FRAMEWORKS)
+        for reason in filter(None, map(backends.why_missing, frameworks)):
+            raise pytest.UsageError(f"--jit-framework: {reason}")
+        if all(map(backends.why_missing, backends.FRAMEWORKS)):
+            raise pytest.UsageError("jitconform needs TensorFlow or JAX, and neither is installed")
+        return cls(
+            frameworks=frameworks or tuple(backends.FRAMEWORKS),
+            devices=_names(config, "device", backends.DEVICES) or ("cpu",),
+            dtypes=_names(config, "dtype", dtypes.NAMES),
+            seed=_number(config, "seed", 0, lambda seed: seed >= 0, "an integer from 0 up"),
+            timeout=_number(config, "timeout", 300.0, lambda limit: 0 < limit < inf, "a positive number of seconds"),
+            ledger=_ledger(config),
+            strict=bool(options.value(config, "strict")),
+            json=_output(config, "json"),
+        )
+
+
+def _names(config: pytest.Config, option: str, allowed: Collection[str]) -> tuple[str, ...]:
+    names = [name for each in options.value(config, option) for name in each.replace(",", " ").split() or [each]]
+    for name in names:
+        if name not in allowed:
+            raise pytest.UsageError(f"--jit-{option}: unknown {option} {name!r}; choose from {', '.join(allowed)}")
+    return tuple(dict.fromkeys(names))
+
+
+def _number(
+    config: pytest.Config, option: str, default: Number, is_valid: Callable[[Any], bool], wanted: str
+) -> Number:
+    given = options.value(config, option)
+    try:
+        if is_valid(number := default if given is None else type(default)(given)):
+            return number
+    except ValueError:
+        pass
+    raise pytest.UsageError(f"--jit-{option} takes {wanted}, not {given!r}")
+
+
+def _path(config: pytest.Config, text: str, *, configured: bool) -> Path:
+    """A path is relative to where it was written: the configuration file, or the shell's folder."""
+    base = config.inipath.parent if configured and config.inipath else config.invocation_params.dir
+    return base / Path(text).expanduser()
+
+
+def _output(config: pytest.Config, option: str) -> Path | None:
+    """Checked now, so that no run is lost for want of a place to write it."""
+    given = options.value(config, option)
+    if given is None:
+        return None
+    path = _path(config, given, configured=options.on_command_line(config, option) is None)
+    if path.is_dir():
+        raise pytest.UsageError(f"--jit-{option}: {path} is a folder")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise pytest.UsageError(f"--jit-{option}: cannot write in {path.parent}: {error.strerror}") from None
+    return path
+
+
+def _ledger(config: pytest.Config) -> Ledger:
+    typed, configured = options.on_command_line(config, "ledger") or [], options.in_configuration(config, "ledger")
+    if "none" in (typed or configured):
+        return Ledger()
+    paths = [_path(config, text, configured=True) for text in configured if text != "none"]
+    paths += [_path(config, text, configured=False) for text in typed]
+    try:
+        entries = files.read([built_in_folder() / "ledger", *paths])
+    except files.LedgerError as error:
+        raise pytest.UsageError(f"ledger {error}") from None
+    return Ledger(tuple(entry for entry in entries if entry.applies(backends.version)))

@@ -1,0 +1,21 @@
+"""Where the built-in suites are, and what a file is called as a suite."""
+
+import os
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+
+@cache
+def built_in_folder() -> Path:
+    spec = find_spec("jitconform_suites")
+    assert spec is not None and spec.origin is not None
+    return Path(spec.origin).parent.resolve()
+
+
+@cache
+def suite_of(file: Path, root: Path) -> str:
+    """The file's path without `test_` and `.py`: from the built-in folder if it is there, else from `root`."""
+    is_built_in = file.resolve().is_relative_to(built_in_folder())
+    relative = Path(os.path.relpath(file.resolve(), built_in_folder() if is_built_in else root.resolve()))
+    return relative.with_name(relative.stem.removeprefix("test_")).as_posix()

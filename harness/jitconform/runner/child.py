@@ -1,0 +1,113 @@
+"""The child: a pytest run that collects, and then runs the items that it is sent."""
+
+import os
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Generator
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+import pytest
+
+from jitconform import backends
+from jitconform.model.errors import SetupError
+from jitconform.model.run import phase_listeners
+from jitconform.runner.messages import CannotStart, Finished, Launch, Request, Started, key_of
+from jitconform.runner.private import tear_down
+
+PLUGIN_NAME = "jitconform-runner"
+
+# The parent selects, distributes, stops early and writes the outputs. The child must do none of it again.
+_PARENTS_BUSINESS = {
+    "numprocesses": 0,
+    "keyword": "",
+    "markexpr": "",
+    "deselect": None,
+    "pyargs": False,
+    "maxfail": 0,
+    "xmlpath": None,
+    "log_file": os.devnull,
+    "debug": None,
+} | dict.fromkeys(("lf", "failedfirst", "newfirst", "cacheclear", "stepwise", "stepwise_skip", "stepwise_reset"), False)
+
+
+class Server:
+    __name__ = PLUGIN_NAME
+
+    def __init__(self, connection: Connection, launch: Launch) -> None:
+        self._connection, self._launch = connection, launch
+        self._finished = Finished([], [])
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, Any]:
+        vars(config.option).update(_PARENTS_BUSINESS)
+        config.args = list(self._launch.files)
+        self._config = config
+        return (yield)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> None:
+        items = {key_of(item): item for item in session.items}
+        phase_listeners.append(self._connection.send)
+        unfinished = None
+        with suppress(EOFError):
+            while True:
+                request: Request = self._connection.recv()
+                if not self._start(request):
+                    break
+                self._finished = Finished([], [])
+                if item := items.get(request.item):
+                    next_item = items.get(request.next_item or ())
+                    item.ihook.pytest_runtest_protocol(item=item, nextitem=next_item)
+                    unfinished = next_item and item
+                self._connection.send(self._finished)
+        if unfinished:
+            tear_down(unfinished, None)
+        # Not returning keeps other plugins from writing their reports over the parent's.
+        os._exit(0)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        serialised = self._config.hook.pytest_report_to_serializable(config=self._config, report=report)
+        self._finished.reports.append(serialised)
+
+    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
+        text = f"{warning_message.category.__name__}: {warning_message.message}"
+        self._finished.warnings.append((text, warning_message.filename, warning_message.lineno))
+
+    def _start(self, request: Request) -> bool:
+        try:
+            start(request.frameworks, request.device)
+        except SetupError as error:
+            self._connection.send(CannotStart(str(error)))
+            return False
+        self._connection.send(Started())
+        return True
+
+
+def start(frameworks: tuple[str, ...], device: str) -> None:
+    """Make this process ready to run cells."""
+    from absl import flags
+
+    # absltest classes read flags, which raises until someone has parsed them.
+    flags.FLAGS.mark_as_parsed()
+    for name in frameworks:
+        backends.prepare(name)
+        backends.driver(name, device)
+
+
+def _die_with_parent(lifeline: int) -> None:
+    """The parent never writes to the lifeline, so a read returns only when it is gone."""
+    os.read(lifeline, 1)
+    os.killpg(0, signal.SIGKILL)
+
+
+def main() -> None:
+    connection = Connection(int(sys.argv[1]))
+    threading.Thread(target=_die_with_parent, args=(os.dup(0),), daemon=True).start()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    launch: Launch = connection.recv()
+    sys.path[:] = launch.sys_path
+    sys.exit(pytest.main(list(launch.args), plugins=[Server(connection, launch)]))

@@ -1,0 +1,22 @@
+"""The frameworks under their usual names, imported on first use, so that collecting the suites loads neither."""
+
+from importlib import import_module
+from typing import Any
+
+
+class _Lazy:
+    def __init__(self, module: str) -> None:
+        self._module = module
+
+    def __getattr__(self, name: str) -> Any:
+        # pytest probes every global of a test module for attributes of its own.
+        if name.startswith(("_", "pytest")):
+            raise AttributeError(name)
+        return getattr(import_module(self._module), name)
+
+
+tf: Any = _Lazy("tensorflow")
+jax: Any = _Lazy("jax")
+jnp: Any = _Lazy("jax.numpy")
+lax: Any = _Lazy("jax.lax")
+checkify: Any = _Lazy("jax.experimental.checkify")
