@@ -69,7 +69,7 @@ def against_eager(
     oracle = MeasuredOracle(
         standard.witness(),
         trial.rng,
-        twin and twin.evaluate,
+        twin.evaluate if twin else None,
         is_port=original is not None,
         gradient=trial.cell.mode is not None,
         finite_values=finite_values,

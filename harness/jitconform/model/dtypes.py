@@ -54,7 +54,7 @@ def is_64_bit(dtype: DType) -> bool:
 
 def real(dtype: DType) -> DType:
     """The dtype of one part of a complex number; a real dtype is its own."""
-    return np.dtype(ml_dtypes.finfo(dtype).dtype)
+    return resolve(ml_dtypes.finfo(dtype).dtype)
 
 
 def bits(dtype: DType) -> int:

@@ -9,7 +9,7 @@ from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
 from jitconform.ops.budgets import correctly_rounded, ulps
 from jitconform.ops.op import ANY, INEXACT, INTEGER, NUMBER, REAL, Op, Open
-from jitconform.ops.samples import elementwise, sample
+from jitconform.ops.samples import divisions, elementwise, sample
 
 
 def _maximum(x1: Array, x2: Array) -> Array:
@@ -56,9 +56,9 @@ OPS = [
     Op("reciprocal", np.reciprocal, tf="math.reciprocal", jax="numpy.reciprocal", kinds=INEXACT,
        budget=_DIVISION, slopes=lambda xp, x: -xp.square(1 / x)),
     Op("floor_divide", np.floor_divide, tf="math.floordiv", jax="numpy.floor_divide", kinds=INTEGER, arity=2,
-       open=_NO_QUOTIENT),
+       open=_NO_QUOTIENT, samples=divisions()),
     Op("remainder", np.remainder, tf="math.floormod", jax="numpy.remainder", kinds=INTEGER, arity=2,
-       open=_NO_QUOTIENT),
+       open=_NO_QUOTIENT, samples=divisions()),
     Op("pow", np.power, tf="math.pow", jax="lax.pow", arity=2, budget=ulps(4),
        slopes=lambda xp, a, b: (b * a ** (b - 1), xp.chain(a**b, xp.log(a)))),
     Op("square", np.square, tf="math.square", jax="numpy.square", kinds=NUMBER,

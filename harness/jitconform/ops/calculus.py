@@ -41,7 +41,8 @@ def _embed(x: Array, shape: Any, key: Any) -> Array:
 
 def _scatter_add(x: Array, indices: Array, shape: Any, axis: int) -> Array:
     total = np.zeros(shape, x.dtype)
-    np.add.at(total, (slice(None),) * (axis % len(shape)) + (np.clip(indices, 0, shape[axis] - 1),), x)
+    key: Any = (slice(None),) * (axis % len(shape)) + (np.clip(indices, 0, shape[axis] - 1),)
+    np.add.at(total, key, x)
     return total
 
 

@@ -1,7 +1,7 @@
 """The inputs that catalogue ops are tested on."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -55,6 +55,17 @@ def seasoned(*shape: int) -> Generator:
 def elementwise(arity: int, size: int = 4096) -> list[Sample]:
     """Every pairing of special values, then ordinary values, then values from all over the range."""
     return sample(*(_operand(position, arity, size) for position in range(arity)))
+
+
+def divisions() -> list[Sample]:
+    """A zero divisor may raise, which would hide every other quotient: so once without, and once with."""
+    dividend, divisor = elementwise(2)[0].operands
+
+    def nonzero(rng: np.random.Generator, dtype: DType) -> Array:
+        values: Array = divisor.sample(rng, dtype)
+        return np.where(values == 0, 3, values)
+
+    return sample(dividend, replace(divisor, sample=nonzero)) + sample(dividend, divisor, variant="by_zero")
 
 
 def _operand(position: int, arity: int, size: int) -> Generator:

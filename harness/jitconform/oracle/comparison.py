@@ -8,7 +8,7 @@ import numpy as np
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array, Mask
 from jitconform.oracle.band import Band
-from jitconform.oracle.rules import REWRITE, Rule
+from jitconform.oracle.rules import REWRITE, SUBNORMALS, Rule
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,15 @@ class Comparison:
 
     def leaving_out(self, elements: Mask) -> Self:
         return replace(self, wrong=np.asarray(self.wrong & ~elements), unjudged=self.unjudged | elements)
+
+    def excusing_underflow(self) -> Self:
+        """To a device that flushes them, subnormals and zero are one value."""
+        right = self.band.right
+        if not (self.wrong.any() and dtypes.is_inexact(self.band.dtype)):
+            return self
+        got = self.got.astype(right.dtype)
+        alike = dtypes.flush(got, self.band.dtype) == dtypes.flush(right, self.band.dtype)
+        return self.excusing(SUBNORMALS, alike & (got != right))
 
     def noting_rescue(self) -> Self:
         """Cancellation left eager execution no digit, and yet the compiled result is exact."""

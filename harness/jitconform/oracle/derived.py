@@ -46,7 +46,7 @@ class DerivedOracle:
         left_open = self._open_elements(exact)
         for look, bands in enumerate(self._bands(Arithmetic(), exact)):
             found = [Comparison.of(path, band, got[path], eager.get(path)) for path, band in bands.items()]
-            found = [_excuse_open(comparison, left_open) for comparison in found]
+            found = [_excuse_open(comparison, left_open).excusing_underflow() for comparison in found]
             # An eager result out of its band only makes a `differs`, which is not worth the last look.
             if not any_wrong(found) and (look or not any(_eager_wrong(c, left_open).any() for c in found)):
                 break

@@ -17,6 +17,8 @@ from jitconform.oracle.probes import Evaluator, Probe, Witness, nudged, typical
 
 FIRST_LOOK, FURTHER_LOOKS = 2, (2, 4, 8, 16)
 """Runs for each look. Further ones are taken only while something is suspect."""
+LOOKS_FOR_STEPS = (32, 64, 128)
+"""Still more, for a few stray elements or a discrete result. Few runs cross a step or hit a tie."""
 ELEMENT_LIMIT = 10
 """How many yardsticks one element may be off."""
 RMS_LIMIT, RMS_ELEMENTS = 3, 16
@@ -50,6 +52,11 @@ class MeasuredOracle:
             if not (disputed or any_wrong(found)):
                 break
             self._probe.nudge(runs)
+            self._probe.shake(runs)
+            found, disputed = look()
+        for runs in LOOKS_FOR_STEPS:
+            if not any(map(_may_be_steps, found)):
+                break
             self._probe.shake(runs)
             found, disputed = look()
         if any_wrong(found):
@@ -110,17 +117,19 @@ class MeasuredOracle:
         band = self._band(right, spread, got.dtype, floored=truth is None or self.twin is not None)
         band = self._tightened(path, band, got).within(self.tolerance)
         found = Comparison.of(path, band, got, eager).noting(rules.RANDOM_STREAMS, random & differ(got, witnessed))
-        found = found.leaving_out(random)
+        found = found.leaving_out(random).excusing_underflow()
         if self.gradient and self.finite_values and eager is not None:
             both = np.isnan(got) & np.isnan(eager) & (self.twin is not None or np.isnan(witnessed))
             found = found.noting(rules.UNSELECTED_BRANCH, both).leaving_out(both)
         if truth is None or flushed is None:
-            return found.excusing(rules.SUBNORMALS, _both_underflow(got, right)), False
+            return found, False
 
         found = found.excusing(rules.SUBNORMALS, differ(flushed.right, truth) & ~flushed.rejects(got))
         nearer = disputed & ~self._band(truth, spread, got.dtype, floored=False).rejects(got)
-        overflowed = np.isinf(spread.centre) if dtypes.is_inexact(got.dtype) else np.zeros((), bool)
-        found = found.excusing(rules.REWRITE, nearer & overflowed).excusing(rules.EAGER_WRONG, nearer)
+        if dtypes.is_inexact(got.dtype):
+            # Overflow or cancellation left eager execution no digit.
+            found = found.excusing(rules.REWRITE, nearer & (np.abs(spread.centre - truth) >= np.abs(truth)))
+        found = found.excusing(rules.EAGER_WRONG, nearer)
         if self.twin and eager is not None:
             found = found.noting(rules.EAGER_WRONG, band.rejects(eager) & ~band.rejects(got) & ~random)
         return found.noting_rescue(), bool((disputed & ~nearer).any())
@@ -194,9 +203,6 @@ class MeasuredOracle:
         return small
 
 
-def _both_underflow(got: Array, right: Array) -> Mask:
-    """Elements where one value is subnormal and the other is what flushing it gives."""
-    if not dtypes.is_inexact(got.dtype):
-        return np.zeros((), bool)
-    wide = got.astype(right.dtype)
-    return np.asarray((wide != right) & (dtypes.flush(wide, got.dtype) == dtypes.flush(right, got.dtype)))
+def _may_be_steps(comparison: Comparison) -> bool:
+    count = comparison.wrong.sum()
+    return bool(count) and (count * 50 <= comparison.wrong.size or not dtypes.is_inexact(comparison.got.dtype))

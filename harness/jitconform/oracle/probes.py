@@ -66,7 +66,7 @@ class Probe:
 def nudged(arrays: Sequence[Array], rng: np.random.Generator, *, everything: bool) -> list[Array]:
     """Each float moved by -1, 0 or +1 ULP.
 
-    Round numbers such as 0, 2.5 and -3 stay unless `everything` is asked for: they are exact, and what
+    Round numbers such as 0, 2.5 and -300 stay unless `everything` is asked for: they are exact, and what
     happens exactly at them is what a test is about. For gradients they move, which reveals kinks.
     """
     return [_nudged(a, rng, everything) if dtypes.is_float(a.dtype) and a.size else a for a in arrays]
@@ -78,7 +78,8 @@ def _nudged(array: Array, rng: np.random.Generator, everything: bool) -> Array:
     if everything:
         step = np.where(wide == 0, dtypes.eps(array.dtype) * (typical(wide) or 1), step)
     else:
-        step = np.where(np.frexp(wide)[0] * 16 % 1 == 0, 0, step)
+        is_count = (wide % 0.5 == 0) & (np.abs(wide) < dtypes.eps(array.dtype) ** -0.5)
+        step = np.where(is_count | (np.frexp(wide)[0] * 16 % 1 == 0), 0, step)
     step = step * rng.integers(-1, 2, array.shape)
     moved = np.asarray(wide + step).astype(array.dtype)
     return np.where(np.isfinite(moved) & (step != 0), moved, array)

@@ -199,7 +199,7 @@ def on_machine(xp: Namespace, function: Callable[..., Any], is_array: Callable[[
 
     def native(*args: Any, **kwargs: Any) -> Any:
         nest: Any = (args, kwargs)
-        args, kwargs = optree.tree_map(lambda leaf: xp.wrap(leaf) if is_array(leaf) else leaf, nest)
-        return optree.tree_map(lambda leaf: xp.asarray(leaf).held, function(xp, *args, **kwargs))
+        nest = optree.tree_map(lambda leaf: xp.wrap(leaf) if is_array(leaf) else leaf, nest)
+        return optree.tree_map(lambda leaf: xp.asarray(leaf).held, function(xp, *nest[0], **nest[1]))
 
     return native

@@ -67,10 +67,10 @@ class _Interpreter:
 
     def _rounded(self, rounding: Rounding, operands: Sequence[Any], result: Any) -> Any:
         ulps = ulps_of_error(rounding, [np.size(x) for x in (*operands, result)], result.itemsize)
-        factor = 1 + dtypes.eps(result.dtype) * self._rng.integers(-ulps, ulps + 1, result.shape)
+        factor = 1 + dtypes.eps(result.dtype) * self._rng.uniform(-ulps, ulps, result.shape).astype(np.longdouble)
         if rounding.sums:
             factor = np.where(result == 0, self._rng.choice([-1, 1], result.shape), factor)
-        return np.asarray(result.astype(float) * factor).astype(result.dtype)
+        return np.asarray(result.astype(np.longdouble) * factor).astype(result.dtype)
 
     def _converted(self, operand: Any, result: Any) -> Any:
         if not dtypes.is_float(operand.dtype):

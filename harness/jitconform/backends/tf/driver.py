@@ -147,7 +147,7 @@ class Driver:
             variable.assign(value)
 
     def named_leaves(self, nest: Any) -> dict[str, Any]:
-        leaves = {}
+        leaves: dict[str, Any] = {}
         for path, leaf in named_leaves(nest).items():
             if isinstance(leaf, tf.RaggedTensor | tf.SparseTensor | tf.experimental.ExtensionType):
                 leaves |= named_leaves(tf.nest.flatten(leaf, expand_composites=True), f"{path}.components")

@@ -67,10 +67,9 @@ class _Disturber:
 
     def _rounded(self, rounding: Rounding, inputs: Sequence[Any], result: Any) -> Any:
         sizes = [x.shape.num_elements() or 1 for x in (*inputs, result)]
-        dtype = result.dtype
-        ulps = tf.round(self._uniform(result) * (ulps_of_error(rounding, sizes, dtype.size) + 0.49))
-        moved = result * (1 + tf.cast(ulps, dtype) * dtypes.eps(dtypes.resolve(dtype)))
-        moved = tf.where(self._rounding, moved, result)
+        reach = ulps_of_error(rounding, sizes, result.dtype.size) * dtypes.eps(dtypes.resolve(result.dtype))
+        moved = result + result * tf.cast(self._uniform(result) * reach, result.dtype)
+        moved = tf.where(self._rounding & tf.math.is_finite(moved) & tf.not_equal(result, 0), moved, result)
         return self._either_zero(moved) if rounding.sums else moved
 
     def _either_zero(self, result: Any) -> Any:
