@@ -5,12 +5,17 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 
 from jitconform.backends import version
+from jitconform.plugin import options
 from jitconform.plugin.suites import built_in_folder
+
+# What follows one of these is its value: `-k ops` is an expression, not the suite.
+_TAKE_A_VALUE = {"-k", "-m", "--deselect", "--ignore", *(f"--jit-{name}" for name in options.LISTS | options.VALUES)}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -30,19 +35,19 @@ def run(arguments: Sequence[str]) -> int:
         *("-c", os.devnull, f"--rootdir={folder}", f"--confcutdir={folder}"),
         *("-o", f"cache_dir={Path.cwd() / '.pytest_cache'}"),
     ]
-    # What follows an option may be its value: `-k ops` is an expression, not the suite.
-    after = ["", *arguments]
-    resolved = [a if before in ("-k", "-m") else _as_node_id(a) for before, a in zip(after, arguments, strict=False)]
-    return int(pytest.main([*isolation, *resolved, *([str(folder)] if resolved == list(arguments) else [])]))
+    chosen = [None if before in _TAKE_A_VALUE else _as_node_id(word) for before, word in pairwise(["", *arguments])]
+    words = [node_id or word for node_id, word in zip(chosen, arguments, strict=True)]
+    return int(pytest.main([*isolation, *words, *([] if any(chosen) else [str(folder)])]))
 
 
-def _as_node_id(argument: str) -> str:
-    """A suite's name or a result's id as pytest wants it; anything else unchanged."""
-    suite, separator, name = argument.partition("::")
-    if not re.fullmatch(r"[a-z]\w*(/\w+)*", suite):
-        return argument
-    path = built_in_folder() / suite
-    for candidate in (path.with_name(f"test_{path.name}.py"), path / "__init__.py"):
-        if candidate.exists():
-            return f"{path if path.is_dir() else candidate}{separator}{name}"
-    return argument
+def _as_node_id(word: str) -> str | None:
+    """A suite's name, a result's id or a printed node id, as pytest wants it. None for anything else."""
+    place, separator, name = word.partition("::")
+    path = built_in_folder() / place
+    if place.endswith(".py"):
+        candidates = [path, Path(place)]
+    elif re.fullmatch(r"[a-z]\w*(/\w+)*/?", place):
+        candidates = [path.with_name(f"test_{path.name}.py"), path]
+    else:
+        return None
+    return next((f"{found}{separator}{name}" for found in candidates if found.exists()), None)

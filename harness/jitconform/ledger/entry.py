@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import copysign, isnan
+from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -19,6 +20,7 @@ class Entry:
     cells: tuple[str, ...]
     reason: str
     outcome: Outcome
+    file: Path
     versions: Mapping[str, SpecifierSet] = field(default_factory=dict)
     upstream: str | None = None
     error: str | None = None

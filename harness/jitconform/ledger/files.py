@@ -35,25 +35,23 @@ class LedgerError(ValueError):
 def read(paths: Iterable[Path]) -> list[Entry]:
     """The entries of these files, and of the `.toml` files in these folders."""
     files = (file for path in paths for file in (sorted(path.glob("*.toml")) if path.is_dir() else [path]))
-    homes: dict[str, Path] = {}
-    entries = []
+    entries: dict[str, Entry] = {}
     for file in dict.fromkeys(file.resolve() for file in files):
         try:
-            for entry in _entries(tomllib.loads(file.read_text(encoding="utf-8-sig"))):
-                if entry.name in homes:
-                    raise LedgerError(f"the name {entry.name!r} is already used in {homes[entry.name]}")
-                homes[entry.name] = file
-                entries.append(entry)
+            for entry in _entries(tomllib.loads(file.read_text(encoding="utf-8-sig")), file):
+                if entry.name in entries:
+                    raise LedgerError(f"the name {entry.name!r} is already used in {entries[entry.name].file}")
+                entries[entry.name] = entry
         except OSError as error:
             raise LedgerError(f"{file}: {error.strerror}") from None
         except UnicodeDecodeError:
             raise LedgerError(f"{file}: not UTF-8, which TOML requires") from None
         except (tomllib.TOMLDecodeError, LedgerError) as error:
             raise LedgerError(f"{file}: {error}") from None
-    return entries
+    return list(entries.values())
 
 
-def _entries(document: Mapping[str, Any]) -> Iterator[Entry]:
+def _entries(document: Mapping[str, Any], file: Path) -> Iterator[Entry]:
     if document.get("format", FORMAT) != FORMAT:
         raise LedgerError(f"format {document['format']!r} is not {FORMAT}; a newer jitconform may read it")
     for key in document:
@@ -63,12 +61,12 @@ def _entries(document: Mapping[str, Any]) -> Iterator[Entry]:
         raise LedgerError("each entry starts with [[fault]], in double brackets")
     for number, table in enumerate(tables, 1):
         try:
-            yield _confined(_entry(table))
+            yield _confined(_entry(table, file))
         except LedgerError as error:
             raise LedgerError(f"entry {table.get('name') or number!r}: {error}") from None
 
 
-def _entry(table: Mapping[str, Any]) -> Entry:
+def _entry(table: Mapping[str, Any], file: Path) -> Entry:
     for key in table:
         _one_of("key", key, _KEYS.split())
 
@@ -88,9 +86,10 @@ def _entry(table: Mapping[str, Any]) -> Entry:
         cells=_patterns(_several(table.get("cells", []))),
         reason=" ".join(text("reason").split()),
         outcome=Outcome(_one_of("outcome", text("outcome"), FAILURES)),
+        file=file,
         versions=_versions(table.get("versions", {})),
         upstream=optional("upstream"),
-        error=optional("error"),
+        error=text("error").rpartition(".")[2] if "error" in table else None,
         phase=Phase(_one_of("phase", text("phase"), list(Phase))) if "phase" in table else None,
         message=optional("message"),
         kinds=tuple(Kind(_one_of("kind", kind, list(Kind))) for kind in _several(table.get("kind", []))),
@@ -160,7 +159,7 @@ def _span(value: Any) -> Span:
         return _NAMED_INPUTS[_one_of("input", value, _NAMED_INPUTS)]
     is_range = isinstance(value, list) and len(value) == 2 and all(_is_number(v) and not isnan(v) for v in value)
     if not is_range or value[0] > value[1]:
-        raise LedgerError(f"an input is [low, high] or one of {', '.join(_NAMED_INPUTS)}, not {value!r}")
+        raise LedgerError(f'inputs lists ranges and names, such as [[-1, 1], "nan", "-0"]; {value!r} is neither')
     if value == [-inf, inf]:
         raise LedgerError("the range [-inf, inf] confines nothing")
     return Span(float(value[0]), float(value[1]))

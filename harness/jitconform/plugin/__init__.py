@@ -50,11 +50,10 @@ class _Doorbell:
         return report
 
     # Under xdist the controller collects nothing, and hears of cells only from its workers.
-    @pytest.hookimpl(wrapper=True)
-    def pytest_report_from_serializable(self, data: dict[str, Any]) -> Any:
-        if RESULT in data:
-            _wake(self._config)
-        return (yield)
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if hasattr(report, RESULT):
+            _wake(self._config).record(report)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:

@@ -22,7 +22,7 @@ def is_ours(obj: object) -> bool:
     # Asking an arbitrary object for its class or an attribute can run code: a lazy module would import.
     if issubclass(type(obj), Declaration):
         return True
-    return (type(obj) is FunctionType or issubclass(type(obj), type)) and SCOPE in vars(obj)
+    return (type(obj) is FunctionType or issubclass(type(obj), type)) and bool(inspect.getattr_static(obj, SCOPE, None))
 
 
 def make_items(collector: pytest.Module | pytest.Class, name: str, obj: Any) -> list[CellItem] | None:
@@ -43,9 +43,11 @@ def make_items(collector: pytest.Module | pytest.Class, name: str, obj: Any) -> 
 
 
 def shorten(report: pytest.CollectReport, config: pytest.Config) -> None:
-    """Replace the traceback of a malformed case with its place and its cause."""
+    """Replace the traceback of a malformed case or ledger with its place and its cause."""
     failure = getattr(getattr(report, "call", None), "excinfo", None)
-    if failure and isinstance(failure.value, CaseError):
+    if failure and isinstance(failure.value, pytest.UsageError):
+        report.longrepr = str(failure.value)
+    elif failure and isinstance(failure.value, CaseError):
         lines = [entry.lineno + 1 for entry in failure.traceback if entry.path == config.rootpath / report.fspath]
         report.longrepr = f"{report.fspath}{f':{lines[-1]}' if lines else ''}: {failure.value}"
 

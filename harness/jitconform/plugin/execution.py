@@ -4,6 +4,7 @@ import sys
 import warnings
 from collections.abc import Generator
 from contextlib import ExitStack
+from functools import cached_property
 from time import time
 from typing import Any, Literal
 
@@ -17,7 +18,8 @@ from jitconform.plugin.items import CellItem, Target, target_of
 from jitconform.plugin.outcomes import publish, result_of
 from jitconform.plugin.settings import Settings
 from jitconform.runner import child
-from jitconform.runner.messages import Finished, Request, key_of
+from jitconform.runner.messages import Finished, Key, Request, key_of
+from jitconform.runner.output import Output
 from jitconform.runner.private import tear_down
 from jitconform.runner.supervisor import Supervisor
 
@@ -28,6 +30,7 @@ class Execution:
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self._config, self._settings = config, settings
         self._supervisor: Supervisor | None = None
+        self._items: list[pytest.Item] = []
         self._is_child = config.pluginmanager.has_plugin(child.PLUGIN_NAME)
         self._debugging = config.getoption("usepdb", False) or config.getoption("trace", False)
 
@@ -75,16 +78,18 @@ class Execution:
 
     def _delegate(self, item: pytest.Item, next_item: pytest.Item | None, target: Target) -> None:
         if self._supervisor is None:
-            files = tuple(dict.fromkeys(str(each.path) for each in item.session.items if target_of(each)))
+            self._items = item.session.items
+            files = tuple(dict.fromkeys(str(each.path) for each in self._items if target_of(each)))
             invocation = self._config.invocation_params
             self._supervisor = Supervisor(
                 tuple(map(str, invocation.args)), files, invocation.dir, self._settings.timeout
             )
-        follows = key_of(next_item) if next_item and target_of(next_item) and self._runs(next_item) else None
+        follows = self._first_delegated_from.get(next_item)
 
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         start = time()
-        answer = self._supervisor.run(Request(key_of(item), follows, _frameworks(item, target), target.device))
+        request = Request(key_of(item), follows, _frameworks(item, target), target.device)
+        answer, output = self._supervisor.run(request)
         if isinstance(answer, Finished) and answer.reports:
             reports = self._received(item, answer)
         else:
@@ -97,6 +102,7 @@ class Execution:
         leftovers = pytest.CallInfo.from_call(lambda: tear_down(item, next_item), "teardown")
         if leftovers.excinfo:
             reports[-1] = pytest.TestReport.from_item_and_call(item, leftovers)
+        self._show(output, reports)
         for report in reports:
             item.ihook.pytest_runtest_logreport(report=report)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
@@ -108,15 +114,31 @@ class Execution:
             report.nodeid = item.nodeid
             if hasattr(report, RESULT):
                 getattr(report, RESULT)["nodeid"] = item.nodeid
-        if config.getoption("capture", None) == "no":
-            sys.stdout.write(reports[-1].capstdout)
-            sys.stderr.write(reports[-1].capstderr)
         for text, file, line in answer.warnings:
             message = warnings.WarningMessage(UserWarning(text), UserWarning, file, line)
             item.ihook.pytest_warning_recorded.call_historic(
                 kwargs={"warning_message": message, "when": "runtest", "nodeid": item.nodeid, "location": None}
             )
         return reports
+
+    def _show(self, output: Output, reports: list[pytest.TestReport]) -> None:
+        """Treat the child's output as pytest would treat the item's own."""
+        capture = self._config.getoption("capture", "no")
+        for stream, text in vars(output).items():
+            if text and capture in ("no", "tee-sys"):
+                getattr(sys, stream).write(text)
+            if text and capture != "no":
+                for report in reports:
+                    report.sections.insert(0, (f"Captured {stream} call", text))
+
+    @cached_property
+    def _first_delegated_from(self) -> dict[pytest.Item | None, Key | None]:
+        """For each item, the first from there on that needs the child, which keeps the fixtures that it shares."""
+        found: dict[pytest.Item | None, Key | None] = {}
+        key = None
+        for item in reversed(self._items):
+            found[item] = key = key_of(item) if target_of(item) and self._runs(item) else key
+        return found
 
 
 def _frameworks(item: pytest.Item, target: Target) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """Cells as pytest items, and what identifies any item of ours."""
 
 import shlex
+import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from jitconform.api.behaviours import Backend
 from jitconform.model.case import Cell
 from jitconform.model.errors import NotApplicable
 from jitconform.model.result import Outcome, Result
-from jitconform.plugin import SCOPE
+from jitconform.plugin import SCOPE, options
 from jitconform.plugin.suites import built_in_folder, suite_of
 from jitconform.runner.messages import key_of
 
@@ -81,17 +82,18 @@ def labelled(item: pytest.Item, result: Result) -> Result:
     return replace(result, id=f"{suite}::{name}", nodeid=item.nodeid, suite=suite)
 
 
-def rerun_command(item: pytest.Item, seed: int) -> str:
-    config, target = item.config, target_of(item)
+def rerun_command(item: pytest.Item) -> str:
+    """To be typed in the folder that this run started in."""
+    config = item.config
     if config.rootpath.resolve() == built_in_folder():
         words = ["jitconform", "run", f"{suite_of(item.path, config.rootpath)}::{_name_in_file(item)}"]
     else:
         here = config.invocation_params.dir
         file = item.path.relative_to(here) if item.path.is_relative_to(here) else item.path
-        words = ["pytest", f"{file}::{_name_in_file(item)}"]
-    words += [f"--jit-seed={seed}"] * bool(seed)
-    words += [f"--jit-device={target.device}"] if target and target.device != "cpu" else []
-    return shlex.join(words)
+        # `python -m` makes the current folder importable, and the file may rely on it.
+        program = ["python", "-m", "pytest"] if Path(sys.argv[0]).name == "__main__.py" else ["pytest"]
+        words = [*program, f"{file}::{_name_in_file(item)}"]
+    return shlex.join([*words, *options.to_repeat(config)])
 
 
 def _name_in_file(item: pytest.Item) -> str:

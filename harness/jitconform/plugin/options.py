@@ -1,5 +1,6 @@
 """The `--jit-*` options. Each is also a key of pytest's configuration: `--jit-seed` is `jit_seed`."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import pytest
@@ -46,6 +47,14 @@ def value(config: pytest.Config, name: str) -> Any:
     """The command line's value, or else the configuration's. None or an empty list where neither has one."""
     given = on_command_line(config, name)
     return in_configuration(config, name) if given is None else given
+
+
+def to_repeat(config: pytest.Config) -> Iterator[str]:
+    """The options on the command line that a rerun of one cell needs. A filter matters only if it overrides one."""
+    filters = [name for name in ("framework", "dtype") if in_configuration(config, name)]
+    for name in ("device", "seed", "timeout", "ledger", *filters):
+        given = on_command_line(config, name) or []
+        yield from (f"--jit-{name}={each}" for each in (given if isinstance(given, list) else [given]))
 
 
 def any_given(config: pytest.Config) -> bool:

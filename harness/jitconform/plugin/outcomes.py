@@ -61,11 +61,14 @@ def publish(item: pytest.Item, report: pytest.TestReport, result: Result, settin
 
     if result.outcome is Outcome.UNDEFINED and report.failed:
         report.outcome, report.longrepr = "passed", None
+    elif report.skipped and isinstance(item, CellItem) and isinstance(report.longrepr, tuple):
+        # The place of the skip is the case's file, not the harness's.
+        report.longrepr = (str(item.path), 1, report.longrepr[2])
     elif known:
         report.outcome, report.longrepr = "skipped", describe(result)
         report.wasxfail = "; ".join(f"{entry.name}: {entry.reason}" for entry in known)
     elif report.failed and not result.ok:
-        text = describe(result, rerun_command(item, settings.seed))
+        text = describe(result, rerun_command(item))
         if others := settings.ledger.naming(result):
             text += f"\n  the ledger knows this cell, but failing in another way: {', '.join(e.name for e in others)}"
         # A behaviour's traceback is the user's own code. A cell has one only if the harness is at fault.

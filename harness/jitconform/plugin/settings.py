@@ -72,7 +72,8 @@ def _number(
 
 def _path(config: pytest.Config, text: str, *, configured: bool) -> Path:
     """A path is relative to where it was written: the configuration file, or the shell's folder."""
-    base = config.inipath.parent if configured and config.inipath else config.invocation_params.dir
+    file = config.inipath
+    base = file.parent if configured and file and file.is_file() else config.invocation_params.dir
     return base / Path(text).expanduser()
 
 

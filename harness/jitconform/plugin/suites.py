@@ -13,9 +13,12 @@ def built_in_folder() -> Path:
     return Path(spec.origin).parent.resolve()
 
 
+def is_built_in(file: Path) -> bool:
+    return file.resolve().is_relative_to(built_in_folder())
+
+
 @cache
 def suite_of(file: Path, root: Path) -> str:
     """The file's path without `test_` and `.py`: from the built-in folder if it is there, else from `root`."""
-    is_built_in = file.resolve().is_relative_to(built_in_folder())
-    relative = Path(os.path.relpath(file.resolve(), built_in_folder() if is_built_in else root.resolve()))
+    relative = Path(os.path.relpath(file.resolve(), built_in_folder() if is_built_in(file) else root.resolve()))
     return relative.with_name(relative.stem.removeprefix("test_")).as_posix()

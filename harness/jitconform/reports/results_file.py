@@ -29,6 +29,7 @@ def decode(data: Mapping[str, Any]) -> Result:
         "rules": tuple(data["rules"]),
         "phase": data["phase"] and Phase(data["phase"]),
         "blame": data["blame"] and Blame(data["blame"]),
+        "resolution": data["resolution"] and float(data["resolution"]),
         "faults": tuple(map(_fault, data["faults"])),
         "worst": worst and Element(**worst | {"index": tuple(worst["index"]), "inputs": tuple(worst["inputs"])}),
     }
@@ -56,9 +57,12 @@ def _plain(value: Any) -> Any:
         return {key: _plain(each) for key, each in value.items()}
     if isinstance(value, tuple):
         return list(map(_plain, value))
-    return str(value) if isinstance(value, str) or (isinstance(value, float) and not isfinite(value)) else value
+    # xdist sends only the built-in types themselves: no enums, and none of NumPy's floats.
+    if isinstance(value, float) and isfinite(value):
+        return float(value)
+    return str(value) if isinstance(value, str | float) else value
 
 
 def _fault(data: Mapping[str, Any]) -> Fault:
     spans = tuple(Span(float(span["low"]), float(span["high"])) for span in data["inputs"])
-    return Fault(Kind(data["kind"]), data["count"], data["ulp"], spans)
+    return Fault(Kind(data["kind"]), data["count"], data["ulp"] and float(data["ulp"]), spans)

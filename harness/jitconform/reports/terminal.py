@@ -7,7 +7,7 @@ from jitconform.backends import FRAMEWORKS, version
 from jitconform.ledger.entry import Entry
 from jitconform.model.result import PASSES, Outcome, Result
 
-_COLUMNS = ("conforms", "differs", "undefined", "known", "skipped", "FAILED")
+_COLUMNS = ("conforms", "differs", "undefined", "known", "skipped", "not-run", "FAILED")
 _ALWAYS = ("conforms", "known", "FAILED")
 _MOST_CAUSES = 10
 
@@ -17,13 +17,13 @@ def summary(results: Sequence[Result], stale: Sequence[Entry]) -> Iterator[str]:
     yield from _new_failures([r for r in results if _column(r) == "FAILED"])
     if stale:
         yield "\nStale ledger entries, whose cells ran and no longer fail that way:"
-        yield from (f"  {entry.name}" for entry in stale)
+        yield from (f"  {entry.name}, in {entry.file.name}" for entry in stale)
 
 
 def _column(result: Result) -> str:
     if result.known:
         return "known"
-    if result.outcome in PASSES:
+    if result.outcome in (*PASSES, Outcome.NOT_RUN):
         return result.outcome
     return "skipped" if result.ok else "FAILED"
 
@@ -54,8 +54,7 @@ def _new_failures(failures: Sequence[Result]) -> Iterator[str]:
     causes: dict[str, list[Result]] = defaultdict(list)
     for result in failures:
         how = result.error or ", ".join(sorted({fault.kind for fault in result.faults}))
-        where = "" if result.outcome is Outcome.NOT_RUN else f"{result.case} in {result.framework}: "
-        causes[f"{where}{result.outcome}" + (f" ({how})" if how else "")].append(result)
+        causes[f"{result.case} in {result.framework}: {result.outcome}" + (f" ({how})" if how else "")].append(result)
     if causes:
         yield "\nNot in the ledger:"
     for cause, cells in sorted(causes.items())[:_MOST_CAUSES]:

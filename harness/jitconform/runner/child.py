@@ -1,5 +1,6 @@
 """The child: a pytest run that collects, and then runs the items that it is sent."""
 
+import fcntl
 import os
 import signal
 import sys
@@ -8,12 +9,12 @@ import warnings
 from collections.abc import Generator
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, NoReturn
 
 import pytest
 
 from jitconform import backends
-from jitconform.model.errors import SetupError
+from jitconform.model.errors import CaseError, SetupError
 from jitconform.model.run import phase_listeners
 from jitconform.runner.messages import CannotStart, Finished, Launch, Request, Started, key_of
 from jitconform.runner.private import tear_down
@@ -49,6 +50,10 @@ class Server:
         return (yield)
 
     @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self) -> None:
+        sys.stdout = sys.__stdout__
+
+    @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> None:
         items = {key_of(item): item for item in session.items}
         phase_listeners.append(self._connection.send)
@@ -60,6 +65,8 @@ class Server:
                     break
                 self._finished = Finished([], [])
                 if item := items.get(request.item):
+                    if unfinished:
+                        self._catch_up(unfinished, item)
                     next_item = items.get(request.next_item or ())
                     item.ihook.pytest_runtest_protocol(item=item, nextitem=next_item)
                     unfinished = next_item and item
@@ -77,12 +84,23 @@ class Server:
         text = f"{warning_message.category.__name__}: {warning_message.message}"
         self._finished.warnings.append((text, warning_message.filename, warning_message.lineno))
 
+    def _catch_up(self, previous: pytest.Item, item: pytest.Item) -> None:
+        """Under xdist the item that was announced as the next may have gone to another worker."""
+        if failure := pytest.CallInfo.from_call(lambda: tear_down(previous, item), "teardown").excinfo:
+            self._finished.warnings.append(
+                (f"a fixture failed in teardown: {failure.exconly()}", str(previous.path), 0)
+            )
+
     def _start(self, request: Request) -> bool:
         try:
             start(request.frameworks, request.device)
         except SetupError as error:
             self._connection.send(CannotStart(str(error)))
             return False
+        # What was printed until now, mostly by the frameworks as they loaded, belongs to no item.
+        for descriptor in (1, 2):
+            with suppress(OSError):
+                os.ftruncate(descriptor, 0)
         self._connection.send(Started())
         return True
 
@@ -99,9 +117,18 @@ def start(frameworks: tuple[str, ...], device: str) -> None:
 
 
 def _die_with_parent(lifeline: int) -> None:
-    """The parent never writes to the lifeline, so a read returns only when it is gone."""
+    """The parent never writes to the lifeline, so it stirs only when the parent is gone."""
+    if sys.platform == "linux":
+        # The kernel sends the signal itself. A thread would have to wait for the GIL, which a hang may hold.
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
     os.read(lifeline, 1)
     os.killpg(0, signal.SIGKILL)
+
+
+def _refuse_to_debug(*_: Any, **__: Any) -> NoReturn:
+    raise CaseError("breakpoint() needs --pdb, since the runner has no terminal")
 
 
 def main() -> None:
@@ -110,4 +137,7 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     launch: Launch = connection.recv()
     sys.path[:] = launch.sys_path
+    sys.breakpointhook = _refuse_to_debug
+    # pytest's terminal keeps the stream that it finds. The items get the real one back when the session starts.
+    sys.stdout = open(os.devnull, "w")  # noqa: SIM115
     sys.exit(pytest.main(list(launch.args), plugins=[Server(connection, launch)]))

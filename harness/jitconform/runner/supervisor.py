@@ -15,10 +15,11 @@ from jitconform.model.errors import SetupError
 from jitconform.model.result import Outcome, Result
 from jitconform.model.run import Phase
 from jitconform.runner.messages import CannotStart, Finished, Launch, Request
+from jitconform.runner.output import Capture, Output
 
 START_SECONDS = 600
 """For collecting and for importing the frameworks, which a cell's own time limit does not cover."""
-_LAST_LINES = 5
+_MAIN = "from jitconform.runner.child import main; main()"
 
 
 class Supervisor:
@@ -28,18 +29,18 @@ class Supervisor:
         self._args, self._files, self._folder, self._timeout = args, files, folder, timeout
         self._child: _Child | None = None
 
-    def run(self, request: Request) -> Finished | Result:
-        """The item's reports, or a result that says how the child died. Raises `SetupError`."""
+    def run(self, request: Request) -> tuple[Finished | Result, Output]:
+        """The item's reports, or a result that says how the child died; and its output. Raises `SetupError`."""
         self._child = self._child or _Child(self._args, self._files, self._folder)
         try:
             self._child.begin(request)
-            answer = self._child.finish(self._timeout)
+            answer, output = self._child.finish(self._timeout)
         except BaseException:
             self.close(patience=0)
             raise
         if isinstance(answer, Result):
             self.close(patience=0)
-        return answer
+        return answer, output
 
     def close(self, patience: float = 30) -> None:
         """Stop the child, after `patience` seconds at most for it to tear its fixtures down."""
@@ -51,23 +52,21 @@ class Supervisor:
 class _Child:
     def __init__(self, args: tuple[str, ...], files: tuple[str, ...], folder: Path) -> None:
         self._scratch = TemporaryDirectory(prefix="jitconform-", ignore_cleanup_errors=True)
-        self._stderr = Path(self._scratch.name, "stderr")
-        self._stderr_start = 0
+        self._capture = Capture(Path(self._scratch.name))
         self._connection, theirs = Pipe()
-        with theirs, self._stderr.open("ab") as stderr:
+        with theirs:
             # Spawned, since a fork of a process that has run XLA hangs; and in a session of its own,
             # so that Ctrl-C reaches the parent alone and one signal stops whatever the child started.
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", "from jitconform.runner.child import main; main()", str(theirs.fileno())],
+                [sys.executable, "-P", "-u", "-c", _MAIN, str(theirs.fileno())],
                 cwd=folder,
                 stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=stderr,
+                stdout=self._capture.files[0],
+                stderr=self._capture.files[1],
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
-        # Capturing by descriptor would take the last words of a crash with it.
-        own = ("--capture=sys", f"--basetemp={Path(self._scratch.name, 'tmp')}")
+        own = ("--capture=no", f"--basetemp={Path(self._scratch.name, 'tmp')}")
         end = args.index("--") if "--" in args else len(args)
         self._send(Launch((*args[:end], *own, *args[end:]), files, tuple(sys.path)))
 
@@ -78,23 +77,24 @@ class _Child:
         except TimeoutError:
             raise SetupError(f"the runner did not start within {START_SECONDS} seconds") from None
         except EOFError:
-            raise SetupError(f"the runner ended with {self._ending()} as it started{self._last_words()}") from None
+            ending = self._ending()
+            last_words = self._capture.take().last_words
+            raise SetupError(f"the runner ended with {ending} as it started{last_words}") from None
         if isinstance(answer, CannotStart):
             raise SetupError(answer.reason)
-        self._stderr_start = self._stderr.stat().st_size
 
-    def finish(self, timeout: float) -> Finished | Result:
+    def finish(self, timeout: float) -> tuple[Finished | Result, Output]:
         phase, deadline = None, monotonic() + timeout
         try:
             while isinstance(answer := self._receive(deadline), Phase):
                 phase = answer
         except TimeoutError:
-            return Result(Outcome.TIMED_OUT, f"stopped after {timeout:g} seconds{_at(phase)}", phase=phase)
+            answer = Result(Outcome.TIMED_OUT, f"stopped after {timeout:g} seconds{_at(phase)}", phase=phase)
         except EOFError:
-            ending = self._ending()
-            return Result(Outcome.CRASHED, f"{ending}{_at(phase)}{self._last_words()}", phase=phase, error=ending)
-        assert isinstance(answer, Finished)
-        return answer
+            ending, output = self._ending(), self._capture.take()
+            message = f"{ending}{_at(phase)}{output.last_words}"
+            return Result(Outcome.CRASHED, message, phase=phase, error=ending), output
+        return answer, self._capture.take()
 
     def stop(self, patience: float) -> None:
         self._connection.close()
@@ -103,6 +103,7 @@ class _Child:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.communicate()
+        self._capture.close()
         self._scratch.cleanup()
 
     def _send(self, message: object) -> None:
@@ -124,16 +125,7 @@ class _Child:
 
     def _ending(self) -> str:
         code = self._process.wait()
-        return signal.Signals(-code).name if code < 0 else f"exit status {code}"
-
-    def _last_words(self) -> str:
-        with self._stderr.open("rb") as stderr:
-            stderr.seek(self._stderr_start)
-            text = stderr.read().decode(errors="replace")
-        # Stack dumps follow the line that says what happened.
-        for dump in ("Fatal Python error", "*** Check failure stack trace"):
-            text = text.partition(dump)[0]
-        return "".join(f"\n{line[:300]}" for line in text.strip().splitlines()[-_LAST_LINES:])
+        return signal.Signals(-code).name if -code in list(signal.Signals) else f"exit status {code}"
 
 
 def _at(phase: Phase | None) -> str:
