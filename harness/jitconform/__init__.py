@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from jitconform.api.expectations import tolerance as tolerance
     from jitconform.api.immediate import assert_conforms as assert_conforms
     from jitconform.api.immediate import check as check
+    from jitconform.api.replicated import ReplicaError as ReplicaError
+    from jitconform.api.replicated import assert_replicas_conform as assert_replicas_conform
+    from jitconform.devices.assignment import DeviceAssignment as DeviceAssignment
     from jitconform.model.errors import CaseError as CaseError
     from jitconform.model.generators import booleans as booleans
     from jitconform.model.generators import floats as floats
@@ -29,6 +32,8 @@ _EXPORTS = {
     "api.declarations": ("case", "catalogue"),
     "api.expectations": ("raises", "refused", "tolerance"),
     "api.immediate": ("assert_conforms", "check"),
+    "api.replicated": ("ReplicaError", "assert_replicas_conform"),
+    "devices.assignment": ("DeviceAssignment",),
     "model.errors": ("CaseError",),
     "model.generators": ("booleans", "floats", "integers"),
     "runtime": ("raise_if_error", "set_error_if"),

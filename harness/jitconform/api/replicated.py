@@ -1,0 +1,137 @@
+"""`assert_replicas_conform`: a case judged over a device assignment, and the exception that it raises."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from textwrap import indent
+from types import MappingProxyType
+from typing import Any, Unpack
+
+from jitconform import backends
+from jitconform.api.building import Options, build, choose
+from jitconform.api.immediate import ConformanceError, Report
+from jitconform.checks.trial import Trial
+from jitconform.devices.assignment import DeviceAssignment
+from jitconform.devices.failure import Failure
+from jitconform.devices.judging import Verdict, judge, require_devices
+from jitconform.devices.plan import Collective, Plan
+from jitconform.model import dtypes
+from jitconform.model.case import Case, Cell, Function
+from jitconform.model.errors import CaseError
+from jitconform.model.result import Outcome, Result
+from jitconform.reports.message import describe
+
+_FOR_ONE_DEVICE = ("checks", "devices", "expect", "gradients", "wrt")
+
+
+class ReplicaError(ConformanceError):
+    """The failures of all the replicas that failed. It prints each with its rank and its own traceback.
+
+    It can always be pickled. An error in it that cannot comes back as a stand-in, and prints as before.
+    """
+
+    def __init__(self, errors: Mapping[int, BaseException], report: Report | None = None) -> None:
+        if not errors:
+            raise ValueError("a ReplicaError needs at least one failed replica")
+        for rank, error in errors.items():
+            if not isinstance(error, BaseException):
+                raise TypeError(f"the error of replica {rank} is {error!r}, which is not an exception")
+        super().__init__(report or Report(()))
+        self._failures = {rank: Failure.of(errors[rank]) for rank in sorted(errors)}
+
+    @property
+    def errors(self) -> Mapping[int, BaseException]:
+        """By rank: what the replica raised, or else an `AssertionError` that says what is wrong with its result."""
+        return MappingProxyType({rank: failure.error for rank, failure in self._failures.items()})
+
+    def __str__(self) -> str:
+        headline = f"replica{'s' * (len(self._failures) > 1)} {', '.join(map(str, self._failures))} failed"
+        each = (f"replica {rank}:\n{indent(failure.printed, '  ')}" for rank, failure in self._failures.items())
+        return "\n".join([headline, *each])
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({dict(self.errors)!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Not through the constructor, which would print the errors again, now without their tracebacks.
+        return type(self).__new__, (type(self), *self.args), vars(self)
+
+
+def assert_replicas_conform(
+    assignment: DeviceAssignment,
+    function: Function | None = None,
+    /,
+    *,
+    sharded: int | str | Iterable[int | str] = (),
+    partitioned: int | str | Iterable[int | str] = (),
+    collective: str | None = None,
+    **options: Unpack[Options],
+) -> Report:
+    """Run a compiled function on every replica now, and check each result's values and devices.
+
+    The report has a result for each dtype, framework and replica. The first framework and dtype in which
+    any replica fails ends the run with a `ReplicaError`.
+
+    Args:
+        assignment: The devices.
+        function: What one replica computes, if it is portable; otherwise give `tf=` or `jax=`.
+        sharded: The arguments, by name or position, whose first axis is divided among the replicas.
+            Every replica gets the whole of the others.
+        partitioned: Those whose last axis is divided among the partitions of each replica.
+        collective: "sum" or "gather", to combine each array of the result across the replicas.
+        options: As for `check`, but the default dtype is float32 alone.
+    """
+    __tracebackhide__ = True
+    if not isinstance(assignment, DeviceAssignment):
+        raise CaseError(f"the first argument is a jitconform.DeviceAssignment, not {assignment!r}")
+    case = _case(function, options)
+    trials = [Trial(cell, case.seed or 0) for cell in case.cells((assignment.platform,))]
+    plan = Plan.of(assignment, trials[0].arguments, _keys(sharded), _keys(partitioned), _collective(collective))
+    for framework in case.frameworks:
+        if not backends.why_missing(framework):
+            require_devices(assignment, framework)
+
+    results: list[Result] = []
+    for trial in trials:
+        verdicts = [_labelled(verdict, trial.cell, rank) for rank, verdict in enumerate(_verdicts(trial, plan))]
+        results += [verdict.result for verdict in verdicts]
+        if errors := {rank: _error(verdict) for rank, verdict in enumerate(verdicts) if not verdict.result.ok}:
+            raise ReplicaError(errors, Report(tuple(results)))
+    for result in results:
+        if result.outcome in (Outcome.INCONCLUSIVE, Outcome.SKIPPED):
+            warnings.warn(describe(result), stacklevel=2)
+    return Report(tuple(results))
+
+
+def _case(function: Function | None, options: Mapping[str, Any]) -> Case:
+    for option in _FOR_ONE_DEVICE:
+        if option in options:
+            raise CaseError(f"{option}= does not apply over a device assignment")
+    case = replace(build(function, options), checks=("values",))
+    float32 = dtypes.resolve("float32")
+    return replace(case, dtypes=(float32,)) if not case.chose_dtypes and float32 in case.dtypes else case
+
+
+def _keys(given: int | str | Iterable[int | str]) -> Iterable[int | str]:
+    return given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+
+
+def _collective(name: str | None) -> Collective | None:
+    return None if name is None else Collective(*choose("collective", [name], [each.value for each in Collective]))
+
+
+def _verdicts(trial: Trial, plan: Plan) -> Iterable[Verdict]:
+    if reason := backends.why_missing(trial.cell.framework):
+        return [Verdict(Result(Outcome.SKIPPED, reason)) for _ in plan.ranks]
+    return judge(trial, plan)
+
+
+def _labelled(verdict: Verdict, cell: Cell, rank: int) -> Verdict:
+    cell = replace(cell, case=replace(cell.case, variant=f"replica{rank}"))
+    return replace(verdict, result=cell.labelled(verdict.result))
+
+
+def _error(verdict: Verdict) -> BaseException:
+    if verdict.raised is None:
+        return AssertionError(describe(verdict.result))
+    return verdict.raised

@@ -1,0 +1,141 @@
+"""Replicas in JAX: a program for each on its own devices, or one for all where a collective joins them."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import checkify
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jitconform import runtime
+from jitconform.backends.protocol import Call, Driver
+from jitconform.devices.plan import Collective, Plan
+from jitconform.devices.protocol import Ending, Failed, Finished
+from jitconform.model.case import Function
+from jitconform.model.dtypes import Array
+from jitconform.model.errors import CaseError
+from jitconform.model.run import Phase, enter
+
+REPLICA, PARTITION = "replica", "partition"
+
+_COLLECTIVES = {Collective.SUM: jax.lax.psum, Collective.GATHER: jax.lax.all_gather}
+
+
+def devices(platform: str) -> list[str]:
+    return list(_by_name(platform))
+
+
+def why_undefined(plan: Plan) -> str | None:
+    return None
+
+
+def run(driver: Driver, call: Call, plan: Plan) -> Sequence[Ending]:
+    with ExitStack() as scopes:
+        if call.needs_64_bits:
+            scopes.enter_context(jax.enable_x64(True))
+        if plan.collective is None:
+            return [_alone(driver, call, plan, rank) for rank in plan.ranks]
+        return _together(driver, call, plan, _COLLECTIVES[plan.collective])
+
+
+def _alone(driver: Driver, call: Call, plan: Plan, rank: int) -> Ending:
+    mesh = _mesh(plan, [rank])
+    arrays = _put(plan.share(call.arguments, rank).arrays, plan, mesh)
+    outputs = _launch(driver, lambda *arrays: call.on(arrays), arrays, mesh)
+    if isinstance(outputs, Failed):
+        return outputs
+    homes = {path: _names(array.devices()) for path, array in outputs.items()}
+    return Finished({path: driver.to_numpy(array) for path, array in outputs.items()}, homes)
+
+
+def _together(driver: Driver, call: Call, plan: Plan, collective: Function) -> Sequence[Ending]:
+    def on_replica(*arrays: Any) -> Any:
+        # Under an axis of ranks each replica's copy stays apart, so that every one is judged.
+        return jax.tree.map(lambda array: collective(array, REPLICA)[None], call.on(arrays))
+
+    mesh, positions = _mesh(plan, plan.ranks), range(len(call.arguments.arrays))
+    function = jax.shard_map(
+        on_replica,
+        mesh=mesh,
+        in_specs=tuple(PartitionSpec(REPLICA) if p in plan.sharded else PartitionSpec() for p in positions),
+        out_specs=PartitionSpec(REPLICA),
+        # Partitions are left to the compiler.
+        axis_names={REPLICA} if plan.assignment.partitions > 1 else {REPLICA, PARTITION},
+        # The check would refuse functions that are right on one device, such as a scan that starts from zeros.
+        check_vma=False,
+    )
+    outputs = _launch(driver, function, _put(call.arguments.arrays, plan, mesh), mesh)
+    if isinstance(outputs, Failed):
+        return [outputs for _ in plan.ranks]
+    stacked = {path: driver.to_numpy(array) for path, array in outputs.items()}
+    return [
+        Finished(
+            {path: array[rank, ...] for path, array in stacked.items()},
+            {path: _names(_holders(array, rank)) for path, array in outputs.items()},
+        )
+        for rank in plan.ranks
+    ]
+
+
+def _launch(driver: Driver, function: Function, arrays: Sequence[Any], mesh: Mesh) -> dict[str, Any] | Failed:
+    """The result's arrays by their paths, still on their devices."""
+    # The mesh places a function that has no arguments to follow.
+    with jax.set_mesh(mesh), runtime.isolated():
+        compiled, phase = jax.jit(function), enter(Phase.TRACE)
+        try:
+            traced = compiled.trace(*arrays)
+            phase = enter(Phase.LOWER)
+            lowered = traced.lower()
+            phase = enter(Phase.COMPILE)
+            lowered.compile()
+            phase = enter(Phase.RUN)
+            result = jax.block_until_ready(compiled(*arrays))
+            runtime.raise_if_error()
+            _throw_checkify_errors(result)
+            return driver.named_leaves(result)
+        except CaseError:
+            raise
+        except Exception as error:
+            return Failed(error, phase)
+
+
+def _throw_checkify_errors(result: Any) -> None:
+    for leaf in jax.tree.leaves(result, is_leaf=lambda node: isinstance(node, checkify.Error)):
+        if isinstance(leaf, checkify.Error):
+            leaf.throw()
+
+
+def _mesh(plan: Plan, ranks: Iterable[int]) -> Mesh:
+    found = _by_name(plan.assignment.platform)
+    return Mesh(np.array([[found[name] for name in plan.assignment.devices[r]] for r in ranks]), (REPLICA, PARTITION))
+
+
+def _put(arrays: Sequence[Array], plan: Plan, mesh: Mesh) -> list[Any]:
+    def sharding(position: int) -> NamedSharding:
+        axes: list[tuple[str, ...]] = [()] * arrays[position].ndim
+        if position in plan.sharded:
+            axes[0] += (REPLICA,)
+        if position in plan.partitioned:
+            axes[-1] += (PARTITION,)
+        return NamedSharding(mesh, PartitionSpec(*axes))
+
+    return [jax.device_put(array, sharding(position)) for position, array in enumerate(arrays)]
+
+
+def _holders(stacked: Any, rank: int) -> list[Any]:
+    """The devices that hold any of one rank's row."""
+    return [shard.device for shard in stacked.addressable_shards if rank in range(len(stacked))[shard.index[0]]]
+
+
+def _by_name(platform: str) -> dict[str, Any]:
+    try:
+        found = jax.local_devices(backend=platform)
+    except RuntimeError:
+        return {}
+    return {f"{platform}:{index}": device for index, device in enumerate(found)}
+
+
+def _names(found: Iterable[Any]) -> list[str]:
+    return sorted(f"{each.platform}:{jax.local_devices(backend=each.platform).index(each)}" for each in found)
