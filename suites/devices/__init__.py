@@ -1,0 +1,1 @@
+"""Several devices: assigning them, placing arrays on them, and running replicas."""
