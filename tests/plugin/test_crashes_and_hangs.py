@@ -14,7 +14,11 @@ CRASHES = """
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     behaviour = jc.behaviour(frameworks=["jax"])
 
-    segfaults = jc.case(jax=lambda x: ctypes.string_at(0), args=(jc.floats(2),), checks=["compiled"], dtypes=["float32"])
+    def calls_back(x):
+        import jax
+        return jax.pure_callback(lambda x: ctypes.string_at(0), x, x)
+
+    segfaults = jc.case(jax=calls_back, args=(jc.floats(2),), checks=["compiled"], dtypes=["float32"])
 
     @behaviour
     def aborts(backend):
@@ -90,9 +94,9 @@ def test_the_other_items_run_exactly_once(crashes):
 
 def test_a_crash_keeps_its_phase_its_last_words_and_its_line(crashes):
     _, run, _ = crashes
-    assert run.results["segfaults[compiled-jax-cpu-float32]"]["phase"] == "trace"
+    assert run.results["segfaults[compiled-jax-cpu-float32]"]["phase"] == "run"
     assert run.results["aborts[jax-cpu]"]["message"] == "SIGABRT\nCheck failed: planted"
-    assert 'test_it.py", line 8 in <lambda>' in run.output
+    assert 'test_it.py", line 10 in <lambda>' in run.output
     assert "/pluggy/" not in run.output
 
 

@@ -1,5 +1,6 @@
 """What people expect of pytest still holds for cells and behaviours, though they run in another process."""
 
+import re
 from xml.etree import ElementTree
 
 import pytest
@@ -173,7 +174,7 @@ def test_assertions_output_and_warnings_come_back(whole):
     _, run = whole
     assert "assert [2] == [1]" in run.output
     assert run.output.count("\nprinted by Python\n") == run.output.count("\nwritten natively\n") == 1
-    assert "UserWarning: from the runner" in run.output
+    assert re.search(r"test_mixed.py:\d+: UserWarning: from the runner", run.output)
 
 
 def test_a_fault_of_the_case_is_an_error(whole):

@@ -60,8 +60,10 @@ class Entry:
 
 def _translate(pattern: str) -> str:
     """`*` is anything and `{a,b}` either; brackets are themselves. Without a suite, any suite will do."""
-    regex = re.escape(pattern).replace(r"\*", ".*")
-    regex = re.sub(r"\\\{([^{}]*)\\\}", lambda choice: f"(?:{choice[1].replace(',', '|')})", regex)
+    # Splitting leaves what was in braces at the odd places.
+    parts = enumerate(re.split("[{}]", pattern))
+    choices = ([each.strip() for each in part.split(",")] if place % 2 else [part] for place, part in parts)
+    regex = "".join(f"(?:{'|'.join(map(re.escape, choice))})" for choice in choices).replace(r"\*", ".*")
     return regex if "::" in pattern else f".*::{regex}"
 
 

@@ -121,7 +121,7 @@ def _several(value: Any) -> list[Any]:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
+    return type(value) is float or (type(value) is int and abs(value) <= 2**64)
 
 
 def _one_of(what: str, value: Any, allowed: Collection[str]) -> str:

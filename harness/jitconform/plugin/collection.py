@@ -62,7 +62,9 @@ class Collection:
             raise CaseError("a case takes no fixtures or parameters; write a behaviour that calls assert_conforms")
         for case in declaration.cases(name):
             for cell in case.cells(self._devices(case.devices or backends.DEVICES)):
-                item = CellItem.from_parent(parent, name=cell.name, cell=cell, seed=self._settings.seed)
+                # Left to derive the id, pytest does not split the brackets off, and --lf never finds the cell.
+                nodeid = f"{parent.nodeid}::{cell.name}"
+                item = CellItem.from_parent(parent, name=cell.name, nodeid=nodeid, cell=cell, seed=self._settings.seed)
                 for mark in marks:
                     item.add_marker(mark)
                 yield item

@@ -114,8 +114,11 @@ class Execution:
             report.nodeid = item.nodeid
             if hasattr(report, RESULT):
                 getattr(report, RESULT)["nodeid"] = item.nodeid
-        for text, file, line in answer.warnings:
-            message = warnings.WarningMessage(UserWarning(text), UserWarning, file, line)
+        for warning, file, line in answer.warnings:
+            # The warning's own class may live in a framework, which this process does not load.
+            name, _, text = warning.partition(": ")
+            category = type(name, (Warning,), {})
+            message = warnings.WarningMessage(category(text), category, file, line)
             item.ihook.pytest_warning_recorded.call_historic(
                 kwargs={"warning_message": message, "when": "runtest", "nodeid": item.nodeid, "location": None}
             )
@@ -123,13 +126,14 @@ class Execution:
 
     def _show(self, output: Output, reports: list[pytest.TestReport]) -> None:
         """Treat the child's output as pytest would treat the item's own."""
-        capture = self._config.getoption("capture", "no")
+        capture, sections = self._config.getoption("capture", "no"), []
         for stream, text in vars(output).items():
             if text and capture in ("no", "tee-sys"):
                 getattr(sys, stream).write(text)
             if text and capture != "no":
-                for report in reports:
-                    report.sections.insert(0, (f"Captured {stream} call", text))
+                sections.append((f"Captured {stream} call", text))
+        for report in reports:
+            report.sections[:0] = sections
 
     @cached_property
     def _first_delegated_from(self) -> dict[pytest.Item | None, Key | None]:

@@ -39,7 +39,7 @@ def on_command_line(config: pytest.Config, name: str) -> Any:
 def in_configuration(config: pytest.Config, name: str) -> Any:
     try:
         return config.getini(f"jit_{name}")
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, pytest.UsageError) as error:
         raise pytest.UsageError(f"jit_{name} in {config.inipath}: {error}") from None
 
 
@@ -47,6 +47,11 @@ def value(config: pytest.Config, name: str) -> Any:
     """The command line's value, or else the configuration's. None or an empty list where neither has one."""
     given = on_command_line(config, name)
     return in_configuration(config, name) if given is None else given
+
+
+def place(config: pytest.Config, name: str) -> str:
+    """Where `value` comes from, for a message about it."""
+    return f"jit_{name} in {config.inipath}" if on_command_line(config, name) is None else f"--jit-{name}"
 
 
 def to_repeat(config: pytest.Config) -> Iterator[str]:

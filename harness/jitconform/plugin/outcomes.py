@@ -42,7 +42,8 @@ def _ended_by(error: BaseException) -> Result:
         if len({(result.outcome, result.error) for result in failures}) == 1:
             return replace(failures[0], faults=tuple(fault for each in failures for fault in each.faults))
     if isinstance(error, AssertionError | pytest.fail.Exception):
-        return divergence(Kind.ASSERTION, " ".join(str(error).strip().splitlines()[:3])[:300])
+        first_lines = filter(str.strip, str(error).strip().splitlines()[:3])
+        return divergence(Kind.ASSERTION, " ".join(map(str.strip, first_lines))[:300])
     raised = Raised.of(error, Phase.RUN)
     if type(error).__module__.startswith(tuple(framework.module for framework in FRAMEWORKS.values())):
         return replace(divergence(Kind.ERROR_INVENTED, str(raised)), error=raised.error)

@@ -35,7 +35,7 @@ class Settings:
     def of(cls, config: pytest.Config) -> Self:
         frameworks = _names(config, "framework", backends.FRAMEWORKS)
         for reason in filter(None, map(backends.why_missing, frameworks)):
-            raise pytest.UsageError(f"--jit-framework: {reason}")
+            raise pytest.UsageError(f"{options.place(config, 'framework')}: {reason}")
         if all(map(backends.why_missing, backends.FRAMEWORKS)):
             raise pytest.UsageError("jitconform needs TensorFlow or JAX, and neither is installed")
         return cls(
@@ -54,7 +54,8 @@ def _names(config: pytest.Config, option: str, allowed: Collection[str]) -> tupl
     names = [name for each in options.value(config, option) for name in each.replace(",", " ").split() or [each]]
     for name in names:
         if name not in allowed:
-            raise pytest.UsageError(f"--jit-{option}: unknown {option} {name!r}; choose from {', '.join(allowed)}")
+            place = options.place(config, option)
+            raise pytest.UsageError(f"{place}: unknown {option} {name!r}; choose from {', '.join(allowed)}")
     return tuple(dict.fromkeys(names))
 
 
@@ -67,7 +68,7 @@ def _number(
             return number
     except ValueError:
         pass
-    raise pytest.UsageError(f"--jit-{option} takes {wanted}, not {given!r}")
+    raise pytest.UsageError(f"{options.place(config, option)} takes {wanted}, not {given!r}")
 
 
 def _path(config: pytest.Config, text: str, *, configured: bool) -> Path:
@@ -83,13 +84,14 @@ def _output(config: pytest.Config, option: str) -> Path | None:
     if given is None:
         return None
     path = _path(config, given, configured=options.on_command_line(config, option) is None)
+    place = options.place(config, option)
     if path.is_dir():
-        raise pytest.UsageError(f"--jit-{option}: {path} is a folder")
+        raise pytest.UsageError(f"{place}: {path} is a folder")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         TemporaryFile(dir=path.parent).close()
     except OSError as error:
-        raise pytest.UsageError(f"--jit-{option}: cannot write in {path.parent}: {error.strerror}") from None
+        raise pytest.UsageError(f"{place}: cannot write in {path.parent}: {error.strerror}") from None
     return path
 
 

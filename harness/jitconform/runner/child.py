@@ -88,7 +88,7 @@ class Server:
         """Under xdist the item that was announced as the next may have gone to another worker."""
         if failure := pytest.CallInfo.from_call(lambda: tear_down(previous, item), "teardown").excinfo:
             self._finished.warnings.append(
-                (f"a fixture failed in teardown: {failure.exconly()}", str(previous.path), 0)
+                (f"RuntimeWarning: a fixture failed in teardown: {failure.exconly()}", str(previous.path), 0)
             )
 
     def _start(self, request: Request) -> bool:
@@ -118,22 +118,28 @@ def start(frameworks: tuple[str, ...], device: str) -> None:
 
 def _die_with_parent(lifeline: int) -> None:
     """The parent never writes to the lifeline, so it stirs only when the parent is gone."""
+
+    def watch() -> None:
+        os.read(lifeline, 1)
+        os.killpg(0, signal.SIGKILL)
+
     if sys.platform == "linux":
-        # The kernel sends the signal itself. A thread would have to wait for the GIL, which a hang may hold.
+        # The kernel sends the signal itself. A thread has to wait for the GIL, which a hang may hold.
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
         fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-    os.read(lifeline, 1)
-    os.killpg(0, signal.SIGKILL)
+    else:
+        threading.Thread(target=watch, daemon=True).start()
 
 
 def _refuse_to_debug(*_: Any, **__: Any) -> NoReturn:
+    __tracebackhide__ = True
     raise CaseError("breakpoint() needs --pdb, since the runner has no terminal")
 
 
 def main() -> None:
     connection = Connection(int(sys.argv[1]))
-    threading.Thread(target=_die_with_parent, args=(os.dup(0),), daemon=True).start()
+    _die_with_parent(os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     launch: Launch = connection.recv()
     sys.path[:] = launch.sys_path

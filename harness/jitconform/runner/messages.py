@@ -45,3 +45,4 @@ class Finished:
     reports: list[dict[str, Any]]
     """Serialised by pytest. There are none if the child did not collect the item."""
     warnings: list[tuple[str, str, int]]
+    """Each as "Class: text", file and line."""

@@ -1,0 +1,48 @@
+"""What the child prints. It goes to files, so that compiled code's output is caught and a crash loses none."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+_LAST_LINES = 5
+_STACK_DUMPS = ("Fatal Python error", "*** Check failure stack trace")
+_OWN_FRAMES = re.compile(
+    r'^(  File "(<string>|.*/(_pytest|pluggy|jitconform)/.*)", line \d+ in |Extension modules: ).*\n?', re.MULTILINE
+)
+
+
+@dataclass(frozen=True)
+class Output:
+    stdout: str
+    stderr: str
+
+    @property
+    def last_words(self) -> str:
+        """The lines that say why a process died, each after a newline. Stack dumps follow them."""
+        text = self.stderr
+        for dump in _STACK_DUMPS:
+            text = text.partition(dump)[0]
+        return "".join(f"\n{line[:300]}" for line in text.strip().splitlines()[-_LAST_LINES:])
+
+
+class Capture:
+    """The two files that a child writes to."""
+
+    def __init__(self, folder: Path) -> None:
+        # In append mode, so that the child's writes follow a truncation.
+        self.files = tuple((folder / name).open("a+b", buffering=0) for name in ("stdout", "stderr"))
+
+    def take(self) -> Output:
+        """What was printed since the last call."""
+        texts = []
+        for file in self.files:
+            file.seek(0)
+            texts.append(file.read().decode(errors="replace"))
+            file.truncate(0)
+        stdout, stderr = texts
+        before, fatal, stack = stderr.partition(_STACK_DUMPS[0])
+        return Output(stdout, before + fatal + _OWN_FRAMES.sub("", stack))
+
+    def close(self) -> None:
+        for file in self.files:
+            file.close()
