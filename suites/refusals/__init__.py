@@ -1,0 +1,1 @@
+"""What cannot compile is refused in a known phase, with a known class, and by name."""

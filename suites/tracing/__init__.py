@@ -1,0 +1,1 @@
+"""What Python sees while a function is traced, and when it is traced again."""
