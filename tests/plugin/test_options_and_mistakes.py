@@ -96,12 +96,20 @@ def test_a_malformed_case(project, workers):
         assert run.says_only(f"test_{n}.py{message}")
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_malformed_built_in_ledger_is_reported_once(project, workers):
+    # Under `python -m`, the package in the current folder stands in for the built-in suites.
+    built_in = {"jitconform_suites/__init__.py": "", "jitconform_suites/ledger/bad.toml": "[[faults]]"}
+    run = project(built_in | {"test_a.py": CASES, "test_b.py": CASES}).run(f"python -m pytest -n{workers} -rN")
+    assert run.says_only("bad.toml: unknown table 'faults'")
+
+
 def test_a_traceback_from_the_users_own_code_is_kept(project):
     run = project({"test_it.py": "import jitconform as jc\njc.case\n1 / 0"}).run("pytest -rN")
     assert "test_it.py:3: in <module>" in run.output
 
 
-@pytest.mark.parametrize("options", ["-k nothing", "--jit-dtype=int8", "--jit-dtype=int8 -n2"])
+@pytest.mark.parametrize("options", ["-k nothing", "--jit-dtype=int8", "--jit-dtype=int8 -n1"])
 def test_a_run_that_selects_no_cell_does_not_pass(cases, options):
     assert cases.run(f"pytest {options}").status == pytest.ExitCode.NO_TESTS_COLLECTED
 

@@ -209,9 +209,15 @@ def test_each_process_sets_a_module_fixture_up_once_and_tears_it_down(whole):
     [
         ("-k 'doubles and float32'", ["doubles[values-jax-cpu-float32]"]),
         ("-m chosen", [name for name in OUTCOMES if name.startswith(("marked", "captures"))]),
-        ("test_mixed.py::counts", ["counts[jax-cpu-1]", "counts[jax-cpu-2]"]),
-        ("test_mixed.py::doubles", ["doubles[values-jax-cpu-float32]"]),
-        ("'test_mixed.py::wrong[values-jax-cpu-float32]'", ["wrong[values-jax-cpu-float32]"]),
+        (
+            "test_mixed.py::counts test_mixed.py::doubles 'test_mixed.py::wrong[values-jax-cpu-float32]'",
+            [
+                "counts[jax-cpu-1]",
+                "counts[jax-cpu-2]",
+                "doubles[values-jax-cpu-float32]",
+                "wrong[values-jax-cpu-float32]",
+            ],
+        ),
     ],
 )
 def test_selection(mixed, selection, names):

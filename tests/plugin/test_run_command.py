@@ -24,10 +24,24 @@ def test_ids_are_the_same_as_in_a_checkout(elsewhere):
         assert (run.status, run.totals) == (0, "1 passed")
 
 
+def test_ids_are_the_same_in_a_checkout_that_is_not_the_installed_one(project):
+    skipped = """
+        import pytest, jitconform as jc
+
+        @pytest.mark.skip
+        @jc.behaviour(frameworks=["jax"])
+        def skipped(backend):
+            pass
+    """
+    made = project({"harness/jitconform/py.typed": "", "suites/test_a.py": skipped, "other/suites/test_b.py": skipped})
+    results = made.run("pytest --jit-json=r.json").document["results"]
+    assert [result["suite"] for result in results] == ["a", "other/suites/b"]
+
+
 @pytest.mark.parametrize(
     "selection",
     [
-        "-k 'test_ops and abs and jax and float32'",
+        "-k 'test_ops.py and abs and jax and float32'",
         "ops -k abs --jit-framework jax --jit-dtype float32",
         f"'test_ops.py::{CELL.partition('::')[2]}'",
     ],

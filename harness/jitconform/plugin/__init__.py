@@ -41,12 +41,12 @@ class _Doorbell:
         return collection.make_items(collector, name, obj)
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_make_collect_report(self) -> Any:
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Any:
         report = yield
         if report.failed and "jitconform.model.errors" in sys.modules:
             from jitconform.plugin.collection import shorten
 
-            shorten(report, self._config)
+            shorten(report, collector.session)
         return report
 
     # Under xdist the controller collects nothing, and hears of cells only from its workers.

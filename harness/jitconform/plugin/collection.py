@@ -42,13 +42,15 @@ def make_items(collector: pytest.Module | pytest.Class, name: str, obj: Any) -> 
     return None
 
 
-def shorten(report: pytest.CollectReport, config: pytest.Config) -> None:
+def shorten(report: pytest.CollectReport, session: pytest.Session) -> None:
     """Replace the traceback of a malformed case or ledger with its place and its cause."""
     failure = getattr(getattr(report, "call", None), "excinfo", None)
     if failure and isinstance(failure.value, pytest.UsageError):
-        report.longrepr = str(failure.value)
+        # Every other file would say the same.
+        report.longrepr, session.shouldfail = str(failure.value), "jitconform cannot run"
     elif failure and isinstance(failure.value, CaseError):
-        lines = [entry.lineno + 1 for entry in failure.traceback if entry.path == config.rootpath / report.fspath]
+        file = session.config.rootpath / report.fspath
+        lines = [entry.lineno + 1 for entry in failure.traceback if entry.path == file]
         report.longrepr = f"{report.fspath}{f':{lines[-1]}' if lines else ''}: {failure.value}"
 
 

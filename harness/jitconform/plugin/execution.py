@@ -1,5 +1,6 @@
 """Running our items: in the supervised child, or in this process for a debugger."""
 
+import builtins
 import sys
 import warnings
 from collections.abc import Generator
@@ -115,10 +116,10 @@ class Execution:
             if hasattr(report, RESULT):
                 getattr(report, RESULT)["nodeid"] = item.nodeid
         for warning, file, line in answer.warnings:
-            # The warning's own class may live in a framework, which this process does not load.
+            # A class that is not built in may live in a framework, which this process does not load.
             name, _, text = warning.partition(": ")
-            category = type(name, (Warning,), {})
-            message = warnings.WarningMessage(category(text), category, file, line)
+            again = getattr(builtins, name)(text) if hasattr(builtins, name) else UserWarning(warning)
+            message = warnings.WarningMessage(again, type(again), file, line)
             item.ihook.pytest_warning_recorded.call_historic(
                 kwargs={"warning_message": message, "when": "runtest", "nodeid": item.nodeid, "location": None}
             )

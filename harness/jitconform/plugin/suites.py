@@ -14,11 +14,19 @@ def built_in_folder() -> Path:
 
 
 def is_built_in(file: Path) -> bool:
-    return file.resolve().is_relative_to(built_in_folder())
+    return _suites_above(file) is not None
 
 
 @cache
 def suite_of(file: Path, root: Path) -> str:
     """The file's path without `test_` and `.py`: from the built-in folder if it is there, else from `root`."""
-    relative = Path(os.path.relpath(file.resolve(), built_in_folder() if is_built_in(file) else root.resolve()))
+    relative = Path(os.path.relpath(file.resolve(), _suites_above(file) or root.resolve()))
     return relative.with_name(relative.stem.removeprefix("test_")).as_posix()
+
+
+def _suites_above(file: Path) -> Path | None:
+    """The installed suites, or those of a checkout: after a plain `pip install .` they are two folders."""
+    for folder in file.resolve().parents:
+        if folder == built_in_folder() or (folder.name == "suites" and (folder.parent / "harness/jitconform").is_dir()):
+            return folder
+    return None

@@ -54,7 +54,16 @@ class Server:
         sys.stdout = sys.__stdout__
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_runtestloop(self, session: pytest.Session) -> None:
+    def pytest_runtestloop(self, session: pytest.Session) -> NoReturn:
+        # Not returning keeps other plugins from writing their reports over the parent's.
+        try:
+            self._serve(session)
+        except BaseException as error:
+            print(f"{type(error).__name__}: {error}", file=sys.__stderr__)
+            os._exit(1)
+        os._exit(0)
+
+    def _serve(self, session: pytest.Session) -> None:
         items = {key_of(item): item for item in session.items}
         phase_listeners.append(self._connection.send)
         unfinished = None
@@ -73,8 +82,6 @@ class Server:
                 self._connection.send(self._finished)
         if unfinished:
             tear_down(unfinished, None)
-        # Not returning keeps other plugins from writing their reports over the parent's.
-        os._exit(0)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         serialised = self._config.hook.pytest_report_to_serializable(config=self._config, report=report)
