@@ -64,7 +64,12 @@ NATIVE = {
     "reduce-max-nan": ("tf", tf.reduce_max, (f32([1, nan, 4]),), nan),
     "reduce-min-nan": ("tf", tf.reduce_min, (among_ordinary(f32(nan), 9),), nan),
     "asin-tiny": ("tf", tf.asin, (f32(2e-38),), 2e-38),
-    "asin-tiny-among-others": ("tf", tf.asin, (among_ordinary(f32(2e-38), 999),), np.arcsin(among_ordinary(2e-38, 999))),
+    "asin-tiny-among-others": (
+        "tf",
+        tf.asin,
+        (among_ordinary(f32(2e-38), 999),),
+        np.arcsin(among_ordinary(2e-38, 999)),
+    ),
     "log-pow-tf": ("tf", lambda a, b: tf.math.log(a**b), (f32(-2), f32(3)), nan),
     "log-pow-jax": ("jax", lambda a, b: jnp.log(a**b), (f32([-2, 3]), f32([3, 2])), [nan, np.log(9)]),
     "window-of-window": ("jax", windows, (f32(range(10)), np.int32(1), np.int32(5)), [3, 4]),

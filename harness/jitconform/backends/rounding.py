@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from enum import Enum, auto
 from math import sqrt
+from typing import Any
 
 
 class Rounding(Enum):
@@ -16,6 +17,11 @@ class Rounding(Enum):
     def sums(self) -> bool:
         """Whether the order of terms, and so the sign of a zero result, is open."""
         return self not in (Rounding.ONCE, Rounding.FUNCTION)
+
+
+def is_round(values: Any) -> Any:
+    """Multiples of 1/16 below 256. Their sums and products are exact from float32 up, and are not moved."""
+    return (values * 16 % 1 == 0) & (abs(values) < 256)
 
 
 def ulps_of_error(rounding: Rounding, sizes: Sequence[int], itemsize: int) -> int:

@@ -15,5 +15,5 @@ def check(trial: Trial) -> Result:
         result = endings.settle(trial, run, subject.eager, None)
         assert result is not None
         return result
-    reason = subject.driver.why_not_compiled(subject.call, thorough=True)
+    reason = subject.why_not_compiled(thorough=True)
     return endings.not_compiled(reason) if reason else Result(Outcome.CONFORMS)

@@ -56,7 +56,7 @@ def _native(trial: Trial) -> Result:
         finite_values=finite,
     )
     # Differentiating inside a compiled function would compile a given function that does not ask for it.
-    if result.ok and result.error is None and (reason := subject.driver.why_not_compiled(subject.call)):
+    if result.ok and result.error is None and (reason := subject.why_not_compiled()):
         return endings.not_compiled(reason)
     if trial.case.reference and twin is None:
         return replace(result, weaker=result.weaker or "judged without the reference, which has no derivative")

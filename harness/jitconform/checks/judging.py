@@ -52,25 +52,28 @@ def against_eager(
         return ended
     assert isinstance(compiled, Returned)
     standard = original or subject
+    witness = standard.witness()
     if isinstance(standard.eager, Raised):
-        return Result(Outcome.INCONCLUSIVE, f"there is no eager run to measure errors by: {standard.eager}")
+        witness = witness.emulated_by(twin.evaluate if twin else witness.eager, like=compiled.arrays)
+        if not witness.result:
+            return Result(Outcome.INCONCLUSIVE, f"there is no eager run to compare with: {standard.eager}")
 
     eagerly_too = Blame.PORT if original else Blame.OP
-    right = standard.eager.arrays
+    right = witness.result
     if twin:
         # The twin decides structure and shapes. It runs widened, so it cannot decide dtypes.
         shaped = {p: a.astype(right[p].dtype) if p in right else a for p, a in arrays_of(twin.run).items()}
-        right = {p: a for p, a in right.items() if "variable '" in p} | shaped
+        right = {p: a for p, a in right.items() if p.startswith("variable ")} | shaped
     if misshapen := _layout(compiled.arrays, arrays_of(eager), right, eagerly_too):
         return misshapen
-    if eagerly := layout.mismatch(standard.eager.arrays, right):
-        return Result(Outcome.INCONCLUSIVE, f"there is no eager run to measure errors by: {eagerly[1]}")
+    if twin and layout.mismatch(witness.result, right):
+        witness = witness.emulated_by(twin.evaluate, like=compiled.arrays)
 
     oracle = MeasuredOracle(
-        standard.witness(),
+        witness,
         trial.rng,
         twin.evaluate if twin else None,
-        is_port=original is not None,
+        port=subject.witness() if original else None,
         gradient=trial.cell.mode is not None,
         finite_values=finite_values,
         tolerance=trial.case.tolerance,

@@ -12,6 +12,7 @@ import numpy as np
 from jitconform.backends.protocol import Call, Driver, Survey
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
+from jitconform.model.errors import CaseError
 from jitconform.model.run import Arrays, Perturbation, Returned, Run, Uncompiled
 from jitconform.oracle.probes import Witness
 
@@ -36,12 +37,19 @@ class Subject:
     def eager(self) -> Run:
         return self._isolated(lambda: self.driver.eager(self.call))
 
+    def why_not_compiled(self, *, thorough: bool = False) -> str | None:
+        with host_randomness_kept():
+            return self.driver.why_not_compiled(self.call, thorough=thorough)
+
     def witness(self) -> Witness:
         perturbed = self.driver.perturbed(self.call)
 
         def eager(arrays: Sequence[Array]) -> Arrays:
             call = replace(self.call, arguments=self.call.arguments.holding(arrays))
-            return arrays_of(self._isolated(lambda: self.driver.eager(call)))
+            try:
+                return arrays_of(self._isolated(lambda: self.driver.eager(call)))
+            except CaseError:  # Widened arguments need not suit the function.
+                return {}
 
         def disturbed(perturbation: Perturbation) -> Arrays:
             return arrays_of(self._isolated(lambda: perturbed(perturbation)))

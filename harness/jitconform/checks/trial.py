@@ -13,6 +13,7 @@ from jitconform.checks.subject import Subject, host_randomness_kept
 from jitconform.model.arguments import Arguments
 from jitconform.model.case import Case, Cell
 from jitconform.model.errors import CaseError, NotApplicable
+from jitconform.model.run import Phase, enter
 from jitconform.program.derivatives import DifferentiatingRecorder
 from jitconform.program.namespace import Namespace, on_machine
 from jitconform.program.program import Program
@@ -66,6 +67,7 @@ class Trial:
             native = on_machine(Namespace(driver), function, driver.is_array)
             return Subject(driver, Call(native, self.arguments, self.program.needs_64_bits))
         call = Call(function, self.arguments)
+        enter(Phase.TRACE)
         with host_randomness_kept():
             return Subject(driver, call, driver.survey(call), reports_variables=True)
 

@@ -105,6 +105,7 @@ class Result:
     phase: Phase | None = None
     error: str | None = None
     faults: tuple[Fault, ...] = ()
+    wrong_arrays: tuple[str, ...] = ()
     worst: Element | None = None
     blame: Blame | None = None
     rules: tuple[str, ...] = ()

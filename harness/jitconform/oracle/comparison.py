@@ -47,7 +47,7 @@ class Comparison:
         alike = dtypes.flush(got, self.band.dtype) == dtypes.flush(right, self.band.dtype)
         return self.excusing(SUBNORMALS, alike & (got != right))
 
-    def noting_rescue(self) -> Self:
+    def noting_rescue(self, among: Mask | bool = True) -> Self:
         """Cancellation left eager execution no digit, and yet the compiled result is exact."""
         band = self.band
         if self.eager is None or not dtypes.is_float(band.dtype):
@@ -55,7 +55,7 @@ class Comparison:
         magnitude = np.abs(band.right)
         exact = band.error(self.got) <= dtypes.ulp(band.right, band.dtype) / 2
         lost = (band.error(self.eager) >= magnitude) & (magnitude >= dtypes.tiny(band.dtype))
-        return self.noting(REWRITE, exact & lost)
+        return self.noting(REWRITE, exact & lost & among)
 
 
 def any_wrong(comparisons: list[Comparison]) -> bool:

@@ -33,7 +33,8 @@ class MeasuredOracle:
     rng: np.random.Generator
     twin: Evaluator | None = None
     """An independent truth. Without one it is the witness in float64."""
-    is_port: bool = False
+    port: Witness | None = None
+    """The function under test, where the witness is its original."""
     gradient: bool = False
     finite_values: bool = False
     """For a gradient: the function's arguments and results are all finite."""
@@ -52,7 +53,8 @@ class MeasuredOracle:
             if not (disputed or any_wrong(found)):
                 break
             self._probe.nudge(runs)
-            self._probe.shake(runs)
+            for probe in filter(None, (self._probe, self._port_probe)):
+                probe.shake(runs)
             found, disputed = look()
         for runs in LOOKS_FOR_STEPS:
             if not any(map(_may_be_steps, found)):
@@ -68,6 +70,10 @@ class MeasuredOracle:
     @cached_property
     def _probe(self) -> Probe:
         return Probe(self.witness, self.rng, gradient=self.gradient)
+
+    @cached_property
+    def _port_probe(self) -> Probe | None:
+        return Probe(self.port, self.rng, gradient=self.gradient) if self.port else None
 
     @cached_property
     def _truth(self) -> Arrays:
@@ -96,7 +102,7 @@ class MeasuredOracle:
     def _random(self) -> dict[str, Mask]:
         """The elements that depend on a random draw which the compiled function need not repeat."""
         levels = (0.0, 0.3, 0.7, 0.99) if self.witness.draws_random else ()
-        fixed = [Perturbation(draws=level, all_draws=self.is_port) for level in levels]
+        fixed = [Perturbation(draws=level, all_draws=self.port is not None) for level in levels]
         return self._probe.depending_on(*fixed) if fixed else {}
 
     def _compare(self, path: str, got: Array, eager: Array | None) -> tuple[Comparison, bool]:
@@ -132,12 +138,12 @@ class MeasuredOracle:
         found = found.excusing(rules.EAGER_WRONG, nearer)
         if self.twin and eager is not None:
             found = found.noting(rules.EAGER_WRONG, band.rejects(eager) & ~band.rejects(got) & ~random)
-        return found.noting_rescue(), bool((disputed & ~nearer).any())
+        return found.noting_rescue(~random), bool((disputed & ~nearer).any())
 
     def _spread(self, path: str, random: Mask) -> Spread:
         """What the probe has seen of one array so far."""
         moved, shaken = self._probe.nudged[path], self._probe.shaken(path)
-        spread = Spread(moved.centre)
+        spread, dtype = Spread(moved.centre), self.witness.result[path].dtype
         spread.size = np.where(random, 0, moved.size)
         if not dtypes.is_inexact(moved.centre.dtype):
             # An integer that a nudge changes sits at a step. A float that it makes NaN merely sits at the
@@ -145,11 +151,16 @@ class MeasuredOracle:
             spread.unsettled = moved.unsettled.copy()
         if shaken is not None:
             # Shaking goes through a trace. Where that changes the answer by itself, it proves nothing.
-            dtype = self.witness.result[path].dtype
             faithful = ~self._band(moved.centre, spread, dtype, floored=True).rejects(shaken.centre) & ~random
             spread.size = np.maximum(spread.size, np.where(faithful, shaken.size, 0))
             spread.unsettled |= faithful & shaken.unsettled
             spread.signed &= ~faithful | shaken.signed
+        ported = self._port_probe.shaken(path) if self._port_probe else None
+        if ported is not None and dtypes.is_inexact(dtype) and ported.size.shape == spread.size.shape:
+            # A port's formula may cancel where the original's does not. That spares an element from being
+            # judged relatively, but earns it no more: a port that rounds coarsely is at fault.
+            spread.size = np.maximum(spread.size, np.minimum(ported.size, _floor(moved.centre, spread, dtype)))
+            spread.signed &= ported.signed | (ported.centre != 0)
         return spread
 
     def _band(self, right: Array, spread: Spread, dtype: DType, *, floored: bool) -> Band:
@@ -160,11 +171,11 @@ class MeasuredOracle:
         """
         if not dtypes.is_inexact(dtype):
             return Band(right, dtype, unsettled=spread.unsettled)
-        ulp, eps, scale = dtypes.ulp(right, dtype), dtypes.eps(dtype), typical(right)
+        ulp = dtypes.ulp(right, dtype)
         steady = (right != 0) & (spread.size <= STEADY_ULPS * ulp)
         if floored:
-            steady &= (np.abs(right) < eps**2 * TAIL * scale) & (self.twin is None)
-        floor = np.where(steady, 0, max(typical(spread.size), eps / 2 * scale))
+            steady &= (np.abs(right) < dtypes.eps(dtype) ** 2 * TAIL * typical(right)) & (self.twin is None)
+        floor = np.where(steady, 0, _floor(right, spread, dtype))
         yardstick = np.maximum(np.maximum(spread.size, ulp), floor)
         band = Band(right, dtype, ELEMENT_LIMIT * yardstick, spread.unsettled.copy(), spread.signed.copy())
         return band.for_gradient() if self.gradient else band
@@ -201,6 +212,10 @@ class MeasuredOracle:
                 seen = narrow[path].astype(truth.dtype) if path in narrow else np.nan
                 small[path] = small[path] & (np.abs(seen - truth) < np.abs(truth) / 64)
         return small
+
+
+def _floor(right: Array, spread: Spread, dtype: DType) -> float:
+    return max(typical(spread.size), dtypes.eps(dtype) / 2 * typical(right))
 
 
 def _may_be_steps(comparison: Comparison) -> bool:

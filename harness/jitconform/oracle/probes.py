@@ -1,8 +1,8 @@
 """Measuring how much a function that the oracle cannot read moves under rounding-sized changes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+from dataclasses import dataclass, replace
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -24,6 +24,17 @@ class Witness:
     eager: Evaluator
     perturbed: Callable[[Perturbation], Arrays]
     draws_random: bool = False
+
+    def emulated_by(self, wide: Evaluator, like: Arrays) -> Self:
+        """For a function that does not run eagerly in this dtype: a wide evaluation, rounded at the end."""
+
+        def eager(arrays: Sequence[Array]) -> Arrays:
+            result = wide([dtypes.widen(array) for array in arrays])
+            if any(a.dtype != own.dtype for a, own in zip(arrays, self.arrays, strict=True)):
+                return result
+            return {path: a.astype(like[path].dtype) if path in like else a for path, a in result.items()}
+
+        return replace(self, result=eager(self.arrays), eager=eager, perturbed=lambda _: {})
 
 
 class Probe:

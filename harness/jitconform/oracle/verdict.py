@@ -31,6 +31,7 @@ def verdict(comparisons: list[Comparison], arguments: Arrays, eagerly_too: Blame
             outcome=Outcome.DIVERGES,
             message=worst.headline(),
             faults=tuple(fault for each in wrong for fault in each.faults()),
+            wrong_arrays=tuple(each.comparison.path for each in wrong),
             worst=element,
             blame=Blame.COMPILATION if eager_is_right else eagerly_too,
         )

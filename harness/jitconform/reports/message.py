@@ -27,6 +27,8 @@ def _details(result: Result) -> Iterator[str]:
         place = worst.array + (f"[{', '.join(map(str, worst.index))}]" if worst.index else "")
         share = f"({sum(fault.count for fault in result.faults):,} of {result.elements:,} values)"
         yield f"{place}: " + "   ".join([*worst.inputs, f"compiled {worst.compiled}", f"right {worst.right}", share])
+        if len(result.wrong_arrays) > 1:
+            yield f"{len(result.wrong_arrays)} arrays are wrong, the first being {result.wrong_arrays[0]}"
         if result.blame:
             yield ("" if worst.eager is None else f"eager gives {worst.eager}: ") + _BLAME[result.blame]
     elif result.blame and result.faults:

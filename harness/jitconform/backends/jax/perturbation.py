@@ -1,20 +1,21 @@
 """A jaxpr, run op by op, whose intermediate results can be disturbed at each run."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import jax
 import numpy as np
 from jax.extend.core import Literal
 
-from jitconform.backends.rounding import Rounding, ulps_of_error
+from jitconform.backends.rounding import Rounding, is_round, ulps_of_error
 from jitconform.model import dtypes
 from jitconform.model.run import Perturbation
 
 _PRIMITIVES = {
-    Rounding.ONCE: "add add_any convert_element_type div integer_pow mul square sub",
-    Rounding.FUNCTION: "acos asin atan atan2 cos cosh erf erfc exp exp2 expm1 log log1p logistic pow rsqrt "
-    "sin sinh sqrt tan tanh",
+    Rounding.ONCE: "add add_any convert_element_type mul square sub",
+    Rounding.FUNCTION: "acos asin atan atan2 cos cosh div erf erfc exp exp2 expm1 integer_pow log log1p logistic "
+    "pow rsqrt sin sinh sqrt tan tanh",
     Rounding.REDUCTION: "reduce_prod reduce_sum reduce_window_sum scatter-add",
     Rounding.SCAN: "cumprod cumsum",
     Rounding.CONTRACTION: "conv_general_dilated dot_general",
@@ -68,6 +69,8 @@ class _Interpreter:
     def _rounded(self, rounding: Rounding, operands: Sequence[Any], result: Any) -> Any:
         ulps = ulps_of_error(rounding, [np.size(x) for x in (*operands, result)], result.itemsize)
         factor = 1 + dtypes.eps(result.dtype) * self._rng.uniform(-ulps, ulps, result.shape).astype(np.longdouble)
+        if rounding is Rounding.ONCE and result.itemsize > 2:
+            factor = np.where(reduce(np.logical_and, (is_round(np.asarray(x, float)) for x in operands)), 1, factor)
         if rounding.sums:
             factor = np.where(result == 0, self._rng.choice([-1, 1], result.shape), factor)
         return np.asarray(result.astype(np.longdouble) * factor).astype(result.dtype)

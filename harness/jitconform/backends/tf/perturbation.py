@@ -1,21 +1,23 @@
 """A graph of a function, not compiled, whose intermediate results can be disturbed at each call."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from itertools import count
 from typing import Any
 
 import tensorflow as tf
 
-from jitconform.backends.rounding import Rounding, ulps_of_error
+from jitconform.backends.rounding import Rounding, is_round, ulps_of_error
 from jitconform.backends.tf import private
 from jitconform.backends.tf.graphs import RANDOM_OP
 from jitconform.model import dtypes
 from jitconform.model.run import Perturbation
 
 _OPS = {
-    Rounding.ONCE: "Add AddN AddV2 BiasAdd Cast DivNoNan Mul RealDiv Reciprocal Square SquaredDifference Sub",
-    Rounding.FUNCTION: "Acos Asin Atan Atan2 Cos Cosh Elu Erf Erfc Exp Expm1 FusedBatchNormV3 Log Log1p "
-    "LogSoftmax Pow Rsqrt Selu Sigmoid Sin Sinh Softmax Softplus Sqrt Tan Tanh",
+    Rounding.ONCE: "Add AddN AddV2 Cast Mul Square Sub",
+    Rounding.FUNCTION: "Acos Asin Atan Atan2 BiasAdd Cos Cosh DivNoNan Elu Erf Erfc Exp Expm1 FusedBatchNormV3 "
+    "Log Log1p LogSoftmax Pow RealDiv Reciprocal Rsqrt Selu Sigmoid Sin Sinh Softmax Softplus Sqrt "
+    "SquaredDifference Tan Tanh",
     Rounding.REDUCTION: "AvgPool BiasAddGrad Mean Prod SegmentSum Sum UnsortedSegmentSum",
     Rounding.SCAN: "Cumprod Cumsum",
     Rounding.CONTRACTION: "BatchMatMulV2 BatchMatMulV3 Conv2D Einsum MatMul",
@@ -69,7 +71,10 @@ class _Disturber:
         sizes = [x.shape.num_elements() or 1 for x in (*inputs, result)]
         reach = ulps_of_error(rounding, sizes, result.dtype.size) * dtypes.eps(dtypes.resolve(result.dtype))
         moved = result + result * tf.cast(self._uniform(result) * reach, result.dtype)
-        moved = tf.where(self._rounding & tf.math.is_finite(moved) & tf.not_equal(result, 0), moved, result)
+        stays = ~tf.math.is_finite(moved) | tf.equal(result, 0)
+        if rounding is Rounding.ONCE and result.dtype.size > 2:
+            stays |= reduce(tf.logical_and, (is_round(tf.cast(x, tf.float64)) for x in inputs))
+        moved = tf.where(self._rounding & ~stays, moved, result)
         return self._either_zero(moved) if rounding.sums else moved
 
     def _either_zero(self, result: Any) -> Any:

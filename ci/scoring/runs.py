@@ -1,0 +1,87 @@
+"""Putting one function through the oracle, and through `allclose` on the very same runs."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from unittest import mock
+
+import jax
+import numpy as np
+import tensorflow as tf
+
+import jitconform as jc
+from jitconform.checks import endings
+from jitconform.model.run import Returned
+from jitconform.program.program import Node
+
+from .honest import FORMULAS, LIBRARY_CALLS
+from .planted import PLANTED, X
+
+TOLERANCES = (1e-6, 1e-3)
+"""For `allclose`, as both `rtol` and `atol`."""
+UNCOMPILED = "function left uncompiled"
+TF, JAX = jc.Backend("tf", "cpu"), jc.Backend("jax", "cpu")
+
+
+@dataclass(frozen=True)
+class Scored:
+    name: str
+    route: str
+    result: object
+    allclose: tuple[bool, ...]
+    """For each tolerance, whether comparing compiled with eager passes."""
+
+
+def planted(name: str, dtype: str, seed: int) -> list[Scored]:
+    """The fault, planted three ways: by a compiler in a portable and in a native function, and in a port."""
+    if name == UNCOMPILED:
+        return _scored(name, "native", tf=tf.function(tf.sin), args=(X,), checks="values", dtypes=dtype, seed=seed)
+    fault = PLANTED[name]
+
+    def variant(is_buggy):
+        return lambda xp, *args: fault.function(xp, is_buggy(args[0]), *args)
+
+    under_jit = variant(lambda x: not isinstance(x.held, Node) and not jax.config.jax_disable_jit)
+    under_xla = variant(lambda x: not tf.config.functions_run_eagerly())
+    good, bad = TF.native(variant(lambda x: False)), JAX.native(variant(lambda x: True))
+    has_floats = any("float" in argument.follows for argument in fault.args)
+    options = {"args": fault.args, "checks": fault.check, "dtypes": dtype if has_floats else None, "seed": seed}
+    return [
+        *_scored(name, "portable", under_jit, frameworks="jax", **options),
+        *_scored(name, "native", tf=TF.native(under_xla), **options),
+        *_scored(name, "port", tf=good, jax=bad, frameworks="jax", **options),
+    ]
+
+
+def honest(name: str, dtype: str, seed: int) -> list[Scored]:
+    options = {"checks": ("values", "gradients"), "dtypes": dtype, "seed": seed}
+    if name in FORMULAS:
+        formula, options["args"] = FORMULAS[name]
+        found, pair = _scored(name, "portable", formula, **options), (TF.native(formula), JAX.native(formula))
+    else:
+        found, (*pair, options["args"]) = [], LIBRARY_CALLS[name]
+    return [
+        *found,
+        *_scored(name, "native", tf=pair[0], **options),
+        *_scored(name, "native", jax=pair[1], **options),
+        *_scored(name, "port", tf=pair[0], jax=pair[1], frameworks="jax", **options),
+    ]
+
+
+def _scored(name: str, route: str, *portable, **options) -> list[Scored]:
+    with mock.patch.object(endings, "settle", wraps=endings.settle) as settle, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        results = jc.check(*portable, **options).results
+    # Every cell passes its compiled run, its eager run and its original's through `settle`.
+    runs = {call.args[0].cell.name: call.args[1:] for call in settle.call_args_list}
+    return [Scored(name, route, r, tuple(_allclose(route, *runs[r.id])) if r.id in runs else ()) for r in results]
+
+
+def _allclose(route: str, compiled, eager, original) -> Iterator[bool]:
+    expected = original if route == "port" else eager
+    for tolerance in TOLERANCES:
+        if not (isinstance(compiled, Returned) and isinstance(expected, Returned)):
+            yield True  # Only a function that was not compiled gets here, and it returns what eager does.
+            continue
+        pairs = zip(compiled.arrays.values(), expected.arrays.values(), strict=True)
+        yield all(np.allclose(a.astype(float), b.astype(float), tolerance, tolerance, equal_nan=True) for a, b in pairs)

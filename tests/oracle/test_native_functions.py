@@ -1,0 +1,264 @@
+"""What people really pass to `check`: nests, statics, state, randomness, Keras, and compiled objects."""
+
+import os
+import random
+import subprocess
+import sys
+from collections import namedtuple
+
+import jax
+import jax.numpy as jnp
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import jitconform as jc
+
+f32 = np.float32
+X = f32([[0.3, -1.2, 2.1], [0.7, 0.1, -0.4]])
+Pair = namedtuple("Pair", "low high")
+
+
+def outcomes(*portable, **options):
+    return [result.outcome for result in jc.check(*portable, **options).results]
+
+
+def conforms(*portable, **options):
+    report = jc.check(*portable, **options)
+    assert {result.outcome for result in report.results} == {"conforms"}, report
+    return report.results
+
+
+def under_xla():
+    return not tf.config.functions_run_eagerly()
+
+
+def test_nests_statics_keywords_and_mixed_dtypes():
+    def function(xp, params, ids, mask, power, *, mode, shift):
+        assert (power, mode) == (2, "sum")
+        rows = xp.take(params["table"], ids) * xp.astype(params["scales"][1], xp.float32) + shift
+        return {"total": xp.sum(xp.where(mask, rows, 0) ** power), "rest": Pair(ids + 1, [~mask, None])}
+
+    params = {"table": jc.floats(5, 3), "scales": [jc.floats(), jc.floats(3, dtype="float16")]}
+    args = (params, jc.integers(4, high=5), jc.booleans(4, 3), 2)
+    options = {"args": args, "kwargs": {"mode": "sum", "shift": jc.floats()}, "dtypes": "float32"}
+    conforms(function, **options)
+    natives = {name: jc.Backend(name, "cpu").native(function) for name in ("tf", "jax")}
+    conforms(**natives, **options)
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (3, 0)])
+def test_scalars_and_empty_arrays(shape):
+    options = {"args": (jc.floats(*shape),), "dtypes": ("float32", "bfloat16")}
+    conforms(lambda xp, x: (xp.exp(x), xp.sum(x)), **options)
+    conforms(tf=lambda x: (tf.exp(x), tf.reduce_sum(x)), jax=lambda y: (jnp.exp(y), jnp.sum(y)), **options)
+
+
+@pytest.mark.parametrize("make", [np.asarray, tf.constant, jnp.asarray])
+def test_literal_arrays_keep_their_dtype(make):
+    results = conforms(lambda xp, x: x * 2, args=(make(X.astype(np.float16)),), checks="values")
+    assert [result.dtype for result in results] == ["float16", "float16"]
+
+
+def test_nothing_narrows_to_32_bits():
+    seen = []
+    conforms(jax=lambda x: seen.append(x.dtype) or x + 1, args=(np.int64([2**40 + 1]),))
+    conforms(lambda xp, x: xp.astype(x, xp.float64) / 3, args=(X,), checks="values")
+    assert set(seen) == {np.dtype(np.int64)}
+
+
+def test_indexed_slices_and_missing_gradients():
+    args = (jc.floats(6, 3), jc.floats(2), jc.integers(9, high=6))
+    port = {"tf": lambda table, unused, ids: tf.gather(table, ids), "jax": lambda t, unused, ids: t[ids]}
+    results = conforms(**port, args=args, checks="gradients", gradients=("reverse", "forward"), dtypes="float32")
+    assert results[0].elements == 20
+
+
+@pytest.mark.parametrize("mode", ["reverse", "forward", "reverse-reverse", "forward-reverse", "forward-forward"])
+def test_each_mode_passes_the_right_derivative_and_fails_a_wrong_one(mode):
+    options = {"args": (X,), "checks": "gradients", "gradients": mode}
+    conforms(lambda xp, x: xp.sin(x) * x, **options)
+    conforms(tf=lambda x: tf.sin(x) * x, jax=lambda y: jnp.sin(y) * y, **options)
+    wrong = {"tf": lambda x: tf.sin(x) * x, "jax": lambda y: jnp.sin(y) * jax.lax.stop_gradient(y)}
+    assert outcomes(**wrong, **options) == ["conforms", "diverges"]
+
+
+def test_wrt_chooses_the_arguments():
+    port = {"tf": lambda a, b: a * b, "jax": lambda a, b: a * jax.lax.stop_gradient(b), "frameworks": "jax"}
+    assert outcomes(**port, args=(X, X), checks="gradients", wrt="a") == ["conforms"]
+    (result,) = jc.check(**port, args=(X, X), checks="gradients", wrt=1).results
+    assert (result.outcome, result.worst.array) == ("diverges", "gradient for b")
+
+
+def test_gradients_are_checked_only_where_they_apply():
+    report = jc.check(jax=jnp.argmax, args=(X,))
+    assert [result.check for result in report.results] == ["compiled", "values"]
+    with pytest.warns(UserWarning, match="no real floating-point result"):
+        assert outcomes(jax=jnp.argmax, args=(X,), checks="gradients") == ["skipped"]
+
+
+def test_variables_are_restored_and_their_changes_are_judged():
+    total = tf.Variable(f32([1, 2, 3]), name="total")
+
+    def accumulate(x, fault=0.0):
+        total.assign_add(x[0] + fault * under_xla())
+        return x * 2
+
+    conforms(tf=accumulate, args=(X,))
+    (result,) = jc.check(tf=accumulate, args=(X, 0.01), checks="values").results
+    assert (result.outcome, result.worst.array) == ("diverges", "variable 'total'")
+    assert total.numpy().tolist() == [1, 2, 3]
+
+
+def test_gradients_reach_the_variables_of_a_closure():
+    weight = tf.Variable(f32([1, 2, 3]), name="weight")
+
+    def scaled(x, fault):
+        return x * (tf.stop_gradient(weight) if fault and under_xla() else weight)
+
+    conforms(tf=scaled, args=(X, False), checks="gradients", gradients=("reverse", "forward"))
+    (result,) = jc.check(tf=scaled, args=(X, True), checks="gradients").results
+    assert (result.outcome, result.worst.array) == ("diverges", "gradient for variable 'weight'")
+
+
+def test_jax_refs_are_restored():
+    total = jax.new_ref(jnp.ones(3))
+
+    def accumulate(x):
+        total[...] += x[0].astype(f32)
+        return total[...] * 2
+
+    conforms(jax=accumulate, args=(X,), checks="values")
+    assert total[...].tolist() == [1, 1, 1]
+
+
+def test_a_function_written_for_float32_skips_the_other_dtypes():
+    weight = tf.constant(X)
+    found = outcomes(tf=lambda x: x * weight, args=(jc.floats(3),), checks="values")
+    assert found == ["skipped", "skipped", "conforms", "skipped"]
+    assert outcomes(tf=lambda x: x * weight, args=(jc.floats(3),), checks="values", dtypes="float64") == ["error"]
+
+
+@pytest.mark.parametrize("key", [jax.random.key(1), jax.random.PRNGKey(1)], ids=["typed", "raw"])
+def test_dropout_with_a_key(key):
+    def dropout(key, x, scale):
+        kept = jax.random.bernoulli(key, 0.5, x.shape)
+        return jnp.where(kept, x * (2 if jax.config.jax_disable_jit else scale), 0)
+
+    values, _ = conforms(jax=dropout, args=(key, jc.floats(64), 2), checks=("values", "gradients"), dtypes="float32")
+    assert "in float64 the function fails, narrows or changes" in values.weaker
+    assert outcomes(jax=dropout, args=(key, jc.floats(64), 2.01), checks="values", dtypes="float32") == ["diverges"]
+
+
+def test_tensorflows_random_streams_are_open_but_the_rest_is_judged():
+    def dropout(x, fault):
+        return tf.nn.dropout(x, 0.05), x * (2 + fault * under_xla())
+
+    options = {"checks": "values", "dtypes": "float32"}
+    (result,) = jc.check(tf=dropout, args=(jc.floats(400), 0), **options).results
+    assert (result.outcome, result.rules, result.unjudged) == ("differs", ("random-streams",), 400)
+    (result,) = jc.check(tf=dropout, args=(jc.floats(400), 0.01), **options).results
+    assert (result.outcome, result.worst.array) == ("diverges", "result[1]")
+
+
+def test_a_named_algorithm_must_repeat_its_stream():
+    def noisy(x, fault):
+        return x + tf.random.stateless_uniform(x.shape, [1, 2 + fault * under_xla()], alg="philox")
+
+    conforms(tf=noisy, args=(X, 0), checks="values")
+    assert outcomes(tf=noisy, args=(X, 1), checks="values") == ["diverges"]
+
+
+def test_a_ports_streams_are_its_own():
+    port = {
+        "tf": lambda x: x + tf.random.stateless_normal(x.shape, [1, 2], alg="philox"),
+        "jax": lambda y: y + jax.random.normal(jax.random.key(0), y.shape, y.dtype),
+    }
+    for original, other in (("tf", "jax"), ("jax", "tf")):
+        assert outcomes(**port, original=original, frameworks=other, args=(X,), checks="values") == ["differs"]
+
+
+KERAS_MODEL = """
+import keras, numpy as np, jitconform as jc
+layers = keras.layers
+model = keras.Sequential([layers.Dense(8, "gelu"), layers.BatchNormalization(), layers.Dropout(0.2), layers.Dense(3)])
+framework = {"tensorflow": "tf", "jax": "jax"}[keras.backend.backend()]
+options = {framework: model, "args": (jc.floats(16, 5),), "dtypes": "float32"}
+assert {result.outcome for result in jc.check(**options).results} == {"conforms"}, jc.check(**options)
+before = [keras.ops.convert_to_numpy(variable) for variable in model.variables]
+jc.assert_conforms(**options, kwargs={"training": True})
+assert all((a == keras.ops.convert_to_numpy(b)).all() for a, b in zip(before, model.variables, strict=True))
+"""
+
+
+def test_a_keras_model_on_tensorflow():
+    assert keras.backend.backend() == "tensorflow"
+    exec(KERAS_MODEL, {})
+
+
+def test_a_keras_model_on_jax():
+    environment = os.environ | {"KERAS_BACKEND": "jax"}
+    run = subprocess.run([sys.executable, "-c", KERAS_MODEL], env=environment, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+
+
+def test_autograph_applies_as_it_would_in_tf_function():
+    def clipped(x):
+        if tf.reduce_sum(x) > 0:
+            x = x * 2
+        return x
+
+    conforms(tf=clipped, args=(X,))
+
+
+def test_compiled_objects_are_tested_as_given():
+    conforms(tf=tf.function(tf.nn.softmax, jit_compile=True), args=(X,))
+    conforms(jax=jax.jit(lambda x, n: x**n, static_argnums=1, donate_argnums=0), args=(X, 3))
+    for option in (False, None):
+        report = jc.check(tf=tf.function(tf.nn.softmax, jit_compile=option), args=(X,))
+        assert [result.faults[0].kind for result in report.results] == ["not-compiled"] * 3
+
+
+def test_a_fault_in_a_compiled_object_does_not_cancel_itself():
+    assert outcomes(tf=tf.function(tf.reduce_max, jit_compile=True), args=(f32([1, np.nan, 4]),), checks="values") == [
+        "diverges"
+    ]
+    assert outcomes(jax=jax.jit(lambda a, b: jnp.log(a**b)), args=(f32(-2), f32(3)), checks="values") == ["diverges"]
+
+
+@pytest.mark.parametrize("name", ["tf", "jax"])
+def test_a_disabled_compiler_diverges(name):
+    with jc.Backend(name, "cpu").eagerly():
+        assert outcomes(lambda xp, x: x * x, args=(X,), frameworks=name) == ["diverges"] * 3
+
+
+def test_the_callers_settings_and_seeds_are_left_as_they_were():
+    def draws(between):
+        tf.random.set_seed(5), np.random.seed(5), random.seed(5)
+        between()
+        return tf.random.uniform([]).numpy(), np.random.rand(), random.random()
+
+    def unruly(x):
+        return tf.nn.dropout(x, 0.5) + np.random.rand() + random.random()
+
+    assert draws(lambda: None) == draws(lambda: jc.check(tf=unruly, args=(X,)))
+    tf.random.set_seed(None)
+    conforms(lambda xp, x: x * x, args=(X.astype(np.float64),))
+    assert not (jax.config.jax_enable_x64 or jax.config.jax_disable_jit or tf.config.functions_run_eagerly())
+
+
+def test_it_works_inside_a_graph():
+    with tf.Graph().as_default():
+        conforms(tf=tf.nn.softmax, args=(X,))
+
+
+def test_a_portable_runtime_check_is_a_runtime_error():
+    def checked(x):
+        jc.set_error_if(x < 0, "negative")
+        return x
+
+    conforms(tf=checked, jax=checked, args=(X,), expect=jc.raises(ValueError, match="negative"))
+    conforms(tf=checked, jax=checked, args=(abs(X),))
+    assert outcomes(jax=checked, args=(abs(X),), expect=jc.raises(ValueError)) == ["diverges"]
+    jc.raise_if_error()

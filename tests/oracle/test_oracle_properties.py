@@ -1,0 +1,136 @@
+"""Seeded properties of the oracle. NumPy in the tested dtype stands in for an honest compiler."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import jitconform as jc
+from jitconform.checks.derivative import Derivative
+from jitconform.model import dtypes
+from jitconform.model.arguments import Arguments, named_leaves
+from jitconform.ops import CATALOGUE
+from jitconform.ops.samples import ordinary
+from jitconform.oracle.band import Band
+from jitconform.oracle.derived import DerivedOracle
+from jitconform.oracle.evaluation import Arithmetic, Evaluation
+from jitconform.program.derivatives import DifferentiatingRecorder
+
+seeded = settings(max_examples=60, derandomize=True, deadline=None, database=None)
+floats = st.sampled_from(dtypes.FLOATS).map(np.dtype)
+seeds = st.integers(0, 2**16)
+
+UNARY = ("exp", "log", "sqrt", "sin", "tanh", "floor", "square", "negative", "atan")
+BINARY = ("add", "subtract", "multiply", "divide")
+programs = st.lists(
+    st.tuples(st.sampled_from(UNARY + BINARY), st.integers(0, 9), st.integers(0, 9)), min_size=1, max_size=6
+)
+
+
+@pytest.fixture(autouse=True)
+def quiet_arithmetic():
+    with np.errstate(all="ignore"):
+        yield
+
+
+def run(steps, xp, *values):
+    for name, *picks in steps:
+        operands = [values[-1], values[picks[1] % len(values)]][:: 1 if picks[0] % 2 else -1]
+        values = (*values, getattr(xp, name)(*(operands if name in BINARY else values[-1:])))
+    return values[-1]
+
+
+def recorded(function, arguments):
+    recorder = DifferentiatingRecorder()
+    return recorder.record(recorder.native(function), arguments)
+
+
+def compare(steps, dtype, seed, spoil=lambda result: result):
+    arguments = Arguments.of((jc.floats(64), jc.floats(64)), {}).draw(dtype, seed)
+    program = recorded(lambda xp, *values: run(steps, xp, *values), arguments)
+    got = spoil(run(steps, np, *arguments.arrays).copy())
+    (comparison,) = DerivedOracle(program, arguments.arrays, np.random.default_rng(seed)).compare({"result": got}, {})
+    return comparison
+
+
+@seeded
+@given(programs, floats, seeds)
+def test_step_by_step_rounding_is_never_wrong(steps, dtype, seed):
+    assert not compare(steps, dtype, seed).wrong.any()
+
+
+@seeded
+@given(programs, seeds)
+def test_a_well_conditioned_element_that_is_far_off_is_always_wrong_and_alone(steps, seed):
+    dtype = np.dtype(np.float32)
+    honest = compare(steps, dtype, seed)
+    sharp = ~honest.unjudged & (honest.band.budget < 1e-5 * np.abs(honest.band.right)) & (np.abs(honest.got) > 1e-30)
+    sharp &= np.isfinite(honest.got)
+    chosen = sharp & (np.cumsum(sharp) == 1)
+    spoiled = compare(steps, dtype, seed, lambda result: np.where(chosen, result * np.float32(0.99), result))
+    assert (spoiled.wrong == chosen).all()
+
+
+@seeded
+@given(floats, seeds, st.integers(0, 20))
+def test_a_band_accepts_exactly_its_budget_in_ulp(dtype, seed, budget):
+    right = jc.floats(32, low=1, high=1.5).sample(np.random.default_rng(seed), dtype)
+    wide = dtypes.widen(right, extended=True)
+    band = Band(wide, dtype, budget * dtypes.ulp(wide, dtype))
+    for ulps in (budget, budget + 1):
+        moved = (right.view(f"u{dtype.itemsize}") + ulps).view(dtype)
+        assert (band.rejects(moved) == (ulps > budget)).all()
+
+
+@seeded
+@given(floats, seeds, st.floats(-100, 100), st.floats(1, 100))
+def test_generators_repeat_and_keep_strictly_inside_their_bounds(dtype, seed, low, width):
+    generator = jc.floats(200, low=low, high=low + width * max(1, abs(low) / 16))
+    first, second = (generator.sample(np.random.default_rng(seed), dtype) for _ in range(2))
+    assert first.dtype == dtype and first.tobytes() == second.tobytes()
+    assert low < first.astype(float).min() and first.astype(float).max() < low + width * max(1, abs(low) / 16)
+
+
+DIFFERENTIABLE = [op for op in CATALOGUE.values() if (op.slopes or op.pullback) and op.name != "stop_gradient"]
+
+
+@pytest.mark.parametrize("mode", ["reverse", "forward-reverse"])
+@pytest.mark.parametrize("op", DIFFERENTIABLE, ids=lambda op: op.name)
+def test_each_ops_derivative_is_the_slope_of_its_reference(op, mode):
+    """Central differences in extended precision, which are no good for judging a framework, suffice here."""
+    rng, float64 = np.random.default_rng(0), np.dtype(np.float64)
+    sample = op.samples[0] if op.samples else None
+    drawn = Arguments.of(sample.operands if sample else [ordinary(7)] * op.arity, {}).draw(float64, 0)
+    positions = [p for p, array in enumerate(drawn.arrays) if array.dtype == float64]
+    primal = drawn.holding([rng.uniform(0.1, 0.9, a.shape) if a.dtype == float64 else a for a in drawn.arrays])
+
+    def function(xp, *operands):
+        return xp.square(getattr(xp, op.name)(*operands, **(sample.options if sample else {})))
+
+    def differentiated(mode):
+        derivative = Derivative.of(
+            mode, primal, positions, {}, recorded(function, primal).outputs, np.random.default_rng(1)
+        )
+        recorder = DifferentiatingRecorder()
+        taken = derivative.function(recorder, recorder.native(function), named_leaves)
+        return recorder.record(taken, derivative.arguments), derivative.arguments.arrays
+
+    def evaluate(program, arrays):
+        return list(Evaluation(program, arrays, Arithmetic(), rng).outputs.values())
+
+    def slope(program, arrays, tangents):
+        def at(step):
+            moved = dict(zip(positions, tangents, strict=True))
+            return evaluate(program, [a + step * moved[p] if p in moved else a for p, a in enumerate(arrays)])
+
+        return [(up - down) / 2e-6 for up, down in zip(at(1e-6), at(-1e-6), strict=True)]
+
+    program, arrays = differentiated(mode)
+    if mode == "reverse":
+        tangents = [rng.normal(size=primal.arrays[p].shape) for p in positions]
+        got = [sum(np.sum(g * t) for g, t in zip(evaluate(program, arrays), tangents, strict=True))]
+        right = [np.sum(arrays[-1] * slope(recorded(function, primal), primal.arrays, tangents)[0])]
+    else:
+        got, right = evaluate(program, arrays), slope(*differentiated("reverse"), arrays[-len(positions) :])
+    for each, wanted in zip(got, right, strict=True):
+        np.testing.assert_allclose(each, wanted, rtol=1e-5, atol=1e-6)

@@ -1,0 +1,206 @@
+"""What a verdict says: the outcome, the element, and who is at fault."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import tensorflow as tf
+from jax.experimental import checkify
+
+import jitconform as jc
+
+f32 = np.float32
+X = f32([0.3, -1.2, 2.1, 0.7])
+
+
+def only(*portable, **options):
+    (result,) = jc.check(*portable, **{"args": (X,), "checks": "values", **options}).results
+    return result
+
+
+def when_compiled(wrong, right=lambda x: x):
+    return lambda x: right(x) if jax.config.jax_disable_jit else wrong(x)
+
+
+def test_a_failure_names_the_array_the_element_and_the_culprit():
+    def layer(x):
+        return {"fine": x, "broken": [when_compiled(lambda y: y.at[2].mul(1.5))(x)]}
+
+    with pytest.raises(AssertionError) as failure:
+        jc.assert_conforms(jax=layer, args=(X,), checks="values")
+    headline, element, culprit = str(failure.value).splitlines()
+    assert headline.startswith("layer[values-jax-cpu-float32] diverges: 4,404,019 ULP, budget ")
+    assert element == "  result['broken'][0][2]: x = 2.1   compiled 3.1499999   right 2.1   (1 of 8 values)"
+    assert culprit == "  eager gives 2.1: compilation changed the result"
+
+
+def test_the_first_wrong_array_is_named_even_where_a_later_one_is_worse():
+    port = {"tf": lambda x: [x, x * 2, x * 3], "jax": lambda y: [y, y * 2.01, y * 4]}
+    report = jc.check(**port, args=(X,), checks="values", frameworks="jax")
+    assert report.results[0].worst.array == "result[2]"
+    assert "2 arrays are wrong, the first being result[1]" in str(report)
+
+
+def test_a_port_may_cancel_where_its_original_does_not_but_may_not_round_coarsely():
+    options = {"args": (jc.floats(2000),), "dtypes": "float32", "frameworks": "jax", "tf": tf.identity}
+    assert only(jax=lambda y: jax.nn.log_sigmoid(y) - jax.nn.log_sigmoid(-y), **options).outcome == "conforms"
+    assert only(jax=lambda y: (y * 3).astype(jnp.bfloat16).astype(y.dtype) / 3, **options).outcome == "diverges"
+
+
+def test_blame():
+    assert only(jax=when_compiled(jnp.sin)).blame == "compilation"
+    assert only(jax=jnp.sin, reference=np.cos).blame == "op"
+    assert only(tf=tf.cos, jax=jnp.sin, frameworks="jax").blame == "port"
+    assert only(tf=tf.cos, jax=when_compiled(jnp.sin, jnp.cos), frameworks="jax").blame == "compilation"
+    assert only(tf=tf.cos, jax=jnp.sin, frameworks="tf").outcome == "conforms"
+    assert only(tf=tf.cos, jax=jnp.sin, frameworks="tf", original="jax").blame == "port"
+
+
+@pytest.mark.parametrize(
+    ("wrong", "kind"),
+    [
+        (lambda x: x * 1.0001, "inaccurate"),
+        (lambda x: jnp.nan_to_num(x, posinf=np.inf), "nan-dropped"),
+        (lambda x: x.at[0].set(np.nan), "nan-invented"),
+        (lambda x: jnp.where(jnp.isinf(x), 1e38, x), "infinity"),
+        (lambda x: jnp.where(x == 0, 0, x), "zero-sign"),
+        (lambda x: x[None], "shape"),
+        (lambda x: x.astype(np.float16), "dtype"),
+        (lambda x: (x, x), "structure"),
+    ],
+)
+def test_each_kind_of_wrong_value(wrong, kind):
+    result = only(jax=when_compiled(wrong), args=(f32([1.7, np.nan, np.inf, -0.0]),))
+    assert (result.outcome, {fault.kind for fault in result.faults}) == ("diverges", {kind})
+
+
+def test_one_wrong_element_among_many():
+    result = only(jax=when_compiled(lambda x: x.at[54321].mul(1.001)), args=(jc.floats(100_000),), dtypes="float32")
+    assert (result.outcome, result.worst.index) == ("diverges", (54321,))
+
+
+def test_an_array_that_is_a_little_wrong_all_over():
+    result = only(jax=when_compiled(lambda x: x * (1 + 2**-21)), args=(jc.floats(500),), dtypes="float32")
+    assert result.outcome == "diverges"
+
+
+def test_raising_against_returning_in_both_directions():
+    def failing(x):
+        return checkify.checkify(lambda: checkify.check(x[0] < 0, "no") or x)()
+
+    def passing(x):
+        return checkify.checkify(lambda: x)()
+
+    assert only(jax=when_compiled(failing, passing)).faults[0].kind == "error-invented"
+    assert only(jax=when_compiled(passing, failing)).faults[0].kind == "error-dropped"
+    port = {"tf": lambda x: tf.gather(x, 9), "jax": lambda y: y[9], "frameworks": "jax"}
+    assert (only(**port).faults[0].kind, only(**port).blame) == ("error-dropped", "port")
+
+
+def test_refused_undefined_and_broken_are_told_apart():
+    refused = only(jax=jnp.unique)
+    assert (refused.outcome, refused.phase, refused.error) == ("unsupported", "trace", "ConcretizationTypeError")
+    assert only(tf=tf.sin, args=(np.int32([1]),)).outcome == "undefined"
+    assert only(jax=jax.lax.sin, args=(np.int32([1]),)).outcome == "undefined"
+    assert only(jax=lambda x: x.no_such_method()).outcome == "error"
+    assert only(tf=lambda x: x @ x).outcome == "error"
+
+
+@pytest.mark.parametrize(
+    ("expected", "outcome"),
+    [
+        (jc.refused("ConcretizationTypeError", phase="trace", match="unique"), "conforms"),
+        (jc.refused(TypeError), "conforms"),
+        (jc.refused(KeyError), "diverges"),
+        (jc.refused(TypeError, phase="compile"), "diverges"),
+        (jc.refused(TypeError, match="something else"), "diverges"),
+        (jc.raises(TypeError), "diverges"),
+    ],
+)
+def test_only_the_expected_refusal_conforms(expected, outcome):
+    assert only(jax=jnp.unique, expect=expected).outcome == outcome
+    assert only(jax=jnp.sort, expect=expected).outcome == "diverges"
+
+
+def test_a_dtype_with_no_eager_kernel_is_judged_by_a_wider_run():
+    def factor(x, fault):
+        return tf.linalg.cholesky(x) * (1 if tf.config.functions_run_eagerly() else fault)
+
+    matrix = np.float16([[4, 1], [1, 3]])
+    assert only(tf=factor, args=(matrix, 1)).outcome == "conforms"
+    assert only(tf=factor, args=(matrix, 1.1)).outcome == "diverges"
+
+
+def test_a_tolerance_replaces_the_budget():
+    slightly_off = when_compiled(lambda x: x * 1.001)
+    assert only(jax=slightly_off).outcome == "diverges"
+    assert only(jax=slightly_off, tolerance=jc.tolerance(rtol=2e-3, reason="a control")).outcome == "conforms"
+    assert only(jax=slightly_off, tolerance=jc.tolerance(rtol=5e-4, reason="a control")).outcome == "diverges"
+    strict = jc.tolerance(reason="a control")
+    assert only(lambda xp, x: xp.exp(x), tolerance=strict, frameworks="jax").outcome == "diverges"
+
+
+def test_a_pass_says_how_large_an_error_it_could_not_see():
+    report = jc.check(jax=jnp.exp, args=(jc.floats(50),), checks="values", dtypes=("bfloat16", "float32"))
+    coarse, fine = (result.resolution for result in report.results)
+    assert 1e-2 < coarse < 0.3 and 1e-7 < fine < 1e-5
+    assert f"to a relative error of {coarse:.1e}" in str(report)
+
+
+def test_a_function_that_widening_changes_gets_a_weaker_verdict():
+    assert only(jax=lambda x: x + 1).weaker is None
+    changed = only(jax=lambda x: x + jnp.finfo(x.dtype).eps ** 0.25)
+    assert changed.outcome == "conforms" and changed.weaker
+    narrowed = only(jax=lambda x: jnp.exp(x.astype(f32)))
+    assert narrowed.outcome == "conforms" and narrowed.weaker
+
+
+def identity(xp, x):
+    return x
+
+
+@pytest.mark.parametrize(
+    ("mistake", "complaint"),
+    [
+        (lambda: jc.check(args=(X,)), "give either a portable function"),
+        (lambda: jc.check(identity, jax=jnp.sin, args=(X,)), "give either a portable function"),
+        (lambda: jc.check(identity, args=X), r"args= takes a tuple, such as args=\(x,\), not one array"),
+        (lambda: jc.check(lambda x: x, args=(X,)), "a portable function takes xp first"),
+        (lambda: jc.check(identity, args=(X,), check="values"), "unknown argument 'check'; did you mean 'checks'"),
+        (lambda: jc.check(identity, args=(X,), checks="value"), "unknown check 'value'; did you mean 'values'"),
+        (lambda: jc.check(identity, args=(X,), checks=()), "at least one check"),
+        (lambda: jc.check(identity, args=(X,), dtypes="float64"), "literal arrays keep their own dtype"),
+        (lambda: jc.check(identity, args=(jc.floats(2),), dtypes="float33"), "'float33' is not a dtype"),
+        (lambda: jc.check(identity, args=(X,), wrt="y"), "those are: x"),
+        (lambda: jc.check(identity, args=(X,), tolerance=1e-3), "tolerance= takes jitconform.tolerance"),
+        (lambda: jc.check(identity, args=(X,), expect=ValueError), "expect= takes jitconform.refused"),
+        (lambda: jc.check(identity, args=(X,), reference=np.sin), "its own reference"),
+        (lambda: jc.check(jax=jnp.sin, args=(X,), original="tf"), "unknown original 'tf'"),
+        (lambda: jc.tolerance(rtol=1e-3), "give a reason"),
+        (lambda: jc.floats(2, -1), "non-negative integers"),
+        (lambda: jc.floats(2, low=1, high=0), "must be below high"),
+        (lambda: jc.refused(TypeError, phase="run"), "phase is one of"),
+    ],
+)
+def test_a_malformed_case_is_refused_with_its_cause(mistake, complaint):
+    with pytest.raises(jc.CaseError, match=complaint):
+        mistake()
+
+
+@pytest.mark.parametrize(
+    ("function", "complaint"),
+    [
+        (lambda xp, x: xp.expp(x), "xp has no 'expp'; did you mean 'exp'?"),
+        (lambda xp, x: x + xp.astype(x, xp.float16), "xp.add got float32 and float16"),
+        (lambda xp, x: x + x[:3], "xp.add on (4,), (3,)"),
+        (lambda xp, x: xp.sum(x, axes=0), "xp.sum: got an unexpected keyword argument 'axes'"),
+        (lambda xp, x: x if x[0] > 0 else -x, "cannot branch on an array"),
+        (lambda xp, x: x[x > 0], "gather with xp.take"),
+        (lambda xp, x: 1 / 0, "raises ZeroDivisionError"),
+    ],
+)
+def test_a_mistake_in_a_portable_function_is_an_error_with_its_line(function, complaint):
+    result = only(function, frameworks="jax")
+    assert result.outcome == "error"
+    assert complaint in result.message
+    assert result.message.endswith(f"test_verdicts.py:{function.__code__.co_firstlineno})")
