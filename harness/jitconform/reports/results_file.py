@@ -25,15 +25,14 @@ def decode(data: Mapping[str, Any]) -> Result:
     worst = data["worst"]
     typed = {
         "outcome": Outcome(data["outcome"]),
-        "known": tuple(data["known"]),
-        "rules": tuple(data["rules"]),
         "phase": data["phase"] and Phase(data["phase"]),
         "blame": data["blame"] and Blame(data["blame"]),
         "resolution": data["resolution"] and float(data["resolution"]),
         "faults": tuple(map(_fault, data["faults"])),
         "worst": worst and Element(**worst | {"index": tuple(worst["index"]), "inputs": tuple(worst["inputs"])}),
     }
-    return Result(**{**data, **typed})
+    fields: dict[str, Any] = {key: tuple(value) if isinstance(value, list) else value for key, value in data.items()}
+    return Result(**fields | typed)
 
 
 def write(path: Path, results: Sequence[Result], seed: int) -> None:
