@@ -13,12 +13,12 @@ class Rule:
 SUBNORMALS = Rule(
     "subnormals",
     "subnormal inputs and results may be flushed to zero",
-    "XLA's CPU backend flushes both; JAX: The Sharp Bits, 'Miscellaneous divergences from NumPy'",
+    "JAX, The Sharp Bits, on subnormal numbers",
 )
 REWRITE = Rule(
     "rewrite",
     "a rewrite or excess precision may land nearer the exact answer than step-by-step rounding does",
-    "JAX FAQ, 'jit changes the exact numerics of outputs'; XLA's flag xla_allow_excess_precision",
+    "JAX FAQ, 'jit changes the exact numerics of outputs'",
 )
 EAGER_WRONG = Rule(
     "eager-wrong",
@@ -28,7 +28,7 @@ EAGER_WRONG = Rule(
 CONVERSION = Rule(
     "out-of-range-conversion",
     "converting NaN, or a float that does not fit, to an integer gives an unspecified value",
-    "StableHLO specification, 'convert'",
+    "StableHLO specification, 'convert'; tf.cast",
 )
 INTEGER_DIVISION = Rule(
     "integer-division",
@@ -38,12 +38,12 @@ INTEGER_DIVISION = Rule(
 ORDER_OF_NAN = Rule(
     "order-of-nan",
     "NaN is unordered, so the position of an extreme among NaNs is unspecified",
-    "StableHLO specification, 'compare' and 'reduce'",
+    "StableHLO specification, 'reduce', whose order is open",
 )
 RANDOM_STREAMS = Rule(
     "random-streams",
     "random draws may change with compilation, and between frameworks",
-    "StableHLO specification, 'rng' and 'rng_bit_generator'; tf.random.stateless_uniform, argument 'alg'",
+    "StableHLO specification, 'rng'; tf.random.stateless_uniform, argument 'alg'",
 )
 UNSELECTED_BRANCH = Rule(
     "unselected-branch",
