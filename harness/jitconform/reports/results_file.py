@@ -23,7 +23,7 @@ def encode(result: Result) -> dict[str, Any]:
 
 def decode(data: Mapping[str, Any]) -> Result:
     worst = data["worst"]
-    typed = {
+    typed: dict[str, Any] = {
         "outcome": Outcome(data["outcome"]),
         "phase": data["phase"] and Phase(data["phase"]),
         "blame": data["blame"] and Blame(data["blame"]),
@@ -31,7 +31,7 @@ def decode(data: Mapping[str, Any]) -> Result:
         "faults": tuple(map(_fault, data["faults"])),
         "worst": worst and Element(**worst | {"index": tuple(worst["index"]), "inputs": tuple(worst["inputs"])}),
     }
-    fields: dict[str, Any] = {key: tuple(value) if isinstance(value, list) else value for key, value in data.items()}
+    fields = {key: tuple(value) if isinstance(value, list) else value for key, value in data.items()}
     return Result(**fields | typed)
 
 
