@@ -13,7 +13,7 @@ import jitconform as jc
 
 from . import constructs
 from .frameworks import jax, jnp, lax, tf
-from .refusals.uncompilable import unsupported
+from .uncompilable import unsupported
 
 VECTOR, ROWS = jc.floats(4), jc.floats(5, 4)
 

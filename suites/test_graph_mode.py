@@ -9,8 +9,9 @@ from absl.testing import absltest, parameterized
 import jitconform as jc
 
 from .constructs import Jax, TensorFlow
-from .frameworks import jax, jnp, tf
+from .frameworks import jax, tf
 from .markers import calls, must_compile, name_of
+from .uncompilable import jax_double, tf_double
 
 DTYPES = (("float32", np.float32), ("int32", np.int32))
 
@@ -60,14 +61,11 @@ class Session(parameterized.TestCase):
         self.assertEqual(self.session.run(slope, {x: 2}), 12)
 
     def test_an_unsupported_op_is_refused_when_the_graph_runs(self):
-        def digits(x):
-            return tf.strings.length(tf.strings.as_string(x))
-
-        x = tf.compat.v1.placeholder(tf.int32, [])
-        plain, compiled = tf.function(digits)(x), tf.function(digits, jit_compile=True)(x)
-        self.assertEqual(self.session.run(plain, {x: 123}), 3)
+        x = tf.compat.v1.placeholder(tf.float32, [])
+        plain, compiled = tf.function(tf_double)(x), tf.function(tf_double, jit_compile=True)(x)
+        self.assertEqual(self.session.run(plain, {x: 3}), 6)
         with self.assertRaisesRegex(tf.errors.InvalidArgumentError, "(?s)Detected unsupported operations.*AsString"):
-            self.session.run(compiled, {x: 123})
+            self.session.run(compiled, {x: 3})
 
     def test_assert_conforms_works_while_a_graph_is_being_built(self):
         jc.assert_conforms(tf=TensorFlow.grad(cube), args=(jc.floats(3),), dtypes="float32", checks="values")
@@ -100,10 +98,11 @@ class AheadOfTime(parameterized.TestCase):
         slope = jax.jit(Jax.grad(cube)).lower(jax.ShapeDtypeStruct([], np.float32)).compile()
         self.assertEqual(slope(np.float32(2)), 12)
 
-    def test_an_unsupported_op_is_refused_when_the_graph_is_built(self):
-        self.assertEqual(jnp.unique(np.int32([2, 2])).tolist(), [2])
-        with self.assertRaisesRegex(jax.errors.ConcretizationTypeError, "unique"):
-            jax.jit(jnp.unique).trace(jax.ShapeDtypeStruct([2], np.int32))
+    def test_an_unsupported_op_is_refused_when_the_graph_is_lowered(self):
+        traced = jax.jit(jax_double).trace(jax.ShapeDtypeStruct([], np.float32))
+        self.assertEqual(jax_double(np.float32(3)), 6)
+        with self.assertRaisesRegex(NotImplementedError, "eager_double"):
+            traced.lower()
 
 
 @jc.behaviour(frameworks=["jax"])

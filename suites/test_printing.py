@@ -10,7 +10,7 @@ import pytest
 import jitconform as jc
 
 from .frameworks import jax, tf
-from .refusals.uncompilable import unsupported
+from .uncompilable import unsupported
 
 
 def announce(x):

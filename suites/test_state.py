@@ -115,6 +115,24 @@ def every_iteration_of_a_loop_writes(backend):
 
 
 @jc.behaviour
+def the_condition_of_a_loop_writes_or_is_refused(backend):
+    tests, while_loop = mutable(backend, 0.0), constructs.of(backend).while_loop
+
+    def below_three(i):
+        write(backend, tests, tests[...] + 1)
+        return i < 3
+
+    compiled = backend.jit(lambda start: while_loop(below_three, lambda i: (i + 1,), start))
+    if backend.name == "tf":
+        with pytest.raises(tf.errors.InvalidArgumentError, match="Output shape of loop condition"):
+            compiled(backend.array(0))
+        backend.observe("refused")
+    else:
+        compiled(backend.array(0))
+        assert backend.numpy(tests) == 4, f"four tests leave {backend.numpy(tests):.0f} writes"
+
+
+@jc.behaviour
 def a_gradient_writes_once_and_uses_the_value_that_was_read(backend):
     factor = mutable(backend, 2.0)
 

@@ -6,8 +6,9 @@ import pytest
 import jitconform as jc
 
 from .. import private
-from ..frameworks import jax, jnp, lax, tf
+from ..frameworks import jax, lax, tf
 from ..markers import ATTRIBUTE, graph_of, library, name_of
+from ..uncompilable import jax_double, tf_double
 
 X = np.array([1.0, 2.0], np.float32)
 
@@ -17,12 +18,10 @@ def double(x):
 
 
 def canary(backend):
-    """A function that runs only without the compiler, and gives [1, 1] for `X`; then how it is refused."""
+    """A doubling that runs only without the compiler, and how it is refused."""
     if backend.name == "tf":
-        refusal = pytest.raises(tf.errors.InvalidArgumentError, match="AsString")
-        return lambda x: tf.strings.length(tf.strings.as_string(x, precision=0)), refusal
-    refusal = pytest.raises(jax.errors.ConcretizationTypeError, match="unique")
-    return lambda x: jnp.unique(x, return_counts=True)[1], refusal
+        return tf_double, pytest.raises(tf.errors.InvalidArgumentError, match="Detected unsupported operations")
+    return jax_double, pytest.raises(NotImplementedError, match="MLIR translation rule")
 
 
 def compiler_output(backend, compiled, x):
@@ -54,7 +53,7 @@ def only_a_compiled_call_refuses_the_canary(backend):
     function, refusal = canary(backend)
     compiled, x = backend.jit(function), backend.array(X)
     with backend.eagerly():
-        assert backend.numpy(compiled(x)).tolist() == [1, 1]
+        assert backend.numpy(compiled(x)).tolist() == [2, 4]
     with refusal:
         compiled(x)
 
@@ -76,7 +75,7 @@ def a_function_that_does_not_ask_is_compiled_with_its_caller(backend):
     function, refusal = canary(backend)
     inner = tf.function(function, jit_compile=False) if backend.name == "tf" else function
     outer, x = backend.jit(lambda x: inner(x)), backend.array(X)
-    assert backend.numpy(inner(x)).tolist() == [1, 1]
+    assert backend.numpy(inner(x)).tolist() == [2, 4]
     with refusal:
         outer(x)
 
@@ -133,7 +132,7 @@ def every_stage_of_the_ir_is_available(backend, stage):
 @jc.behaviour(frameworks=["tf"])
 def there_is_no_ir_for_what_cannot_compile(backend):
     function, _ = canary(backend)
-    with pytest.raises(ValueError, match="AsString"):
+    with pytest.raises(ValueError, match="Detected unsupported operations"):
         backend.jit(function).experimental_get_compiler_ir(backend.array(X))()
 
 

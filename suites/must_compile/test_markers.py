@@ -8,6 +8,7 @@ import jitconform as jc
 from .. import constructs
 from ..frameworks import jax, jnp, tf
 from ..markers import ATTRIBUTE, calls, compiled_calls, graph_of, library, must_compile, name_of
+from ..uncompilable import tf_double
 
 
 def double(x):
@@ -169,12 +170,9 @@ def a_saved_signature_is_not_marked_but_calls_what_is(backend, tmp_path):
 
 @jc.behaviour(frameworks=["tf"])
 def a_saved_mark_is_enforced(backend, tmp_path):
-    def spell(x):
-        return tf.strings.length(tf.strings.as_string(x))
-
-    x = backend.array(123)
-    plain = saved_and_loaded(tf.function(spell), x, tmp_path / "plain")
-    compiled = saved_and_loaded(backend.jit(spell), x, tmp_path / "compiled")
-    assert backend.numpy(plain.function(x)) == 3
+    x = backend.array(3.0)
+    plain = saved_and_loaded(tf.function(tf_double), x, tmp_path / "plain")
+    compiled = saved_and_loaded(backend.jit(tf_double), x, tmp_path / "compiled")
+    assert backend.numpy(plain.function(x)) == 6
     with pytest.raises(tf.errors.InvalidArgumentError, match="AsString"):
         compiled.function(x)

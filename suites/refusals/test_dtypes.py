@@ -52,7 +52,6 @@ a_float16_cholesky_decomposition = jc.case(
     reference=lambda a: np.linalg.cholesky(a.astype(np.float64)),
     args=(MATRIX.astype(np.float16),),
     checks="values",
-    tolerance=jc.tolerance(reason="the factor is [[2, 0], [1, 3]], and every step towards it is exact"),
     expect={"jax": HALF_PRECISION},
     devices="cpu",
 )

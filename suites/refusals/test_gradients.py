@@ -10,7 +10,7 @@ import jitconform as jc
 from .. import constructs
 from ..constructs import Jax, TensorFlow
 from ..frameworks import jax, jnp, lax, tf
-from .uncompilable import REFUSED, jax_double, tf_double
+from ..uncompilable import REFUSED, jax_double, tf_double
 
 X = np.array([1.0, 2.0, -3.0], np.float32)
 

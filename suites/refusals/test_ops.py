@@ -6,7 +6,7 @@ import pytest
 import jitconform as jc
 
 from ..frameworks import jax, jnp, lax, tf
-from .uncompilable import REFUSED, jax_double, no_lowering, tf_double, unsupported
+from ..uncompilable import REFUSED, jax_double, no_lowering, tf_double, unsupported
 
 X = np.array([1.0, 2.0, -3.0], np.float32)
 MATRIX = np.array([[4.0, 2.0], [2.0, 10.0]], np.float32)

@@ -5,7 +5,7 @@ import numpy as np
 import jitconform as jc
 
 from ..frameworks import jax, jnp, lax, tf
-from .uncompilable import unsupported
+from ..uncompilable import unsupported
 
 X = np.array([2.0, 2.0, -3.0, 5.0, -3.0, 7.0], np.float32)
 THREE = np.array(3, np.int32)

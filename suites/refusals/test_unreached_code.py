@@ -5,7 +5,7 @@ import numpy as np
 import jitconform as jc
 
 from ..frameworks import jnp, lax, tf
-from .uncompilable import REFUSED, jax_double, tf_double
+from ..uncompilable import REFUSED, jax_double, tf_double
 
 X = np.array([1.0, 2.0, -3.0], np.float32)
 
@@ -18,9 +18,9 @@ a_dead_op_is_pruned = jc.case(
 )
 
 dead_code_must_still_trace = jc.case(
-    jax=lambda x: (jnp.unique(x), -x)[1],
+    jax=lambda x: (jnp.nonzero(x), -x)[1],
     args=(X,),
-    expect=jc.refused("ConcretizationTypeError", phase="trace", match="unique"),
+    expect=jc.refused("ConcretizationTypeError", phase="trace", match="nonzero"),
 )
 
 an_untaken_branch_is_refused = jc.case(

@@ -69,7 +69,12 @@ def loop_body(rig):
 
 @scenario
 def loop_condition(rig):
-    return rig.compiled(lambda x: rig.on.while_loop(lambda i: i < rig.check(x)[0], lambda i: (i + 1,), 0.0))
+    """The violating element is seen only by the last test, the one that ends the loop."""
+
+    def walk(x):
+        return rig.on.while_loop(lambda i: (rig.check(x[i]) < 9) & (i < 1), lambda i: (i + 1,), 0)
+
+    return rig.compiled(walk)
 
 
 @scenario

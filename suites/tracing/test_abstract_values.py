@@ -1,5 +1,7 @@
 """A traced value has a shape and a dtype, but no contents."""
 
+from types import ModuleType
+
 import numpy as np
 import pytest
 
@@ -149,10 +151,24 @@ def using_a_leaked_tracer_is_refused(backend):
         tracer * 2
 
 
+@jc.behaviour
+def a_value_cannot_leave_a_branch_through_python(backend):
+    leaked, cond = [], constructs.of(backend).cond
+
+    def function(x):
+        cond(x > 0, lambda: (leaked.append(x + 1), x)[1], lambda: x)
+        return leaked[0] * 2
+
+    with pytest.raises(Exception, match=backend.pick(tf="out of scope", jax="unexpected tracer")) as raised:
+        backend.jit(function)(backend.array(1))
+    assert raised.typename == backend.pick(tf="InaccessibleTensorError", jax="UnexpectedTracerError")
+
+
 @jc.behaviour(frameworks=["jax"])
 def the_leak_checker_refuses_the_leak_itself(backend):
-    leaked = []
+    # The checker scans the heap for each link between the tracer and a module, so keep that chain short.
+    module = ModuleType("leaks")
     with jax.checking_leaks():
         backend.jit(lambda x: x + 1)(backend.array(1))
         with pytest.raises(Exception, match="Leaked trace"):
-            backend.jit(lambda x: leaked.append(x + 1))(backend.array(1))
+            backend.jit(lambda x: setattr(module, "leaked", x))(backend.array(1))

@@ -4,7 +4,7 @@ from functools import cache
 
 import jitconform as jc
 
-from ..frameworks import tf
+from .frameworks import tf
 
 
 def unsupported(op, *, runs_eagerly=True):
