@@ -31,7 +31,7 @@ def decode(data: Mapping[str, Any]) -> Result:
         "faults": tuple(map(_fault, data["faults"])),
         "worst": worst and Element(**worst | {"index": tuple(worst["index"]), "inputs": tuple(worst["inputs"])}),
     }
-    fields = {key: tuple(value) if isinstance(value, list) else value for key, value in data.items()}
+    fields: dict[str, Any] = {key: tuple(value) if isinstance(value, list) else value for key, value in data.items()}
     return Result(**fields | typed)
 
 
