@@ -133,12 +133,20 @@ def allow_late_bound_refs_in_custom_jvp() -> None:
 def rewrite_loops_that_write_in_their_condition(rewritten: Callable[..., Any]) -> None:
     """Compile `rewritten` in place of a `while_p` whose condition uses a late-bound ref.
 
-    JAX 0.10 drops what the last evaluation of a condition writes. Later versions rewrite such loops
-    themselves, and no longer have the table of rules that is changed here.
+    Before 0.12, JAX drops what the last evaluation of a condition writes.
     """
-    rules = getattr(discharge, "_partial_discharge_rules", {})
-    if jax_rule := rules.get(primitives.while_p):
-        rules[primitives.while_p] = partial(_discharge_loop, jax_rule, rewritten)
+    if rules := getattr(discharge, "_partial_discharge_rules", None):
+        # JAX 0.10 passes the first three arguments where later versions pass one context.
+        def rule(*args: Any, **params: Any) -> Any:
+            return _discharge_loop(partial(jax_rule, *args[:3]), rewritten, args[0], args[1], args[3:], params)
+    else:
+        rules = discharge._discharge_rules
+
+        def rule(*args: Any, **params: Any) -> Any:
+            chosen, avals = args[0].should_discharge, args[0].in_avals
+            return _discharge_loop(partial(jax_rule, args[0]), rewritten, chosen, avals, args[1:], params)
+
+    jax_rule, rules[primitives.while_p] = rules[primitives.while_p], rule
 
 
 def _discharge_loop(
@@ -146,13 +154,12 @@ def _discharge_loop(
     rewritten: Callable[..., Any],
     chosen: Sequence[bool],
     avals: Sequence[Any],
-    out_avals: Sequence[Any],
-    *args: Any,
-    **params: Any,
+    args: Sequence[Any],
+    params: dict[str, Any],
 ) -> Any:
     shared = [i for i, aval in enumerate(avals) if chosen[i] and is_late_bound(aval)]
     if not shared or shared[0] >= params["cond_nconsts"]:
-        return jax_rule(chosen, avals, out_avals, *args, **params)
+        return jax_rule(*args, **params)
     # The condition and the body each receive the late-bound ref; they must go on sharing one.
     distinct = [i for i in range(len(args)) if chosen[i] and i not in shared[1:]]
 
