@@ -1,6 +1,8 @@
 """Conformance tests for `tf.function(jit_compile=True)` and `jax.jit`.
 
 The names below are the public API. The modules that they come from are not part of it.
+
+PYTEST_DONT_REWRITE: `jitconform run` imports this package before pytest could rewrite it.
 """
 
 from importlib import import_module

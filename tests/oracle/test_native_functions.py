@@ -138,6 +138,8 @@ def test_a_function_written_for_float32_skips_the_other_dtypes():
     found = outcomes(tf=lambda x: x * weight, args=(jc.floats(3),), checks="values")
     assert found == ["skipped", "skipped", "conforms", "skipped"]
     assert outcomes(tf=lambda x: x * weight, args=(jc.floats(3),), checks="values", dtypes="float64") == ["error"]
+    signed = tf.function(tf.sin, jit_compile=True, input_signature=[tf.TensorSpec([None])])
+    assert outcomes(tf=signed, args=(jc.floats(3),), checks="values") == found
 
 
 @pytest.mark.parametrize("key", [jax.random.key(1), jax.random.PRNGKey(1)], ids=["typed", "raw"])
@@ -221,10 +223,10 @@ def test_compiled_objects_are_tested_as_given():
 
 
 def test_a_fault_in_a_compiled_object_does_not_cancel_itself():
-    assert outcomes(tf=tf.function(tf.reduce_max, jit_compile=True), args=(f32([1, np.nan, 4]),), checks="values") == [
-        "diverges"
-    ]
-    assert outcomes(jax=jax.jit(lambda a, b: jnp.log(a**b)), args=(f32(-2), f32(3)), checks="values") == ["diverges"]
+    in_tf = tf.function(lambda x: x * (2 if tf.executing_eagerly() else 3), jit_compile=True)
+    in_jax = jax.jit(lambda y: y * (2 if jax.config.jax_disable_jit else 3))
+    assert outcomes(tf=in_tf, args=(X,), checks="values") == ["diverges"]
+    assert outcomes(jax=in_jax, args=(X,), checks="values") == ["diverges"]
 
 
 @pytest.mark.parametrize("name", ["tf", "jax"])

@@ -26,21 +26,35 @@ def three_ways(function, framework, *args, checks="values"):
     return portable.results + native.results
 
 
+@pytest.mark.parametrize("framework", ["tf", "jax"])
 @pytest.mark.parametrize(
-    ("framework", "function", "x", "rule"),
+    ("function", "x"),
     [
-        ("jax", lambda xp, x: xp.log(xp.exp(x)), f32(95), "rewrite"),
-        ("jax", lambda xp, x: xp.log(xp.exp(x)), f32(np.linspace(1, 200, 300)), "rewrite"),
-        ("jax", lambda xp, x: (x + 1e8) - 1e8, f32(1), "rewrite"),
-        ("tf", lambda xp, x: (x + 1e8) - 1e8, f32([1, 0.5, -3]), "rewrite"),
-        ("jax", lambda xp, x: xp.log(x), f32(3e-41), "subnormals"),
-        ("tf", lambda xp, x: xp.sqrt(x), f32([3e-41, 4, 9]), "subnormals"),
-        ("jax", lambda xp, x: x * x, f32([1e-20, 2]), "subnormals"),
+        (lambda xp, x: xp.log(xp.exp(x)), f32(95)),
+        (lambda xp, x: xp.log(xp.exp(x)), f32(np.linspace(1, 200, 300))),
+        (lambda xp, x: (x + 1e8) - 1e8, f32(1)),
+        (lambda xp, x: (x + 1e8) - 1e8, f32([1, 0.5, -3])),
     ],
 )
-def test_a_rule_is_named(framework, function, x, rule):
+def test_a_rewrite_that_lands_nearer_differs(framework, function, x):
+    backend = jc.Backend(framework, "cpu")
+    # Each function is exactly the identity. Not every version of each compiler sees that.
+    rewrites = np.array_equal(backend.numpy(backend.jit(backend.native(function))(backend.array(x))), x)
     for result in three_ways(function, framework, x):
-        assert (result.outcome, result.rules[0]) == ("differs", rule), result
+        assert (result.outcome, *result.rules) == ("differs", "rewrite") if rewrites else result.ok, result
+
+
+@pytest.mark.parametrize(
+    ("framework", "function", "x"),
+    [
+        ("jax", lambda xp, x: xp.log(x), f32(3e-41)),
+        ("tf", lambda xp, x: xp.sqrt(x), f32([3e-41, 4, 9])),
+        ("jax", lambda xp, x: x * x, f32([1e-20, 2])),
+    ],
+)
+def test_flushed_subnormals_differ(framework, function, x):
+    for result in three_ways(function, framework, x):
+        assert (result.outcome, result.rules[0]) == ("differs", "subnormals"), result
 
 
 def test_compiled_right_and_eager_wrong():

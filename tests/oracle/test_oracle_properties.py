@@ -14,6 +14,7 @@ from jitconform.ops.samples import ordinary
 from jitconform.oracle.band import Band
 from jitconform.oracle.derived import DerivedOracle
 from jitconform.oracle.evaluation import Arithmetic, Evaluation
+from jitconform.oracle.probes import nudged
 from jitconform.program.derivatives import DifferentiatingRecorder
 
 seeded = settings(max_examples=60, derandomize=True, deadline=None, database=None)
@@ -91,15 +92,20 @@ def test_generators_repeat_and_keep_strictly_inside_their_bounds(dtype, seed, lo
     assert low < first.astype(float).min() and first.astype(float).max() < low + width * max(1, abs(low) / 16)
 
 
-DIFFERENTIABLE = [op for op in CATALOGUE.values() if (op.slopes or op.pullback) and op.name != "stop_gradient"]
+DIFFERENTIABLE = [
+    pytest.param(op, sample, id=f"{op.name}-{sample and sample.variant}")
+    for op in CATALOGUE.values()
+    if (op.slopes or op.pullback) and op.name != "stop_gradient"
+    for sample in op.samples or [None]
+    if not sample or sample.variant != "to_int32"
+]
 
 
 @pytest.mark.parametrize("mode", ["reverse", "forward-reverse"])
-@pytest.mark.parametrize("op", DIFFERENTIABLE, ids=lambda op: op.name)
-def test_each_ops_derivative_is_the_slope_of_its_reference(op, mode):
+@pytest.mark.parametrize(("op", "sample"), DIFFERENTIABLE)
+def test_each_ops_derivative_is_the_slope_of_its_reference(op, sample, mode):
     """Central differences in extended precision, which are no good for judging a framework, suffice here."""
     rng, float64 = np.random.default_rng(0), np.dtype(np.float64)
-    sample = op.samples[0] if op.samples else None
     drawn = Arguments.of(sample.operands if sample else [ordinary(7)] * op.arity, {}).draw(float64, 0)
     positions = [p for p, array in enumerate(drawn.arrays) if array.dtype == float64]
     primal = drawn.holding([rng.uniform(0.1, 0.9, a.shape) if a.dtype == float64 else a for a in drawn.arrays])
@@ -134,3 +140,14 @@ def test_each_ops_derivative_is_the_slope_of_its_reference(op, mode):
         got, right = evaluate(program, arrays), slope(*differentiated("reverse"), arrays[-len(positions) :])
     for each, wanted in zip(got, right, strict=True):
         np.testing.assert_allclose(each, wanted, rtol=1e-5, atol=1e-6)
+
+
+@seeded
+@given(floats, seeds)
+def test_a_nudge_moves_by_one_ulp_at_most_and_leaves_round_and_special_values(dtype, seed):
+    rng = np.random.default_rng(seed)
+    kept = np.array([0.0, -0.0, 1, 2.5, -3, np.inf, -np.inf, np.nan]).astype(dtype)
+    values = jc.floats(200).sample(rng, dtype)
+    still, moved = nudged([kept, values], rng, everything=False)
+    assert still.tobytes() == kept.tobytes()
+    assert set(moved.view(f"i{dtype.itemsize}") - values.view(f"i{dtype.itemsize}")) == {-1, 0, 1}

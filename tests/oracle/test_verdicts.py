@@ -204,3 +204,11 @@ def test_a_mistake_in_a_portable_function_is_an_error_with_its_line(function, co
     assert result.outcome == "error"
     assert complaint in result.message
     assert result.message.endswith(f"test_verdicts.py:{function.__code__.co_firstlineno})")
+
+
+def test_compositions_and_methods_mean_what_numpys_do():
+    def formula(xp, x):
+        return xp.std(x, axis=1) + xp.var(x, correction=1) + xp.clip(x, -0.5, 0.5).sum(axis=1) + x.T.max()
+
+    native = jc.Backend("jax", "cpu").native(formula)
+    jc.assert_conforms(jax=native, reference=lambda x: formula(np, x), args=(jc.floats(3, 5),), dtypes="float32")

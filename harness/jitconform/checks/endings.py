@@ -1,8 +1,8 @@
 """Raising against returning: the verdicts that need no look at values."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
-from jitconform.checks.subject import Subject
 from jitconform.checks.trial import Trial
 from jitconform.model import dtypes
 from jitconform.model.result import Blame, Kind, Outcome, Result, divergence
@@ -34,19 +34,21 @@ def settle(trial: Trial, compiled: Run | Uncompiled, eager: Run | None, truth: R
         if isinstance(eager, Raised) and not eager.missing_op and not isinstance(truth, Returned):
             return _dropped(eager, "eagerly it raises", Blame.COMPILATION)
         if isinstance(truth, Raised):
-            if trial.original and (truth.missing_op or _only_float32(trial)):
+            if trial.original and (truth.missing_op or _only_float32(trial, lambda t: t.original and t.original.eager)):
                 return Result(Outcome.SKIPPED, f"the port's original does not run in this dtype: {truth}")
             return _dropped(truth, f"its {'original' if trial.original else 'reference'} raises", eagerly_too)
         return None
 
     if isinstance(eager, Returned):
+        if compiled.phase is Phase.TRACE and _only_float32(trial, lambda t: t.subject.compiled()):
+            return Result(Outcome.SKIPPED, f"the function does not trace in {trial.cell.dtype}: {compiled}")
         if compiled.phase is not Phase.RUN:
             return unsupported(compiled)
         return Result(Outcome.CONFORMS) if isinstance(truth, Raised) else _invented(compiled, Blame.COMPILATION)
     assert eager is not None
     if eager.missing_op:
         return with_error(Result(Outcome.UNDEFINED, str(eager)), compiled)
-    if _only_float32(trial):
+    if _only_float32(trial, lambda t: t.subject.eager):
         return Result(Outcome.SKIPPED, f"the function does not run in {trial.cell.dtype}: {eager}")
     if compiled.phase is Phase.RUN and truth is not None:
         return Result(Outcome.CONFORMS) if isinstance(truth, Raised) else _invented(compiled, eagerly_too)
@@ -54,18 +56,14 @@ def settle(trial: Trial, compiled: Run | Uncompiled, eager: Run | None, truth: R
     return with_error(Result(Outcome.ERROR, f"the function raises eagerly too: {eager}{hint}"), eager)
 
 
-def _only_float32(trial: Trial) -> bool:
-    """Whether a native function, whose dtypes nobody chose, is written for float32 and this is another."""
+def _only_float32(trial: Trial, run: Callable[[Trial], object]) -> bool:
+    """Whether a run that raised in a dtype that nobody chose returns in float32, which the function is written for."""
     case, float32 = trial.case, dtypes.resolve("float32")
     if case.portable or case.chose_dtypes or trial.cell.dtype == float32 or float32 not in case.dtypes:
         return False
+    # A gradient's failure counts only if the function itself fails too.
     usual = Trial(replace(trial.cell, dtype=float32), trial.seed)
-    here, there = (trial.original, usual.original) if _raises(trial.original) else (trial.subject, usual.subject)
-    return _raises(here) and not _raises(there)
-
-
-def _raises(subject: Subject | None) -> bool:
-    return subject is not None and isinstance(subject.eager, Raised)
+    return isinstance(run(trial), Raised) and isinstance(run(usual), Returned)
 
 
 def _dropped(raised: Raised, who: str, blame: Blame) -> Result:

@@ -16,7 +16,7 @@ from jitconform.model.arguments import named_leaves
 from jitconform.model.case import Function
 from jitconform.model.dtypes import Array
 from jitconform.model.errors import CaseError, NotApplicable
-from jitconform.model.result import Blame, Result, divergence
+from jitconform.model.result import Blame, Outcome, Result, divergence
 from jitconform.model.run import Arrays, Raised, Returned
 from jitconform.oracle import layout
 from jitconform.oracle.evaluation import Arithmetic, Evaluation, Noise
@@ -56,7 +56,7 @@ def _native(trial: Trial) -> Result:
         finite_values=finite,
     )
     # Differentiating inside a compiled function would compile a given function that does not ask for it.
-    if result.ok and result.error is None and (reason := subject.why_not_compiled()):
+    if result.outcome in (Outcome.CONFORMS, Outcome.DIFFERS) and (reason := subject.why_not_compiled()):
         return endings.not_compiled(reason)
     if trial.case.reference and twin is None:
         return replace(result, weaker=result.weaker or "judged without the reference, which has no derivative")

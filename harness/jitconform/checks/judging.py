@@ -92,6 +92,6 @@ def _layout(got: Arrays, eager: Arrays, right: Mapping[str, layout.Shaped], eage
 
 
 def _why_weaker(trial: Trial) -> str:
-    widens = any(dtypes.widen(array).dtype != array.dtype for array in trial.arguments.arrays)
+    widens = any(dtypes.can_widen(array.dtype) for array in trial.arguments.arrays)
     cause = "in float64 the function fails, narrows or changes" if widens else "no argument can be widened"
     return f"judged against eager execution in the same dtype: {cause}"

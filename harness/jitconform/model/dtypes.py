@@ -86,6 +86,11 @@ def ulp(values: Array, dtype: DType) -> Array:
     return np.asarray(np.ldexp(magnitude.dtype.type(eps(dtype)), np.frexp(magnitude)[1] - 1))
 
 
+def can_widen(dtype: DType) -> bool:
+    """Whether frameworks have a more precise dtype than this."""
+    return is_inexact(dtype) and bits(dtype) < 64
+
+
 def widen(values: Array, *, extended: bool = False) -> Array:
     """Floats in double precision, or in the platform's extended precision; anything else unchanged."""
     match kind(values.dtype):

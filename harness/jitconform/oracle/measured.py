@@ -81,14 +81,14 @@ class MeasuredOracle:
 
     @cached_property
     def _truth_of_flushed(self) -> Arrays:
-        flushed = [dtypes.flush(dtypes.widen(a), a.dtype).astype(a.dtype) for a in self.witness.arrays]
+        flushed = [dtypes.flush(a, a.dtype) for a in self.witness.arrays]
         unchanged = all(not differ(a, b).any() for a, b in zip(flushed, self.witness.arrays, strict=True))
         return self._truth if unchanged else self._wide(flushed)
 
     def _wide(self, arrays: list[Array]) -> Arrays:
         """The arrays of the wide run that can stand as truth: those that kept their shape and stayed wide."""
         narrow = self.witness.result
-        if self.twin is None and all(dtypes.widen(a).dtype == a.dtype for a in arrays):
+        if self.twin is None and not any(dtypes.can_widen(a.dtype) for a in arrays):
             return {}
         wide = (self.twin or self.witness.eager)([dtypes.widen(a) for a in arrays])
         return {

@@ -80,20 +80,25 @@ def nudged(arrays: Sequence[Array], rng: np.random.Generator, *, everything: boo
     Round numbers such as 0, 2.5 and -300 stay unless `everything` is asked for: they are exact, and what
     happens exactly at them is what a test is about. For gradients they move, which reveals kinks.
     """
-    return [_nudged(a, rng, everything) if dtypes.is_float(a.dtype) and a.size else a for a in arrays]
+    return [_nudged(a, rng, everything) if dtypes.is_inexact(a.dtype) and a.size else a for a in arrays]
 
 
 def _nudged(array: Array, rng: np.random.Generator, everything: bool) -> Array:
-    wide = array.astype(np.float64)
-    step = dtypes.ulp(wide, array.dtype)
-    if everything:
-        step = np.where(wide == 0, dtypes.eps(array.dtype) * (typical(wide) or 1), step)
-    else:
-        is_count = (wide % 0.5 == 0) & (np.abs(wide) < dtypes.eps(array.dtype) ** -0.5)
-        step = np.where(is_count | (np.frexp(wide)[0] * 16 % 1 == 0), 0, step)
-    step = step * rng.integers(-1, 2, array.shape)
-    moved = np.asarray(wide + step).astype(array.dtype)
-    return np.where(np.isfinite(moved) & (step != 0), moved, array)
+    if not dtypes.is_float(array.dtype):
+        both = array.copy()
+        both.real, both.imag = (_nudged(part, rng, everything) for part in (array.real, array.imag))
+        return both
+    # Neighbouring floats have neighbouring bits. This runs over all of a model's weights, so it avoids widening them.
+    bits, steps = array.view(f"i{array.itemsize}"), rng.integers(-1, 2, array.shape, np.int8)
+    moved = np.asarray(bits + steps).view(array.dtype)
+    if not everything:
+        few_digits = bits & (int(1 / dtypes.eps(array.dtype)) // 8 - 1) == 0
+        a_count = (np.rint(array + array) == array + array) & (np.abs(array) < dtypes.eps(array.dtype) ** -0.5)
+        moved = np.where(few_digits | a_count, array, moved)
+    elif (zeros := array == 0).any():
+        step = dtypes.eps(array.dtype) * (typical(array.astype(float)) or 1)
+        moved = np.where(zeros, np.asarray(steps * step).astype(array.dtype), moved)
+    return np.where(np.isfinite(moved) & np.isfinite(array), moved, array)
 
 
 def typical(values: Array) -> float:

@@ -34,7 +34,7 @@ class Machine(Protocol):
 
 
 class Namespace:
-    """The catalogue's ops by their Array API names, and a few ways to make constants."""
+    """The catalogue's ops by their Array API names, with constants and a few short compositions of them."""
 
     e, inf, nan, newaxis, pi = e, inf, nan, None, pi
     finfo, iinfo = staticmethod(ml_dtypes.finfo), staticmethod(ml_dtypes.iinfo)
@@ -89,6 +89,13 @@ class Namespace:
         raised: Value = x if min is None else self.maximum(x, min)
         return raised if max is None else self.minimum(raised, max)
 
+    def var(self, x: "Value", axis: Any = None, correction: float = 0, keepdims: bool = False) -> Any:
+        squares = self.sum(self.square(x - self.mean(x, axis, keepdims=True)), axis, keepdims)
+        return squares / (x.size // max(squares.size, 1) - correction)
+
+    def std(self, x: "Value", axis: Any = None, correction: float = 0, keepdims: bool = False) -> Any:
+        return self.sqrt(self.var(x, axis, correction, keepdims))
+
     def matrix_transpose(self, x: "Value") -> Any:
         return self.permute_dims(x, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
 
@@ -131,7 +138,10 @@ class Namespace:
 
 
 def _operator(name: str, *, swapped: bool = False) -> Any:
-    return lambda self, *others: getattr(self.xp, name)(*((*others, self) if swapped else (self, *others)))
+    def method(self: "Value", *others: Any, **options: Any) -> Any:
+        return getattr(self.xp, name)(*((*others, self) if swapped else (self, *others)), **options)
+
+    return method
 
 
 def _both_ways(name: str) -> tuple[Any, Any]:
@@ -162,6 +172,7 @@ class Value:
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
     __neg__, __abs__, __invert__ = _operator("negative"), _operator("abs"), _operator("logical_not")
     __getitem__ = _operator("getitem")
+    sum, mean, max, min, astype, reshape = map(_operator, ("sum", "mean", "max", "min", "astype", "reshape"))
     T = mT = property(_operator("matrix_transpose"))
 
     @property

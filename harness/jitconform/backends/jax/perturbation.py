@@ -47,10 +47,10 @@ class _Interpreter:
             primitive, params, operands = equation.primitive, equation.params, read(equation.invars)
             if primitive.name in _CALLS:
                 results = self.run(params["call_jaxpr" if "call_jaxpr" in params else "jaxpr"], operands)
-            elif primitive.multiple_results:
-                results = primitive.bind(*operands, **params)
             else:
-                results = [self._disturbed(primitive.name, operands, primitive.bind(*operands, **params))]
+                bound = primitive.bind(*operands, **params)
+                each = bound if primitive.multiple_results else [bound]
+                results = [self._disturbed(primitive.name, operands, result) for result in each]
             values.update(zip(equation.outvars, results, strict=True))
         return read(jaxpr.outvars)
 
