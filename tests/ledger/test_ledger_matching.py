@@ -119,7 +119,22 @@ def test_faults_survive_the_journey_between_processes(found):
 )
 def test_versions(installed, applies):
     entry = replace(ROUGH, versions={"tensorflow": SpecifierSet(">=2.20,<2.23")})
-    assert entry.applies({"tensorflow": installed}.get) is applies
+    assert entry.under({"tensorflow": installed}.get).out_of_range == (set() if applies else {"tf", "jax"})
+
+
+@pytest.mark.parametrize(
+    ("installed", "covered"),
+    [
+        ({"tensorflow": "2.22", "jax": "0.10"}, ["tf", "jax"]),
+        ({"tensorflow": "2.22", "jax": "0.12"}, ["tf"]),
+        ({"jax": "0.10"}, ["jax"]),
+    ],
+)
+def test_each_framework_answers_to_its_own_range(installed, covered):
+    versions = {"tensorflow": SpecifierSet(">=2.20"), "jax": SpecifierSet("<0.11")}
+    entry = replace(ROUGH, cells=("f[*]",), versions=versions).under(installed.get)
+    results = [Result(Outcome.DIVERGES, id="suite::f[values]", framework=name) for name in ("tf", "jax")]
+    assert [result.framework for result in results if entry.names(result)] == covered
 
 
 @seeded

@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import copysign, isnan
 from pathlib import Path
+from typing import Self
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from jitconform.backends.installed import FRAMEWORKS
 from jitconform.model.result import Fault, Kind, Outcome, Result, Span
 from jitconform.model.run import Phase
 
@@ -29,16 +31,26 @@ class Entry:
     kinds: tuple[Kind, ...] = ()
     inputs: tuple[Span, ...] = ()
     max_ulp: float | None = None
+    out_of_range: frozenset[str] = frozenset()
+    """The frameworks whose cells it does not cover in the installed versions."""
 
-    def applies(self, version: Callable[[str], str | None]) -> bool:
-        """Whether the installed versions are in range. A nightly counts as the release that it leads to."""
-        return all(
-            (found := version(package)) is not None and Version(found).base_version in allowed
+    def under(self, version: Callable[[str], str | None]) -> Self:
+        """The entry as it stands for these versions. A nightly counts as the release that it leads to."""
+        unmet = {
+            package
             for package, allowed in self.versions.items()
-        )
+            if (found := version(package)) is None or Version(found).base_version not in allowed
+        }
+
+        def is_out(framework: str) -> bool:
+            # A fault of XLA reaches each framework in its own releases, so each answers to its own range.
+            others = {f.module for name, f in FRAMEWORKS.items() if name != framework}
+            return bool(unmet - others if FRAMEWORKS[framework].module in self.versions else unmet)
+
+        return replace(self, out_of_range=frozenset(filter(is_out, FRAMEWORKS)))
 
     def names(self, result: Result) -> bool:
-        return bool(self._pattern.fullmatch(result.id or ""))
+        return result.framework not in self.out_of_range and bool(self._pattern.fullmatch(result.id or ""))
 
     def ends_like(self, result: Result) -> bool:
         return (

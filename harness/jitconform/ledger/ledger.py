@@ -10,7 +10,6 @@ from jitconform.model.result import FAILURES, PASSES, Outcome, Result
 @dataclass(frozen=True)
 class Ledger:
     entries: tuple[Entry, ...] = ()
-    """Those that apply to the installed versions."""
 
     def cover(self, result: Result) -> tuple[Entry, ...]:
         """The entries that account for a failure. None do unless, together, they account for all of it."""

@@ -105,4 +105,4 @@ def _ledger(config: pytest.Config) -> Ledger:
         entries = files.read([built_in_folder() / "ledger", *paths])
     except files.LedgerError as error:
         raise pytest.UsageError(f"ledger {error}") from None
-    return Ledger(tuple(entry for entry in entries if entry.applies(backends.version)))
+    return Ledger(tuple(entry.under(backends.version) for entry in entries))
