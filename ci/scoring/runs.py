@@ -33,13 +33,21 @@ class Scored:
 
 
 def planted(name: str, dtype: str, seed: int) -> list[Scored]:
-    """The fault, planted three ways: by a compiler in a portable and in a native function, and in a port."""
+    """The cells with the fault. Each must pass without it, or catching it would show nothing."""
+    for control in _with_fault(name, dtype, seed, bug=False):
+        assert control.result.ok, f"{name}, {control.route}: fails without its fault: {control.result}"
+    return _with_fault(name, dtype, seed, bug=True)
+
+
+def _with_fault(name: str, dtype: str, seed: int, *, bug: bool) -> list[Scored]:
+    """Planted three ways: by a compiler in a portable and in a native function, and in a port."""
     if name == UNCOMPILED:
-        return _scored(name, "native", tf=tf.function(tf.sin), args=(X,), checks="values", dtypes=dtype, seed=seed)
+        function = tf.function(tf.sin, jit_compile=not bug)
+        return _scored(name, "native", tf=function, args=(X,), checks="values", dtypes=dtype, seed=seed)
     fault = PLANTED[name]
 
     def variant(is_buggy):
-        return lambda xp, *args: fault.function(xp, is_buggy(args[0]), *args)
+        return lambda xp, *args: fault.function(xp, bug and is_buggy(args[0]), *args)
 
     under_jit = variant(lambda x: not isinstance(x.held, Node) and not jax.config.jax_disable_jit)
     under_xla = variant(lambda x: not tf.config.functions_run_eagerly())

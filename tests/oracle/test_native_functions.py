@@ -75,6 +75,22 @@ def test_indexed_slices_and_missing_gradients():
     assert results[0].elements == 20
 
 
+@pytest.mark.parametrize("original", ["tf", "jax"])
+def test_a_port_may_return_zeros_for_none_and_an_array_for_indexed_slices(original):
+    def in_tf(table, unused, ids):
+        with tf.GradientTape() as tape:
+            tape.watch([table, unused])
+            loss = tf.reduce_sum(tf.gather(table, ids) ** 2)
+        return tape.gradient(loss, [table, unused])
+
+    def in_jax(table, unused, ids, leak=0):
+        return jax.grad(lambda t, u: jnp.sum(t[ids] ** 2) + leak * u.sum(), (0, 1))(table, unused)
+
+    options = {"tf": in_tf, "args": (X, X, np.int32([1, 1, 0])), "original": original, "checks": "values"}
+    conforms(jax=in_jax, **options)
+    assert "diverges" in outcomes(jax=lambda *args: in_jax(*args, leak=1), **options)
+
+
 @pytest.mark.parametrize("mode", ["reverse", "forward", "reverse-reverse", "forward-reverse", "forward-forward"])
 def test_each_mode_passes_the_right_derivative_and_fails_a_wrong_one(mode):
     options = {"args": (X,), "checks": "gradients", "gradients": mode}

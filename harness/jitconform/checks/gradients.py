@@ -40,8 +40,10 @@ def _native(trial: Trial) -> Result:
         if isinstance(each.eager, Raised):
             raise NotApplicable(f"the function raises, so it has no derivative: {each.eager}")
     results = arrays_of(subject.eager)
-    if original and (found := layout.mismatch(results, arrays_of(original.eager))):
-        return divergence(*found, Blame.PORT)
+    if original:
+        results = layout.without_lone_zeros(results, theirs := arrays_of(original.eager))
+        if found := layout.mismatch(results, layout.without_lone_zeros(theirs, results)):
+            return divergence(*found, Blame.PORT)
 
     # A port's variables have no counterparts that the harness could pair them with.
     variables = () if original or trial.case.wrt is not None else subject.survey.trainable

@@ -59,12 +59,15 @@ def against_eager(
             return Result(Outcome.INCONCLUSIVE, f"there is no eager run to compare with: {standard.eager}")
 
     eagerly_too = Blame.PORT if original else Blame.OP
-    right = witness.result
+    got, right = compiled.arrays, witness.result
+    if original:
+        got, right = layout.without_lone_zeros(got, right), layout.without_lone_zeros(right, got)
+        witness = replace(witness, result=right)
     if twin:
         # The twin decides structure and shapes. It runs widened, so it cannot decide dtypes.
         shaped = {p: a.astype(right[p].dtype) if p in right else a for p, a in arrays_of(twin.run).items()}
         right = {p: a for p, a in right.items() if p.startswith("variable ")} | shaped
-    if misshapen := _layout(compiled.arrays, arrays_of(eager), right, eagerly_too):
+    if misshapen := _layout(got, arrays_of(eager), right, eagerly_too):
         return misshapen
     if twin and layout.mismatch(witness.result, right):
         witness = witness.emulated_by(twin.evaluate, like=compiled.arrays)
@@ -78,7 +81,7 @@ def against_eager(
         finite_values=finite_values,
         tolerance=trial.case.tolerance,
     )
-    comparisons, is_weaker = oracle.compare(compiled.arrays, arrays_of(eager))
+    comparisons, is_weaker = oracle.compare(got, arrays_of(eager))
     result = verdict(comparisons, trial.arguments.named, eagerly_too)
     return replace(result, weaker=_why_weaker(trial)) if is_weaker else result
 

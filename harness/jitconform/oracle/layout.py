@@ -6,6 +6,7 @@ from typing import Protocol
 from jitconform.model import dtypes
 from jitconform.model.dtypes import DType
 from jitconform.model.result import Kind
+from jitconform.model.run import Arrays
 
 
 class Shaped(Protocol):
@@ -27,3 +28,8 @@ def mismatch(got: Mapping[str, Shaped], right: Mapping[str, Shaped]) -> tuple[Ki
         if (found := dtypes.name(got[path].dtype)) != dtypes.name(wanted.dtype):
             return Kind.DTYPE, f"{path} is {found}, and should be {dtypes.name(wanted.dtype)}"
     return None
+
+
+def without_lone_zeros(arrays: Arrays, other: Arrays) -> Arrays:
+    """`arrays`, less those of all zeros that `other` lacks. TensorFlow's None gradient is JAX's zeros."""
+    return {path: array for path, array in arrays.items() if path in other or array.any()}
