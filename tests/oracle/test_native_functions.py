@@ -280,3 +280,13 @@ def test_a_portable_runtime_check_is_a_runtime_error():
     conforms(tf=checked, jax=checked, args=(abs(X),))
     assert outcomes(jax=checked, args=(abs(X),), expect=jc.raises(ValueError)) == ["diverges"]
     jc.raise_if_error()
+
+
+def test_checking_in_jax_needs_neither_its_private_api_nor_tensorflow():
+    program = """
+import sys, jitconform as jc
+jc.assert_conforms(jax=lambda x: x * x, args=(jc.floats(3),), dtypes="float32")
+assert not {"jitconform.backends.jax.private", "tensorflow"} & sys.modules.keys()
+"""
+    run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr

@@ -8,6 +8,6 @@ Nothing here imports a framework: see `frameworks` for how the one in use is fou
 
 from jitconform.runtime.api import raise_if_error, set_error_if
 from jitconform.runtime.check import RuntimeCheckError
-from jitconform.runtime.pending import isolated
+from jitconform.runtime.pending import isolated, raise_pending
 
-__all__ = ["RuntimeCheckError", "isolated", "raise_if_error", "set_error_if"]
+__all__ = ["RuntimeCheckError", "isolated", "raise_if_error", "raise_pending", "set_error_if"]

@@ -8,7 +8,7 @@ import numpy as np
 from jitconform.runtime import frameworks
 from jitconform.runtime.check import CallSite, Check
 from jitconform.runtime.codes import encode
-from jitconform.runtime.pending import pending
+from jitconform.runtime.pending import pending, raise_pending
 
 
 def set_error_if(pred: Any, message: str) -> None:
@@ -59,8 +59,7 @@ def raise_if_error() -> None:
             "raise_if_error was called while tracing, before any check has run. "
             "Call it outside the traced function, after that returns."
         )
-    if check := pending.swap(None):
-        raise check.as_error()
+    raise_pending()
 
 
 def _require_boolean(dtype: str) -> None:

@@ -59,6 +59,12 @@ class PendingError(threading.local):
 pending = PendingError()
 
 
+def raise_pending() -> None:
+    """Raise this thread's error and clear it. Unlike `raise_if_error`, this never loads a framework's half."""
+    if check := pending.swap(None):
+        raise check.as_error()
+
+
 @contextmanager
 def isolated() -> Iterator[None]:
     """Start the block with no pending error; after it, drop its error and restore the earlier one."""

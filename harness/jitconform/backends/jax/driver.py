@@ -161,7 +161,7 @@ class Driver:
 
     def _returned(self, result: Any) -> Returned:
         arrays = {path: self.to_numpy(leaf) for path, leaf in self.named_leaves(result).items()}
-        runtime.raise_if_error()
+        runtime.raise_pending()
         # A checkified function returns its error for the caller to throw.
         for error in filter(_is_checkify_error, jax.tree.leaves(result, is_leaf=_is_checkify_error)):
             error.throw()

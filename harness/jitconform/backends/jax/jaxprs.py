@@ -6,7 +6,6 @@ from typing import Any
 import jax
 from jax.extend.core import jaxprs_in_params
 
-from jitconform.backends.jax.private import is_late_bound
 from jitconform.backends.protocol import Survey
 
 
@@ -22,7 +21,8 @@ def survey(traced: Any) -> Survey:
     found = list(equations(traced))
     nested = [param for e in found for param in e.params.values() if hasattr(param, "consts")]
     constants = {id(constant): constant for closed in (traced, *nested) for constant in closed.consts}
-    refs = [c for c in constants.values() if isinstance(c, jax.Ref) and not is_late_bound(jax.typeof(c))]
+    # The state of `set_error_if` is a subclass, and is not the function's own.
+    refs = [constant for constant in constants.values() if type(constant) is jax.Ref]
     primitives = {equation.primitive.name for equation in found}
     return Survey(
         {f"ref#{index}": ref for index, ref in enumerate(refs)},

@@ -168,7 +168,7 @@ class Driver:
             return _raised(error, Phase.RUN)
 
     def _returned(self, result: Any) -> Returned:
-        runtime.raise_if_error()
+        runtime.raise_pending()
         return Returned({path: self.to_numpy(leaf) for path, leaf in self.named_leaves(result).items()})
 
     def _tensors(self, call: Call) -> list[Any]:

@@ -1,4 +1,7 @@
-"""Every use of TensorFlow's private API. tests/runtime and tests/oracle fail when one of these moves."""
+"""Every use of TensorFlow's private API. tests/runtime and tests/oracle fail when one of these moves.
+
+What only `set_error_if` needs is imported where it is used, so that a move in a nightly does not stop every cell.
+"""
 
 import random
 import traceback
@@ -9,9 +12,6 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.eager import context
 from tensorflow.python.framework import op_callbacks
-from tensorflow.python.ops import handle_data_util
-from tensorflow.python.ops.control_flow_v2_func_graphs import WhileCondFuncGraph
-from tensorflow.python.ops.parallel_for.control_flow_ops import _pfor_impl
 
 
 def eager_mode() -> Any:
@@ -42,11 +42,15 @@ def replacing_outputs(callback: Callable[..., Any]) -> Iterator[None]:
 
 
 def inside_vectorized_map() -> bool:
+    from tensorflow.python.ops.parallel_for.control_flow_ops import _pfor_impl
+
     # Its body is traced straight into the enclosing graph, so only the Python stack shows it.
     return any(frame.f_code is _pfor_impl.__code__ for frame, _ in traceback.walk_stack(None))
 
 
 def inside_loop_condition() -> bool:
+    from tensorflow.python.ops.control_flow_v2_func_graphs import WhileCondFuncGraph
+
     return any(isinstance(graph, WhileCondFuncGraph) for graph in _open_graphs())
 
 
@@ -70,6 +74,8 @@ def capture_variable_at_call_time(lookup: Callable[[], Any], contents: Any, unsa
         contents: The `tf.TensorSpec` of the variable.
         unsaveable: What `tf.saved_model.save` says when it refuses the function.
     """
+    from tensorflow.python.ops import handle_data_util
+
     # Branches and loop bodies are never called from Python: they inherit from the function around them.
     *_, graph = _graphs_of_this_function()
     captures = graph.function_captures
