@@ -77,6 +77,12 @@ def test_nan_from_an_unselected_branch_in_both_modes():
         assert (result.outcome, *result.rules) == ("differs", "unselected-branch")
 
 
+def test_a_nan_gradient_with_no_branch_is_not_excused():
+    options = {"args": (f32([100, 1]),), "checks": "gradients", "reference": np.tanh}
+    ((outcome, *rules),) = verdicts(jax=lambda x: 1 - 2 / (jnp.exp(2 * x) + 1), **options)
+    assert (outcome, rules) == ("diverges", [])
+
+
 def test_a_rule_excuses_only_the_elements_that_it_applies_to():
     def wrong_at_seven(x):
         return tf.cast(x, tf.uint8) + tf.cast(tf.equal(x, 7) & (not tf.executing_eagerly()), tf.uint8)

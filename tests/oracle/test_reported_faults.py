@@ -90,6 +90,15 @@ def test_a_native_function_needs_nothing_but_itself(framework, function, args, r
     assert report.ok or report.results[0].blame == "compilation"
 
 
+@pytest.mark.parametrize("x", [f32(2e-38), among_ordinary(f32(-1.5e-38), 300)], ids=["alone", "among-others"])
+def test_a_jax_op_that_is_wrong_eagerly_too_but_right_in_float64(x):
+    report = jc.check(jax=lambda y: 3 * jnp.asin(y), args=(x,), checks="values")
+    assert_verdict(report, faulty=not compiled("jax", jnp.asin, x).all())
+    assert report.ok or report.results[0].blame == "op"
+    # The control: here the dtype loses the value, with every op doing its best.
+    assert jc.check(jax=lambda y: jnp.sqrt(y * y), args=(x,), checks="values").ok
+
+
 def gelu(x):
     return x * special.erfc(-x / np.sqrt(2)) / 2
 

@@ -45,6 +45,7 @@ class Survey:
     trainable: tuple[str, ...] = ()
     draws_random: bool = False
     stops_gradient: bool = False
+    selects: bool = False
 
 
 class Differentiator(Protocol):

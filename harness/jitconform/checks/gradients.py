@@ -55,7 +55,7 @@ def _native(trial: Trial) -> Result:
         _differentiated(subject, derivative, variables),
         original and _differentiated(original, derivative, ()),
         twin,
-        finite_values=finite,
+        has_branches=finite and subject.survey.selects,
     )
     # Differentiating inside a compiled function would compile a given function that does not ask for it.
     if result.outcome in (Outcome.CONFORMS, Outcome.DIFFERS) and (reason := subject.why_not_compiled()):

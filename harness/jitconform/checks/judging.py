@@ -44,7 +44,7 @@ def against_program(trial: Trial, subject: Subject, program: Program) -> Result:
 
 
 def against_eager(
-    trial: Trial, subject: Subject, original: Subject | None, twin: Twin | None, *, finite_values: bool = False
+    trial: Trial, subject: Subject, original: Subject | None, twin: Twin | None, *, has_branches: bool = False
 ) -> Result:
     eager, compiled = subject.eager, subject.compiled()
     truth = twin.run if twin else original.eager if original else None
@@ -78,7 +78,7 @@ def against_eager(
         twin.evaluate if twin else None,
         port=subject.witness() if original else None,
         gradient=trial.cell.mode is not None,
-        finite_values=finite_values,
+        has_branches=has_branches,
         tolerance=trial.case.tolerance,
     )
     comparisons, is_weaker = oracle.compare(got, arrays_of(eager))

@@ -28,4 +28,5 @@ def survey(traced: Any) -> Survey:
         {f"ref#{index}": ref for index, ref in enumerate(refs)},
         draws_random="random_bits" in primitives,
         stops_gradient="stop_gradient" in primitives,
+        selects=bool(primitives & {"select_n", "max", "min"}),
     )

@@ -48,11 +48,20 @@ class _Interpreter:
             if primitive.name in _CALLS:
                 results = self.run(params["call_jaxpr" if "call_jaxpr" in params else "jaxpr"], operands)
             else:
-                bound = primitive.bind(*operands, **params)
+                bound = self._bound(primitive, operands, params)
                 each = bound if primitive.multiple_results else [bound]
                 results = [self._disturbed(primitive.name, operands, result) for result in each]
             values.update(zip(equation.outvars, results, strict=True))
         return read(jaxpr.outvars)
+
+    def _bound(self, primitive: Any, operands: Sequence[Any], params: Any) -> Any:
+        result = primitive.bind(*operands, **params)
+        is_function = _ROUNDING.get(primitive.name) is Rounding.FUNCTION
+        if not (self._perturbation.ideal and is_function and dtypes.is_float(result.dtype)):
+            return result
+        with jax.enable_x64(True):
+            wide = primitive.bind(*(dtypes.widen(np.asarray(operand)) for operand in operands), **params)
+        return np.asarray(wide).astype(result.dtype)
 
     def _disturbed(self, name: str, operands: Sequence[Any], result: Any) -> Any:
         p = self._perturbation

@@ -70,6 +70,8 @@ class Driver:
         trace = cache(lambda: perturbable(lambda: call.on(self._tensors(call), self.inline(call.function))))
 
         def run(perturbation: Perturbation) -> Run:
+            if perturbation.ideal:
+                return Returned({})
             with self._running(), self.eagerly():
                 return self._run(lambda: trace()(perturbation))
 

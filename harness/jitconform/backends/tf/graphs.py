@@ -35,4 +35,5 @@ def survey(concrete: Any) -> Survey:
         trainable=tuple(name for name, v in variables.items() if v.trainable and v.dtype.is_floating),
         draws_random=any(map(RANDOM_OP.match, ops)),
         stops_gradient="StopGradient" in ops,
+        selects=bool(ops & {"Select", "SelectV2", "Maximum", "Minimum"}),
     )
