@@ -143,6 +143,10 @@ def test_either_subgradient_will_do(original):
     jc.assert_conforms(tf=tf.nn.relu, jax=jax.nn.relu, original=original, **options)
 
 
+def test_a_gradient_that_saturates_to_zero_in_both_modes():
+    jc.assert_conforms(tf=tf.tanh, jax=jnp.tanh, args=(np.float16([4.6, 0.3]),), checks="gradients")
+
+
 def test_what_cannot_be_judged_is_inconclusive_and_warns():
     with pytest.warns(UserWarning, match="inconclusive: 500 of 500 values are too ill-conditioned"):
         assert verdicts(residue, args=tuple(RANDOM), frameworks="jax") == {("inconclusive",)}

@@ -80,7 +80,7 @@ class Perturbation:
     rounding: bool = False
     """Move the result of each arithmetic op by about its rounding error."""
     ideal: bool = False
-    """Round each elementary function correctly. A framework with eager kernels of its own returns nothing."""
+    """Round each elementary function correctly. A framework with eager kernels of its own declines."""
     conversions: bool = False
     """Give arbitrary values to conversions from float to integer that are out of range."""
     draws: float | None = None

@@ -71,7 +71,7 @@ class Driver:
 
         def run(perturbation: Perturbation) -> Run:
             if perturbation.ideal:
-                return Returned({})
+                return Raised.of(NotImplementedError("eager kernels are not XLA's"), Phase.RUN)
             with self._running(), self.eagerly():
                 return self._run(lambda: trace()(perturbation))
 
