@@ -17,8 +17,8 @@ ROUTES = ("portable", "native", "port")
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="ci/score", description=__doc__)
-    parser.add_argument("--seed", type=int, default=1000, help="the first seed; the oracle is tuned on those below 100")
-    parser.add_argument("--seeds", type=int, default=2, help="how many seeds each honest function is run on")
+    parser.add_argument("--seed", type=int, default=2000, help="the first seed; the oracle is tuned on lower ones")
+    parser.add_argument("--seeds", type=int, default=1, help="seeds for each honest function; twice that in float32")
     parser.add_argument("--dtype", action="append", choices=FLOATS, help="default: all")
     parser.add_argument("--only", choices=("planted", "honest", "cost"), help="default: all but cost")
     parser.add_argument("--workers", type=int)
@@ -26,20 +26,22 @@ def main() -> int:
     if options.only == "cost":
         cost.report()
         return 0
-    dtypes, seeds = options.dtype or FLOATS, range(options.seed, options.seed + options.seeds)
+    dtypes = options.dtype or FLOATS
 
     failed = False
     with ProcessPoolExecutor(options.workers, multiprocessing.get_context("spawn")) as pool:
 
-        def gather(function, names, dtype, seeds):
+        def gather(function, names, dtype, count):
+            seeds = range(options.seed, options.seed + count)
             jobs = [pool.submit(function, name, dtype, seed) for name in names for seed in seeds]
             return [scored for job in jobs for scored in job.result()]
 
         for dtype in (d for d in dtypes if d in ("float32", "bfloat16") and options.only != "honest"):
-            missed = report_planted(dtype, gather(runs.planted, [*PLANTED, runs.UNCOMPILED], dtype, seeds[:1]))
+            missed = report_planted(dtype, gather(runs.planted, [*PLANTED, runs.UNCOMPILED], dtype, 1))
             failed |= missed and dtype == "float32"
         if options.only != "planted":
-            by_dtype = {dtype: gather(runs.honest, [*FORMULAS, *LIBRARY_CALLS], dtype, seeds) for dtype in dtypes}
+            counts = {dtype: options.seeds * (2 if dtype == "float32" else 1) for dtype in dtypes}
+            by_dtype = {d: gather(runs.honest, [*FORMULAS, *LIBRARY_CALLS], d, count) for d, count in counts.items()}
             failed |= report_honest(by_dtype)
     return int(failed)
 

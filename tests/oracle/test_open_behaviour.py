@@ -147,6 +147,13 @@ def test_a_gradient_that_saturates_to_zero_in_both_modes():
     jc.assert_conforms(tf=tf.tanh, jax=jnp.tanh, args=(np.float16([4.6, 0.3]),), checks="gradients")
 
 
+def test_cancellation_inside_a_fused_kernel_does_not_fail():
+    options = {"checks": "values", "dtypes": "float32"}
+    jc.assert_conforms(tf=tf.nn.log_softmax, args=(jc.floats(4000, 16, scale=4),), **options)
+    labelled = (jc.integers(4000, high=2), jc.floats(4000, 2, scale=4))
+    jc.assert_conforms(tf=tf.nn.sparse_softmax_cross_entropy_with_logits, args=labelled, **options)
+
+
 def test_what_cannot_be_judged_is_inconclusive_and_warns():
     with pytest.warns(UserWarning, match="inconclusive: 500 of 500 values are too ill-conditioned"):
         assert verdicts(residue, args=tuple(RANDOM), frameworks="jax") == {("inconclusive",)}

@@ -16,13 +16,15 @@ from jitconform.model.run import Perturbation
 _OPS = {
     Rounding.ONCE: "Add AddN AddV2 Cast Mul Square Sub",
     Rounding.FUNCTION: "Acos Asin Atan Atan2 BiasAdd Cos Cosh DivNoNan Elu Erf Erfc Exp Expm1 FusedBatchNormV3 "
-    "Log Log1p LogSoftmax Pow RealDiv Reciprocal Rsqrt Selu Sigmoid Sin Sinh Softmax Softplus Sqrt "
+    "Log Log1p Pow RealDiv Reciprocal Rsqrt Selu Sigmoid Sin Sinh Softmax Softplus Sqrt "
     "SquaredDifference Tan Tanh",
     Rounding.REDUCTION: "AvgPool BiasAddGrad Mean Prod SegmentSum Sum UnsortedSegmentSum",
     Rounding.SCAN: "Cumprod Cumsum",
     Rounding.CONTRACTION: "BatchMatMulV2 BatchMatMulV3 Conv2D Einsum MatMul",
 }
 _ROUNDING = {op: rounding for rounding, ops in _OPS.items() for op in ops.split()}
+# These kernels work beside 1 inside, so a small result of theirs is only good to an absolute epsilon.
+_BESIDE_ONE = ("LogSoftmax", "SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits")
 _AUTO_SELECT = tf.random.Algorithm.AUTO_SELECT.value
 
 
@@ -60,6 +62,8 @@ class _Disturber:
             return [self._converted(inputs[0], first)]
         if op == "Relu" and first.dtype.is_floating:
             return [self._either_zero(first)]
+        if op in _BESIDE_ONE:
+            return [self._shifted(self._rounded(Rounding.FUNCTION, inputs, output)) for output in outputs]
         if op in _ROUNDING and first.dtype.is_floating:
             return [self._rounded(_ROUNDING[op], inputs, first), *rest]
         return None
@@ -76,6 +80,10 @@ class _Disturber:
             stays |= reduce(tf.logical_and, (is_round(tf.cast(x, tf.float64)) for x in inputs))
         moved = tf.where(self._rounding & ~stays, moved, result)
         return self._either_zero(moved) if rounding.sums else moved
+
+    def _shifted(self, result: Any) -> Any:
+        shift = tf.cast(self._uniform(result) * dtypes.eps(dtypes.resolve(result.dtype)), result.dtype)
+        return tf.where(self._rounding, result + shift, result)
 
     def _either_zero(self, result: Any) -> Any:
         return tf.where(self._rounding & tf.equal(result, 0) & (self._uniform(result) < 0), -result, result)
