@@ -74,7 +74,7 @@ def build(portable: Function | None, given: Mapping[str, Any]) -> Case:
 
 def choose(what: str, given: Any, allowed: Collection[str]) -> tuple[str, ...]:
     """`given`, one name or several, if each is allowed."""
-    names = _several(given)
+    names = several(given)
     for name in names:
         if name not in list(allowed):
             close = get_close_matches(str(name), allowed, n=1)
@@ -85,7 +85,7 @@ def choose(what: str, given: Any, allowed: Collection[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-def _several(given: Any) -> tuple[Any, ...]:
+def several(given: Any) -> tuple[Any, ...]:
     return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
 
 
@@ -136,7 +136,7 @@ def _dtypes(arguments: Arguments, chosen: Any, *, only_one: bool) -> tuple[DType
         if "float" in followed:
             return tuple(map(dtypes.resolve, ["float32"] if only_one else dtypes.FLOATS))
         return (usual[0] if usual else np.dtype(np.float32),)
-    resolved = tuple(dict.fromkeys(map(dtypes.resolve, _several(chosen))))
+    resolved = tuple(dict.fromkeys(map(dtypes.resolve, several(chosen))))
     if not resolved:
         raise CaseError("choose at least one dtype")
     for dtype in resolved:
@@ -148,11 +148,11 @@ def _dtypes(arguments: Arguments, chosen: Any, *, only_one: bool) -> tuple[DType
 def _wrt(given: Any, arguments: Arguments) -> tuple[int | str, ...]:
     arrays = zip(arguments.slots, arguments.dtypes_under(np.dtype(np.float32)), strict=True)
     allowed = [key for slot, dtype in arrays if dtypes.is_float(dtype) for key in slot.argument]
-    for key in _several(given):
+    for key in several(given):
         if key not in allowed:
             names = ", ".join(dict.fromkeys(k for k in allowed if isinstance(k, str))) or "none"
             raise CaseError(f"wrt={key!r} is no argument that holds floats; those are: {names}")
-    return _several(given)
+    return several(given)
 
 
 def _expect(given: Any, functions: Mapping[str, Function]) -> dict[str, ExpectedError]:

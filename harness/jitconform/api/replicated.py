@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import Any, Unpack
 
 from jitconform import backends
-from jitconform.api.building import Options, build, choose
+from jitconform.api.building import Options, build, choose, several
 from jitconform.api.immediate import ConformanceError, Report
 from jitconform.checks.trial import Trial
 from jitconform.devices.assignment import DeviceAssignment
@@ -86,7 +86,7 @@ def assert_replicas_conform(
         raise CaseError(f"the first argument is a jitconform.DeviceAssignment, not {assignment!r}")
     case = _case(function, options)
     trials = [Trial(cell, case.seed or 0) for cell in case.cells((assignment.platform,))]
-    plan = Plan.of(assignment, trials[0].arguments, _keys(sharded), _keys(partitioned), _collective(collective))
+    plan = Plan.of(assignment, trials[0].arguments, several(sharded), several(partitioned), _collective(collective))
     for framework in case.frameworks:
         if not backends.why_missing(framework):
             require_devices(assignment, framework)
@@ -110,10 +110,6 @@ def _case(function: Function | None, options: Mapping[str, Any]) -> Case:
     case = replace(build(function, options), checks=("values",))
     float32 = dtypes.resolve("float32")
     return replace(case, dtypes=(float32,)) if not case.chose_dtypes and float32 in case.dtypes else case
-
-
-def _keys(given: int | str | Iterable[int | str]) -> Iterable[int | str]:
-    return given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
 def _collective(name: str | None) -> Collective | None:
