@@ -1,53 +1,40 @@
-"""The `jitconform` command."""
+"""The `jitconform` command. Each subcommand is a module of `commands`, imported only when it is chosen."""
 
 import argparse
-import os
-import re
 import sys
 from collections.abc import Sequence
-from itertools import pairwise
-from pathlib import Path
-
-import pytest
+from importlib import import_module
 
 from jitconform.backends import version
-from jitconform.plugin import options
-from jitconform.plugin.suites import built_in_folder
+from jitconform.model.errors import InputError
 
-# What follows one of these is its value: `-k ops` is an expression, not the suite.
-_TAKE_A_VALUE = {"-k", "-m", "--deselect", "--ignore", *(f"--jit-{name}" for name in options.LISTS | options.VALUES)}
+COMMANDS = {
+    "run": "run the built-in suites; takes suites, ids and pytest options",
+    "merge": "join the results files of a sharded run",
+    "compare": "set TensorFlow beside JAX",
+    "diff": "show what changed between two runs",
+    "report": "write a results file as one HTML page",
+    "ledger": "draft ledger entries for new failures",
+    "coverage": "list the ops and primitives that the suites reach, and the rest",
+    "explain": "shrink a failing cell, find its cause and write a bug report",
+    "hunt": "look for new faults with generated programs",
+    "sweep": "judge a unary op on every value of a dtype",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(prog="jitconform", description="Conformance tests for TF and JAX under XLA.")
     parser.add_argument("--version", action="version", version=f"jitconform {version('jitconform')}")
-    commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("run", add_help=False, help="run the built-in suites; takes suites, ids and pytest options")
-    arguments = list(sys.argv[1:] if argv is None else argv)
-    parser.parse_args(arguments[:1])
-    return run(arguments[1:])
-
-
-def run(arguments: Sequence[str]) -> int:
-    """Run the built-in suites, untouched by any pytest configuration in or above the current folder."""
-    folder = built_in_folder()
-    isolation = [
-        *("-c", os.devnull, f"--rootdir={folder}", f"--confcutdir={folder}"),
-        *("-o", f"cache_dir={Path.cwd() / '.pytest_cache'}"),
-    ]
-    chosen = [None if before in _TAKE_A_VALUE else _as_node_id(word) for before, word in pairwise(["", *arguments])]
-    words = [node_id or word for node_id, word in zip(chosen, arguments, strict=True)]
-    return int(pytest.main([*isolation, *words, *([] if any(chosen) else [str(folder)])]))
-
-
-def _as_node_id(word: str) -> str | None:
-    """A suite's name, a result's id or a printed node id, as pytest wants it. None for anything else."""
-    place, separator, name = word.partition("::")
-    path = built_in_folder() / place
-    if place.endswith(".py"):
-        candidates = [path, Path(place)]
-    elif re.fullmatch(r"[a-z]\w*(/\w+)*/?", place):
-        candidates = [path.with_name(f"test_{path.name}.py"), path]
-    else:
-        return None
-    return next((f"{found}{separator}{name}" for found in candidates if found.exists()), None)
+    choices = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, text in COMMANDS.items():
+        choices.add_parser(name, add_help=False, help=text)
+    name = parser.parse_args(arguments[:1]).command
+    own = argparse.ArgumentParser(
+        prog=f"jitconform {name}", description=f"{COMMANDS[name][0].upper()}{COMMANDS[name][1:]}."
+    )
+    try:
+        return int(import_module(f"jitconform.commands.{name}").main(own, arguments[1:]))
+    except InputError as error:
+        print(f"{own.prog}: {error}", file=sys.stderr)
+        return 2

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -48,8 +49,9 @@ class Project:
 
     def start(self, command, **variables):
         # Bytecode is kept, and Hypothesis left out, because each would cost a second in every process.
-        dropped = ("PYTEST_", "PYTHONDONTWRITEBYTECODE")
-        environment = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
+        # Where CI or BUILD_NUMBER is set, pytest repeats each failure in full in its short summary.
+        dropped = re.compile("PYTEST_.*|PYTHONDONTWRITEBYTECODE|CI|BUILD_NUMBER")
+        environment = {name: value for name, value in os.environ.items() if not dropped.fullmatch(name)}
         environment |= {"PYTEST_ADDOPTS": "-p no:hypothesispytest", "COLUMNS": "200", "NO_COLOR": "1"}
         environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{environment['PATH']}"
         streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}

@@ -10,6 +10,7 @@ from jitconform.backends import FRAMEWORKS
 from jitconform.model import dtypes
 from jitconform.model.arguments import Arguments
 from jitconform.model.case import Case, Function
+from jitconform.model.depth import Depth
 from jitconform.model.errors import CaseError
 from jitconform.ops import FAMILIES
 from jitconform.ops.op import Op
@@ -23,7 +24,7 @@ class Declaration:
 
     __name__ = "case"
 
-    def cases(self, name: str) -> Iterator[Case]:
+    def cases(self, name: str, depth: Depth) -> Iterator[Case]:
         """`name` is what the module calls this object."""
         raise NotImplementedError
 
@@ -40,7 +41,7 @@ class _Single(Declaration):
             self.__name__ = self._case.name
             self.pytestmark = list(getattr(function, "pytestmark", ()))
 
-    def cases(self, name: str) -> Iterator[Case]:
+    def cases(self, name: str, depth: Depth) -> Iterator[Case]:
         yield replace(self._case, name=name)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -54,7 +55,7 @@ class _Unfinished(Declaration):
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._options, self._applied = options, False
 
-    def cases(self, name: str) -> Iterator[Case]:
+    def cases(self, name: str, depth: Depth) -> Iterator[Case]:
         if not self._applied:
             yield build(None, self._options)
 
@@ -67,7 +68,7 @@ class _Catalogue(Declaration):
     def __init__(self, families: tuple[str, ...]) -> None:
         self._families = families
 
-    def cases(self, name: str) -> Iterator[Case]:
+    def cases(self, name: str, depth: Depth) -> Iterator[Case]:
         for op in (op for family in self._families for op in FAMILIES[family]):
             for sample in op.samples or elementwise(op.arity or 1):
                 yield _op_case(op, sample)

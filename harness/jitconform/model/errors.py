@@ -11,3 +11,7 @@ class SetupError(RuntimeError):
 
 class NotApplicable(Exception):
     """A check has nothing to look at, such as the gradient of a function that returns integers."""
+
+
+class InputError(ValueError):
+    """What a command was given cannot be used. The message is all that its user sees."""

@@ -12,6 +12,7 @@ from jitconform import backends
 from jitconform.api.behaviours import Backend
 from jitconform.api.declarations import Declaration
 from jitconform.model import dtypes
+from jitconform.model.depth import DEPTHS, Depth
 from jitconform.model.errors import CaseError
 from jitconform.plugin import SCOPE
 from jitconform.plugin.items import CellItem, scope_of, target_of
@@ -54,6 +55,13 @@ def shorten(report: pytest.CollectReport, session: pytest.Session) -> None:
         report.longrepr = f"{report.fspath}{f':{lines[-1]}' if lines else ''}: {failure.value}"
 
 
+def _least_depth(item: pytest.Item) -> Depth:
+    mark = item.get_closest_marker("jit_depth")
+    if mark and (len(mark.args) != 1 or mark.args[0] not in list(DEPTHS)):
+        raise pytest.UsageError(f"{item.nodeid}: the mark jit_depth takes one of {', '.join(DEPTHS)}")
+    return DEPTHS[mark.args[0]] if mark else Depth.SMOKE
+
+
 class Collection:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -62,7 +70,7 @@ class Collection:
         marks = [getattr(pytest.mark, m.name)(*m.args, **m.kwargs) for m in getattr(declaration, "pytestmark", ())]
         if any(mark.name in ("parametrize", "usefixtures") for mark in marks):
             raise CaseError("a case takes no fixtures or parameters; write a behaviour that calls assert_conforms")
-        for case in declaration.cases(name):
+        for case in declaration.cases(name, self._settings.depth):
             for cell in case.cells(self._devices(case.devices or backends.DEVICES)):
                 # Left to derive the id, pytest does not split the brackets off, and --lf never finds the cell.
                 nodeid = f"{parent.nodeid}::{cell.name}"
@@ -97,6 +105,8 @@ class Collection:
         target, settings = target_of(item), self._settings
         if target is None:
             return True
+        if settings.depth < _least_depth(item):
+            return False
         dtype = dtypes.name(item.cell.dtype) if isinstance(item, CellItem) else None
         in_dtypes = not settings.dtypes or dtype in settings.dtypes
         return target.framework in settings.frameworks and target.device in settings.devices and in_dtypes

@@ -12,9 +12,11 @@ LISTS = {
     "ledger": ("PATH|none", "a ledger file or folder to add to the built-in one; none turns all off"),
 }
 VALUES = {
+    "depth": ("smoke|default|full", "how many dtypes, presentations and gradient modes to run (default: default)"),
     "seed": ("N", "the seed that inputs are drawn from (default: 0)"),
     "timeout": ("SECONDS", "stop a cell after this long (default: 300)"),
     "json": ("PATH", "write every result to this file"),
+    "html": ("PATH", "write a report to this file, as one HTML page"),
 }
 FLAGS = {"strict": "fail the run if a ledger entry is stale"}
 
@@ -57,7 +59,7 @@ def place(config: pytest.Config, name: str) -> str:
 def to_repeat(config: pytest.Config) -> Iterator[str]:
     """The options on the command line that a rerun of one cell needs. A filter matters only if it overrides one."""
     filters = [name for name in ("framework", "dtype") if in_configuration(config, name)]
-    for name in ("device", "seed", "timeout", "ledger", *filters):
+    for name in ("device", "depth", "seed", "timeout", "ledger", *filters):
         given = on_command_line(config, name) or []
         yield from (f"--jit-{name}={each}" for each in (given if isinstance(given, list) else [given]))
 

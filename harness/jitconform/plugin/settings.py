@@ -13,6 +13,7 @@ from jitconform import backends
 from jitconform.ledger import files
 from jitconform.ledger.ledger import Ledger
 from jitconform.model import dtypes
+from jitconform.model.depth import DEPTHS, Depth
 from jitconform.plugin import options
 from jitconform.plugin.suites import built_in_folder
 
@@ -25,11 +26,13 @@ class Settings:
     devices: tuple[str, ...]
     dtypes: tuple[str, ...]
     """Empty for all."""
+    depth: Depth
     seed: int
     timeout: float
     ledger: Ledger
     strict: bool
     json: Path | None
+    html: Path | None
 
     @classmethod
     def of(cls, config: pytest.Config) -> Self:
@@ -42,11 +45,13 @@ class Settings:
             frameworks=frameworks or tuple(backends.FRAMEWORKS),
             devices=_names(config, "device", backends.DEVICES) or ("cpu",),
             dtypes=_names(config, "dtype", dtypes.NAMES),
+            depth=_depth(config),
             seed=_number(config, "seed", 0, lambda seed: seed >= 0, "an integer from 0 up"),
             timeout=_number(config, "timeout", 300.0, lambda limit: 0 < limit < inf, "a positive number of seconds"),
             ledger=_ledger(config),
             strict=bool(options.value(config, "strict")),
             json=_output(config, "json"),
+            html=_output(config, "html"),
         )
 
 
@@ -57,6 +62,13 @@ def _names(config: pytest.Config, option: str, allowed: Collection[str]) -> tupl
             place = options.place(config, option)
             raise pytest.UsageError(f"{place}: unknown {option} {name!r}; choose from {', '.join(allowed)}")
     return tuple(dict.fromkeys(names))
+
+
+def _depth(config: pytest.Config) -> Depth:
+    given = options.value(config, "depth")
+    if given is not None and given not in DEPTHS:
+        raise pytest.UsageError(f"{options.place(config, 'depth')} is one of {', '.join(DEPTHS)}, not {given!r}")
+    return DEPTHS.get(given, Depth.DEFAULT)
 
 
 def _number(

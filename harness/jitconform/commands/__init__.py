@@ -1,0 +1,1 @@
+"""The subcommands of `jitconform`, one module each."""
