@@ -1,6 +1,6 @@
 """What a cell or a behaviour came to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from jitconform.model.run import Phase
@@ -84,6 +84,41 @@ class Element:
     eager: str | None
 
 
+PROFILE_EDGES = (-512, -128, -64, -32, -16, -12, -8, -6, *range(-4, 9), 12, 16, 32, 64, 128, 512)
+"""The powers of two that divide the inputs of each sign into the bins of a profile. Part of the file's format."""
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """The error of the finite elements that were judged, right or wrong, in units in the last place."""
+
+    ulp: float
+    mean_ulp: float
+    budget: float
+    """Of the element with the largest error."""
+    at: Element | None = None
+    """That element, unless every one is exact."""
+    profile: tuple[float | None, ...] = ()
+    """The largest error in each bin of the first argument, from the most negative to the most positive."""
+
+
+@dataclass(frozen=True)
+class Latitude:
+    """The elements that are not what the reference gives, and that a rule excuses."""
+
+    count: int
+    digest: str
+    examples: tuple[Element, ...]
+
+
+@dataclass(frozen=True)
+class Timings:
+    """Wall-clock seconds."""
+
+    total: float
+    compile: float | None = None
+
+
 @dataclass(frozen=True)
 class Result:
     """Plain data about one cell or behaviour. docs/results.md describes each field."""
@@ -100,7 +135,10 @@ class Result:
     framework: str | None = None
     device: str | None = None
     dtype: str | None = None
+    family: str | None = None
+    built_in: bool = False
     known: tuple[str, ...] = ()
+    xfail: bool = False
 
     phase: Phase | None = None
     error: str | None = None
@@ -115,6 +153,12 @@ class Result:
     unjudged: int | None = None
     resolution: float | None = None
     weaker: str | None = None
+
+    accuracy: Accuracy | None = None
+    latitude: Latitude | None = None
+    input_digest: str | None = None
+    output_digest: str | None = None
+    timings: Timings | None = field(default=None, compare=False)
 
     @property
     def ok(self) -> bool:

@@ -7,9 +7,12 @@ import numpy as np
 from jitconform.model import dtypes
 from jitconform.model.result import Blame, Outcome, Result
 from jitconform.model.run import Arrays
+from jitconform.oracle.accuracy import accuracy
 from jitconform.oracle.comparison import Comparison
+from jitconform.oracle.digests import digest
+from jitconform.oracle.latitude import latitude
 from jitconform.oracle.faults import WrongElements
-from jitconform.oracle.rules import RULES
+from jitconform.oracle.rules import RANDOM_STREAMS, RULES
 
 JUDGED_SHARE = 0.25
 """With fewer of its elements judged than this, a cell that shows no fault is inconclusive."""
@@ -20,7 +23,16 @@ def verdict(comparisons: list[Comparison], arguments: Arrays, eagerly_too: Blame
     elements = sum(c.got.size for c in comparisons)
     unjudged = sum(int((c.unjudged & ~c.wrong).sum()) for c in comparisons)
     applied = tuple(dict.fromkeys(rule for c in comparisons for rule in c.rules))
-    result = Result(Outcome.CONFORMS, rules=applied, elements=elements, unjudged=unjudged)
+    result = Result(
+        Outcome.CONFORMS,
+        rules=applied,
+        elements=elements,
+        unjudged=unjudged,
+        accuracy=accuracy(comparisons, arguments),
+        latitude=latitude(comparisons, arguments),
+        # Where the random stream is open, the bits may change from one run to the next.
+        output_digest=None if RANDOM_STREAMS.name in applied else digest(c.got for c in comparisons),
+    )
 
     if wrong := [WrongElements.of(c, arguments) for c in comparisons if c.wrong.any()]:
         worst = max(wrong, key=lambda each: each.severity)

@@ -14,6 +14,8 @@ from jitconform.plugin.items import labelled, target_of
 from jitconform.plugin.settings import Settings
 from jitconform.plugin.suites import is_built_in
 from jitconform.reports import results_file, terminal
+from jitconform.reports.environment import Environment
+from jitconform.reports.results_file import RunRecord
 
 _NOT_RUN = Result(Outcome.NOT_RUN, "the run ended first")
 _Name = tuple[str | None, str | None]
@@ -50,7 +52,7 @@ class Recording:
         self.expect(placeholders)
         results = list(self._results.values())
         if self._settings.json:
-            results_file.write(self._settings.json, results, self._settings.seed)
+            results_file.write(self._settings.json, RunRecord(self._environment, tuple(results)))
         if session.exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
             return
         if not results and any(options.on_command_line(config, name) for name in (*options.LISTS, "json", "strict")):
@@ -72,6 +74,11 @@ class Recording:
     def _as_shown(self, result: Result) -> Result:
         """A failure that an xfail mark excuses does not fail the run, so the summary counts it as known."""
         return replace(result, known=("xfail",)) if _name(result) in self._marked_xfail else result
+
+    @cached_property
+    def _environment(self) -> Environment:
+        settings = self._settings
+        return Environment.here(settings.devices, settings.seed, settings.depth, None, settings.ledger)
 
     @cached_property
     def _stale(self) -> list[Entry]:

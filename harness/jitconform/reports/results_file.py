@@ -1,67 +1,92 @@
 """Results as strict JSON: between processes, and in the file that `--jit-json` writes."""
 
 import json
-import os
-import platform
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
-from math import isfinite
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from jitconform.backends import version
-from jitconform.model.result import Blame, Element, Fault, Kind, Outcome, Result, Span
-from jitconform.model.run import Phase
+from jitconform.model.errors import InputError
+from jitconform.model.result import Result
+from jitconform.reports import codec
+from jitconform.reports.atomic import replace_text
+from jitconform.reports.environment import Environment
+from jitconform.reports.scrubbing import scrubbed
 
 FORMAT = 1
+"""Fields may be added to a format. It changes only when a field goes, or means something else."""
+
+_dumps = partial(json.dumps, allow_nan=False, separators=(",", ":"))
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    """What a results file holds."""
+
+    environment: Environment
+    results: tuple[Result, ...]
+
+    def shareable(self) -> "RunRecord":
+        """In the order of ids, and with messages that are the same on any machine."""
+        ordered = sorted(self.results, key=lambda result: (result.id or "", result.nodeid or ""))
+        return replace(self, results=tuple(map(_scrubbed, ordered)))
 
 
 def encode(result: Result) -> dict[str, Any]:
-    encoded: dict[str, Any] = _plain(asdict(result))
+    encoded: dict[str, Any] = codec.plain(result)
     return encoded
 
 
 def decode(data: Mapping[str, Any]) -> Result:
-    worst = data["worst"]
-    typed: dict[str, Any] = {
-        "outcome": Outcome(data["outcome"]),
-        "phase": data["phase"] and Phase(data["phase"]),
-        "blame": data["blame"] and Blame(data["blame"]),
-        "resolution": data["resolution"] and float(data["resolution"]),
-        "faults": tuple(map(_fault, data["faults"])),
-        "worst": worst and Element(**worst | {"index": tuple(worst["index"]), "inputs": tuple(worst["inputs"])}),
-    }
-    fields: dict[str, Any] = {key: tuple(value) if isinstance(value, list) else value for key, value in data.items()}
-    return Result(**fields | typed)
+    result: Result = codec.reader(Result)(data)
+    return result
 
 
-def write(path: Path, results: Sequence[Result], seed: int) -> None:
-    """Replace the file atomically, so that a reader never sees half of one."""
-    environment = {
-        "versions": {p: version(p) for p in ("jitconform", "tensorflow", "jax", "jaxlib", "numpy", "scipy")},
-        "python": platform.python_version(),
-        "platform": f"{platform.system()} {platform.machine()}",
-        "seed": seed,
-    }
-    ordered = sorted(results, key=lambda result: result.id or "")
-    document = {"format": FORMAT, "environment": environment, "results": list(map(encode, ordered))}
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    partial.write_text(json.dumps(document, allow_nan=False) + "\n", encoding="utf-8")
-    partial.replace(path)
+def write(path: Path, record: RunRecord) -> None:
+    """One result to a line, for `grep` and for version control."""
+    environment = _dumps(codec.plain(record.environment))
+    results = ",\n".join(_dumps(encode(result)) for result in record.shareable().results)
+    replace_text(path, f'{{"format":{FORMAT},\n"environment":{environment},\n"results":[\n{results}\n]}}\n')
 
 
-def _plain(value: Any) -> Any:
-    """JSON has no NaN and no infinities: they become the strings "nan", "inf" and "-inf"."""
-    if isinstance(value, dict):
-        return {key: _plain(each) for key, each in value.items()}
-    if isinstance(value, tuple):
-        return list(map(_plain, value))
-    # xdist sends only the built-in types themselves: no enums, and none of NumPy's floats.
-    if isinstance(value, float) and isfinite(value):
-        return float(value)
-    return str(value) if isinstance(value, str | float) else value
+def read(path: Path) -> RunRecord:
+    """Raises `InputError` for a file that is unreadable, cut short, damaged, foreign or of a later format."""
+    document = _document(path)
+    found = document.get("format") if isinstance(document, dict) else None
+    if type(found) is not int or found < 1:
+        raise InputError(f"{path} is not a jitconform results file: it has no format number. --jit-json writes one")
+    if found > FORMAT:
+        raise InputError(f"{path} has format {found}, which is newer than this jitconform's {FORMAT}. Upgrade it")
+    try:
+        record: RunRecord = codec.reader(RunRecord)(document)
+    except codec.Mismatch as mismatch:
+        raise InputError(f"{path} is not a valid results file: {str(mismatch).strip()}") from None
+    for index, result in enumerate(record.results):
+        if not result.id:
+            raise InputError(f"{path} is not a valid results file: results[{index}] has no id")
+    return record
 
 
-def _fault(data: Mapping[str, Any]) -> Fault:
-    spans = tuple(Span(float(span["low"]), float(span["high"])) for span in data["inputs"])
-    return Fault(Kind(data["kind"]), data["count"], data["ulp"] and float(data["ulp"]), spans)
+def _document(path: Path) -> Any:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    try:
+        # Given bytes, json finds the encoding, with or without a byte order mark.
+        return json.loads(content)
+    except (ValueError, RecursionError) as error:
+        if not content.strip():
+            raise InputError(f"{path} is empty") from None
+        if not re.match(rb'\W*"format"', content):
+            raise InputError(f"{path} is not a jitconform results file: it is not valid JSON ({error})") from None
+        raise InputError(f"{path} is truncated or damaged: {error}") from None
+
+
+def _scrubbed(result: Result) -> Result:
+    if not (result.message or result.observed):
+        return result
+    message, observed = (text and scrubbed(text) for text in (result.message, result.observed))
+    return replace(result, message=message, observed=observed)

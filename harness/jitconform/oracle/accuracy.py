@@ -1,0 +1,73 @@
+"""How near the reference a result is, whether or not that is near enough."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Self
+
+import numpy as np
+
+from jitconform.model import dtypes
+from jitconform.model.dtypes import Array, Mask
+from jitconform.model.result import PROFILE_EDGES, Accuracy
+from jitconform.model.run import Arrays
+from jitconform.oracle.comparison import Comparison
+from jitconform.oracle.elements import aligned, element
+
+_BINS_PER_SIGN = len(PROFILE_EDGES) + 1
+_MOST_ULPS = 1e300
+_LEFT_OUT = -1.0
+
+
+@dataclass(frozen=True)
+class _Errors:
+    comparison: Comparison
+    ulps: Array
+    """Flat. Elements that are unjudged, not finite or excused by a rule are `_LEFT_OUT`."""
+    counted: Mask
+
+    @classmethod
+    def of(cls, c: Comparison) -> Self:
+        band, error = c.band, c.band.error(c.got)
+        counted = np.ravel(np.isfinite(error) & (c.wrong | ((error <= band.budget) & ~c.unjudged)))
+        ulps = np.ravel(error / dtypes.ulp(band.right, band.dtype)).astype(float, copy=False)
+        return cls(c, np.where(counted, np.minimum(ulps, _MOST_ULPS), _LEFT_OUT), counted)
+
+
+def accuracy(comparisons: Sequence[Comparison], arguments: Arrays) -> Accuracy | None:
+    """None where the result has no inexact element that was judged."""
+    measured = [_Errors.of(c) for c in comparisons if dtypes.is_inexact(c.band.dtype)]
+    count = sum(int(np.count_nonzero(each.counted)) for each in measured)
+    if not count:
+        return None
+    worst = max(measured, key=lambda each: each.ulps.max(initial=_LEFT_OUT))
+    c, position = worst.comparison, int(worst.ulps.argmax())
+    largest, mean = worst.ulps[position], sum(each.ulps.sum(where=each.counted) for each in measured) / count
+    unit = dtypes.ulp(np.asarray(c.band.right.flat[position]), c.band.dtype)
+    figures = map(_rounded, (largest, mean, np.broadcast_to(c.band.budget, c.got.shape).flat[position] / unit))
+    ulp, mean_ulp, budget = figures
+    if not largest:
+        return Accuracy(ulp, mean_ulp, budget)
+    return Accuracy(ulp, mean_ulp, budget, element(c, position, arguments), _profile(worst, arguments))
+
+
+def _profile(errors: _Errors, arguments: Arrays) -> tuple[float | None, ...]:
+    inputs = next(iter(aligned(arguments, errors.comparison.got.shape).values()), None)
+    if inputs is None or not dtypes.is_float(inputs.dtype):
+        return ()
+    largest = np.full(2 * _BINS_PER_SIGN + 1, _LEFT_OUT)
+    np.maximum.at(largest, _bins()[inputs.astype(np.float64).ravel().view(np.int64) >> 52], errors.ulps)
+    return tuple(None if ulps == _LEFT_OUT else _rounded(ulps, 2) for ulps in largest[:-1].tolist())
+
+
+@cache
+def _bins() -> Array:
+    """The bin of a float64, by its top 12 bits: the sign and the exponent. NaN and infinities go in one past the end."""
+    outward = np.digitize(np.arange(2048) - 1023, PROFILE_EDGES)
+    bins = np.concatenate([_BINS_PER_SIGN + outward, _BINS_PER_SIGN - 1 - outward])
+    bins[[2047, 4095]] = 2 * _BINS_PER_SIGN
+    return bins
+
+
+def _rounded(value: float, digits: int = 3) -> float:
+    return float(f"{float(value):.{digits}g}")

@@ -1,0 +1,96 @@
+"""What a run's results depend on. It names no host and no user."""
+
+import os
+import platform
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from jitconform.backends import FRAMEWORKS, version
+from jitconform.ledger.ledger import Ledger
+from jitconform.model.depth import Depth
+from jitconform.reports.scrubbing import scrubbed
+
+_PACKAGES = ("jitconform", "tensorflow", "jax", "jaxlib", "numpy", "scipy", "ml_dtypes")
+_FLAGS = (
+    *("XLA_FLAGS", "TF_XLA_FLAGS", "TF_ENABLE_ONEDNN_OPTS", "TF_DETERMINISTIC_OPS", "NVIDIA_TF32_OVERRIDE"),
+    *("JAX_ENABLE_X64", "JAX_DEFAULT_MATMUL_PRECISION", "JAX_DEFAULT_PRNG_IMPL", "JAX_DISABLE_JIT", "JAX_PLATFORMS"),
+)
+"""The environment variables that change what is compiled. A list, since others may hold anything."""
+_VECTOR_UNITS = ("avx512f", "avx2", "avx", "sve", "asimd")
+
+
+@dataclass(frozen=True)
+class Shard:
+    """Part `index` of `count`, from 1."""
+
+    index: int
+    count: int
+
+    def __str__(self) -> str:
+        return f"{self.index}/{self.count}"
+
+
+@dataclass(frozen=True)
+class KnownFault:
+    """What a reader needs of a ledger entry."""
+
+    name: str
+    reason: str
+    upstream: str | None = None
+
+
+@dataclass(frozen=True)
+class Environment:
+    """docs/results.md describes each field."""
+
+    versions: Mapping[str, str | None] = field(default_factory=dict)
+    python: str | None = None
+    platform: str | None = None
+    cpu: str | None = None
+    gpu: str | None = None
+    devices: tuple[str, ...] = ()
+    flags: Mapping[str, str] = field(default_factory=dict)
+    seed: int = 0
+    depth: str = str(Depth.DEFAULT)
+    shard: Shard | None = None
+    ledger: tuple[KnownFault, ...] = ()
+
+    @classmethod
+    def here(cls, devices: tuple[str, ...], seed: int, depth: Depth, shard: Shard | None, ledger: Ledger) -> Self:
+        return cls(
+            versions={package: version(package) for package in _PACKAGES},
+            python=platform.python_version(),
+            platform=f"{platform.system()} {platform.machine()}",
+            cpu=_processor(),
+            devices=devices,
+            flags={name: scrubbed(os.environ[name]) for name in _FLAGS if os.environ.get(name)},
+            seed=seed,
+            depth=str(depth),
+            shard=shard,
+            ledger=tuple(KnownFault(entry.name, entry.reason, entry.upstream) for entry in ledger.entries),
+        )
+
+    def title(self, framework: str) -> str:
+        """As in `JAX 0.10.2`."""
+        if framework not in FRAMEWORKS:
+            return framework
+        return f"{FRAMEWORKS[framework].title} {self.versions.get(FRAMEWORKS[framework].module) or '(missing)'}"
+
+    def facts(self) -> dict[str, str]:
+        """All but the ledger, as names and words."""
+        facts = {**self.versions, "python": self.python, "platform": self.platform, "cpu": self.cpu, "gpu": self.gpu}
+        facts |= {"devices": ", ".join(self.devices), **self.flags, "seed": str(self.seed), "depth": self.depth}
+        facts["shard"] = str(self.shard or "")
+        return {name: words for name, words in facts.items() if words}
+
+
+def _processor() -> str | None:
+    """The model, and the widest vector instructions, by which XLA chooses its code."""
+    source = Path("/proc/cpuinfo")
+    text = source.read_text() if source.exists() else ""
+    model, words = re.search(r"^model name\s*: (.*)", text, re.MULTILINE), set(text.split())
+    unit = next((unit for unit in _VECTOR_UNITS if unit in words), None)
+    return ", ".join(filter(None, (model[1] if model else platform.processor(), unit))) or None
