@@ -21,8 +21,8 @@ class Run:
 
     @property
     def results(self):
-        """By id, without the suite."""
-        return {result["id"].partition("::")[2]: result for result in self.document["results"]}
+        """By id, without the suite; and without timings, which no run repeats."""
+        return {result["id"].partition("::")[2]: result | {"timings": None} for result in self.document["results"]}
 
     @property
     def outcomes(self):

@@ -38,7 +38,7 @@ def run(cell: Cell, seed: int) -> Result:
 
 
 def _with_inputs(result: Result, trial: Trial) -> Result:
-    inputs = [*trial.arguments.arrays, *trial.subject.initial_state.values()]
+    inputs = [*trial.arguments.arrays, *(() if trial.case.portable else trial.subject.initial_state.values())]
     if trial.cell.mode:
         # A derivative's directions are drawn too. Some draws like theirs stand for them.
         rng = replace(trial).rng

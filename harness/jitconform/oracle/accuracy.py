@@ -62,7 +62,7 @@ def _profile(errors: _Errors, arguments: Arrays) -> tuple[float | None, ...]:
 
 @cache
 def _bins() -> Array:
-    """The bin of a float64, by its top 12 bits: the sign and the exponent. NaN and infinities go in one past the end."""
+    """The bin of a float64, by its top 12 bits: sign and exponent. NaN and infinities go in one past the end."""
     outward = np.digitize(np.arange(2048) - 1023, PROFILE_EDGES)
     bins = np.concatenate([_BINS_PER_SIGN + outward, _BINS_PER_SIGN - 1 - outward])
     bins[[2047, 4095]] = 2 * _BINS_PER_SIGN

@@ -10,8 +10,8 @@ from jitconform.model.run import Arrays
 from jitconform.oracle.accuracy import accuracy
 from jitconform.oracle.comparison import Comparison
 from jitconform.oracle.digests import digest
-from jitconform.oracle.latitude import latitude
 from jitconform.oracle.faults import WrongElements
+from jitconform.oracle.latitude import latitude
 from jitconform.oracle.rules import RANDOM_STREAMS, RULES
 
 JUDGED_SHARE = 0.25

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import pytest
 
 from jitconform.ledger.entry import Entry
-from jitconform.model.result import Outcome, Result
+from jitconform.model.result import Outcome, Result, Timings
 from jitconform.plugin import RESULT, WORKER_OUTPUT, options
 from jitconform.plugin.items import labelled, target_of
 from jitconform.plugin.settings import Settings
@@ -25,8 +25,13 @@ class Recording:
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self._config, self._settings = config, settings
         self._results: dict[_Name, Result] = {}
-        self._marked_xfail: set[_Name] = set()
         self._complaint: str | None = None
+
+    @cached_property
+    def environment(self) -> Environment:
+        """This process's, unless it has been replaced by that of the workers."""
+        settings = self._settings
+        return Environment.here(settings.devices, settings.seed, settings.depth, None, settings.ledger)
 
     def expect(self, placeholders: Iterable[Mapping[str, Any]]) -> None:
         """Count every collected item as not run, unless its result has come."""
@@ -35,8 +40,8 @@ class Recording:
 
     def record(self, report: pytest.TestReport) -> None:
         result = results_file.decode(getattr(report, RESULT))
-        if report.skipped and not result.ok and not result.known:
-            self._marked_xfail.add(_name(result))
+        xfail = report.skipped and not result.ok and not result.known
+        result = replace(result, xfail=xfail, timings=result.timings or Timings(round(report.duration, 4)))
         self._results[_name(result)] = _graver(self._results.get(_name(result), _NOT_RUN), result)
 
     @pytest.hookimpl(tryfirst=True)
@@ -50,9 +55,9 @@ class Recording:
             config.workeroutput[WORKER_OUTPUT] = placeholders
             return
         self.expect(placeholders)
-        results = list(self._results.values())
+        results = self._record.results
         if self._settings.json:
-            results_file.write(self._settings.json, RunRecord(self._environment, tuple(results)))
+            results_file.write(self._settings.json, self._record)
         if session.exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
             return
         if not results and any(options.on_command_line(config, name) for name in (*options.LISTS, "json", "strict")):
@@ -65,27 +70,25 @@ class Recording:
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._results or self._complaint:
             terminalreporter.section("jitconform")
-        shown = [self._as_shown(result) for result in self._results.values()]
+        shown = self._record.results
         for line in terminal.summary(shown, self._stale) if shown else ():
             terminalreporter.line(line)
         if self._complaint:
             terminalreporter.line(self._complaint, red=True)
 
-    def _as_shown(self, result: Result) -> Result:
-        """A failure that an xfail mark excuses does not fail the run, so the summary counts it as known."""
-        return replace(result, known=("xfail",)) if _name(result) in self._marked_xfail else result
-
     @cached_property
-    def _environment(self) -> Environment:
-        settings = self._settings
-        return Environment.here(settings.devices, settings.seed, settings.depth, None, settings.ledger)
+    def _record(self) -> RunRecord:
+        built_in = cache(lambda file: is_built_in(self._config.rootpath / file))
+        results = (replace(r, built_in=built_in((r.nodeid or "").partition("::")[0])) for r in self._results.values())
+        return RunRecord(self.environment, tuple(results))
 
     @cached_property
     def _stale(self) -> list[Entry]:
-        results = list(self._results.values())
-        files = {(result.nodeid or "").partition("::")[0] for result in results}
+        if self.environment.shard:
+            return []  # The cell that needs an entry may be in another shard.
+        results = self._record.results
         # A user's own case may bear the name of a built-in one, and says nothing about that one's entry.
-        ran_built_in = any(is_built_in(self._config.rootpath / file) for file in files)
+        ran_built_in = any(result.built_in for result in results)
         return [e for e in self._settings.ledger.stale(results) if ran_built_in or not is_built_in(e.file)]
 
 

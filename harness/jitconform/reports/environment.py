@@ -24,13 +24,13 @@ _VECTOR_UNITS = ("avx512f", "avx2", "avx", "sve", "asimd")
 
 @dataclass(frozen=True)
 class Shard:
-    """Part `index` of `count`, from 1."""
+    """Part `number` of `count`, from 1."""
 
-    index: int
+    number: int
     count: int
 
     def __str__(self) -> str:
-        return f"{self.index}/{self.count}"
+        return f"{self.number}/{self.count}"
 
 
 @dataclass(frozen=True)

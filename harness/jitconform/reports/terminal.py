@@ -21,7 +21,7 @@ def summary(results: Sequence[Result], stale: Sequence[Entry]) -> Iterator[str]:
 
 
 def _column(result: Result) -> str:
-    if result.known:
+    if result.known or result.xfail:
         return "known"
     if result.outcome in (*PASSES, Outcome.NOT_RUN):
         return result.outcome
