@@ -15,6 +15,7 @@ VALUES = {
     "depth": ("smoke|default|full", "how many dtypes, presentations and gradient modes to run (default: default)"),
     "seed": ("N", "the seed that inputs are drawn from (default: 0)"),
     "timeout": ("SECONDS", "stop a cell after this long (default: 300)"),
+    "shard": ("K/N", "run the Kth of N equal parts of the selection"),
     "json": ("PATH", "write every result to this file"),
     "html": ("PATH", "write a report to this file, as one HTML page"),
 }

@@ -14,6 +14,7 @@ from jitconform.ledger import files
 from jitconform.ledger.ledger import Ledger
 from jitconform.model import dtypes
 from jitconform.model.depth import DEPTHS, Depth
+from jitconform.model.shard import Shard
 from jitconform.plugin import options
 from jitconform.plugin.suites import built_in_folder
 
@@ -29,6 +30,7 @@ class Settings:
     depth: Depth
     seed: int
     timeout: float
+    shard: Shard | None
     ledger: Ledger
     strict: bool
     json: Path | None
@@ -48,6 +50,7 @@ class Settings:
             depth=_depth(config),
             seed=_number(config, "seed", 0, lambda seed: seed >= 0, "an integer from 0 up"),
             timeout=_number(config, "timeout", 300.0, lambda limit: 0 < limit < inf, "a positive number of seconds"),
+            shard=_shard(config),
             ledger=_ledger(config),
             strict=bool(options.value(config, "strict")),
             json=_output(config, "json"),
@@ -69,6 +72,14 @@ def _depth(config: pytest.Config) -> Depth:
     if given is not None and given not in DEPTHS:
         raise pytest.UsageError(f"{options.place(config, 'depth')} is one of {', '.join(DEPTHS)}, not {given!r}")
     return DEPTHS.get(given, Depth.DEFAULT)
+
+
+def _shard(config: pytest.Config) -> Shard | None:
+    given = options.value(config, "shard")
+    try:
+        return None if given is None else Shard.parse(given)
+    except ValueError as error:
+        raise pytest.UsageError(f"{options.place(config, 'shard')}: {error}") from None
 
 
 def _number(
