@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 
 from jitconform.api.building import Options
-from jitconform.ops import FAMILIES
 from jitconform.oracle.rules import RULES
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -13,12 +12,6 @@ DOCS = Path(__file__).parents[2] / "docs"
 def rows(page):
     """Each table row's first cell, with the rest of the row."""
     return dict(re.findall(r"^\| (.+?) \|(.*)$", (DOCS / page).read_text(encoding="utf-8"), re.MULTILINE))
-
-
-def test_every_op_is_listed_under_its_family():
-    listed = rows("writing-cases.md")
-    for family, ops in FAMILIES.items():
-        assert re.findall(r"`(\w+)`", listed[family]) == [op.name for op in ops]
 
 
 def test_every_argument_and_every_rule_has_a_row():

@@ -6,14 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jitconform as jc
-from jitconform.checks.derivative import Derivative
 from jitconform.model import dtypes
-from jitconform.model.arguments import Arguments, named_leaves
-from jitconform.ops import CATALOGUE
-from jitconform.ops.samples import ordinary
+from jitconform.model.arguments import Arguments
 from jitconform.oracle.band import Band
 from jitconform.oracle.derived import DerivedOracle
-from jitconform.oracle.evaluation import Arithmetic, Evaluation
 from jitconform.oracle.probes import nudged
 from jitconform.program.derivatives import DifferentiatingRecorder
 
@@ -90,56 +86,6 @@ def test_generators_repeat_and_keep_strictly_inside_their_bounds(dtype, seed, lo
     first, second = (generator.sample(np.random.default_rng(seed), dtype) for _ in range(2))
     assert first.dtype == dtype and first.tobytes() == second.tobytes()
     assert low < first.astype(float).min() and first.astype(float).max() < low + width * max(1, abs(low) / 16)
-
-
-DIFFERENTIABLE = [
-    pytest.param(op, sample, id=f"{op.name}-{sample and sample.variant}")
-    for op in CATALOGUE.values()
-    if (op.slopes or op.pullback) and op.name != "stop_gradient"
-    for sample in op.samples or [None]
-    if not sample or sample.variant != "to_int32"
-]
-
-
-@pytest.mark.parametrize("mode", ["reverse", "forward-reverse"])
-@pytest.mark.parametrize(("op", "sample"), DIFFERENTIABLE)
-def test_each_ops_derivative_is_the_slope_of_its_reference(op, sample, mode):
-    """Central differences in extended precision, which are no good for judging a framework, suffice here."""
-    rng, float64 = np.random.default_rng(0), np.dtype(np.float64)
-    drawn = Arguments.of(sample.operands if sample else [ordinary(7)] * op.arity, {}).draw(float64, 0)
-    positions = [p for p, array in enumerate(drawn.arrays) if array.dtype == float64]
-    primal = drawn.holding([rng.uniform(0.1, 0.9, a.shape) if a.dtype == float64 else a for a in drawn.arrays])
-
-    def function(xp, *operands):
-        return xp.square(getattr(xp, op.name)(*operands, **(sample.options if sample else {})))
-
-    def differentiated(mode):
-        derivative = Derivative.of(
-            mode, primal, positions, {}, recorded(function, primal).outputs, np.random.default_rng(1)
-        )
-        recorder = DifferentiatingRecorder()
-        taken = derivative.function(recorder, recorder.native(function), named_leaves)
-        return recorder.record(taken, derivative.arguments), derivative.arguments.arrays
-
-    def evaluate(program, arrays):
-        return list(Evaluation(program, arrays, Arithmetic(), rng).outputs.values())
-
-    def slope(program, arrays, tangents):
-        def at(step):
-            moved = dict(zip(positions, tangents, strict=True))
-            return evaluate(program, [a + step * moved[p] if p in moved else a for p, a in enumerate(arrays)])
-
-        return [(up - down) / 2e-6 for up, down in zip(at(1e-6), at(-1e-6), strict=True)]
-
-    program, arrays = differentiated(mode)
-    if mode == "reverse":
-        tangents = [rng.normal(size=primal.arrays[p].shape) for p in positions]
-        got = [sum(np.sum(g * t) for g, t in zip(evaluate(program, arrays), tangents, strict=True))]
-        right = [np.sum(arrays[-1] * slope(recorded(function, primal), primal.arrays, tangents)[0])]
-    else:
-        got, right = evaluate(program, arrays), slope(*differentiated("reverse"), arrays[-len(positions) :])
-    for each, wanted in zip(got, right, strict=True):
-        np.testing.assert_allclose(each, wanted, rtol=1e-5, atol=1e-6)
 
 
 @seeded

@@ -5,18 +5,13 @@ from dataclasses import replace
 from functools import update_wrapper
 from typing import Any, Unpack
 
+from jitconform.api import catalogued
 from jitconform.api.building import Options, build, choose
 from jitconform.backends import FRAMEWORKS
-from jitconform.model import dtypes
-from jitconform.model.arguments import Arguments
 from jitconform.model.case import Case, Function
 from jitconform.model.depth import Depth
 from jitconform.model.errors import CaseError
 from jitconform.ops import FAMILIES
-from jitconform.ops.op import Op
-from jitconform.ops.samples import Sample, elementwise
-
-_DTYPES = {"float": dtypes.FLOATS, "integer": ("int32",), "bool": ("bool",), "complex": ()}
 
 
 class Declaration:
@@ -70,8 +65,7 @@ class _Catalogue(Declaration):
 
     def cases(self, name: str, depth: Depth) -> Iterator[Case]:
         for op in (op for family in self._families for op in FAMILIES[family]):
-            for sample in op.samples or elementwise(op.arity or 1):
-                yield _op_case(op, sample)
+            yield from catalogued.cases(op, depth)
 
 
 def case(function: Function | None = None, /, **options: Unpack[Options]) -> Declaration:
@@ -88,22 +82,3 @@ def case(function: Function | None = None, /, **options: Unpack[Options]) -> Dec
 def catalogue(*families: str) -> Declaration:
     """Declare a case for each op of these families of the catalogue, or of all of them."""
     return _Catalogue(choose("family", families or list(FAMILIES), FAMILIES))
-
-
-def _op_case(op: Op, sample: Sample) -> Case:
-    def function(xp: Any, *operands: Any) -> Any:
-        return getattr(xp, op.name)(*operands, **sample.options)
-
-    arguments = Arguments.of(sample.operands, {}, list(op.signature.parameters))
-    tested = (dtypes.resolve(name) for kind in op.kinds for name in _DTYPES[kind])
-    return Case(
-        op.name,
-        dict.fromkeys(FRAMEWORKS, function),
-        tuple(FRAMEWORKS),
-        arguments,
-        tuple(dtype for dtype in tested if arguments.dtypes_under(dtype)[op.data][0] == dtype),
-        portable=True,
-        checks=("values",),
-        single_op=True,
-        variant=sample.variant,
-    )

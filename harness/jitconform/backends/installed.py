@@ -10,9 +10,11 @@ from importlib.util import find_spec
 class Framework:
     title: str
     module: str
+    unknown_shapes: bool = False
+    """Whether it traces a function without the sizes of its arguments."""
 
 
-FRAMEWORKS = {"tf": Framework("TensorFlow", "tensorflow"), "jax": Framework("JAX", "jax")}
+FRAMEWORKS = {"tf": Framework("TensorFlow", "tensorflow", unknown_shapes=True), "jax": Framework("JAX", "jax")}
 DEVICES = ("cpu", "gpu")
 
 _OTHER_DISTRIBUTIONS = {"tensorflow": ("tensorflow-cpu", "tf-nightly", "tf-nightly-cpu")}

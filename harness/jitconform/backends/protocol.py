@@ -5,16 +5,16 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from operator import attrgetter
 from types import ModuleType
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 from jitconform.model.arguments import Arguments
 from jitconform.model.case import Function
 from jitconform.model.dtypes import Array
+from jitconform.model.errors import MissingOp
 from jitconform.model.run import Perturbation, Run, Uncompiled
 from jitconform.ops.op import Op
+from jitconform.program.namespace import Flat as Flat
 from jitconform.program.namespace import Machine
-
-Flat: TypeAlias = Callable[[list[Any]], list[Any]]
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,10 @@ class Call:
     arguments: Arguments
     wide: bool = False
     """It uses 64-bit dtypes although no argument has one."""
+    unknown_shapes: bool = False
+    """It is compiled from a trace that knows its arguments' ranks and no more."""
+    more: Sequence[Sequence[Array]] | None = None
+    """Further arrays to call the compiled function on. The result is then a list, with that of each call."""
 
     @property
     def needs_64_bits(self) -> bool:
@@ -46,6 +50,8 @@ class Survey:
     draws_random: bool = False
     stops_gradient: bool = False
     selects: bool = False
+    ops: frozenset[str] = frozenset()
+    """The framework's own names for the ops in it."""
 
 
 class Differentiator(Protocol):
@@ -80,6 +86,9 @@ class Driver(Machine, Differentiator, Protocol):
 
     def jit(self, function: Function, **options: Any) -> Function: ...
 
+    def vectorised(self, function: Function) -> Function:
+        """`function` over the first axis of each of its arguments."""
+
     def eagerly(self) -> AbstractContextManager[Any]:
         """A scope in which compiled functions run op by op."""
 
@@ -98,6 +107,7 @@ class Driver(Machine, Differentiator, Protocol):
 
 def call_op(op: Op, column: str, module: ModuleType, operands: Sequence[Any], options: Mapping[str, Any]) -> Any:
     """Make an op's one public call in a framework."""
-    call = getattr(op, column)
+    if (call := getattr(op, column)) is None:
+        raise MissingOp(f"{module.__name__} has no call for {op.name}")
     function = attrgetter(call)(module) if isinstance(call, str) else lambda *xs, **kw: call(module, *xs, **kw)
     return op.apply(function, operands, options)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from jitconform import backends
-from jitconform.checks import compiled, errors, gradients, refusal, values
+from jitconform.checks import compiled, errors, gradients, invalid, refusal, values
 from jitconform.checks.stopwatch import Stopwatch
 from jitconform.checks.trial import Trial
 from jitconform.model.case import Cell
@@ -18,6 +18,7 @@ _CHECKS = {
     "compiled": compiled.check,
     "values": values.check,
     "gradients": gradients.check,
+    "invalid": invalid.check,
     "refusal": refusal.check,
     "errors": errors.check,
 }

@@ -43,9 +43,9 @@ class Derivative:
     ) -> Self:
         sources = {primal.slots[p].path: primal.arrays[p] for p in positions}
         sources |= {f"variable {name!r}": variable for name, variable in variables.items()}
-        outputs = {p: a for p, a in results.items() if p.startswith("result") and dtypes.is_float(a.dtype)}
+        outputs = {p: a for p, a in results.items() if p.startswith("result") and dtypes.is_inexact(a.dtype)}
         if not sources or not outputs:
-            raise NotApplicable(f"there is no real floating-point {'result' if sources else 'argument'}")
+            raise NotApplicable(f"there is no floating-point {'result' if sources else 'argument'}")
 
         modes, directions, current = mode.split("-")[::-1], [], outputs
         for each in modes:
@@ -87,4 +87,6 @@ def _along(push: Callable[..., list[Any]], function: Flat, direction: list[Any],
 
 def _direction(like: Shaped, rng: np.random.Generator) -> Any:
     """Random, so that errors cannot cancel as they do under ones; never small, so that none is hidden."""
-    return np.asarray(rng.uniform(0.5, 1.5, like.shape) * rng.choice([-1, 1], like.shape)).astype(like.dtype)
+    size, sign = rng.uniform(0.5, 1.5, like.shape), rng.choice([-1, 1], like.shape)
+    phase = 1 if dtypes.is_float(like.dtype) else np.exp(1j * np.pi * rng.random(like.shape))
+    return np.asarray(size * sign * phase).astype(like.dtype)

@@ -32,11 +32,11 @@ def settle(trial: Trial, compiled: Run | Uncompiled, eager: Run | None, truth: R
         return not_compiled(compiled.reason)
     if isinstance(compiled, Returned):
         if isinstance(eager, Raised) and not eager.missing_op and not isinstance(truth, Returned):
-            return _dropped(eager, "eagerly it raises", Blame.COMPILATION)
+            return dropped(eager, "eagerly it raises", Blame.COMPILATION)
         if isinstance(truth, Raised):
             if trial.original and (truth.missing_op or _only_float32(trial, lambda t: t.original and t.original.eager)):
                 return Result(Outcome.SKIPPED, f"the port's original does not run in this dtype: {truth}")
-            return _dropped(truth, f"its {'original' if trial.original else 'reference'} raises", eagerly_too)
+            return dropped(truth, f"its {'original' if trial.original else 'reference'} raises", eagerly_too)
         return None
 
     if isinstance(eager, Returned):
@@ -44,14 +44,14 @@ def settle(trial: Trial, compiled: Run | Uncompiled, eager: Run | None, truth: R
             return Result(Outcome.SKIPPED, f"the function does not trace in {trial.cell.dtype}: {compiled}")
         if compiled.phase is not Phase.RUN:
             return unsupported(compiled)
-        return Result(Outcome.CONFORMS) if isinstance(truth, Raised) else _invented(compiled, Blame.COMPILATION)
+        return Result(Outcome.CONFORMS) if isinstance(truth, Raised) else invented(compiled, Blame.COMPILATION)
     assert eager is not None
     if eager.missing_op:
         return with_error(Result(Outcome.UNDEFINED, str(eager)), compiled)
     if _only_float32(trial, lambda t: t.subject.eager):
         return Result(Outcome.SKIPPED, f"the function does not run in {trial.cell.dtype}: {eager}")
     if compiled.phase is Phase.RUN and truth is not None:
-        return Result(Outcome.CONFORMS) if isinstance(truth, Raised) else _invented(compiled, eagerly_too)
+        return Result(Outcome.CONFORMS) if isinstance(truth, Raised) else invented(compiled, eagerly_too)
     hint = "; if it should, say so with expect=" if compiled.phase is Phase.RUN else ""
     return with_error(Result(Outcome.ERROR, f"the function raises eagerly too: {eager}{hint}"), eager)
 
@@ -66,9 +66,9 @@ def _only_float32(trial: Trial, run: Callable[[Trial], object]) -> bool:
     return isinstance(run(trial), Raised) and isinstance(run(usual), Returned)
 
 
-def _dropped(raised: Raised, who: str, blame: Blame) -> Result:
+def dropped(raised: Raised, who: str, blame: Blame) -> Result:
     return with_error(divergence(Kind.ERROR_DROPPED, f"it returns, but {who} {raised}", blame), raised)
 
 
-def _invented(raised: Raised, blame: Blame) -> Result:
+def invented(raised: Raised, blame: Blame) -> Result:
     return with_error(divergence(Kind.ERROR_INVENTED, f"it should return, but raises {raised}", blame), raised)

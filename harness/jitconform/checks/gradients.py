@@ -25,13 +25,16 @@ from jitconform.program.program import Program
 
 
 def check(trial: Trial) -> Result:
-    return _portable(trial) if trial.case.portable else _native(trial)
+    if not trial.case.portable:
+        return _native(trial)
+    subject, derivative = differentiated(trial)
+    return against_program(trial, subject, _recorded(derivative, trial.case.functions[trial.cell.framework]))
 
 
-def _portable(trial: Trial) -> Result:
+def differentiated(trial: Trial) -> tuple[Subject, Derivative]:
+    """The derivative of a portable function, as a subject of its own."""
     derivative = _derivative(trial, {}, trial.program.outputs)
-    program = _recorded(derivative, trial.case.functions[trial.cell.framework])
-    return against_program(trial, _differentiated(trial.subject, derivative, ()), program)
+    return _differentiated(trial.subject, derivative, ()), derivative
 
 
 def _native(trial: Trial) -> Result:
@@ -68,6 +71,7 @@ def _native(trial: Trial) -> Result:
 def _derivative(trial: Trial, variables: Arrays, results: Mapping[str, layout.Shaped]) -> Derivative:
     assert trial.cell.mode is not None
     positions = trial.case.differentiated(trial.cell.dtype)
+    results = {path: array for path, array in results.items() if trial.case.differentiates(array.dtype)}
     return Derivative.of(trial.cell.mode, trial.arguments, positions, variables, results, trial.rng)
 
 

@@ -1,16 +1,18 @@
 """Running a subject and handing its arrays to the right oracle. Values and gradients share this."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from jitconform.checks import endings
 from jitconform.checks.subject import Subject, arrays_of
 from jitconform.checks.trial import Trial
 from jitconform.model import dtypes
+from jitconform.model.dtypes import Array
 from jitconform.model.errors import NotApplicable
 from jitconform.model.result import Blame, Outcome, Result, divergence
 from jitconform.model.run import Arrays, Raised, Returned, Run
-from jitconform.oracle import layout
+from jitconform.oracle import layout, residuals
+from jitconform.oracle.comparison import Comparison, any_wrong
 from jitconform.oracle.derived import DerivedOracle
 from jitconform.oracle.measured import MeasuredOracle
 from jitconform.oracle.probes import Evaluator
@@ -27,7 +29,7 @@ class Twin:
 
 
 def against_program(trial: Trial, subject: Subject, program: Program) -> Result:
-    compiled, gradient = subject.compiled(), trial.cell.mode is not None
+    compiled = subject.compiled()
     repeats = trial.case.single_op and subject.driver.compiles_eager_ops and isinstance(compiled, Returned)
     eager = None if repeats else subject.eager
     # The reference returns whatever the input, so only eager execution can say that an error is due.
@@ -37,10 +39,23 @@ def against_program(trial: Trial, subject: Subject, program: Program) -> Result:
     assert isinstance(compiled, Returned)
     if misshapen := _layout(compiled.arrays, arrays_of(eager), program.outputs, Blame.OP):
         return misshapen
-    arguments = subject.call.arguments
-    single_op = trial.case.single_op and not gradient
-    oracle = DerivedOracle(program, arguments.arrays, trial.rng, single_op, gradient, trial.case.tolerance)
-    return verdict(oracle.compare(compiled.arrays, arrays_of(eager)), trial.arguments.named, Blame.OP)
+    comparisons = _compare(trial, program, subject.call.arguments.arrays, compiled.arrays, arrays_of(eager))
+    if repeats and any_wrong(comparisons):
+        # One public call can be several ops, so it takes an eager run to say who is at fault.
+        return verdict(_with_eager(comparisons, arrays_of(subject.eager)), trial.arguments.named, Blame.OP)
+    return verdict(comparisons, trial.arguments.named, Blame.OP)
+
+
+def _compare(trial: Trial, program: Program, arrays: Sequence[Array], got: Arrays, eager: Arrays) -> list[Comparison]:
+    gradient = trial.cell.mode is not None
+    one_call = trial.case.single_op and not gradient and len({id(step.operands) for step in program.steps}) == 1
+    if one_call and (op := program.steps[0].op) and op.factors:
+        return residuals.compare(program, arrays, got, eager)
+    return DerivedOracle(program, arrays, trial.rng, one_call, gradient, trial.case.tolerance).compare(got, eager)
+
+
+def _with_eager(comparisons: list[Comparison], eager: Arrays) -> list[Comparison]:
+    return [replace(c, eager=Comparison.of(c.path, c.band, c.got, eager.get(c.path)).eager) for c in comparisons]
 
 
 def against_eager(

@@ -9,6 +9,7 @@ import numpy as np
 
 from jitconform import backends
 from jitconform.backends.protocol import Call
+from jitconform.checks.presented import Presented
 from jitconform.checks.subject import Subject, host_randomness_kept
 from jitconform.model.arguments import Arguments
 from jitconform.model.case import Case, Cell
@@ -65,7 +66,12 @@ class Trial:
         driver, function = backends.driver(framework, self.cell.device), self.case.functions[framework]
         if self.case.portable:
             native = on_machine(Namespace(driver), function, driver.is_array)
-            return Subject(driver, Call(native, self.arguments, self.program.needs_64_bits))
+            # Invalid inputs need not be recordable.
+            call = Call(native, self.arguments, not self.case.contracts and self.program.needs_64_bits)
+            if how := self.case.presentation:
+                neighbours = self.case.arguments.draw(self.cell.dtype, self.seed + 1).arrays
+                return Presented(driver, call, presentation=how, neighbours=neighbours)
+            return Subject(driver, call)
         call = Call(function, self.arguments)
         enter(Phase.TRACE)
         with host_randomness_kept():

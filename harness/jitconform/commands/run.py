@@ -17,7 +17,11 @@ _TAKE_A_VALUE = {"-k", "-m", "--deselect", "--ignore", *(f"--jit-{name}" for nam
 
 
 def main(_: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
-    """Run the built-in suites, untouched by any pytest configuration in or above the current folder."""
+    return int(pytest.main(isolated(arguments)))
+
+
+def isolated(arguments: Sequence[str]) -> list[str]:
+    """pytest's arguments for the built-in suites, untouched by any configuration in or above the current folder."""
     folder = built_in_folder()
     isolation = [
         *("-c", os.devnull, f"--rootdir={folder}", f"--confcutdir={folder}"),
@@ -25,7 +29,7 @@ def main(_: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     ]
     chosen = [None if before in _TAKE_A_VALUE else _as_node_id(word) for before, word in pairwise(["", *arguments])]
     words = [node_id or word for node_id, word in zip(chosen, arguments, strict=True)]
-    return int(pytest.main([*isolation, *words, *([] if any(chosen) else [str(folder)])]))
+    return [*isolation, *words, *([] if any(chosen) else [str(folder)])]
 
 
 def _as_node_id(word: str) -> str | None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from math import copysign, isnan
+from math import copysign, isnan, nextafter
 from pathlib import Path
 from typing import Self
 
@@ -12,8 +12,17 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from jitconform.backends.installed import FRAMEWORKS
+from jitconform.model import dtypes
 from jitconform.model.result import Fault, Kind, Outcome, Result, Span
 from jitconform.model.run import Phase
+
+MAGNITUDES: dict[str, Callable[[float, float], tuple[float, float]]] = {
+    "subnormal": lambda tiny, largest: (5e-324, nextafter(tiny, 0)),
+    "barely-normal": lambda tiny, largest: (tiny, 4 * tiny),
+    "tiny": lambda tiny, largest: (tiny, tiny**0.5),
+    "huge": lambda tiny, largest: (largest**0.5, largest),
+}
+"""Ranges of either sign, from the smallest and the largest normal number of the cell's dtype."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +38,8 @@ class Entry:
     phase: Phase | None = None
     message: str | None = None
     kinds: tuple[Kind, ...] = ()
-    inputs: tuple[Span, ...] = ()
+    inputs: tuple[Span | str, ...] = ()
+    """Ranges, and the names of `MAGNITUDES`."""
     max_ulp: float | None = None
     out_of_range: frozenset[str] = frozenset()
     """The frameworks whose cells it does not cover in the installed versions."""
@@ -60,9 +70,10 @@ class Entry:
             and (self.message or "") in (result.message or "")
         )
 
-    def explains(self, fault: Fault) -> bool:
+    def explains(self, fault: Fault, dtype: str | None = None) -> bool:
         small_enough = self.max_ulp is None or fault.ulp is None or fault.ulp <= self.max_ulp
-        confined = not self.inputs or any(_inside(seen, known) for seen in fault.inputs for known in self.inputs)
+        spans = [span for known in self.inputs for span in _spans(known, dtype)]
+        confined = not self.inputs or any(_inside(seen, known) for seen in fault.inputs for known in spans)
         return fault.kind in self.kinds and small_enough and confined
 
     @cached_property
@@ -77,6 +88,15 @@ def _translate(pattern: str) -> str:
     choices = ([each.strip() for each in part.split(",")] if place % 2 else [part] for place, part in parts)
     regex = "".join(f"(?:{'|'.join(map(re.escape, choice))})" for choice in choices).replace(r"\*", ".*")
     return regex if "::" in pattern else f".*::{regex}"
+
+
+def _spans(known: Span | str, dtype: str | None) -> list[Span]:
+    if isinstance(known, Span):
+        return [known]
+    if dtype is None or not dtypes.is_inexact(resolved := dtypes.resolve(dtype)):
+        return []
+    low, high = MAGNITUDES[known](dtypes.tiny(resolved), dtypes.largest(resolved))
+    return [Span(low, high), Span(-high, -low)]
 
 
 def _inside(seen: Span, known: Span) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from jitconform.ledger.entry import Entry
+from jitconform.ledger.entry import MAGNITUDES, Entry
 from jitconform.model.result import FAILURES, Kind, Outcome, Span
 from jitconform.model.run import Phase
 
@@ -154,9 +154,9 @@ def _versions(table: Any) -> dict[str, SpecifierSet]:
         raise LedgerError(f'versions: {error}; write a range such as ">=2.20,<2.23"') from None
 
 
-def _span(value: Any) -> Span:
+def _span(value: Any) -> Span | str:
     if isinstance(value, str):
-        return _NAMED_INPUTS[_one_of("input", value, _NAMED_INPUTS)]
+        return _NAMED_INPUTS.get(_one_of("input", value, [*_NAMED_INPUTS, *MAGNITUDES]), value)
     is_range = isinstance(value, list) and len(value) == 2 and all(_is_number(v) and not isnan(v) for v in value)
     if not is_range or value[0] > value[1]:
         raise LedgerError(f'inputs lists ranges and names, such as [[-1, 1], "nan", "-0"]; {value!r} is neither')

@@ -16,9 +16,9 @@ class Ledger:
         candidates = [entry for entry in self.entries if entry.ends_like(result) and entry.names(result)]
         if result.outcome is not Outcome.DIVERGES:
             return tuple(candidates)
-        if not all(any(entry.explains(fault) for entry in candidates) for fault in result.faults):
+        if not all(any(entry.explains(fault, result.dtype) for entry in candidates) for fault in result.faults):
             return ()
-        return tuple(entry for entry in candidates if any(map(entry.explains, result.faults)))
+        return tuple(entry for entry in candidates if any(entry.explains(f, result.dtype) for f in result.faults))
 
     def naming(self, result: Result) -> tuple[Entry, ...]:
         return tuple(entry for entry in self.entries if entry.names(result))

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from typing import Any, TypeAlias
 
 from jitconform.model import dtypes
 from jitconform.model.arguments import Arguments
 from jitconform.model.dtypes import DType
+from jitconform.model.presentation import Presentation
 from jitconform.model.result import Result
 from jitconform.model.run import Phase, Raised
 
@@ -45,6 +47,16 @@ class ExpectedError:
         return self.error + phase + (f" matching {self.match!r}" if self.match else "")
 
 
+class Contract(Enum):
+    """What a framework promises for an invalid input."""
+
+    RAISES = auto()
+    DEFINED = auto()
+    """The reference's answer."""
+    TOLERATED = auto()
+    """Neither an error nor a particular value."""
+
+
 @dataclass(frozen=True)
 class Case:
     name: str
@@ -71,6 +83,12 @@ class Case:
     single_op: bool = False
     """A catalogue op, held to its own budget."""
     variant: str | None = None
+    presentation: Presentation | None = None
+    contracts: Mapping[str, Contract] = field(default_factory=dict)
+    """By framework, where the inputs are invalid."""
+
+    def differentiates(self, dtype: DType) -> bool:
+        return dtypes.is_inexact(dtype) if self.portable else dtypes.is_float(dtype)
 
     def differentiated(self, tested: DType) -> list[int]:
         """The positions, among the arrays, of those that gradients are taken for."""
@@ -78,7 +96,7 @@ class Case:
         return [
             position
             for position, (slot, dtype) in enumerate(arrays)
-            if dtypes.is_float(dtype) and (self.wrt is None or set(slot.argument) & set(self.wrt))
+            if self.differentiates(dtype) and (self.wrt is None or set(slot.argument) & set(self.wrt))
         ]
 
     def cells(self, devices: tuple[str, ...]) -> Iterator["Cell"]:

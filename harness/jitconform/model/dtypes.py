@@ -17,6 +17,8 @@ FLOATS = ("float16", "bfloat16", "float32", "float64")
 COMPLEX = ("complex64", "complex128")
 INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 NAMES = (*FLOATS, *COMPLEX, *INTEGERS, "bool")
+NARROW = ("float8_e4m3fn", "float8_e5m2", "int4", "uint4")
+"""Dtypes that only casts are tested on."""
 
 
 def resolve(dtype: Any) -> DType:

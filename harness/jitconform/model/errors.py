@@ -9,6 +9,10 @@ class SetupError(RuntimeError):
     """A framework or a device cannot be used at all."""
 
 
+class MissingOp(NotImplementedError):
+    """The catalogue has no call for an op in this framework."""
+
+
 class NotApplicable(Exception):
     """A check has nothing to look at, such as the gradient of a function that returns integers."""
 

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Self, TypeAlias
 
 from jitconform.model.dtypes import Array
+from jitconform.model.errors import MissingOp
 
 Arrays: TypeAlias = Mapping[str, Array]
 """A result's arrays by their paths in its nest."""
@@ -45,6 +46,7 @@ class Raised:
 
     @classmethod
     def of(cls, error: BaseException, phase: Phase, *, missing_op: bool = False) -> Self:
+        missing_op = missing_op or isinstance(error, MissingOp)
         return cls(phase, tuple(base.__name__ for base in type(error).__mro__), str(error), missing_op)
 
     @property

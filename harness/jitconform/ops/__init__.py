@@ -1,12 +1,17 @@
 """The catalogue: every op that a portable function can use, defined once."""
 
-from jitconform.ops import arithmetic, calculus, indexing, logic, networks, reductions, shapes, transcendental
-from jitconform.ops.op import Op
+import pkgutil
+from importlib import import_module
 
-FAMILIES: dict[str, list[Op]] = {
-    family.__name__.rpartition(".")[2]: family.OPS
-    for family in (arithmetic, transcendental, logic, reductions, shapes, indexing, networks)
-}
+from jitconform.ops import calculus, families
+from jitconform.ops.op import Op
+from jitconform.ops.transposes import TRANSPOSED
+
+_MODULES = {m.name: import_module(f"{families.__name__}.{m.name}") for m in pkgutil.iter_modules(families.__path__)}
+
+FAMILIES: dict[str, list[Op]] = {name: module.OPS for name, module in _MODULES.items()}
 CATALOGUE = {op.name: op for family in FAMILIES.values() for op in family}
-WITH_CALCULUS = CATALOGUE | {op.name: op for op in calculus.OPS}
+
+_CALCULUS = [op for module in _MODULES.values() for op in getattr(module, "CALCULUS", ())]
+WITH_CALCULUS = CATALOGUE | {op.name: op for op in (*calculus.OPS, *_CALCULUS, TRANSPOSED)}
 """What derivatives are written in: the catalogue, and some ops that only the oracle runs."""

@@ -18,6 +18,8 @@ class Application:
     dtype: DType
     operands: Sequence[Array]
     options: Mapping[str, Any]
+    part: int | None = None
+    """Which result this is, where the op has several."""
 
     @property
     def ulp(self) -> Array:

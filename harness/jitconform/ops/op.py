@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -11,14 +12,17 @@ import numpy as np
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array, DType
 from jitconform.ops.budgets import Budget
-from jitconform.ops.samples import Sample
+from jitconform.ops.elementwise import elementwise
+from jitconform.ops.samples import Invalid, Sample
 
 Call: TypeAlias = str | Callable[..., Any]
 """One public call: a dotted name under the framework's module, or a function of the module and operands."""
 
 FLOAT = ("float",)
+COMPLEX = ("complex",)
 INEXACT = ("float", "complex")
 INTEGER = ("integer",)
+BOOL = ("bool",)
 REAL = ("float", "integer")
 NUMBER = ("float", "complex", "integer")
 ANY = (*NUMBER, "bool")
@@ -30,52 +34,131 @@ class Open:
 
     rule: str
     where: Callable[..., Any]
-    """A mask, from the reference's operands and options."""
+    """A mask, from the reference's operands and options; a tuple of masks where the result is a tuple."""
 
 
 @dataclass(frozen=True)
+class Composed:
+    """A reference written in other ops, as `(xp, *operands, **options)`. Budget and derivative follow from theirs."""
+
+    function: Callable[..., Any]
+
+
+class Linearity(Enum):
+    """Stands for a pullback where the reference alone determines it."""
+
+    MOVES = auto()
+    """Each element of the result is a copy of an operand's element, or a constant."""
+    LINEAR = auto()
+    """Linear in all of its data operands together, as a sum of them is."""
+    MULTILINEAR = auto()
+    """Linear in each of its data operands alone, as a product of them is."""
+
+
+MOVES, LINEAR, MULTILINEAR = Linearity
+Pullback: TypeAlias = Callable[..., Any] | Linearity
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Something that a decomposition's factors must satisfy: `value` is `right`, give or take `epsilons` times ε."""
+
+    value: Array
+    right: Array
+    epsilons: Array | float
+
+
+@dataclass(frozen=True)
+class Factors:
+    """For an op whose results are not unique, and so are judged by residual."""
+
+    identities: Callable[..., Mapping[str, Identity]]
+    """By name, from `(results, *operands, **options)`, all widened."""
+    others: Callable[..., tuple[Array, ...]]
+    """`(rng, *results)` to other results that are as right."""
+    unique: Callable[..., Any] | None = None
+    """`(xp, *results)` to arrays on which all right results agree. Gradients are taken of these."""
+
+
+@dataclass(frozen=True, eq=False)
 class Op:
     name: str
-    reference: Callable[..., Any]
-    """NumPy, on widened operands. Its further parameters are the op's options."""
+    reference: Callable[..., Any] | Composed
+    """NumPy, on widened operands. Its further parameters are the op's options, except that a keyword-only
+    `tested` receives the dtype that the data operands were widened from. It may return a tuple."""
     tf: Call | None = None
     jax: Call | None = None
     kinds: tuple[str, ...] = FLOAT
+    """Kinds of dtype, or the names of single dtypes."""
     arity: int | None = 1
     """None where the first argument is a sequence of operands."""
     budget: Budget | None = None
     """None where the result is exact."""
     slopes: Callable[..., Any] | None = None
     """For an elementwise op: `(xp, *operands)` to the derivative by each operand."""
-    pullback: Callable[..., Any] | None = None
-    """For any other: `(xp, cotangent, *operands, **options)` to the cotangent of each operand."""
-    samples: Sequence[Sample] | None = None
-    """None for the usual inputs of an elementwise op."""
+    pullback: Pullback | tuple[Pullback | None, ...] | None = None
+    """For any other: `(xp, cotangent, *operands, **options)` to the cotangent of each operand; one for each
+    result where there are several. Complex cotangents are not conjugated, as in JAX."""
+    samples: Sequence[Sample] = ()
+    """The first runs in every dtype and presentation. By default, the usual inputs of an elementwise op."""
+    invalid: Sequence[Invalid] = ()
     data: slice = field(default_factory=lambda: slice(None))
     """The operands that share the op's dtype, as opposed to conditions and indices."""
     open: Open | None = None
+    factors: Factors | None = None
     fuses: bool = False
     """Whether it may receive an operand unrounded, as the sum in a fused multiply-add does."""
     signs_zero: bool = True
     """False where the sign of a zero result depends on an order or an initial value."""
 
+    def __post_init__(self) -> None:
+        if not self.samples:
+            object.__setattr__(self, "samples", elementwise(self.arity or 1))
+
+    @property
+    def elementwise(self) -> bool:
+        return self.samples[0].elementwise
+
+    @property
+    def differentiable(self) -> bool:
+        return bool(self.slopes or self.pullback or isinstance(self.reference, Composed))
+
+    def takes(self, dtype: DType) -> bool:
+        return dtypes.kind(dtype) in self.kinds or dtype.name in self.kinds
+
     @cached_property
     def signature(self) -> inspect.Signature:
         """The operands, then the options."""
-        if isinstance(self.reference, np.ufunc):
-            names = ("x",) if self.arity == 1 else ("x1", "x2")
-            return inspect.Signature([inspect.Parameter(n, inspect.Parameter.POSITIONAL_ONLY) for n in names])
-        return inspect.signature(self.reference)
+        return inspect.Signature([p for p in self._parameters if p.name != "tested"])
 
     def apply(self, function: Callable[..., Any], operands: Sequence[Any], options: Mapping[str, Any]) -> Any:
-        """Call the reference, or anything else that takes what it takes."""
+        """Call anything that takes what the op takes."""
         return function(list(operands), **options) if self.arity is None else function(*operands, **options)
 
-    def result_dtype(self, value: Array, operands: Sequence[DType], options: Mapping[str, Any]) -> DType:
+    def evaluate(self, operands: Sequence[Array], options: Mapping[str, Any], tested: DType) -> Any:
+        """Call the reference."""
+        assert callable(self.reference)
+        return self.apply(self.reference, operands, {**options, "tested": tested} if self._sees_dtype else options)
+
+    def result_dtype(self, value: Array, tested: DType, options: Mapping[str, Any]) -> DType:
         """The dtype that a framework must return where the reference returned `value`."""
         if "dtype" in options:
             return dtypes.resolve(options["dtype"])
         if not dtypes.is_inexact(value.dtype):
             return value.dtype
-        shared = operands[self.data][0]
-        return dtypes.real(shared) if dtypes.is_float(value.dtype) else shared
+        if dtypes.is_float(value.dtype):
+            return dtypes.real(tested)
+        return np.dtype(np.complex128 if dtypes.bits(tested) == 64 else np.complex64)
+
+    @cached_property
+    def _parameters(self) -> list[inspect.Parameter]:
+        if isinstance(self.reference, Composed):
+            return list(inspect.signature(self.reference.function).parameters.values())[1:]
+        if isinstance(self.reference, np.ufunc):
+            names = ["x"] if self.arity == 1 else [f"x{n + 1}" for n in range(self.reference.nin)]
+            return [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in names]
+        return list(inspect.signature(self.reference).parameters.values())
+
+    @cached_property
+    def _sees_dtype(self) -> bool:
+        return any(parameter.name == "tested" for parameter in self._parameters)

@@ -1,17 +1,30 @@
 """The inputs that catalogue ops are tested on."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from jitconform.model import dtypes
+from jitconform.model.depth import Depth
 from jitconform.model.dtypes import Array, DType
-from jitconform.model.generators import Generator, floats, special_values
+from jitconform.model.generators import Generator, Shape, floats, integers, special_values
 
-_KINDS = ("float", "integer")
-_FLOAT32 = np.dtype(np.float32)
+Draw = Callable[[np.random.Generator, DType], Array]
+
+LENGTHS = (1, 17, 257, 4097, 32769)
+"""Just past the powers of two at which compilers vectorise, tile and split among threads."""
+
+
+@dataclass(frozen=True)
+class Operand(Generator):
+    """A generator in the cell's dtype, whatever that is."""
+
+    tame: Draw | None = None
+    """Finite values of modest size, for gradients. None where the usual ones are."""
+    brief: Draw | None = None
+    """For an elementwise op: a few hundred of the most telling values, for presentations."""
 
 
 @dataclass(frozen=True)
@@ -21,60 +34,100 @@ class Sample:
     operands: tuple[Any, ...]
     options: Mapping[str, Any] = field(default_factory=dict)
     variant: str | None = None
+    depth: Depth = Depth.DEFAULT
+    elementwise: bool = False
+    """The operands are vectors of one length, which can be cut and reshaped alike."""
+    every_dtype: bool = False
+    """Whether it runs in all of the op's dtypes, as the first sample does, and not just in a few."""
+    gradients: bool = True
+
+
+@dataclass(frozen=True)
+class Invalid:
+    """Operands or options that the op does not accept. A framework must raise, unless it is named here."""
+
+    sample: Sample
+    defined_in: tuple[str, ...] = ()
+    """The frameworks that document the reference's answer for them."""
+    tolerated_in: tuple[str, ...] = ()
+    """Those that promise neither an error nor a particular value."""
+    dtype: str | None = None
+    """None for the op's usual one."""
 
 
 def sample(*operands: Any, variant: str | None = None, **options: Any) -> list[Sample]:
     return [Sample(operands, options, variant)]
 
 
-def ordinary(*shape: int) -> Generator:
-    """Values of modest size, with which no sum overflows."""
+def marked(samples: Sequence[Sample], **fields: Any) -> list[Sample]:
+    return [replace(each, **fields) for each in samples]
+
+
+def at_lengths(make: Callable[[int], list[Sample]], name: str = "length", most: int = max(LENGTHS)) -> list[Sample]:
+    """A sample at each of the lengths up to `most`. The longest runs at the default depth."""
+    lengths = [n for n in LENGTHS if n <= most]
+    return [
+        replace(each, variant=f"{name}_{n}", depth=Depth.DEFAULT if n == lengths[-1] else Depth.FULL, gradients=False)
+        for n in lengths
+        for each in make(n)
+    ]
+
+
+def invalid(
+    variant: str,
+    *operands: Any,
+    defined_in: Sequence[str] = (),
+    tolerated_in: Sequence[str] = (),
+    in_dtype: str | None = None,
+    **options: Any,
+) -> list[Invalid]:
+    return [Invalid(Sample(operands, options, variant), tuple(defined_in), tuple(tolerated_in), in_dtype)]
+
+
+def operand(shape: Shape, draw: Draw, tame: Draw | None = None, brief: Draw | None = None) -> Operand:
+    return Operand(shape, np.dtype(np.float32), ("float", "complex", "integer", "bool"), draw, tame, brief)
+
+
+def fixed(values: Any) -> Operand:
+    """These values, in the cell's dtype."""
+    return operand(np.shape(values), lambda _, dtype: np.asarray(values).astype(dtype))
+
+
+def indices(*shape: int, high: int, low: int = 0) -> Generator:
+    return integers(*shape, low=low, high=high, dtype="int32")
+
+
+def ordinary(*shape: int) -> Operand:
+    """Values of modest size, with which no float sum overflows."""
 
     def draw(rng: np.random.Generator, dtype: DType) -> Array:
-        if dtypes.is_float(dtype):
+        if dtypes.is_inexact(dtype):
             return floats(*shape).sample(rng, dtype)
-        return rng.integers(-9, 10, shape).astype(dtype)
+        low, high = {"b": (0, 2), "u": (0, 19)}.get(dtype.kind, (-9, 10))
+        return np.asarray(rng.integers(low, high, shape)).astype(dtype)
 
-    return Generator(shape, _FLOAT32, _KINDS, draw)
+    return operand(shape, draw)
 
 
-def seasoned(*shape: int) -> Generator:
-    """Ordinary values, where each of the first rows holds NaN, an infinity or a zero at another place."""
+def tied(*shape: int) -> Operand:
+    """A handful of values, so that most are repeated."""
+    return operand(shape, lambda rng, dtype: rng.integers(0, 4, shape).astype(dtype), ordinary(*shape).sample)
+
+
+def seasoned(*shape: int) -> Operand:
+    """Ordinary values, where each of the first rows holds one special value, each time at another place.
+
+    For floats those are NaN, the infinities and the zeros; for integers, the ends of the range.
+    """
 
     def draw(rng: np.random.Generator, dtype: DType) -> Array:
         values = ordinary(*shape).sample(rng, dtype)
-        if dtypes.is_float(dtype):
-            rows = values.reshape(-1, shape[-1])
-            for row, special in enumerate(np.repeat(special_values(dtype)[:5], shape[-1])[: len(rows)]):
-                rows[row, row % shape[-1]] = special
+        if not values.size or dtypes.kind(dtype) not in ("float", "integer"):
+            return values
+        specials = special_values(dtype)[:5] if dtypes.is_float(dtype) else np.sort(special_values(dtype))[[0, -1]]
+        rows = values.reshape(-1, shape[-1])
+        for row in range(min(len(rows), len(specials) * shape[-1])):
+            rows[row, row // len(specials)] = specials[row % len(specials)]
         return values
 
-    return Generator(shape, _FLOAT32, _KINDS, draw)
-
-
-def elementwise(arity: int, size: int = 4096) -> list[Sample]:
-    """Every pairing of special values, then ordinary values, then values from all over the range."""
-    return sample(*(_operand(position, arity, size) for position in range(arity)))
-
-
-def divisions() -> list[Sample]:
-    """A zero divisor may raise, which would hide every other quotient: so once without, and once with."""
-    dividend, divisor = elementwise(2)[0].operands
-
-    def nonzero(rng: np.random.Generator, dtype: DType) -> Array:
-        values: Array = divisor.sample(rng, dtype)
-        return np.where(values == 0, 3, values)
-
-    return sample(dividend, replace(divisor, sample=nonzero)) + sample(dividend, divisor, variant="by_zero")
-
-
-def _operand(position: int, arity: int, size: int) -> Generator:
-    def draw(rng: np.random.Generator, dtype: DType) -> Array:
-        if arity == 1 and dtype.itemsize == 2:
-            return np.arange(2**16, dtype=np.uint16).view(dtype)
-        specials = np.meshgrid(*[special_values(dtype)] * arity)[position].ravel()
-        anywhere = np.frombuffer(rng.bytes(size // 2 * dtype.itemsize), dtype)
-        modest = rng.normal(0, 1, size // 2) * rng.choice([0.01, 1, 4, 30], size // 2)
-        return np.concatenate([specials, modest.astype(dtype), anywhere])
-
-    return Generator((size,), _FLOAT32, _KINDS, draw)
+    return operand(shape, draw, ordinary(*shape).sample)

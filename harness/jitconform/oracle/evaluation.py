@@ -48,6 +48,7 @@ class Evaluation:
             dtypes.is_inexact(node.dtype) and dtypes.bits(node.dtype) == 64
             for node in (*program.inputs, *program.steps)
         )
+        self._tuples: dict[int, Any] = {}
         self._values = dict(zip(program.inputs, map(self._widen, arrays), strict=True))
         for step in program.steps:
             self._values[step] = self._widen(step.constant) if step.op is None else self._run(step)
@@ -58,13 +59,15 @@ class Evaluation:
         result = self._values[step] if result is None else result
         if step.op is None or step.op.budget is None or not dtypes.is_inexact(step.dtype):
             return np.zeros(step.shape)
-        allowed = step.op.budget(Application(result, step.dtype, self._operands(step), step.options))
+        allowed = step.op.budget(Application(result, step.dtype, self._operands(step), step.options, step.part))
         return np.where(np.isfinite(allowed) & np.isfinite(result), allowed, 0)
 
     def open_elements(self, step: Node) -> Array:
         if step.op is None or step.op.open is None:
             return np.zeros(step.shape, bool)
-        return np.broadcast_to(step.op.apply(step.op.open.where, self._operands(step), step.options), step.shape)
+        return np.broadcast_to(
+            step.own(step.op.apply(step.op.open.where, self._operands(step), step.options)), step.shape
+        )
 
     def _widen(self, value: Any) -> Array:
         return dtypes.widen(np.asarray(value), extended=self._extended)
@@ -80,7 +83,7 @@ class Evaluation:
         operands = self._operands(step)
         if op.fuses and arithmetic.noise is Noise.SCATTERED and dtypes.is_float(step.dtype):
             operands = [self._maybe_unrounded(x, step.dtype) for x in operands]
-        value = self._widen(op.apply(arithmetic.instead.get(op.name, op.reference), operands, step.options))
+        value = self._widen(self._reference(step, operands))
         if arithmetic.scramble and step.open_rule == arithmetic.scramble:
             value = np.where(self.open_elements(step), self._arbitrary(value), value)
         if not dtypes.is_inexact(step.dtype):
@@ -91,6 +94,18 @@ class Evaluation:
             # A result that is within its budget of the subnormals may be one.
             value = dtypes.flush(value, step.dtype, self.budget(step, value))
         return _bounded(value, step.dtype) if arithmetic.bounded and op.budget else value
+
+    def _reference(self, step: Node, operands: Sequence[Array]) -> Any:
+        op, arithmetic = step.op, self._arithmetic
+        assert op is not None
+        if op.name in arithmetic.instead:
+            return op.apply(arithmetic.instead[op.name], operands, step.options)
+        if step.part is None:
+            return op.evaluate(operands, step.options, step.tested)
+        if (call := id(step.operands)) not in self._tuples:
+            results = op.evaluate(operands, step.options, step.tested)
+            self._tuples[call] = op.factors.others(self._rng, *results) if op.factors and arithmetic.noise else results
+        return self._tuples[call][step.part]
 
     def _disturbed(self, step: Node, value: Array) -> Array:
         assert step.op is not None

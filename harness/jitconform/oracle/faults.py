@@ -57,7 +57,7 @@ class WrongElements:
         parts = [p for a in self.inputs.values() for p in ((a.real, a.imag) if a.dtype.kind == "c" else (a,))]
         keys = self.kinds
         for part in parts:
-            keys = keys * 16 + _sort_of(part)
+            keys = keys * 32 + _sort_of(part)
         found = []
         for key in np.unique(keys):
             group = keys == key
@@ -107,12 +107,12 @@ class WrongElements:
 
 
 def _sort_of(values: Array) -> Array:
-    """0 to 15: the sign, and zero, subnormal, tiny, below one, modest, huge, infinite or NaN."""
+    """Below 32: the sign, and zero, subnormal, barely normal, tiny, below one, modest, huge, infinite or NaN."""
     wide = values.astype(float)
     dtype = values.dtype if dtypes.is_float(values.dtype) else np.dtype(np.float32)
     tiny, largest = dtypes.tiny(dtype), dtypes.largest(dtype)
-    edges = [5e-324, tiny, tiny**0.5, 1, largest**0.5, np.inf]
-    return np.where(np.isnan(wide), 7, np.digitize(np.abs(wide), edges) + 8 * np.signbit(wide))
+    edges = [5e-324, tiny, 4 * tiny, tiny**0.5, 1, largest**0.5, np.inf]
+    return np.where(np.isnan(wide), 15, np.digitize(np.abs(wide), edges) + 16 * np.signbit(wide))
 
 
 def _figure(ulps: float) -> str:

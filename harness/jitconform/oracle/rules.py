@@ -40,6 +40,26 @@ ORDER_OF_NAN = Rule(
     "NaN is unordered, so the position of an extreme among NaNs is unspecified",
     "StableHLO specification, 'reduce', whose order is open",
 )
+OVERSIZED_SHIFT = Rule(
+    "oversized-shift",
+    "a shift by a negative count, or by the integer's width or more, gives an implementation-defined value",
+    "tf.bitwise.left_shift; StableHLO specification, 'shift_left'",
+)
+ORDER_OF_TIES = Rule(
+    "order-of-ties",
+    "an unstable sort or selection may order equal elements either way",
+    "StableHLO specification, 'sort'",
+)
+ORDER_OF_UPDATES = Rule(
+    "order-of-updates",
+    "of several updates that replace one element, any may be the last",
+    "StableHLO specification, 'scatter'; tf.tensor_scatter_nd_update",
+)
+OUTSIDE_DOMAIN = Rule(
+    "outside-domain",
+    "outside the domain that both frameworks document, a function's value is unspecified",
+    "the function's own documentation",
+)
 RANDOM_STREAMS = Rule(
     "random-streams",
     "random draws may change with compilation, and between frameworks",

@@ -1,11 +1,14 @@
 """Differentiation of a program as it is recorded: the derivative is more steps of the same program."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from jitconform.model import dtypes
 from jitconform.model.errors import NotApplicable
 from jitconform.ops import WITH_CALCULUS
+from jitconform.ops.op import Composed, Linearity, Op
+from jitconform.ops.transposes import LinearMap, pull
 from jitconform.program.namespace import Namespace, Value
 from jitconform.program.program import Node, Recorder
 
@@ -18,6 +21,10 @@ class DifferentiatingRecorder(Recorder):
     def __init__(self) -> None:
         super().__init__()
         self._xp = Namespace(self, WITH_CALCULUS)
+
+    def apply(self, op: Op, operands: Sequence[Node], options: Mapping[str, Any]) -> Node | tuple[Node, ...]:
+        """A composed op is recorded as its parts, which have budgets and derivatives."""
+        return (self.expand if isinstance(op.reference, Composed) else super().apply)(op, operands, options)
 
     def vjp(self, function: Flat, primals: Sequence[Node], cotangents: Sequence[Node]) -> list[Node]:
         # Fresh nodes, so that only the paths through the function's own arguments count.
@@ -53,13 +60,17 @@ class DifferentiatingRecorder(Recorder):
         op, xp = step.op, self._xp
         assert op is not None
         operands = list(map(xp.wrap, step.operands))
-        if not dtypes.is_float(step.dtype):
-            raise NotApplicable("derivatives through complex numbers are not checked")
         if op.slopes:
-            return tuple(xp.chain(cotangent, slope) for slope in _each(op.slopes(xp, *operands)))
-        pullback = op.pullback
-        assert pullback is not None
-        return _each(op.apply(lambda *xs, **o: pullback(xp, cotangent, *xs, **o), operands, step.options))
+            slopes = _each(op.slopes(xp, *operands, **step.options))
+            return tuple(None if slope is None else xp.chain(cotangent, slope) for slope in slopes)
+        pullback = step.own(op.pullback)
+        if pullback is None:
+            raise NotApplicable(f"the catalogue has no derivative of {op.name}")
+        if isinstance(pullback, Linearity):
+            data = range(len(operands))[op.data]
+            maps = (LinearMap(op, pullback, step.options, step.part, p, step.tested) for p in range(len(operands)))
+            return tuple(pull(xp, cotangent, operands, of) if of.position in data else None for of in maps)
+        return _each(op.apply(partial(pullback, xp, cotangent), operands, step.options))
 
     def _summed_to(self, cotangent: Any, shape: tuple[int, ...]) -> Any:
         """Undo broadcasting."""

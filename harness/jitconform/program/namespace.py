@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import partial
 from math import e, inf, nan, pi, prod
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn, Protocol, TypeAlias
 
 import ml_dtypes
 import numpy as np
@@ -19,6 +19,8 @@ from jitconform.ops.op import Op
 
 _NUMPY_NAMES = {op.reference: name for name, op in CATALOGUE.items() if isinstance(op.reference, np.ufunc)}
 
+Flat: TypeAlias = Callable[[list[Any]], list[Any]]
+
 
 class Machine(Protocol):
     """What carries out a portable function's ops: a framework, or the recorder."""
@@ -31,6 +33,8 @@ class Machine(Protocol):
 
     def scan(self, step: Callable[[list[Any], list[Any]], list[Any]], init: list[Any], xs: list[Any]) -> Any:
         """Every carry that `step(carry, x)` goes through, stacked."""
+
+    def cond(self, condition: Any, if_true: Flat, if_false: Flat, operands: list[Any]) -> Any: ...
 
 
 class Namespace:
@@ -46,7 +50,7 @@ class Namespace:
     def __getattr__(self, name: str) -> Any:
         if name in self._ops:
             return partial(self._call, self._ops[name])
-        if name in dtypes.NAMES:
+        if name in (*dtypes.NAMES, *dtypes.NARROW):
             return np.dtype(name)
         if name.startswith("_"):
             raise AttributeError(name)
@@ -110,10 +114,28 @@ class Namespace:
         stacked = self._machine.scan(flat_step, self._held(carried), self._held(scanned))
         return carry_nest.unflatten(map(self.wrap, stacked))
 
+    def cond(
+        self, condition: "Value", if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any
+    ) -> Any:
+        """`if_true(*operands)` or `if_false(*operands)`, in the framework's own conditional."""
+        if condition.shape or dtypes.kind(condition.dtype) != "bool":
+            raise CaseError(f"xp.cond takes one boolean, not {condition.dtype} of shape {condition.shape}")
+        nests = []
+
+        def flat(branch: Callable[..., Any], held: list[Any]) -> list[Any]:
+            leaves, nest = optree.tree_flatten(branch(*map(self.wrap, held)))
+            nests.append(nest)
+            return self._held(leaves)
+
+        chosen = self._machine.cond(
+            condition.held, partial(flat, if_true), partial(flat, if_false), self._held(operands)
+        )
+        return nests[0].unflatten(map(self.wrap, chosen))
+
     def _held(self, values: Sequence[Any]) -> list[Any]:
         return [self.asarray(value).held for value in values]
 
-    def _call(self, op: Op, /, *args: Any, **kwargs: Any) -> "Value":
+    def _call(self, op: Op, /, *args: Any, **kwargs: Any) -> Any:
         try:
             bound = op.signature.bind(*args, **kwargs)
         except TypeError as error:
@@ -122,7 +144,8 @@ class Namespace:
         given, count = list(bound.arguments.items()), op.arity or 1
         operands = list(given[0][1]) if op.arity is None else [value for _, value in given[:count]]
         operands[op.data] = self._of_one_dtype(op, operands[op.data])
-        return self.wrap(self._machine.apply(op, self._held(operands), dict(given[count:])))
+        result = self._machine.apply(op, self._held(operands), dict(given[count:]))
+        return tuple(map(self.wrap, result)) if isinstance(result, tuple | list) else self.wrap(result)
 
     def _of_one_dtype(self, op: Op, operands: list[Any]) -> list["Value"]:
         """Python numbers take the arrays' dtype. Arrays are never promoted: the frameworks disagree on how."""
@@ -130,7 +153,7 @@ class Namespace:
         found = list(dict.fromkeys(self.asarray(x).dtype for x in typed))
         if len(found) != 1:
             raise CaseError(f"xp.{op.name} got {' and '.join(map(str, found))}; convert with xp.astype")
-        if dtypes.kind(found[0]) not in op.kinds:
+        if not op.takes(found[0]) and self._ops is CATALOGUE:
             raise CaseError(f"xp.{op.name} takes {' or '.join(op.kinds)} arrays, not {found[0]}")
         if not dtypes.is_inexact(found[0]) and any(isinstance(x, float) for x in operands):
             raise CaseError(f"xp.{op.name} got {found[0]} and a Python float; convert with xp.astype")

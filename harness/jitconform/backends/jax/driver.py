@@ -1,6 +1,5 @@
 """Running functions under `jax.jit`, and without it."""
 
-import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -13,6 +12,7 @@ from jax.experimental import checkify
 
 from jitconform import runtime
 from jitconform.backends.jax import jaxprs
+from jitconform.backends.jax.missing import says_missing
 from jitconform.backends.jax.perturbation import perturbable
 from jitconform.backends.protocol import Call, Flat, Survey, call_op
 from jitconform.model import dtypes
@@ -21,8 +21,6 @@ from jitconform.model.dtypes import Array, DType
 from jitconform.model.errors import CaseError, SetupError
 from jitconform.model.run import Perturbation, Phase, Raised, Returned, Run, Uncompiled, enter
 from jitconform.ops.op import Op
-
-_MISSING_OP = re.compile("does not accept dtype|Unsupported dtype|Differentiation rule for .* not implemented")
 
 
 def prepare(cpus: int) -> None:
@@ -57,7 +55,10 @@ class Driver:
                 lowered.compile()
                 # The call finds that executable in the cache.
                 phase = enter(Phase.RUN)
-                return self._returned(function(*args, **kwargs))
+                result = function(*args, **kwargs)
+                if call.more is not None:
+                    result = [result, *(function(*arrays) for arrays in call.more)]
+                return self._returned(result)
             except Exception as error:
                 return _raised(error, phase)
 
@@ -93,6 +94,10 @@ class Driver:
         compiled: Function = jax.jit(function, **options)
         return compiled
 
+    def vectorised(self, function: Function) -> Function:
+        mapped: Function = jax.vmap(function)
+        return mapped
+
     def eagerly(self) -> Any:
         return jax.disable_jit()
 
@@ -118,6 +123,9 @@ class Driver:
 
     def scan(self, step: Callable[[list[Any], list[Any]], list[Any]], init: list[Any], xs: list[Any]) -> Any:
         return jax.lax.scan(lambda carry, x: (step(carry, x),) * 2, init, xs)[1]
+
+    def cond(self, condition: Any, if_true: Flat, if_false: Flat, operands: list[Any]) -> Any:
+        return jax.lax.cond(condition, if_true, if_false, operands)
 
     def is_array(self, value: Any) -> bool:
         return isinstance(value, jax.Array)
@@ -186,4 +194,4 @@ def _is_checkify_error(value: Any) -> bool:
 def _raised(error: Exception, phase: Phase) -> Raised:
     if isinstance(error, CaseError):
         raise error
-    return Raised.of(error, phase, missing_op=bool(_MISSING_OP.search(str(error))))
+    return Raised.of(error, phase, missing_op=says_missing(str(error)))

@@ -29,4 +29,5 @@ def survey(traced: Any) -> Survey:
         draws_random="random_bits" in primitives,
         stops_gradient="stop_gradient" in primitives,
         selects=bool(primitives & {"select_n", "max", "min"}),
+        ops=frozenset(primitives),
     )

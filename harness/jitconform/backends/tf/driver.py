@@ -1,6 +1,5 @@
 """Running functions under `tf.function(jit_compile=True)`, and without it."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -12,6 +11,7 @@ import tensorflow as tf
 from jitconform import runtime
 from jitconform.backends.protocol import Call, Flat, Survey, call_op
 from jitconform.backends.tf import graphs, private
+from jitconform.backends.tf.missing import says_missing
 from jitconform.backends.tf.perturbation import perturbable
 from jitconform.model.arguments import named_leaves
 from jitconform.model.case import Function
@@ -19,11 +19,6 @@ from jitconform.model.dtypes import Array, DType
 from jitconform.model.errors import CaseError, SetupError
 from jitconform.model.run import Perturbation, Phase, Raised, Returned, Run, Uncompiled, enter
 from jitconform.ops.op import Op
-
-_MISSING_OP = re.compile(
-    "Could not find device for node|not in (the )?list of allowed values"
-    "|gradient registry has no entry|No gradient defined for operation"
-)
 
 
 def prepare(cpus: int) -> None:
@@ -57,6 +52,8 @@ class Driver:
                 # The first call both compiles and runs.
                 phase = enter(Phase.COMPILE)
                 result = call.on(tensors, function)
+                if call.more is not None:
+                    result = [result, *(call.on(list(map(tf.constant, arrays)), function) for arrays in call.more)]
                 phase = Phase.RUN
                 return self._returned(result)
             except Exception as error:
@@ -101,6 +98,11 @@ class Driver:
         compiled: Function = tf.function(function, **{"jit_compile": True, **options})
         return compiled
 
+    def vectorised(self, function: Function) -> Function:
+        # Like tf.scan, it applies AutoGraph to its body.
+        body = tf.autograph.experimental.do_not_convert(lambda row: function(*row))
+        return lambda *batches: tf.vectorized_map(body, batches, warn=False)
+
     @contextmanager
     def eagerly(self) -> Iterator[None]:
         before = tf.config.functions_run_eagerly()
@@ -117,7 +119,9 @@ class Driver:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(list(primals))
             results = function(list(primals))
-        return _dense(tape.gradient(results, list(primals), list(cotangents)), primals)
+        # TensorFlow's complex gradients are the conjugates of JAX's, whose convention the oracle has.
+        gradients = _dense(tape.gradient(results, list(primals), list(map(_conjugate, cotangents))), primals)
+        return list(map(_conjugate, gradients))
 
     def jvp(self, function: Flat, primals: Sequence[Any], tangents: Sequence[Any]) -> list[Any]:
         with tf.autodiff.ForwardAccumulator(list(primals), list(tangents)) as accumulator:
@@ -136,6 +140,9 @@ class Driver:
     def scan(self, step: Callable[[list[Any], list[Any]], list[Any]], init: list[Any], xs: list[Any]) -> Any:
         # tf.scan applies AutoGraph to its step whatever the function around it asks for.
         return tf.scan(tf.autograph.experimental.do_not_convert(step), xs, init)
+
+    def cond(self, condition: Any, if_true: Flat, if_false: Flat, operands: list[Any]) -> Any:
+        return tf.cond(condition, lambda: if_true(operands), lambda: if_false(operands))
 
     def is_array(self, value: Any) -> bool:
         return bool(tf.is_tensor(value))
@@ -183,7 +190,11 @@ class Driver:
         if isinstance(function, tf.types.experimental.PolymorphicFunction):
             return function
         inlined = self.inline(function)
-        return tf.function(lambda *args, **kwargs: inlined(*args, **kwargs), jit_compile=True, autograph=False)
+        arrays = call.arguments.arrays
+        signature = [tf.TensorSpec([None] * a.ndim, a.dtype) for a in arrays] if call.unknown_shapes else None
+        return tf.function(
+            lambda *args, **kwargs: inlined(*args, **kwargs), signature, jit_compile=True, autograph=False
+        )
 
     def _flat(self, call: Call, jit_compile: bool = False) -> Any:
         inlined = self.inline(call.function)
@@ -212,7 +223,11 @@ def _dense(derivatives: Sequence[Any], like: Sequence[Any]) -> list[Any]:
     return [tf.zeros_like(x) if d is None else tf.convert_to_tensor(d) for d, x in zip(derivatives, like, strict=True)]
 
 
+def _conjugate(tensor: Any) -> Any:
+    return tf.math.conj(tensor) if tensor.dtype.is_complex else tensor
+
+
 def _raised(error: Exception, phase: Phase) -> Raised:
     if isinstance(error, CaseError):
         raise error
-    return Raised.of(error, phase, missing_op=bool(_MISSING_OP.search(str(error))))
+    return Raised.of(error, phase, missing_op=says_missing(str(error)))

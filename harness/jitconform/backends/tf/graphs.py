@@ -36,4 +36,5 @@ def survey(concrete: Any) -> Survey:
         draws_random=any(map(RANDOM_OP.match, ops)),
         stops_gradient="StopGradient" in ops,
         selects=bool(ops & {"Select", "SelectV2", "Maximum", "Minimum"}),
+        ops=frozenset(ops),
     )

@@ -41,6 +41,13 @@ def replacing_outputs(callback: Callable[..., Any]) -> Iterator[None]:
         op_callbacks.remove_op_callback(callback)
 
 
+def kernels() -> Any:
+    """Every registered kernel's definition."""
+    from tensorflow.python.framework.kernels import get_all_registered_kernels
+
+    return get_all_registered_kernels().kernel
+
+
 def inside_vectorized_map() -> bool:
     from tensorflow.python.ops.parallel_for.control_flow_ops import _pfor_impl
 

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from jitconform.model.dtypes import Array
-from jitconform.model.generators import integers
 from jitconform.ops.op import ANY, REAL, Op
-from jitconform.ops.samples import ordinary, sample, seasoned
+from jitconform.ops.samples import indices, ordinary, sample, seasoned
 
 
 def _getitem(x: Array, key: Any) -> Array:
@@ -41,12 +40,12 @@ OPS = [
     Op("take", lambda x, indices, axis=0: np.take(x, indices, axis, mode="clip"),
        tf=lambda tf, x, indices, axis: tf.gather(x, indices, axis=axis),
        jax=lambda jax, x, indices, axis: jax.numpy.take(x, indices, axis, mode="clip"),
-       kinds=ANY, arity=2, data=slice(1), samples=sample(seasoned(20, 3), integers(4, 9, high=20)),
+       kinds=ANY, arity=2, data=slice(1), samples=sample(seasoned(20, 3), indices(4, 9, high=20)),
        pullback=lambda xp, g, x, indices, axis: (xp.scatter_add(g, indices, x.shape, axis), None)),
     Op("dynamic_slice", _dynamic_slice, tf=_tf_dynamic_slice,
        jax=lambda jax, x, start, size: jax.lax.dynamic_slice_in_dim(x, start, size, allow_negative_indices=False),
        kinds=ANY, arity=2, data=slice(1), pullback=_window_pullback,
-       samples=sample(seasoned(20, 3), integers(high=8), size=12)),
+       samples=sample(seasoned(20, 3), indices(high=8), size=12)),
     # -0 and +0 tie, so they may come in either order.
     Op("sort", lambda x, axis=-1: np.sort(x, axis), tf="sort", jax="numpy.sort", kinds=REAL, signs_zero=False,
        pullback=lambda xp, g, x, axis: xp.unsort(g, x, axis), samples=sample(ordinary(8, 33))),

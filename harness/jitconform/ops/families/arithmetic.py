@@ -8,8 +8,9 @@ import numpy as np
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
 from jitconform.ops.budgets import correctly_rounded, ulps
+from jitconform.ops.elementwise import altered, elementwise
 from jitconform.ops.op import ANY, INEXACT, INTEGER, NUMBER, REAL, Op, Open
-from jitconform.ops.samples import divisions, elementwise, sample
+from jitconform.ops.samples import fixed, invalid
 
 
 def _maximum(x1: Array, x2: Array) -> Array:
@@ -40,6 +41,8 @@ def _flat(xp: Any, x: Any) -> Any:
 
 
 _NO_QUOTIENT = Open("integer-division", lambda a, b: (b == 0) | ((a == np.iinfo(a.dtype).min) & (b == -1)))
+_NO_ZEROS = altered(elementwise(2), 1, lambda divisor: np.where(divisor == 0, 3, divisor))
+_BY_ZERO = invalid("by_zero", fixed([9, 4]), fixed([0, 2]), tolerated_in=["jax"], in_dtype="int32")
 # Compilers multiply by a rounded reciprocal, and GPUs divide to within 2 ULP.
 _DIVISION = ulps(2.5, half=1.5)
 
@@ -56,9 +59,9 @@ OPS = [
     Op("reciprocal", np.reciprocal, tf="math.reciprocal", jax="numpy.reciprocal", kinds=INEXACT,
        budget=_DIVISION, slopes=lambda xp, x: -xp.square(1 / x)),
     Op("floor_divide", np.floor_divide, tf="math.floordiv", jax="numpy.floor_divide", kinds=INTEGER, arity=2,
-       open=_NO_QUOTIENT, samples=divisions()),
+       open=_NO_QUOTIENT, samples=_NO_ZEROS, invalid=_BY_ZERO),
     Op("remainder", np.remainder, tf="math.floormod", jax="numpy.remainder", kinds=INTEGER, arity=2,
-       open=_NO_QUOTIENT, samples=divisions()),
+       open=_NO_QUOTIENT, samples=_NO_ZEROS, invalid=_BY_ZERO),
     Op("pow", np.power, tf="math.pow", jax="lax.pow", arity=2, budget=ulps(4),
        slopes=lambda xp, a, b: (b * a ** (b - 1), xp.chain(a**b, xp.log(a)))),
     Op("square", np.square, tf="math.square", jax="numpy.square", kinds=NUMBER,
@@ -82,7 +85,7 @@ OPS = [
        budget=correctly_rounded, open=Open("out-of-range-conversion", _does_not_fit),
        pullback=lambda xp, g, x, dtype: xp.astype(g, x.dtype),
        samples=[s for to in ("float32", "int32")
-                for s in sample(*elementwise(1)[0].operands, dtype=to, variant=f"to_{to}")]),
+                for s in elementwise(1, dtype=to, variant=f"to_{to}")]),
     Op("stop_gradient", lambda x: x, tf="stop_gradient", jax="lax.stop_gradient", kinds=ANY,
        pullback=lambda xp, g, x: None),
 ]

@@ -10,9 +10,9 @@ from scipy import special
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
 from jitconform.ops.budgets import Application, bilinear
+from jitconform.ops.families.transcendental import COMPOSED, erfc
 from jitconform.ops.op import Op
 from jitconform.ops.samples import ordinary, sample
-from jitconform.ops.transcendental import COMPOSED, erfc
 
 
 def _gelu_budget(applied: Application) -> Array:

@@ -1,0 +1,140 @@
+"""From an op of the catalogue to its cases at each depth. docs/catalogue.md has this as a table."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+import numpy as np
+import optree
+
+from jitconform.backends import FRAMEWORKS
+from jitconform.model import dtypes
+from jitconform.model.arguments import Arguments
+from jitconform.model.case import Case, Contract
+from jitconform.model.depth import Depth
+from jitconform.model.dtypes import DType
+from jitconform.model.presentation import Presentation
+from jitconform.ops.op import Op
+from jitconform.ops.samples import LENGTHS, Draw, Invalid, Operand, Sample, ordinary
+
+_USUAL = ("float32", "int32", "complex64", "bool")
+_FEW = (*_USUAL[:3], "bfloat16")
+_BAD_AXIS = 17
+
+
+def cases(op: Op, depth: Depth) -> Iterator[Case]:
+    names = dict.fromkeys((*dtypes.NAMES, *(kind for kind in op.kinds if kind in dtypes.NARROW)))
+    every = [dtype for dtype in map(dtypes.resolve, names) if op.takes(dtype)]
+    usual = [next((dtypes.resolve(name) for name in _USUAL if name in every), every[0])]
+    some = usual if depth < Depth.FULL else [dtype for dtype in every if dtype in (*usual, *_FEW)]
+    first, *others = op.samples
+
+    # A framework that lacks the op says so once.
+    lacking = tuple(name for name in FRAMEWORKS if getattr(op, name) is None)
+    yield replace(_case(op, first, usual), frameworks=lacking)
+    yield _case(op, first, usual if depth is Depth.SMOKE else every)
+    if depth is Depth.SMOKE:
+        return
+    others = [sample for sample in others if sample.depth <= depth]
+    yield from (_case(op, sample, every if sample.every_dtype else some) for sample in others)
+    yield from _presentations(op, some, depth)
+    yield from (_invalid(op, each, usual) for each in (*op.invalid, *_always_invalid(op)))
+
+    smooth = [dtype for dtype in every if dtypes.is_inexact(dtype) and dtype.name not in dtypes.NARROW]
+    if op.differentiable and smooth and usual[0] in smooth:
+        if first.gradients:
+            yield _gradients(op, first, smooth if depth is Depth.FULL else usual, "reverse")
+        if first.gradients and depth is Depth.FULL:
+            yield _gradients(op, first, usual, "forward", "reverse-reverse")
+        if depth is Depth.FULL:
+            yield from (_gradients(op, sample, usual, "reverse") for sample in others if sample.gradients)
+
+
+def _case(op: Op, sample: Sample, tested: Sequence[DType], *, unique: bool = False) -> Case:
+    # A result's dtype is that of its first array, so a condition goes behind the data.
+    shift = 0 if op.arity is None else op.data.start or 0
+    names = list(op.signature.parameters)[: len(sample.operands)]
+
+    def function(xp: Any, *operands: Any) -> Any:
+        result = getattr(xp, op.name)(*operands[-shift:], *operands[:-shift], **sample.options)
+        return op.factors.unique(xp, *result) if unique and op.factors and op.factors.unique else result
+
+    return Case(
+        op.name,
+        dict.fromkeys(FRAMEWORKS, function),
+        tuple(name for name in FRAMEWORKS if getattr(op, name) is not None),
+        Arguments.of((*sample.operands[shift:], *sample.operands[:shift]), {}, names[shift:] + names[:shift]),
+        tuple(tested),
+        portable=True,
+        checks=("values",),
+        single_op=True,
+        variant=sample.variant,
+    )
+
+
+def _gradients(op: Op, sample: Sample, tested: Sequence[DType], *modes: str) -> Case:
+    def tamed(x: Any) -> Any:
+        return replace(x, sample=x.tame) if isinstance(x, Operand) and x.tame else x
+
+    nest: Any = sample.operands
+    nest = optree.tree_map(tamed, nest)
+    case = _case(op, replace(sample, operands=nest), tested, unique=True)
+    return replace(case, checks=("gradients",), gradients=modes)
+
+
+def _presentations(op: Op, tested: Sequence[DType], depth: Depth) -> Iterator[Case]:
+    first = op.samples[0]
+    count = len(Arguments.of(first.operands, {}).slots)
+
+    def presented(name: str, how: Presentation | None, shapes: Sequence[tuple[int, ...]] = ()) -> Case:
+        operands = first.operands
+        if first.elementwise:
+            shapes = shapes or [(-1,)] * count
+            unit = prod(how.piece or ()) if how else 1
+            operands = tuple(replace(x, sample=_cut(x.brief, s, unit)) for x, s in zip(operands, shapes, strict=True))
+        variant = "-".join(filter(None, (first.variant, name)))
+        return replace(_case(op, replace(first, operands=operands, variant=variant), tested), presentation=how)
+
+    yield presented("constant", Presentation(constants=count))
+    if first.elementwise:
+        yield presented("scalar", Presentation(piece=()))
+    if depth < Depth.FULL:
+        return
+    if count > 1:
+        yield presented("constant_last", Presentation(constants=1))
+    yield presented("vectorised", Presentation(vectorised=True))
+    unknown = presented("unknown_shapes", Presentation(unknown_shapes=True))
+    yield replace(unknown, frameworks=tuple(name for name in unknown.frameworks if FRAMEWORKS[name].unknown_shapes))
+    if first.elementwise:
+        yield from (presented(f"length_{n}", Presentation(piece=(n,))) for n in (3, LENGTHS[1], LENGTHS[-1]))
+        yield presented("empty", None, [(0, 3)] * count)
+    if first.elementwise and count == 2:
+        yield presented("broadcast", None, [(-1, 1), (13,)])
+
+
+def _cut(draw: Draw, shape: tuple[int, ...], unit: int) -> Draw:
+    """The drawn values in `shape`, repeated to fill it. A free axis gets a multiple of `unit`."""
+
+    def cut(rng: np.random.Generator, dtype: DType) -> Any:
+        values = draw(rng, dtype)
+        return np.resize(values, [-(-values.size // unit) * unit if size < 0 else size for size in shape])
+
+    return cut
+
+
+def _always_invalid(op: Op) -> Iterator[Invalid]:
+    """What no op accepts, unless its entry says otherwise by naming the same variant."""
+    first, named = op.samples[0], {each.sample.variant for each in op.invalid}
+    if "axis" in op.signature.parameters and "bad_axis" not in named:
+        yield Invalid(replace(first, options={**first.options, "axis": _BAD_AXIS}, variant="bad_axis"))
+    if first.elementwise and op.arity == 2 and op.data == slice(None) and "bad_shapes" not in named:
+        yield Invalid(replace(first, operands=(ordinary(2), ordinary(3)), variant="bad_shapes"))
+
+
+def _invalid(op: Op, invalid: Invalid, usual: Sequence[DType]) -> Case:
+    contracts = dict.fromkeys(FRAMEWORKS, Contract.RAISES)
+    contracts |= dict.fromkeys(invalid.tolerated_in, Contract.TOLERATED)
+    contracts |= dict.fromkeys(invalid.defined_in, Contract.DEFINED)
+    case = _case(op, invalid.sample, [dtypes.resolve(invalid.dtype)] if invalid.dtype else usual)
+    return replace(case, checks=("invalid",), contracts=contracts)

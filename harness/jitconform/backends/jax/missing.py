@@ -1,0 +1,13 @@
+"""How JAX says that it has no such op, or no such derivative, for a dtype."""
+
+import re
+
+_WORDINGS = (
+    "does not accept dtype",
+    "Unsupported dtype",
+    "Differentiation rule for .* not implemented",
+)
+
+
+def says_missing(message: str) -> bool:
+    return bool(re.search("|".join(_WORDINGS), message))

@@ -1,0 +1,15 @@
+"""How TensorFlow says that it has no such op, or no such derivative, for a dtype."""
+
+import re
+
+_WORDINGS = (
+    "Could not find device for node",
+    "not in (the )?list of allowed values",
+    "No OpKernel was registered to support Op",
+    "gradient registry has no entry",
+    "No gradient defined for operation",
+)
+
+
+def says_missing(message: str) -> bool:
+    return bool(re.search("|".join(_WORDINGS), message))
