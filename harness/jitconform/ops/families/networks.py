@@ -1,27 +1,15 @@
-"""Activations, convolution and pooling. Images are (batch, height, width, channels)."""
+"""Convolution and pooling. Images are (batch, height, width, channels)."""
 
-from math import pi, prod, sqrt
+from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import special
 
-from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
-from jitconform.ops.budgets import Application, bilinear
-from jitconform.ops.families.transcendental import COMPOSED, erfc
+from jitconform.ops.budgets import bilinear
 from jitconform.ops.op import Op
 from jitconform.ops.samples import ordinary, sample
-
-
-def _gelu_budget(applied: Application) -> Array:
-    """GELU is x times a probability, and a probability is good to an epsilon, not to its own ULP."""
-    return np.asarray(COMPOSED(applied) + 2 * dtypes.eps(applied.dtype) * np.abs(applied.operands[0]))
-
-
-def _gelu_slope(xp: Any, x: Any) -> Any:
-    return 0.5 * (1 + xp.erf(x / sqrt(2))) + x * xp.exp(-0.5 * x * x) / sqrt(2 * pi)
 
 
 def _padding(kernel: tuple[int, ...], padding: str) -> list[tuple[int, int]]:
@@ -68,15 +56,6 @@ def _jax_max_pool(jax: Any, x: Any, size: int) -> Any:
 
 # fmt: off
 OPS = [
-    Op("sigmoid", special.expit, tf="math.sigmoid", jax="nn.sigmoid", budget=COMPOSED,
-       slopes=lambda xp, x: xp.sigmoid_slope(x)),
-    Op("softplus", lambda x: np.logaddexp(x, 0), tf="math.softplus", jax="nn.softplus", budget=COMPOSED,
-       slopes=lambda xp, x: xp.sigmoid(x)),
-    Op("relu", lambda x: np.maximum(x, 0), tf="nn.relu", jax="nn.relu", signs_zero=False,
-       slopes=lambda xp, x: xp.step(x)),
-    Op("gelu", lambda x: np.where(x == -np.inf, np.nan, x * erfc(-x / np.sqrt(x.dtype.type(2))) / 2),
-       tf="nn.gelu", jax=lambda jax, x: jax.nn.gelu(x, approximate=False),
-       budget=_gelu_budget, slopes=_gelu_slope),
     Op("conv2d", _conv2d, tf=lambda tf, x, kernel, padding: tf.nn.conv2d(x, kernel, 1, padding), jax=_jax_conv2d,
        arity=2, budget=bilinear(_conv2d, lambda x, kernel: prod(kernel.shape[:3])), signs_zero=False,
        pullback=_conv2d_pullback, samples=sample(ordinary(2, 7, 6, 3), ordinary(3, 2, 3, 4))),
