@@ -1,4 +1,4 @@
-"""Reductions, scans and matrix products."""
+"""Reductions and scans."""
 
 from collections.abc import Callable
 from math import prod
@@ -9,7 +9,7 @@ import numpy as np
 
 from jitconform.model.dtypes import Array
 from jitconform.model.generators import booleans
-from jitconform.ops.budgets import Application, Budget, accumulated, bilinear
+from jitconform.ops.budgets import Application, Budget, accumulated
 from jitconform.ops.op import NUMBER, REAL, Op, Open
 from jitconform.ops.samples import ordinary, sample, seasoned
 
@@ -41,21 +41,6 @@ def _spread(xp: Any, g: Any, x: Any, axis: Any, keepdims: bool = False) -> Any:
     return xp.broadcast_to(xp.reshape(g, kept), x.shape)
 
 
-def _matmul_pullback(xp: Any, g: Any, a: Any, b: Any) -> tuple[Any, Any]:
-    if b.ndim == 1:
-        return g[..., None] * b, a * g[..., None]
-    if a.ndim == 1:
-        return (b @ g[..., None])[..., 0], a[:, None] * g[..., None, :]
-    return g @ b.mT, a.mT @ g
-
-
-def _tf_matmul(tf: Any, a: Any, b: Any) -> Any:
-    """TensorFlow's matmul takes no vectors."""
-    if min(len(a.shape), len(b.shape)) > 1:
-        return tf.linalg.matmul(a, b)
-    return tf.tensordot(a, b, [[len(a.shape) - 1], [max(len(b.shape) - 2, 0)]])
-
-
 _ROWS = sample(seasoned(60, 9), axis=-1)
 _LONG = sample(ordinary(3, 4099, 2), axis=(0, 1), keepdims=True, variant="long")
 _HAS_NAN = Open("order-of-nan", lambda x, axis: np.isnan(x).any(axis))
@@ -85,10 +70,5 @@ OPS = [
        tf=lambda tf, x, axis: tf.math.cumsum(x, axis), jax=lambda jax, x, axis: jax.numpy.cumsum(x, axis),
        kinds=NUMBER, budget=accumulated(_running_terms), signs_zero=False, samples=_ROWS,
        pullback=lambda xp, g, x, axis: xp.flip(xp.cumulative_sum(xp.flip(g, axis), axis), axis)),
-    Op("matmul", np.matmul, tf=_tf_matmul, jax="numpy.matmul", kinds=NUMBER, arity=2,
-       budget=bilinear(np.matmul, lambda a, b: a.shape[-1]), signs_zero=False, pullback=_matmul_pullback,
-       samples=sample(seasoned(2, 30, 9), ordinary(9, 17))
-       + sample(seasoned(2, 30, 9), ordinary(9), variant="by_vector")
-       + sample(ordinary(9), ordinary(2, 9, 17), variant="of_vector")),
 ]
 # fmt: on
