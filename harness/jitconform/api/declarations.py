@@ -64,8 +64,8 @@ class _Catalogue(Declaration):
         self._families = families
 
     def cases(self, name: str, depth: Depth) -> Iterator[Case]:
-        for op in (op for family in self._families for op in FAMILIES[family]):
-            yield from catalogued.cases(op, depth)
+        for family in self._families:
+            yield from (replace(case, family=family) for op in FAMILIES[family] for case in catalogued.cases(op, depth))
 
 
 def case(function: Function | None = None, /, **options: Unpack[Options]) -> Declaration:

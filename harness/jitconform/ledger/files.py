@@ -10,7 +10,10 @@ from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from jitconform.backends.installed import DEVICES, FRAMEWORKS
+from jitconform.ledger import unsupported
 from jitconform.ledger.entry import MAGNITUDES, Entry
+from jitconform.model import dtypes
 from jitconform.model.result import FAILURES, Kind, Outcome, Span
 from jitconform.model.run import Phase
 
@@ -55,15 +58,32 @@ def _entries(document: Mapping[str, Any], file: Path) -> Iterator[Entry]:
     if document.get("format", FORMAT) != FORMAT:
         raise LedgerError(f"format {document['format']!r} is not {FORMAT}; a newer jitconform may read it")
     for key in document:
-        _one_of("table", key, ("fault", "format"))
-    tables = document.get("fault", [])
-    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
-        raise LedgerError("each entry starts with [[fault]], in double brackets")
-    for number, table in enumerate(tables, 1):
-        try:
-            yield _confined(_entry(table, file))
-        except LedgerError as error:
-            raise LedgerError(f"entry {table.get('name') or number!r}: {error}") from None
+        _one_of("table", key, ("fault", "unsupported", "format"))
+    for kind in ("fault", "unsupported"):
+        tables = document.get(kind, [])
+        if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+            raise LedgerError(f"each entry starts with [[{kind}]], in double brackets")
+        for number, table in enumerate(tables, 1):
+            try:
+                for fault in [table] if kind == "fault" else unsupported.as_faults(_table_of_ops(table)):
+                    yield _confined(_entry(fault, file))
+            except LedgerError as error:
+                raise LedgerError(f"entry {table.get('name') or number!r}: {error}") from None
+
+
+def _table_of_ops(table: Mapping[str, Any]) -> Mapping[str, Any]:
+    for key in table:
+        _one_of("key", key, unsupported.KEYS)
+    _one_of("framework", table.get("framework"), FRAMEWORKS)
+    _one_of("device", table.get("device"), DEVICES)
+    if "name" not in table or not isinstance(ops := table.get("ops"), dict):
+        raise LedgerError("give a name, and the table [unsupported.ops]")
+    for key, names in ops.items():
+        if not re.fullmatch(r"\w+( [\w-]+){0,2}", key) or not isinstance(names, list):
+            raise LedgerError(f'{key!r} is no row; one reads: cumulative_sum = ["int8"]')
+        for name in names:
+            _one_of("dtype", name, (*dtypes.NAMES, *dtypes.NARROW))
+    return table
 
 
 def _entry(table: Mapping[str, Any], file: Path) -> Entry:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from jitconform.ledger.entry import Entry
-from jitconform.model.result import FAILURES, PASSES, Outcome, Result
+from jitconform.model.result import FAILURES, PASSES, Fault, Outcome, Result
 
 
 @dataclass(frozen=True)
@@ -13,12 +13,16 @@ class Ledger:
 
     def cover(self, result: Result) -> tuple[Entry, ...]:
         """The entries that account for a failure. None do unless, together, they account for all of it."""
-        candidates = [entry for entry in self.entries if entry.ends_like(result) and entry.names(result)]
+        candidates = self._candidates(result)
         if result.outcome is not Outcome.DIVERGES:
-            return tuple(candidates)
-        if not all(any(entry.explains(fault, result.dtype) for entry in candidates) for fault in result.faults):
+            return candidates
+        if self.unexplained(result):
             return ()
         return tuple(entry for entry in candidates if any(entry.explains(f, result.dtype) for f in result.faults))
+
+    def unexplained(self, result: Result) -> tuple[Fault, ...]:
+        candidates = self._candidates(result)
+        return tuple(f for f in result.faults if not any(entry.explains(f, result.dtype) for entry in candidates))
 
     def naming(self, result: Result) -> tuple[Entry, ...]:
         return tuple(entry for entry in self.entries if entry.names(result))
@@ -29,3 +33,6 @@ class Ledger:
         ran = [result for result in results if result.outcome in (*PASSES, *FAILURES)]
         unused = ((entry, list(filter(entry.names, ran))) for entry in self.entries if entry.name not in used)
         return [entry for entry, cells in unused if cells and all(r.ok or r.known for r in cells)]
+
+    def _candidates(self, result: Result) -> tuple[Entry, ...]:
+        return tuple(entry for entry in self.entries if entry.ends_like(result) and entry.names(result))

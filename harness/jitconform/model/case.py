@@ -82,6 +82,7 @@ class Case:
     chose_dtypes: bool = False
     single_op: bool = False
     """A catalogue op, held to its own budget."""
+    family: str | None = None
     variant: str | None = None
     presentation: Presentation | None = None
     contracts: Mapping[str, Contract] = field(default_factory=dict)
@@ -144,6 +145,7 @@ class Cell:
             result,
             id=self.name,
             case=self.case.name,
+            family=self.case.family,
             check=self.check,
             variant=self.variant,
             framework=self.framework,

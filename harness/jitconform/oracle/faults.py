@@ -1,15 +1,16 @@
 """Wrong elements, described: grouped for the ledger, and the worst one for the reader."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from jitconform.model import dtypes
-from jitconform.model.dtypes import Array, DType
+from jitconform.model.dtypes import Array
 from jitconform.model.result import Element, Fault, Kind, Span
 from jitconform.model.run import Arrays
 from jitconform.oracle.comparison import Comparison
+from jitconform.oracle.elements import aligned, element
 
 _WORDS = {
     Kind.INACCURATE: "",
@@ -26,6 +27,7 @@ class WrongElements:
     """The wrong elements of one array, as flat arrays of equal length."""
 
     comparison: Comparison
+    arguments: Arrays
     inputs: Arrays
     """The arguments that line up with the array, element for element."""
     kinds: Array
@@ -36,11 +38,7 @@ class WrongElements:
     @classmethod
     def of(cls, comparison: Comparison, arguments: Arrays) -> Self:
         band, wrong, shape = comparison.band, comparison.wrong, comparison.got.shape
-        aligned = [
-            (path, np.broadcast_to(array, shape)[wrong])
-            for path, array in arguments.items()
-            if array.shape in (shape, ()) and dtypes.kind(array.dtype) != "string"
-        ]
+        inputs = {path: array[wrong] for path, array in aligned(arguments, shape).items()}
         got, right = comparison.got[wrong], band.right[wrong]
         kinds, unit = np.zeros(got.shape, int), np.ones(got.shape)
         if dtypes.is_inexact(band.dtype):
@@ -50,7 +48,7 @@ class WrongElements:
         errors = unit if dtypes.kind(band.dtype) == "string" else band.error(comparison.got)[wrong]
         ulps = np.where(kinds == 0, np.minimum(errors / unit, np.finfo(float).max), 0).astype(float)
         budgets = (np.broadcast_to(band.budget, shape)[wrong] / unit).astype(float)
-        return cls(comparison, dict(aligned[:3]), kinds, ulps, budgets)
+        return cls(comparison, arguments, inputs, kinds, ulps, budgets)
 
     def faults(self) -> list[Fault]:
         """One for each kind and each sort of input, so that a ledger entry can be confined to some."""
@@ -94,16 +92,7 @@ class WrongElements:
         return f"{_figure(self.ulps[at])} ULP, budget {_figure(self.budgets[at])}"
 
     def worst(self) -> Element:
-        c, at = self.comparison, self._worst
-        index = tuple(map(int, np.argwhere(c.wrong)[at]))
-        return Element(
-            c.path,
-            index,
-            tuple(f"{path} = {_text(array[at], array.dtype)}" for path, array in self.inputs.items()),
-            compiled=_text(c.got[index], c.got.dtype),
-            right=_text(c.band.right[index], c.got.dtype),
-            eager=None if c.eager is None else _text(c.eager[index], c.got.dtype),
-        )
+        return element(self.comparison, np.flatnonzero(self.comparison.wrong)[self._worst], self.arguments)
 
 
 def _sort_of(values: Array) -> Array:
@@ -117,12 +106,3 @@ def _sort_of(values: Array) -> Array:
 
 def _figure(ulps: float) -> str:
     return f"{ulps:,.0f}" if 100 <= ulps < 1e7 else f"{ulps:.3g}"
-
-
-def _text(value: Any, dtype: DType) -> str:
-    """Enough digits to identify a number of that dtype."""
-    if not dtypes.is_inexact(dtype):
-        return str(value)
-    if dtypes.bits(dtype) <= 16:
-        return f"{float(value):.5g}"
-    return str(np.asarray(value).astype(dtype)[()])
