@@ -24,11 +24,11 @@ _CHECKS = {
 }
 
 
-def run(cell: Cell, seed: int) -> Result:
+def run(cell: Cell, seed: int, *, screening: bool = False) -> Result:
     """Raises `NotApplicable` where the check has nothing to look at."""
     if reason := backends.why_missing(cell.framework):
         return cell.labelled(Result(Outcome.SKIPPED, reason))
-    trial = Trial(cell, seed if cell.case.seed is None else cell.case.seed)
+    trial = Trial(cell, seed if cell.case.seed is None else cell.case.seed, screening)
     # NaN, infinities and overflow are the oracle's daily business.
     with Stopwatch() as stopwatch, np.errstate(all="ignore"):
         try:

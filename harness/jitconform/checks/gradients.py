@@ -48,9 +48,7 @@ def _native(trial: Trial) -> Result:
         if found := layout.mismatch(results, layout.without_lone_zeros(theirs, results)):
             return divergence(*found, Blame.PORT)
 
-    # A port's variables have no counterparts that the harness could pair them with.
-    variables = () if original or trial.case.wrt is not None else subject.survey.trainable
-    derivative = _derivative(trial, {name: subject.initial_state[name] for name in variables}, results)
+    derivative, variables = of_native(trial, results)
     twin = _twin(trial, derivative, subject) if trial.case.reference and not variables else None
     finite = all(np.isfinite(a).all() for a in (*trial.arguments.arrays, *results.values()) if dtypes.is_float(a.dtype))
     result = against_eager(
@@ -66,6 +64,14 @@ def _native(trial: Trial) -> Result:
     if trial.case.reference and twin is None:
         return replace(result, weaker=result.weaker or "judged without the reference, which has no derivative")
     return result
+
+
+def of_native(trial: Trial, results: Arrays) -> tuple[Derivative, tuple[str, ...]]:
+    """The derivative of a native function that returned `results`, and the variables that it covers."""
+    subject = trial.subject
+    # A port's variables have no counterparts that the harness could pair them with.
+    variables = () if trial.original or trial.case.wrt is not None else subject.survey.trainable
+    return _derivative(trial, {name: subject.initial_state[name] for name in variables}, results), variables
 
 
 def _derivative(trial: Trial, variables: Arrays, results: Mapping[str, layout.Shaped]) -> Derivative:

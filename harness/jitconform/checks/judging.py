@@ -30,7 +30,8 @@ class Twin:
 
 def against_program(trial: Trial, subject: Subject, program: Program) -> Result:
     compiled = subject.compiled()
-    repeats = trial.case.single_op and subject.driver.compiles_eager_ops and isinstance(compiled, Returned)
+    spared = trial.case.single_op or trial.screening
+    repeats = spared and subject.driver.compiles_eager_ops and isinstance(compiled, Returned)
     eager = None if repeats else subject.eager
     # The reference returns whatever the input, so only eager execution can say that an error is due.
     truth = Returned({}) if isinstance(compiled, Raised) else None

@@ -24,6 +24,8 @@ from jitconform.program.program import Program
 class Trial:
     cell: Cell
     seed: int
+    screening: bool = False
+    """Whether to spare an eager run that XLA would compile op by op, unless the compiled result is wrong."""
 
     @property
     def case(self) -> Case:
@@ -69,7 +71,7 @@ class Trial:
             # Invalid inputs need not be recordable.
             call = Call(native, self.arguments, not self.case.contracts and self.program.needs_64_bits)
             if how := self.case.presentation:
-                neighbours = self.case.arguments.draw(self.cell.dtype, self.seed + 1).arrays
+                neighbours = how.neighbours or self.case.arguments.draw(self.cell.dtype, self.seed + 1).arrays
                 return Presented(driver, call, presentation=how, neighbours=neighbours)
             return Subject(driver, call)
         call = Call(function, self.arguments)

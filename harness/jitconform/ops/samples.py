@@ -25,6 +25,8 @@ class Operand(Generator):
     """Finite values of modest size, for gradients. None where the usual ones are."""
     brief: Draw | None = None
     """For an elementwise op: a few hundred of the most telling values, for presentations."""
+    free: bool = False
+    """Whether the op would take any other values in its place, so that a generated program may supply them."""
 
 
 @dataclass(frozen=True)
@@ -106,12 +108,13 @@ def ordinary(*shape: int) -> Operand:
         low, high = {"b": (0, 2), "u": (0, 19)}.get(dtype.kind, (-9, 10))
         return np.asarray(rng.integers(low, high, shape)).astype(dtype)
 
-    return operand(shape, draw)
+    return replace(operand(shape, draw), free=True)
 
 
 def tied(*shape: int) -> Operand:
     """A handful of values, so that most are repeated."""
-    return operand(shape, lambda rng, dtype: rng.integers(0, 4, shape).astype(dtype), ordinary(*shape).sample)
+    usual = ordinary(*shape)
+    return replace(usual, sample=lambda rng, dtype: rng.integers(0, 4, shape).astype(dtype), tame=usual.sample)
 
 
 def seasoned(*shape: int) -> Operand:
@@ -130,4 +133,4 @@ def seasoned(*shape: int) -> Operand:
             rows[row, row // len(specials)] = specials[row % len(specials)]
         return values
 
-    return operand(shape, draw, ordinary(*shape).sample)
+    return replace(ordinary(*shape), sample=draw, tame=ordinary(*shape).sample)
