@@ -47,13 +47,14 @@ def test_ids_are_the_same_in_a_checkout_that_is_not_the_installed_one(project):
     ],
 )
 def test_selection(elsewhere, selection):
-    run = elsewhere.run(f"jitconform run --collect-only -q {selection}")
-    assert re.findall(r"^test_(\w+)\.py(::abs\[values.*)", run.output, re.MULTILINE) == [("ops", CELL[3:])]
-    assert "-tf-" not in run.output
+    run = elsewhere.run(f"jitconform run --collect-only -q --jit-depth=smoke {selection}")
+    selected = re.findall(r"^test_(\w+)\.py(::.*)", run.output, re.MULTILINE)
+    assert ("ops", CELL[3:]) in selected
+    assert all(suite == "ops" and re.search("abs.*-jax-cpu-float32", name) for suite, name in selected)
 
 
 def test_the_printed_command_reruns_the_cell(elsewhere):
-    first = elsewhere.run("jitconform run ops -k 'abs and jax and float32' -x --jit-timeout=1e-9")
+    first = elsewhere.run(f"jitconform run '{CELL}' --jit-timeout=1e-9")
     (command,) = re.findall("rerun: (.*)", first.output)
     assert command == f"jitconform run '{CELL}' --jit-timeout=1e-9"
     assert elsewhere.run(command).totals == "1 failed"

@@ -1,5 +1,6 @@
 """The frameworks, behind one protocol. None is imported until its driver is asked for."""
 
+from contextlib import AbstractContextManager
 from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -10,7 +11,7 @@ from jitconform.model.errors import SetupError
 if TYPE_CHECKING:
     from jitconform.backends.protocol import Driver
 
-__all__ = ["DEVICES", "FRAMEWORKS", "driver", "prepare", "version", "why_missing"]
+__all__ = ["DEVICES", "FRAMEWORKS", "caching", "driver", "prepare", "version", "why_missing"]
 
 VIRTUAL_CPUS = 4
 """How many CPU devices a runner gives each framework."""
@@ -26,6 +27,12 @@ def prepare(name: str) -> None:
 
 
 @cache
-def driver(name: str, device: str) -> "Driver":
-    found: Driver = import_module(f"jitconform.backends.{name}.driver").Driver(device)
+def driver(name: str, device: str, tf32: bool = False) -> "Driver":
+    found: Driver = import_module(f"jitconform.backends.{name}.driver").Driver(device, tf32)
     return found
+
+
+def caching(name: str, cell: str) -> AbstractContextManager[None]:
+    """A scope in which a framework stores what it compiles, under keys that do not depend on earlier cells."""
+    scope: AbstractContextManager[None] = import_module(f"jitconform.backends.{name}.driver").caching(cell)
+    return scope

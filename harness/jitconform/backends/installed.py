@@ -1,5 +1,6 @@
 """Which frameworks there are, and in which versions. Finding out imports none of them."""
 
+import re
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
@@ -18,6 +19,7 @@ FRAMEWORKS = {"tf": Framework("TensorFlow", "tensorflow", unknown_shapes=True), 
 DEVICES = ("cpu", "gpu")
 
 _OTHER_DISTRIBUTIONS = {"tensorflow": ("tensorflow-cpu", "tf-nightly", "tf-nightly-cpu")}
+_COMPILER_PACKAGES = re.compile("tensorflow|tf.nightly|jax|nvidia")
 
 
 @cache
@@ -30,3 +32,11 @@ def why_missing(name: str) -> str | None:
 def version(package: str) -> str | None:
     names = (package, *_OTHER_DISTRIBUTIONS.get(package, ()))
     return next((found.version for name in names for found in metadata.distributions(name=name)), None)
+
+
+def builds() -> list[str]:
+    """The frameworks' packages, and the checksums of their binaries: one built from source keeps its version."""
+    found = [each for each in metadata.distributions() if _COMPILER_PACKAGES.match(each.name or "")]
+    records = (line for each in found for line in (each.read_text("RECORD") or "").splitlines())
+    binaries = (line for line in records if ".so" in line or ".dylib" in line)
+    return sorted({*(f"{each.name} {each.version}" for each in found), *binaries})

@@ -68,7 +68,10 @@ class Driver(Machine, Differentiator, Protocol):
     """Whether running one op eagerly is the same compile over again."""
 
     def compiled(self, call: Call) -> Run | Uncompiled:
-        """Run under the compiler. A function that the user has already wrapped is run as given."""
+        """Run under the compiler. A function that the user has already wrapped is run as given.
+
+        A result on another platform than the driver's was not compiled for it.
+        """
 
     def eager(self, call: Call) -> Run: ...
 
@@ -92,7 +95,11 @@ class Driver(Machine, Differentiator, Protocol):
     def eagerly(self) -> AbstractContextManager[Any]:
         """A scope in which compiled functions run op by op."""
 
-    def on_device(self) -> AbstractContextManager[Any]: ...
+    def on_device(self) -> AbstractContextManager[Any]:
+        """A scope in which ops run on the driver's device, and at its precision."""
+
+    def at_precision(self) -> AbstractContextManager[Any]:
+        """A scope in which float32 is multiplied in full, or as TF32 if this driver allows it."""
 
     def is_array(self, value: Any) -> bool: ...
 
@@ -103,6 +110,12 @@ class Driver(Machine, Differentiator, Protocol):
 
     def named_leaves(self, nest: Any) -> dict[str, Any]:
         """The leaves of a result by their paths, through the framework's own containers too."""
+
+
+def misplaced(platforms: Mapping[str, str], wanted: str) -> Uncompiled | None:
+    """`platforms` says where each array of a result is, by its path."""
+    stray = ((path, platform) for path, platform in platforms.items() if platform != wanted)
+    return next((Uncompiled(f"{path} is on the {at.upper()}, not on the {wanted.upper()}") for path, at in stray), None)
 
 
 def call_op(op: Op, column: str, module: ModuleType, operands: Sequence[Any], options: Mapping[str, Any]) -> Any:

@@ -4,8 +4,10 @@ import argparse
 import os
 import re
 from collections.abc import Sequence
+from importlib import import_module
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -14,22 +16,33 @@ from jitconform.plugin.suites import built_in_folder
 
 # What follows one of these is its value: `-k ops` is an expression, not the suite.
 _TAKE_A_VALUE = {"-k", "-m", "--deselect", "--ignore", *(f"--jit-{name}" for name in options.LISTS | options.VALUES)}
+_PACKAGE = "jitconform_suites"
+_ROOT = "JITCONFORM_SUITES"
+_FIND_ROOT = f"import os, {_PACKAGE}; os.environ[{_ROOT!r}] = os.path.dirname({_PACKAGE}.__file__)"
+
+
+class _RemoteRoots:
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_newgateway(self, gateway: Any) -> None:
+        gateway.remote_exec(_FIND_ROOT).waitclose()
 
 
 def main(_: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
-    return int(pytest.main(isolated(arguments)))
+    return int(pytest.main(isolated(arguments), plugins=[_RemoteRoots()]))
 
 
 def isolated(arguments: Sequence[str]) -> list[str]:
     """pytest's arguments for the built-in suites, untouched by any configuration in or above the current folder."""
-    folder = built_in_folder()
+    # xdist gives a remote worker these same arguments, and its suites may be installed elsewhere. So they
+    # are named as modules, and their folder by a variable, which pytest expands on each machine.
+    os.environ[_ROOT] = os.path.dirname(import_module(_PACKAGE).__file__ or "")
     isolation = [
-        *("-c", os.devnull, f"--rootdir={folder}", f"--confcutdir={folder}"),
+        *(f"--config-file={os.devnull}", f"--rootdir=${_ROOT}", "--noconftest", "--pyargs"),
         *("-o", f"cache_dir={Path.cwd() / '.pytest_cache'}"),
     ]
     chosen = [None if before in _TAKE_A_VALUE else _as_node_id(word) for before, word in pairwise(["", *arguments])]
     words = [node_id or word for node_id, word in zip(chosen, arguments, strict=True)]
-    return [*isolation, *words, *([] if any(chosen) else [str(folder)])]
+    return [*isolation, *words, *([] if any(chosen) else [_PACKAGE])]
 
 
 def _as_node_id(word: str) -> str | None:
@@ -42,4 +55,10 @@ def _as_node_id(word: str) -> str | None:
         candidates = [path.with_name(f"test_{path.name}.py"), path]
     else:
         return None
-    return next((f"{found}{separator}{name}" for found in candidates if found.exists()), None)
+    return next((f"{_as_argument(found.resolve())}{separator}{name}" for found in candidates if found.exists()), None)
+
+
+def _as_argument(path: Path) -> str:
+    if not path.is_relative_to(built_in_folder()):
+        return str(path)
+    return ".".join([_PACKAGE, *path.relative_to(built_in_folder()).parts]).removesuffix(".py")

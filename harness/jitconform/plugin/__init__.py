@@ -10,7 +10,8 @@ from jitconform.plugin import options
 RESULT = "jitconform_result"
 """The attribute that carries a result on a pytest report, from process to process."""
 SCOPE = "__jitconform_scope__"
-WORKER_OUTPUT = "jitconform_items"
+CHANNEL, LEDGER = "jitconform_channel", "jitconform_ledger"
+"""What xdist's controller puts in a worker's input."""
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -24,11 +25,19 @@ def pytest_configure(config: pytest.Config) -> None:
         _wake(config)
 
 
+@pytest.hookimpl(optionalhook=True, wrapper=True)
+def pytest_xdist_auto_num_workers(config: pytest.Config) -> Any:
+    from jitconform.plugin.sizing import within_memory
+
+    return within_memory((yield), config)
+
+
 class _Doorbell:
     """Wakes the plugin at the first sign of a case or a behaviour."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
+        self._rolls: dict[str, list[str]] = {}
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pycollect_makeitem(self, collector: pytest.Module | pytest.Class, name: str, obj: object) -> Any:
@@ -50,29 +59,24 @@ class _Doorbell:
             shorten(report, collector.session)
         return report
 
-    # Under xdist the controller collects nothing, and hears of cells only from its workers.
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if hasattr(report, RESULT):
-            _wake(self._config).record(report)
+    # Under xdist the controller collects nothing, and hears of cells only from its workers. Each gets a channel
+    # to say at once what it has collected: xdist's own `workeroutput` never comes after a signal.
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput[CHANNEL] = channel = node.gateway.newchannel()
+        channel.setcallback(self._rolls.setdefault(node.gateway.id, []).append)
 
     @pytest.hookimpl(optionalhook=True)
-    def pytest_testnodedown(self, node: Any) -> None:
-        if WORKER_OUTPUT in getattr(node, "workeroutput", {}):
-            _wake(self._config).expect(node.workeroutput[WORKER_OUTPUT])
+    def pytest_xdist_node_collection_finished(self, node: Any) -> None:
+        for roll in self._rolls.pop(node.gateway.id):
+            _wake(self._config)
+            self._config.pluginmanager.get_plugin("jitconform-controller").hear(node.gateway.id, roll)  # type: ignore[union-attr]
 
 
-def _wake(config: pytest.Config) -> Any:
-    """Register the rest of the plugin, once. Returns the part that records results."""
-    manager = config.pluginmanager
-    if not manager.has_plugin("jitconform-recording"):
-        from jitconform.plugin.collection import Collection
-        from jitconform.plugin.execution import Execution
-        from jitconform.plugin.recording import Recording
-        from jitconform.plugin.settings import Settings
+def _wake(config: pytest.Config) -> None:
+    """Register the rest of the plugin, once: the parts that this process's role needs."""
+    if not config.pluginmanager.has_plugin("jitconform-collection"):
+        from jitconform.plugin.roles import parts
 
-        settings = Settings.of(config)
-        manager.register(Collection(settings), "jitconform-collection")
-        manager.register(Execution(config, settings), "jitconform-execution")
-        manager.register(Recording(config, settings), "jitconform-recording")
-    return manager.get_plugin("jitconform-recording")
+        for name, part in parts(config).items():
+            config.pluginmanager.register(part, f"jitconform-{name}")

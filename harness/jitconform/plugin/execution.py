@@ -1,29 +1,35 @@
 """Running our items: in the supervised child, or in this process for a debugger."""
 
 import builtins
+import re
 import sys
 import warnings
 from collections.abc import Generator
 from contextlib import ExitStack
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from time import time
 from typing import Any, Literal
 
 import pytest
 
 from jitconform import backends
+from jitconform.backends import variables
 from jitconform.model.errors import SetupError
 from jitconform.model.result import Outcome, Result
 from jitconform.plugin import RESULT
-from jitconform.plugin.items import CellItem, Target, target_of
+from jitconform.plugin.items import CellItem, Target, id_of, target_of
 from jitconform.plugin.outcomes import publish, result_of
 from jitconform.plugin.settings import Settings
-from jitconform.runner import child
-from jitconform.runner.messages import Finished, Key, Request, key_of
+from jitconform.runner import cache, child
+from jitconform.runner.messages import Absent, Finished, Key, Launch, Load, Ready, Request, key_of
 from jitconform.runner.output import Output
 from jitconform.runner.private import tear_down
-from jitconform.runner.supervisor import Supervisor
+from jitconform.runner.process import Process
+from jitconform.runner.supervisor import Limits, Supervisor
 
+_CACHED_CHECKS = ("values", "gradients")
+"""The other checks, and behaviours, are about compilation itself."""
 _NOT_COLLECTED = "the runner did not collect this item; does its module import, and name its items, alike twice?"
 
 
@@ -42,7 +48,9 @@ class Execution:
             return None
         try:
             if self._debugging:
-                child.start(_frameworks(item, target), target.device)
+                for answer in map(child.load, _needs(item, target)):
+                    if not isinstance(answer, Ready):
+                        raise SetupError(answer.reason)
                 return None
             self._delegate(item, nextitem, target)
         except SetupError as error:
@@ -77,26 +85,37 @@ class Execution:
         """False where pytest will not call the item, so that it needs no child."""
         return not (item.get_closest_marker("skip") or self._config.getoption("setuponly", False))
 
+    def _supervise(self) -> Supervisor:
+        settings, invocation = self._settings, self._config.invocation_params
+        launch = Launch(
+            args=tuple(map(str, invocation.args)),
+            files=tuple(dict.fromkeys(str(each.path) for each in self._items if target_of(each))),
+            sys_path=tuple(sys.path),
+            settings=replace(settings, shard=None),
+            cache=settings.cache and cache.folder_for_this_machine(settings.cache),
+        )
+        worker = re.sub(r"\D", "", getattr(self._config, "workerinput", {}).get("workerid", ""))
+        start = partial(Process, launch, invocation.dir, variables.for_sharing_gpus(int(worker or 0)))
+        return Supervisor(start, Limits(settings.timeout, settings.memory))
+
     def _delegate(self, item: pytest.Item, next_item: pytest.Item | None, target: Target) -> None:
         if self._supervisor is None:
             self._items = item.session.items
-            files = tuple(dict.fromkeys(str(each.path) for each in self._items if target_of(each)))
-            invocation = self._config.invocation_params
-            self._supervisor = Supervisor(
-                tuple(map(str, invocation.args)), files, invocation.dir, self._settings.timeout
-            )
+            self._supervisor = self._supervise()
+        is_cached = self._settings.cache and isinstance(item, CellItem) and item.cell.check in _CACHED_CHECKS
         follows = self._first_delegated_from.get(next_item)
+        request = Request(key_of(item), follows, _needs(item, target), id_of(item) if is_cached else None)
 
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         start = time()
-        request = Request(key_of(item), follows, _frameworks(item, target), target.device)
         answer, output = self._supervisor.run(request)
         if isinstance(answer, Finished) and answer.reports:
             reports = self._received(item, answer)
         else:
-            result = answer if isinstance(answer, Result) else Result(Outcome.ERROR, _NOT_COLLECTED)
+            result = self._result_without_reports(answer)
             reports = [_report(item, when, start) for when in ("setup", "call", "teardown")]
-            reports[1].outcome = "failed"
+            reports[1].outcome = "skipped" if result.ok else "failed"
+            reports[1].longrepr = (str(item.path), 1, f"Skipped: {result.message}") if result.ok else None
             publish(item, reports[1], result, self._settings)
 
         # Ordinary tests before this item may have left fixtures in this process that the next does not share.
@@ -107,6 +126,14 @@ class Execution:
         for report in reports:
             item.ihook.pytest_runtest_logreport(report=report)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+
+    def _result_without_reports(self, answer: Finished | Absent | Result) -> Result:
+        if isinstance(answer, Absent):
+            if self._settings.chose_devices:
+                raise SetupError(answer.reason)
+            # The machine has a card, but nobody asked for it, and this build of the framework cannot use it.
+            return Result(Outcome.SKIPPED, answer.reason)
+        return answer if isinstance(answer, Result) else Result(Outcome.ERROR, _NOT_COLLECTED)
 
     def _received(self, item: pytest.Item, answer: Finished) -> list[pytest.TestReport]:
         config = self._config
@@ -146,10 +173,11 @@ class Execution:
         return found
 
 
-def _frameworks(item: pytest.Item, target: Target) -> tuple[str, ...]:
-    """Those that the item will load: its own, and a port's original."""
+def _needs(item: pytest.Item, target: Target) -> tuple[Load, ...]:
+    """The frameworks that the item will use: its own, and a port's original."""
     original = item.cell.case.original if isinstance(item, CellItem) else None
-    return tuple(name for name in (target.framework, original) if name and not backends.why_missing(name))
+    names = dict.fromkeys((target.framework, original))
+    return tuple(Load(name, target.device) for name in names if name and not backends.why_missing(name))
 
 
 def _report(item: pytest.Item, when: Literal["setup", "call", "teardown"], start: float) -> pytest.TestReport:

@@ -68,6 +68,11 @@ def target_of(item: pytest.Item) -> Target | None:
     return Target(backend.name, backend.device) if backend else Target(scope.frameworks[0], "cpu")
 
 
+def id_of(item: pytest.Item) -> str:
+    """The same in a checkout and in an installed run, and on any machine."""
+    return f"{suite_of(item.path, item.config.rootpath)}::{_name_in_file(item)}"
+
+
 def labelled(item: pytest.Item, result: Result) -> Result:
     """`result`, with the fields that say which item it is about."""
     suite, name = suite_of(item.path, item.config.rootpath), _name_in_file(item)

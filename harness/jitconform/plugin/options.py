@@ -7,7 +7,7 @@ import pytest
 
 LISTS = {
     "framework": ("tf|jax", "run only under these frameworks (default: both)"),
-    "device": ("cpu|gpu", "run on these devices (default: cpu)"),
+    "device": ("cpu|gpu", "run on these devices (default: the CPU, and the GPU if there is one)"),
     "dtype": ("DTYPE", "run only the cells of these dtypes, and no behaviours"),
     "ledger": ("PATH|none", "a ledger file or folder to add to the built-in one; none turns all off"),
 }
@@ -15,11 +15,14 @@ VALUES = {
     "depth": ("smoke|default|full", "how many dtypes, presentations and gradient modes to run (default: default)"),
     "seed": ("N", "the seed that inputs are drawn from (default: 0)"),
     "timeout": ("SECONDS", "stop a cell after this long (default: 300)"),
+    "memory": ("GB", "stop a cell that takes this much memory (default: 8)"),
+    "cache": ("DIR", "keep compiled code in this folder, for later runs"),
     "shard": ("K/N", "run the Kth of N equal parts of the selection"),
     "json": ("PATH", "write every result to this file"),
     "html": ("PATH", "write a report to this file, as one HTML page"),
 }
 FLAGS = {"strict": "fail the run if a ledger entry is stale"}
+_TYPES = {"seed": "int", "timeout": "float", "memory": "float"}
 
 
 def add(parser: pytest.Parser) -> None:
@@ -29,7 +32,7 @@ def add(parser: pytest.Parser) -> None:
         parser.addini(f"jit_{name}", text, type="linelist")
     for name, (metavar, text) in VALUES.items():
         group.addoption(f"--jit-{name}", metavar=metavar, help=text)
-        parser.addini(f"jit_{name}", text, type={"seed": "int", "timeout": "float"}.get(name), default=None)  # type: ignore[arg-type]
+        parser.addini(f"jit_{name}", text, type=_TYPES.get(name), default=None)  # type: ignore[arg-type]
     for name, text in FLAGS.items():
         group.addoption(f"--jit-{name}", action="store_true", default=None, help=text)
         parser.addini(f"jit_{name}", text, type="bool", default=None)
@@ -60,7 +63,7 @@ def place(config: pytest.Config, name: str) -> str:
 def to_repeat(config: pytest.Config) -> Iterator[str]:
     """The options on the command line that a rerun of one cell needs. A filter matters only if it overrides one."""
     filters = [name for name in ("framework", "dtype") if in_configuration(config, name)]
-    for name in ("device", "depth", "seed", "timeout", "ledger", *filters):
+    for name in ("device", "depth", "seed", "timeout", "memory", "ledger", *filters):
         given = on_command_line(config, name) or []
         yield from (f"--jit-{name}={each}" for each in (given if isinstance(given, list) else [given]))
 

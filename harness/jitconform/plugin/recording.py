@@ -9,7 +9,7 @@ import pytest
 
 from jitconform.ledger.entry import Entry
 from jitconform.model.result import Outcome, Result, Timings
-from jitconform.plugin import RESULT, WORKER_OUTPUT, options
+from jitconform.plugin import RESULT, options
 from jitconform.plugin.items import labelled, target_of
 from jitconform.plugin.settings import Settings
 from jitconform.plugin.suites import is_built_in
@@ -31,7 +31,7 @@ class Recording:
     def environment(self) -> Environment:
         """This process's, unless it has been replaced by that of the workers."""
         settings = self._settings
-        return Environment.here(settings.devices, settings.seed, settings.depth, None, settings.ledger)
+        return Environment.here(settings.devices, settings.seed, settings.depth, settings.shard, settings.ledger)
 
     def expect(self, placeholders: Iterable[Mapping[str, Any]]) -> None:
         """Count every collected item as not run, unless its result has come."""
@@ -51,9 +51,6 @@ class Recording:
             return
         waiting = (labelled(item, _NOT_RUN) for item in session.items if target_of(item))
         placeholders = [results_file.encode(result) for result in waiting if _name(result) not in self._results]
-        if hasattr(config, "workeroutput"):
-            config.workeroutput[WORKER_OUTPUT] = placeholders
-            return
         self.expect(placeholders)
         results = self._record.results
         if self._settings.json:

@@ -1,6 +1,8 @@
 """The options of one run, checked."""
 
-from collections.abc import Callable, Collection
+import os
+import pickle
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from math import inf
 from pathlib import Path
@@ -10,12 +12,14 @@ from typing import Any, Self, TypeVar
 import pytest
 
 from jitconform import backends
+from jitconform.backends.gpus import cards
 from jitconform.ledger import files
+from jitconform.ledger.entry import Entry
 from jitconform.ledger.ledger import Ledger
 from jitconform.model import dtypes
 from jitconform.model.depth import DEPTHS, Depth
 from jitconform.model.shard import Shard
-from jitconform.plugin import options
+from jitconform.plugin import LEDGER, options
 from jitconform.plugin.suites import built_in_folder
 
 Number = TypeVar("Number", int, float)
@@ -25,11 +29,14 @@ Number = TypeVar("Number", int, float)
 class Settings:
     frameworks: tuple[str, ...]
     devices: tuple[str, ...]
+    chose_devices: bool
     dtypes: tuple[str, ...]
     """Empty for all."""
     depth: Depth
     seed: int
     timeout: float
+    memory: float
+    cache: Path | None
     shard: Shard | None
     ledger: Ledger
     strict: bool
@@ -43,18 +50,24 @@ class Settings:
             raise pytest.UsageError(f"{options.place(config, 'framework')}: {reason}")
         if all(map(backends.why_missing, backends.FRAMEWORKS)):
             raise pytest.UsageError("jitconform needs TensorFlow or JAX, and neither is installed")
+        devices = _names(config, "device", backends.DEVICES)
+        # The files are the controller's to write. A worker may be on another machine.
+        writes = not hasattr(config, "workerinput")
         return cls(
             frameworks=frameworks or tuple(backends.FRAMEWORKS),
-            devices=_names(config, "device", backends.DEVICES) or ("cpu",),
+            devices=devices or (("cpu", "gpu") if cards().ids else ("cpu",)),
+            chose_devices=bool(devices),
             dtypes=_names(config, "dtype", dtypes.NAMES),
             depth=_depth(config),
             seed=_number(config, "seed", 0, lambda seed: seed >= 0, "an integer from 0 up"),
             timeout=_number(config, "timeout", 300.0, lambda limit: 0 < limit < inf, "a positive number of seconds"),
+            memory=_number(config, "memory", 8.0, lambda limit: 0 < limit < inf, "a positive number of gigabytes"),
+            cache=_cache(config),
             shard=_shard(config),
-            ledger=_ledger(config),
+            ledger=Ledger(tuple(entry.under(backends.version) for entry in _ledger(config))),
             strict=bool(options.value(config, "strict")),
-            json=_output(config, "json"),
-            html=_output(config, "html"),
+            json=_output(config, "json") if writes else None,
+            html=_output(config, "html") if writes else None,
         )
 
 
@@ -118,14 +131,27 @@ def _output(config: pytest.Config, option: str) -> Path | None:
     return path
 
 
-def _ledger(config: pytest.Config) -> Ledger:
+def _cache(config: pytest.Config) -> Path | None:
+    """It need not exist, nor be writable: a job may be given another's cache to read."""
+    given = options.value(config, "cache")
+    if given is None:
+        return None
+    path = _path(config, given, configured=options.on_command_line(config, "cache") is None)
+    if not given or not next(each for each in (path, *path.parents) if os.path.exists(each)).is_dir():
+        raise pytest.UsageError(f"{options.place(config, 'cache')} takes a folder, not {given!r}")
+    return path
+
+
+def _ledger(config: pytest.Config) -> Sequence[Entry]:
+    if sent := getattr(config, "workerinput", {}).get(LEDGER):
+        entries: Sequence[Entry] = pickle.loads(sent)
+        return entries
     typed, configured = options.on_command_line(config, "ledger") or [], options.in_configuration(config, "ledger")
     if "none" in (typed or configured):
-        return Ledger()
+        return ()
     paths = [_path(config, text, configured=True) for text in configured if text != "none"]
     paths += [_path(config, text, configured=False) for text in typed]
     try:
-        entries = files.read([built_in_folder() / "ledger", *paths])
+        return files.read([built_in_folder() / "ledger", *paths])
     except files.LedgerError as error:
         raise pytest.UsageError(f"ledger {error}") from None
-    return Ledger(tuple(entry.under(backends.version) for entry in entries))

@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Self
 
 from jitconform.backends import FRAMEWORKS, version
+from jitconform.backends.gpus import cards
 from jitconform.ledger.ledger import Ledger
 from jitconform.model.depth import Depth
+from jitconform.model.shard import Shard
 from jitconform.reports.scrubbing import scrubbed
 
 _PACKAGES = ("jitconform", "tensorflow", "jax", "jaxlib", "numpy", "scipy", "ml_dtypes")
@@ -20,17 +22,6 @@ _FLAGS = (
 )
 """The environment variables that change what is compiled. A list, since others may hold anything."""
 _VECTOR_UNITS = ("avx512f", "avx2", "avx", "sve", "asimd")
-
-
-@dataclass(frozen=True)
-class Shard:
-    """Part `number` of `count`, from 1."""
-
-    number: int
-    count: int
-
-    def __str__(self) -> str:
-        return f"{self.number}/{self.count}"
 
 
 @dataclass(frozen=True)
@@ -65,6 +56,7 @@ class Environment:
             python=platform.python_version(),
             platform=f"{platform.system()} {platform.machine()}",
             cpu=_processor(),
+            gpu=cards().model if "gpu" in devices else None,
             devices=devices,
             flags={name: scrubbed(os.environ[name]) for name in _FLAGS if os.environ.get(name)},
             seed=seed,

@@ -1,14 +1,17 @@
 """The child: a pytest run that collects, and then runs the items that it is sent."""
 
 import fcntl
+import gc
 import os
+import select
 import signal
 import sys
 import threading
 import warnings
 from collections.abc import Generator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any, NoReturn
 
 import pytest
@@ -16,8 +19,11 @@ import pytest
 from jitconform import backends
 from jitconform.model.errors import CaseError, SetupError
 from jitconform.model.run import phase_listeners
-from jitconform.runner.messages import CannotStart, Finished, Launch, Request, Started, key_of
+from jitconform.runner.cache import CompileCache
+from jitconform.runner.messages import Absent, CannotStart, Finished, Launch, Load, Ready, Request, key_of
 from jitconform.runner.private import tear_down
+from jitconform.runner.process import STAGING
+from jitconform.runner.whereabouts import Trail
 
 PLUGIN_NAME = "jitconform-runner"
 
@@ -38,9 +44,12 @@ _PARENTS_BUSINESS = {
 class Server:
     __name__ = PLUGIN_NAME
 
-    def __init__(self, connection: Connection, launch: Launch) -> None:
-        self._connection, self._launch = connection, launch
+    def __init__(self, connection: Connection, launch: Launch, scratch: Path) -> None:
+        self._connection, self._launch, self.settings = connection, launch, launch.settings
+        self._trail = Trail(scratch)
+        self._cache = launch.cache and CompileCache(launch.cache, scratch / STAGING)
         self._finished = Finished([], [])
+        self._unfinished: pytest.Item | None = None
 
     @pytest.hookimpl(wrapper=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, Any]:
@@ -64,24 +73,30 @@ class Server:
         os._exit(0)
 
     def _serve(self, session: pytest.Session) -> None:
-        items = {key_of(item): item for item in session.items}
-        phase_listeners.append(self._connection.send)
-        unfinished = None
+        self._items = {key_of(item): item for item in session.items}
+        phase_listeners.append(self._trail.enter)
         with suppress(EOFError):
             while True:
-                request: Request = self._connection.recv()
-                if not self._start(request):
-                    break
-                self._finished = Finished([], [])
-                if item := items.get(request.item):
-                    if unfinished:
-                        self._catch_up(unfinished, item)
-                    next_item = items.get(request.next_item or ())
-                    item.ihook.pytest_runtest_protocol(item=item, nextitem=next_item)
-                    unfinished = next_item and item
-                self._connection.send(self._finished)
-        if unfinished:
-            tear_down(unfinished, None)
+                message = self._connection.recv()
+                self._connection.send(load(message) if isinstance(message, Load) else self._run(message))
+        if self._unfinished:
+            tear_down(self._unfinished, None)
+
+    def _run(self, request: Request) -> Finished:
+        self._finished = Finished([], [])
+        if item := self._items.get(request.item):
+            if self._unfinished:
+                self._catch_up(self._unfinished, item)
+            next_item = self._items.get(request.next_item or ())
+            with ExitStack() as scopes:
+                if self._cache:
+                    scopes.enter_context(self._cache.serving(request.cached_as))
+                    for need in request.needs if request.cached_as else ():
+                        scopes.enter_context(backends.caching(need.framework, request.cached_as or ""))
+                item.ihook.pytest_runtest_protocol(item=item, nextitem=next_item)
+            self._unfinished = next_item and item
+            self._trail.enter(None)
+        return self._finished
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         serialised = self._config.hook.pytest_report_to_serializable(config=self._config, report=report)
@@ -98,29 +113,27 @@ class Server:
                 (f"RuntimeWarning: a fixture failed in teardown: {failure.exconly()}", str(previous.path), 0)
             )
 
-    def _start(self, request: Request) -> bool:
-        try:
-            start(request.frameworks, request.device)
-        except SetupError as error:
-            self._connection.send(CannotStart(str(error)))
-            return False
-        # What was printed until now, mostly by the frameworks as they loaded, belongs to no item.
-        for descriptor in (1, 2):
-            with suppress(OSError):
-                os.ftruncate(descriptor, 0)
-        self._connection.send(Started())
-        return True
 
-
-def start(frameworks: tuple[str, ...], device: str) -> None:
+def load(need: Load) -> Ready | Absent | CannotStart:
     """Make this process ready to run cells."""
     from absl import flags
 
     # absltest classes read flags, which raises until someone has parsed them.
     flags.FLAGS.mark_as_parsed()
-    for name in frameworks:
-        backends.prepare(name)
-        backends.driver(name, device)
+    # A framework is a million objects that live for ever. The collector would go through them again and again.
+    gc.disable()
+    try:
+        backends.prepare(need.framework)
+    except SetupError as error:
+        return CannotStart(str(error))
+    finally:
+        gc.freeze()
+        gc.enable()
+    try:
+        backends.driver(need.framework, need.device)
+    except SetupError as error:
+        return Absent(str(error))
+    return Ready()
 
 
 def _die_with_parent(lifeline: int) -> None:
@@ -135,8 +148,16 @@ def _die_with_parent(lifeline: int) -> None:
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
         fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+        if select.select([lifeline], [], [], 0)[0]:
+            watch()
     else:
         threading.Thread(target=watch, daemon=True).start()
+
+
+def _volunteer_for_the_oom_killer() -> None:
+    """If memory runs out, the death of this process costs one cell, and that of pytest the run."""
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
 
 
 def _refuse_to_debug(*_: Any, **__: Any) -> NoReturn:
@@ -147,10 +168,11 @@ def _refuse_to_debug(*_: Any, **__: Any) -> NoReturn:
 def main() -> None:
     connection = Connection(int(sys.argv[1]))
     _die_with_parent(os.dup(0))
+    _volunteer_for_the_oom_killer()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     launch: Launch = connection.recv()
     sys.path[:] = launch.sys_path
     sys.breakpointhook = _refuse_to_debug
     # pytest's terminal keeps the stream that it finds. The items get the real one back when the session starts.
     sys.stdout = open(os.devnull, "w")  # noqa: SIM115
-    sys.exit(pytest.main(list(launch.args), plugins=[Server(connection, launch)]))
+    sys.exit(pytest.main(list(launch.args), plugins=[Server(connection, launch, Path(sys.argv[2]))]))

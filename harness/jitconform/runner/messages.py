@@ -1,6 +1,7 @@
-"""What the supervisor and its child say to each other. Everything in it is plain data."""
+"""What the supervisor and its child say to each other."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import pytest
@@ -19,6 +20,34 @@ class Launch:
     args: tuple[str, ...]
     files: tuple[str, ...]
     sys_path: tuple[str, ...]
+    settings: Any
+    """The plugin's. The child does not work them out again, since some came from another machine."""
+    cache: Path | None
+
+
+@dataclass(frozen=True)
+class Load:
+    """Make a framework ready on a device. That time, and a death in it, belong to no item."""
+
+    framework: str
+    device: str
+
+
+@dataclass(frozen=True)
+class Ready:
+    pass
+
+
+@dataclass(frozen=True)
+class Absent:
+    """The framework works, but sees no such device."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class CannotStart:
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -26,18 +55,9 @@ class Request:
     item: Key
     next_item: Key | None
     """Says which fixtures to keep."""
-    frameworks: tuple[str, ...]
-    device: str
-
-
-@dataclass(frozen=True)
-class Started:
-    """The frameworks are loaded. From here on a death is the item's, and its time counts."""
-
-
-@dataclass(frozen=True)
-class CannotStart:
-    reason: str
+    needs: tuple[Load, ...]
+    cached_as: str | None = None
+    """Its name in the compile cache. None for an item that must really compile."""
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,13 @@
 """What the child prints. It goes to files, so that compiled code's output is caught and a crash loses none."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 _LAST_LINES = 5
+_MOST_BYTES = 1_000_000
 _STACK_DUMPS = ("Fatal Python error", "*** Check failure stack trace")
 _OWN_FRAMES = re.compile(
     r'^(  File "(<string>|.*/(_pytest|pluggy|jitconform)/.*)", line \d+ in |Extension modules: ).*\n?', re.MULTILINE
@@ -13,8 +16,8 @@ _OWN_FRAMES = re.compile(
 
 @dataclass(frozen=True)
 class Output:
-    stdout: str
-    stderr: str
+    stdout: str = ""
+    stderr: str = ""
 
     @property
     def last_words(self) -> str:
@@ -23,6 +26,10 @@ class Output:
         for dump in _STACK_DUMPS:
             text = text.partition(dump)[0]
         return "".join(f"\n{line[:300]}" for line in text.strip().splitlines()[-_LAST_LINES:])
+
+
+def without_own_frames(stack: str) -> str:
+    return _OWN_FRAMES.sub("", stack)
 
 
 class Capture:
@@ -34,15 +41,20 @@ class Capture:
 
     def take(self) -> Output:
         """What was printed since the last call."""
-        texts = []
-        for file in self.files:
-            file.seek(0)
-            texts.append(file.read().decode(errors="replace"))
-            file.truncate(0)
-        stdout, stderr = texts
+        stdout, stderr = map(_drain, self.files)
         before, fatal, stack = stderr.partition(_STACK_DUMPS[0])
-        return Output(stdout, before + fatal + _OWN_FRAMES.sub("", stack))
+        return Output(stdout, before + fatal + without_own_frames(stack))
 
     def close(self) -> None:
         for file in self.files:
             file.close()
+
+
+def _drain(file: BinaryIO) -> str:
+    """The end of the file. A loop that prints until its time is up can write gigabytes."""
+    if not (size := file.seek(0, os.SEEK_END)):
+        return ""
+    skipped = file.seek(max(size - _MOST_BYTES, 0))
+    text = file.read(_MOST_BYTES).decode(errors="replace")
+    file.truncate(0)
+    return f"[{skipped:,} earlier bytes are left out]\n{text}" if skipped else text

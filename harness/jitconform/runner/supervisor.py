@@ -1,40 +1,45 @@
-"""The parent's side: start a child, wait for it, and turn its death into a result."""
+"""Keeping a healthy child, and turning its death into a result."""
 
-import os
-import signal
-import subprocess
-import sys
-from contextlib import suppress
-from multiprocessing import Pipe
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from time import monotonic
-from typing import Any
 
 from jitconform.model.errors import SetupError
 from jitconform.model.result import Outcome, Result
 from jitconform.model.run import Phase
-from jitconform.runner.messages import CannotStart, Finished, Launch, Request
-from jitconform.runner.output import Capture, Output
+from jitconform.runner import memory
+from jitconform.runner.messages import Absent, CannotStart, Finished, Load, Request
+from jitconform.runner.output import Output
+from jitconform.runner.process import Died, Process
 
 START_SECONDS = 600
-"""For collecting and for importing the frameworks, which a cell's own time limit does not cover."""
-_MAIN = "from jitconform.runner.child import main; main()"
+"""For collecting and for importing a framework, which a cell's own time limit does not cover."""
+_MAP_COUNT_SECONDS = 2
+"""Counting maps takes milliseconds, and no compiler can use half of them up in this time."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Of one item."""
+
+    seconds: float
+    gigabytes: float
 
 
 class Supervisor:
-    """Starts a child when one is needed, and another after each that dies."""
+    """Starts a child when one is needed, and another when that one has died or grown too large."""
 
-    def __init__(self, args: tuple[str, ...], files: tuple[str, ...], folder: Path, timeout: float) -> None:
-        self._args, self._files, self._folder, self._timeout = args, files, folder, timeout
-        self._child: _Child | None = None
+    def __init__(self, start: Callable[[], Process], limits: Limits) -> None:
+        self._start, self._limits = start, limits
+        self._runner: _Runner | None = None
 
-    def run(self, request: Request) -> tuple[Finished | Result, Output]:
+    def run(self, request: Request) -> tuple[Finished | Absent | Result, Output]:
         """The item's reports, or a result that says how the child died; and its output. Raises `SetupError`."""
-        self._child = self._child or _Child(self._args, self._files, self._folder)
+        if self._runner and self._runner.is_spent():
+            self.close()
         try:
-            self._child.begin(request)
-            answer, output = self._child.finish(self._timeout)
+            self._runner = self._runner or _Runner(self._start())
+            answer, output = self._runner.run(request, self._limits)
         except BaseException:
             self.close(patience=0)
             raise
@@ -43,89 +48,74 @@ class Supervisor:
         return answer, output
 
     def close(self, patience: float = 30) -> None:
-        """Stop the child, after `patience` seconds at most for it to tear its fixtures down."""
-        child, self._child = self._child, None
-        if child:
-            child.stop(patience)
+        runner, self._runner = self._runner, None
+        if runner:
+            runner.process.stop(patience)
 
 
-class _Child:
-    def __init__(self, args: tuple[str, ...], files: tuple[str, ...], folder: Path) -> None:
-        self._scratch = TemporaryDirectory(prefix="jitconform-", ignore_cleanup_errors=True)
-        self._capture = Capture(Path(self._scratch.name))
-        self._connection, theirs = Pipe()
-        with theirs:
-            # Spawned, since a fork of a process that has run XLA hangs; and in a session of its own,
-            # so that Ctrl-C reaches the parent alone and one signal stops whatever the child started.
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-c", _MAIN, str(theirs.fileno())],
-                cwd=folder,
-                stdin=subprocess.PIPE,
-                stdout=self._capture.files[0],
-                stderr=self._capture.files[1],
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
-        own = ("--capture=no", f"--basetemp={Path(self._scratch.name, 'tmp')}")
-        end = args.index("--") if "--" in args else len(args)
-        self._send(Launch((*args[:end], *own, *args[end:]), files, tuple(sys.path)))
+class _Runner:
+    """One child, with what it has loaded and how it has worn."""
 
-    def begin(self, request: Request) -> None:
-        self._send(request)
+    def __init__(self, process: Process) -> None:
+        self.process = process
+        self._loaded: dict[Load, object] = {}
+        self._resident = self._growth = 0
+        self._maps_counted = monotonic()
+
+    def is_spent(self) -> bool:
+        if not self.process.is_alive or self._growth > memory.MOST_GROWTH:
+            return True
+        if monotonic() < self._maps_counted + _MAP_COUNT_SECONDS:
+            return False
+        self._maps_counted = monotonic()
+        return memory.is_short_of_maps(self.process.pid)
+
+    def run(self, request: Request, limits: Limits) -> tuple[Finished | Absent | Result, Output]:
+        is_first = any(need not in self._loaded for need in request.needs)
+        for need in request.needs:
+            if need not in self._loaded:
+                self._loaded[need] = self._load(need)
+            if isinstance(answer := self._loaded[need], Absent):
+                return answer, Output()
+        outcome = self._attempt(request, limits)
+        before, self._resident = self._resident, self.process.resident
+        # What a framework's first item takes, with its fixtures, the next runner would take again.
+        self._growth += 0 if is_first else self._resident - before
+        return outcome
+
+    def _load(self, need: Load) -> object:
         try:
-            answer = self._receive(monotonic() + START_SECONDS)
+            answer = self.process.ask(need, START_SECONDS)
         except TimeoutError:
             raise SetupError(f"the runner did not start within {START_SECONDS} seconds") from None
-        except EOFError:
-            ending = self._ending()
-            last_words = self._capture.take().last_words
-            raise SetupError(f"the runner ended with {ending} as it started{last_words}") from None
+        except Died as death:
+            last_words = self.process.capture.take().last_words
+            raise SetupError(f"the runner ended with {death} as it started{last_words}") from None
         if isinstance(answer, CannotStart):
             raise SetupError(answer.reason)
+        self.process.capture.take()  # What a framework prints as it loads belongs to no item.
+        self._resident = self.process.resident
+        return answer
 
-    def finish(self, timeout: float) -> tuple[Finished | Result, Output]:
-        phase, deadline = None, monotonic() + timeout
+    def _attempt(self, request: Request, limits: Limits) -> tuple[Finished | Result, Output]:
+        process = self.process
         try:
-            while isinstance(answer := self._receive(deadline), Phase):
-                phase = answer
+            answer = process.ask(request, limits.seconds, self._resident + limits.gigabytes * memory.GB)
+        except Died as death:
+            phase, output = process.phase, process.capture.take()
+            message = f"{death}{_at(phase)}{output.last_words}"
+            return Result(Outcome.CRASHED, message, phase=phase, error=str(death)), output
         except TimeoutError:
-            answer = Result(Outcome.TIMED_OUT, f"stopped after {timeout:g} seconds{_at(phase)}", phase=phase)
-        except EOFError:
-            ending, output = self._ending(), self._capture.take()
-            message = f"{ending}{_at(phase)}{output.last_words}"
-            return Result(Outcome.CRASHED, message, phase=phase, error=ending), output
-        return answer, self._capture.take()
+            return self._stopped(Result(Outcome.TIMED_OUT, f"stopped after {limits.seconds:g} seconds"))
+        except MemoryError:
+            message = f"stopped past the memory limit of {limits.gigabytes:g} GB"
+            return self._stopped(Result(Outcome.CRASHED, message, error="memory limit"), patience=0.2)
+        return answer, process.capture.take()
 
-    def stop(self, patience: float) -> None:
-        self._connection.close()
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(patience)
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.communicate()
-        self._capture.close()
-        self._scratch.cleanup()
-
-    def _send(self, message: object) -> None:
-        # If the child is dead, the next receive says so.
-        with suppress(ConnectionError):
-            self._connection.send(message)
-
-    def _receive(self, deadline: float) -> Any:
-        # Something that the child forked may hold the pipe open, so its own exit is watched too.
-        while not self._connection.poll(min(max(deadline - monotonic(), 0), 1)):
-            if self._process.poll() is not None:
-                raise EOFError
-            if monotonic() >= deadline:
-                raise TimeoutError
-        try:
-            return self._connection.recv()
-        except ConnectionError:
-            raise EOFError from None
-
-    def _ending(self) -> str:
-        code = self._process.wait()
-        return signal.Signals(-code).name if -code in list(signal.Signals) else f"exit status {code}"
+    def _stopped(self, result: Result, patience: float = 2) -> tuple[Result, Output]:
+        (phase, stack), output = self.process.locate(patience), self.process.capture.take()
+        result = replace(result, message=f"{result.message}{_at(phase)}", phase=phase)
+        return result, replace(output, stderr=output.stderr + stack)
 
 
 def _at(phase: Phase | None) -> str:

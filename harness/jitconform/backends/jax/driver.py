@@ -11,10 +11,11 @@ import numpy as np
 from jax.experimental import checkify
 
 from jitconform import runtime
+from jitconform.backends import variables
 from jitconform.backends.jax import jaxprs
 from jitconform.backends.jax.missing import says_missing
 from jitconform.backends.jax.perturbation import perturbable
-from jitconform.backends.protocol import Call, Flat, Survey, call_op
+from jitconform.backends.protocol import Call, Flat, Survey, call_op, misplaced
 from jitconform.model import dtypes
 from jitconform.model.case import Function
 from jitconform.model.dtypes import Array, DType
@@ -31,11 +32,21 @@ def prepare(cpus: int) -> None:
     jax.devices()
 
 
+@contextmanager
+def caching(_: str) -> Iterator[None]:
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    try:
+        yield
+    finally:
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", variables.NEVER)
+
+
 class Driver:
     module = jax
     compiles_eager_ops = True
 
-    def __init__(self, device: str) -> None:
+    def __init__(self, device: str, tf32: bool = False) -> None:
+        self._platform, self._tf32 = device, tf32
         try:
             self._device = jax.devices(device)[0]
         except RuntimeError:
@@ -58,7 +69,7 @@ class Driver:
                 result = function(*args, **kwargs)
                 if call.more is not None:
                     result = [result, *(function(*arrays) for arrays in call.more)]
-                return self._returned(result)
+                return self._misplaced(result) or self._returned(result)
             except Exception as error:
                 return _raised(error, phase)
 
@@ -101,8 +112,13 @@ class Driver:
     def eagerly(self) -> Any:
         return jax.disable_jit()
 
-    def on_device(self) -> Any:
-        return jax.default_device(self._device)
+    @contextmanager
+    def on_device(self) -> Iterator[None]:
+        with jax.default_device(self._device), self.at_precision():
+            yield
+
+    def at_precision(self) -> Any:
+        return jax.default_matmul_precision("tensorfloat32" if self._tf32 else "highest")
 
     def vjp(self, function: Flat, primals: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
         return list(jax.vjp(function, list(primals))[1](list(cotangents))[0])
@@ -166,6 +182,10 @@ class Driver:
                 return self._returned(thunk())
             except Exception as error:
                 return _raised(error, Phase.RUN)
+
+    def _misplaced(self, result: Any) -> Uncompiled | None:
+        arrays = ((path, leaf) for path, leaf in self.named_leaves(result).items() if self.is_array(leaf))
+        return misplaced({path: next(iter(array.devices())).platform for path, array in arrays}, self._platform)
 
     def _returned(self, result: Any) -> Returned:
         arrays = {path: self.to_numpy(leaf) for path, leaf in self.named_leaves(result).items()}

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from jitconform import runtime
-from jitconform.backends.protocol import Call, Flat, Survey, call_op
+from jitconform.backends.protocol import Call, Flat, Survey, call_op, misplaced
 from jitconform.backends.tf import graphs, private
 from jitconform.backends.tf.missing import says_missing
 from jitconform.backends.tf.perturbation import perturbable
@@ -26,21 +26,23 @@ def prepare(cpus: int) -> None:
     with suppress(RuntimeError):
         virtual = [tf.config.LogicalDeviceConfiguration()] * cpus
         tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], virtual)
-        for gpu in tf.config.list_physical_devices("GPU"):
-            tf.config.experimental.set_memory_growth(gpu, True)
     # XLA reads its flags at the first compile, and exits on one that it does not know.
     with private.eager_mode():
         tf.function(tf.negative, jit_compile=True, autograph=False)(tf.constant(1.0))
+
+
+def caching(cell: str) -> Any:
+    return private.numbered_for(cell)
 
 
 class Driver:
     module = tf
     compiles_eager_ops = False
 
-    def __init__(self, device: str) -> None:
+    def __init__(self, device: str, tf32: bool = False) -> None:
         if not tf.config.list_physical_devices(device.upper()):
             raise SetupError(f"TensorFlow sees no {device.upper()}")
-        self._device = f"/{device.upper()}:0"
+        self._platform, self._tf32 = device, tf32
 
     def compiled(self, call: Call) -> Run | Uncompiled:
         with self._running():
@@ -54,8 +56,8 @@ class Driver:
                 result = call.on(tensors, function)
                 if call.more is not None:
                     result = [result, *(call.on(list(map(tf.constant, arrays)), function) for arrays in call.more)]
-                phase = Phase.RUN
-                return self._returned(result)
+                phase = enter(Phase.RUN)
+                return self._misplaced(result) or self._returned(result)
             except Exception as error:
                 return _raised(error, Phase.RUN if phase is Phase.COMPILE and self._compiles(call) else phase)
 
@@ -112,8 +114,19 @@ class Driver:
         finally:
             tf.config.run_functions_eagerly(before)
 
-    def on_device(self) -> Any:
-        return tf.device(self._device)
+    @contextmanager
+    def on_device(self) -> Iterator[None]:
+        with tf.device(f"/{self._platform.upper()}:0"), self.at_precision():
+            yield
+
+    @contextmanager
+    def at_precision(self) -> Iterator[None]:
+        before = tf.config.experimental.tensor_float_32_execution_enabled()
+        tf.config.experimental.enable_tensor_float_32_execution(self._tf32)
+        try:
+            yield
+        finally:
+            tf.config.experimental.enable_tensor_float_32_execution(before)
 
     def vjp(self, function: Flat, primals: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
@@ -176,6 +189,11 @@ class Driver:
         except Exception as error:
             return _raised(error, Phase.RUN)
 
+    def _misplaced(self, result: Any) -> Uncompiled | None:
+        """Where TensorFlow cannot use the device that it was asked for, it takes the CPU without a word."""
+        tensors = self.named_leaves(result).items()
+        return misplaced({path: _platform_of(tensor) for path, tensor in tensors}, self._platform)
+
     def _returned(self, result: Any) -> Returned:
         runtime.raise_pending()
         return Returned({path: self.to_numpy(leaf) for path, leaf in self.named_leaves(result).items()})
@@ -206,6 +224,12 @@ class Driver:
             return "HloModule" in ir(stage="optimized_hlo")
         except Exception:
             return False
+
+
+def _platform_of(tensor: Any) -> str:
+    # TensorFlow keeps int32 in the host's memory, whichever device computed it.
+    device = tensor.device if tensor.dtype == tf.int32 else tensor.backing_device
+    return str(tf.DeviceSpec.from_string(device).device_type).lower()
 
 
 def _call(function: Function, args: Any, kwargs: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Every use of TensorFlow's private API. tests/runtime and tests/oracle fail when one of these moves.
+"""Every use of TensorFlow's private API. tests/runtime, tests/oracle and tests/plugin fail when one of these moves.
 
 What only `set_error_if` needs is imported where it is used, so that a move in a nightly does not stop every cell.
 """
@@ -7,11 +7,14 @@ import random
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
+from hashlib import sha256
+from itertools import count
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.eager import context
-from tensorflow.python.framework import op_callbacks
+from tensorflow.python.framework import op_callbacks, ops
 
 
 def eager_mode() -> Any:
@@ -29,6 +32,25 @@ def own_seeds() -> Iterator[None]:
         yield
     finally:
         current._seed, current._rng = before
+
+
+@contextmanager
+def numbered_for(name: str) -> Iterator[None]:
+    """A scope whose functions get the same names in any process, whatever it has traced before.
+
+    TensorFlow numbers functions from one counter, and the name is part of its persistent cache's key.
+    """
+    before, ops.uid = ops.uid, _counter(name).__next__
+    try:
+        yield
+    finally:
+        ops.uid = before
+
+
+@cache
+def _counter(name: str) -> Iterator[int]:
+    """Far from TensorFlow's own, and from that of any other name. One that comes again counts on."""
+    return count(1 << 62 | int.from_bytes(sha256(name.encode(errors="replace")).digest()[:8]) >> 3)
 
 
 @contextmanager

@@ -1,0 +1,40 @@
+"""The NVIDIA cards of this machine. The driver's own tool is asked, so no framework loads and CUDA does not start."""
+
+import os
+import subprocess
+from dataclasses import dataclass
+from functools import cache
+from itertools import takewhile
+
+_QUERY = ("nvidia-smi", "--query-gpu=uuid,name,driver_version", "--format=csv,noheader")
+
+
+@dataclass(frozen=True)
+class Cards:
+    ids: tuple[str, ...] = ()
+    """Those that a process may use, as `CUDA_VISIBLE_DEVICES` names them."""
+    model: str | None = None
+    """With the driver's version."""
+
+    def for_worker(self, number: int) -> str:
+        """`CUDA_VISIBLE_DEVICES` with another card first for each worker. The rest stay, for tests of several."""
+        first = number % len(self.ids)
+        return ",".join(self.ids[first:] + self.ids[:first])
+
+
+@cache
+def cards() -> Cards:
+    try:
+        listing = subprocess.run(_QUERY, capture_output=True, text=True, check=True, timeout=60).stdout
+    except (OSError, subprocess.SubprocessError):
+        return Cards()
+    rows = [row for line in listing.splitlines() if len(row := line.split(", ")) == 3]
+    allowed = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(uuid for uuid, _, _ in rows))
+
+    def is_card(name: str) -> bool:
+        return int(name) < len(rows) if name.isdecimal() else name.startswith(("GPU-", "MIG-"))
+
+    # CUDA stops at the first entry that names no card, which is how "-1" hides them all.
+    ids = tuple(takewhile(is_card, map(str.strip, allowed.split(","))))
+    models = sorted({f"{name}, driver {driver}" for _, name, driver in rows})
+    return Cards(ids, "; ".join(models)) if ids and rows else Cards()

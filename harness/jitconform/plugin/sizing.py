@@ -1,0 +1,41 @@
+"""`-n auto`: no more workers than memory can hold."""
+
+import os
+from collections.abc import Iterator
+from fnmatch import fnmatch
+from pathlib import Path
+
+import pytest
+
+from jitconform.plugin import options
+from jitconform.runner import memory
+
+
+def within_memory(workers: int, config: pytest.Config) -> int:
+    fitting = max(memory.available() // memory.PER_WORKER, 1)
+    if workers <= fitting or "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ:
+        return workers
+    # Nothing is collected yet, and a project that does not use jitconform must keep all its workers.
+    is_used = options.any_given(config) or any("jitconform" in text for text in _arguments_and_their_tests(config))
+    return fitting if is_used else workers
+
+
+def _arguments_and_their_tests(config: pytest.Config) -> Iterator[str]:
+    patterns, left_out = [*config.getini("python_files"), "conftest.py"], config.getini("norecursedirs")
+    for argument in config.args:
+        path = config.invocation_params.dir / argument.partition("::")[0]
+        if not os.path.exists(path):
+            yield argument  # A module's name, under --pyargs.
+        files = [path]
+        for folder, below, names in os.walk(path):
+            below[:] = [name for name in below if not _fits(name, left_out) and not _is_venv(Path(folder, name))]
+            files += [Path(folder, name) for name in names if _fits(name, patterns)]
+        yield from (file.read_text(errors="replace") for file in files if os.path.isfile(file))
+
+
+def _fits(name: str, patterns: list[str]) -> bool:
+    return any(fnmatch(name, pattern) for pattern in patterns)
+
+
+def _is_venv(folder: Path) -> bool:
+    return os.path.exists(folder / "pyvenv.cfg")

@@ -1,0 +1,69 @@
+"""What xdist's controller and its workers tell each other. They need not share a disk."""
+
+import json
+import pickle
+from dataclasses import replace
+from typing import Any
+
+import pytest
+
+from jitconform.model.result import Outcome, Result
+from jitconform.plugin import CHANNEL, LEDGER, RESULT
+from jitconform.plugin.items import labelled, target_of
+from jitconform.plugin.recording import Recording
+from jitconform.plugin.settings import Settings
+from jitconform.reports import codec, results_file
+from jitconform.reports.environment import Environment
+from jitconform.reports.merging import difference
+
+_NOT_RUN = Result(Outcome.NOT_RUN, "the run ended first")
+
+
+class Worker:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    # First, so that it arrives before xdist's own word that collection has finished.
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        """Send the roll: this machine's environment, and a result for each item to stand until it has run."""
+        settings, config = self._settings, session.config
+        environment = Environment.here(settings.devices, settings.seed, settings.depth, settings.shard, settings.ledger)
+        items = () if config.getoption("setuponly", False) else filter(target_of, session.items)
+        waiting = [{key: value for key, value in vars(labelled(item, _NOT_RUN)).items() if value} for item in items]
+        config.workerinput[CHANNEL].send(json.dumps([codec.plain(environment), waiting]))  # type: ignore[attr-defined]
+
+
+class Controller:
+    """In a run without xdist, it only passes results on."""
+
+    def __init__(self, recording: Recording, settings: Settings) -> None:
+        self._recording, self._settings = recording, settings
+        self._first: str | None = None
+        self._waiting: dict[str, dict[str, Any]] = {}
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if hasattr(report, RESULT):
+            self._recording.record(report)
+            self._waiting.pop(report.nodeid, None)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput[LEDGER] = pickle.dumps(self._settings.ledger.entries)
+
+    def hear(self, worker: str, roll: str) -> None:
+        described, waiting = json.loads(roll)
+        environment = codec.reader(Environment)(described)
+        if self._first is None:
+            self._first, self._recording.environment = worker, environment
+            self._waiting = {result["nodeid"]: result for result in waiting}
+            self._recording.expect(waiting)
+        elif found := difference(self._recording.environment, environment):
+            raise pytest.UsageError(f"the workers {self._first} and {worker} differ in {found}")
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport) -> None:
+        if waiting := self._waiting.get(crashitem):
+            lost = replace(results_file.decode(waiting), outcome=Outcome.CRASHED, error="worker lost")
+            setattr(report, RESULT, results_file.encode(replace(lost, message="its xdist worker died or went away")))

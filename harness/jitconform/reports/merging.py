@@ -1,0 +1,66 @@
+"""Joining the shards of a run, and refusing what would not add up to that run."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+
+from jitconform.model.errors import InputError
+from jitconform.model.shard import Shard
+from jitconform.reports.environment import Environment
+from jitconform.reports.results_file import RunRecord
+
+_MAY_DIFFER = ("cpu", "shard")
+"""A CI service hands out whichever processors it has."""
+
+
+def difference(one: Environment, other: Environment) -> str | None:
+    """What makes two environments' results unfit to stand in one file, as in `jax (0.10.2 and 0.12.1)`."""
+    left, right = one.facts(), other.facts()
+    names = [name for name in left | right if name not in _MAY_DIFFER and left.get(name) != right.get(name)]
+    found = [f"{name} ({left.get(name, 'none')} and {right.get(name, 'none')})" for name in names]
+    if entries := sorted({entry.name for entry in set(one.ledger) ^ set(other.ledger)}):
+        found.append(f"the ledger ({entries[0]}{' and more' * (len(entries) > 1)})")
+    return ", ".join(found) or None
+
+
+def merged(parts: Sequence[tuple[str, RunRecord]]) -> RunRecord:
+    """`parts` are the shards, each with the name of its file. Raises `InputError`."""
+    shards = _by_shard(parts)
+    first_name, first = parts[0]
+    for name, part in parts:
+        if found := difference(first.environment, part.environment):
+            raise InputError(f"{first_name} and {name} are from different environments: {found}")
+
+    results = tuple(result for _, part in parts for result in part.results)
+    if not results:
+        raise InputError("the shards hold no results")
+    for (repeated, _), count in Counter((result.id, result.nodeid) for result in results).items():
+        if count > 1:
+            raise InputError(f"{repeated} is in more than one shard: they did not select the same cells")
+    ids = [result.id or "" for result in results]
+    for shard, (name, part) in shards.items():
+        if sorted(ids[at] for at in shard.share_of(ids)) != sorted(result.id or "" for result in part.results):
+            raise InputError(f"{name} does not hold the cells of shard {shard}: the shards did not select the same")
+
+    processors = "; ".join(sorted({part.environment.cpu for _, part in parts if part.environment.cpu}))
+    return RunRecord(replace(first.environment, cpu=processors or None, shard=None), results)
+
+
+def _by_shard(parts: Sequence[tuple[str, RunRecord]]) -> dict[Shard, tuple[str, RunRecord]]:
+    shards: dict[Shard, tuple[str, RunRecord]] = {}
+    for name, part in parts:
+        shard = part.environment.shard
+        if shard is None or not 1 <= shard.number <= shard.count:
+            raise InputError(f"{name} is not a shard; --jit-shard=K/N makes one")
+        if shard in shards:
+            raise InputError(f"shard {shard} is repeated: {shards[shard][0]} and {name}")
+        first = next(iter(shards), shard)
+        if shard.count != first.count:
+            raise InputError(f"{shards[first][0]} is shard {first}, but {name} is {shard}")
+        shards[shard] = name, part
+    if absent := first.count - len(shards):
+        every = (Shard(number, first.count) for number in range(1, first.count + 1))
+        named = ", ".join(map(str, islice((shard for shard in every if shard not in shards), 5)))
+        raise InputError(f"missing shard{'s' * (absent > 1)} {named}{f' and {absent - 5:,} more' * (absent > 5)}")
+    return shards
