@@ -104,8 +104,8 @@ def widen(values: Array, *, extended: bool = False) -> Array:
 
 
 def flush(values: Array, dtype: DType, margin: Array | float = 0.0) -> Array:
-    """`values` with the subnormals of `dtype` set to zero. No device flushes float16."""
-    if not is_inexact(dtype) or dtype == np.float16:
+    """`values` with the subnormals of `dtype` set to zero. No device flushes those that are normal in float32."""
+    if not is_inexact(dtype) or tiny(dtype) > tiny(np.dtype(np.float32)):
         return values
     if kind(values.dtype) == "complex":
         flushed = values.copy()

@@ -91,7 +91,7 @@ def booleans(*shape: int, p: float = 0.5) -> Generator:
 def special_values(dtype: DType) -> Array:
     """The values on which implementations most often part ways, the most telling first."""
     if not dtypes.is_float(dtype):
-        limits = np.iinfo(dtype)
+        limits = ml_dtypes.iinfo(dtype)
         wanted = (0, 1, -1, 2, -2, 7, -7, limits.max, limits.max - 1, limits.min, limits.min + 1)
         return np.array(list(dict.fromkeys(v for v in wanted if v >= limits.min)), dtype)
     tiny = dtypes.tiny(dtype)

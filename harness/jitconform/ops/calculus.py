@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
@@ -26,6 +25,12 @@ def _from_the_result(epsilons: float) -> Budget:
         return np.asarray(2 * applied.ulp + np.where(np.abs(applied.result) > TAIL, absolute, 0))
 
     return budget
+
+
+def sigmoid(x: Array) -> Array:
+    """SciPy's has no complex dtypes."""
+    decay = np.exp(np.where(x.real < 0, x, -x))
+    return np.asarray(np.where(x.real < 0, decay, 1) / (1 + decay))
 
 
 def _share_of_max(x: Array, axis: Any) -> Array:
@@ -75,7 +80,7 @@ OPS = [
     Op("tail", lambda x: x, budget=_from_the_result(4), pullback=lambda xp, g, x: g),
     Op("tanh_slope", lambda x: np.cosh(x) ** -2, budget=_from_the_result(8),
        slopes=lambda xp, x: -2 * xp.tanh(x) * xp.tanh_slope(x)),
-    Op("sigmoid_slope", lambda x: special.expit(x) * special.expit(-x), budget=_from_the_result(2),
+    Op("sigmoid_slope", lambda x: sigmoid(x) * sigmoid(-x), budget=_from_the_result(2),
        slopes=lambda xp, x: (1 - 2 * xp.sigmoid(x)) * xp.sigmoid_slope(x)),
     Op("embed", _embed, pullback=lambda xp, g, x, shape, key: g[key]),
     Op("scatter_add", _scatter_add, arity=2, data=slice(1), budget=accumulated(_scattered_terms),

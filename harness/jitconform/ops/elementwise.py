@@ -17,6 +17,7 @@ Range = tuple[float, float]
 
 _DRAWN = 1500
 """How many values are drawn near the origin, and as many from all over the range."""
+_DRAWS = ("sample", "tame", "brief")
 
 
 def elementwise(arity: int, *within: Range | None, variant: str | None = None, **options: Any) -> list[Sample]:
@@ -28,14 +29,19 @@ def elementwise(arity: int, *within: Range | None, variant: str | None = None, *
     return [Sample(tuple(_operand(p, arity, r) for p, r in enumerate(ranges)), options, variant, elementwise=True)]
 
 
-def altered(samples: Sequence[Sample], position: int, change: Callable[[Array], Array]) -> list[Sample]:
-    """With `change` applied to whatever one operand draws, say to take out the zeros at which a call would raise."""
+def altered(
+    samples: Sequence[Sample], position: int, change: Callable[[Array], Array], only: str | None = None
+) -> list[Sample]:
+    """With `change` applied to what one operand draws, say to take out the zeros at which a call would raise.
+
+    `only` names one of the operand's draws.
+    """
 
     def through(draw: Draw) -> Draw:
         return lambda rng, dtype: change(draw(rng, dtype)).astype(dtype)
 
-    def moved(x: Any) -> Operand:
-        return operand(x.shape, through(x.sample), through(x.tame), through(x.brief))
+    def moved(x: Any) -> Any:
+        return replace(x, **{name: through(getattr(x, name)) for name in ([only] if only else _DRAWS)})
 
     return [
         replace(s, operands=tuple(moved(x) if p == position else x for p, x in enumerate(s.operands))) for s in samples
@@ -55,6 +61,8 @@ def _operand(position: int, arity: int, within: Range | None) -> Operand:
 
     def tame(rng: np.random.Generator, dtype: DType) -> Array:
         exact = np.meshgrid(*[[0, 1, -1, 2]] * arity)[position].ravel()
+        # On the axes lie the branch cuts, where there is no derivative.
+        exact = exact + 0.5j if dtypes.kind(dtype) == "complex" else exact
         return np.concatenate([exact.astype(dtype), _near(rng, dtype, 300, within)])
 
     def brief(rng: np.random.Generator, dtype: DType) -> Array:
@@ -67,9 +75,9 @@ def _every_value(dtype: DType) -> Array:
     return np.arange(16 if dtype.name.endswith("int4") else 256**dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype)
 
 
-def _complex(real: Array, imaginary: Array, dtype: DType) -> Array:
-    # Arithmetic would turn an infinite part into NaN, and lose the sign of a zero.
-    values = np.empty(real.shape, dtype)
+def from_parts(real: Array, imaginary: Array, dtype: DType) -> Array:
+    """A complex array. Arithmetic would turn an infinite part into NaN, and lose the sign of a zero."""
+    values = np.empty(np.broadcast_shapes(real.shape, imaginary.shape), dtype)
     values.real, values.imag = real, imaginary
     return values
 
@@ -86,7 +94,7 @@ def _specials(dtype: DType) -> Array:
             real, imaginary = np.array(
                 [(0, 0), (np.nan, 1), (np.inf, 1), *cuts, *((a, b) for a in parts for b in parts)]
             ).T
-            return _complex(real, imaginary, dtype)
+            return from_parts(real, imaginary, dtype)
     return special_values(dtype)
 
 
@@ -102,7 +110,7 @@ def _edges(dtype: DType) -> Array:
         case "complex":
             edges = _edges(dtypes.real(dtype))[::5]
             modest = np.full_like(edges, 1.5)
-            return np.concatenate([_complex(edges, modest, dtype), _complex(modest, edges, dtype)])
+            return np.concatenate([from_parts(edges, modest, dtype), from_parts(modest, edges, dtype)])
     tiny, largest, eps = dtypes.tiny(dtype), dtypes.largest(dtype), dtypes.eps(dtype)
     places = [0.5, 1, 1.5, pi / 2, pi, 1 / eps, 0.5 / eps, eps, sqrt(eps), tiny, 2 * tiny, largest / 2, largest]
     places += [sqrt(tiny), sqrt(largest), 1 / tiny, *(2.0**n for n in (7, 8, 15, 16, 31, 32, 63, 64))]
@@ -114,7 +122,7 @@ def _edges(dtype: DType) -> Array:
 
 def _near(rng: np.random.Generator, dtype: DType, count: int, within: Range | None) -> Array:
     if dtypes.kind(dtype) == "complex":
-        return _complex(
+        return from_parts(
             _near(rng, dtypes.real(dtype), count, within), _near(rng, dtypes.real(dtype), count, None), dtype
         )
     values = rng.normal(0, 1, count) * rng.choice([0.01, 1, 4, 30], count)

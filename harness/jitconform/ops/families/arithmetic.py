@@ -1,16 +1,14 @@
-"""Arithmetic, rounding and conversion."""
+"""Sums, products, signs, extremes and rounding."""
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from jitconform.model import dtypes
-from jitconform.model.dtypes import Array
+from jitconform.model.dtypes import Array, DType
 from jitconform.ops.budgets import correctly_rounded, ulps
-from jitconform.ops.elementwise import altered, elementwise
-from jitconform.ops.op import ANY, INEXACT, INTEGER, NUMBER, REAL, Op, Open
-from jitconform.ops.samples import fixed, invalid
+from jitconform.ops.families.complex import by_kind, is_complex, pull_angle
+from jitconform.ops.op import ANY, NUMBER, REAL, Op, Open
 
 
 def _maximum(x1: Array, x2: Array) -> Array:
@@ -22,29 +20,40 @@ def _minimum(x1: Array, x2: Array) -> Array:
     return np.where((x1 == 0) & (x2 == 0), -(-x1 - x2), np.minimum(x1, x2))
 
 
-def _astype(x: Array, dtype: Any) -> Array:
-    """Floats stay wide: the budget stands for their rounding."""
-    target = dtypes.resolve(dtype)
-    return x.astype(np.result_type(x, np.longdouble)) if dtypes.is_inexact(target) else x.astype(target)
+def _clamp_slopes(xp: Any, x: Any, low: Any, high: Any) -> tuple[Any, ...]:
+    below_high = xp.step(high - xp.maximum(x, low))
+    return xp.step(x - low) * below_high, xp.step(low - x) * below_high, 1 - below_high
 
 
-def _does_not_fit(x: Array, dtype: Any) -> Any:
-    target = dtypes.resolve(dtype)
-    if not (dtypes.is_float(x.dtype) and dtypes.kind(target) == "integer"):
-        return False
-    limits = ml_dtypes.iinfo(target)
-    return ~((np.trunc(x) >= limits.min) & (np.trunc(x) < float(limits.max + 1)))
+def _sign(x: Array) -> Array:
+    """StableHLO's, which unlike NumPy's keeps the sign of a zero, and gives a complex infinity no direction."""
+    return np.where(x == 0, x, x / np.abs(x) if is_complex(x) else np.sign(x))
+
+
+def _pull_sign(xp: Any, g: Any, x: Any) -> Any:
+    """A complex sign turns with the angle."""
+    return pull_angle(xp, -xp.imag(g * xp.sign(x)), x) if is_complex(x) else None
+
+
+def _pull_abs(xp: Any, g: Any, x: Any) -> Any:
+    if is_complex(x):
+        return xp.chain(xp.astype(g, x.dtype), xp.conj(x) / xp.astype(xp.abs(x), x.dtype))
+    return xp.chain(g, 2 * xp.step(x) - 1)
+
+
+def _round_away(x: Array) -> Array:
+    fraction, whole = np.modf(x)
+    return np.where(np.abs(fraction) >= 0.5, whole + np.sign(x), whole)
+
+
+def _nextafter(x1: Array, x2: Array, *, tested: DType) -> Array:
+    stepped = np.nextafter(x1.astype(tested), x2.astype(tested)).astype(x1.dtype)
+    return np.where(x1 == x2, x2, stepped)
 
 
 def _flat(xp: Any, x: Any) -> Any:
     return xp.zeros_like(x)
 
-
-_NO_QUOTIENT = Open("integer-division", lambda a, b: (b == 0) | ((a == np.iinfo(a.dtype).min) & (b == -1)))
-_NO_ZEROS = altered(elementwise(2), 1, lambda divisor: np.where(divisor == 0, 3, divisor))
-_BY_ZERO = invalid("by_zero", fixed([9, 4]), fixed([0, 2]), tolerated_in=["jax"], in_dtype="int32")
-# Compilers multiply by a rounded reciprocal, and GPUs divide to within 2 ULP.
-_DIVISION = ulps(2.5, half=1.5)
 
 # fmt: off
 OPS = [
@@ -54,38 +63,34 @@ OPS = [
        budget=correctly_rounded, fuses=True, pullback=lambda xp, g, a, b: (g, -g)),
     Op("multiply", np.multiply, tf="math.multiply", jax="numpy.multiply", kinds=NUMBER, arity=2,
        budget=correctly_rounded, slopes=lambda xp, a, b: (b, a)),
-    Op("divide", np.divide, tf="math.truediv", jax="numpy.divide", kinds=INEXACT, arity=2,
-       budget=_DIVISION, slopes=lambda xp, a, b: (1 / b, -(a / b) / b)),
-    Op("reciprocal", np.reciprocal, tf="math.reciprocal", jax="numpy.reciprocal", kinds=INEXACT,
-       budget=_DIVISION, slopes=lambda xp, x: -xp.square(1 / x)),
-    Op("floor_divide", np.floor_divide, tf="math.floordiv", jax="numpy.floor_divide", kinds=INTEGER, arity=2,
-       open=_NO_QUOTIENT, samples=_NO_ZEROS, invalid=_BY_ZERO),
-    Op("remainder", np.remainder, tf="math.floormod", jax="numpy.remainder", kinds=INTEGER, arity=2,
-       open=_NO_QUOTIENT, samples=_NO_ZEROS, invalid=_BY_ZERO),
-    Op("pow", np.power, tf="math.pow", jax="lax.pow", arity=2, budget=ulps(4),
-       slopes=lambda xp, a, b: (b * a ** (b - 1), xp.chain(a**b, xp.log(a)))),
     Op("square", np.square, tf="math.square", jax="numpy.square", kinds=NUMBER,
        budget=correctly_rounded, slopes=lambda xp, x: 2 * x),
+    # The difference's rounding counts twice, and the square's once.
+    Op("squared_difference", lambda x1, x2: np.square(x1 - x2), tf="math.squared_difference", kinds=REAL, arity=2,
+       budget=ulps(3, half=3), slopes=lambda xp, a, b: (2 * (a - b), 2 * (b - a))),
     Op("negative", np.negative, tf="math.negative", jax="numpy.negative", kinds=NUMBER,
        pullback=lambda xp, g, x: -g),
-    Op("abs", np.absolute, tf="math.abs", jax="numpy.abs", kinds=REAL,
-       slopes=lambda xp, x: 2 * xp.step(x) - 1),
-    # StableHLO keeps the sign of a zero, where NumPy drops it.
-    Op("sign", lambda x: np.where(x == 0, x, np.sign(x)), tf="math.sign", jax="numpy.sign", kinds=REAL,
-       slopes=_flat),
+    # A modulus is a root, and a complex sign a quotient by one.
+    Op("abs", np.absolute, tf="math.abs", jax="numpy.abs", kinds=NUMBER,
+       budget=by_kind(None, ulps(2)), pullback=_pull_abs),
+    Op("sign", _sign, tf="math.sign", jax="numpy.sign", kinds=NUMBER,
+       budget=by_kind(None, ulps(4.5)), pullback=_pull_sign),
     Op("maximum", _maximum, tf="math.maximum", jax="numpy.maximum", kinds=REAL, arity=2,
        slopes=lambda xp, a, b: (xp.step(a - b), xp.step(b - a))),
     Op("minimum", _minimum, tf="math.minimum", jax="numpy.minimum", kinds=REAL, arity=2,
        slopes=lambda xp, a, b: (xp.step(b - a), xp.step(a - b))),
+    Op("clamp", lambda x, low, high: np.minimum(np.maximum(x, low), high),
+       tf=lambda tf, x, low, high: tf.raw_ops.ClipByValue(t=x, clip_value_min=low, clip_value_max=high),
+       jax=lambda jax, x, low, high: jax.lax.clamp(low, x, high), kinds=REAL, arity=3, slopes=_clamp_slopes,
+       open=Open("outside-domain", lambda x, low, high: ~(low <= high)), signs_zero=False),
     Op("floor", np.floor, tf="math.floor", jax="numpy.floor", slopes=_flat),
     Op("ceil", np.ceil, tf="math.ceil", jax="numpy.ceil", slopes=_flat),
-    Op("round", np.rint, tf="math.round", jax="numpy.round", slopes=_flat),
-    Op("astype", _astype, tf=lambda tf, x, dtype: tf.cast(x, dtype),
-       jax=lambda jax, x, dtype: jax.lax.convert_element_type(x, dtype), kinds=ANY,
-       budget=correctly_rounded, open=Open("out-of-range-conversion", _does_not_fit),
-       pullback=lambda xp, g, x, dtype: xp.astype(g, x.dtype),
-       samples=[s for to in ("float32", "int32")
-                for s in elementwise(1, dtype=to, variant=f"to_{to}")]),
+    # tf.round would hand integers back without running the op.
+    Op("round", lambda x: np.rint(x) if dtypes.is_float(x.dtype) else x, tf=lambda tf, x: tf.raw_ops.Round(x=x),
+       jax="numpy.round", kinds=REAL, slopes=_flat),
+    Op("round_away", _round_away, jax="lax.round", slopes=_flat),
+    Op("nextafter", _nextafter, tf="math.nextafter", jax="numpy.nextafter", arity=2,
+       pullback=lambda xp, g, a, b: (g, None)),
     Op("stop_gradient", lambda x: x, tf="stop_gradient", jax="lax.stop_gradient", kinds=ANY,
        pullback=lambda xp, g, x: None),
 ]

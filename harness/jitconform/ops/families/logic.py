@@ -3,11 +3,8 @@
 import numpy as np
 
 from jitconform.model.generators import booleans
-from jitconform.ops.op import ANY, REAL, Op
+from jitconform.ops.op import ANY, BOOL, REAL, Op
 from jitconform.ops.samples import sample, seasoned
-
-_BOOL = ("bool",)
-_MASKS = sample(booleans(64), booleans(64))
 
 # fmt: off
 OPS = [
@@ -21,12 +18,10 @@ OPS = [
     Op("isnan", np.isnan, tf="math.is_nan", jax="numpy.isnan"),
     Op("isinf", np.isinf, tf="math.is_inf", jax="numpy.isinf"),
     Op("isfinite", np.isfinite, tf="math.is_finite", jax="numpy.isfinite"),
-    Op("logical_and", np.logical_and, tf="math.logical_and", jax="numpy.logical_and", kinds=_BOOL, arity=2,
-       samples=_MASKS),
-    Op("logical_or", np.logical_or, tf="math.logical_or", jax="numpy.logical_or", kinds=_BOOL, arity=2,
-       samples=_MASKS),
-    Op("logical_not", np.logical_not, tf="math.logical_not", jax="numpy.logical_not", kinds=_BOOL,
-       samples=sample(booleans(64))),
+    Op("logical_and", np.logical_and, tf="math.logical_and", jax="numpy.logical_and", kinds=BOOL, arity=2),
+    Op("logical_or", np.logical_or, tf="math.logical_or", jax="numpy.logical_or", kinds=BOOL, arity=2),
+    Op("logical_xor", np.logical_xor, tf="math.logical_xor", jax="numpy.logical_xor", kinds=BOOL, arity=2),
+    Op("logical_not", np.logical_not, tf="math.logical_not", jax="numpy.logical_not", kinds=BOOL),
     Op("where", lambda condition, x1, x2: np.where(condition, x1, x2), tf="where", jax="numpy.where",
        kinds=ANY, arity=3, data=slice(1, None),
        pullback=lambda xp, g, condition, a, b: (None, xp.where(condition, g, 0), xp.where(condition, 0, g)),

@@ -1,83 +1,126 @@
-"""Roots, exponentials, trigonometry and special functions.
+"""Roots, powers, exponentials and trigonometry.
 
 StableHLO promises no accuracy for these, so the budgets are this project's standard: 2 ULP for a
 root, 4 for a function with one polynomial kernel, 8 for one that is composed from two or three.
 """
 
-from collections.abc import Callable
-from functools import lru_cache
-from math import pi, sqrt
+from math import log
+from typing import Any
 
 import numpy as np
-from scipy import special
 
+from jitconform.model import dtypes
+from jitconform.model.depth import Depth
 from jitconform.model.dtypes import Array
-from jitconform.ops.budgets import ulps
-from jitconform.ops.op import INEXACT, Op
+from jitconform.ops.budgets import Application, ulps
+from jitconform.ops.elementwise import altered, elementwise, from_parts
+from jitconform.ops.families.complex import by_kind, is_complex
+from jitconform.ops.families.division import DIVISION, quotient
+from jitconform.ops.op import INEXACT, NUMBER, Op, Open
+from jitconform.ops.samples import fixed, invalid, marked
 
 ROOT, KERNEL, COMPOSED = ulps(2), ulps(4), ulps(8, half=4)
-
-EXTENDED_LIMIT = 5000
-"""The most elements for which mpmath is asked. It takes tens of microseconds for each."""
+_TRIGONOMETRIC = by_kind(KERNEL, COMPOSED)
 
 
-def special_function(name: str) -> Callable[[Array], Array]:
-    """SciPy's function of that name, which stops at float64; mpmath's for small float64 arrays."""
-
-    def reference(x: Array) -> Array:
-        values = np.array(getattr(special, name)(x.astype(np.float64)), x.dtype)
-        if x.dtype == np.float64 or x.size > EXTENDED_LIMIT:
-            return values
-        # Elsewhere SciPy's answer is a limit, or the input is already perturbed: nothing to refine.
-        refine = (np.abs(x) < 30) & (x != 0) & (x == x.astype(np.float64))
-        values[refine] = [_exactly(name, float(value)) for value in x[refine]]
-        return values
-
-    return reference
+def log1p(x: Array) -> Array:
+    """NumPy's complex one adds 1 first, which loses a small argument."""
+    if not is_complex(x):
+        return np.asarray(np.log1p(x))
+    a, b = x.real, x.imag
+    small = from_parts(np.log1p(a * (2 + a) + b * b) / 2, np.arctan2(b, 1 + a), x.dtype)
+    return np.where(np.abs(x) < 0.5, small, np.log(from_parts(1 + a, b, x.dtype)))
 
 
-@lru_cache(maxsize=4 * EXTENDED_LIMIT)
-def _exactly(name: str, x: float) -> np.longdouble:
-    import mpmath
-
-    with mpmath.workprec(80):
-        return np.longdouble(mpmath.nstr(getattr(mpmath, name)(x), 24))
+def _expm1(x: Array) -> Array:
+    """The limit holds whatever the imaginary part, as it does for C's exponential."""
+    return np.where(x.real == -np.inf, -1, np.expm1(x))
 
 
-erf, erfc = special_function("erf"), special_function("erfc")
+def _exponential_of(exponent: Array, applied: Application) -> Array:
+    """A complex power is the exponential of a product. That product's error, a few ε of it, becomes a relative one."""
+    relative = np.expm1(np.minimum(4 * dtypes.eps(applied.dtype) * np.abs(exponent), 50))
+    return np.asarray(COMPOSED(applied) + np.nan_to_num(relative) * np.abs(applied.result))
+
+
+def _pow(x1: Array, x2: Array) -> Array:
+    return np.asarray(np.power(x1, x2 if dtypes.is_inexact(x2.dtype) else np.maximum(x2, 0)))
+
+
+def _no_power(x1: Array, x2: Array) -> Any:
+    """A complex power is exp(x2 * log(x1)), which C lets an implementation refine or not where a term is infinite."""
+    if is_complex(x1):
+        return ~np.isfinite(x2 * np.log(x1))
+    return not dtypes.is_float(x2.dtype) and x2 < 0
+
+
+def _integer_pow(x: Array, exponent: int) -> Array:
+    return quotient(1, x**-exponent) if exponent < 0 else x**exponent
+
+
+def _integer_pow_budget(applied: Application) -> Array:
+    """However the products are arranged, each factor after the first costs one rounding."""
+    exponent = applied.options["exponent"]
+    count = max(abs(exponent) - 1, 0) * (1 if dtypes.is_float(applied.dtype) else 2)
+    return np.asarray(ulps(count, half=count)(applied) + (exponent < 0) * DIVISION(applied))
+
 
 # fmt: off
 OPS = [
     Op("sqrt", np.sqrt, tf="math.sqrt", jax="numpy.sqrt", kinds=INEXACT, budget=ROOT,
        slopes=lambda xp, x: 0.5 / xp.sqrt(x)),
-    Op("rsqrt", lambda x: 1 / np.sqrt(x), tf="math.rsqrt", jax="lax.rsqrt", budget=ROOT,
-       slopes=lambda xp, x: -0.5 * xp.rsqrt(x) / x),
+    Op("rsqrt", lambda x: quotient(1, np.sqrt(x)), tf="math.rsqrt", jax="lax.rsqrt", kinds=INEXACT,
+       budget=by_kind(ROOT, COMPOSED), slopes=lambda xp, x: -0.5 * xp.rsqrt(x) / x),
+    Op("cbrt", np.cbrt, jax="numpy.cbrt", budget=ROOT, slopes=lambda xp, x: xp.cbrt(x) / (3 * x)),
+    Op("pow", _pow, tf="math.pow", jax="numpy.pow", kinds=NUMBER, arity=2,
+       budget=by_kind(KERNEL, lambda a: _exponential_of(a.operands[1] * np.log(a.operands[0]), a)),
+       slopes=lambda xp, a, b: (b * a ** (b - 1), xp.chain(a**b, xp.log(a))), open=Open("outside-domain", _no_power),
+       # From 64 on, only the powers of -1, 0 and 1 fit in an integer.
+       samples=altered(elementwise(2), 1, lambda x: x if dtypes.is_inexact(x.dtype) else x % 64),
+       invalid=invalid("negative_exponent", fixed([2, 3]), fixed([-1, 2]), tolerated_in=["jax"], in_dtype="int32")),
+    Op("integer_pow", _integer_pow, jax=lambda jax, x, exponent: jax.lax.integer_pow(x, exponent), kinds=INEXACT,
+       budget=_integer_pow_budget, slopes=lambda xp, x, exponent: exponent * xp.integer_pow(x, exponent - 1),
+       samples=[*elementwise(1, exponent=3), *elementwise(1, exponent=-2, variant="negative"),
+                *marked([*elementwise(1, exponent=0, variant="zeroth"), *elementwise(1, exponent=13, variant="high")],
+                        depth=Depth.FULL)]),
     Op("exp", np.exp, tf="math.exp", jax="numpy.exp", kinds=INEXACT, budget=KERNEL,
        slopes=lambda xp, x: xp.exp(x)),
-    Op("expm1", np.expm1, tf="math.expm1", jax="numpy.expm1", budget=COMPOSED,
+    Op("exp2", np.exp2, jax="numpy.exp2", kinds=INEXACT,
+       budget=by_kind(KERNEL, lambda a: _exponential_of(a.operands[0] * log(2), a)),
+       slopes=lambda xp, x: log(2) * xp.exp2(x)),
+    Op("expm1", _expm1, tf="math.expm1", jax="numpy.expm1", kinds=INEXACT, budget=COMPOSED,
        slopes=lambda xp, x: xp.tail(xp.exp(x))),
     Op("log", np.log, tf="math.log", jax="numpy.log", kinds=INEXACT, budget=KERNEL,
        slopes=lambda xp, x: 1 / x),
-    Op("log1p", np.log1p, tf="math.log1p", jax="numpy.log1p", budget=COMPOSED,
+    Op("log1p", log1p, tf="math.log1p", jax="numpy.log1p", kinds=INEXACT, budget=COMPOSED,
        slopes=lambda xp, x: 1 / (1 + x)),
-    Op("sin", np.sin, tf="math.sin", jax="numpy.sin", budget=KERNEL, slopes=lambda xp, x: xp.cos(x)),
-    Op("cos", np.cos, tf="math.cos", jax="numpy.cos", budget=KERNEL, slopes=lambda xp, x: -xp.sin(x)),
-    Op("tan", np.tan, tf="math.tan", jax="numpy.tan", budget=KERNEL,
+    Op("sin", np.sin, tf="math.sin", jax="numpy.sin", kinds=INEXACT, budget=_TRIGONOMETRIC,
+       slopes=lambda xp, x: xp.cos(x)),
+    Op("cos", np.cos, tf="math.cos", jax="numpy.cos", kinds=INEXACT, budget=_TRIGONOMETRIC,
+       slopes=lambda xp, x: -xp.sin(x)),
+    Op("tan", np.tan, tf="math.tan", jax="numpy.tan", kinds=INEXACT, budget=_TRIGONOMETRIC,
        slopes=lambda xp, x: 1 + xp.square(xp.tan(x))),
-    Op("asin", np.arcsin, tf="math.asin", jax="numpy.asin", budget=COMPOSED,
-       slopes=lambda xp, x: xp.rsqrt(1 - x * x)),
-    Op("acos", np.arccos, tf="math.acos", jax="numpy.acos", budget=COMPOSED,
-       slopes=lambda xp, x: -xp.rsqrt(1 - x * x)),
-    Op("atan", np.arctan, tf="math.atan", jax="numpy.atan", budget=KERNEL,
+    Op("asin", np.arcsin, tf="math.asin", jax="numpy.asin", kinds=INEXACT, budget=COMPOSED,
+       slopes=lambda xp, x: xp.rsqrt(1 - x * x), samples=elementwise(1, (-1, 1))),
+    Op("acos", np.arccos, tf="math.acos", jax="numpy.acos", kinds=INEXACT, budget=COMPOSED,
+       slopes=lambda xp, x: -xp.rsqrt(1 - x * x), samples=elementwise(1, (-1, 1))),
+    Op("atan", np.arctan, tf="math.atan", jax="numpy.atan", kinds=INEXACT, budget=_TRIGONOMETRIC,
        slopes=lambda xp, x: 1 / (1 + x * x)),
     Op("atan2", np.arctan2, tf="math.atan2", jax="numpy.atan2", arity=2, budget=KERNEL,
        slopes=lambda xp, y, x: (x / (x * x + y * y), -y / (x * x + y * y))),
-    Op("sinh", np.sinh, tf="math.sinh", jax="numpy.sinh", budget=COMPOSED, slopes=lambda xp, x: xp.cosh(x)),
-    Op("cosh", np.cosh, tf="math.cosh", jax="numpy.cosh", budget=COMPOSED, slopes=lambda xp, x: xp.sinh(x)),
+    Op("sinh", np.sinh, tf="math.sinh", jax="numpy.sinh", kinds=INEXACT, budget=COMPOSED,
+       slopes=lambda xp, x: xp.cosh(x)),
+    Op("cosh", np.cosh, tf="math.cosh", jax="numpy.cosh", kinds=INEXACT, budget=COMPOSED,
+       slopes=lambda xp, x: xp.sinh(x)),
     # tanh is a quotient of two polynomials.
-    Op("tanh", np.tanh, tf="math.tanh", jax="numpy.tanh", budget=ulps(8),
+    Op("tanh", np.tanh, tf="math.tanh", jax="numpy.tanh", kinds=INEXACT, budget=ulps(8),
        slopes=lambda xp, x: xp.tanh_slope(x)),
-    Op("erf", erf, tf="math.erf", jax="lax.erf", budget=ulps(8),
-       slopes=lambda xp, x: 2 / sqrt(pi) * xp.exp(-x * x)),
+    Op("asinh", np.arcsinh, tf="math.asinh", jax="numpy.asinh", kinds=INEXACT, budget=COMPOSED,
+       slopes=lambda xp, x: xp.rsqrt(1 + x * x)),
+    # The root of x * x - 1 would be on the wrong branch in the left half of the plane.
+    Op("acosh", np.arccosh, tf="math.acosh", jax="numpy.acosh", kinds=INEXACT, budget=COMPOSED,
+       slopes=lambda xp, x: xp.rsqrt(x - 1) * xp.rsqrt(x + 1), samples=elementwise(1, (1, 3))),
+    Op("atanh", np.arctanh, tf="math.atanh", jax="numpy.atanh", kinds=INEXACT, budget=COMPOSED,
+       slopes=lambda xp, x: 1 / (1 - x * x), samples=elementwise(1, (-1, 1))),
 ]
 # fmt: on

@@ -1,0 +1,163 @@
+"""Error, gamma, beta, zeta and Bessel functions.
+
+Their formulas add terms that cancel, or exponentiate a rounded sum. So a budget is some ULP of the
+result, plus some ε of those terms.
+"""
+
+from collections.abc import Callable
+from math import factorial, pi, sqrt
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from jitconform.model import dtypes
+from jitconform.model.depth import Depth
+from jitconform.model.dtypes import Array
+from jitconform.ops.budgets import Application, Budget, ulps
+from jitconform.ops.elementwise import altered, elementwise
+from jitconform.ops.families.transcendental import COMPOSED, log1p
+from jitconform.ops.op import INEXACT, Op, Open
+from jitconform.ops.refined import Refined, allowing_for_scipy
+from jitconform.ops.samples import Sample, marked
+
+
+def _budget(count: float, epsilons: Callable[..., Any] = lambda y, *operands: 0, half: float = 1) -> Budget:
+    """`count` ULP, and `epsilons(|result|, *operands, **options)` times ε; in 16 bits, float32's ε."""
+
+    def budget(applied: Application) -> Array:
+        eps = min(dtypes.eps(applied.dtype), dtypes.eps(np.dtype(np.float32)))
+        operands = (x.astype(np.float64) for x in applied.operands)
+        terms = np.nan_to_num(epsilons(np.abs(applied.result), *operands, **applied.options), posinf=0)
+        return np.asarray(ulps(count, half)(applied) + eps * terms)
+
+    return allowing_for_scipy(budget)
+
+
+def _hurwitz(s: Any, q: Array) -> Array:
+    """Where the first term underflows, SciPy goes on to multiply it by infinity."""
+    values = special.zeta(s, np.where(q > 0, q, np.nan))
+    return np.where(np.isnan(values) & (s > 1) & (q > 0), q**-s, values)
+
+
+def _scipy_polygamma(x: Array, n: int) -> Array:
+    """The terms left of zero are summed as a difference of two zetas. SciPy would take them one by one."""
+    s = np.float64(n + 1)
+    reflected = _hurwitz(s, x - np.floor(x)) + (-1) ** s * (_hurwitz(s, np.ceil(x) - x) - _hurwitz(s, 1 - x))
+    return np.asarray((-1) ** s * factorial(n) * np.where(x > 0, _hurwitz(s, x), reflected))
+
+
+def _igamma_terms(y: Array, a: Array, x: Array) -> Array:
+    return np.asarray(2 * y * (np.abs(special.xlogy(a, x)) + x + np.abs(special.gammaln(a))))
+
+
+def _igamma_by_a(a: Array, x: Array) -> Array:
+    """A central difference of the fourth order, of the logarithm of the smaller tail."""
+    a, x = a.astype(np.float64), x.astype(np.float64)
+    lower, step = special.gammainc(a, x) < 0.5, 1e-3 * np.minimum(a, 10)
+    tails = [
+        np.where(lower, special.gammainc(a + k * step, x), special.gammaincc(a + k * step, x)) for k in range(-2, 3)
+    ]
+    slope = (8 * np.log(tails[3] / tails[1]) - np.log(tails[4] / tails[0])) / (12 * step)
+    return np.asarray(np.where(lower, 1, -1) * tails[2] * slope)
+
+
+def _igamma_slopes(xp: Any, a: Any, x: Any) -> tuple[Any, Any]:
+    return xp.igamma_by_a(a, x), xp.exp((a - 1) * xp.log(x) - x - xp.lgamma(a))
+
+
+def _betainc_terms(y: Array, a: Array, b: Array, x: Array) -> Array:
+    gammas = sum(np.abs(special.gammaln(each)) for each in (a, b, a + b))
+    return np.asarray(2 * y * (np.abs(special.xlogy(a, x)) + np.abs(special.xlog1py(b, -x)) + gammas))
+
+
+def _betainc_slopes(xp: Any, a: Any, b: Any, x: Any) -> tuple[Any, ...]:
+    log_beta = xp.lgamma(a) + xp.lgamma(b) - xp.lgamma(a + b)
+    return None, None, xp.exp((a - 1) * xp.log(x) + (b - 1) * xp.log1p(-x) - log_beta)
+
+
+def _parameters(*within: tuple[float, float]) -> list[Sample]:
+    """No operand is negative, and none is finite and above 10,000: the series take time that grows with them."""
+
+    def folded(x: Array) -> Array:
+        size = np.abs(x.astype(np.float64))
+        return np.where(size > 1e4, np.log(size), size)
+
+    samples = elementwise(len(within), *within)
+    for position in range(len(within)):
+        samples = altered(samples, position, folded)
+    return samples
+
+
+def _not_a_parameter(a: Array) -> Array:
+    return np.asarray((a <= 0) | np.isinf(a))
+
+
+erf = Refined(special.erf, lambda mp, x: mp.erf(x))
+erfc = Refined(special.erfc, lambda mp, x: mp.erfc(x))
+_erfinv = Refined(special.erfinv, lambda mp, x: mp.erfinv(x))
+_ndtri = Refined(special.ndtri, lambda mp, p: mp.findroot(lambda x: mp.log(mp.ncdf(x) / p), special.ndtri(float(p))))
+_lgamma = Refined(lambda x: np.where(np.isinf(x), np.inf, special.gammaln(x)), lambda mp, x: mp.loggamma(x))
+_digamma = Refined(special.digamma, lambda mp, x: mp.digamma(x))
+_polygamma = Refined(_scipy_polygamma, lambda mp, x, n: mp.psi(n, x))
+_zeta = Refined(_hurwitz, lambda mp, x, q: mp.extraprec(int(x * mp.log(1 + q, 2)))(mp.zeta)(x, q))
+_igamma = Refined(special.gammainc, lambda mp, a, x: mp.gammainc(a, 0, x, regularized=True))
+_igammac = Refined(special.gammaincc, lambda mp, a, x: mp.gammainc(a, x, regularized=True))
+_betainc = Refined(special.betainc, lambda mp, a, b, x: mp.betainc(a, b, 0, x, regularized=True))
+_i0e = Refined(special.i0e, lambda mp, x: mp.besseli(0, x) * mp.exp(-abs(x)))
+_i1e = Refined(special.i1e, lambda mp, x: mp.besseli(1, x) * mp.exp(-abs(x)))
+
+_POLES = Open("outside-domain", lambda x, **options: (x <= 0) & (x == np.floor(x)))
+_NO_INTEGRAL = Open("outside-domain", lambda a, x: _not_a_parameter(a) | (x < 0))
+_IGAMMA = _budget(16, _igamma_terms)
+_SHAPES_AND_LIMITS = _parameters((0, 20), (0, 20))
+
+# fmt: off
+OPS = [
+    Op("erf", lambda x: erf(x), tf="math.erf", jax="lax.erf", budget=_budget(8),
+       slopes=lambda xp, x: 2 / sqrt(pi) * xp.exp(-x * x)),
+    Op("erfc", lambda x: erfc(x), tf="math.erfc", jax="lax.erfc", budget=_budget(8, lambda y, x: y * x * x * (x > 0)),
+       slopes=lambda xp, x: -2 / sqrt(pi) * xp.exp(-x * x), samples=elementwise(1, (0, 27))),
+    Op("erfinv", lambda x: _erfinv(x), tf="math.erfinv", jax="lax.erf_inv", budget=_budget(8),
+       slopes=lambda xp, x: sqrt(pi) / 2 * xp.exp(xp.square(xp.erfinv(x))), samples=elementwise(1, (-1, 1))),
+    Op("ndtri", lambda x: _ndtri(x), tf="math.ndtri", jax="scipy.special.ndtri", budget=_budget(8, half=4),
+       slopes=lambda xp, x: sqrt(2 * pi) * xp.exp(xp.square(xp.ndtri(x)) / 2), samples=elementwise(1, (0, 1))),
+    Op("lgamma", lambda x: _lgamma(x), tf="math.lgamma", jax="lax.lgamma",
+       budget=_budget(8, lambda y, x: 8 * (1 + np.abs(special.gammaln(1 + np.abs(x))))),
+       slopes=lambda xp, x: xp.digamma(x)),
+    Op("digamma", lambda x: _digamma(x), tf="math.digamma", jax="lax.digamma", open=_POLES,
+       budget=_budget(8, lambda y, x: 8 * (1 + np.log1p(np.abs(x)))), slopes=lambda xp, x: xp.polygamma(x, 1)),
+    Op("polygamma", lambda x, n: _polygamma(x, n=n), tf=lambda tf, x, n: tf.math.polygamma(float(n), x),
+       jax=lambda jax, x, n: jax.scipy.special.polygamma(n, x), open=_POLES,
+       budget=_budget(16, lambda y, x, n: 16 * factorial(n) * 2 ** (n + 1) * (x < 0)),
+       slopes=lambda xp, x, n: xp.polygamma(x, n + 1),
+       samples=[*elementwise(1, n=1), *elementwise(1, n=2, variant="second"),
+                *marked(elementwise(1, n=7, variant="seventh"), depth=Depth.FULL)]),
+    Op("zeta", lambda x, q: _zeta(x, q), tf="math.zeta", jax="scipy.special.zeta", arity=2,
+       budget=_budget(16, lambda y, x, q: y * x), slopes=lambda xp, x, q: (None, -x * xp.zeta(x + 1, q)),
+       open=Open("outside-domain", lambda x, q: (x <= 1) | np.isinf(x) | _not_a_parameter(q)),
+       samples=_parameters((1, 12), (0, 20))),
+    Op("igamma", lambda a, x: _igamma(a, x), tf="math.igamma", jax="scipy.special.gammainc", arity=2,
+       budget=_IGAMMA, slopes=_igamma_slopes, open=_NO_INTEGRAL, samples=_SHAPES_AND_LIMITS),
+    Op("igammac", lambda a, x: _igammac(a, x), tf="math.igammac", jax="scipy.special.gammaincc", arity=2,
+       budget=_IGAMMA, slopes=lambda xp, a, x: tuple(-slope for slope in _igamma_slopes(xp, a, x)),
+       open=_NO_INTEGRAL, samples=_SHAPES_AND_LIMITS),
+    Op("betainc", lambda a, b, x: _betainc(a, b, x), tf="math.betainc", jax="scipy.special.betainc", arity=3,
+       budget=_budget(16, _betainc_terms), slopes=_betainc_slopes,
+       open=Open("outside-domain", lambda a, b, x: _not_a_parameter(a) | _not_a_parameter(b) | (x < 0) | (x > 1)),
+       samples=_parameters((0, 20), (0, 20), (0, 1))),
+    Op("bessel_i0e", lambda x: _i0e(x), tf="math.bessel_i0e", jax="lax.bessel_i0e", budget=_budget(8),
+       slopes=lambda xp, x: xp.bessel_i1e(x) - (2 * xp.step(x) - 1) * xp.bessel_i0e(x)),
+    Op("bessel_i1e", lambda x: _i1e(x), tf="math.bessel_i1e", jax="lax.bessel_i1e", budget=_budget(8),
+       slopes=lambda xp, x: xp.bessel_i0e(x) - xp.bessel_i1e(x) * (xp.sign(x) + 1 / x)),
+    Op("xlogy", lambda x, y: np.where(x == 0, 0, x * np.log(y)), tf="math.xlogy", jax="scipy.special.xlogy",
+       kinds=INEXACT, arity=2, budget=COMPOSED, slopes=lambda xp, x, y: (xp.log(y), x / y), signs_zero=False),
+    Op("xlog1py", lambda x, y: np.where(x == 0, 0, x * log1p(y)), tf="math.xlog1py", jax="scipy.special.xlog1py",
+       kinds=INEXACT, arity=2, budget=COMPOSED, slopes=lambda xp, x, y: (xp.log1p(y), x / (1 + y)), signs_zero=False),
+]
+
+CALCULUS = [
+    # The difference quotient keeps eight digits.
+    Op("igamma_by_a", _igamma_by_a, arity=2, budget=lambda a: _IGAMMA(a) + 1e-8 * np.abs(a.result)),
+]
+# fmt: on

@@ -1,0 +1,63 @@
+"""References for special functions. SciPy stops at float64, so mpmath refines a share of float64's elements."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from jitconform.model import dtypes
+from jitconform.model.dtypes import Array, Mask
+from jitconform.ops.budgets import Application, Budget
+
+_ONE_IN = 8
+_MAGNITUDES = (1e-30, 100)
+"""Beyond these the functions are near a limit, and mpmath can take seconds."""
+
+
+def is_refined(operands: Sequence[Array]) -> Mask:
+    """The elements whose first operand ends in three zero bits: the round numbers, and an eighth of the others.
+
+    The choice follows from the values alone, so the budget can make it again.
+    """
+    chosen = operands[0].astype(np.float64).view(np.uint64) % _ONE_IN == 0
+    for x in operands:
+        # An operand that is no float64 has been perturbed, and has no exact answer.
+        chosen = chosen & (x == x.astype(np.float64)) & (np.abs(x) > _MAGNITUDES[0]) & (np.abs(x) < _MAGNITUDES[1])
+    return np.asarray(chosen)
+
+
+@dataclass(frozen=True)
+class Refined:
+    scipy: Callable[..., Any]
+    mpmath: Callable[..., Any]
+    """`(mpmath, *operands, **options)`, for one element. It is asked only where SciPy's answer is finite."""
+
+    def __call__(self, *operands: Array, **options: Any) -> Array:
+        arrays = np.broadcast_arrays(*operands)
+        values = np.array(self.scipy(*(x.astype(np.float64) for x in arrays), **options), arrays[0].dtype)
+        if values.dtype != np.float64:
+            chosen = is_refined(arrays) & np.isfinite(values)
+            points = zip(*(x[chosen].astype(float).tolist() for x in arrays), strict=True)
+            values[chosen] = [_exactly(self.mpmath, *point, **options) for point in points]
+        return values
+
+
+def allowing_for_scipy(budget: Budget) -> Budget:
+    """Where SciPy's float64 stands as the truth for a float64, it may be off by as much as the framework."""
+
+    def allowed(applied: Application) -> Array:
+        if dtypes.bits(applied.dtype) < 64:
+            return budget(applied)
+        return np.asarray(budget(applied) * np.where(is_refined(applied.operands), 1, 2))
+
+    return allowed
+
+
+@lru_cache(maxsize=20_000)
+def _exactly(function: Callable[..., Any], *point: float, **options: Any) -> np.longdouble:
+    import mpmath
+
+    with mpmath.workprec(80):
+        return np.longdouble(mpmath.nstr(mpmath.re(function(mpmath, *map(mpmath.mpf, point), **options)), 24))
