@@ -1,12 +1,26 @@
-"""Slicing, gathering and sorting."""
+"""Slicing and gathering.
+
+An index out of range is clamped, as JAX documents. TensorFlow raises eagerly instead, and is held to that.
+"""
 
 from typing import Any
 
 import numpy as np
 
+from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
-from jitconform.ops.op import ANY, REAL, Op
-from jitconform.ops.samples import indices, ordinary, sample, seasoned
+from jitconform.model.errors import MissingOp
+from jitconform.ops.axes import deep
+from jitconform.ops.op import ANY, INTEGER, MOVES, Op
+from jitconform.ops.samples import Invalid, at_lengths, indices, invalid, marked, ordinary, sample, seasoned
+
+
+def out_of_range(x: Any, shape: tuple[int, ...], *others: Any, **options: Any) -> list[Invalid]:
+    """Indices of this shape beyond either end of `x`, to which JAX gives a meaning."""
+    beyond, before = indices(*shape, low=max(x.shape), high=99), indices(*shape, low=-2, high=0)
+    return invalid("index_out_of_range", x, beyond, *others, defined_in=["jax"], **options) + invalid(
+        "negative_index", x, before, *others, defined_in=["jax"], **options
+    )
 
 
 def _getitem(x: Array, key: Any) -> Array:
@@ -16,38 +30,110 @@ def _getitem(x: Array, key: Any) -> Array:
     return np.asarray(x[key])
 
 
-def _dynamic_slice(x: Array, start: Array, size: int) -> Array:
-    """A window of the first axis, moved back inside where it would stick out."""
+def _take_along_axis(x: Array, indices: Array, axis: int = -1) -> Array:
+    return np.take_along_axis(x, np.clip(indices, 0, x.shape[axis] - 1), axis)
+
+
+def _tf_take_along_axis(tf: Any, x: Any, indices: Any, axis: int) -> Any:
+    last = len(x.shape) - 1
+    if -last - 1 <= axis < last and axis != -1:
+        raise MissingOp("tf.gather's batch axes come first, so it takes along the last axis only")
+    return tf.gather(x, indices, axis=axis, batch_dims=last)
+
+
+def _jax_take_along_axis(jax: Any, x: Any, indices: Any, axis: int) -> Any:
+    return jax.numpy.take_along_axis(x, indices, axis, mode="clip", wrap_negative_indices=False)
+
+
+def _gather_nd(x: Array, indices: Array) -> Array:
+    """The last axis of `indices` holds coordinates along the first axes of `x`."""
+    inside = np.clip(indices, 0, np.array(x.shape[: indices.shape[-1]]) - 1)
+    return np.asarray(x[tuple(np.moveaxis(inside, -1, 0))])
+
+
+def _jax_gather_nd(jax: Any, x: Any, indices: Any) -> Any:
+    return x.at[jax.numpy.unstack(indices, axis=-1)].get(mode="clip", wrap_negative_indices=False)
+
+
+def _window(x: Array, start: Array, size: int) -> slice:
+    """Of the first axis, and moved back inside where it would stick out."""
     first = int(np.clip(start, 0, len(x) - size))
-    return x[first : first + size]
+    return slice(first, first + size)
 
 
 def _window_pullback(xp: Any, g: Any, x: Any, start: Any, size: int) -> tuple[Any, None]:
-    rows = xp.dynamic_slice(xp.arange(x.shape[0]), start, size)
-    return xp.scatter_add(g, rows, x.shape, 0), None
+    return xp.dynamic_update_slice(xp.zeros_like(x), start, g), None
+
+
+def _dynamic_update_slice(x: Array, start: Array, update: Array) -> Array:
+    result = x.copy()
+    result[_window(x, start, len(update))] = update
+    return result
 
 
 def _tf_dynamic_slice(tf: Any, x: Any, start: Any, size: int) -> Any:
-    return tf.slice(x, [start] + [0] * (len(x.shape) - 1), [size, *x.shape[1:]])
+    return tf.slice(x, [start] + [0] * (len(x.shape) - 1), tf.concat([[size], tf.shape(x)[1:]], 0))
 
+
+def _tf_dynamic_update_slice(tf: Any, x: Any, start: Any, update: Any) -> Any:
+    end = start + tf.shape(update)[0]
+    return tf.raw_ops.TensorStridedSliceUpdate(input=x, begin=[start], end=[end], strides=[1], value=update)
+
+
+def _jax_dynamic_update_slice(jax: Any, x: Any, start: Any, update: Any) -> Any:
+    return jax.lax.dynamic_update_slice_in_dim(x, update, start, 0, allow_negative_indices=False)
+
+
+def _one_hot(x: Array, classes: int, axis: int = -1, dtype: Any = "float32") -> Array:
+    """An index out of range has no class: both frameworks document a row of zeros."""
+    return np.moveaxis(x[..., None] == np.arange(classes), -1, axis).astype(dtypes.resolve(dtype))
+
+
+_BLOCK, _TABLE, _SMALL = seasoned(6, 5, 3), seasoned(20, 3), ordinary(4, 3)
+_PAST_THE_END = indices(low=3, high=9)
 
 # fmt: off
 OPS = [
     Op("getitem", _getitem, tf=lambda tf, x, key: x[key], jax=lambda jax, x, key: x[key], kinds=ANY,
        pullback=lambda xp, g, x, key: xp.embed(g, x.shape, key),
-       samples=sample(seasoned(6, 5, 3), key=(slice(None, None, -2), None, slice(1, 4), -1))),
-    # JAX documents the clamp. TensorFlow raises eagerly instead, and is held to that.
+       invalid=invalid("index_out_of_range", _SMALL, key=4, tolerated_in=["jax"])
+       + invalid("zero_step", _SMALL, key=np.s_[::0]),
+       samples=sample(_BLOCK, key=np.s_[::-2, None, 1:4, -1])
+       + sample(_BLOCK, key=np.s_[-99:99:4, ..., 99:-99:-2], variant="beyond_the_ends")
+       + deep(sample(_BLOCK, key=np.s_[4:2, 1:3:-1], variant="empty") + sample(_BLOCK, key=(5, -5, 0), variant="one"))),
     Op("take", lambda x, indices, axis=0: np.take(x, indices, axis, mode="clip"),
        tf=lambda tf, x, indices, axis: tf.gather(x, indices, axis=axis),
        jax=lambda jax, x, indices, axis: jax.numpy.take(x, indices, axis, mode="clip"),
-       kinds=ANY, arity=2, data=slice(1), samples=sample(seasoned(20, 3), indices(4, 9, high=20)),
-       pullback=lambda xp, g, x, indices, axis: (xp.scatter_add(g, indices, x.shape, axis), None)),
-    Op("dynamic_slice", _dynamic_slice, tf=_tf_dynamic_slice,
+       kinds=ANY, arity=2, data=slice(1), invalid=out_of_range(_SMALL, (2,)),
+       pullback=lambda xp, g, x, indices, axis: (xp.scatter_add(g, indices, x.shape, axis), None),
+       samples=sample(_TABLE, indices(4, 9, high=20))
+       + sample(_BLOCK, indices(7, high=5), axis=-2, variant="inner_axis")
+       + deep(sample(_BLOCK, indices(high=6), variant="one") + sample(_BLOCK, indices(0, high=6), variant="empty")
+              + at_lengths(lambda n: sample(ordinary(n), indices(n, high=n))))),
+    Op("take_along_axis", _take_along_axis, tf=_tf_take_along_axis, jax=_jax_take_along_axis,
+       kinds=ANY, arity=2, data=slice(1), pullback=MOVES, invalid=out_of_range(_SMALL, (4, 2)),
+       samples=sample(_BLOCK, indices(6, 5, 4, high=3))
+       + deep(sample(_BLOCK, indices(2, 5, 3, high=6), axis=0, variant="outer_axis"))),
+    Op("gather_nd", _gather_nd, tf="gather_nd", jax=_jax_gather_nd, kinds=ANY, arity=2, data=slice(1),
+       pullback=MOVES, invalid=out_of_range(_SMALL, (3, 2)), samples=sample(_BLOCK, indices(4, 9, 2, high=5))
+       + deep(sample(_BLOCK, indices(9, 3, high=3), variant="elements")
+              + sample(_BLOCK, indices(0, 2, high=3), variant="empty"))),
+    Op("dynamic_slice", lambda x, start, size: x[_window(x, start, size)], tf=_tf_dynamic_slice,
        jax=lambda jax, x, start, size: jax.lax.dynamic_slice_in_dim(x, start, size, allow_negative_indices=False),
        kinds=ANY, arity=2, data=slice(1), pullback=_window_pullback,
-       samples=sample(seasoned(20, 3), indices(high=8), size=12)),
-    # -0 and +0 tie, so they may come in either order.
-    Op("sort", lambda x, axis=-1: np.sort(x, axis), tf="sort", jax="numpy.sort", kinds=REAL, signs_zero=False,
-       pullback=lambda xp, g, x, axis: xp.unsort(g, x, axis), samples=sample(ordinary(8, 33))),
+       invalid=invalid("index_out_of_range", _SMALL, _PAST_THE_END, size=2, defined_in=["jax"])
+       + invalid("too_long", _SMALL, indices(high=1), size=5),
+       samples=sample(_TABLE, indices(low=1, high=8), size=12)
+       + deep(sample(_TABLE, indices(high=8), size=0, variant="empty"))),
+    Op("dynamic_update_slice", _dynamic_update_slice, tf=_tf_dynamic_update_slice, jax=_jax_dynamic_update_slice,
+       kinds=ANY, arity=3, data=slice(0, None, 2), pullback=MOVES,
+       invalid=invalid("index_out_of_range", _SMALL, _PAST_THE_END, ordinary(2, 3), defined_in=["jax"]),
+       samples=sample(_TABLE, indices(low=1, high=8), seasoned(12, 3))
+       + deep(sample(_SMALL, indices(high=1), _SMALL, variant="whole"))),
+    Op("one_hot", _one_hot, tf=lambda tf, x, classes, axis, dtype: tf.one_hot(x, classes, axis=axis, dtype=dtype),
+       jax=lambda jax, x, classes, axis, dtype: jax.nn.one_hot(x, classes, axis=axis, dtype=dtype), kinds=INTEGER,
+       samples=sample(_TABLE, classes=7)
+       + marked(sample(_TABLE, classes=300, variant="more_classes_than_a_byte"), every_dtype=True)
+       + deep(sample(_TABLE, classes=7, axis=1, dtype="int32", variant="inner_axis"))),
 ]
 # fmt: on

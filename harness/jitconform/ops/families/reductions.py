@@ -1,74 +1,201 @@
-"""Reductions and scans."""
+"""Ops that reduce whole axes to one element."""
 
 from collections.abc import Callable
+from functools import partial, reduce
 from math import prod
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
+from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
 from jitconform.model.generators import booleans
+from jitconform.ops.axes import Filler, deep, factors, from_front, long_rows, rows
 from jitconform.ops.budgets import Application, Budget, accumulated
-from jitconform.ops.op import NUMBER, REAL, Op, Open
-from jitconform.ops.samples import ordinary, sample, seasoned
+from jitconform.ops.op import ANY, BOOL, INEXACT, INTEGER, NUMBER, REAL, Composed, Op, Open
+from jitconform.ops.samples import (
+    Operand,
+    Sample,
+    at_lengths,
+    fixed,
+    invalid,
+    marked,
+    operand,
+    ordinary,
+    sample,
+    seasoned,
+    tied,
+)
+
+Count = Callable[[Application], int]
+"""How many elements go into one of the result."""
 
 
-def _reference(reduce: Callable[..., Any]) -> Callable[..., Array]:
-    return lambda x, axis=None, keepdims=False: np.asarray(reduce(x, axis=axis, keepdims=keepdims), x.dtype)
+def extreme(pick: np.ufunc, fold: Callable[[np.ufunc, Array], Array], x: Array) -> Array:
+    """`fold` by np.maximum or np.minimum, with -0 below +0 as in StableHLO."""
+    result = np.asarray(fold(pick, x))
+    return np.copysign(result, fold(pick, np.copysign(1, x))) if dtypes.is_float(x.dtype) else result
 
 
-def _call(name: str) -> Callable[..., Any]:
-    return lambda module, x, axis, keepdims: attrgetter(name)(module)(x, axis=axis, keepdims=keepdims)
+def multiplied(count: Count) -> Budget:
+    """Each of a product's n roundings is relative to the result, in any order: a random walk of √n steps.
+
+    Unlike in a sum no bound on the terms leaves slack, so a step is a whole ε; twice that if it is complex.
+    """
+
+    def budget(a: Application) -> Array:
+        step = dtypes.eps(a.dtype) * (1 if dtypes.is_float(a.dtype) else 2)
+        return np.asarray((1 + np.sqrt(count(a))) * step * np.abs(a.result) + a.ulp / 2 * (a.result != 0))
+
+    return budget
 
 
-def _summed(reduce: Callable[..., Any]) -> Budget:
-    def terms(a: Application) -> tuple[Array, int]:
-        return reduce(np.abs(a.operands[0]), **a.options), a.operands[0].size // max(a.result.size, 1)
-
-    return accumulated(terms)
+def log_summed(count: Count) -> Budget:
+    """The relative errors of the exponentials, 4 ULP, and of their sum become absolute ones in the logarithm."""
+    return accumulated(lambda a: (4 + np.abs(a.result), count(a)))
 
 
-def _running_terms(a: Application) -> tuple[Array, int]:
-    x, axis = a.operands[0], a.options["axis"]
-    return np.cumsum(np.abs(x), axis), x.shape[axis]
+def prod_pullback(xp: Any, g: Any, x: Any, axis: Any, keepdims: bool = False) -> Any:
+    """The product of all the other elements, without a division, so that it is right at zeros."""
+    total, reduced = _spread(xp, g, x, axis), _reduced(x, axis)
+    for done, each in enumerate(reduced):
+        part = xp.prod(x, reduced[:done], keepdims=True) if done else x
+        before, after = (xp.cumulative_prod(part, each, exclusive=True, reverse=back) for back in (False, True))
+        total = total * (before * after)
+    return total
+
+
+def max_pullback(xp: Any, g: Any, x: Any, axis: Any, keepdims: bool = False) -> Any:
+    return xp.chain(_spread(xp, g, x, axis), xp.share_of_max(x, axis))
+
+
+def min_pullback(xp: Any, g: Any, x: Any, axis: Any, keepdims: bool = False) -> Any:
+    return max_pullback(xp, g, -x, axis)
+
+
+def _reduced(x: Any, axis: Any) -> tuple[int, ...]:
+    return tuple(range(x.ndim) if axis is None else (int(each) % x.ndim for each in np.atleast_1d(axis)))
 
 
 def _spread(xp: Any, g: Any, x: Any, axis: Any, keepdims: bool = False) -> Any:
     """A reduction's cotangent, repeated along the reduced axes."""
-    reduced = range(x.ndim) if axis is None else np.atleast_1d(axis) % x.ndim
-    kept = [1 if index in reduced else size for index, size in enumerate(x.shape)]
+    kept = [1 if index in _reduced(x, axis) else size for index, size in enumerate(x.shape)]
     return xp.broadcast_to(xp.reshape(g, kept), x.shape)
 
 
-_ROWS = sample(seasoned(60, 9), axis=-1)
-_LONG = sample(ordinary(3, 4099, 2), axis=(0, 1), keepdims=True, variant="long")
+def _reference(function: Callable[..., Any]) -> Callable[..., Array]:
+    return lambda x, axis=None, keepdims=False: np.asarray(function(x, axis=axis, keepdims=keepdims)).astype(x.dtype)
+
+
+def _extreme(pick: np.ufunc) -> Callable[..., Array]:
+    return _reference(lambda x, **options: extreme(pick, lambda ufunc, y: ufunc.reduce(y, **options), x))
+
+
+def _logsumexp(x: Array, axis: Any, keepdims: bool) -> Array:
+    top = np.max(x, axis, keepdims=True, initial=-np.inf)
+    top = np.where(np.isfinite(top), top, 0)
+    result = np.log(np.sum(np.exp(x - top), axis, keepdims=True)) + top
+    return np.asarray(result if keepdims else np.squeeze(result, axis))
+
+
+def _call(name: str, **fixed: Any) -> Callable[..., Any]:
+    return lambda module, x, axis, keepdims: attrgetter(name)(module)(x, axis=axis, keepdims=keepdims, **fixed)
+
+
+def _count(a: Application) -> int:
+    return int(a.operands[0].size // max(a.result.size, 1))
+
+
+def _summed(function: Callable[..., Any]) -> Budget:
+    return accumulated(lambda a: (function(np.abs(a.operands[0]), **a.options), _count(a)))
+
+
+def _samples(filler: Filler = ordinary, *, most: int = 32769, empty: bool = True) -> list[Sample]:
+    """The last axis, an outer one and all of them are lowered in different ways."""
+    return (
+        sample(rows(filler), axis=-1)
+        + sample(filler(3, 17, 5), axis=(0, 1), keepdims=True, variant="outer_axes")
+        + at_lengths(lambda n: sample(long_rows(n, filler), axis=1), most=most)
+        + deep(sample(filler(4, 1, 6), variant="all_axes"))
+        + deep(sample(filler(5, 3), axis=(), variant="no_axes"))
+        + deep(marked(sample(filler(3, 0), axis=1, variant="empty_axis") if empty else [], gradients=False))
+    )
+
+
+def _one_axis() -> list[Sample]:
+    return (
+        sample(rows(), axis=-1)
+        + at_lengths(lambda n: sample(long_rows(n, tied), axis=1))
+        + deep(sample(tied(17, 3, 5), axis=0, variant="outer_axis"))
+    )
+
+
+def _mostly(value: bool) -> Filler:
+    """Masks that give both answers, whatever the length of their rows."""
+    return lambda *shape: operand(shape, booleans(*shape, p=abs(value - 0.7 / max(shape[-1], 20))).sample)
+
+
+def _far_from_zero(*shape: int) -> Operand:
+    return operand(shape, lambda rng, dtype: rng.normal(100, 10, shape).astype(dtype))
+
+
+_LONG = deep(sample(ordinary(3, 4099, 2), axis=(0, 1), keepdims=True, variant="long"))
+_EXTREMES = _samples(empty=False) + _LONG
+_OF_NOTHING = partial(invalid, "empty_axis", ordinary(3, 0), axis=1)
+_REPEATED_AXIS = invalid("repeated_axis", ordinary(3, 4), axis=(1, 1))
 _HAS_NAN = Open("order-of-nan", lambda x, axis: np.isnan(x).any(axis))
 
 # fmt: off
 OPS = [
-    Op("sum", _reference(np.sum), tf=_call("math.reduce_sum"), jax=_call("numpy.sum"), kinds=NUMBER,
-       budget=_summed(np.sum), signs_zero=False, pullback=_spread, samples=_ROWS + _LONG),
-    Op("mean", _reference(np.mean), tf=_call("math.reduce_mean"), jax=_call("numpy.mean"),
-       budget=_summed(np.mean), signs_zero=False, samples=_ROWS + _LONG,
+    Op("sum", _reference(np.sum), tf=_call("math.reduce_sum"), jax=_call("numpy.sum", promote_integers=False),
+       kinds=NUMBER, budget=_summed(np.sum), signs_zero=False, pullback=_spread,
+       samples=_samples() + _LONG, invalid=_REPEATED_AXIS),
+    Op("mean", _reference(np.mean), tf=_call("math.reduce_mean"), jax=_call("numpy.mean"), kinds=INEXACT,
+       budget=_summed(np.mean), signs_zero=False, samples=_samples(empty=False) + _LONG
+       + deep(sample(_far_from_zero(2, 4097), axis=1, variant="sum_overflows_float16")),
        pullback=lambda xp, g, x, **o: _spread(xp, g, x, **o) * (prod(g.shape) / max(prod(x.shape), 1))),
-    Op("max", _reference(np.max), tf=_call("math.reduce_max"), jax=_call("numpy.max"), kinds=REAL,
-       samples=_ROWS + _LONG,
-       pullback=lambda xp, g, x, axis, keepdims: xp.chain(_spread(xp, g, x, axis), xp.share_of_max(x, axis))),
-    Op("min", _reference(np.min), tf=_call("math.reduce_min"), jax=_call("numpy.min"), kinds=REAL,
-       samples=_ROWS + _LONG,
-       pullback=lambda xp, g, x, axis, keepdims: xp.chain(_spread(xp, g, x, axis), xp.share_of_max(-x, axis))),
-    Op("any", _reference(np.any), tf=_call("math.reduce_any"), jax=_call("numpy.any"), kinds=("bool",),
-       samples=sample(booleans(64, 3, p=0.2), axis=1)),
-    Op("all", _reference(np.all), tf=_call("math.reduce_all"), jax=_call("numpy.all"), kinds=("bool",),
-       samples=sample(booleans(64, 3, p=0.8), axis=1)),
+    Op("prod", _reference(np.prod), tf=_call("math.reduce_prod"), jax=_call("numpy.prod", promote_integers=False),
+       kinds=NUMBER, budget=multiplied(_count), pullback=prod_pullback, samples=_samples(factors, most=4097)
+       + deep(sample(fixed([[2, 0, 3], [0, 5, 0], [1, 2, 3]]), axis=1, variant="zeros"))),
+    Op("max", _extreme(np.maximum), tf=_call("math.reduce_max"), jax=_call("numpy.max"), kinds=REAL,
+       pullback=max_pullback, samples=_EXTREMES, invalid=_OF_NOTHING(tolerated_in=["tf"])),
+    Op("min", _extreme(np.minimum), tf=_call("math.reduce_min"), jax=_call("numpy.min"), kinds=REAL,
+       pullback=min_pullback, samples=_EXTREMES, invalid=_OF_NOTHING(tolerated_in=["tf"])),
+    Op("any", _reference(np.any), tf=_call("math.reduce_any"), jax=_call("numpy.any"), kinds=BOOL,
+       samples=_samples(_mostly(False))),
+    Op("all", _reference(np.all), tf=_call("math.reduce_all"), jax=_call("numpy.all"), kinds=BOOL,
+       samples=_samples(_mostly(True))),
     Op("argmax", lambda x, axis: np.asarray(np.argmax(x, axis), np.int32),
        tf=lambda tf, x, axis: tf.math.argmax(x, axis, output_type=tf.int32),
-       jax=lambda jax, x, axis: jax.lax.argmax(x, axis % x.ndim, np.int32), kinds=REAL,
-       open=_HAS_NAN, samples=_ROWS),
-    Op("cumulative_sum", lambda x, axis=0: np.cumsum(x, axis, x.dtype),
-       tf=lambda tf, x, axis: tf.math.cumsum(x, axis), jax=lambda jax, x, axis: jax.numpy.cumsum(x, axis),
-       kinds=NUMBER, budget=accumulated(_running_terms), signs_zero=False, samples=_ROWS,
-       pullback=lambda xp, g, x, axis: xp.flip(xp.cumulative_sum(xp.flip(g, axis), axis), axis)),
+       jax=lambda jax, x, axis: jax.lax.argmax(x, from_front(axis, x), np.int32), kinds=(*REAL, *BOOL),
+       open=_HAS_NAN, samples=_one_axis(), invalid=_OF_NOTHING()),
+    Op("argmin", lambda x, axis: np.asarray(np.argmin(x, axis), np.int32),
+       tf=lambda tf, x, axis: tf.math.argmin(x, axis, output_type=tf.int32),
+       jax=lambda jax, x, axis: jax.lax.argmin(x, from_front(axis, x), np.int32), kinds=(*REAL, *BOOL),
+       open=_HAS_NAN, samples=_one_axis(), invalid=_OF_NOTHING()),
+    Op("logsumexp", _reference(_logsumexp), tf=_call("math.reduce_logsumexp"), jax=_call("nn.logsumexp"),
+       budget=log_summed(_count), signs_zero=False,
+       samples=_samples() + sample(_far_from_zero(8, 9), axis=1, variant="exp_overflows"),
+       pullback=lambda xp, g, x, axis, keepdims: _spread(xp, g, x, axis) * xp.exp(x - xp.logsumexp(x, axis, True))),
+    Op("variance", Composed(lambda xp, x, axis=None, keepdims=False: xp.var(x, axis, keepdims=keepdims)),
+       tf=_call("math.reduce_variance"), jax=_call("numpy.var"),
+       samples=_samples(most=4097, empty=False) + sample(_far_from_zero(8, 33), axis=1, variant="far_from_zero")),
+    # The count is int64, since JAX's cannot be told to be anything else.
+    Op("count_nonzero", lambda x, axis=None, keepdims=False: np.sum(x != 0, axis, np.int64, keepdims=keepdims),
+       tf=_call("math.count_nonzero"), jax=_call("numpy.count_nonzero"), kinds=ANY, samples=_samples(tied)),
+    Op("reduce_xor", lambda x, axis: np.bitwise_xor.reduce(x, axis, x.dtype),
+       jax=lambda jax, x, axis: jax.lax.reduce_xor(x, [from_front(axis, x)]),
+       kinds=(*INTEGER, *BOOL), samples=_one_axis()),
+    # A reducer that JAX does not recognise, so that it lowers the general reduction.
+    Op("reduce_or", lambda x, axis: np.bitwise_or.reduce(x, axis, x.dtype),
+       jax=lambda jax, x, axis: jax.lax.reduce(x, x.dtype.type(0), lambda a, b: a | b, [from_front(axis, x)]),
+       kinds=INTEGER, samples=_one_axis()),
+    Op("add_n", lambda arrays: reduce(np.add, arrays), tf="math.add_n", kinds=NUMBER, arity=None, signs_zero=False,
+       budget=accumulated(lambda a: (reduce(np.add, map(np.abs, a.operands)), len(a.operands))),
+       pullback=lambda xp, g, arrays: (g,) * len(arrays),
+       samples=sample([seasoned(20, 3), seasoned(20, 3), ordinary(20, 3)])
+       + deep(sample([ordinary(5)] * 17, variant="many")),
+       invalid=invalid("bad_shapes", [ordinary(2, 3), ordinary(3)])),
 ]
 # fmt: on

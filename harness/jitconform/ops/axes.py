@@ -1,0 +1,113 @@
+"""What the ops that work along an axis share: their inputs, and ways to say which axis."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jitconform.model import dtypes
+from jitconform.model.depth import Depth
+from jitconform.model.dtypes import Array, DType
+from jitconform.model.generators import special_values
+from jitconform.ops.samples import Operand, Sample, marked, operand, ordinary
+
+Filler = Callable[..., Operand]
+"""From a shape to the values that lie between the special ones."""
+
+_WIDTH = 9
+_BOTH_ZEROS = ((0.0, -0.0), (-0.0, 0.0)) * 2
+_FLOAT_MIXTURES = (
+    (-0.0,),
+    (np.inf, -np.inf),
+    (-np.inf, 1.0),
+    (-np.inf,),
+    (np.inf,),
+    (np.nan,),
+    (np.nan, 1.0, np.inf),
+    (1.0, 2.0),
+    (-1.0, 0.0),
+)
+
+
+def deep(samples: Sequence[Sample]) -> list[Sample]:
+    return marked(samples, depth=Depth.FULL)
+
+
+def from_front(axis: int, x: Any) -> int:
+    """For jax.lax, which takes no negative axes. An axis that does not exist stays one."""
+    return axis + int(x.ndim) if axis < 0 else axis
+
+
+def along(x: Any, axis: int, key: int | slice) -> Any:
+    return x[(slice(None),) * (axis % x.ndim) + (key,)]
+
+
+def rows(filler: Filler = ordinary, *, both_zeros: bool = True) -> Operand:
+    """Short rows: each special value alone at each place, then rows of nothing else, then plain ones."""
+    plain = filler(72, _WIDTH)
+
+    def draw(rng: np.random.Generator, dtype: DType) -> Array:
+        values, lone = plain.sample(rng, dtype), _specials(dtype)
+        for row in range(len(lone) * _WIDTH):
+            values[row, row // len(lone)] = lone[row % len(lone)]
+        for row, mixture in enumerate(_mixtures(dtype, both_zeros), len(lone) * _WIDTH):
+            values[row] = np.append(mixture, rng.choice(mixture, _WIDTH - len(mixture)))
+        return values
+
+    return replace(plain, sample=draw, tame=plain.tame or plain.sample)
+
+
+def long_rows(length: int, filler: Filler = ordinary) -> Operand:
+    """Six rows. NaN, or the least integer, is first in one, somewhere in the next and last in the third."""
+    plain = filler(6, length)
+
+    def draw(rng: np.random.Generator, dtype: DType) -> Array:
+        values = plain.sample(rng, dtype)
+        if len(specials := _specials(dtype)):
+            values[range(4), [0, rng.integers(length), -1, -1]] = specials[[0, 0, 0, 1]]
+        return values
+
+    return replace(plain, sample=draw, tame=plain.tame or plain.sample)
+
+
+def factors(*shape: int) -> Operand:
+    """Values whose product along the last axis stays near 1, or for integers never wraps to zero."""
+
+    def draw(rng: np.random.Generator, dtype: DType) -> Array:
+        values = ordinary(*shape).sample(rng, dtype)
+        if not dtypes.is_inexact(dtype):
+            return np.asarray(values | 1)
+        signs = rng.choice([-1, 1], shape)
+        return np.asarray(signs * np.exp(dtypes.widen(values) / np.sqrt(max(shape[-1], _WIDTH)))).astype(dtype)
+
+    return operand(shape, draw)
+
+
+def distinct(*shape: int) -> Operand:
+    """Values without ties in any float dtype, for up to 256 elements, so that an order has a derivative."""
+
+    def draw(rng: np.random.Generator, dtype: DType) -> Array:
+        if not dtypes.is_float(dtype):
+            return ordinary(*shape).sample(rng, dtype)
+        size = int(np.prod(shape))
+        return np.asarray((rng.permutation(size).reshape(shape) - size // 2) / 32).astype(dtype)
+
+    return operand(shape, draw)
+
+
+def _specials(dtype: DType) -> Array:
+    if dtypes.is_float(dtype):
+        return special_values(dtype)[:5]
+    if dtypes.kind(dtype) == "integer":
+        return np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
+    return np.zeros(0, dtype)
+
+
+def _mixtures(dtype: DType, both_zeros: bool) -> list[Array]:
+    """For integers, neighbours at the ends of the range, which a detour through floats would confuse."""
+    if dtypes.kind(dtype) == "integer":
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        return [np.array(each, dtype) for each in ((high - 1, high), (low + 1, low), (low, high), (low,), (high,))]
+    mixtures = _BOTH_ZEROS + _FLOAT_MIXTURES if both_zeros else _FLOAT_MIXTURES
+    return [np.array(each, dtype) for each in mixtures if dtypes.is_float(dtype)]

@@ -1,0 +1,101 @@
+"""Running sums, products and extremes."""
+
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from jitconform.model.dtypes import Array
+from jitconform.model.errors import MissingOp
+from jitconform.ops.axes import Filler, along, deep, distinct, factors, from_front, long_rows, rows
+from jitconform.ops.budgets import Application, accumulated
+from jitconform.ops.families.reductions import extreme, log_summed, multiplied
+from jitconform.ops.op import NUMBER, REAL, Op
+from jitconform.ops.samples import Sample, at_lengths, fixed, ordinary, sample
+
+
+def _running(combine: np.ufunc) -> Callable[..., Array]:
+    def reference(x: Array, axis: int = 0, exclusive: bool = False, reverse: bool = False) -> Array:
+        if reverse:
+            return np.flip(reference(np.flip(x, axis), axis, exclusive), axis)
+        result = combine.accumulate(x, axis, x.dtype)
+        return _delayed(np, result, axis, 1, combine.identity) if exclusive else result
+
+    return reference
+
+
+def _running_extreme(pick: np.ufunc) -> Callable[..., Array]:
+    return lambda x, axis=0, reverse=False: extreme(pick, lambda f, y: _running(f)(y, axis, reverse=reverse), x)
+
+
+def _delayed(xp: Any, x: Any, axis: int, by: int, fill: Any = 0) -> Any:
+    """`x` moved towards the end of an axis, or by a negative count towards its start."""
+    widths = [(0, 0)] * x.ndim
+    widths[axis] = (max(by, 0), max(-by, 0))
+    return along(xp.pad(x, widths, constant_values=fill), axis, slice(None, -by) if by > 0 else slice(-by, None))
+
+
+def _recurrence(name: str, start: float, slopes: Callable[..., tuple[Any, Any]]) -> Callable[..., Any]:
+    """The pullback of y[i] = f(y[i - 1], x[i]), given f's two slopes from `(xp, y[i - 1], x[i], y[i])`."""
+
+    def pullback(xp: Any, g: Any, x: Any, axis: int, exclusive: bool = False, reverse: bool = False) -> Any:
+        if reverse:
+            return xp.flip(pullback(xp, xp.flip(g, axis), xp.flip(x, axis), axis, exclusive), axis)
+        y = getattr(xp, name)(x, axis)
+        by_previous, by_x = slopes(xp, _delayed(xp, y, axis, 1, start), x, y)
+        g, links = _delayed(xp, g, axis, -1) if exclusive else g, _delayed(xp, by_previous, axis, -1)
+        # Each round doubles the distance from which cotangents have been carried back.
+        for reach in (2**n for n in range(x.shape[axis].bit_length())):
+            g, links = g + links * _delayed(xp, g, axis, -reach), links * _delayed(xp, links, axis, -reach)
+        return g * by_x
+
+    return pullback
+
+
+def _lax(name: str) -> Callable[..., Any]:
+    def call(jax: Any, x: Any, axis: int, reverse: bool, exclusive: bool = False) -> Any:
+        if exclusive:
+            raise MissingOp("JAX has no exclusive scans")
+        return attrgetter(name)(jax.lax)(x, from_front(axis, x), reverse)
+
+    return call
+
+
+def _length(a: Application) -> int:
+    return int(a.operands[0].shape[a.options["axis"]])
+
+
+def _samples(filler: Filler = ordinary, *, exclusive: bool = True) -> list[Sample]:
+    exclusives = sample(rows(filler), axis=1, exclusive=True, variant="exclusive") + deep(
+        sample(filler(19, 3), exclusive=True, reverse=True, variant="exclusive_reverse")
+    )
+    return (
+        sample(rows(filler), axis=-1)
+        + sample(filler(19, 3, 2), reverse=True, variant="reverse")
+        + (exclusives if exclusive else [])
+        + at_lengths(lambda n: sample(long_rows(n, filler), axis=1), most=4097)
+        + deep(sample(filler(3, 0), axis=1, variant="empty_axis"))
+    )
+
+
+_SUM = _running(np.add)
+_EXTREMES = _samples(exclusive=False) + deep(sample(distinct(4, 33), axis=1, variant="distinct"))
+
+# fmt: off
+OPS = [
+    Op("cumulative_sum", _SUM, tf="math.cumsum", jax=_lax("cumsum"), kinds=NUMBER, signs_zero=False,
+       budget=accumulated(lambda a: (_SUM(np.abs(a.operands[0]), **a.options), _length(a))), samples=_samples(),
+       pullback=lambda xp, g, x, axis, exclusive, reverse: xp.cumulative_sum(g, axis, exclusive, not reverse)),
+    Op("cumulative_prod", _running(np.multiply), tf="math.cumprod", jax=_lax("cumprod"), kinds=NUMBER,
+       budget=multiplied(_length), pullback=_recurrence("cumulative_prod", 1, lambda xp, last, x, y: (x, last)),
+       samples=_samples(factors) + deep(sample(fixed([[2, 0, 3], [0, 5, 0], [1, 2, 3]]), axis=1, variant="zeros"))),
+    Op("cumulative_logsumexp", _running(np.logaddexp), tf="math.cumulative_logsumexp", jax=_lax("cumlogsumexp"),
+       budget=log_summed(_length), signs_zero=False, samples=_samples(),
+       pullback=_recurrence("cumulative_logsumexp", -np.inf, lambda xp, last, x, y: (xp.exp(last - y), xp.exp(x - y)))),
+    Op("cumulative_max", _running_extreme(np.maximum), jax=_lax("cummax"), kinds=REAL, samples=_EXTREMES,
+       pullback=_recurrence("cumulative_max", -np.inf, lambda xp, last, x, y: (xp.step(last - x), xp.step(x - last)))),
+    Op("cumulative_min", _running_extreme(np.minimum), jax=_lax("cummin"), kinds=REAL, samples=_EXTREMES,
+       pullback=_recurrence("cumulative_min", np.inf, lambda xp, last, x, y: (xp.step(x - last), xp.step(last - x)))),
+]
+# fmt: on

@@ -1,0 +1,76 @@
+"""Ops whose result is as long as the data says.
+
+TensorFlow compiles these with a dynamic size. JAX must be told the size, and so must the oracle: it is an option.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jitconform.model.dtypes import Array, DType
+from jitconform.model.errors import CaseError
+from jitconform.model.generators import Generator
+from jitconform.ops.axes import deep
+from jitconform.ops.op import ANY, MOVES, REAL, Op
+from jitconform.ops.samples import Operand, at_lengths, fixed, invalid, operand, ordinary, sample, seasoned
+
+
+def _sized(found: Array, size: int, deciding: Array) -> Array:
+    """`found`, which must be `size` long, unless the operand that decides is the recorder's stand-in of zeros."""
+    if len(found) == size:
+        return found
+    if deciding.any():
+        raise CaseError(f"the size is given as {size}, but the data make it {len(found)}")
+    return np.zeros((size, *found.shape[1:]), found.dtype)
+
+
+def _unique_inverse(x: Array, size: int) -> tuple[Array, Array]:
+    """The values in the order of their first appearance, and where among them each element is."""
+    _, first, inverse = np.unique(x, return_index=True, return_inverse=True, equal_nan=False)
+    return _sized(x[np.sort(first)], size, x), np.argsort(np.argsort(first))[inverse].astype(np.int32)
+
+
+def _partition(x: Array, parts: Array, sizes: Sequence[int]) -> tuple[Array, ...]:
+    return tuple(_sized(x[parts == part], size, parts) for part, size in enumerate(sizes))
+
+
+def _shuffled(values: Sequence[float], counts: Sequence[int], dtype: str | None = None) -> Operand | Generator:
+    """Each value so many times, in the cell's dtype unless one is given."""
+
+    def draw(rng: np.random.Generator, dtype: DType) -> Array:
+        return np.asarray(rng.permutation(np.repeat(values, counts)).astype(dtype))
+
+    return Generator((sum(counts),), np.dtype(dtype), (), draw) if dtype else operand((sum(counts),), draw)
+
+
+def _mask(true: int, false: int) -> Generator:
+    return _shuffled((1, 0), (true, false), "bool")
+
+
+_REPEATS = _shuffled((0, 1, 5, 7, 100), (3, 1, 6, 2, 5))
+
+# fmt: off
+OPS = [
+    Op("argwhere", lambda x, size: _sized(np.argwhere(x), size, x), tf=lambda tf, x, size: tf.where(x),
+       jax="numpy.argwhere", kinds=ANY,
+       samples=sample(fixed([[0, 3, 0], [1, 0, 0], [0, 2, 5], [0, 0, 0]]), size=4)
+       + sample(fixed([0, np.nan, -0.0, -1, np.inf]), size=3, variant="special")
+       + deep(sample(fixed([0, 0, 0]), size=0, variant="none")
+              + at_lengths(lambda n: sample(_shuffled((1, 0), (n - n // 3, n // 3)), size=n - n // 3), most=4097))),
+    Op("compress", lambda x, mask, size: _sized(x[mask], size, mask),
+       tf=lambda tf, x, mask, size: tf.boolean_mask(x, mask),
+       jax=lambda jax, x, mask, size: jax.numpy.compress(mask, x, 0, size=size), kinds=ANY, arity=2, data=slice(1),
+       pullback=MOVES, samples=sample(seasoned(20, 3), _mask(13, 7), size=13)
+       + deep(sample(ordinary(5), _mask(0, 5), size=0, variant="none")
+              + sample(ordinary(5), _mask(5, 0), size=5, variant="all"))),
+    Op("partition_rows", _partition, tf=lambda tf, x, parts, sizes: tf.dynamic_partition(x, parts, len(sizes)),
+       kinds=ANY, arity=2, data=slice(1), pullback=MOVES,
+       samples=sample(seasoned(20, 3), _shuffled((0, 2, 3), (7, 12, 1), "int32"), sizes=(7, 0, 12, 1)),
+       invalid=invalid("index_out_of_range", ordinary(3), np.int32([0, 2, 1]), sizes=(1, 1))),
+    Op("unique_values", lambda x, size: _sized(np.unique(x, equal_nan=False), size, x), jax="numpy.unique_values",
+       kinds=REAL, samples=sample(_REPEATS, size=5)),
+    Op("unique_in_order", _unique_inverse, tf=lambda tf, x, size: tuple(tf.unique(x)), kinds=REAL,
+       samples=sample(_REPEATS, size=5)
+       + deep(at_lengths(lambda n: sample(_shuffled((3, 9), (n - n // 2, n // 2)), size=min(n, 2)), most=257))),
+]
+# fmt: on
