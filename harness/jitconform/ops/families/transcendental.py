@@ -44,7 +44,10 @@ def _exponential_of(exponent: Array, applied: Application) -> Array:
 
 
 def _pow(x1: Array, x2: Array) -> Array:
-    return np.asarray(np.power(x1, x2 if dtypes.is_inexact(x2.dtype) else np.maximum(x2, 0)))
+    # For a lone exponent of 0.5 NumPy takes a root, which differs at -0 and -inf. So each element gets its own.
+    base, exponent = (x.flatten() for x in np.broadcast_arrays(x1, x2))
+    powers = np.power(base, exponent if dtypes.is_inexact(x2.dtype) else np.maximum(exponent, 0))
+    return np.reshape(powers, np.broadcast_shapes(x1.shape, x2.shape))
 
 
 def _no_power(x1: Array, x2: Array) -> Any:
