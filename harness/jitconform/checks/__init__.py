@@ -51,7 +51,7 @@ def _with_inputs(result: Result, trial: Trial) -> Result:
 
 def _is_elementwise(trial: Trial) -> bool:
     """Whether an element of the result depends on one element of each argument, so that a profile means something."""
-    return trial.case.portable and all(step.op is None or step.op.samples is None for step in trial.program.steps)
+    return trial.case.portable and all(step.op is None or step.op.elementwise for step in trial.program.steps)
 
 
 def _place_in(cell: Cell, error: BaseException) -> str:

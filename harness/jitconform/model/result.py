@@ -82,6 +82,8 @@ class Element:
     compiled: str
     right: str
     eager: str | None
+    budget: float | None = None
+    """The absolute error that it is allowed."""
 
 
 PROFILE_EDGES = (-512, -128, -64, -32, -16, -12, -8, -6, *range(-4, 9), 12, 16, 32, 64, 128, 512)

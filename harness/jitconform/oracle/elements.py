@@ -32,6 +32,7 @@ def element(comparison: Comparison, position: int, arguments: Arrays) -> Element
         compiled=_text(got[index], got.dtype),
         right=_text(comparison.band.right[index], got.dtype),
         eager=None if eager is None else _text(eager[index], got.dtype),
+        budget=float(f"{float(np.broadcast_to(comparison.band.budget, got.shape)[index]):.3g}"),
     )
 
 

@@ -35,5 +35,5 @@ def _examples(c: Comparison, positions: Array, arguments: Arrays) -> tuple[Eleme
         if dtypes.kind(array.dtype) != "complex":
             values = array.flat[positions].astype(float)
             sorts = sorts * 5 + np.select([np.isnan(values), np.isinf(values), values < 0, values == 0], [1, 2, 3, 4])
-    firsts = np.unique(sorts, return_index=True)[1][:_MOST_EXAMPLES]
+    firsts = np.sort(np.unique(sorts, return_index=True)[1])[:_MOST_EXAMPLES]
     return tuple(element(c, position, arguments) for position in positions[firsts])

@@ -1,6 +1,6 @@
 """Gathering a run's results, and what they mean for the run as a whole."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Generator, Iterable, Mapping
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
@@ -13,11 +13,13 @@ from jitconform.plugin import RESULT, options
 from jitconform.plugin.items import labelled, target_of
 from jitconform.plugin.settings import Settings
 from jitconform.plugin.suites import is_built_in
-from jitconform.reports import results_file, terminal
+from jitconform.reports import results_file
 from jitconform.reports.environment import Environment
 from jitconform.reports.results_file import RunRecord
 
 _NOT_RUN = Result(Outcome.NOT_RUN, "the run ended first")
+_NEED_CELLS = (*options.LISTS, "json", "html", "strict")
+"""The options that make no sense in a run without cells."""
 _Name = tuple[str | None, str | None]
 
 
@@ -26,6 +28,7 @@ class Recording:
         self._config, self._settings = config, settings
         self._results: dict[_Name, Result] = {}
         self._complaint: str | None = None
+        self._has_written = False
 
     @cached_property
     def environment(self) -> Environment:
@@ -53,25 +56,39 @@ class Recording:
         placeholders = [results_file.encode(result) for result in waiting if _name(result) not in self._results]
         self.expect(placeholders)
         results = self._record.results
-        if self._settings.json:
-            results_file.write(self._settings.json, self._record)
+        self._write()
         if session.exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
             return
-        if not results and any(options.on_command_line(config, name) for name in (*options.LISTS, "json", "strict")):
+        if not results and any(options.on_command_line(config, name) for name in _NEED_CELLS):
             self._complaint, session.exitstatus = "No cell was selected.", pytest.ExitCode.NO_TESTS_COLLECTED
         elif any(result.outcome is Outcome.NOT_RUN for result in results):
             self._complaint, session.exitstatus = "Some cells did not run.", pytest.ExitCode.TESTS_FAILED
         elif self._settings.strict and self._stale:
             self._complaint, session.exitstatus = "--jit-strict: the ledger is stale.", pytest.ExitCode.TESTS_FAILED
 
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> Generator[None, None, None]:
+        """After pytest's own list of failures, however long, so that this is what stays on the screen."""
+        from jitconform.reports import terminal
+
+        yield
         if self._results or self._complaint:
             terminalreporter.section("jitconform")
-        shown = self._record.results
-        for line in terminal.summary(shown, self._stale) if shown else ():
+        for line in terminal.summary(self._record, self._stale) if self._results else ():
             terminalreporter.line(line)
+        if self._settings.html and self._has_written:
+            terminalreporter.line(f"\nReport: {self._settings.html.as_uri()}")
         if self._complaint:
             terminalreporter.line(self._complaint, red=True)
+
+    def _write(self) -> None:
+        if self._settings.json:
+            results_file.write(self._settings.json, self._record)
+        if self._settings.html:
+            from jitconform.reports import html
+
+            html.write(self._settings.html, self._record)
+        self._has_written = True
 
     @cached_property
     def _record(self) -> RunRecord:

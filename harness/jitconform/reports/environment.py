@@ -32,6 +32,11 @@ class KnownFault:
     reason: str
     upstream: str | None = None
 
+    @property
+    def link(self) -> str | None:
+        """`upstream`, if it is a web address that can stand in Markdown or a page as it is."""
+        return self.upstream if re.fullmatch(r"https?://[\w./#?=&%+:~-]+", self.upstream or "", re.ASCII) else None
+
 
 @dataclass(frozen=True)
 class Environment:

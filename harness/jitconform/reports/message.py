@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from jitconform.model.result import Blame, Result
 
-_BLAME = {
+BLAME = {
     Blame.COMPILATION: "compilation changed the result",
     Blame.OP: "the framework's op is wrong eagerly too",
     Blame.PORT: "the two functions differ, eagerly too",
@@ -30,9 +30,9 @@ def _details(result: Result) -> Iterator[str]:
         if len(result.wrong_arrays) > 1:
             yield f"{len(result.wrong_arrays)} arrays are wrong, the first being {result.wrong_arrays[0]}"
         if result.blame:
-            yield ("" if worst.eager is None else f"eager gives {worst.eager}: ") + _BLAME[result.blame]
+            yield ("" if worst.eager is None else f"eager gives {worst.eager}: ") + BLAME[result.blame]
     elif result.blame and result.faults:
-        yield _BLAME[result.blame]
+        yield BLAME[result.blame]
     if result.unjudged and result.elements and result.ok and not result.message:
         yield f"{result.unjudged:,} of {result.elements:,} values are ill-conditioned or at a kink, and not judged"
     if result.weaker:

@@ -1,63 +1,80 @@
-"""The summary at the end of a run: each suite with the frameworks side by side, then what needs attention."""
+"""The summary at the end of a run, on one screen: each suite under each framework, then what needs attention."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from jitconform.backends import FRAMEWORKS, version
 from jitconform.ledger.entry import Entry
-from jitconform.model.result import PASSES, Outcome, Result
+from jitconform.model.result import Result
+from jitconform.reports.causes import new_failures
+from jitconform.reports.columns import Columns, screen_size
+from jitconform.reports.results_file import RunRecord
+from jitconform.reports.standing import Standing, by_suite, frameworks_of, standing, tallies
+from jitconform.reports.wording import counted, shortened, visible
 
-_COLUMNS = ("conforms", "differs", "undefined", "known", "skipped", "not-run", "FAILED")
-_ALWAYS = ("conforms", "known", "FAILED")
-_MOST_CAUSES = 10
+_MOST_SUITES, _MOST_CAUSE_LINES, _MOST_STALE = 16, 10, 5
+_LONGEST_SUITE = 40
+
+_Headings = Mapping[str, Sequence[Standing]]
+_PASSING = (Standing.CONFORMS, Standing.DIFFERS, Standing.UNDEFINED)
+_OTHERS: _Headings = {
+    "known": [Standing.KNOWN],
+    "skipped": [Standing.SKIPPED],
+    "not-run": [Standing.NOT_RUN],
+    "FAILED": [Standing.FAILED],
+}
+_WIDE: _Headings = {**{str(each): [each] for each in _PASSING}, **_OTHERS}
+_NARROW: _Headings = {"passed": _PASSING, **_OTHERS}
+_ALWAYS = ("conforms", "passed", "known", "FAILED")
 
 
-def summary(results: Sequence[Result], stale: Sequence[Entry]) -> Iterator[str]:
-    yield from _table(results)
-    yield from _new_failures([r for r in results if _column(r) == "FAILED"])
+def summary(record: RunRecord, stale: Sequence[Entry]) -> Iterator[str]:
+    width, _ = screen_size()
+    suites = _suites(record.results)
+    table = _table(record, suites, _WIDE)
+    yield from table if max(map(len, table)) <= width else _table(record, suites, _NARROW)
+    yield from _failures(record, width)
     if stale:
         yield "\nStale ledger entries, whose cells ran and no longer fail that way:"
-        yield from (f"  {entry.name}, in {entry.file.name}" for entry in stale)
+        yield from ("  " + visible(f"{entry.name}, in {entry.file.name}") for entry in stale[:_MOST_STALE])
+    if rest := stale[_MOST_STALE:]:
+        yield "  " + shortened(f"and {len(rest)} more: {', '.join(entry.name for entry in rest)}", 2 * width - 2)
 
 
-def _column(result: Result) -> str:
-    if result.known or result.xfail:
-        return "known"
-    if result.outcome in (*PASSES, Outcome.NOT_RUN):
-        return result.outcome
-    return "skipped" if result.ok else "FAILED"
+def _suites(results: Sequence[Result]) -> Mapping[str, Sequence[Result]]:
+    """Where there are too many, those with new failures keep their rows."""
+    suites = by_suite(results, _MOST_SUITES)
+    if len(suites) <= _MOST_SUITES:
+        return suites
+    names = sorted(suites, key=lambda name: Standing.FAILED not in map(standing, suites[name]))
+    kept, rest = sorted(names[: _MOST_SUITES - 1]), names[_MOST_SUITES - 1 :]
+    return {name: suites[name] for name in kept} | {f"{len(rest)} more": [r for name in rest for r in suites[name]]}
 
 
-def _table(results: Sequence[Result]) -> Iterator[str]:
-    counts = Counter((suite, r.framework, _column(r)) for r in results for suite in (r.suite, None))
-    columns = [c for c in _COLUMNS if c in _ALWAYS or any(key[2] == c for key in counts)]
-    frameworks = [name for name in FRAMEWORKS if any(key[1] == name for key in counts)]
-    suites = sorted({result.suite or "" for result in results})
-    width = max(map(len, [*suites, "suite"]))
-    heading = " ".join(columns)
+def _table(record: RunRecord, suites: Mapping[str, Sequence[Result]], headings: _Headings) -> list[str]:
+    frameworks, total = frameworks_of(record.results), tallies(record.results)
+    present = {each for tally in total.values() for each in tally}
+    columns = {name: parts for name, parts in headings.items() if name in _ALWAYS or present.intersection(parts)}
+    labelled = [(shortened(name, _LONGEST_SUITE), tallies(results)) for name, results in suites.items()]
+    labelled += [("total", total)] if len(suites) > 1 else []
 
-    def line(label: str, blocks: Sequence[str]) -> str:
-        return " | ".join([label.ljust(width), *(block.ljust(len(heading)) for block in blocks)]).rstrip()
+    def block(framework: str) -> list[str]:
+        counts = [[sum(row[framework][p] for p in parts) for parts in columns.values()] for _, row in labelled]
+        cells = [list(columns), *([str(count or ".") for count in row] for row in counts)]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        return [record.environment.title(framework), *(" ".join(map(str.rjust, row, widths)) for row in cells)]
 
-    def numbers(suite: str | None, framework: str) -> str:
-        return " ".join(str(counts[suite, framework, column] or ".").rjust(len(column)) for column in columns)
-
-    yield line("", [f"{FRAMEWORKS[f].title} {version(FRAMEWORKS[f].module) or '(missing)'}" for f in frameworks])
-    yield line("suite", [heading] * len(frameworks))
-    for suite in suites:
-        yield line(suite, [numbers(suite, framework) for framework in frameworks])
-    if len(suites) > 1:
-        yield line("total", [numbers(None, framework) for framework in frameworks])
+    blocks = [["", "suite", *(label for label, _ in labelled)], *map(block, frameworks)]
+    widths = [max(map(len, each)) for each in blocks]
+    return [" | ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*blocks, strict=True)]
 
 
-def _new_failures(failures: Sequence[Result]) -> Iterator[str]:
-    causes: dict[str, list[Result]] = defaultdict(list)
-    for result in failures:
-        how = result.error or ", ".join(sorted({fault.kind for fault in result.faults}))
-        causes[f"{result.case} in {result.framework}: {result.outcome}" + (f" ({how})" if how else "")].append(result)
-    if causes:
-        yield "\nNot in the ledger:"
-    for cause, cells in sorted(causes.items())[:_MOST_CAUSES]:
-        yield f"  {cause}" + (f", {len(cells)} cells" if len(cells) > 1 else "")
-    if len(causes) > _MOST_CAUSES:
-        yield f"  and {len(causes) - _MOST_CAUSES} more"
+def _failures(record: RunRecord, width: int) -> Iterator[str]:
+    section = new_failures(record.shareable())
+    if not section.findings:
+        return
+    shown = section.findings[:_MOST_CAUSE_LINES]
+    columns = Columns.fitting(shown, width)
+    yield f"\n{section.title}: {counted(section.cells, 'cell')}"
+    for finding in shown:
+        yield from columns.lines(finding, _MOST_CAUSE_LINES // len(shown))
+    if hidden := len(section.findings) - len(shown):
+        yield f"  and {counted(hidden, 'more cause')}"

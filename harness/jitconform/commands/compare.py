@@ -1,0 +1,26 @@
+"""`jitconform compare`: TensorFlow beside JAX."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from jitconform.backends import FRAMEWORKS
+from jitconform.commands import viewing
+from jitconform.model.errors import InputError
+from jitconform.reports import results_file
+from jitconform.reports.comparison import comparison
+from jitconform.reports.pairs import NO_VERDICT, SIDES
+
+
+def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
+    parser.add_argument("results", type=Path, metavar="RESULTS", help="a file that --jit-json wrote")
+    viewing.add_options(parser)
+    options = parser.parse_args(arguments)
+    record = results_file.read(options.results)
+    judged = {result.framework for result in record.results if result.outcome not in NO_VERDICT}
+    for side in SIDES:
+        if side not in judged:
+            raise InputError(f"{options.results} has no verdict on {FRAMEWORKS[side].title}. Run under both frameworks")
+    (record,) = viewing.narrowed([record], options)
+    viewing.output(comparison(record, each_cell=bool(options.op)), options)
+    return 0

@@ -1,0 +1,40 @@
+"""`jitconform diff`: what changed between two runs. It exits with 1 if a cell regressed or is missing."""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from jitconform.commands import viewing
+from jitconform.model.errors import InputError
+from jitconform.model.result import Outcome
+from jitconform.reports import results_file
+from jitconform.reports.changes import GATING, changes
+from jitconform.reports.difference import difference
+from jitconform.reports.results_file import RunRecord
+
+
+def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
+    parser.epilog = "The exit status is 1 if a cell regressed or is missing, and 2 if a file cannot be used."
+    parser.add_argument("old", type=Path, metavar="OLD", help="a file that --jit-json wrote")
+    parser.add_argument("new", type=Path, metavar="NEW", help="another, or with --devices perhaps the same")
+    parser.add_argument("--devices", nargs=2, metavar=("A", "B"), help="set OLD's cells on A against NEW's on B")
+    parser.add_argument("--framework", action="append", metavar="tf|jax", help="only this framework")
+    viewing.add_options(parser)
+    options = parser.parse_args(arguments)
+    records = map(_on_device, (options.old, options.new), options.devices or (None, None))
+    old, new = viewing.narrowed(list(records), options)
+    if all(result.outcome is Outcome.NOT_RUN for result in old.results):
+        raise InputError(f"{options.old} has no result to compare with")
+    found = changes(old, new)
+    viewing.output(difference(found, old.environment, new.environment), options)
+    return int(any(change.fate in GATING for change in found))
+
+
+def _on_device(path: Path, device: str | None) -> RunRecord:
+    record = results_file.read(path)
+    if device is None:
+        return record
+    if not (results := tuple(result for result in record.results if result.device == device)):
+        raise InputError(f"{path} has no cell on {device!r}")
+    return RunRecord(replace(record.environment, devices=(device,)), results)

@@ -1,0 +1,105 @@
+"""What became of each cell between two runs."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from jitconform.model.result import PASSES, Outcome, Result
+from jitconform.reports.results_file import RunRecord
+from jitconform.reports.wording import kinds
+
+
+class Fate(StrEnum):
+    REGRESSED = "regressed"
+    MISSING = "missing"
+    FIXED = "fixed"
+    ERROR_CHANGED = "error changed"
+    DRIFTED = "drifted"
+    ADDED = "added"
+    OTHER_INPUTS = "on other inputs"
+    """The same verdict, but bits that cannot be compared."""
+    ONE_DEVICE = "confined to one device"
+    UNCHANGED = "unchanged"
+
+
+GATING = (Fate.REGRESSED, Fate.MISSING)
+
+_SKIPS = (Outcome.SKIPPED, Outcome.INCONCLUSIVE)
+_DEATHS = (Outcome.CRASHED, Outcome.TIMED_OUT)
+
+
+@dataclass(frozen=True)
+class Change:
+    """At least one side is there."""
+
+    fate: Fate
+    old: Result | None
+    new: Result | None
+
+
+def changes(old: RunRecord, new: RunRecord) -> list[Change]:
+    """If each run used one device, and not the same, a cell is matched with its like on the other."""
+    devices = [{result.device for result in record.results} for record in (old, new)]
+    across = len(devices[0]) == len(devices[1]) == 1 and devices[0] != devices[1]
+    before, after = (_keyed(record.results, across) for record in (old, new))
+    cases = [{(r.suite, r.case, r.framework) for r in record.results} for record in (old, new)]
+    confined = cases[0] ^ cases[1] if across else set()
+    frameworks = {r.framework for r in old.results} & {r.framework for r in new.results}
+    entries = {fault.name for fault in new.environment.ledger}
+
+    found = []
+    for key, either in (before | after).items():
+        was, now = before.get(key), after.get(key)
+        is_confined = (either.suite, either.case, either.framework) in confined and either.framework in frameworks
+        found.append(Change(Fate.ONE_DEVICE if is_confined else _fate(was, now, entries), was, now))
+    return found
+
+
+def _keyed(results: Sequence[Result], across_devices: bool) -> dict[Hashable, Result]:
+    """A user's file may share its ids with a built-in suite, so each id is counted."""
+    keyed: dict[Hashable, Result] = {}
+    seen: Counter[str] = Counter()
+    for result in sorted(results, key=lambda result: not result.built_in):
+        name = result.id or ""
+        if across_devices:
+            name = name.replace(f"{result.framework}-{result.device}", f"{result.framework}-")
+        seen[name] += 1
+        keyed[name, seen[name]] = result
+    return keyed
+
+
+def _fate(old: Result | None, new: Result | None, entries: set[str]) -> Fate:
+    if old is None or old.outcome is Outcome.NOT_RUN:
+        return Fate.ADDED if new and new.outcome is not Outcome.NOT_RUN else Fate.UNCHANGED
+    if new is None or new.outcome is Outcome.NOT_RUN:
+        return Fate.MISSING
+    if new.outcome in _SKIPS:
+        return Fate.UNCHANGED if old.outcome in _SKIPS else Fate.MISSING
+    if old.ok != new.ok:
+        return Fate.REGRESSED if old.ok else Fate.FIXED
+    if old.outcome in _SKIPS:
+        return Fate.ADDED
+    if old.outcome in PASSES and (old.outcome is Outcome.UNDEFINED) != (new.outcome is Outcome.UNDEFINED):
+        return Fate.FIXED if old.outcome is Outcome.UNDEFINED else Fate.REGRESSED
+    fate = _same_verdict(old, new)
+    return Fate.REGRESSED if not new.ok and _is_worse(old, new, fate, entries) else fate
+
+
+def _same_verdict(old: Result, new: Result) -> Fate:
+    if (old.error, old.phase) != (new.error, new.phase) or (not new.ok and old.outcome is not new.outcome):
+        return Fate.ERROR_CHANGED
+    if old.input_digest and new.input_digest and old.input_digest != new.input_digest:
+        return Fate.OTHER_INPUTS
+    if kinds(old) != kinds(new) or (new.error and old.message != new.message):
+        return Fate.ERROR_CHANGED
+    if old.observed != new.observed:
+        return Fate.DRIFTED if new.ok and not new.error else Fate.ERROR_CHANGED
+    other_bits = old.output_digest and new.output_digest and old.output_digest != new.output_digest
+    return Fate.DRIFTED if other_bits or old.outcome is not new.outcome else Fate.UNCHANGED
+
+
+def _is_worse(old: Result, new: Result, fate: Fate, entries: set[str]) -> bool:
+    """Whether a failure has become a crash or a hang, or has outgrown a ledger entry that is still there."""
+    outgrown = bool(old.known) and not new.known and entries.issuperset(old.known) and fate is not Fate.UNCHANGED
+    return outgrown or (new.outcome in _DEATHS and old.outcome not in _DEATHS)

@@ -1,0 +1,127 @@
+"""TensorFlow beside JAX: what `jitconform compare` says."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+from jitconform.backends import FRAMEWORKS
+from jitconform.model.result import FAILURES, Kind, Outcome, Result
+from jitconform.model.run import Phase
+from jitconform.reports import precision
+from jitconform.reports.causes import by_cause
+from jitconform.reports.document import Document, Finding, Section, grouped, largest_first
+from jitconform.reports.environment import Environment
+from jitconform.reports.open_behaviour import settled_differently
+from jitconform.reports.pairs import NO_VERDICT, OTHER, SHORT_NAMES, SIDES, Pair, paired
+from jitconform.reports.results_file import RunRecord
+from jitconform.reports.wording import counted, dtype_order, ending, figure, in_brief, kinds, subject
+
+
+def comparison(record: RunRecord, *, each_cell: bool = False) -> Document:
+    environment = record.environment
+    pairs = paired([result for result in record.results if result.outcome not in NO_VERDICT])
+    both = [(pair.tf, pair.jax) for pair in pairs if pair.tf and pair.jax]
+    passing = [(tf, jax) for tf, jax in both if all(_compiles(each) and each.ok for each in (tf, jax))]
+    titles = {side: FRAMEWORKS[side].title for side in SIDES}
+    sections = [
+        *(Section(f"Only {titles[s]} compiles", _only_in(s, pairs, environment)) for s in SIDES),
+        *(Section(f"{titles[s]} is wrong", _wrong_in(s, pairs, environment)) for s in SIDES),
+        Section("Both are wrong", _wrong_in_both(both, environment)),
+        Section("Open behaviour, settled differently", settled_differently(passing)),
+        Section(f"{titles['tf']} is more accurate", _more_accurate(passing)),
+        Section(f"{titles['jax']} is more accurate", _more_accurate([(jax, tf) for tf, jax in passing])),
+    ]
+    mentioned = {id(result) for section in sections for finding in section.findings for result in finding.results}
+    alike = sum(id(tf) not in mentioned and id(jax) not in mentioned for tf, jax in both)
+    notes = [f"Of {counted(len(both), 'cell')} that both frameworks were judged on, {alike:,} show no difference."]
+    if environment.shard:
+        notes.append(f"This is shard {environment.shard} alone. Merge the shards to pair every cell.")
+    if each_cell:
+        sections.append(Section("Each cell", list(map(_side_by_side, paired(record.results)))))
+    where = f" on {', '.join(environment.devices)}" if environment.devices else ""
+    return Document(" and ".join(map(environment.title, SIDES)) + where, notes, sections)
+
+
+def _compiles(result: Result) -> bool:
+    refused = result.check == "refusal" and Kind.NOT_REFUSED not in kinds(result)
+    died_compiling = result.outcome in (Outcome.CRASHED, Outcome.TIMED_OUT) and result.phase is not Phase.RUN
+    return not (refused or died_compiling or result.outcome in (Outcome.UNDEFINED, Outcome.UNSUPPORTED))
+
+
+def _is_lacking(pair: Pair, side: str) -> bool:
+    """Whether this side does not compile what the other does."""
+    own, other = pair[side], pair[OTHER[side]]
+    return bool(own and other and _compiles(other) and not _compiles(own) and own.outcome is not Outcome.CRASHED)
+
+
+def _only_in(side: str, pairs: Sequence[Pair], environment: Environment) -> list[Finding]:
+    other = OTHER[side]
+    name = SHORT_NAMES[other]
+    lacking = [result for pair in pairs if _is_lacking(pair, other) and (result := pair[other])]
+    failed = by_cause([result for result in lacking if not result.ok], environment)
+    refused = grouped((r for r in lacking if r.ok and r.outcome is not Outcome.UNDEFINED), lambda r: (r.phase, r.error))
+    refusals = (Finding(in_brief(rs), f"{name} refuses it at {at}: {error}", rs) for (at, error), rs in refused.items())
+    present = {r.case for pair in pairs if (r := pair[other]) and r.outcome is not Outcome.UNDEFINED}
+    return [
+        *largest_first(refusals),
+        *(replace(finding, what=f"{name} fails: {finding.what}") for finding in failed),
+        *_undefined([result for result in lacking if result.outcome is Outcome.UNDEFINED], name, present),
+    ]
+
+
+def _undefined(results: Sequence[Result], name: str, present: Collection[str | None]) -> Iterator[Finding]:
+    """`present` are the cases that the framework has in some dtype."""
+
+    def why(result: Result) -> str:
+        if not result.family:
+            return f"undefined in {name}"
+        if result.check == "gradients":
+            return f"{name} has no such derivative, eagerly either"
+        return f"{name} lacks it for {result.dtype}, eagerly too" if result.case in present else f"{name} lacks the op"
+
+    ordered = sorted(results, key=lambda result: (result.case in present, dtype_order(result.dtype)))
+    for what, alike in grouped(ordered, why).items():
+        yield Finding(
+            ", ".join(dict.fromkeys(map(subject, alike))) if alike[0].family else in_brief(alike), what, alike
+        )
+
+
+def _fails(result: Result | None) -> bool:
+    return result is not None and result.outcome in FAILURES
+
+
+def _wrong_in(side: str, pairs: Sequence[Pair], environment: Environment) -> list[Finding]:
+    """A fault that the other framework was tested for and is free of comes before one that it has no test for."""
+    chosen = [p for p in pairs if _fails(p[side]) and not _fails(p[OTHER[side]]) and not _is_lacking(p, side)]
+    answered = {id(pair[side]) for pair in chosen if pair[OTHER[side]]}
+    findings = by_cause([result for pair in chosen if (result := pair[side])], environment)
+    return sorted(findings, key=lambda f: (bool(f.faults), -sum(id(result) in answered for result in f.results)))
+
+
+def _wrong_in_both(both: Sequence[tuple[Result, Result]], environment: Environment) -> list[Finding]:
+    """A fault that they share is one finding. Where each has its own, each is named."""
+    findings = by_cause([result for pair in both if all(map(_fails, pair)) for result in pair], environment)
+
+    def whose(finding: Finding) -> str:
+        sides = {result.framework or "" for result in finding.results}
+        return f"in {SHORT_NAMES[sides.pop()]}, " if len(sides) == 1 else ""
+
+    return [replace(finding, what=whose(finding) + finding.what) for finding in findings]
+
+
+def _more_accurate(pairs: Sequence[tuple[Result, Result]]) -> list[Finding]:
+    """Where the first of a pair is."""
+    return precision.findings(
+        [(ours, theirs) for ours, theirs in pairs if precision.is_better(ours, theirs)], "against"
+    )
+
+
+def _side_by_side(pair: Pair) -> Finding:
+    first = pair.results[0]
+    where = " ".join(filter(None, (subject(first), first.dtype, first.variant)))
+    return Finding(where, "; ".join(f"{SHORT_NAMES[s]} {', '.join(_facts(pair[s]))}" for s in SIDES), pair.results[:1])
+
+
+def _facts(result: Result | None) -> Iterator[str]:
+    yield ending(result) if result else "has no such cell"
+    if result and result.accuracy:
+        yield f"{figure(result.accuracy.ulp)} ULP" if result.accuracy.ulp else "exact"

@@ -1,0 +1,176 @@
+"""One run against another: what `jitconform diff` says."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import takewhile
+from operator import eq
+
+from jitconform.backends import FRAMEWORKS
+from jitconform.model.result import Outcome, Result
+from jitconform.reports import precision
+from jitconform.reports.causes import by_cause, gist, named
+from jitconform.reports.changes import GATING, Change, Fate
+from jitconform.reports.document import Document, Finding, Section, grouped, largest_first
+from jitconform.reports.environment import Environment
+from jitconform.reports.standing import frameworks_of
+from jitconform.reports.wording import counted, ending, figure, in_brief
+
+_Both = tuple[Result, Result]
+_LISTED = (Fate.REGRESSED, Fate.MISSING, Fate.FIXED, Fate.ERROR_CHANGED, Fate.DRIFTED, Fate.ADDED)
+_FEW_SUITES = 2
+
+
+def difference(found: Sequence[Change], old: Environment, new: Environment) -> Document:
+    frameworks = frameworks_of(map(_latest, found))
+    fates = grouped(found, lambda change: change.fate)
+    sections = []
+    for fate in _LISTED:
+        findings = []
+        for framework, alike in grouped(fates.get(fate, []), lambda change: _latest(change).framework or "").items():
+            findings += named(_findings(fate, alike, old, new), framework if len(frameworks) > 1 else None)
+        sections.append(Section(fate.capitalize(), findings, urgent=fate in GATING))
+
+    totals = ", ".join(f"{len(fates[fate]):,} {fate}" for fate in Fate if fate in fates)
+    notes = [f"{counted(len(found), 'cell')}: {totals}.", *_settings(old, new)]
+    if Fate.OTHER_INPUTS in fates:
+        notes.append(
+            "Cells on other inputs kept their verdicts. Their bits cannot be compared, so none is called drift."
+        )
+    return Document(", ".join(_heading(framework, old, new) for framework in frameworks), notes, sections)
+
+
+def _latest(change: Change) -> Result:
+    result = change.new or change.old
+    assert result is not None
+    return result
+
+
+def _heading(framework: str, old: Environment, new: Environment) -> str:
+    before, after = old.title(framework), new.title(framework)
+    return before if before == after else f"{before} -> {after.rpartition(' ')[2]}"
+
+
+def _settings(old: Environment, new: Environment) -> Iterator[str]:
+    before, after = old.facts(), new.facts()
+    headed = {framework.module for framework in FRAMEWORKS.values()}
+    names = [name for name in before | after if before.get(name) != after.get(name) and name not in headed]
+    if names:
+        changed = (f"{name} {before.get(name, '(none)')} -> {after.get(name, '(none)')}" for name in names)
+        yield f"Environment: {'; '.join(changed)}."
+
+
+def _findings(fate: Fate, found: Sequence[Change], old: Environment, new: Environment) -> list[Finding]:
+    both = [(change.old, change.new) for change in found if change.old and change.new]
+    match fate:
+        case Fate.REGRESSED:
+            failing = by_cause([now for _, now in both if not now.ok], new)
+            lost = _by([pair for pair in both if pair[1].ok], lambda _, now: f"now undefined: {now.error}")
+            return [*_with_history(failing, both), *lost]
+        case Fate.FIXED:
+            mended = by_cause([was for was, _ in both if not was.ok], old)
+            gained = _by([pair for pair in both if pair[0].ok], lambda *_: "no longer undefined")
+            return [*(replace(finding, what=f"was {finding.what}") for finding in mended), *gained]
+        case Fate.ERROR_CHANGED:
+            return _errors(both)
+        case Fate.DRIFTED:
+            return _drift(both)
+        case Fate.MISSING:
+            return _by_suites(found, _why_missing)
+    failing = by_cause([now for now in map(_latest, found) if not now.ok and not now.known], new)
+    return [*failing, *_by_suites([c for c in found if _latest(c).ok or _latest(c).known], lambda _: "new")]
+
+
+def _with_history(findings: Sequence[Finding], both: Sequence[_Both]) -> Iterator[Finding]:
+    earlier = {id(now): was for was, now in both}
+    for finding in findings:
+        olds = [(earlier[id(now)], now) for now in finding.results]
+        if all(not was.ok for was, _ in olds):
+            finding = replace(finding, what=f"{finding.what}; was {ending(olds[0][0])}")
+        if all(was.input_digest and now.input_digest not in (None, was.input_digest) for was, now in olds):
+            finding = replace(finding, what=f"on other inputs, {finding.what}")
+        yield finding
+
+
+def _by(pairs: Sequence[_Both], words: Callable[[Result, Result], str]) -> list[Finding]:
+    return largest_first(_finding(alike, what) for what, alike in grouped(pairs, lambda pair: words(*pair)).items())
+
+
+def _finding(pairs: Sequence[_Both], what: str) -> Finding:
+    results = [now for _, now in pairs]
+    return Finding(in_brief(results), what, results)
+
+
+def _errors(pairs: Sequence[_Both]) -> list[Finding]:
+    """Another class, phase or kind of fault matters more than another wording."""
+    reworded = [pair for pair in pairs if _manner(pair[0]) == _manner(pair[1])]
+    others = [pair for pair in pairs if _manner(pair[0]) != _manner(pair[1])]
+    findings = _by(others, lambda was, now: f"{_manner(was)} -> {_manner(now)}")
+    alike = grouped(reworded, lambda pair: tuple(map(gist, pair))).values()
+    return findings + largest_first(_finding(each, _rewording(*each[0])) for each in alike)
+
+
+def _manner(result: Result) -> str:
+    words = ending(result)
+    unsaid = [fact for fact in (result.error, result.phase, result.observed) if fact and fact not in words]
+    return ", ".join([words, *unsaid])
+
+
+def _rewording(old: Result, new: Result) -> str:
+    """From the word at which the messages part."""
+    before, after = (old.message or "").split(), (new.message or "").split()
+    shared = sum(takewhile(bool, map(eq, before, after)))
+    lead = "... " if shared else ""
+    return f"{new.error} reworded: {lead}{' '.join(after[shared:])}; was: {lead}{' '.join(before[shared:])}"
+
+
+def _drift(pairs: Sequence[_Both]) -> list[Finding]:
+    def trend(pair: _Both) -> str:
+        was, now = pair
+        if was.output_digest == now.output_digest or not (was.output_digest and now.output_digest):
+            return "conduct"
+        return "less" if precision.is_better(was, now) else "more" if precision.is_better(now, was) else "level"
+
+    trends = grouped(pairs, trend)
+    moved = [
+        replace(finding, what=f"{way} accurate, {finding.what}")
+        for way in ("less", "more")
+        for finding in precision.findings(trends.get(way, []), "->")
+    ]
+    level = grouped(trends.get("level", []), lambda pair: (pair[0].outcome, pair[1].outcome))
+    conduct = _by(trends.get("conduct", []), lambda was, now: f"{_conduct(was)} -> {_conduct(now)}")
+    return [*moved, *largest_first(_finding(alike, _level(alike)) for alike in level.values()), *conduct]
+
+
+def _level(pairs: Sequence[_Both]) -> str:
+    """Other bits, and much the same error: the figures are those of the cell that changed most."""
+    old, new = pairs[0]
+    what = "other bits" if old.outcome is new.outcome else f"{_conduct(old)} -> {_conduct(new)}"
+    errors = [(was.accuracy.ulp, now.accuracy.ulp) for was, now in pairs if was.accuracy and now.accuracy]
+    if not errors:
+        return what
+    before, after = max(errors, key=lambda ulps: max(ulps) / max(min(ulps), precision.ROUNDING))
+    which = "" if len(pairs) <= 1 else "at most "
+    return f"{what}, about as accurate: {which}{figure(before)} -> {figure(after)} ULP"
+
+
+def _conduct(result: Result) -> str:
+    return f"{result.outcome} ({', '.join(result.rules)})" if result.rules else ending(result)
+
+
+def _why_missing(change: Change) -> str:
+    if change.new is None:
+        return "not in the new run"
+    return "did not run" if change.new.outcome is Outcome.NOT_RUN else f"now {change.new.outcome}: {gist(change.new)}"
+
+
+def _by_suites(found: Sequence[Change], why: Callable[[Change], str]) -> list[Finding]:
+    """Cells come and go by the suite, so that many of them read best by its name."""
+    findings = []
+    for what, alike in grouped(found, why).items():
+        results = list(map(_latest, alike))
+        suites = dict.fromkeys(result.suite or "" for result in results)
+        where = f"suites {', '.join(suites)}" if len(suites) > _FEW_SUITES else in_brief(results)
+        if what.startswith("now "):
+            what = f"now {results[0].outcome}: {results[0].message}"
+        findings.append(Finding(where, what, results))
+    return largest_first(findings)

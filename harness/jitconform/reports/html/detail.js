@@ -1,0 +1,80 @@
+// Everything that is known of one cell.
+
+const MOST_FAULTS = 8;
+const MOST_RELATIVES = 60;
+
+const part = (title, ...content) => content.flat(Infinity).some(Boolean) && [h("h3", {}, title), content];
+const facts = (pairs) => h("dl", {}, pairs.map(([name, value]) => value && [h("dt", {}, name), h("dd", {}, value)]));
+
+function elementFacts(element) {
+  const place = element.array + (element.index.length ? `[${element.index.join(", ")}]` : "");
+  const values = [["inputs", element.inputs.join(", ")], ["compiled", element.compiled], ["right", element.right], ["eager", element.eager]];
+  return facts([...values, ["place", place]].map(([name, value]) => [name, value && h("code", {}, value)]));
+}
+
+function faultList(faults) {
+  const number = (value) => (typeof value === "number" ? String(Number(value.toPrecision(4))).replace("e+", "e") : value);
+  const span = ({ low, high }) => (low === high ? number(low) : `${number(low)} to ${number(high)}`);
+  const row = ({ kind, count: elements, ulp, inputs }) =>
+    h("tr", {}, [kind, count(elements), ulp === null ? "" : figure(ulp), inputs.map(span).join("; ")].map((words) => h("td", {}, words)));
+  const rest = faults.length - MOST_FAULTS;
+  const table = h("table", { class: "list" }, headings("kind", "values", "ULP", "inputs"), faults.slice(0, MOST_FAULTS).map(row));
+  return [table, rest > 0 && note(`and ${counted(rest, "more group")}`)];
+}
+
+function accuracyWords({ accuracy }) {
+  if (!accuracy) return null;
+  return Number(accuracy.ulp) ? `at most ${figure(accuracy.ulp)} ULP, mean ${figure(accuracy.mean_ulp)}` : "exact";
+}
+
+function rule(name) {
+  const { statement, source } = rules.get(name) ?? {};
+  return h("p", { class: "entry" }, h("code", {}, name), " ", statement, source && h("span", { class: "quiet" }, ` (${source})`));
+}
+
+const excused = ({ inputs, array, index, compiled, right }) =>
+  h("li", {}, h("code", {}, inputs.join(", ") || `${array}[${index.join(", ")}]`), ` gives ${compiled}; the reference, ${right}`);
+
+function relatives(cell) {
+  const same = (other) => ["case", "suite", "dtype", "framework"].every((name) => other[name] === cell[name]);
+  const others = cells.filter((other) => other.case === cell.case && other !== cell && same(other));
+  const name = (other) => [other.check !== "behaviour" && other.check, other.variant, other.device !== cell.device && other.device];
+  const chips = others.slice(0, MOST_RELATIVES).map((other) => chip(other, name(other).filter(Boolean).join(" ")));
+  return others.length > 0 && h("p", { class: "chips" }, chips);
+}
+
+function detailView(cell) {
+  const { accuracy, latitude, timings, twin } = cell;
+  const standing = { known: cell.xfail ? "excused by xfail" : "known", failed: "not in the ledger" }[cell.standing];
+  const subtitle = [frameworks.get(cell.framework)?.title, cell.check, cell.dtype, cell.variant, cell.device];
+  const judged = cell.elements !== null && `${count(cell.elements - (cell.unjudged ?? 0))} of ${count(cell.elements)}`;
+  return [
+    h("a", { href: address({ cell: null }), class: "close", "aria-label": "Close" }, "✕"),
+    h("h2", {}, cell.case ?? cell.id),
+    note(subtitle.filter(Boolean).join(" · ")),
+    h("p", { class: "verdict" }, mark(cell.standing), h("strong", {}, cell.outcome), standing && `, ${standing}`),
+    cell.message && !(cell.outcome === "differs" && cell.rules.length) && h("p", { class: "message" }, cell.message),
+    cell.known.map(entry),
+    twin && h("p", { class: "chips" }, chip(twin, `${shortName(twin)}: `, [twin.outcome, accuracyWords(twin)].filter(Boolean).join(", "))),
+    plot(cell),
+    part("Worst wrong value", cell.worst && elementFacts(cell.worst)),
+    cell.blame && note(`Blame: ${data.blame[cell.blame]}.`),
+    part("Least accurate value", !cell.worst && accuracy?.at && elementFacts(accuracy.at)),
+    part("Rerun", h("pre", { class: "command" }, cell.rerun)),
+    part("Wrong values", cell.worst && faultList(cell.faults)),
+    part("Left open", cell.rules.map(rule), latitude && [note(`${counted(latitude.count, "value")}, such as:`), h("ul", {}, latitude.examples.map(excused))]),
+    part("Other checks and variants", relatives(cell)),
+    part("Record", facts([
+      ["id", h("code", {}, cell.id)],
+      ["observed", cell.observed],
+      ["raised", cell.error && [cell.error, cell.phase && ` at ${cell.phase}`]],
+      ["error", accuracyWords(cell)],
+      ["judged", judged && `${judged} values`],
+      ["resolution", cell.resolution && `a relative error of ${Number(cell.resolution).toExponential(1)} would pass`],
+      ["weaker", cell.weaker],
+      ["inputs", cell.input_digest && h("code", {}, cell.input_digest)],
+      ["outputs", cell.output_digest && h("code", {}, cell.output_digest)],
+      ["time", timings && [`${figure(timings.total * 1000)} ms`, timings.compile ? `, ${figure(timings.compile * 1000)} compiling` : ""]],
+    ])),
+  ];
+}

@@ -1,0 +1,71 @@
+// The pieces that views are made of. Text goes in as text nodes, never as markup.
+
+const MARKS = new Map([
+  ["conforms", ["✓", "conforms"]],
+  ["differs", ["≈", "differs within the rules"]],
+  ["undefined", ["–", "undefined there"]],
+  ["known", ["▲", "known failure"]],
+  ["failed", ["✕", "new failure"]],
+  ["skipped", ["·", "skipped"]],
+  ["not-run", ["?", "not run"]],
+]);
+const PAGE = 300;
+
+function filled(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (value === null || value === undefined || value === false) continue;
+    name.startsWith("on") ? node.addEventListener(name.slice(2), value) : node.setAttribute(name, value);
+  }
+  for (const child of children.flat(Infinity)) if (child || child === 0) node.append(child);
+  return node;
+}
+
+const h = (tag, attributes = {}, ...children) => filled(document.createElement(tag), attributes, children);
+const note = (...words) => h("p", { class: "quiet" }, words);
+const count = (number) => number.toLocaleString("en");
+const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+const shortName = (cell) => frameworks.get(cell.framework)?.short ?? "";
+
+function figure(value) {
+  const number = Number(value);
+  if (!Number.isFinite(number)) return String(value);
+  return Math.abs(number) >= 1e5 ? number.toExponential(1) : count(Number(number.toPrecision(3)));
+}
+
+const mark = (standing) => h("span", { class: `mark ${standing}`, "aria-hidden": "true" }, MARKS.get(standing)[0]);
+
+// The page adds its filters when the link is followed. Alone, the address is a link to the cell for anyone.
+function link(cell, attributes, ...children) {
+  const href = `#cell=${encodeURIComponent(cell.id.toWellFormed())}`;
+  return h("a", { href, "data-cell": cell.position, ...attributes }, children);
+}
+
+const chip = (cell, ...words) => link(cell, { class: "chip", title: cell.id }, mark(cell.standing), words);
+
+function legend() {
+  return h("p", { class: "legend" }, [...MARKS].map(([name, [, words]]) => h("span", {}, mark(name), words)));
+}
+
+function entry(name) {
+  const { reason, link: href } = ledger.get(name) ?? {};
+  const upstream = href && [" ", h("a", { href, rel: "noreferrer" }, "Upstream")];
+  return h("p", { class: "entry" }, h("code", {}, name), " ", reason, upstream);
+}
+
+// A table that draws its rows a page at a time. `draw` may give several for an item.
+function pagedTable(attributes, head, items, draw) {
+  const body = h("tbody");
+  const more = h("button", { type: "button", class: "more", onclick: () => extend() });
+  let drawn = 0;
+  function extend() {
+    filled(body, {}, items.slice(drawn, drawn + PAGE).map((item, index) => draw(item, items[drawn + index - 1])));
+    drawn += PAGE;
+    more.hidden = drawn >= items.length;
+    more.textContent = `Show more (${count(items.length - drawn)} left)`;
+  }
+  extend();
+  return [h("table", attributes, head && h("thead", {}, head), body), more];
+}
+
+const headings = (...names) => h("tr", {}, names.flat().map((name) => h("th", {}, name)));
+const divider = (words) => h("tr", { class: "divider" }, h("th", { colspan: 99, scope: "rowgroup" }, words));

@@ -1,0 +1,42 @@
+"""Which of two results for the same inputs is nearer the truth."""
+
+from collections.abc import Sequence
+
+from jitconform.model.result import Accuracy, Result
+from jitconform.reports.document import Finding, grouped
+from jitconform.reports.wording import dtype_order, figure, subject, variant
+
+FACTOR = 1.5
+"""How many times larger the largest error must be for a result to count as less accurate."""
+ROUNDING = 0.5
+"""The error of a correctly rounded result, in ULP. Less than that is luck."""
+
+_EXACT = Accuracy(0, 0, 0)
+
+
+def is_better(ours: Result, theirs: Result) -> bool:
+    """The mean error has to agree, since the largest may be one unlucky element's."""
+    a, b = ours.accuracy, theirs.accuracy
+    if not a or not b or ours.input_digest != theirs.input_digest:
+        return False
+    return b.ulp > FACTOR * max(a.ulp, ROUNDING) and b.mean_ulp > a.mean_ulp
+
+
+def findings(pairs: Sequence[tuple[Result, Result]], between: str) -> list[Finding]:
+    """One for each op, with both errors in each dtype. The plain op comes before its variants, then the larger gap."""
+    found = []
+    for name, alike in grouped(sorted(pairs, key=_weight, reverse=True), lambda pair: subject(pair[0])).items():
+        by_dtype = grouped(alike, lambda pair: pair[0].dtype)
+        figures = [_figures(by_dtype[dtype][0], between) for dtype in sorted(by_dtype, key=dtype_order)]
+        found.append(Finding(name, "; ".join(figures), [first for first, _ in alike]))
+    return found
+
+
+def _figures(pair: tuple[Result, Result], between: str) -> str:
+    first, second = (figure((result.accuracy or _EXACT).ulp) for result in pair)
+    return f"{' '.join(filter(None, (pair[0].dtype, variant(pair[0]))))}: {first} {between} {second} ULP"
+
+
+def _weight(pair: tuple[Result, Result]) -> tuple[bool, float]:
+    better, worse = sorted((result.accuracy or _EXACT for result in pair), key=lambda accuracy: accuracy.ulp)
+    return not variant(pair[0]), (worse.ulp - better.ulp) / max(worse.budget, ROUNDING)
