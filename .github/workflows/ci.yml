@@ -23,11 +23,19 @@ jobs:
           python-version: ${{ matrix.python }}
           cache: pip
           cache-dependency-path: ci/constraints.txt
+      # The runner's image has Chromium, which the tests of the HTML report use.
       - run: ci/test
-      - run: ci/conformance --jit-json=results.json
+      - run: ci/conformance --jit-json=results.json --jit-html=report.html
         if: ${{ !cancelled() }}
+      - name: Publish the summary
+        if: ${{ !cancelled() && hashFiles('results.json') != '' }}
+        run: |
+          .venv/bin/jitconform report results.json --markdown >>"$GITHUB_STEP_SUMMARY"
+          .venv/bin/jitconform compare results.json --markdown >>"$GITHUB_STEP_SUMMARY"
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:
           name: results-python-${{ matrix.python }}
-          path: results.json
+          path: |
+            results.json
+            report.html
