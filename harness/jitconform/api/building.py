@@ -35,6 +35,7 @@ class Options(TypedDict, total=False):
     wrt: Sequence[int | str]
     expect: ExpectedError | Mapping[str, ExpectedError]
     tolerance: Tolerance
+    matmul: str
     seed: int
 
 
@@ -49,7 +50,9 @@ def build(portable: Function | None, given: Mapping[str, Any]) -> Case:
     _require(options, "reference", callable, "a function")
     _require(options, "tolerance", lambda t: isinstance(t, Tolerance), "jitconform.tolerance(...)")
     _require(options, "seed", lambda seed: isinstance(seed, int) and seed >= 0, "an integer from 0 up")
+    _require(options, "matmul", lambda matmul: isinstance(matmul, str), "'highest' or 'tf32'")
 
+    (matmul,) = choose("matmul precision", options.get("matmul", "highest"), ("highest", "tf32"))
     (original,) = choose("original", options.get("original", next(iter(functions))), functions)
     expect = _expect(options.get("expect", {}), functions)
     return Case(
@@ -68,6 +71,7 @@ def build(portable: Function | None, given: Mapping[str, Any]) -> Case:
         wrt=_wrt(options["wrt"], arguments) if "wrt" in options else None,
         expect=expect,
         tolerance=options.get("tolerance"),
+        allows_tf32=matmul == "tf32",
         seed=options.get("seed"),
     )
 

@@ -24,6 +24,24 @@ _BAD_AXIS = 17
 
 
 def cases(op: Op, depth: Depth) -> Iterator[Case]:
+    for case in _run_cases(op, depth):
+        yield case
+        if depth is Depth.FULL and not (case.presentation or case.contracts):
+            yield _lowered_for_cuda(case)
+
+
+def _lowered_for_cuda(case: Case) -> Case:
+    return replace(
+        case,
+        frameworks=tuple(name for name in case.frameworks if FRAMEWORKS[name].lowers_for_cuda),
+        devices=("cpu",),
+        checks=("lowering",),
+        gradients=case.gradients if case.checks == ("gradients",) else (),
+        variant="-".join(filter(None, ("cuda", case.variant))),
+    )
+
+
+def _run_cases(op: Op, depth: Depth) -> Iterator[Case]:
     names = dict.fromkeys((*dtypes.NAMES, *(kind for kind in op.kinds if kind in dtypes.NARROW)))
     every = [dtype for dtype in map(dtypes.resolve, names) if op.takes(dtype)]
     usual = [next((dtypes.resolve(name) for name in _USUAL if name in every), every[0])]

@@ -119,7 +119,8 @@ def _collective(name: str | None) -> Collective | None:
 def _verdicts(trial: Trial, plan: Plan) -> Iterable[Verdict]:
     if reason := backends.why_missing(trial.cell.framework):
         return [Verdict(Result(Outcome.SKIPPED, reason)) for _ in plan.ranks]
-    return judge(trial, plan)
+    with backends.driver(trial.cell.framework, trial.cell.device, trial.cell.tf32).at_precision():
+        return list(judge(trial, plan))
 
 
 def _labelled(verdict: Verdict, cell: Cell, rank: int) -> Verdict:

@@ -13,9 +13,14 @@ class Framework:
     module: str
     unknown_shapes: bool = False
     """Whether it traces a function without the sizes of its arguments."""
+    lowers_for_cuda: bool = False
+    """Whether it can without a GPU. Its driver is then a `CrossLowerer`."""
 
 
-FRAMEWORKS = {"tf": Framework("TensorFlow", "tensorflow", unknown_shapes=True), "jax": Framework("JAX", "jax")}
+FRAMEWORKS = {
+    "tf": Framework("TensorFlow", "tensorflow", unknown_shapes=True),
+    "jax": Framework("JAX", "jax", lowers_for_cuda=True),
+}
 DEVICES = ("cpu", "gpu")
 
 _OTHER_DISTRIBUTIONS = {"tensorflow": ("tensorflow-cpu", "tf-nightly", "tf-nightly-cpu")}

@@ -11,7 +11,7 @@ from jitconform.model.arguments import Arguments
 from jitconform.model.case import Function
 from jitconform.model.dtypes import Array
 from jitconform.model.errors import MissingOp
-from jitconform.model.run import Perturbation, Run, Uncompiled
+from jitconform.model.run import Perturbation, Raised, Run, Uncompiled
 from jitconform.ops.op import Op
 from jitconform.program.namespace import Flat as Flat
 from jitconform.program.namespace import Machine
@@ -110,6 +110,11 @@ class Driver(Machine, Differentiator, Protocol):
 
     def named_leaves(self, nest: Any) -> dict[str, Any]:
         """The leaves of a result by their paths, through the framework's own containers too."""
+
+
+class CrossLowerer(Protocol):
+    def refusal_to_lower(self, call: Call, platform: str) -> Raised | None:
+        """What tracing and lowering for "cuda" or "cpu" raise, if anything. Nothing is compiled."""
 
 
 def misplaced(platforms: Mapping[str, str], wanted: str) -> Uncompiled | None:

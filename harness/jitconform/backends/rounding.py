@@ -5,6 +5,9 @@ from enum import Enum, auto
 from math import sqrt
 from typing import Any
 
+_TF32_ULP = 1 << 13
+"""In ULPs of float32, which has 13 more bits."""
+
 
 class Rounding(Enum):
     ONCE = auto()
@@ -24,11 +27,13 @@ def is_round(values: Any) -> Any:
     return (values * 16 % 1 == 0) & (abs(values) < 256)
 
 
-def ulps_of_error(rounding: Rounding, sizes: Sequence[int], itemsize: int) -> int:
+def ulps_of_error(rounding: Rounding, sizes: Sequence[int], itemsize: int, tf32: bool) -> int:
     """`sizes` are the element counts of the operands, then of the result.
 
     A sum of n terms errs like a random walk. In 16 bits everything is computed wider and rounded once.
     """
+    if tf32 and itemsize == 4 and rounding is Rounding.CONTRACTION:
+        return _TF32_ULP
     if itemsize <= 2 or rounding is Rounding.ONCE:
         return 1
     if rounding is Rounding.FUNCTION:

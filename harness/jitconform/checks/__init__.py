@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from jitconform import backends
-from jitconform.checks import compiled, errors, gradients, invalid, refusal, values
+from jitconform.checks import compiled, errors, gradients, invalid, lowering, refusal, values
 from jitconform.checks.stopwatch import Stopwatch
 from jitconform.checks.trial import Trial
 from jitconform.model.case import Cell
@@ -19,6 +19,7 @@ _CHECKS = {
     "values": values.check,
     "gradients": gradients.check,
     "invalid": invalid.check,
+    "lowering": lowering.check,
     "refusal": refusal.check,
     "errors": errors.check,
 }

@@ -52,7 +52,8 @@ def _compare(trial: Trial, program: Program, arrays: Sequence[Array], got: Array
     one_call = trial.case.single_op and not gradient and len({id(step.operands) for step in program.steps}) == 1
     if one_call and (op := program.steps[0].op) and op.factors:
         return residuals.compare(program, arrays, got, eager)
-    return DerivedOracle(program, arrays, trial.rng, one_call, gradient, trial.case.tolerance).compare(got, eager)
+    oracle = DerivedOracle(program, arrays, trial.rng, one_call, gradient, trial.case.tolerance, trial.cell.tf32)
+    return oracle.compare(got, eager)
 
 
 def _with_eager(comparisons: list[Comparison], eager: Arrays) -> list[Comparison]:

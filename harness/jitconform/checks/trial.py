@@ -65,7 +65,7 @@ class Trial:
         return original
 
     def _subject(self, framework: str) -> Subject:
-        driver, function = backends.driver(framework, self.cell.device), self.case.functions[framework]
+        driver, function = backends.driver(framework, self.cell.device, self.cell.tf32), self.case.functions[framework]
         if self.case.portable:
             native = on_machine(Namespace(driver), function, driver.is_array)
             # Invalid inputs need not be recordable.

@@ -79,6 +79,7 @@ class Case:
     expect: Mapping[str, ExpectedError] = field(default_factory=dict)
     tolerance: Tolerance | None = None
     seed: int | None = None
+    allows_tf32: bool = False
     chose_dtypes: bool = False
     single_op: bool = False
     """A catalogue op, held to its own budget."""
@@ -112,7 +113,9 @@ class Case:
             yield expected.check, None
             return
         for check in self.checks or CHECKS:
-            if check != "gradients":
+            if check == "lowering":
+                yield from ((check, mode) for mode in self.gradients or (None,))
+            elif check != "gradients":
                 yield check, None
             elif self.checks or self.differentiated(dtype):
                 yield from ((check, mode) for mode in self.gradients)
@@ -129,6 +132,11 @@ class Cell:
     dtype: DType
     mode: str | None = None
     """How a gradient is taken."""
+
+    @property
+    def tf32(self) -> bool:
+        """Whether float32 may be multiplied with 11 bits. No CPU does, so there the budget stays tight."""
+        return self.case.allows_tf32 and self.device == "gpu"
 
     @property
     def variant(self) -> str | None:

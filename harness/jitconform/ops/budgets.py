@@ -20,6 +20,8 @@ class Application:
     options: Mapping[str, Any]
     part: int | None = None
     """Which result this is, where the op has several."""
+    tf32: bool = False
+    """Whether a sum of products may cut its float32 operands to TF32."""
 
     @property
     def ulp(self) -> Array:
@@ -76,4 +78,16 @@ def accumulated(terms: Callable[[Application], tuple[Array, int]], *, widens: bo
 
 def bilinear(product: Callable[..., Array], count: Callable[..., int]) -> Budget:
     """For a sum of products, whose magnitudes sum to the same product of the operands' magnitudes."""
-    return accumulated(lambda a: (product(*map(np.abs, a.operands), **a.options), count(*a.operands)), widens=True)
+
+    def magnitudes(applied: Application) -> Array:
+        return product(*map(np.abs, applied.operands), **applied.options)
+
+    summing = accumulated(lambda applied: (magnitudes(applied), count(*applied.operands)), widens=True)
+
+    def budget(applied: Application) -> Array:
+        if applied.tf32 and dtypes.bits(applied.dtype) == 32:
+            # Each of the two factors is rounded to 11 bits, which costs it up to 2^-11.
+            return np.asarray(summing(applied) + 2.0**-10 * magnitudes(applied))
+        return summing(applied)
+
+    return budget

@@ -40,6 +40,7 @@ class DerivedOracle:
     """The program is one catalogue op, which gets its own budget and no margin."""
     gradient: bool = False
     tolerance: Tolerance | None = None
+    tf32: bool = False
 
     def compare(self, got: Arrays, eager: Arrays) -> list[Comparison]:
         exact = self._evaluate(Arithmetic())
@@ -56,7 +57,7 @@ class DerivedOracle:
     def _evaluate(self, arithmetic: Arithmetic) -> Evaluation:
         # A single op's overflow is judged by its band, which allows either answer at the threshold.
         arithmetic = replace(arithmetic, bounded=False) if self.single_op else arithmetic
-        return Evaluation(self.program, self.arrays, arithmetic, self.rng)
+        return Evaluation(self.program, self.arrays, replace(arithmetic, tf32=self.tf32), self.rng)
 
     def _bands(self, arithmetic: Arithmetic, exact: Evaluation) -> Iterator[dict[str, Band]]:
         """The bands after each look."""

@@ -35,6 +35,7 @@ class Arithmetic:
     noise: Noise | None = None
     scramble: str | None = None
     """A rule, whose open elements get arbitrary values."""
+    tf32: bool = False
 
 
 class Evaluation:
@@ -59,7 +60,8 @@ class Evaluation:
         result = self._values[step] if result is None else result
         if step.op is None or step.op.budget is None or not dtypes.is_inexact(step.dtype):
             return np.zeros(step.shape)
-        allowed = step.op.budget(Application(result, step.dtype, self._operands(step), step.options, step.part))
+        applied = Application(result, step.dtype, self._operands(step), step.options, step.part, self._arithmetic.tf32)
+        allowed = step.op.budget(applied)
         return np.where(np.isfinite(allowed) & np.isfinite(result), allowed, 0)
 
     def open_elements(self, step: Node) -> Array:

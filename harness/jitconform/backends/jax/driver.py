@@ -73,11 +73,23 @@ class Driver:
             except Exception as error:
                 return _raised(error, phase)
 
+    def refusal_to_lower(self, call: Call, platform: str) -> Raised | None:
+        with self._running(call):
+            phase = enter(Phase.TRACE)
+            try:
+                function, args, kwargs = self._under_compiler(call)
+                traced = function.trace(*args, **kwargs)
+                phase = enter(Phase.LOWER)
+                traced.lower(lowering_platforms=(platform,))
+            except Exception as error:
+                return _raised(error, phase)
+        return None
+
     def eager(self, call: Call) -> Run:
         return self._run(call, lambda: call.on(self._arrays(call)))
 
     def perturbed(self, call: Call) -> Callable[[Perturbation], Run]:
-        trace = cache(lambda: perturbable(lambda *arrays: call.on(arrays), self._arrays(call)))
+        trace = cache(lambda: perturbable(lambda *arrays: call.on(arrays), self._arrays(call), self._tf32))
         return lambda perturbation: self._run(call, lambda: trace()(perturbation))
 
     def why_not_compiled(self, call: Call, *, thorough: bool = False) -> str | None:

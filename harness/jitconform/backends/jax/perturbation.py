@@ -24,16 +24,16 @@ _ROUNDING = {name: rounding for rounding, names in _PRIMITIVES.items() for name 
 _CALLS = ("checkpoint", "closed_call", "custom_jvp_call", "custom_vjp_call", "jit", "remat2")
 
 
-def perturbable(function: Callable[..., Any], arrays: Sequence[Any]) -> Callable[[Perturbation], Any]:
+def perturbable(function: Callable[..., Any], arrays: Sequence[Any], tf32: bool) -> Callable[[Perturbation], Any]:
     """Trace `function`. Do so under `disable_jit`, which unrolls scans and so lays their bodies open."""
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arrays)
     nest = jax.tree.structure(shapes)
-    return lambda perturbation: nest.unflatten(_Interpreter(perturbation).run(traced, arrays))
+    return lambda perturbation: nest.unflatten(_Interpreter(perturbation, tf32).run(traced, arrays))
 
 
 class _Interpreter:
-    def __init__(self, perturbation: Perturbation) -> None:
-        self._perturbation = perturbation
+    def __init__(self, perturbation: Perturbation, tf32: bool) -> None:
+        self._perturbation, self._tf32 = perturbation, tf32
         self._rng = np.random.default_rng(perturbation.seed)
 
     def run(self, closed: Any, arguments: Sequence[Any]) -> list[Any]:
@@ -76,7 +76,7 @@ class _Interpreter:
         return result
 
     def _rounded(self, rounding: Rounding, operands: Sequence[Any], result: Any) -> Any:
-        ulps = ulps_of_error(rounding, [np.size(x) for x in (*operands, result)], result.itemsize)
+        ulps = ulps_of_error(rounding, [np.size(x) for x in (*operands, result)], result.itemsize, self._tf32)
         factor = 1 + dtypes.eps(result.dtype) * self._rng.uniform(-ulps, ulps, result.shape).astype(np.longdouble)
         if rounding is Rounding.ONCE and result.itemsize > 2:
             factor = np.where(reduce(np.logical_and, (is_round(np.asarray(x, float)) for x in operands)), 1, factor)

@@ -66,7 +66,7 @@ class Driver:
             return self._run(lambda: call.on(self._tensors(call)))
 
     def perturbed(self, call: Call) -> Callable[[Perturbation], Run]:
-        trace = cache(lambda: perturbable(lambda: call.on(self._tensors(call), self.inline(call.function))))
+        trace = cache(lambda: perturbable(lambda: call.on(self._tensors(call), self.inline(call.function)), self._tf32))
 
         def run(perturbation: Perturbation) -> Run:
             if perturbation.ideal:

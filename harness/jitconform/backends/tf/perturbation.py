@@ -28,11 +28,11 @@ _BESIDE_ONE = ("LogSoftmax", "SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCros
 _AUTO_SELECT = tf.random.Algorithm.AUTO_SELECT.value
 
 
-def perturbable(thunk: Callable[[], Any]) -> Callable[[Perturbation], Any]:
+def perturbable(thunk: Callable[[], Any], tf32: bool) -> Callable[[Perturbation], Any]:
     """Trace `thunk`. Do so under `run_functions_eagerly`, which inlines the functions that it calls."""
 
     def traced(*switches: Any) -> Any:
-        with private.replacing_outputs(_Disturber(*switches).replace):
+        with private.replacing_outputs(_Disturber(tf32, *switches).replace):
             return thunk()
 
     def switches(p: Perturbation) -> list[Any]:
@@ -44,9 +44,9 @@ def perturbable(thunk: Callable[[], Any]) -> Callable[[Perturbation], Any]:
 
 
 class _Disturber:
-    def __init__(self, seed: Any, rounding: Any, conversions: Any, draws: Any, all_draws: Any) -> None:
+    def __init__(self, tf32: bool, seed: Any, rounding: Any, conversions: Any, draws: Any, all_draws: Any) -> None:
         self._seed, self._rounding, self._conversions = seed, rounding, conversions
-        self._draws, self._all_draws = draws, all_draws
+        self._draws, self._all_draws, self._tf32 = draws, all_draws, tf32
         self._graph, self._streams = tf.compat.v1.get_default_graph(), count()
 
     def replace(self, op: str, inputs: Any, attrs: Any, outputs: Any, op_name: Any = None, graph: Any = None) -> Any:
@@ -73,7 +73,7 @@ class _Disturber:
 
     def _rounded(self, rounding: Rounding, inputs: Sequence[Any], result: Any) -> Any:
         sizes = [x.shape.num_elements() or 1 for x in (*inputs, result)]
-        reach = ulps_of_error(rounding, sizes, result.dtype.size) * dtypes.eps(dtypes.resolve(result.dtype))
+        reach = ulps_of_error(rounding, sizes, result.dtype.size, self._tf32) * dtypes.eps(dtypes.resolve(result.dtype))
         moved = result + result * tf.cast(self._uniform(result) * reach, result.dtype)
         stays = ~tf.math.is_finite(moved) | tf.equal(result, 0)
         if rounding is Rounding.ONCE and result.dtype.size > 2:
