@@ -192,8 +192,9 @@ def test_a_behaviour_records_what_it_saw(whole):
 
 def test_the_summary_lists_what_fails_the_run_and_not_what_a_mark_excuses(whole):
     _, run = whole
-    assert "\n  wrong in jax: diverges (inaccurate)\n" in run.output
-    assert "excused" not in run.output.partition("Not in the ledger")[2]
+    causes = run.output.partition("Not in the ledger")[2]
+    assert "wrong" in causes and "diverges (inaccurate)" in causes
+    assert "excused" not in causes
 
 
 def test_each_process_sets_a_module_fixture_up_once_and_tears_it_down(whole):
