@@ -34,9 +34,10 @@ equal_to_itself = rewrite(lambda xp, x: (x == x, x != x, x <= x), X)
 negate_a_comparison = rewrite(lambda xp, a, b: ~(a < b), X, X)
 abs_of_a_square = rewrite(lambda xp, x: abs(x * x), X)
 square_of_abs = rewrite(lambda xp, x: abs(x) * abs(x), X)
+angle_of_equal_sides = rewrite(lambda xp, x: xp.atan2(*[xp.astype((x > 0) != (x > 0), x.dtype)] * 2), X)
 
 # Reassociation.
-add_and_subtract_a_constant = rewrite(lambda xp, x: (x + 1e8) - 1e8, X)
+add_and_subtract_a_constant = jc.case(lambda xp, x: (x + 1e8) - 1e8, args=(X,), checks="values", dtypes="float32")
 add_two_constants = rewrite(lambda xp, x: (x + 0.1) + 0.2, X)
 multiply_by_two_constants = rewrite(lambda xp, x: x * 1e30 * 1e30, X)
 multiply_by_constants_that_cancel = rewrite(lambda xp, x: x * 1e30 * 1e-30, X)

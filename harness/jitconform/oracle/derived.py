@@ -6,6 +6,7 @@ from itertools import cycle, islice
 
 import numpy as np
 
+from jitconform.model import dtypes
 from jitconform.model.case import Tolerance
 from jitconform.model.dtypes import Array, Mask
 from jitconform.model.run import Arrays
@@ -106,10 +107,32 @@ class DerivedOracle:
                 found = [c.excusing(rule, changed[c.path] & ~bands[c.path].rejects(c.got)) for c in found]
                 if not any((c.wrong & changed[c.path]).any() for c in found):
                     break
+        if any_wrong(found) and not self.single_op:
+            found = self._excuse_zeros(self._leave_out_of_range(found))
         if not (self.gradient and any_wrong(found)):
             return found
         naive = self._evaluate(_ZERO_TIMES_NAN).outputs
         return [c.excusing(rules.UNSELECTED_BRANCH, np.isnan(naive[c.path]) & _nan_eagerly_too(c)) for c in found]
+
+    def _leave_out_of_range(self, found: list[Comparison]) -> list[Comparison]:
+        """Where the higher precision overflows too, the exact answer is unknown, and a rewrite may have found it."""
+        plain, saturated = (self._evaluate(Arithmetic(bounded=False, saturate=s)).outputs for s in (False, True))
+        unknown = {c.path: differ(*(run[c.path].astype(c.band.dtype) for run in (plain, saturated))) for c in found}
+        return [c.leaving_out(c.wrong & unknown[c.path]) for c in found]
+
+    def _excuse_zeros(self, found: list[Comparison]) -> list[Comparison]:
+        """The sign of a zero can depend on which of the subnormals that it came from were flushed."""
+        for _ in range(16):
+            zeros = {c.path: c.wrong & (c.got == 0) & (c.band.right == 0) for c in found}
+            if not any(mask.any() for mask in zeros.values()):
+                break
+            run = self._evaluate(Arithmetic(flush_at_random=True)).outputs
+            found = [c.excusing(rules.SUBNORMALS, zeros[c.path] & _flushes_to(run[c.path], c)) for c in found]
+        return found
+
+
+def _flushes_to(value: Array, comparison: Comparison) -> Mask:
+    return ~_changed(dtypes.flush(value, comparison.band.dtype), comparison.got.astype(value.dtype))
 
 
 def _changed(value: Array, right: Array) -> Mask:
@@ -142,6 +165,9 @@ def _eager_wrong(comparison: Comparison, left_open: dict[str, dict[str, Mask]]) 
     if eager is None:
         return np.zeros((), bool)
     wrong = band.rejects(eager) & ~band.rejects(comparison.got)
+    if wrong.any() and dtypes.is_inexact(band.dtype):
+        # Eager execution may flush subnormals too.
+        wrong = wrong & ((eager != 0) | (band.right == 0) | (dtypes.flush(band.right, band.dtype) != 0))
     for masks in left_open.values():
         wrong = wrong & ~masks[comparison.path]
     return np.asarray(wrong)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,10 @@ class Arithmetic:
     """Whether results overflow and underflow as their dtype's do."""
     flush_inputs: bool = False
     flush_results: bool = False
+    flush_at_random: bool = False
+    """Only some results are flushed, since a product inside a fused multiply-add is not."""
+    saturate: bool = False
+    """A result beyond the range of the higher precision itself stays finite, or stays above zero."""
     instead: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     """Other references, by op."""
     noise: Noise | None = None
@@ -85,13 +90,15 @@ class Evaluation:
         operands = self._operands(step)
         if op.fuses and arithmetic.noise is Noise.SCATTERED and dtypes.is_float(step.dtype):
             operands = [self._maybe_unrounded(x, step.dtype) for x in operands]
-        value = self._widen(self._reference(step, operands))
+        value = self._saturated(step, operands) if arithmetic.saturate else self._widen(self._reference(step, operands))
         if arithmetic.scramble and step.open_rule == arithmetic.scramble:
             value = np.where(self.open_elements(step), self._arbitrary(value), value)
         if not dtypes.is_inexact(step.dtype):
             return value
         if arithmetic.noise:
             value = self._disturbed(step, value)
+        if arithmetic.flush_at_random:
+            value = np.where(self._signs(value.shape) > 0, value, dtypes.flush(value, step.dtype))
         if arithmetic.flush_results:
             # A result that is within its budget of the subnormals may be one.
             value = dtypes.flush(value, step.dtype, self.budget(step, value))
@@ -109,6 +116,29 @@ class Evaluation:
             self._tuples[call] = op.factors.others(self._rng, *results) if op.factors and arithmetic.noise else results
         return self._tuples[call][step.part]
 
+    def _saturated(self, step: Node, operands: Sequence[Array]) -> Array:
+        met: set[str] = set()
+        with np.errstate(over="call", under="call", call=lambda kind, _: met.add(kind)):
+            value = self._widen(self._reference(step, operands))
+        if not (met and step.op and step.op.elementwise and dtypes.is_float(step.dtype)):
+            return value
+        ordinary = reduce(np.logical_and, [np.isfinite(x) & (x != 0) for x in operands])
+        lost = (np.isinf(value) & ("overflow" in met)) | ((value == 0) & ("underflow" in met))
+        return np.where(ordinary & lost, np.copysign(np.where(value == 0, 1e-307, 1e307), value), value)
+
+    def _rounds_anyway(self, step: Node) -> Array:
+        """Elements of a sum that may be rounded although they look exact.
+
+        The higher precision may have absorbed an addend itself. And a compiler may first add up a chain
+        of constants, whose sum need not be exact unless they are round numbers.
+        """
+        first, second = (np.abs(self._values[x]) for x in step.operands)
+        smaller, larger = np.minimum(first, second), np.maximum(first, second)
+        chain = [x for operand in step.operands if operand.op and operand.op.fuses for x in operand.operands]
+        constants = [[x.constant for x in nodes if x.constant is not None] for nodes in (step.operands, chain)]
+        folded = all(constants) and any((c.astype(float) * 64 % 1 != 0).any() for each in constants for c in each)
+        return np.asarray((smaller != 0) & (folded | (larger + smaller == larger)))
+
     def _disturbed(self, step: Node, value: Array) -> Array:
         assert step.op is not None
         noise = self._arithmetic.noise
@@ -117,6 +147,9 @@ class Evaluation:
         if step.op.budget is None:
             return value
         budget = self.budget(step, value)
+        if step.op.fuses and len(step.operands) == 2 and dtypes.is_float(step.dtype):
+            rounds = (budget == 0) & np.isfinite(value) & self._rounds_anyway(step)
+            budget = np.where(rounds, dtypes.ulp(value, step.dtype) / 2, budget)
         if noise is Noise.ROUNDED:
             budget = np.maximum(budget - dtypes.ulp(value, step.dtype) * 0.502, 0)
             error = budget * self._rng.uniform(-1, 1, value.shape)

@@ -17,7 +17,8 @@ from jitconform.model.errors import CaseError
 from jitconform.ops import CATALOGUE
 from jitconform.ops.op import Op
 
-_NUMPY_NAMES = {op.reference: name for name, op in CATALOGUE.items() if isinstance(op.reference, np.ufunc)}
+_NUMPY_NAMES = {"power": "pow", "absolute": "abs", "rint": "round", "conjugate": "conj", "expit": "sigmoid"}
+"""Where NumPy's name is not the Array API's. Its inverse functions also start with arc, for a."""
 
 Flat: TypeAlias = Callable[[list[Any]], list[Any]]
 
@@ -222,7 +223,9 @@ class Value:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         if method != "__call__":
             return NotImplemented
-        return getattr(self.xp, _NUMPY_NAMES.get(ufunc, ufunc.__name__))(*operands, **options)
+        return getattr(self.xp, _NUMPY_NAMES.get(ufunc.__name__, ufunc.__name__.replace("arc", "a")))(
+            *operands, **options
+        )
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return getattr(self.xp, function.__name__)(*args, **kwargs)
