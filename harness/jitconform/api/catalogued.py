@@ -98,7 +98,7 @@ def _gradients(op: Op, sample: Sample, tested: Sequence[DType], *modes: str) -> 
     nest: Any = sample.operands
     nest = optree.tree_map(tamed, nest)
     case = _case(op, replace(sample, operands=nest), tested, unique=True)
-    return replace(case, checks=("gradients",), gradients=modes)
+    return replace(case, checks=("gradients",), gradients=modes, wrt=op.wrt)
 
 
 def _presentations(op: Op, tested: Sequence[DType], depth: Depth) -> Iterator[Case]:
@@ -128,7 +128,7 @@ def _presentations(op: Op, tested: Sequence[DType], depth: Depth) -> Iterator[Ca
         yield from (presented(f"length_{n}", Presentation(piece=(n,))) for n in (3, LENGTHS[1], LENGTHS[-1]))
         yield presented("empty", None, [(0, 3)] * count)
     if first.elementwise and count == 2:
-        yield presented("broadcast", None, [(-1, 1), (13,)])
+        yield presented("broadcast", None, [(-1, 1), (1, 13)])
 
 
 def _cut(draw: Draw, shape: tuple[int, ...], unit: int) -> Draw:

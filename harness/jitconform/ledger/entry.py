@@ -41,6 +41,7 @@ class Entry:
     inputs: tuple[Span | str, ...] = ()
     """Ranges, and the names of `MAGNITUDES`."""
     max_ulp: float | None = None
+    max_count: int | None = None
     out_of_range: frozenset[str] = frozenset()
     """The frameworks whose cells it does not cover in the installed versions."""
 
@@ -74,7 +75,7 @@ class Entry:
         small_enough = self.max_ulp is None or fault.ulp is None or fault.ulp <= self.max_ulp
         spans = [span for known in self.inputs for span in _spans(known, dtype)]
         confined = not self.inputs or any(_inside(seen, known) for seen in fault.inputs for known in spans)
-        return fault.kind in self.kinds and small_enough and confined
+        return fault.kind in self.kinds and small_enough and confined and fault.count <= (self.max_count or fault.count)
 
     @cached_property
     def _pattern(self) -> re.Pattern[str]:

@@ -19,7 +19,7 @@ from jitconform.model.run import Phase
 
 FORMAT = 1
 
-_KEYS = "name cells versions reason upstream outcome error phase message kind inputs max_ulp"
+_KEYS = "name cells versions reason upstream outcome error phase message kind inputs max_ulp max_count"
 _PACKAGES = ("tensorflow", "jax", "jaxlib", "keras")
 _NAMED_INPUTS = {
     "nan": Span(nan, nan),
@@ -101,6 +101,9 @@ def _entry(table: Mapping[str, Any], file: Path) -> Entry:
     max_ulp = table.get("max_ulp")
     if max_ulp is not None and not (_is_number(max_ulp) and 0 < max_ulp < inf):
         raise LedgerError(f"max_ulp must be a positive, finite number, not {max_ulp!r}")
+    max_count = table.get("max_count")
+    if max_count is not None and not (type(max_count) is int and max_count > 0):
+        raise LedgerError(f"max_count must be a positive integer, not {max_count!r}")
     return Entry(
         name=text("name"),
         cells=_patterns(_several(table.get("cells", []))),
@@ -115,16 +118,18 @@ def _entry(table: Mapping[str, Any], file: Path) -> Entry:
         kinds=tuple(Kind(_one_of("kind", kind, list(Kind))) for kind in _several(table.get("kind", []))),
         inputs=tuple(map(_span, _several(table.get("inputs", [])))),
         max_ulp=max_ulp,
+        max_count=max_count,
     )
 
 
 def _confined(entry: Entry) -> Entry:
     """`entry`, if it says enough about how its cells fail that another fault in them would show."""
     kinds, diverges = set(entry.kinds), entry.outcome is Outcome.DIVERGES
+    bounded = entry.inputs or entry.max_ulp or entry.max_count
     demands = (
         (diverges and not kinds, f"say how the cells diverge, with a kind from {', '.join(Kind)}"),
-        (not diverges and (kinds or entry.inputs or entry.max_ulp), "kind, inputs and max_ulp are for diverges"),
-        (Kind.INACCURATE in kinds and not (entry.inputs or entry.max_ulp), "inaccurate needs inputs or max_ulp"),
+        (not diverges and (kinds or bounded), "kind, inputs, max_ulp and max_count are for diverges"),
+        (Kind.INACCURATE in kinds and not bounded, "inaccurate needs inputs or max_ulp, or max_count"),
         (kinds & _ERROR_KINDS and not entry.error, "name the exception's class with error"),
         (Kind.ASSERTION in kinds and not entry.message, "quote the failing assertion with message"),
         (entry.outcome is Outcome.UNSUPPORTED and not (entry.error and entry.phase), "give error and phase"),

@@ -99,6 +99,8 @@ class Op:
     pullback: Pullback | tuple[Pullback | None, ...] | None = None
     """For any other: `(xp, cotangent, *operands, **options)` to the cotangent of each operand; one for each
     result where there are several. Complex cotangents are not conjugated, as in JAX."""
+    wrt: tuple[str, ...] | None = None
+    """The operands that frameworks differentiate it by, where that is not all of them."""
     samples: Sequence[Sample] = ()
     """The first runs in every dtype and presentation. By default, the usual inputs of an elementwise op."""
     invalid: Sequence[Invalid] = ()

@@ -16,9 +16,13 @@ def aligned(arguments: Arrays, shape: tuple[int, ...]) -> dict[str, Array]:
     found = [
         (path, np.broadcast_to(array, shape))
         for path, array in arguments.items()
-        if array.shape in (shape, ()) and dtypes.kind(array.dtype) != "string"
+        if _spreads_to(array.shape, shape) and dtypes.kind(array.dtype) != "string"
     ]
     return dict(found[:3])
+
+
+def _spreads_to(own: tuple[int, ...], shape: tuple[int, ...]) -> bool:
+    return not own or (len(own) == len(shape) and all(a in (1, b) for a, b in zip(own, shape, strict=True)))
 
 
 def element(comparison: Comparison, position: int, arguments: Arrays) -> Element:

@@ -27,13 +27,13 @@ EAGER_WRONG = Rule(
 )
 CONVERSION = Rule(
     "out-of-range-conversion",
-    "converting NaN, or a float that does not fit, to an integer gives an unspecified value",
+    "converting NaN, or a float that does not fit, to a dtype that has no infinity gives an unspecified value",
     "StableHLO specification, 'convert'; tf.cast",
 )
 INTEGER_DIVISION = Rule(
     "integer-division",
-    "integer division by zero, or of the minimum by -1, gives an implementation-defined value",
-    "XLA operation semantics, 'Element-wise binary arithmetic operations'",
+    "an integer quotient by zero, of the minimum by -1 or of an infinity has an implementation-defined value",
+    "XLA operation semantics, 'Element-wise binary arithmetic operations'; Array API, 'floor_divide'",
 )
 ORDER_OF_NAN = Rule(
     "order-of-nan",
@@ -58,7 +58,7 @@ ORDER_OF_UPDATES = Rule(
 OUTSIDE_DOMAIN = Rule(
     "outside-domain",
     "outside the domain that both frameworks document, a function's value is unspecified",
-    "the function's own documentation",
+    "the function's own documentation; for complex powers, C's Annex G",
 )
 RANDOM_STREAMS = Rule(
     "random-streams",
