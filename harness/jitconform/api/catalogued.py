@@ -69,14 +69,17 @@ def _run_cases(op: Op, depth: Depth) -> Iterator[Case]:
             yield from (_gradients(op, sample, usual, "reverse") for sample in others if sample.gradients)
 
 
-def _case(op: Op, sample: Sample, tested: Sequence[DType], *, unique: bool = False) -> Case:
+def _case(op: Op, sample: Sample, tested: Sequence[DType], *, differentiated: bool = False) -> Case:
     # A result's dtype is that of its first array, so a condition goes behind the data.
     shift = 0 if op.arity is None else op.data.start or 0
     names = list(op.signature.parameters)[: len(sample.operands)]
 
     def function(xp: Any, *operands: Any) -> Any:
-        result = getattr(xp, op.name)(*operands[-shift:], *operands[:-shift], **sample.options)
-        return op.factors.unique(xp, *result) if unique and op.factors and op.factors.unique else result
+        operands = (*operands[-shift:], *operands[:-shift])
+        if differentiated and op.onto_domain:
+            operands = op.onto_domain(xp, *operands)
+        result = getattr(xp, op.name)(*operands, **sample.options)
+        return op.factors.unique(xp, *result) if differentiated and op.factors and op.factors.unique else result
 
     return Case(
         op.name,
@@ -97,7 +100,7 @@ def _gradients(op: Op, sample: Sample, tested: Sequence[DType], *modes: str) -> 
 
     nest: Any = sample.operands
     nest = optree.tree_map(tamed, nest)
-    case = _case(op, replace(sample, operands=nest), tested, unique=True)
+    case = _case(op, replace(sample, operands=nest), tested, differentiated=True)
     return replace(case, checks=("gradients",), gradients=modes, wrt=op.wrt)
 
 

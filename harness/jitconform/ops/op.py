@@ -108,6 +108,9 @@ class Op:
     """The operands that share the op's dtype, as opposed to conditions and indices."""
     open: Open | None = None
     factors: Factors | None = None
+    onto_domain: Callable[..., tuple[Any, ...]] | None = None
+    """`(xp, *operands)` to operands that the op is defined on, such as Hermitian ones. Gradients are taken through it,
+    since off the domain each framework has a convention of its own."""
     fuses: bool = False
     """Whether it may receive an operand unrounded, as the sum in a fused multiply-add does."""
     signs_zero: bool = True
