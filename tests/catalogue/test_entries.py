@@ -1,0 +1,84 @@
+"""The catalogue is as wide as the manual says, and each entry is well-formed. No framework takes part."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from jitconform.api import catalogued
+from jitconform.model import dtypes
+from jitconform.model.depth import Depth
+from jitconform.ops import CATALOGUE, FAMILIES
+from jitconform.ops.elementwise import elementwise
+from jitconform.ops.samples import seasoned
+from jitconform.program.namespace import Namespace
+
+
+def names(depth):
+    cases = (case for op in CATALOGUE.values() for case in catalogued.cases(op, depth))
+    return [cell.name for case in cases for cell in case.cells(("cpu",))]
+
+
+def drawn(arity, dtype, seed=0):
+    operands = enumerate(elementwise(arity)[0].operands)
+    with np.errstate(all="ignore"):
+        return [x.sample(np.random.default_rng([seed, place]), np.dtype(dtype)) for place, x in operands]
+
+
+def test_there_are_200_ops_and_at_least_half_are_not_elementwise():
+    assert len(CATALOGUE) == sum(map(len, FAMILIES.values())) >= 200
+    assert 2 * sum(op.elementwise for op in CATALOGUE.values()) <= len(CATALOGUE)
+
+
+def test_no_op_is_hidden_by_a_method_of_xp():
+    assert not CATALOGUE.keys() & set(dir(Namespace))
+
+
+def test_cells_have_names_of_their_own_and_each_depth_includes_the_one_before():
+    smoke, default, full = map(names, Depth)
+    assert [name for name, count in Counter(full).items() if count > 1] == []
+    assert set(smoke) < set(default) < set(full)
+
+
+def test_every_op_runs_in_both_frameworks_even_at_the_least_depth():
+    found = {(name.partition("[")[0], name.split("-")[1]) for name in names(Depth.SMOKE)}
+    assert found == {(op, framework) for op in CATALOGUE for framework in ("tf", "jax")}
+
+
+def test_every_pair_of_dtypes_is_cast():
+    every, found = (*dtypes.NAMES, *dtypes.NARROW), set(names(Depth.DEFAULT))
+    assert {f"astype[values-tf-cpu-{a}-to_{b}]" for a in every for b in every} <= found
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "int16"])
+def test_a_unary_op_meets_every_16_bit_value(dtype):
+    assert len(set(drawn(1, dtype)[0].view(np.uint16))) == 2**16
+
+
+def test_special_values_meet_in_either_order():
+    pairs = set(zip(*(map(str, x) for x in drawn(2, "float32")), strict=True))
+    specials = ("nan", "inf", "-inf", "0.0", "-0.0", "1.0")
+    assert {(a, b) for a in specials for b in specials} <= pairs
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_values_cover_the_exponent_range_and_both_sides_of_overflow(dtype):
+    (x,), limits = drawn(1, dtype), np.finfo(dtype)
+    exponents = np.frexp(x[np.isfinite(x)])[1]
+    assert np.histogram(exponents, 32, (limits.minexp, limits.maxexp))[0].all()
+    with np.errstate(all="ignore"):
+        assert set(np.isinf(np.exp(x[np.abs(x / np.log(limits.max) - 1) < 4 * limits.eps]))) == {False, True}
+
+
+def test_complex_values_lie_on_both_sides_of_the_negative_axis():
+    (z,) = drawn(1, "complex64")
+    assert set(np.signbit(z[(z.real < 0) & (z.imag == 0)].imag)) == {False, True}
+
+
+def test_nan_stands_in_every_position_of_a_row():
+    assert np.isnan(seasoned(60, 9).sample(np.random.default_rng(0), np.dtype("float32"))).any(axis=0).all()
+
+
+def test_inputs_depend_on_the_seed_alone():
+    first, again, other = (drawn(1, "float32", seed)[0].tobytes() for seed in (0, 0, 1))
+    assert first == again != other

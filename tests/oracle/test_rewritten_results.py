@@ -1,0 +1,28 @@
+"""Results that only a rewrite gives. The oracle lets the exact ones pass, and no others."""
+
+import numpy as np
+import pytest
+
+from jitconform.model.arguments import Arguments
+from jitconform.oracle.derived import DerivedOracle
+from jitconform.program.derivatives import DifferentiatingRecorder
+
+RESULTS = {
+    "overflow in the higher precision": (lambda xp, x: xp.log(xp.exp(x)), [1e4, 2], [1e4, 2], [1e4, 2.001]),
+    "overflow in the result too": (lambda xp, x: xp.exp(x) * 2, [1e4], [np.inf], [5]),
+    "an addend absorbed": (lambda xp, x: (x + 1e8) - 1e8, [1e-30], [1e-30], [1e3]),
+    "constants folded": (lambda xp, x: (x + 0.1) + 0.2, [-0.06759653], [0.23240349], [0.232404]),
+    "round constants": (lambda xp, x: (x + 1) + 0.5, [2], [3.5], [3.5000002]),
+    "a product left unflushed": (lambda xp, x: x[::2] / 8 + x[1::2] / 8, [-2e-38, 2e-38, 0, 0], [-0.0, 0], [0, -0.0]),
+}
+
+
+@pytest.mark.parametrize(("function", "x", "honest", "wrong"), RESULTS.values(), ids=RESULTS)
+def test_a_rewritten_result(function, x, honest, wrong):
+    arguments, recorder = Arguments.of([np.float32(x)], {}), DifferentiatingRecorder()
+    oracle = DerivedOracle(
+        recorder.record(recorder.native(function), arguments), arguments.arrays, np.random.default_rng(0)
+    )
+    with np.errstate(all="ignore"):
+        verdicts = [oracle.compare({"result": np.float32(got)}, {})[0].wrong.any() for got in (honest, wrong)]
+    assert verdicts == [False, True]
