@@ -6,6 +6,7 @@ _WORDINGS = (
     "does not accept dtype",
     "Unsupported dtype",
     "Differentiation rule for .* not implemented",
+    "scatter_mul gradients are only implemented",
 )
 
 

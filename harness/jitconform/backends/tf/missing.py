@@ -6,6 +6,9 @@ _WORDINGS = (
     "Could not find device for node",
     "not in (the )?list of allowed values",
     "No OpKernel was registered to support Op",
+    "No WhereOp available for",
+    "The input data type is not supported",
+    "cannot compute InTopKV2 as input #0",
     "gradient registry has no entry",
     "No gradient defined for operation",
 )
