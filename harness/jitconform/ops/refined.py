@@ -44,13 +44,13 @@ class Refined:
         return values
 
 
-def allowing_for_scipy(budget: Budget) -> Budget:
-    """Where SciPy's float64 stands as the truth for a float64, it may be off by as much as the framework."""
+def allowing_for_scipy(budget: Budget, times: float) -> Budget:
+    """Where SciPy's float64 stands as the truth for a float64, it may itself be off by `times` the budget."""
 
     def allowed(applied: Application) -> Array:
         if dtypes.bits(applied.dtype) < 64:
             return budget(applied)
-        return np.asarray(budget(applied) * np.where(is_refined(applied.operands), 1, 2))
+        return np.asarray(budget(applied) * np.where(is_refined(applied.operands), 1, 1 + times))
 
     return allowed
 

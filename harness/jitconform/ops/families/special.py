@@ -22,7 +22,7 @@ from jitconform.ops.refined import Refined, allowing_for_scipy
 from jitconform.ops.samples import Sample, marked
 
 
-def _budget(count: float, epsilons: Callable[..., Any] = lambda y, *operands: 0, half: float = 1) -> Budget:
+def _budget(count: float, epsilons: Callable[..., Any] = lambda y, *operands: 0, half: float = 1, scipy: float = 1) -> Budget:
     """`count` ULP, and `epsilons(|result|, *operands, **options)` times ε; in 16 bits, float32's ε."""
 
     def budget(applied: Application) -> Array:
@@ -31,13 +31,18 @@ def _budget(count: float, epsilons: Callable[..., Any] = lambda y, *operands: 0,
         terms = np.nan_to_num(epsilons(np.abs(applied.result), *operands, **applied.options), posinf=0)
         return np.asarray(ulps(count, half)(applied) + eps * terms)
 
-    return allowing_for_scipy(budget)
+    return allowing_for_scipy(budget, scipy)
 
 
 def _hurwitz(s: Any, q: Array) -> Array:
     """Where the first term underflows, SciPy goes on to multiply it by infinity."""
     values = special.zeta(s, np.where(q > 0, q, np.nan))
     return np.where(np.isnan(values) & (s > 1) & (q > 0), q**-s, values)
+
+
+def _scipy_digamma(x: Array) -> Array:
+    """SciPy's own reflection loses digits just right of a pole."""
+    return np.where(x < 0, special.digamma(1 - x) - pi / np.tan(pi * (x - np.rint(x))), special.digamma(x))
 
 
 def _scipy_polygamma(x: Array, n: int) -> Array:
@@ -98,7 +103,7 @@ erfc = Refined(special.erfc, lambda mp, x: mp.erfc(x))
 _erfinv = Refined(special.erfinv, lambda mp, x: mp.erfinv(x))
 _ndtri = Refined(special.ndtri, lambda mp, p: mp.findroot(lambda x: mp.log(mp.ncdf(x) / p), special.ndtri(float(p))))
 _lgamma = Refined(lambda x: np.where(np.isinf(x), np.inf, special.gammaln(x)), lambda mp, x: mp.loggamma(x))
-_digamma = Refined(special.digamma, lambda mp, x: mp.digamma(x))
+_digamma = Refined(_scipy_digamma, lambda mp, x: mp.digamma(x))
 _polygamma = Refined(_scipy_polygamma, lambda mp, x, n: mp.psi(n, x))
 _zeta = Refined(_hurwitz, lambda mp, x, q: mp.extraprec(int(x * mp.log(1 + q, 2)))(mp.zeta)(x, q))
 _igamma = Refined(special.gammainc, lambda mp, a, x: mp.gammainc(a, 0, x, regularized=True))
@@ -109,7 +114,8 @@ _i1e = Refined(special.i1e, lambda mp, x: mp.besseli(1, x) * mp.exp(-abs(x)))
 
 _POLES = Open("outside-domain", lambda x, **options: (x <= 0) & (x == np.floor(x)))
 _NO_INTEGRAL = Open("outside-domain", lambda a, x: _not_a_parameter(a) | (x < 0))
-_IGAMMA = _budget(16, _igamma_terms)
+# Near x = 1, and for a below about 1, SciPy is off by up to 8 budgets.
+_IGAMMA = _budget(16, _igamma_terms, scipy=12)
 _SHAPES_AND_LIMITS = _parameters((0, 20), (0, 20))
 
 # fmt: off
