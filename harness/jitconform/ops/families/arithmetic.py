@@ -7,7 +7,7 @@ import numpy as np
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array, DType
 from jitconform.ops.budgets import correctly_rounded, ulps
-from jitconform.ops.families.complex import by_kind, is_complex, pull_angle
+from jitconform.ops.families.complex import by_kind, is_complex, of_products, pull_angle
 from jitconform.ops.op import ANY, NUMBER, REAL, Op, Open
 
 
@@ -21,7 +21,7 @@ def _minimum(x1: Array, x2: Array) -> Array:
 
 
 def _clamp_slopes(xp: Any, x: Any, low: Any, high: Any) -> tuple[Any, ...]:
-    below_high = xp.step(high - xp.maximum(x, low))
+    below_high = xp.where(low <= high, xp.step(high - xp.maximum(x, low)), xp.nan)
     return xp.step(x - low) * below_high, xp.step(low - x) * below_high, 1 - below_high
 
 
@@ -62,9 +62,9 @@ OPS = [
     Op("subtract", np.subtract, tf="math.subtract", jax="numpy.subtract", kinds=NUMBER, arity=2,
        budget=correctly_rounded, fuses=True, pullback=lambda xp, g, a, b: (g, -g)),
     Op("multiply", np.multiply, tf="math.multiply", jax="numpy.multiply", kinds=NUMBER, arity=2,
-       budget=correctly_rounded, slopes=lambda xp, a, b: (b, a)),
+       budget=of_products(correctly_rounded), slopes=lambda xp, a, b: (b, a)),
     Op("square", np.square, tf="math.square", jax="numpy.square", kinds=NUMBER,
-       budget=correctly_rounded, slopes=lambda xp, x: 2 * x),
+       budget=of_products(correctly_rounded), slopes=lambda xp, x: 2 * x),
     # The difference's rounding counts twice, and the square's once.
     Op("squared_difference", lambda x1, x2: np.square(x1 - x2), tf="math.squared_difference", kinds=REAL, arity=2,
        budget=ulps(3, half=3), slopes=lambda xp, a, b: (2 * (a - b), 2 * (b - a))),

@@ -93,7 +93,7 @@ OPS = [
        samples=[*_bits_of("uint16"), *_bits_of("int32"),
                 *marked([*_bits_of("uint8"), *_bits_of("float32"), *_bits_of("float64")],
                         every_dtype=True, depth=Depth.FULL)],
-       invalid=invalid("odd_last_axis", ordinary(2, 3), dtype="float64")),
+       invalid=invalid("odd_last_axis", ordinary(2, 3), in_dtype="int8", dtype="int32")),
     Op("reduce_precision", _reduce_precision,
        jax=lambda jax, x, exponent_bits, mantissa_bits: jax.lax.reduce_precision(x, exponent_bits, mantissa_bits),
        samples=[*elementwise(1, exponent_bits=4, mantissa_bits=3),

@@ -10,7 +10,7 @@ import numpy as np
 
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
-from jitconform.ops.budgets import Budget, ulps
+from jitconform.ops.budgets import Application, Budget, ulps
 from jitconform.ops.elementwise import from_parts
 from jitconform.ops.op import COMPLEX, Op
 
@@ -22,11 +22,16 @@ def is_complex(x: Any) -> bool:
 def by_kind(real: Budget | None, complex: Budget) -> Budget:
     """One budget for real operands, or None where they give an exact result, and another for complex ones."""
 
-    def budget(applied: Any) -> Array:
+    def budget(applied: Application) -> Array:
         chosen = complex if is_complex(applied.operands[0]) else real
         return chosen(applied) if chosen else np.zeros(applied.result.shape)
 
     return budget
+
+
+def of_products(budget: Budget) -> Budget:
+    """Each part of a complex product is a sum of two real ones, which may be flushed although the whole is normal."""
+    return by_kind(budget, lambda applied: budget(applied) + 3 * dtypes.tiny(applied.dtype) * (applied.result != 0))
 
 
 def pull_angle(xp: Any, g: Any, z: Any) -> Any:

@@ -16,13 +16,16 @@ from jitconform.model.depth import Depth
 from jitconform.model.dtypes import Array
 from jitconform.ops.budgets import Application, Budget, ulps
 from jitconform.ops.elementwise import altered, elementwise
+from jitconform.ops.families.complex import of_products
 from jitconform.ops.families.transcendental import COMPOSED, log1p
 from jitconform.ops.op import INEXACT, Op, Open
 from jitconform.ops.refined import Refined, allowing_for_scipy
 from jitconform.ops.samples import Sample, marked
 
 
-def _budget(count: float, epsilons: Callable[..., Any] = lambda y, *operands: 0, half: float = 1, scipy: float = 1) -> Budget:
+def _budget(
+    count: float, epsilons: Callable[..., Any] = lambda y, *operands: 0, half: float = 1, scipy: float = 1
+) -> Budget:
     """`count` ULP, and `epsilons(|result|, *operands, **options)` times ε; in 16 bits, float32's ε."""
 
     def budget(applied: Application) -> Array:
@@ -38,6 +41,13 @@ def _hurwitz(s: Any, q: Array) -> Array:
     """Where the first term underflows, SciPy goes on to multiply it by infinity."""
     values = special.zeta(s, np.where(q > 0, q, np.nan))
     return np.where(np.isnan(values) & (s > 1) & (q > 0), q**-s, values)
+
+
+def _zeta_budget(applied: Application) -> Array:
+    """Each base is rounded before it is raised. Terms that are subnormal may be flushed, although their sum is not."""
+    x, q = applied.operands
+    flushed = dtypes.tiny(np.dtype(np.float32) if applied.is_half else applied.dtype) * (10 + q / np.fmax(x - 1, 1))
+    return np.asarray(_budget(16, lambda y, x, q: y * x)(applied) + flushed)
 
 
 def _scipy_digamma(x: Array) -> Array:
@@ -94,13 +104,18 @@ def _parameters(*within: tuple[float, float]) -> list[Sample]:
     return samples
 
 
+def _order(n: int, variant: str | None = None) -> list[Sample]:
+    """Nothing is far left of zero, from where TensorFlow's eager kernel walks to the origin in steps of one."""
+    return altered(elementwise(1, n=n, variant=variant), 0, lambda x: np.where(x < -1e4, -np.log(np.abs(x)), x))
+
+
 def _not_a_parameter(a: Array) -> Array:
     return np.asarray((a <= 0) | np.isinf(a))
 
 
 erf = Refined(special.erf, lambda mp, x: mp.erf(x))
 erfc = Refined(special.erfc, lambda mp, x: mp.erfc(x))
-_erfinv = Refined(special.erfinv, lambda mp, x: mp.erfinv(x))
+_erfinv = Refined(lambda x: np.copysign(special.erfinv(x), x), lambda mp, x: mp.erfinv(x))
 _ndtri = Refined(special.ndtri, lambda mp, p: mp.findroot(lambda x: mp.log(mp.ncdf(x) / p), special.ndtri(float(p))))
 _lgamma = Refined(lambda x: np.where(np.isinf(x), np.inf, special.gammaln(x)), lambda mp, x: mp.loggamma(x))
 _digamma = Refined(_scipy_digamma, lambda mp, x: mp.digamma(x))
@@ -137,10 +152,9 @@ OPS = [
        jax=lambda jax, x, n: jax.scipy.special.polygamma(n, x), open=_POLES,
        budget=_budget(16, lambda y, x, n: 16 * factorial(n) * 2 ** (n + 1) * (x < 0)),
        slopes=lambda xp, x, n: xp.polygamma(x, n + 1),
-       samples=[*elementwise(1, n=1), *elementwise(1, n=2, variant="second"),
-                *marked(elementwise(1, n=7, variant="seventh"), depth=Depth.FULL)]),
+       samples=[*_order(1), *_order(2, "second"), *marked(_order(7, "seventh"), depth=Depth.FULL)]),
     Op("zeta", lambda x, q: _zeta(x, q), tf="math.zeta", jax="scipy.special.zeta", arity=2,
-       budget=_budget(16, lambda y, x, q: y * x), slopes=lambda xp, x, q: (None, -x * xp.zeta(x + 1, q)),
+       budget=_zeta_budget, slopes=lambda xp, x, q: (None, -x * xp.zeta(x + 1, q)), wrt=("q",),
        open=Open("outside-domain", lambda x, q: (x <= 1) | np.isinf(x) | _not_a_parameter(q)),
        samples=_parameters((1, 12), (0, 20))),
     Op("igamma", lambda a, x: _igamma(a, x), tf="math.igamma", jax="scipy.special.gammainc", arity=2,
@@ -149,7 +163,7 @@ OPS = [
        budget=_IGAMMA, slopes=lambda xp, a, x: tuple(-slope for slope in _igamma_slopes(xp, a, x)),
        open=_NO_INTEGRAL, samples=_SHAPES_AND_LIMITS),
     Op("betainc", lambda a, b, x: _betainc(a, b, x), tf="math.betainc", jax="scipy.special.betainc", arity=3,
-       budget=_budget(16, _betainc_terms), slopes=_betainc_slopes,
+       budget=_budget(16, _betainc_terms), slopes=_betainc_slopes, wrt=("x",),
        open=Open("outside-domain", lambda a, b, x: _not_a_parameter(a) | _not_a_parameter(b) | (x < 0) | (x > 1)),
        samples=_parameters((0, 20), (0, 20), (0, 1))),
     Op("bessel_i0e", lambda x: _i0e(x), tf="math.bessel_i0e", jax="lax.bessel_i0e", budget=_budget(8),
@@ -157,9 +171,11 @@ OPS = [
     Op("bessel_i1e", lambda x: _i1e(x), tf="math.bessel_i1e", jax="lax.bessel_i1e", budget=_budget(8),
        slopes=lambda xp, x: xp.bessel_i0e(x) - xp.bessel_i1e(x) * (xp.sign(x) + 1 / x)),
     Op("xlogy", lambda x, y: np.where(x == 0, 0, x * np.log(y)), tf="math.xlogy", jax="scipy.special.xlogy",
-       kinds=INEXACT, arity=2, budget=COMPOSED, slopes=lambda xp, x, y: (xp.log(y), x / y), signs_zero=False),
+       kinds=INEXACT, arity=2, budget=of_products(COMPOSED),
+       slopes=lambda xp, x, y: (xp.log(y), x / y), signs_zero=False),
     Op("xlog1py", lambda x, y: np.where(x == 0, 0, x * log1p(y)), tf="math.xlog1py", jax="scipy.special.xlog1py",
-       kinds=INEXACT, arity=2, budget=COMPOSED, slopes=lambda xp, x, y: (xp.log1p(y), x / (1 + y)), signs_zero=False),
+       kinds=INEXACT, arity=2, budget=of_products(COMPOSED),
+       slopes=lambda xp, x, y: (xp.log1p(y), x / (1 + y)), signs_zero=False),
 ]
 
 CALCULUS = [

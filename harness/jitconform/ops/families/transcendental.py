@@ -14,7 +14,7 @@ from jitconform.model.depth import Depth
 from jitconform.model.dtypes import Array
 from jitconform.ops.budgets import Application, ulps
 from jitconform.ops.elementwise import altered, elementwise, from_parts
-from jitconform.ops.families.complex import by_kind, is_complex
+from jitconform.ops.families.complex import by_kind, is_complex, of_products
 from jitconform.ops.families.division import DIVISION, quotient
 from jitconform.ops.op import INEXACT, NUMBER, Op, Open
 from jitconform.ops.samples import fixed, invalid, marked
@@ -82,7 +82,8 @@ OPS = [
        samples=altered(elementwise(2), 1, lambda x: x if dtypes.is_inexact(x.dtype) else x % 64),
        invalid=invalid("negative_exponent", fixed([2, 3]), fixed([-1, 2]), tolerated_in=["jax"], in_dtype="int32")),
     Op("integer_pow", _integer_pow, jax=lambda jax, x, exponent: jax.lax.integer_pow(x, exponent), kinds=INEXACT,
-       budget=_integer_pow_budget, slopes=lambda xp, x, exponent: exponent * xp.integer_pow(x, exponent - 1),
+       budget=of_products(_integer_pow_budget),
+       slopes=lambda xp, x, exponent: exponent * xp.integer_pow(x, exponent - 1),
        samples=[*elementwise(1, exponent=3), *elementwise(1, exponent=-2, variant="negative"),
                 *marked([*elementwise(1, exponent=0, variant="zeroth"), *elementwise(1, exponent=13, variant="high")],
                         depth=Depth.FULL)]),
