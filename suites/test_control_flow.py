@@ -15,6 +15,8 @@ from . import constructs
 from .frameworks import jax, jnp, lax, tf
 from .uncompilable import unsupported
 
+pytestmark = pytest.mark.jit_depth("default")
+
 VECTOR, ROWS = jc.floats(4), jc.floats(5, 4)
 
 

@@ -4,6 +4,7 @@ These are `absltest` classes, the form that both frameworks' own tests take.
 """
 
 import numpy as np
+import pytest
 from absl.testing import absltest, parameterized
 
 import jitconform as jc
@@ -12,6 +13,8 @@ from .constructs import Jax, TensorFlow
 from .frameworks import jax, tf
 from .markers import calls, must_compile, name_of
 from .uncompilable import jax_double, tf_double
+
+pytestmark = pytest.mark.jit_depth("default")
 
 DTYPES = (("float32", np.float32), ("int32", np.int32))
 

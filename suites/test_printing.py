@@ -12,6 +12,8 @@ import jitconform as jc
 from .frameworks import jax, tf
 from .uncompilable import unsupported
 
+pytestmark = pytest.mark.jit_depth("default")
+
 
 def announce(x):
     print("x is", x)

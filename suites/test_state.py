@@ -8,6 +8,8 @@ import jitconform as jc
 from . import constructs
 from .frameworks import jax, tf
 
+pytestmark = pytest.mark.jit_depth("default")
+
 # Variables and refs
 
 

@@ -13,6 +13,8 @@ import jitconform as jc
 from ..frameworks import jax, tf
 from .hardware import devices, require_gpus
 
+pytestmark = pytest.mark.jit_depth("default")
+
 # Device indices, by replica and then by partition.
 TABLES = {
     "well_formed": [[3, 1], [0, 2]],

@@ -8,6 +8,8 @@ import jitconform as jc
 from ..frameworks import jax, lax, tf
 from .hardware import devices, home, require_gpus
 
+pytestmark = pytest.mark.jit_depth("default")
+
 ROWS = np.array([[1, 2], [10, 20]], np.float32)
 
 

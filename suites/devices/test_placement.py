@@ -12,6 +12,8 @@ import jitconform as jc
 from ..frameworks import jax, tf
 from .hardware import devices, home, on, put, require_gpus
 
+pytestmark = pytest.mark.jit_depth("default")
+
 on_cpus = jc.behaviour(devices=["cpu"])
 
 

@@ -10,6 +10,8 @@ import jitconform as jc
 from ..frameworks import jax, tf
 from .hardware import require_gpus
 
+pytestmark = pytest.mark.jit_depth("default")
+
 # Out of order, so that a framework that ignores the assignment is caught.
 LAYOUTS = {
     "4x1": [[2], [0], [3], [1]],

@@ -1,8 +1,12 @@
 """One step of Adam on a softmax classifier: the loss, its gradient and the update, compiled together."""
 
+import pytest
+
 import jitconform as jc
 
 from ..frameworks import jax, jnp, tf
+
+pytestmark = [pytest.mark.jit_depth("default"), pytest.mark.jit_depth("full", dtypes=("float16", "float64"))]
 
 BATCH, FEATURES, CLASSES = 16, 8, 5
 RATE, BETA1, BETA2, EPSILON, STEP = 0.05, 0.9, 0.99, 1e-4, 10

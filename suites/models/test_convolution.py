@@ -1,8 +1,12 @@
 """Two convolutions with max pooling between them, and a classifier on top."""
 
+import pytest
+
 import jitconform as jc
 
 from ..frameworks import jax, jnp, lax, tf
+
+pytestmark = [pytest.mark.jit_depth("default"), pytest.mark.jit_depth("full", dtypes=("float16", "float64"))]
 
 PARAMS = {
     "first": jc.floats(3, 3, 2, 4, scale=0.3),

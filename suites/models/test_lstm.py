@@ -1,8 +1,12 @@
 """An LSTM over embedded tokens, by scan."""
 
+import pytest
+
 import jitconform as jc
 
 from ..frameworks import jax, jnp, lax, tf
+
+pytestmark = [pytest.mark.jit_depth("default"), pytest.mark.jit_depth("full", dtypes=("float16", "float64"))]
 
 STEPS, BATCH, VOCABULARY, WIDTH = 7, 3, 11, 8
 

@@ -3,10 +3,13 @@
 from math import sqrt
 
 import numpy as np
+import pytest
 
 import jitconform as jc
 
 from ..frameworks import jax, jnp, tf
+
+pytestmark = [pytest.mark.jit_depth("default"), pytest.mark.jit_depth("full", dtypes=("float16", "float64"))]
 
 BATCH, LENGTH, WIDTH, HEADS = 2, 6, 16, 2
 HEAD = WIDTH // HEADS

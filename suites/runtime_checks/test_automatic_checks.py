@@ -10,6 +10,8 @@ import jitconform as jc
 from .. import private
 from ..frameworks import checkify, jax, jnp, lax
 
+pytestmark = pytest.mark.jit_depth("default")
+
 X = np.array([-1.0, 0.0, 2.0], np.float32)
 
 

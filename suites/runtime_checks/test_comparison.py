@@ -10,6 +10,8 @@ import jitconform as jc
 from .mechanisms import MESSAGE, OF_JAX, OF_TF, SET_ERROR_IF
 from .scenarios import JAX_SCENARIOS, SCENARIOS, Rig
 
+pytestmark = pytest.mark.jit_depth("default")
+
 PASSING = [1.0, 2.0]
 VIOLATING = [1.0, -1.0]
 """Not in the first element, which is the only one that some faults look at."""

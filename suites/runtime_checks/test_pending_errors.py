@@ -11,6 +11,8 @@ from .. import private
 from ..frameworks import jax, tf
 from .mechanisms import ERROR_CHECK, SET_ERROR_IF
 
+pytestmark = pytest.mark.jit_depth("default")
+
 
 class Contract:
     """A subclass supplies the fixture `errors`, a module with the two functions."""

@@ -10,6 +10,8 @@ import jitconform as jc
 from .. import constructs
 from ..frameworks import jax, tf
 
+pytestmark = pytest.mark.jit_depth("default")
+
 NEGATIVE = np.array(-3.0, np.float32)
 
 

@@ -7,6 +7,8 @@ import jitconform as jc
 
 from ..frameworks import jax, tf
 
+pytestmark = pytest.mark.jit_depth("default")
+
 
 def traces(backend, *arguments, **options):
     """How many times a function is traced when it is called with each argument in turn."""

@@ -19,7 +19,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "jit_depth(depth): run this case or behaviour only from that --jit-depth on")
+    config.addinivalue_line(
+        "markers", "jit_depth(depth, dtypes=()): run this, or its cells of those dtypes, only from that --jit-depth on"
+    )
     config.pluginmanager.register(_Doorbell(config))
     if options.any_given(config):
         _wake(config)

@@ -10,6 +10,7 @@ import pytest
 
 from jitconform import backends
 from jitconform.api.behaviours import Backend
+from jitconform.api.building import several
 from jitconform.api.declarations import Declaration
 from jitconform.model import dtypes
 from jitconform.model.depth import DEPTHS, Depth
@@ -55,11 +56,18 @@ def shorten(report: pytest.CollectReport, session: pytest.Session) -> None:
         report.longrepr = f"{report.fspath}{f':{lines[-1]}' if lines else ''}: {failure.value}"
 
 
-def _least_depth(item: pytest.Item) -> Depth:
-    mark = item.get_closest_marker("jit_depth")
-    if mark and (len(mark.args) != 1 or mark.args[0] not in list(DEPTHS)):
-        raise pytest.UsageError(f"{item.nodeid}: the mark jit_depth takes one of {', '.join(DEPTHS)}")
-    return DEPTHS[mark.args[0]] if mark else Depth.SMOKE
+def _least_depth(item: pytest.Item, dtype: str | None) -> Depth:
+    least = Depth.SMOKE
+    for mark in item.iter_markers("jit_depth"):
+        named = several(mark.kwargs.get("dtypes", ()))
+        is_valid = len(mark.args) == 1 and mark.args[0] in list(DEPTHS) and mark.kwargs.keys() <= {"dtypes"}
+        if not is_valid or not all(name in dtypes.NAMES for name in named):
+            raise pytest.UsageError(
+                f"{item.nodeid}: the mark jit_depth takes one of {', '.join(DEPTHS)}, and dtypes= the names of dtypes"
+            )
+        if not named or dtype in named:
+            least = max(least, DEPTHS[mark.args[0]])
+    return least
 
 
 class Collection:
@@ -105,8 +113,8 @@ class Collection:
         target, settings = target_of(item), self._settings
         if target is None:
             return True
-        if settings.depth < _least_depth(item):
-            return False
         dtype = dtypes.name(item.cell.dtype) if isinstance(item, CellItem) else None
+        if settings.depth < _least_depth(item, dtype):
+            return False
         in_dtypes = not settings.dtypes or dtype in settings.dtypes
         return target.framework in settings.frameworks and target.device in settings.devices and in_dtypes
