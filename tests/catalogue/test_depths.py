@@ -18,7 +18,7 @@ def double(xp, x):
 
 def collected(pytester, depth, dtypes=("float64",)):
     pytester.makepyfile(test_marked=MARKED.format(dtypes=dtypes))
-    return pytester.runpytest("--collect-only", "-q", f"--jit-depth={depth}")
+    return pytester.runpytest_subprocess("-pno:hypothesispytest", "--collect-only", "-q", f"--jit-depth={depth}")
 
 
 @pytest.mark.parametrize(("depth", "count"), [("smoke", 0), ("default", 1), ("full", 2)])

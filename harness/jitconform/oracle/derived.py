@@ -85,6 +85,8 @@ class DerivedOracle:
     def _open_elements(self, exact: Evaluation) -> dict[str, dict[str, Mask]]:
         """By rule and array, the elements that change when the values that the rule leaves open do."""
         met = {s.open_rule for s in self.program.steps if s.open_rule and exact.open_elements(s).any()}
+        if self.single_op:
+            return {rule: {path: exact.open_elements(n) for path, n in self.program.outputs.items()} for rule in met}
         masks: dict[str, dict[str, Mask]] = {}
         for rule in sorted(met):
             runs = [self._evaluate(Arithmetic(scramble=rule)).outputs for _ in range(16)]
@@ -100,6 +102,8 @@ class DerivedOracle:
             if not any_wrong(found):
                 return found
             exact = self._evaluate(arithmetic)
+            if self.single_op and arithmetic.flush_inputs:
+                found = [c.excusing(rule, self._as_for_zero(c, exact)) for c in found]
             changed = {c.path: _changed(exact.outputs[c.path], c.band.right) for c in found}
             if not any((c.wrong & changed[c.path]).any() for c in found):
                 continue
@@ -113,6 +117,12 @@ class DerivedOracle:
             return found
         naive = self._evaluate(_ZERO_TIMES_NAN).outputs
         return [c.excusing(rules.UNSELECTED_BRANCH, np.isnan(naive[c.path]) & _nan_eagerly_too(c)) for c in found]
+
+    def _as_for_zero(self, comparison: Comparison, flushed: Evaluation) -> Mask:
+        """A subnormal that is read as zero may be handed back as it came, or land on a value that is left open."""
+        node, got = self.program.outputs[comparison.path], dtypes.widen(comparison.got)
+        handed_back = (got != 0) & (dtypes.flush(got, node.dtype) == 0) & (flushed.outputs[comparison.path] == 0)
+        return np.asarray(handed_back | flushed.open_elements(node))
 
     def _leave_out_of_range(self, found: list[Comparison]) -> list[Comparison]:
         """Where the higher precision overflows too, the exact answer is unknown, and a rewrite may have found it."""

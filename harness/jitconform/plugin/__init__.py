@@ -20,7 +20,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
-        "markers", "jit_depth(depth, dtypes=()): run this, or its cells of those dtypes, only from that --jit-depth on"
+        "markers", "jit_depth(depth, dtypes=()): the least --jit-depth at which it, or its cells of those dtypes, run"
     )
     config.pluginmanager.register(_Doorbell(config))
     if options.any_given(config):

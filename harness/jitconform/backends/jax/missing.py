@@ -3,6 +3,7 @@
 import re
 
 _WORDINGS = (
+    "is not supported, see docstring",
     "does not accept dtype",
     "Unsupported dtype",
     "Differentiation rule for .* not implemented",

@@ -3,6 +3,7 @@
 import re
 
 _WORDINGS = (
+    r"Cast \w+ to \w+ is not supported",
     "Could not find device for node",
     "not in (the )?list of allowed values",
     "No OpKernel was registered to support Op",
