@@ -41,7 +41,7 @@ def against_program(trial: Trial, subject: Subject, program: Program) -> Result:
     if misshapen := _layout(compiled.arrays, arrays_of(eager), program.outputs, Blame.OP):
         return misshapen
     comparisons = _compare(trial, program, subject.call.arguments.arrays, compiled.arrays, arrays_of(eager))
-    if repeats and (trial.cell.mode or trial.case.presentation) and any_wrong(comparisons):
+    if repeats and (trial.screening or trial.cell.mode or trial.case.presentation) and any_wrong(comparisons):
         # That was more than the plain call, so it takes an eager run to say who is at fault.
         return verdict(_with_eager(comparisons, arrays_of(subject.eager)), trial.arguments.named, Blame.OP)
     return verdict(comparisons, trial.arguments.named, Blame.OP)

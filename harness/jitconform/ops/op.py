@@ -129,7 +129,7 @@ class Op:
         return bool(self.slopes or self.pullback or isinstance(self.reference, Composed))
 
     def takes(self, dtype: DType) -> bool:
-        return dtypes.kind(dtype) in self.kinds or dtype.name in self.kinds
+        return dtypes.kind(dtype) in self.kinds or dtypes.name(dtype) in self.kinds
 
     @cached_property
     def signature(self) -> inspect.Signature:
