@@ -3,15 +3,20 @@
 import warnings
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Unpack
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
 
 from jitconform import checks
 from jitconform.api.building import Options, build
-from jitconform.model.case import Function
-from jitconform.model.errors import CaseError, NotApplicable
-from jitconform.model.result import PASSES, Outcome, Result
+from jitconform.model.case import Cell, Function
+from jitconform.model.errors import CaseError, InputError, NotApplicable
+from jitconform.model.result import FAILURES, PASSES, Outcome, Result
 from jitconform.reports.message import describe
+
+if TYPE_CHECKING:
+    from jitconform.diagnosis.explanation import Explanation
 
 
 @dataclass(frozen=True, repr=False)
@@ -19,11 +24,27 @@ class Report:
     """The results of all of a case's cells. Printing it explains each."""
 
     results: tuple[Result, ...]
+    _cells: tuple[Cell, ...] = field(default=(), compare=False)
 
     @property
     def ok(self) -> bool:
         """Whether no outcome is a failure or an error."""
         return all(result.ok for result in self.results)
+
+    def explain(
+        self, result: Result | None = None, *, output: str | PathLike[str] = "explained", absltest: bool = False
+    ) -> "Explanation":
+        """Do for one of the failures, by default the first, what `jitconform explain` does for a cell.
+
+        The script and the bug report go in a new folder under `output`. Print what it returns.
+        """
+        from jitconform.diagnosis.explanation import Request, explain_here
+
+        result = result or next((each for each in self.results if each.outcome in FAILURES), None)
+        if result is None or result not in self.results:
+            raise InputError("the report has no such failure to explain")
+        cell = next(cell for cell in self._cells if cell.name == result.id)
+        return explain_here(cell, result, Request(Path(output), absltest))
 
     def __repr__(self) -> str:
         counts = Counter(result.outcome for result in self.results)
@@ -65,7 +86,8 @@ def _judge(function: Function | None, options: Mapping[str, Any]) -> Report:
     except CaseError as error:
         raise error.with_traceback(None) from None
     results, inapplicable = [], []
-    for cell in case.cells(case.devices or ("cpu",)):
+    cells = tuple(case.cells(case.devices or ("cpu",)))
+    for cell in cells:
         try:
             results.append(checks.run(cell, seed=0))
         except NotApplicable as reason:
@@ -78,4 +100,4 @@ def _judge(function: Function | None, options: Mapping[str, Any]) -> Report:
         unjudged = results
     for result in unjudged:
         warnings.warn(describe(result), stacklevel=3)
-    return Report(tuple(results))
+    return Report(tuple(results), cells)

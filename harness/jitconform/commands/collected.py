@@ -1,0 +1,41 @@
+"""The cells that pytest would run for some arguments. Collecting runs the user's modules, so it is done in a runner."""
+
+import io
+from collections.abc import Sequence
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from functools import cache
+
+import pytest
+
+from jitconform.model.errors import InputError
+from jitconform.plugin.items import CellItem, target_of
+from jitconform.plugin.settings import Settings
+
+
+@dataclass(frozen=True)
+class Collected:
+    items: Sequence[pytest.Item]
+    """Cells and behaviours."""
+    settings: Settings
+
+    @property
+    def cells(self) -> list[CellItem]:
+        return [item for item in self.items if isinstance(item, CellItem)]
+
+
+@cache
+def collect(*arguments: str) -> Collected:
+    class Listener:
+        def pytest_collection_finish(self, session: pytest.Session) -> None:
+            found.append(Collected([item for item in session.items if target_of(item)], Settings.of(session.config)))
+
+    found: list[Collected] = []
+    # Assertions stay as they are written, so that a function's source says all that it needs.
+    fixed = ["--collect-only", "-qq", "--assert=plain", "--jit-depth=full", "-n0"]
+    with redirect_stdout(said := io.StringIO()), redirect_stderr(said):
+        status = pytest.main([*fixed, *arguments], plugins=[Listener()])
+    if not found or status not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+        lines = [line for line in said.getvalue().splitlines() if line.strip(" =!_")]
+        raise InputError("pytest could not collect it:\n  " + "\n  ".join(lines[-12:]))
+    return found[0]

@@ -1,0 +1,131 @@
+"""`jitconform explain`: from a failing cell to a bug report."""
+
+import argparse
+import re
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from pathlib import Path
+from typing import TypeVar
+
+from jitconform import backends, checks
+from jitconform.commands.choices import seconds
+from jitconform.commands.collected import collect
+from jitconform.commands.run import isolated
+from jitconform.diagnosis.explanation import Request, explain, require_failure, require_writable, specimens_of
+from jitconform.diagnosis.runners import Laboratory, Runner
+from jitconform.diagnosis.specimen import Specimen
+from jitconform.ledger.ledger import Ledger
+from jitconform.model.errors import InputError, NotApplicable
+from jitconform.model.result import Outcome, Result
+from jitconform.plugin.items import CellItem, labelled
+from jitconform.plugin.suites import is_built_in
+
+T = TypeVar("T")
+
+_LABELS = ("id", "case", "check", "variant", "framework", "device", "dtype")
+
+
+@dataclass(frozen=True)
+class _Query:
+    name: str
+    arguments: tuple[str, ...]
+    """For pytest."""
+
+
+@dataclass(frozen=True)
+class _Found:
+    labels: Result
+    ledger: Ledger
+    timeout: float
+
+
+def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
+    parser.epilog = "Further options go to pytest: give those that the failure's rerun line has, such as --jit-seed."
+    parser.allow_abbrev = False
+    parser.add_argument("cell", help="a result's id or a node id, such as 'ops::maximum[values-tf-cpu-float32]'")
+    parser.add_argument("--output", type=Path, default=Path("explained"), metavar="DIR", help="(default: explained)")
+    parser.add_argument("--absltest", action="store_true", help="write the script as an absltest case")
+    parser.add_argument("--seconds", type=seconds, default=300.0, help="the time allowed for shrinking (default: 300)")
+    given, options = parser.parse_known_args(arguments)
+    require_writable(given.output)
+    query = _query(given.cell, options)
+
+    def progress(step: str) -> None:
+        print(f"{step} ...", file=sys.stderr, flush=True)
+
+    named = [name for name in backends.FRAMEWORKS if f"-{name}-" in query.name and not backends.why_missing(name)]
+    with Laboratory(named) as laboratory:
+        with Runner(laboratory) as runner:
+            found = _survived(runner.call(_find, query))
+            laboratory.timeout, labels = found.timeout, found.labels
+            # Before the cell runs, which may end the process.
+            specimens = _survived(runner.call(_specimens, query))
+            progress(f"running {labels.id}")
+            result = replace(runner.call(_judge, query), **{key: getattr(labels, key) for key in _LABELS})
+            require_failure(result)
+        request = Request(given.output, given.absltest, given.seconds, found.ledger, progress)
+        explanation = explain(laboratory, specimens, result, request)
+    print(explanation)
+    for entry in found.ledger.cover(result):
+        print(f"The ledger knows this failure as {entry.name}" + (f": {entry.upstream}" if entry.upstream else "."))
+    return 0 if explanation.confirmed else 1
+
+
+def _query(cell: str, options: Sequence[str]) -> _Query:
+    """Only the cell's file is collected, so that a mistyped name can be answered with those that there are."""
+    head, bracket, tail = cell.partition("[")
+    place, _, case = head.rpartition("::")
+    place, name = place.partition("::")[0], f"{case}{bracket}{tail}"
+    device = [f"--jit-device={each}" for each in backends.DEVICES if re.search(rf"-{each}[-\]]", name)]
+    # In an id, a user's file lacks its `test_` and `.py` too.
+    path = Path(place or "_")
+    own = [path] if place.endswith(".py") else [path.with_name(f"test_{path.name}.py"), Path(f"{place}.py")]
+    if file := next((file for file in own if place and file.is_file() and not is_built_in(file)), None):
+        return _Query(name, (str(file), *device, *options))
+    arguments = isolated([place] if place else [])
+    if place and arguments[-2] == place:
+        raise InputError(f"{place} is neither a file nor a built-in suite")
+    return _Query(name, (*arguments, *device, *options))
+
+
+def _survived(answer: T | Result) -> T:
+    if isinstance(answer, Result):
+        raise InputError(f"collecting the cell {answer.outcome}: {answer.message}")
+    return answer
+
+
+def _item(query: _Query) -> CellItem:
+    items = collect(*query.arguments).items
+    named = [item for item in items if item.name == query.name]
+    if not named:
+        names = [item.name for item in items]
+        close = [n for n in names if n.startswith(f"{query.name}[")][:3] or get_close_matches(query.name, names, n=3)
+        raise InputError(f"there is no cell {query.name}" + (f"; did you mean {' or '.join(close)}?" if close else ""))
+    if len(named) > 1:
+        raise InputError(f"several cells are called so: {', '.join(item.nodeid for item in named)}")
+    if not isinstance(named[0], CellItem):
+        raise InputError(f"{query.name} is a behaviour, which has no inputs to shrink; its source is its reproduction")
+    return named[0]
+
+
+def _find(query: _Query) -> _Found:
+    item, settings = _item(query), collect(*query.arguments).settings
+    for framework in filter(None, (item.cell.framework, item.cell.case.original)):
+        if not backends.why_missing(framework):
+            backends.prepare(framework)
+    return _Found(labelled(item, Result(Outcome.NOT_RUN)), settings.ledger, settings.timeout)
+
+
+def _judge(query: _Query) -> Result:
+    item = _item(query)
+    try:
+        return checks.run(item.cell, item.seed)
+    except NotApplicable as reason:
+        return Result(Outcome.SKIPPED, str(reason))
+
+
+def _specimens(query: _Query) -> list[Specimen]:
+    item = _item(query)
+    return specimens_of(item.cell, item.seed)

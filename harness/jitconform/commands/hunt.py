@@ -1,0 +1,115 @@
+"""`jitconform hunt`: generated programs, in search of faults that no suite has."""
+
+import argparse
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count, takewhile
+from pathlib import Path
+from time import monotonic
+
+from rich.console import Console
+from rich.progress import Progress
+
+from jitconform.commands import choices
+from jitconform.commands.collected import collect
+from jitconform.commands.run import isolated
+from jitconform.diagnosis import issue
+from jitconform.diagnosis.explanation import require_writable
+from jitconform.diagnosis.hunt import case_file
+from jitconform.diagnosis.hunt.findings import Group, Knowledge, Subject
+from jitconform.diagnosis.hunt.hunter import Hunter
+from jitconform.diagnosis.listing import Listing
+from jitconform.diagnosis.runners import Laboratory, Runner, cores
+from jitconform.model.errors import CaseError, InputError
+from jitconform.model.result import Outcome, Result
+from jitconform.plugin.items import labelled
+from jitconform.reports.message import describe
+
+_PROGRAMS = 10**6
+"""A hunt with the seed S runs the programs whose own seeds start at S times this."""
+_TIMEOUT = 120
+
+
+def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
+    parser.add_argument("--seconds", type=choices.seconds, default=600.0, help="when to stop (default: 600)")
+    parser.add_argument("--seed", type=choices.seed, default=0, help="(default: 0)")
+    parser.add_argument("--replay", type=choices.seed, nargs="+", metavar="N", help="run only these programs")
+    parser.add_argument("--output", type=Path, default=Path("found"), metavar="DIR", help="(default: found)")
+    parser.add_argument("--ledger", action="append", default=[], metavar="PATH|none", help="as --jit-ledger")
+    choices.add_frameworks(parser)
+    given = parser.parse_args(arguments)
+    frameworks = choices.frameworks(given)
+    require_writable(given.output)
+
+    with Laboratory(frameworks, _TIMEOUT) as laboratory:
+        knowledge = Knowledge() if "none" in given.ledger else laboratory.once(_knowledge, given.ledger, given.output)
+        if isinstance(knowledge, Result):
+            raise InputError(f"collecting the suites {knowledge.outcome}: {knowledge.message}")
+        hunter, start = Hunter(laboratory, frameworks, knowledge), monotonic()
+        seeds = takewhile(lambda _: monotonic() < start + given.seconds, count(given.seed * _PROGRAMS))
+        # Ctrl-C ends the hunt as its time limit does.
+        with Progress(console=Console(stderr=True), transient=True) as progress, suppress(KeyboardInterrupt):
+            bar = progress.add_task("hunting", total=given.seconds)
+
+            def work(runner: Runner, seed: int) -> None:
+                hunter.pursue(runner, seed)
+                words = f"{hunter.programs:,} programs, {len(hunter.groups)} causes"
+                progress.update(bar, completed=monotonic() - start, description=words)
+
+            laboratory.share(given.replay or seeds, work, cores())
+        groups = hunter.groups
+    print("\n".join(_summary(hunter, groups, given.output, monotonic() - start)))
+    return int(any(not group.known for group in groups))
+
+
+def _summary(hunter: Hunter, groups: Sequence[Group], output: Path, seconds: float) -> Iterator[str]:
+    for group in (group for group in groups if not group.known):
+        example = group.example
+        file, cell = _written(group, output), case_file.cell(example)
+        met = ", ".join(sorted({f"{each.specimen.cell.framework} {each.result.dtype}" for each in group.findings}))
+        yield f"{issue.title(example.specimen, example.result)}"
+        yield "  " + describe(replace(example.result, id=cell.name)).replace("\n  ", "\n    ")
+        yield f"  cause: {example.cause}"
+        yield f"  met {len(group.seeds):,} times ({met}); replay: jitconform hunt --replay {example.seed}"
+        yield f"  next: jitconform explain {shlex.quote(f'{file}::{cell.name}')}\n"
+    for group in (group for group in groups if group.known):
+        yield f"known as {', '.join(group.known[:3])}: {case_file.name(group.example)}, met {len(group.seeds):,} times"
+    for seed, why in list(hunter.mishaps.items())[:5]:
+        yield f"program {seed} could not be judged: {why}"
+    outcomes = ", ".join(f"{hunter.outcomes[each]:,} {each}" for each in Outcome if hunter.outcomes[each])
+    new = sum(not group.known for group in groups)
+    yield f"{hunter.programs:,} programs in {seconds:.0f} seconds: {outcomes or 'no runs'}"
+    yield f"Causes: {new} new, {len(groups) - new} known. Programs that could not be judged: {len(hunter.mishaps)}."
+
+
+def _written(group: Group, output: Path) -> Path:
+    """An earlier hunt's file is kept, and reused if it is the same."""
+    text, stem = case_file.text(group.example), f"test_{case_file.name(group.example)}"
+    files = (output / f"{stem}{f'_{n}' * (n > 1)}.py" for n in count(1))
+    file = next(file for file in files if not file.exists() or file.read_bytes() == text.encode())
+    output.mkdir(parents=True, exist_ok=True)
+    file.write_text(text, "utf-8")
+    return file
+
+
+def _knowledge(ledgers: Sequence[str], output: Path) -> Knowledge:
+    """In a runner: the ledger, and the portable cells of the built-in suites and of earlier hunts."""
+    options = ["--jit-depth=default", *(f"--jit-ledger={path}" for path in ledgers)]
+    built_in = collect(*isolated(options))
+    earlier = collect(str(output), *options).cells if any(output.glob("test_*.py")) else []
+    cells: dict[Subject, list[Result]] = {}
+    seen = set()
+    for item in (item for item in (*built_in.cells, *earlier) if item.cell.case.portable):
+        cell, case = item.cell, item.cell.case
+        if (key := (item.path, case.name, cell.check, cell.framework, cell.variant)) in seen and case.single_op:
+            continue
+        seen.add(key)
+        with suppress(CaseError):
+            ops = [case.name]
+            if not case.single_op:
+                ops = Listing.of(case.functions[cell.framework], case.arguments.draw(cell.dtype, 0)).ops
+            labels = replace(labelled(item, Result(Outcome.NOT_RUN)), dtype=cell.dtype.name)
+            cells.setdefault(Subject(cell.framework, frozenset(ops), bool(cell.mode)), []).append(labels)
+    return Knowledge(built_in.settings.ledger, cells)

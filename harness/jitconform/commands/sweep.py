@@ -1,0 +1,93 @@
+"""`jitconform sweep`: a unary op on every value of a dtype."""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import replace
+from difflib import get_close_matches
+from os import W_OK, access
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import Progress
+
+from jitconform.commands import choices
+from jitconform.diagnosis.runners import Laboratory, Runner, cores
+from jitconform.diagnosis.specimen import Specimen
+from jitconform.diagnosis.sweep import presenting
+from jitconform.diagnosis.sweep.judging import Sweep, judge
+from jitconform.diagnosis.sweep.tally import Tally
+from jitconform.model import dtypes
+from jitconform.model.errors import InputError
+from jitconform.model.result import Outcome, Result
+from jitconform.ops import CATALOGUE
+from jitconform.reports.atomic import replace_text
+
+_DTYPES = [name for name in (*dtypes.FLOATS, *dtypes.INTEGERS) if not dtypes.is_64_bit(dtypes.resolve(name))]
+_JOB = 2**24
+"""Inputs that a runner is given at a time: whole bins, and a fraction of a second."""
+
+
+def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
+    parser.add_argument("op", help="an elementwise op of the catalogue with one operand, such as exp")
+    parser.add_argument("--dtype", choices=_DTYPES, default="float32", metavar="DTYPE", help="(default: float32)")
+    parser.add_argument("--plot", type=Path, metavar="PATH", help="the SVG file (default: sweep-OP-DTYPE.svg)")
+    choices.add_frameworks(parser)
+    given = parser.parse_args(arguments)
+    sweep, plot = _checked(given), given.plot or Path(f"sweep-{given.op}-{given.dtype}.svg")
+    if plot.is_dir() or not (plot.parent.is_dir() and access(plot.parent, W_OK)):
+        raise InputError(f"--plot: cannot write {plot}")
+
+    with Laboratory(sweep.frameworks) as laboratory:
+        endings = {name: found for name in sweep.frameworks if (found := _ending(laboratory, sweep, name))}
+        sweep = replace(sweep, frameworks=tuple(name for name in sweep.frameworks if name not in endings))
+        tallies, deaths = _run(laboratory, sweep)
+    for name, result in endings.items():
+        print(f"{sweep.op} in {sweep.dtype}, {presenting.name_of(name)}: {result.outcome}: {result.message}")
+    for name, tally in tallies.items():
+        print(
+            f"{sweep.op} in {sweep.dtype}, {presenting.name_of(name)}: " + "\n  ".join(presenting.lines(sweep, tally))
+        )
+    for start, result in sorted(deaths.items()):
+        print(f"the inputs with the bits {start:#x} to {start + _JOB - 1:#x} {result.outcome}: {result.message}")
+    if tallies:
+        replace_text(plot, presenting.plot(sweep, tallies))
+        print(f"Wrote {plot}.")
+    is_wrong = any(each.wrong for tally in tallies.values() for each in tally.bins.values())
+    return int(is_wrong or bool(deaths) or not all(result.ok for result in endings.values()))
+
+
+def _checked(given: argparse.Namespace) -> Sweep:
+    unary = [name for name, op in CATALOGUE.items() if op.elementwise and op.arity == 1]
+    if given.op not in unary:
+        close = get_close_matches(given.op, unary, n=1) if given.op not in CATALOGUE else []
+        hint = f"did you mean {close[0]}?" if close else f"those are {', '.join(sorted(unary))}"
+        raise InputError(f"{given.op!r} is no elementwise op of one operand; {hint}")
+    op, dtype = CATALOGUE[given.op], dtypes.resolve(given.dtype)
+    if not op.takes(dtype):
+        raise InputError(f"{op.name} takes {' or '.join(op.kinds)} arrays, not {dtype}")
+    return Sweep(op.name, dtype, choices.frameworks(given))
+
+
+def _ending(laboratory: Laboratory, sweep: Sweep, framework: str) -> Result | None:
+    """What stands in the way of a sweep: the op is missing, is refused, or returns something else altogether."""
+    specimen = Specimen.portable(sweep.listing(1), {"x": sweep.inputs(sweep.size // 4, 1)}, framework)
+    result = laboratory.once(Specimen.judge, specimen)
+    returns = result.worst or result.outcome in (Outcome.CONFORMS, Outcome.DIFFERS, Outcome.INCONCLUSIVE)
+    return None if returns else result
+
+
+def _run(laboratory: Laboratory, sweep: Sweep) -> tuple[dict[str, Tally], dict[int, Result]]:
+    tallies, answers = {name: Tally() for name in sweep.frameworks}, {}
+    jobs = range(0, sweep.size if tallies else 0, _JOB)
+    with Progress(console=Console(stderr=True), transient=True, refresh_per_second=2) as progress:
+        bar = progress.add_task(f"{sweep.op} in {sweep.dtype}", total=len(jobs))
+
+        def work(runner: Runner, start: int) -> None:
+            answers[start] = runner.call(judge, sweep, range(start, min(start + _JOB, sweep.size), sweep.chunk))
+            progress.advance(bar)
+
+        laboratory.share(jobs, work, cores())
+    for _, answer in sorted(answers.items()):
+        for name, tally in () if isinstance(answer, Result) else answer.items():
+            tallies[name].add(tally)
+    return tallies, {start: answer for start, answer in answers.items() if isinstance(answer, Result)}

@@ -1,0 +1,133 @@
+"""Which part of XLA a failure needs: found by taking parts away, each time in a fresh process."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cache
+from pathlib import Path
+
+from jitconform.diagnosis import hlo
+from jitconform.diagnosis.failure import Failure
+from jitconform.diagnosis.runners import Laboratory
+from jitconform.diagnosis.specimen import Specimen
+from jitconform.model.result import PASSES, Blame, Outcome, Result
+
+_LICENCES = {
+    "cpu": ("--xla_cpu_enable_fast_min_max=false", "--xla_allow_excess_precision=false"),
+    "gpu": ("--xla_gpu_enable_fast_min_max=false", "--xla_allow_excess_precision=false"),
+}
+"""Flags that withdraw a liberty. They are tried before the passes, several of which may take it."""
+_GENERATORS = {
+    "cpu": (
+        "--xla_cpu_experimental_ynn_fusion_type=",
+        "--xla_cpu_use_xnnpack=false",
+        "--xla_cpu_use_fusion_emitters=false",
+        "--xla_backend_optimization_level=0",
+        "--xla_cpu_enable_platform_dependent_math=false",
+        "--xla_cpu_max_isa=SSE4_2",
+    ),
+    "gpu": ("--xla_gpu_enable_triton_gemm=false", "--xla_gpu_autotune_level=0", "--xla_backend_optimization_level=0"),
+}
+"""Flags that change how code is made from the final HLO. One that a release lacks only kills its runner."""
+
+
+class Effect(Enum):
+    CURES = auto()
+    NONE = auto()
+    BREAKS = auto()
+    """It fails in another way: the function cannot be compiled without some passes."""
+
+
+@dataclass(frozen=True)
+class Cause:
+    flag: str | None = None
+    passes: tuple[str, ...] = ()
+    """Disabling them cures the failure. There are several only where each alone is enough to cause it."""
+    accomplices: tuple[str, ...] = ()
+    """Earlier passes whose removal cures it too, as a rule because they prepare the ground."""
+    blame: Blame | None = None
+    history: hlo.History = field(default_factory=hlo.History)
+    experiments: int = 0
+
+    @property
+    def cure(self) -> str | None:
+        """For `XLA_FLAGS`."""
+        return _disabling(self.passes) if self.passes else self.flag
+
+    @property
+    def is_general(self) -> bool:
+        """Whether it is one cause whatever the ops. A pass has many rewrites, and each is a cause of its own."""
+        return any(self.flag in flags for flags in _LICENCES.values())
+
+    @property
+    def modules(self) -> dict[str, str]:
+        """The HLO that is worth a look, by when it was so."""
+        if change := self.history.main_change(self.passes[0]) if self.passes else None:
+            return {f"before {change.name}": change.before, f"after {change.name}": change.after}
+        return {"as the passes left it": self.history.last} if self.history.last else {}
+
+    def __str__(self) -> str:
+        eagerly = "; it is there eagerly too, where XLA compiles each op alone" if self.blame is Blame.OP else ""
+        if self.passes:
+            also = f" (so does disabling {' or '.join(self.accomplices)})" if self.accomplices else ""
+            return f"the HLO pass {' and '.join(self.passes)}: {self.cure} cures it{also}{eagerly}"
+        if self.flag:
+            return f"the XLA flag {self.flag.lstrip('-').partition('=')[0]}: {self.flag} cures it{eagerly}"
+        if self.blame is Blame.PORT:
+            return "the two functions differ, eagerly too"
+        if self.blame is Blame.OP:
+            return "it is there eagerly too" + (", and no pass or flag cures it" if self.experiments else "")
+        if self.history.last is None:
+            return "no pass cures it: it happens before XLA's passes run"
+        return "no pass or flag cures it: it lies in how the op is lowered to HLO, or HLO to machine code"
+
+
+def find(laboratory: Laboratory, specimen: Specimen, result: Result) -> Cause:
+    if result.blame is Blame.PORT or (result.blame is Blame.OP and not specimen.dialect.compiles_eager_ops):
+        return Cause(blame=result.blame)
+    failure, folder = Failure.of(result), laboratory.path()
+    laboratory.once(_judge_dumping, specimen, folder, flags=hlo.dump_flags(folder))
+    history = hlo.History.read(folder)
+
+    @cache
+    def effect(flags: str) -> Effect:
+        after = laboratory.once(Specimen.judge, specimen, flags=flags)
+        if after.outcome in PASSES and after.outcome is not Outcome.UNDEFINED:
+            return Effect.CURES
+        return Effect.NONE if failure.recurs_in(after) else Effect.BREAKS
+
+    def first_cure(flags: Sequence[str]) -> str | None:
+        return next((flag for flag in flags if history.last and effect(flag) is Effect.CURES), None)
+
+    device, cures = specimen.cell.device, []
+    if not (flag := first_cure(_LICENCES[device])):
+        cures = bisect(history.passes, lambda passes: effect(_disabling(passes)))
+        flag = None if cures else first_cure(_GENERATORS[device])
+    accomplices = tuple(name for cure in cures[:-1] if len(cure) == 1 for name in cure)
+    passes = cures[-1] if cures else ()
+    return Cause(flag, passes, accomplices, result.blame, history, effect.cache_info().misses)
+
+
+def bisect(passes: Sequence[str], effect: Callable[[Sequence[str]], Effect]) -> list[tuple[str, ...]]:
+    """The smallest sets of `passes` whose removal cures a failure, in order."""
+    whole = effect(passes) if passes else Effect.NONE
+    if whole is Effect.NONE or len(passes) == 1:
+        return [tuple(passes)] if whole is Effect.CURES else []
+    half = len(passes) // 2
+    found = bisect(passes[:half], effect) + bisect(passes[half:], effect)
+    if found or whole is Effect.BREAKS:
+        return found
+    needed = list(passes)
+    for name in passes:
+        if (rest := [other for other in needed if other != name]) and effect(rest) is Effect.CURES:
+            needed = rest
+    return [tuple(needed)]
+
+
+def _disabling(passes: Sequence[str]) -> str:
+    return f"--xla_disable_hlo_passes={','.join(passes)}"
+
+
+def _judge_dumping(specimen: Specimen, folder: Path) -> Result:
+    hlo.forget_earlier_modules(folder)
+    return specimen.judge()

@@ -1,0 +1,85 @@
+"""Running a script as its reader would, to see that it fails as the cell does."""
+
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from jitconform.diagnosis.failure import worst_kind
+from jitconform.diagnosis.runners import ending
+from jitconform.diagnosis.scripts.assertions import DUE, parsed
+from jitconform.model.result import Kind, Outcome, Result
+from jitconform.runner.output import Output
+
+_START_SECONDS = 60
+"""For importing the framework, which a cell's time limit does not cover."""
+_EXCEPTION = re.compile(r"^(?:[\w.]+\.)?(\w*(?:Error|Exception|Exit)\w*)(?::|$)", re.MULTILINE)
+_TRACEBACK = "Traceback (most recent call last)"
+
+
+@dataclass(frozen=True)
+class Trace:
+    """How a script ended."""
+
+    code: int | None
+    """None if it had to be stopped."""
+    stdout: str = ""
+    stderr: str = ""
+
+    @classmethod
+    def of(cls, script: Path, timeout: float) -> Self:
+        try:
+            done = subprocess.run(
+                [sys.executable, "-P", "-u", script.name],
+                cwd=script.parent,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                errors="replace",
+                timeout=timeout + _START_SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            return cls(None)
+        return cls(done.returncode, done.stdout, done.stderr)
+
+    @property
+    def log(self) -> str:
+        """What it printed, and its last exception or last words. The frameworks' chatter is left out."""
+        if self.code is None:
+            return "(it does not finish)"
+        if not (raised := self._raised):
+            end = f"{Output('', self.stderr).last_words}\n({ending(self.code)})".strip()
+            return f"{self.stdout}{end}"
+        lines = raised.string[raised.start() :].partition("\n\n------")[0].strip().splitlines()
+        return self.stdout + "\n".join(line[:400] for line in lines[:20])
+
+    def shows(self, result: Result) -> bool:
+        if result.outcome is Outcome.TIMED_OUT or self.code is None:
+            return result.outcome is Outcome.TIMED_OUT and self.code is None
+        if result.outcome is Outcome.CRASHED:
+            return ending(self.code) == result.error
+        error, kind = self._raised[1] if self._raised else None, worst_kind(result.faults)
+        if kind in (Kind.ERROR_DROPPED, Kind.NOT_REFUSED):
+            return error == "AssertionError" and DUE in self.log
+        if not (result.worst or kind in (Kind.SHAPE, Kind.DTYPE)):
+            # The eager call comes first, and must not be what raised.
+            return error == result.error and "eager =" not in self.stderr.rpartition(_TRACEBACK)[2]
+        printed = re.search(r"^compiled: (.*)", self.stdout, re.MULTILINE)
+        if error != "AssertionError" or not printed:
+            return False
+        return not result.worst or _alike(parsed(printed[1]), parsed(result.worst.compiled))
+
+    @property
+    def _raised(self) -> re.Match[str] | None:
+        _, found, last = self.stderr.rpartition(_TRACEBACK)
+        return _EXCEPTION.search(last) if found and self.code == 1 else None
+
+
+def _alike(printed: complex | str, recorded: complex | str) -> bool:
+    if isinstance(printed, str) or isinstance(recorded, str):
+        return printed == recorded
+    # A result has five digits of a 16-bit value.
+    return bool(np.isclose(complex(printed), complex(recorded), rtol=1e-4, atol=0, equal_nan=True))

@@ -1,0 +1,1 @@
+"""Proposals for a smaller or plainer specimen, the boldest first."""

@@ -1,0 +1,150 @@
+"""Edits of the arrays: shorter axes, fewer axes, and simpler values."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from jitconform.diagnosis.edits.proposal import Proposal, edited
+from jitconform.diagnosis.listing import CONSTANT, Step
+from jitconform.diagnosis.scripts.literals import number
+from jitconform.diagnosis.specimen import Specimen
+from jitconform.model import dtypes
+from jitconform.model.dtypes import Array
+from jitconform.model.result import Result
+
+_ONE_BY_ONE = 12
+"""The most elements that are simplified singly. More are simplified in blocks."""
+_SIMPLEST = (0, 1, -1, 2, -2, 3)
+
+
+def smaller(specimen: Specimen, result: Result) -> Iterator[Proposal]:
+    arrays = specimen.arrays
+    lengths = sorted({length for array in arrays.values() for length in array.shape if length > 1}, reverse=True)
+    # Axes of one length are usually tied to each other, and often to a constant or an option.
+    for length in lengths:
+        for kept in _selections(length, result.worst.index if result.worst else ()):
+            yield partial(_all_axes, specimen, length, kept, options_too=False)
+            yield partial(_all_axes, specimen, length, kept, options_too=True)
+    for name, array in arrays.items():
+        for axis, length in enumerate(array.shape):
+            for kept in _selections(length, (), finest=length // 2):
+                yield partial(_one, specimen, name, array[(slice(None),) * axis + (kept,)])
+    if any(1 in array.shape for array in arrays.values()):
+        yield partial(edited, specimen, specimen.listing, {name: np.squeeze(a) for name, a in arrays.items()})
+    for name, array in arrays.items():
+        for axis in (axis for axis, length in enumerate(array.shape) if length == 1):
+            yield partial(_one, specimen, name, np.squeeze(array, axis))
+
+
+def plainer(specimen: Specimen, _: Result) -> Iterator[Proposal]:
+    for name, array in specimen.arrays.items():
+        for values in plainer_arrays(array):
+            yield partial(replace, specimen, arrays={**specimen.arrays, name: values})
+
+
+def plainer_arrays(array: Array) -> Iterator[Array]:
+    """Each is strictly simpler, so accepting them comes to an end."""
+    if dtypes.kind(array.dtype) == "string" or not array.size:
+        return
+    flat, size = array.reshape(-1), array.size
+    if size > 1:
+        yield from _filled(array, slice(None))
+    if size > _ONE_BY_ONE:
+        yield from _in_blocks(array)
+        return
+    for position, value in enumerate(flat):
+        for simpler in _simpler(value):
+            changed = flat.copy()
+            changed[position] = simpler
+            yield changed.reshape(array.shape)
+
+
+def _filled(array: Array, part: slice) -> Iterator[Array]:
+    """With zeros or ones there, unless it has only those."""
+    flat = array.reshape(-1)
+    zeros, ones = (flat[part].tobytes() == np.full_like(flat[part], fill).tobytes() for fill in (0, 1))
+    for fill in () if zeros else (0,) if ones else (0, 1):
+        changed = flat.copy()
+        changed[part] = fill
+        yield changed.reshape(array.shape)
+
+
+def _in_blocks(array: Array) -> Iterator[Array]:
+    """Halves of the span that is not yet all of one value, which closes in on the few elements that matter."""
+    flat = array.reshape(-1)
+    with np.errstate(all="ignore"):
+        rest = min((np.flatnonzero(flat != fill) for fill in (0, 1)), key=len)
+        whole = np.round(array.astype(np.float64)).astype(array.dtype) if dtypes.is_float(array.dtype) else array
+    if rest.size:
+        fill = 0 if (flat != 0).sum() == rest.size else 1
+        for part in np.array_split(rest, min(rest.size, 2)) + np.array_split(rest, min(rest.size, 4)):
+            for value in (fill,) if rest.size < flat.size else (0, 1):
+                changed = flat.copy()
+                changed[part] = value
+                yield changed.reshape(array.shape)
+    if whole.tobytes() != array.tobytes():
+        yield np.asarray(whole)
+
+
+def _simpler(value: Any) -> list[Any]:
+    dtype = value.dtype
+    wanted: list[Any] = list(_SIMPLEST)
+    with np.errstate(all="ignore"):
+        if dtypes.kind(dtype) == "complex":
+            wanted += [complex(part, value.imag) for part in _simpler(value.real)]
+            wanted += [complex(value.real, part) for part in _simpler(value.imag)]
+        elif dtypes.kind(dtype) != "bool":
+            rounded = [float(f"{float(value):.{digits}g}") for digits in (1, 2, 3, 5)]
+            wanted += [*([np.rint(float(value))] if abs(float(value)) < 1e6 else []), *rounded, float(value)]
+        made = [np.asarray(each).astype(dtype)[()] for each in wanted]
+    simpler = {each.tobytes(): each for each in made if _complexity(each) < _complexity(value)}
+    return sorted(simpler.values(), key=_complexity)
+
+
+def _complexity(value: Any) -> tuple[Any, ...]:
+    if dtypes.kind(value.dtype) == "complex":
+        return tuple(a + b for a, b in zip(_complexity(value.real), _complexity(value.imag), strict=True))
+    text = number(value)
+    # A NaN with a payload cannot be written as a number.
+    odd = value != value and value.tobytes() != np.asarray(np.nan).astype(value.dtype).tobytes()
+    size = abs(float(value)) if "n" not in text else 0
+    return odd, len(text.lstrip("-")) if text[0] not in "FT" else 0, size, text.startswith("-")
+
+
+def _selections(length: int, hints: tuple[int, ...], finest: int = 1) -> Iterator[slice]:
+    """The place of the wrong element; then ever smaller cuts from either end, which finds a threshold."""
+    if length > 1:
+        yield from (slice(at, at + 1) for at in dict.fromkeys([*hints, 0]) if at < length)
+    cut = length // 2
+    while cut >= max(finest, 1):
+        yield from (slice(length - cut), slice(cut, None))
+        cut //= 2
+
+
+def _one(specimen: Specimen, name: str, array: Array) -> Specimen:
+    return edited(specimen, specimen.listing, {**specimen.arrays, name: np.array(array)})
+
+
+def _all_axes(specimen: Specimen, length: int, kept: slice, *, options_too: bool) -> Specimen:
+    def cut(array: Array) -> Array:
+        return np.array(array[tuple(kept if size == length else slice(None) for size in array.shape)])
+
+    def change(step: Step) -> Step:
+        if step.op == CONSTANT:
+            return replace(step, options={"value": cut(step.options["value"])})
+        resized = _mapped(step.options, lambda n: len(range(length)[kept]) if n == length else n)
+        return replace(step, options=resized) if options_too else step
+
+    listing = specimen.listing and specimen.listing.rewritten(change)
+    return edited(specimen, listing, {name: cut(array) for name, array in specimen.arrays.items()})
+
+
+def _mapped(option: Any, change: Callable[[int], int]) -> Any:
+    if isinstance(option, dict):
+        return {key: item if "ax" in key else _mapped(item, change) for key, item in option.items()}
+    if type(option) in (tuple, list):
+        return type(option)(_mapped(item, change) for item in option)
+    return change(option) if type(option) is int else option

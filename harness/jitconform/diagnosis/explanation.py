@@ -1,0 +1,180 @@
+"""From a failing cell to a folder with a script and a bug report."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import count
+from pathlib import Path
+
+from jitconform.diagnosis import cause as causes
+from jitconform.diagnosis import issue
+from jitconform.diagnosis.cause import Cause
+from jitconform.diagnosis.confirmation import Trace
+from jitconform.diagnosis.failure import Failure
+from jitconform.diagnosis.runners import Laboratory, Runner
+from jitconform.diagnosis.scripts import script as scripts
+from jitconform.diagnosis.scripts.script import Script
+from jitconform.diagnosis.scripts.syntax import Unwritable
+from jitconform.diagnosis.shrinking import Shrinker
+from jitconform.diagnosis.specimen import Specimen
+from jitconform.ledger.ledger import Ledger
+from jitconform.model.case import Cell
+from jitconform.model.errors import InputError
+from jitconform.model.result import FAILURES, Kind, Result
+from jitconform.reports.message import describe
+
+_SHOWN_LINES = 40
+
+
+@dataclass(frozen=True)
+class Request:
+    output: Path
+    absltest: bool = False
+    seconds: float = 300
+    """For shrinking."""
+    ledger: Ledger = field(default_factory=Ledger)
+    progress: Callable[[str], object] = lambda _: None
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """Printing it tells all. `folder`, `cure` and `confirmed` are public."""
+
+    folder: Path
+    confirmed: bool
+    """Whether the script was run, and failed as the cell does."""
+    cause: Cause
+    result: Result
+    """Of the shrunk case."""
+    script: Script
+    shrinking: str
+
+    @property
+    def cure(self) -> str | None:
+        """The `XLA_FLAGS` under which the failure is gone, if there are any."""
+        return self.cause.cure
+
+    def __repr__(self) -> str:
+        return "\n".join(self._lines())
+
+    def _lines(self) -> Iterator[str]:
+        yield f"{self.shrinking}\n{describe(self.result)}\n\nCause: {self.cause}."
+        for label, text in (*self.cause.modules.items(), ("", self.script.text)):
+            if text.count("\n") < _SHOWN_LINES:
+                yield f"\n{f'HLO {label}' if label else 'The script'}:\n" + re.sub(r"(?m)^(?=.)", "    ", text.strip())
+        ran = "ran and fails in the same way" if self.confirmed else "does NOT fail in the same way: see its log"
+        alone = f"It imports {', '.join(self.script.imports)}." if self.script.imports else "It stands alone."
+        yield f"\nThe script {ran}. {alone}"
+        yield f"Wrote {', '.join(sorted(file.name for file in self.folder.iterdir()))} in {self.folder}."
+
+
+def specimens_of(cell: Cell, seed: int) -> list[Specimen]:
+    found: list[Specimen] = []
+    try:
+        found.extend(Specimen.each(cell, seed))
+    except Unwritable as reason:
+        if not found:
+            raise InputError(f"{cell.name} cannot be taken to a fresh process: {reason}") from None
+    return found
+
+
+def explain_here(cell: Cell, result: Result, request: Request) -> Explanation:
+    """For a cell that this process has."""
+    require_failure(result)
+    require_writable(request.output)
+    specimens = specimens_of(cell, 0)
+    with Laboratory(specimens[0].frameworks) as laboratory:
+        return explain(laboratory, specimens, result, request)
+
+
+def require_failure(result: Result) -> None:
+    if result.outcome not in FAILURES:
+        raise InputError(f"there is no fault of a framework to explain: {describe(result)}")
+    if any(fault.kind is Kind.NOT_COMPILED for fault in result.faults):
+        raise InputError(f"the function is not given to the compiler, which is no fault of it: {describe(result)}")
+
+
+def explain(laboratory: Laboratory, specimens: Sequence[Specimen], result: Result, request: Request) -> Explanation:
+    """`specimens` are ways to write the cell that `result` is about."""
+    folder = _new_folder(request.output, result.id or "cell")
+    try:
+        with Runner(laboratory) as runner:
+            request.progress("shrinking")
+            shrinker = _shrinker(runner, specimens, result, request.ledger)
+            before = shrinker.specimen
+            shrinker.run(seconds=request.seconds)
+        specimen, result = shrinker.specimen, shrinker.result
+        request.progress("looking for the cause")
+        cause = causes.find(laboratory, specimen, result)
+
+        request.progress("running the script")
+        title = issue.title(specimen, result) + (f"\nIt passes with XLA_FLAGS={cause.cure}" if cause.cure else "")
+        script = laboratory.once(_script, specimen, result, title, request.absltest)
+        if isinstance(script, Result):
+            raise InputError(f"no script could be written: {script.message}. The cause: {cause}")
+        (file := folder / ("reproduce_test.py" if request.absltest else "reproduce.py")).write_text(
+            script.text, "utf-8"
+        )
+        trace = Trace.of(file, laboratory.timeout)
+        (folder / "issue.md").write_text(issue.markdown(specimen, result, cause, script, trace.log), "utf-8")
+        for label, text in cause.modules.items():
+            (folder / f"{label.split()[0] if len(cause.modules) > 1 else 'optimised'}.hlo").write_text(f"{text}\n")
+    finally:
+        with suppress(OSError):
+            folder.rmdir()
+    return Explanation(folder, trace.shows(result), cause, result, script, _progress(before, shrinker))
+
+
+def require_writable(folder: Path) -> None:
+    """Checked before the work, so that none is lost for want of a place to put it."""
+    nearest = next(place for place in (folder, *folder.absolute().parents) if os.path.lexists(place))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise InputError(f"cannot write in {folder}: {nearest} is not a folder that can be written to")
+
+
+def _new_folder(parent: Path, name: str) -> Path:
+    """Never one that exists, since a report in it may have been edited."""
+    stem = re.sub(r"[^\w.]+", "-", name.rpartition("::")[2]).strip("-.")[:150]
+    try:
+        parent.mkdir(parents=True, exist_ok=True)
+        for n in count(1):
+            with suppress(FileExistsError):
+                (folder := parent / (stem if n == 1 else f"{stem}-{n}")).mkdir()
+                break
+    except OSError as error:
+        raise InputError(f"cannot write in {parent}: {error.strerror}") from None
+    return folder
+
+
+def _shrinker(runner: Runner, specimens: Sequence[Specimen], result: Result, ledger: Ledger) -> Shrinker:
+    def judge(specimen: Specimen) -> Result:
+        return replace(specimen.cell.labelled(runner.call(Specimen.judge, specimen)), id=result.id, dtype=result.dtype)
+
+    # In a cell that is red, it is the part that the ledger does not cover that wants explaining.
+    is_new = not ledger.cover(result)
+    failure = Failure.of(
+        result, [f for f in result.faults if is_new and not ledger.cover(replace(result, faults=(f,)))]
+    )
+    for specimen in specimens:
+        if failure.recurs_in(again := judge(specimen)):
+            return Shrinker(specimen, again, failure, judge, lambda after: is_new and bool(ledger.cover(after)))
+    raise InputError(f"the failure does not recur in a fresh process, where {describe(again)}")
+
+
+def _script(specimen: Specimen, result: Result, title: str, absltest: bool) -> Script | Result:
+    try:
+        return scripts.write(specimen, result, title, absltest)
+    except Unwritable as reason:
+        return replace(result, message=str(reason))
+
+
+def _progress(before: Specimen, shrinker: Shrinker) -> str:
+    def size(specimen: Specimen) -> str:
+        values = sum(array.size for array in specimen.arrays.values())
+        counts = [(len(specimen.listing.ops), "op")] if specimen.listing else []
+        return " and ".join(f"{n:,} {noun}{'s' * (n != 1)}" for n, noun in (*counts, (values, "value")))
+
+    limit = ", when its limit stopped it" if shrinker.exhausted else ""
+    return f"Shrunk from {size(before)} to {size(shrinker.specimen)} in {shrinker.attempts} runs{limit}:"

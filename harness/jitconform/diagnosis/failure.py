@@ -1,0 +1,68 @@
+"""What makes two failures the same one, although their programs and inputs differ."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import sqrt
+from typing import Self
+
+from jitconform.model.result import Blame, Fault, Kind, Outcome, Result
+from jitconform.model.run import Phase
+
+OF_ELEMENTS = (Kind.ZERO_SIGN, Kind.INACCURATE, Kind.INFINITY, Kind.NAN_INVENTED, Kind.NAN_DROPPED)
+"""The ways in which an element can be wrong, in the order in which a result picks its worst."""
+
+_GROSS = 1e6
+"""In ULP. No digit is left to lose beyond it, so larger errors are all alike."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    outcome: Outcome
+    kind: Kind | None = None
+    error: str | None = None
+    phase: Phase | None = None
+    words: str = ""
+    """An error's message, less the names and numbers that change as a function shrinks."""
+    blame: Blame | None = None
+    least_ulp: float = 0.0
+    """Keeps a gross error from shrinking into a marginal one, which would have another cause."""
+
+    @classmethod
+    def of(cls, result: Result, faults: Sequence[Fault] = ()) -> Self:
+        """The worst of `faults`, which are some of the result's; by default, of all."""
+        kind = worst_kind(faults or result.faults)
+        ulp = max((fault.ulp or 0 for fault in faults or result.faults if fault.kind is kind), default=0)
+        blame = result.blame if kind is worst_kind(result.faults) else None
+        return cls(result.outcome, kind, result.error, result.phase, _words(result), blame, sqrt(min(ulp, _GROSS)))
+
+    def recurs_in(self, result: Result) -> bool:
+        ends = (self.outcome, self.error, self.phase, self.words)
+        if ends != (result.outcome, result.error, result.phase, _words(result)):
+            return False
+        # A result's blame is that of its worst element.
+        if self.leads(result) and self.blame not in (None, result.blame):
+            return False
+        return not self.kind or any(f.kind is self.kind and (f.ulp or 0) >= self.least_ulp for f in result.faults)
+
+    def leads(self, result: Result) -> bool:
+        return worst_kind(result.faults) is self.kind
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, (self.kind or self.outcome, self.error and f"({self.error})")))
+
+
+def worst_kind(faults: Sequence[Fault]) -> Kind | None:
+    kinds = (fault.kind for fault in faults)
+    return max(kinds, key=lambda kind: OF_ELEMENTS.index(kind) if kind in OF_ELEMENTS else 0, default=None)
+
+
+def _words(result: Result) -> str:
+    if not result.error:
+        return ""
+    message = result.message or ""
+    if result.outcome is Outcome.CRASHED:
+        # Only a failed check says the same each time. Other last words are whatever was logged before.
+        return next(iter(re.findall(r"\w+\.(?:cc|h|cpp):\d+\]", message)[-1:]), "")
+    bare = re.sub(r"\[[^\]]*\]|\([^)]*\)|\{[^}]*\}|\S*[\d_/]\S*", " ", message)
+    return " ".join(re.findall(r"[A-Za-z]+", bare)[:20])

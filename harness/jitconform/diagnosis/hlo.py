@@ -1,0 +1,88 @@
+"""What XLA's passes do to a function, read from the files that `--xla_dump_to` leaves."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from jitconform.model.run import Phase, phase_listeners
+
+# XLA dumps the module at the start of each pipeline, and after each pass that changed it.
+_DUMP = re.compile(r"\.\d{4,}\.(?P<pipeline>[^.]+)\.after_(?P<name>[^.]+)\.before_(?P<next>[^.]+)\.txt$")
+_OPCODE = re.compile(r"[\]})] ([a-z][a-z-]*)\(")
+_BOOKKEEPING = {"bitcast", "broadcast", "constant", "copy", "get-tuple-element", "parameter", "reshape", "tuple"}
+
+
+def dump_flags(folder: Path) -> str:
+    return f'--xla_dump_to="{folder}" --xla_dump_hlo_pass_re=.* --xla_dump_disable_metadata=true'
+
+
+def forget_earlier_modules(folder: Path) -> None:
+    """In a runner: make the next function to be compiled the first that `folder` holds."""
+
+    def listen(phase: Phase) -> None:
+        if phase is Phase.COMPILE and not cleared:
+            cleared.append(True)
+            for file in folder.glob("module_*"):
+                file.unlink()
+
+    cleared: list[bool] = []
+    phase_listeners.append(listen)
+
+
+@dataclass(frozen=True)
+class Change:
+    """One run of a pass that changed the module."""
+
+    name: str
+    before: str
+    after: str
+
+    @property
+    def substance(self) -> int:
+        """How many instructions that compute something came or went."""
+        before, after = (Counter(_OPCODE.findall(text)) for text in (self.before, self.after))
+        return sum(n for opcode, n in ((before - after) + (after - before)).items() if opcode not in _BOOKKEEPING)
+
+
+@dataclass(frozen=True)
+class History:
+    changes: tuple[Change, ...] = ()
+    last: str | None = None
+    """The module as code was generated from it, or as it was when compilation stopped."""
+    upcoming: tuple[str, ...] = ()
+    """Where compilation stopped: passes that were about to run, and may be what stopped it."""
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        first = min((file.name.partition(".")[0] for file in folder.glob("module_*.txt")), default="")
+        dumps = [(found, file) for file in sorted(folder.glob(f"{first}.*")) if (found := _DUMP.search(file.name))]
+        # A nested pipeline is dumped as a pass too, and disabling it would say less than its passes do.
+        pipelines = {found["pipeline"] for found, _ in dumps} | {"pipeline-start", "pipeline-end"}
+        changes: list[Change] = []
+        text = None
+        for found, file in dumps:
+            before, text = text, _tidied(file.read_text(errors="replace"))
+            if before and found["name"] not in pipelines:
+                changes.append(Change(found["name"], before, text))
+        if finished := next(folder.glob(f"{first}.*after_optimizations.txt"), None):
+            return cls(tuple(changes), _tidied(finished.read_text(errors="replace")))
+        return cls(tuple(changes), text, tuple(f["next"] for f, _ in dumps[-1:] if f["next"] not in pipelines))
+
+    @property
+    def passes(self) -> list[str]:
+        """Those that had a hand in the module, in the order in which they last did."""
+        names = [*(change.name for change in self.changes), *self.upcoming]
+        return list(dict.fromkeys(reversed(names)))[::-1]
+
+    def main_change(self, name: str) -> Change | None:
+        """A pass may run many times, and most runs only tidy up."""
+        return max((c for c in self.changes if c.name == name), key=lambda change: change.substance, default=None)
+
+
+def _tidied(text: str) -> str:
+    """Without the tables of source files, and the long names that TensorFlow gives to computations."""
+    text = re.sub(r"(?m)^(FileNames|FunctionNames|FileLocations|StackFrames)\n(.+\n)*\n*", "", text)
+    text = re.sub(r"a_inference_\w*XlaMustCompile\w*", "main", text)
+    return re.sub(r", parameter_replication=\{false\}|, metadata=\{[^}]*\}", "", text).strip()

@@ -1,0 +1,1 @@
+"""Looking for new faults with generated programs."""

@@ -1,0 +1,42 @@
+"""A finding as a file that pytest collects."""
+
+import textwrap
+from dataclasses import replace
+
+from jitconform.diagnosis import issue
+from jitconform.diagnosis.hunt.findings import Finding
+from jitconform.diagnosis.scripts.printing import Printer
+from jitconform.diagnosis.scripts.writer import Writer
+from jitconform.diagnosis.specimen import RESERVED
+from jitconform.model import dtypes
+from jitconform.model.case import Cell
+
+
+def name(finding: Finding) -> str:
+    ops = "_of_".join(finding.listing.ops[::-1][:4]) or "identity"
+    return f"derivative_of_{ops}" if finding.specimen.cell.mode else ops
+
+
+def cell(finding: Finding) -> Cell:
+    """The one in its file that fails."""
+    specimen = finding.specimen
+    dtype = next((array.dtype for array in specimen.arrays.values()), dtypes.resolve("float32"))
+    return replace(specimen.with_case(name=name(finding)).cell, dtype=dtype)
+
+
+def text(finding: Finding) -> str:
+    specimen, cell = finding.specimen, finding.specimen.cell
+    writer = Writer(replace(specimen.dialect, extended_dtype="ml_dtypes.{}".format), [*specimen.arrays, *RESERVED])
+    function = Printer(writer, None).function(finding.listing, name(finding), list(specimen.arrays))
+    arrays = [writer.literals.assignment(key.upper(), array) for key, array in specimen.arrays.items()]
+    options = [f"args=({', '.join(key.upper() for key in specimen.arrays)}{',' * (len(arrays) == 1)})"]
+    options += [f'checks="{cell.check}"', *([f'gradients="{cell.mode}"'] if cell.mode else [])]
+    body = "\n".join([*writer.blocks, *arrays, "", "", f"@jc.case({', '.join(options)}, seed=0)", function])
+
+    story = f"{issue.title(specimen, finding.result)}. Cause: {finding.cause}."
+    comments = [
+        *textwrap.wrap(story, 118, break_on_hyphens=False),
+        f"Found by: jitconform hunt --replay {finding.seed}",
+    ]
+    imports = writer.imports.text("import ml_dtypes" if "ml_dtypes." in body else "", body)
+    return "\n".join(f"# {line}" for line in comments) + f"\n\n{imports}\n\nimport jitconform as jc\n\n{body}\n"

@@ -1,0 +1,109 @@
+"""Failures that a hunt has met, grouped by cause, and what the ledger knows of them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from jitconform.diagnosis.cause import Cause
+from jitconform.diagnosis.failure import Failure
+from jitconform.diagnosis.listing import Listing
+from jitconform.diagnosis.specimen import Specimen
+from jitconform.ledger.ledger import Ledger
+from jitconform.model.result import Result
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What a cell or a finding is about, whatever its inputs."""
+
+    framework: str
+    ops: frozenset[str]
+    is_gradient: bool
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    """A ledger names cells, so a finding is put to it under the name of each cell with the same ops."""
+
+    ledger: Ledger = field(default_factory=Ledger)
+    cells: Mapping[Subject, Sequence[Result]] = field(default_factory=dict)
+    """Results that have only their labels."""
+
+    def entries(self, subject: Subject, result: Result) -> tuple[str, ...]:
+        for cell in self.cells.get(subject, ()):
+            assert cell.id is not None
+            # A rewrite is the same in every dtype, though a suite may show it in one. An op's kernels are not.
+            names = [cell.id.replace(f"-{cell.dtype}", f"-{result.dtype}", 1), *[cell.id] * (not cell.family)]
+            for name in names:
+                if covering := self.ledger.cover(replace(result, id=name)):
+                    return tuple(entry.name for entry in covering)
+        return ()
+
+
+@dataclass(frozen=True)
+class Finding:
+    seed: int
+    specimen: Specimen
+    result: Result
+    cause: Cause = field(default_factory=Cause)
+    known: tuple[str, ...] = ()
+
+    @property
+    def listing(self) -> Listing:
+        assert self.specimen.listing is not None
+        return self.specimen.listing
+
+    @property
+    def subject(self) -> Subject:
+        return Subject(self.specimen.cell.framework, frozenset(self.listing.ops), bool(self.specimen.cell.mode))
+
+    @property
+    def symptom(self) -> tuple[Any, ...]:
+        """Findings that share it are taken to be one, so only the first has its inputs shrunk and its cause sought."""
+        return self.subject, self.result.dtype, replace(Failure.of(self.result), least_ulp=0)
+
+    @property
+    def origin(self) -> tuple[Any, ...]:
+        """Findings that share it have one cause, also across frameworks and dtypes."""
+        if self.cause.is_general:
+            return (self.cause.cure,)
+        return self.cause.cure, self.subject.ops, self.subject.is_gradient, self.result.outcome, self.result.error
+
+
+@dataclass(frozen=True)
+class Group:
+    findings: Sequence[Finding]
+    """One for each symptom, those that the ledger does not cover first, and then the smallest."""
+    seeds: Sequence[int]
+    """Of all the programs that led to them."""
+
+    @property
+    def example(self) -> Finding:
+        return self.findings[0]
+
+    @property
+    def known(self) -> tuple[str, ...]:
+        """The ledger's entries for it. None, if any of it is new; but one flag is one fault in every op."""
+        if not (self.example.known or self.example.cause.is_general):
+            return ()
+        return tuple(dict.fromkeys(name for finding in self.findings for name in finding.known))
+
+
+def grouped(findings: Iterable[tuple[Finding, Sequence[int]]]) -> list[Group]:
+    """The most often met first."""
+    origins: dict[tuple[Any, ...], list[tuple[Finding, Sequence[int]]]] = {}
+    for finding, seeds in findings:
+        origins.setdefault(finding.origin, []).append((finding, seeds))
+    groups = [
+        Group(
+            sorted((finding for finding, _ in members), key=_plainness),
+            sorted(seed for _, seeds in members for seed in seeds),
+        )
+        for members in origins.values()
+    ]
+    return sorted(groups, key=lambda group: (-len(group.seeds), group.seeds))
+
+
+def _plainness(finding: Finding) -> tuple[Any, ...]:
+    values = sum(array.size for array in finding.specimen.arrays.values())
+    return bool(finding.known), len(finding.listing.ops), finding.result.dtype != "float32", values, finding.seed

@@ -1,0 +1,277 @@
+"""Well-typed programs from a seed, made of the shapes that compilers rewrite.
+
+Each move extends the newest value. It may try anything: the tracer rejects what is ill-typed, and it is undone.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from jitconform.diagnosis.hunt.values import Dice
+from jitconform.diagnosis.listing import Listing, Term, Tracer
+from jitconform.model import dtypes
+from jitconform.model.arguments import Arguments
+from jitconform.model.dtypes import Array, DType
+from jitconform.model.errors import CaseError
+from jitconform.model.generators import Generator, Shape
+from jitconform.ops import CATALOGUE
+from jitconform.ops.op import Composed, Op
+from jitconform.program.namespace import Namespace, Value
+
+FEWEST, MOST = 2, 10
+_LARGEST = 200_000
+"""Elements in a value. The oracle evaluates each at least eight times."""
+_ALGEBRA = (
+    *("add", "subtract", "multiply", "divide", "negative", "abs", "square", "sqrt", "rsqrt", "reciprocal", "pow"),
+    *("exp", "log", "maximum", "minimum", "less", "greater_equal", "equal", "floor_divide", "remainder"),
+)
+"""The ops that simplifiers have most rules for. They are drawn as often as all the others together."""
+_MODES = {"reverse": 6, "forward": 2, "reverse-reverse": 1}
+
+
+@dataclass(frozen=True)
+class Generated:
+    listing: Listing
+    arrays: Mapping[str, Array]
+    mode: str | None
+    """How it is to be differentiated, if it is."""
+
+
+def generate(seed: int) -> Generated:
+    rng = np.random.default_rng(seed)
+    with np.errstate(all="ignore"):
+        while True:
+            differentiate = rng.random() < 0.22
+            builder = _Builder(Dice(rng, tame=differentiate or rng.random() < 0.4))
+            listing = builder.build(int(min(rng.integers(FEWEST, MOST + 1, 2))) + 1)
+            if FEWEST <= len(listing.ops) <= MOST and (used := [t for t in listing.inputs if t in set(listing.uses)]):
+                arrays = {f"x{n}": builder.inputs[term] for n, term in enumerate(used, 1)}
+                mode = builder.dice.weighted(_MODES) if differentiate and _differentiable(listing, used) else None
+                return Generated(Listing(tuple(used), listing.steps, listing.outputs), arrays, mode)
+
+
+def _differentiable(listing: Listing, inputs: Sequence[Term]) -> bool:
+    def any_inexact(terms: Sequence[Term]) -> bool:
+        return any(dtypes.is_inexact(term.dtype) for term in terms)
+
+    passing = [
+        s.op for s in listing.all_steps if s.op in CATALOGUE and any_inexact(s.operands) and any_inexact(s.results)
+    ]
+    return any_inexact(inputs) and any_inexact(listing.outputs) and all(CATALOGUE[op].differentiable for op in passing)
+
+
+class _Builder:
+    def __init__(self, dice: Dice) -> None:
+        self.dice, self.tracer = dice, Tracer()
+        self.xp: Any = Namespace(self.tracer)
+        self.inputs: dict[Term, Array] = {}
+        self.pool: list[Value] = []
+
+    def build(self, wanted: int) -> Listing:
+        moves: dict[Callable[[Value], Value], float] = {
+            self.elementwise: 11,
+            self.cast: 2,
+            self.select: 1,
+            self.catalogued: 4,
+            self.reduced: 1.5,
+            self.sliced: 1.5,
+            self.window: 0.7,
+            self.padded: 1.2,
+            self.rearranged: 2,
+            self.branch: 0.5,
+            self.loop: 0.5,
+        }
+        x = self._attempt(self.sampled, None) if self.dice.chance(0.25) else None
+        if x is None:
+            x = self.given(self.dice.array(self.dice.shape(), self.dice.dtype()))
+        for _ in range(4 * MOST):
+            if len(self.listing(x).ops) >= wanted:
+                break
+            self.pool.append(x)
+            if (made := self._attempt(self.dice.weighted(moves), x)) is not None:
+                x = made
+        return self.listing(x)
+
+    def listing(self, x: Value) -> Listing:
+        return Listing(tuple(self.inputs), tuple(self.tracer.steps), (x.held,)).pruned()
+
+    def given(self, array: Array) -> Value:
+        self.inputs[term := Term(array.shape, array.dtype)] = array
+        made: Value = self.xp.wrap(term)
+        return made
+
+    def partner(self, x: Value, dtype: DType | None = None) -> Value:
+        """Another operand to go with `x`: itself again, an earlier value, a constant, or a new input."""
+        dice, dtype = self.dice, x.dtype if dtype is None else dtype
+        earlier = [each for each in self.pool if each.dtype == dtype and each.shape == x.shape]
+        match dice.weighted({"same": 1.5 * (dtype == x.dtype), "earlier": 3 * bool(earlier), "constant": 4, "new": 3}):
+            case "same":
+                return x
+            case "earlier":
+                return dice.pick(earlier)
+            case "constant":
+                return self._constant(dice.constant(x.shape, dtype))
+        return self.given(dice.array(x.shape if dice.chance(0.75) else x.shape[dice.between(0, x.ndim) :], dtype))
+
+    def elementwise(self, x: Value) -> Value:
+        fitting = [op for op in CATALOGUE.values() if op.elementwise and op.takes(x.dtype) and op.data == slice(None)]
+        algebra = [op for op in fitting if op.name in _ALGEBRA]
+        op = self.dice.pick(algebra if algebra and self.dice.chance(0.6) else fitting)
+        operands = [self.partner(x) for _ in range((op.arity or 1) - 1)]
+        operands.insert(self.dice.between(0, len(operands)), x)
+        return self._call(op, operands, self.dice.pick(op.samples).options)
+
+    def cast(self, x: Value) -> Any:
+        dtype = self.dice.dtype()
+        if dtype == x.dtype or (dtypes.kind(x.dtype) == "complex") != (dtypes.kind(dtype) == "complex"):
+            raise CaseError("not a conversion that keeps the meaning")
+        there = self.xp.astype(x, dtype.name)
+        return self.xp.astype(there, x.dtype.name) if self.dice.chance(0.5) else there
+
+    def select(self, x: Value) -> Any:
+        if dtypes.kind(x.dtype) == "bool":
+            other = self.partner(x, self.dice.dtype())
+            return self.xp.where(x, other, self.partner(x, other.dtype))
+        other = self.partner(x)
+        condition = getattr(self.xp, self.dice.pick(("less", "greater_equal", "equal", "not_equal")))(x, other)
+        return self.xp.where(condition, *self.dice.pick([(x, other), (other, x), (x, self.partner(x))]))
+
+    def sliced(self, x: Value) -> Any:
+        for _ in range(self.dice.between(1, 2)):
+            x = x[tuple(self._slice(size) if self.dice.chance(0.7) else slice(None) for size in x.shape)]
+        return x
+
+    def window(self, x: Value) -> Value:
+        for _ in range(self.dice.between(1, 2) if x.ndim else 0):
+            size = self.dice.between(1, len(x))
+            start = np.asarray(self.dice.between(0, len(x) - size + 3 * self.dice.chance(0.2)), np.int32)
+            x = self.xp.dynamic_slice(x, (self.given if self.dice.chance(0.8) else self._constant)(start), size)
+        return x
+
+    def padded(self, x: Value) -> Any:
+        widths = tuple((self.dice.between(0, 2), self.dice.between(0, 2)) for _ in x.shape)
+        x = self.xp.pad(x, widths) if x.ndim else x
+        return self.dice.pick([self.sliced, self.reduced, self.catalogued, self.elementwise])(x)
+
+    def rearranged(self, x: Value) -> Any:
+        xp, dice, axis = self.xp, self.dice, self.dice.between(0, max(x.ndim - 1, 0))
+        divisor = dice.pick([n for n in range(1, 10) if x.size % n == 0])
+        ways: list[Callable[[], Any]] = [
+            lambda: xp.reshape(x, dice.pick([(-1,), (divisor, -1), (-1, divisor), (1, -1, divisor)])),
+            lambda: xp.permute_dims(x, tuple(dice.rng.permutation(x.ndim).tolist())),
+            lambda: xp.flip(x, axis),
+            lambda: xp.broadcast_to(x, (dice.between(1, 4), *x.shape)),
+            lambda: xp.concat([x, self._like(x, x.shape), x][dice.between(0, 1) :], axis),
+            lambda: xp.stack([x, self._like(x, x.shape)], axis),
+        ]
+        return dice.pick(ways)()
+
+    def reduced(self, x: Value) -> Value:
+        return self.catalogued(x, [op for op in CATALOGUE.values() if "keepdims" in op.signature.parameters])
+
+    def catalogued(self, x: Value, ops: Sequence[Op] = tuple(CATALOGUE.values())) -> Value:
+        """Any other op, with a sample's options, and with `x` in place of an operand that may hold anything."""
+        op = self.dice.pick([op for op in ops if not op.elementwise and op.takes(x.dtype)] or ops)
+        sample = self.dice.pick(op.samples)
+        given, options = Arguments.of(sample.operands, {}).arrays, dict(sample.options)
+        if not all(getattr(each, "free", False) for each in given):
+            raise CaseError("the op has a precondition")
+        if "axis" in op.signature.parameters and x.ndim and not isinstance(options.get("axis"), tuple):
+            options["axis"] = self.dice.between(-x.ndim, x.ndim - 1)
+        if "keepdims" in op.signature.parameters:
+            options["keepdims"] = self.dice.chance(0.5)
+        # An axis of another operand that matched one of the first must match that of `x`.
+        sizes = dict(zip(given[0].shape[::-1], x.shape[::-1], strict=False))
+        others = (
+            tuple(sizes.get(n, n) for n in each.shape) if each.shape != given[0].shape else x.shape
+            for each in given[1:]
+        )
+        operands = [x, *(self._like(x, shape) for shape in others)]
+        if x.ndim != len(given[0].shape) and "axis" not in options:
+            raise CaseError("the op may need the sample's rank")
+        for operand, drawn in zip(operands, given, strict=True):
+            self._require_ordinary(op, operand, drawn)
+        return self._call(op, operands, options)
+
+    def sampled(self, _: None) -> Value:
+        """One of the catalogue's own samples, so that ops with preconditions start programs too."""
+        op = self.dice.pick([op for op in CATALOGUE.values() if not op.elementwise])
+        sample, dtype = self.dice.pick(op.samples), self.dice.dtype()
+
+        def drawn(each: Any) -> Value:
+            if not isinstance(each, Generator):
+                return self._constant(np.asarray(each))
+            draw = getattr(each, "tame", None) or each.sample
+            return (self.given if self.dice.chance(0.8) else self._constant)(draw(self.dice.rng, each.dtype(dtype)))
+
+        if not op.takes(dtype):
+            raise CaseError("not one of the op's dtypes")
+        return self._call(op, list(map(drawn, Arguments.of(sample.operands, {}).arrays)), sample.options)
+
+    def branch(self, x: Value) -> Any:
+        flag = np.asarray(self.dice.chance(0.5))
+        condition = (self.given if self.dice.chance(0.8) else self._constant)(flag)
+        return self.xp.cond(condition, self._body, self._body if self.dice.chance(0.7) else lambda y: y, x)
+
+    def loop(self, x: Value) -> Any:
+        if not x.ndim or len(x) > 12:
+            raise CaseError("the oracle unrolls loops")
+        init = self._like(x, x.shape[1:])
+        return self.xp.scan(lambda carry, row: self._body(row, carry), init, x)
+
+    def _body(self, x: Value, *others: Value) -> Value:
+        around, self.pool = self.pool, [*others * 4, *self.pool]
+        try:
+            result = self.elementwise(x)
+            return (
+                getattr(self.xp, self.dice.pick(("add", "multiply", "maximum")))(result, *others) if others else result
+            )
+        finally:
+            self.pool = around
+
+    def _like(self, x: Value, shape: Shape) -> Value:
+        if prod(shape) > _LARGEST:
+            raise CaseError("too large")
+        if shape == x.shape and (other := self.partner(x)).shape == shape:
+            return other
+        array = Dice(self.dice.rng, tame=True).array(shape, x.dtype)
+        return self.given(array) if self.dice.chance(0.7) else self._constant(array)
+
+    def _slice(self, size: int) -> slice:
+        start, step = self.dice.between(0, max(size // 2 - 1, 0)), self.dice.pick((1, 1, 1, 2, 3, -1, -2))
+        stop = self.dice.between(max(start + 1, size // 2), size)
+        return slice(start, stop, step) if step > 0 else slice(stop - 1, start - 1 if start else None, step)
+
+    def _constant(self, array: Array) -> Value:
+        made: Value = self.xp.asarray(array)
+        return made
+
+    def _call(self, op: Op, operands: Sequence[Value], options: Mapping[str, Any]) -> Value:
+        if op.factors:
+            raise CaseError("its results are not unique")
+        result = op.apply(getattr(self.xp, op.name), operands, options)
+        chosen: Value = self.dice.pick(result) if isinstance(result, tuple) else result
+        return chosen
+
+    def _require_ordinary(self, op: Op, operand: Value, drawn: Generator) -> None:
+        """An op's budget and conventions hold for values like its sample's: modest, and finite if those are."""
+        if dtypes.is_inexact(operand.dtype):
+            (values,) = self.listing(operand).values(list(self.inputs.values()), [operand.held])
+            finite, rounds = np.isfinite(values), op.budget or isinstance(op.reference, Composed)
+            needs_finite = not finite.all() and np.isfinite(drawn.sample(self.dice.rng, operand.dtype)).all()
+            if needs_finite or (rounds and (np.abs(values[finite]) > dtypes.largest(operand.dtype) ** 0.4).any()):
+                raise CaseError("the operand is outside of what the op is specified for")
+
+    def _attempt(self, move: Callable[[Any], Value], x: Value | None) -> Value | None:
+        steps = len(self.tracer.steps)
+        try:
+            made = move(x)
+            if 0 < made.size <= _LARGEST and made.dtype.name not in dtypes.NARROW:
+                return made
+        except CaseError:
+            pass
+        del self.tracer.steps[steps:]
+        return None

@@ -1,0 +1,111 @@
+"""Running generated programs, and following each failure down to its cause."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from threading import Lock
+from typing import Any
+
+from jitconform.diagnosis import cause as causes
+from jitconform.diagnosis.edits.proposal import edited
+from jitconform.diagnosis.failure import Failure
+from jitconform.diagnosis.hunt.findings import Finding, Group, Knowledge, grouped
+from jitconform.diagnosis.hunt.generator import generate
+from jitconform.diagnosis.listing import CONSTANT
+from jitconform.diagnosis.runners import Laboratory, Runner
+from jitconform.diagnosis.shrinking import OF_PROGRAMS, Shrinker
+from jitconform.diagnosis.specimen import Specimen
+from jitconform.model.result import FAILURES, Outcome, Result
+from jitconform.ops import CATALOGUE
+
+_ATTEMPTS = 60
+"""For each stage of shrinking. `explain` will take a case file further."""
+
+
+@dataclass
+class Hunter:
+    """Threads may share it."""
+
+    laboratory: Laboratory
+    frameworks: Sequence[str]
+    knowledge: Knowledge
+    programs: int = 0
+    outcomes: Counter[Outcome] = field(default_factory=Counter)
+    mishaps: dict[int, str] = field(default_factory=dict)
+    """By seed, why a program could not be judged."""
+    _findings: dict[Any, Finding] = field(default_factory=dict)
+    _seeds: dict[Any, list[int]] = field(default_factory=dict)
+    _lock: Lock = field(default_factory=Lock)
+
+    @property
+    def groups(self) -> list[Group]:
+        with self._lock:
+            return grouped((finding, self._seeds[symptom]) for symptom, finding in self._findings.items())
+
+    def pursue(self, runner: Runner, seed: int) -> None:
+        try:
+            generated = runner.call(generate, seed)
+            if isinstance(generated, Result):
+                raise RuntimeError(f"generating it {generated.outcome}: {generated.message}")
+            ops = [CATALOGUE[name] for name in generated.listing.ops if name in CATALOGUE]
+            for framework in (name for name in self.frameworks if all(getattr(op, name) for op in ops)):
+                specimen = Specimen.portable(generated.listing, generated.arrays, framework, generated.mode)
+                self._judge(runner, seed, replace(specimen, screening=True))
+        except RuntimeError as error:
+            self.mishaps[seed] = str(error).strip().splitlines()[-1]
+        with self._lock:
+            self.programs += 1
+
+    def _judge(self, runner: Runner, seed: int, specimen: Specimen) -> None:
+        def judge(specimen: Specimen) -> Result:
+            return _labelled(specimen, runner.call(Specimen.judge, specimen))
+
+        result = judge(specimen)
+        with self._lock:
+            self.outcomes[result.outcome] += 1
+        if result.outcome is Outcome.ERROR:
+            self.mishaps[seed] = result.message or ""
+        if result.outcome not in FAILURES:
+            return
+        for earlier in (_undifferentiated, _at_its_first_fault):
+            if (candidate := earlier(specimen, judge)) and (found := judge(candidate)).outcome in FAILURES:
+                specimen, result = candidate, found
+
+        shrinker = Shrinker(specimen, result, Failure.of(result), judge)
+        shrinker.run(OF_PROGRAMS, _ATTEMPTS)
+        finding = Finding(seed, shrinker.specimen, shrinker.result)
+        with self._lock:
+            self._seeds.setdefault(symptom := finding.symptom, []).append(seed)
+            if len(self._seeds[symptom]) > 1:
+                return
+        shrinker.run(attempts=_ATTEMPTS)
+        specimen, result = shrinker.specimen, shrinker.result
+        finding = Finding(seed, specimen, result, causes.find(self.laboratory, specimen, result))
+        with self._lock:
+            self._findings[symptom] = replace(finding, known=self.knowledge.entries(finding.subject, result))
+
+
+def _labelled(specimen: Specimen, result: Result) -> Result:
+    """Under the dtype that its first op works in, which need not be that of its first input."""
+    assert specimen.listing is not None
+    steps = [step for step in specimen.listing.all_steps if step.op in CATALOGUE]
+    terms = steps[0].operands[CATALOGUE[steps[0].op].data] if steps else specimen.listing.outputs
+    return replace(specimen.cell.labelled(result), dtype=terms[0].dtype.name)
+
+
+def _undifferentiated(specimen: Specimen, _: Any) -> Specimen | None:
+    return replace(specimen, cell=replace(specimen.cell, check="values", mode=None)) if specimen.cell.mode else None
+
+
+def _at_its_first_fault(specimen: Specimen, judge: Any) -> Specimen | None:
+    """Up to the first value that is wrong in any way. One fault has many symptoms further on."""
+    listing = specimen.listing
+    assert listing is not None
+    terms = tuple(term for step in listing.steps if step.op != CONSTANT for term in step.results)
+    if specimen.cell.mode or len(terms) < 2:
+        return None
+    wrong = judge(edited(specimen, replace(listing, outputs=terms), specimen.arrays)).wrong_arrays
+    first = min((int(path[len("result[") : -1]) for path in wrong), default=len(terms))
+    return (
+        edited(specimen, replace(listing, outputs=(terms[first],)), specimen.arrays) if first < len(terms) - 1 else None
+    )

@@ -1,0 +1,97 @@
+"""A bug report in Markdown, with the fields of the framework's own form."""
+
+import re
+from collections.abc import Iterator
+
+from jitconform.backends import FRAMEWORKS
+from jitconform.diagnosis.cause import Cause
+from jitconform.diagnosis.failure import worst_kind
+from jitconform.diagnosis.scripts.script import Script
+from jitconform.diagnosis.specimen import Specimen
+from jitconform.ledger.ledger import Ledger
+from jitconform.model.depth import Depth
+from jitconform.model.result import Blame, Kind, Outcome, Result
+from jitconform.reports.environment import Environment
+from jitconform.reports.scrubbing import scrubbed
+
+_HLO_LINES = 60
+"""A longer module is left to its file."""
+_HAPPENS = {
+    Kind.INACCURATE: "returns a wrong value",
+    Kind.NAN_DROPPED: "returns a number in place of NaN",
+    Kind.NAN_INVENTED: "returns NaN in place of a number",
+    Kind.INFINITY: "is wrong about an infinity",
+    Kind.ZERO_SIGN: "returns a zero of the wrong sign",
+    Kind.SHAPE: "returns the wrong shape",
+    Kind.DTYPE: "returns the wrong dtype",
+    Kind.NOT_REFUSED: "is not refused",
+    Kind.ERROR_DROPPED: "returns where it should raise",
+    Kind.ERROR_INVENTED: "raises where it should return",
+    Kind.WRONG_ERROR: "raises the wrong error",
+    Outcome.UNSUPPORTED: "does not compile",
+    Outcome.CRASHED: "crashes the process",
+    Outcome.TIMED_OUT: "does not finish",
+}
+
+
+def title(specimen: Specimen, result: Result) -> str:
+    ops = specimen.listing.ops if specimen.listing else []
+    what = " of ".join(reversed(ops)) if 0 < len(ops) <= 3 else specimen.cell.case.name
+    what = f"the derivative of {what}" if specimen.cell.mode else what
+    happens = _HAPPENS.get(worst_kind(result.faults) or result.outcome, "diverges")
+    place = ", ".join(filter(None, (result.dtype, specimen.cell.device.upper())))
+    if result.blame is Blame.OP:
+        return f"{what} {happens}, with or without {specimen.dialect.compiler} ({place})"
+    return f"{what} {happens} under {specimen.dialect.compiler} ({place})"
+
+
+def markdown(specimen: Specimen, result: Result, cause: Cause, script: Script, log: str) -> str:
+    framework, device, form = specimen.cell.framework, specimen.cell.device, specimen.dialect.form
+    here = Environment.here((device,), 0, Depth.DEFAULT, None, Ledger())
+    version, others = here.versions[FRAMEWORKS[framework].module] or "", {f.module for f in FRAMEWORKS.values()}
+    irrelevant = {"seed", "depth", *others - {FRAMEWORKS[framework].module}}
+    facts = "\n".join(f"{name}: {words}" for name, words in here.facts().items() if name not in irrelevant)
+    fields = {
+        "nightly": "Yes" if "dev" in version else "No",
+        "version": version,
+        "platform": f"{here.platform}; {here.cpu}",
+        "python": here.python,
+        "accelerator": "None: it ran on the CPU" if device == "cpu" else "(add the output of `nvidia-smi`)",
+        "system": _fenced(facts),
+        "behaviour": "\n\n".join(_behaviour(result, script, here)),
+        "cause": "\n\n".join(_cause(cause)),
+        "script": _fenced(script.text, "python"),
+        "log": _fenced(scrubbed(log)),
+    }
+    sections = [f"### {label}\n\n{text.format(**fields)}" for label, text in form.fields.items()]
+    heading = re.sub(r"([\\`*<\[\]])", r"\\\1", title(specimen, result))
+    return "\n\n".join([f"# {heading}", f"<!-- For {form.address} -->", *sections]) + "\n"
+
+
+def _behaviour(result: Result, script: Script, here: Environment) -> Iterator[str]:
+    if worst := result.worst:
+        given = f"At {', '.join(f'`{each}`' for each in worst.inputs)}, the" if worst.inputs else "The"
+        error = f" ({result.message})" if worst_kind(result.faults) is Kind.INACCURATE else ""
+        eager = "" if worst.eager is None else f" Without the compiler it returns `{worst.eager}`."
+        yield f"{given} compiled function returns `{worst.compiled}`. Expected: `{worst.right}`{error}.{eager}"
+    else:
+        expected = "to finish" if result.outcome in (Outcome.CRASHED, Outcome.TIMED_OUT) else "to end as it should"
+        same = ", as it does without the compiler" if result.blame is Blame.COMPILATION else ""
+        yield f"The compiled function was expected {expected}{same}. Instead:"
+        yield _fenced(scrubbed(result.message or ""))
+    if here.flags:
+        yield "It ran with:\n\n" + _fenced("\n".join(f"{name}={value}" for name, value in here.flags.items()))
+    if script.imports:
+        yield f"The script does not stand alone: it imports {', '.join(f'`{name}`' for name in script.imports)}."
+
+
+def _cause(cause: Cause) -> Iterator[str]:
+    yield "Cause: " + re.sub(r"--xla\S*", r"`XLA_FLAGS=\g<0>`", str(cause)) + "."
+    for label, text in cause.modules.items():
+        if text.count("\n") < _HLO_LINES:
+            yield f"<details><summary>HLO {label}</summary>\n\n{_fenced(text)}\n\n</details>"
+
+
+def _fenced(text: str, language: str = "") -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text.strip()}\n{fence}"

@@ -1,0 +1,1 @@
+"""Python text that reproduces a failure without the harness."""

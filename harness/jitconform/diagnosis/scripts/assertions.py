@@ -1,0 +1,112 @@
+"""The end of a script: the calls, and the assertion that the fault breaks."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from math import copysign, inf, isfinite
+from typing import Any
+
+from jitconform.diagnosis.failure import worst_kind
+from jitconform.diagnosis.scripts.literals import number
+from jitconform.diagnosis.scripts.printing import block
+from jitconform.diagnosis.scripts.syntax import Unwritable
+from jitconform.diagnosis.scripts.writer import Writer
+from jitconform.diagnosis.specimen import Specimen
+from jitconform.model.result import Blame, Element, Kind, Result
+from jitconform.ops import CATALOGUE
+
+DUE = "it returns, where an error is due"
+_LAYOUT = re.compile(r"(?P<path>.*) (?:has shape|is) .*, and should (?:have|be) (?P<right>.*)")
+
+
+@dataclass(frozen=True)
+class Assertions:
+    writer: Writer
+    specimen: Specimen
+    result: Result
+    results: Mapping[str, str]
+    variable: Callable[[str], str]
+
+    def around(self, call: str, eager_call: str) -> list[str]:
+        result, kind = self.result, worst_kind(self.result.faults)
+        # A second run would start from what the first did to the variables.
+        compares = result.blame is Blame.COMPILATION and not self.writer.has_state
+        dialect = self.writer.dialect
+        scoped = dialect.compiles_eager_ops or self.specimen.sources
+        eagerly = dialect.eagerly.format(call=eager_call) if scoped else f"eager = {eager_call}"
+
+        if kind in (Kind.ERROR_DROPPED, Kind.NOT_REFUSED):
+            note = [f"# Without the compiler it raises {result.error}."] if compares and result.error else []
+            raises = block("except Exception as error", ['print("raises", type(error).__name__)'])
+            returns = block("else", [f'raise AssertionError(f"{DUE}: {{result}}")'])
+            return ["", *note, block("try", [f"result = {call}"]), raises, returns]
+        if result.worst:
+            got, assertion = self._element(result.worst), self._within_budget(result.worst)
+        elif kind in (Kind.SHAPE, Kind.DTYPE) and (found := _LAYOUT.fullmatch(result.message or "")):
+            array = self._array(found["path"])
+            got = f"{array}.shape{'[1:]' * self._is_batched}" if kind is Kind.SHAPE else f"{array}.dtype.name"
+            assertion = f"assert got == {found['right'] if kind is Kind.SHAPE else repr(found['right'])}, got"
+        elif kind is Kind.STRUCTURE:
+            raise Unwritable("a script cannot assert the structure of a result")
+        else:
+            shown = [eagerly, 'print("eager:", eager, flush=True)'] if compares and not result.faults else []
+            return ["", *shown, f'print("compiled:", {call})']
+        eager = re.sub(r"(?<![\w.'])result(?!\w)", "eager", got)
+        shown = [eagerly, f'print("eager:   ", {eager})'] if compares else []
+        return ["", f"result = {call}", f"got = {got}", 'print("compiled:", got)', *shown, assertion]
+
+    @property
+    def _is_batched(self) -> bool:
+        how = self.specimen.cell.case.presentation
+        return bool(how and how.vectorised)
+
+    def _element(self, worst: Element) -> str:
+        index = ", ".join(map(str, (*[1] * self._is_batched, *worst.index)))
+        if worst.array in self.results or worst.array.startswith(("result", "variable ")):
+            return f"{self._array(worst.array)}{f'[{index}]' if index else ''}.item()"
+        return f"np.asarray({self._residual(worst.array)})[{', '.join(map(str, worst.index)) or '()'}].item()"
+
+    def _array(self, path: str) -> str:
+        tensor = self.variable(path[len("variable '") : -1]) if path.startswith("variable ") else path
+        return self.writer.dialect.to_numpy.format(tensor=self.results.get(path, tensor))
+
+    def _residual(self, identity: str) -> str:
+        """A decomposition is judged by what its factors satisfy, so the script computes that too."""
+        listing, writer = self.specimen.listing, self.writer
+        assert listing is not None
+        step, names = listing.steps[-1], dict(zip(listing.inputs, self.specimen.arrays, strict=True))
+        factors = CATALOGUE[step.op].factors
+        assert factors is not None
+
+        def wide(tensor: str) -> str:
+            return f"{writer.dialect.to_numpy.format(tensor=tensor)}{'[1]' * self._is_batched} * np.longdouble(1)"
+
+        results = ", ".join(
+            wide(f"result[{n}]" if len(step.results) > 1 else "result") for n in range(len(step.results))
+        )
+        operands = ", ".join(wide(names[term]) for term in step.operands)
+        call = f"{writer.write(factors.identities)}(({results},), {operands}, {writer.arguments((), step.options)})"
+        return f"{call}[{identity!r}].value"
+
+    def _within_budget(self, worst: Element) -> str:
+        right, got, kind = parsed(worst.right), parsed(worst.compiled), worst_kind(self.result.faults)
+        if kind is Kind.INFINITY and isinstance(got, float) and isfinite(got):
+            right = copysign(inf, right)
+        if isinstance(right, str):
+            return f"assert got == {right!r}, got"
+        if isinstance(right, int) or kind is Kind.ZERO_SIGN or not isfinite(abs(right)):
+            return f"np.testing.assert_equal(got, {number(right)})"
+        # `right` is rounded, so at the edge of the budget the wrong value could be within it.
+        allowed = float(f"{worst.budget or 0:.2g}")
+        allowed = allowed if not abs(got - right) <= allowed * 1.01 else float(f"{abs(got - right) * 0.9:.2g}")
+        return f"np.testing.assert_allclose(got, {number(right)}, rtol=0, atol={allowed!r})"
+
+
+def parsed(text: str) -> Any:
+    """An element's value, from its text in a result or in a script's output."""
+    for read in (int, float, complex):
+        try:
+            return read(text)
+        except ValueError:
+            continue
+    return {"True": True, "False": False}.get(text, text)

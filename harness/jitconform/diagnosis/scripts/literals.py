@@ -1,0 +1,102 @@
+"""NumPy arrays as Python text that gives back every bit."""
+
+import base64
+import textwrap
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import copysign, isfinite, isnan
+from typing import Any
+
+import numpy as np
+
+from jitconform.model import dtypes
+from jitconform.model.dtypes import Array, DType
+
+LISTED = 64
+"""The most elements that are written out as numbers."""
+
+
+@dataclass(frozen=True)
+class Literals:
+    extended: Callable[[str], str]
+    """Text for a dtype that NumPy lacks, such as bfloat16, by its name."""
+
+    def dtype(self, dtype: DType) -> str:
+        if dtypes.kind(dtype) == "string":
+            return "object" if dtype.kind == "O" else repr(dtype.str)
+        return f"np.{dtype.name}" if hasattr(np, dtype.name) else self.extended(dtype.name)
+
+    def array(self, array: Array) -> str:
+        dtype = self.dtype(array.dtype)
+        if not array.size:
+            return f"np.zeros({array.shape}, {dtype})"
+        if dtypes.kind(array.dtype) == "string":
+            return f"np.array({array.tolist()!r}, {dtype})"
+        if array.size > 3 and not _unlike(array, array.flat[0]).any() and _survives(array.flat[:1]):
+            return f"np.full({array.shape}, {number(array.flat[0])}, {dtype})"
+        if array.size > LISTED:
+            return f"np.frombuffer({packed(array.tobytes())}, {dtype}).reshape({array.shape})"
+        if _survives(array):
+            return f"np.array({_nested(array, number)}, {dtype})"
+        # A NaN with a payload, which no number spells.
+        words = array.reshape(-1).view(f"u{dtypes.real(array.dtype).itemsize}")
+        return f"np.array({_nested(words, hex)}, np.{words.dtype}).view({dtype}).reshape({array.shape})"
+
+    def assignment(self, name: str, array: Array) -> str:
+        """Statements. A large array that has been shrunk is one value almost throughout."""
+        if array.size > LISTED and dtypes.kind(array.dtype) != "string":
+            for usual in array.flat[[0, array.size // 2, -1]]:
+                if 0 < len(places := np.flatnonzero(_unlike(array, usual))) <= 8:
+                    filled, rest = self.array(np.full_like(array, usual)), self.array(array.flat[places])
+                    if filled.startswith("np.full"):
+                        return f"{name} = {filled}\n{name}.flat[{places.tolist()}] = {rest}"
+        return f"{name} = {self.array(array)}"
+
+
+def number(value: Any) -> str:
+    """The shortest text for a NumPy or Python number that reads back as it, in its own dtype."""
+    match dtypes.kind(np.asarray(value).dtype):
+        case "complex":
+            return f"complex({number(value.real)}, {number(value.imag)})"
+        case "bool":
+            return repr(bool(value))
+        case "integer":
+            return repr(int(value))
+    if isfinite(short := _shortest(value)):
+        return repr(short)
+    return ("-" if copysign(1, short) < 0 else "") + ("np.nan" if isnan(short) else "np.inf")
+
+
+def packed(data: bytes) -> str:
+    """An expression for `data`, which needs `base64` and `zlib`."""
+    lines = textwrap.wrap(base64.b64encode(zlib.compress(data)).decode(), 100)
+    return "zlib.decompress(base64.b64decode(\n" + "".join(f'    "{line}"\n' for line in lines) + "))"
+
+
+def _shortest(value: Any) -> float:
+    with np.errstate(all="ignore"):
+        exact = float(value)
+        shorter = (float(f"{exact:.{digits}g}") for digits in range(1, 17))
+        return next((x for x in shorter if np.asarray(x).astype(np.asarray(value).dtype) == value), exact)
+
+
+def _survives(array: Array) -> bool:
+    """Whether its numbers say all: each NaN is the one that `np.nan` or `-np.nan` converts to."""
+    if not dtypes.is_inexact(array.dtype):
+        return True
+    parts = np.ascontiguousarray(array).reshape(-1).view(dtypes.real(array.dtype))
+    with np.errstate(all="ignore"):
+        wide = parts.astype(np.float64)
+        return (
+            np.where(np.isnan(wide), np.copysign(np.nan, wide), wide).astype(parts.dtype).tobytes() == parts.tobytes()
+        )
+
+
+def _unlike(array: Array, value: Any) -> Array:
+    octets = np.ascontiguousarray(array).reshape(-1).view(np.uint8).reshape(array.size, -1)
+    return np.asarray((octets != np.array([value], array.dtype).view(np.uint8)).any(axis=1))
+
+
+def _nested(array: Any, write: Callable[[Any], str]) -> str:
+    return f"[{', '.join(_nested(row, write) for row in array)}]" if array.ndim else write(array[()])

@@ -1,0 +1,163 @@
+"""A listing as a Python function: in a framework's own calls, or in those of `xp`."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from jitconform.diagnosis.listing import COND, CONSTANT, SCAN, Listing, Step, Term
+from jitconform.diagnosis.scripts.literals import number
+from jitconform.diagnosis.scripts.writer import Code, Writer
+from jitconform.model import dtypes
+from jitconform.model.dtypes import Array
+from jitconform.ops import CATALOGUE
+
+_INLINED = 48
+"""The longest expression that is put where it is used, and not on a line of its own."""
+
+
+@dataclass
+class Printer:
+    writer: Writer
+    framework: str | None
+    """None for a portable function."""
+    unknown_shapes: bool = False
+    _texts: dict[Term, str] = field(default_factory=dict)
+
+    def function(self, listing: Listing, name: str, parameters: Sequence[str]) -> str:
+        self._texts |= zip(listing.inputs, parameters, strict=True)
+        signature = ", ".join(parameters if self.framework else ["xp", *parameters])
+        return block(f"def {name}({signature})", self._lines(listing, bare=len(listing.outputs) == 1))
+
+    def _lines(self, listing: Listing, *, bare: bool = False) -> list[str]:
+        # What a body uses from around it counts twice, or it would be moved into the loop.
+        uses = Counter([*listing.uses, *(term for step in listing.steps for body in step.bodies for term in body.uses)])
+        lines: list[str] = []
+        for step in listing.steps:
+            text, last = self._expression(step, lines), step.results == listing.outputs and step is listing.steps[-1]
+            if not step.several and uses[step.results[0]] == 1 and (len(text) <= _INLINED or last):
+                self._texts[step.results[0]] = text
+            else:
+                names = self._named(step.results, "c" if step.op == CONSTANT else "y")
+                lines.append(f"{f'[{names}]' if step.several else names} = {text}")
+        outputs = self._listed(listing.outputs)
+        return [*lines, f"return {outputs if bare else f'[{outputs}]'}"]
+
+    def _expression(self, step: Step, lines: list[str]) -> str:
+        dialect, count = self.writer.dialect if self.framework else None, len(step.results)
+        if step.op == CONSTANT:
+            return self._constant(step.options["value"])
+        if step.op == SCAN:
+            name, body = self.writer.fresh("step"), step.bodies[0]
+            carried, scanned = self._named(body.inputs[:count], "y"), self._named(body.inputs[count:], "y")
+            lines.append(
+                block(f"def {name}(carry, row)", [f"[{carried}], [{scanned}] = carry, row", *self._lines(body)])
+            )
+            template = dialect.scan if dialect else "xp.scan({step}, [{init}], [{xs}])"
+            init, xs = self._listed(step.operands[:count]), self._listed(step.operands[count:])
+            return template.format(step=name, init=init, xs=xs)
+        if step.op == COND:
+            names = {key: self.writer.fresh(key) for key in ("if_true", "if_false")}
+            for name, body in zip(names.values(), step.bodies, strict=True):
+                lines.append(block(f"def {name}({self._named(body.inputs, 'y')})", self._lines(body)))
+            template = dialect.cond if dialect else "xp.cond({condition}, {if_true}, {if_false}, {operands})"
+            condition, operands = self._texts[step.operands[0]], self._listed(step.operands[1:])
+            return template.format(condition=condition, operands=operands, **names)
+        return self._call(step)
+
+    def _constant(self, value: Array) -> str:
+        if self.framework:
+            return self.writer.dialect.tensor.format(array=self.writer.literals.array(value))
+        if not value.ndim and value == value and not dtypes.is_64_bit(value.dtype):
+            return f"xp.asarray({number(value[()])}, xp.{value.dtype.name})"
+        return f"xp.asarray({self.writer.literals.array(value)})"
+
+    def _call(self, step: Step) -> str:
+        op, writer = CATALOGUE[step.op], self.writer
+        operands = [Code(self._texts[term]) for term in step.operands]
+
+        def plainly(function: str, *first: Code, **options: Any) -> str:
+            return str(
+                op.apply(lambda *xs, **kw: f"{function}({writer.arguments([*first, *xs], kw)})", operands, options)
+            )
+
+        if self.framework is None:
+            defaults = {name: parameter.default for name, parameter in op.signature.parameters.items()}
+            return plainly(f"xp.{op.name}", **{k: v for k, v in step.options.items() if v is not defaults.get(k)})
+        call, alias = getattr(op, self.framework), writer.dialect.alias
+        if isinstance(call, str):
+            return plainly(f"{alias}.{call}", **step.options)
+        shapes = [(None,) * len(term.shape) if self.unknown_shapes else term.shape for term in step.operands]
+        stand_ins = [_StandIn(writer, text, shape) for text, shape in zip(operands, shapes, strict=True)]
+        try:
+            module = _StandIn(writer, alias)
+            return writer.write(_as_code(op.apply(lambda *xs, **kw: call(module, *xs, **kw), stand_ins, step.options)))
+        except Exception:
+            # The call looks at its operands more closely than stand-ins allow, so its source goes in the script.
+            return plainly(writer.bind(call, op.name), Code(alias), **step.options)
+
+    def _named(self, terms: Sequence[Term], stem: str) -> str:
+        self._texts |= {term: self.writer.fresh(stem) for term in terms}
+        return self._listed(terms)
+
+    def _listed(self, terms: Sequence[Term]) -> str:
+        return ", ".join(self._texts[term] for term in terms)
+
+
+def block(heading: str, lines: Sequence[str]) -> str:
+    return f"{heading}:\n" + textwrap.indent("\n".join(lines), "    ")
+
+
+def _operator(template: str) -> Callable[..., "_StandIn"]:
+    return lambda self, *others: self._then(template.format(self._text, *(self._written(x) for x in others)))
+
+
+class _StandIn:
+    """A framework's module, or one of its arrays, that writes down what is done to it."""
+
+    def __init__(self, writer: Writer, text: str, shape: tuple[int | None, ...] | None = None) -> None:
+        self._writer, self._text = writer, text
+        if shape is not None:
+            self.shape, self.ndim = shape, len(shape)
+
+    def __getattr__(self, name: str) -> "_StandIn":
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self._then(f"{self._text}.{name}")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> "_StandIn":
+        return self._then(f"{self._text}({self._writer.arguments(_as_code(args), _as_code(kwargs))})")
+
+    def __getitem__(self, key: Any) -> "_StandIn":
+        def part(each: Any) -> str:
+            if not isinstance(each, slice):
+                return self._written(each)
+            ends = ("" if end is None else self._written(end) for end in (each.start, each.stop, each.step))
+            return ":".join(ends).removesuffix(":")
+
+        return self._then(f"{self._text}[{', '.join(map(part, key if isinstance(key, tuple) else [key])) or '()'}]")
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError("a stand-in has no value")
+
+    __bool__ = __iter__ = __len__ = __array__ = __index__ = __eq__ = __str__ = __format__ = _refuse
+    __add__, __sub__, __mul__, __neg__ = map(_operator, ("({} + {})", "({} - {})", "({} * {})", "(-{})"))
+
+    def _then(self, text: str) -> "_StandIn":
+        return _StandIn(self._writer, text)
+
+    def _written(self, value: Any) -> str:
+        return self._writer.write(_as_code(value))
+
+
+def _as_code(value: Any) -> Any:
+    if isinstance(value, _StandIn):
+        return Code(value._text)
+    if type(value) in (list, tuple):
+        return type(value)(map(_as_code, value))
+    if isinstance(value, dict):
+        return {key: _as_code(item) for key, item in value.items()}
+    if getattr(value, "__closure__", None):
+        raise TypeError("a closure may hold stand-ins")
+    return value

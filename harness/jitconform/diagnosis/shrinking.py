@@ -1,0 +1,76 @@
+"""Making a failing specimen smaller and plainer, while it fails in the same way."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from itertools import islice
+from math import inf
+from time import monotonic
+
+from jitconform.diagnosis.edits import inputs, programs
+from jitconform.diagnosis.edits.proposal import Proposal
+from jitconform.diagnosis.failure import Failure
+from jitconform.diagnosis.specimen import Specimen
+from jitconform.model.errors import CaseError
+from jitconform.model.result import Blame, Kind, Result
+
+Proposer = Callable[[Specimen, Result], Iterable[Proposal]]
+
+OF_PROGRAMS: tuple[Proposer, ...] = (programs.plainer_calls, programs.earlier_outputs, programs.fewer_steps)
+EVERYTHING = (*OF_PROGRAMS, inputs.smaller, inputs.plainer, programs.plainer_constants)
+
+
+@dataclass
+class Shrinker:
+    """Holds the smallest specimen so far, with its result."""
+
+    specimen: Specimen
+    result: Result
+    failure: Failure
+    judge: Callable[[Specimen], Result]
+    is_known: Callable[[Result], bool] = lambda _: False
+    """Keeps a new failure from shrinking into one that a ledger covers."""
+    attempts: int = 0
+    exhausted: bool = False
+    """Whether a limit stopped it, and not a lack of proposals."""
+    _tried: set[bytes] = field(default_factory=set)
+
+    def run(self, proposers: Iterable[Proposer] = EVERYTHING, attempts: int = 600, seconds: float = inf) -> None:
+        limit, deadline, progress = self.attempts + attempts, monotonic() + seconds, self._keeps_its_meaning
+        while progress:
+            progress = False
+            for proposer in proposers:
+                # After a success the proposals are made anew, and those before it are not tried again this round.
+                done = 0
+                while found := self._first(islice(proposer(self.specimen, self.result), done, None), limit, deadline):
+                    done, progress = done + found - 1, True
+
+    @property
+    def _keeps_its_meaning(self) -> bool:
+        """An error that only the case says is due would seem to be missing from valid inputs too."""
+        kind, eagerly_too = self.failure.kind, self.failure.blame is not Blame.COMPILATION
+        is_promised = self.specimen.cell.case.expect or self.specimen.cell.case.contracts
+        is_bare = kind in (Kind.NOT_REFUSED, Kind.WRONG_ERROR) or (kind is Kind.ERROR_DROPPED and eagerly_too)
+        return not (is_promised and is_bare)
+
+    def _first(self, proposals: Iterable[Proposal], limit: int, deadline: float) -> int:
+        """Accept the first proposal that still fails, and say how many were made. 0 if none does."""
+        for count, proposal in enumerate(proposals, 1):
+            if self.attempts >= limit or monotonic() > deadline:
+                self.exhausted = True
+                break
+            try:
+                candidate = proposal()
+            except CaseError:
+                continue
+            if (key := candidate.fingerprint) in self._tried:
+                continue
+            self._tried.add(key)
+            self.attempts += 1
+            if self._accepts(result := self.judge(candidate)):
+                self.specimen, self.result = candidate, result
+                return count
+        return 0
+
+    def _accepts(self, result: Result) -> bool:
+        stays_in_front = self.failure.leads(result) or not self.failure.leads(self.result)
+        return self.failure.recurs_in(result) and stays_in_front and not self.is_known(result)

@@ -1,0 +1,1 @@
+"""Judging a unary op on every value of a dtype."""
