@@ -91,7 +91,9 @@ class _Builder:
             if len(self.listing(x).ops) >= wanted:
                 break
             self.pool.append(x)
-            if (made := self._attempt(self.dice.weighted(moves), x)) is not None:
+            # Little can go wrong among booleans, so a program soon finds its way back to numbers.
+            is_stuck = dtypes.kind(x.dtype) == "bool" and self.dice.chance(0.7)
+            if (made := self._attempt(self.select if is_stuck else self.dice.weighted(moves), x)) is not None:
                 x = made
         return self.listing(x)
 
@@ -140,7 +142,7 @@ class _Builder:
         return self.xp.where(condition, *self.dice.pick([(x, other), (other, x), (x, self.partner(x))]))
 
     def sliced(self, x: Value) -> Any:
-        for _ in range(self.dice.between(1, 2)):
+        for _ in range(self.dice.between(1, 2) if x.ndim else 0):
             x = x[tuple(self._slice(size) if self.dice.chance(0.7) else slice(None) for size in x.shape)]
         return x
 
