@@ -29,7 +29,6 @@ from jitconform.reports.message import describe
 
 _PROGRAMS = 10**6
 """A hunt with the seed S runs the programs whose own seeds start at S times this."""
-_TIMEOUT = 120
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
@@ -43,14 +42,17 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     frameworks = choices.frameworks(given)
     require_writable(given.output)
 
-    with Laboratory(frameworks, _TIMEOUT) as laboratory:
+    with Laboratory(frameworks) as laboratory:
         knowledge = Knowledge() if "none" in given.ledger else laboratory.once(_knowledge, given.ledger, given.output)
         if isinstance(knowledge, Result):
             raise InputError(f"collecting the suites {knowledge.outcome}: {knowledge.message}")
         hunter, start = Hunter(laboratory, frameworks, knowledge), monotonic()
         seeds = takewhile(lambda _: monotonic() < start + given.seconds, count(given.seed * _PROGRAMS))
         # Ctrl-C ends the hunt as its time limit does.
-        with Progress(console=Console(stderr=True), transient=True) as progress, suppress(KeyboardInterrupt):
+        with (
+            Progress(console=Console(stderr=True), transient=True, refresh_per_second=2) as progress,
+            suppress(KeyboardInterrupt),
+        ):
             bar = progress.add_task("hunting", total=given.seconds)
 
             def work(runner: Runner, seed: int) -> None:
@@ -72,10 +74,10 @@ def _summary(hunter: Hunter, groups: Sequence[Group], output: Path, seconds: flo
         yield f"{issue.title(example.specimen, example.result)}"
         yield "  " + describe(replace(example.result, id=cell.name)).replace("\n  ", "\n    ")
         yield f"  cause: {example.cause}"
-        yield f"  met {len(group.seeds):,} times ({met}); replay: jitconform hunt --replay {example.seed}"
+        yield f"  programs that met it: {len(group.seeds):,} ({met}); replay: jitconform hunt --replay {example.seed}"
         yield f"  next: jitconform explain {shlex.quote(f'{file}::{cell.name}')}\n"
     for group in (group for group in groups if group.known):
-        yield f"known as {', '.join(group.known[:3])}: {case_file.name(group.example)}, met {len(group.seeds):,} times"
+        yield f"known as {', '.join(group.known[:3])}: {case_file.name(group.example)} ({len(group.seeds):,})"
     for seed, why in list(hunter.mishaps.items())[:5]:
         yield f"program {seed} could not be judged: {why}"
     outcomes = ", ".join(f"{hunter.outcomes[each]:,} {each}" for each in Outcome if hunter.outcomes[each])

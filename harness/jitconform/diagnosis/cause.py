@@ -11,6 +11,7 @@ from jitconform.diagnosis.failure import Failure
 from jitconform.diagnosis.runners import Laboratory
 from jitconform.diagnosis.specimen import Specimen
 from jitconform.model.result import PASSES, Blame, Outcome, Result
+from jitconform.model.run import Phase
 
 _LICENCES = {
     "cpu": ("--xla_cpu_enable_fast_min_max=false", "--xla_allow_excess_precision=false"),
@@ -84,6 +85,8 @@ class Cause:
 
 def find(laboratory: Laboratory, specimen: Specimen, result: Result) -> Cause:
     if result.blame is Blame.PORT or (result.blame is Blame.OP and not specimen.dialect.compiles_eager_ops):
+        return Cause(blame=result.blame)
+    if result.phase in (Phase.TRACE, Phase.LOWER):
         return Cause(blame=result.blame)
     failure, folder = Failure.of(result), laboratory.path()
     laboratory.once(_judge_dumping, specimen, folder, flags=hlo.dump_flags(folder))

@@ -22,7 +22,7 @@ from jitconform.ops.op import Composed, Op
 from jitconform.program.namespace import Namespace, Value
 
 FEWEST, MOST = 2, 10
-_LARGEST = 200_000
+_LARGEST = 70_000
 """Elements in a value. The oracle evaluates each at least eight times."""
 _ALGEBRA = (
     *("add", "subtract", "multiply", "divide", "negative", "abs", "square", "sqrt", "rsqrt", "reciprocal", "pow"),

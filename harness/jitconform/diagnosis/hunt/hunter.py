@@ -7,6 +7,7 @@ from threading import Lock
 from typing import Any
 
 from jitconform.diagnosis import cause as causes
+from jitconform.diagnosis.edits import inputs
 from jitconform.diagnosis.edits.proposal import edited
 from jitconform.diagnosis.failure import Failure
 from jitconform.diagnosis.hunt.findings import Finding, Group, Knowledge, grouped
@@ -20,6 +21,8 @@ from jitconform.ops import CATALOGUE
 
 _ATTEMPTS = 60
 """For each stage of shrinking. `explain` will take a case file further."""
+_DEAR = 500
+"""Inputs with more values are cut down first, since the oracle looks at a failure hundreds of times."""
 
 
 @dataclass
@@ -32,7 +35,7 @@ class Hunter:
     programs: int = 0
     outcomes: Counter[Outcome] = field(default_factory=Counter)
     mishaps: dict[int, str] = field(default_factory=dict)
-    """By seed, why a program could not be judged."""
+    """By seed, what went wrong in the harness itself. A program that a framework rejects eagerly too is an `error`."""
     _findings: dict[Any, Finding] = field(default_factory=dict)
     _seeds: dict[Any, list[int]] = field(default_factory=dict)
     _lock: Lock = field(default_factory=Lock)
@@ -63,10 +66,11 @@ class Hunter:
         result = judge(specimen)
         with self._lock:
             self.outcomes[result.outcome] += 1
-        if result.outcome is Outcome.ERROR:
-            self.mishaps[seed] = result.message or ""
         if result.outcome not in FAILURES:
             return
+        if sum(array.size for array in specimen.arrays.values()) > _DEAR:
+            (first := Shrinker(specimen, result, Failure.of(result), judge)).run([inputs.smaller], attempts=12)
+            specimen, result = first.specimen, first.result
         for earlier in (_undifferentiated, _at_its_first_fault):
             if (candidate := earlier(specimen, judge)) and (found := judge(candidate)).outcome in FAILURES:
                 specimen, result = candidate, found

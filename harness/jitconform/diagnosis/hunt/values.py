@@ -48,7 +48,7 @@ class Dice:
         sizes = [self.between(2, 9) if self.chance(0.9) else 1 for _ in range(self.weighted({1: 3, 2: 5, 3: 2}))]
         long = self.pick(_THRESHOLDS) + self.between(-1, 1) if self.chance(0.2) else self.between(9, 40)
         if long > 1000:
-            sizes = [min(size, 3) for size in sizes[:2]]
+            sizes = [min(size, 3 if long < 5000 else 2) for size in sizes[:2]]
         sizes[self.between(0, len(sizes) - 1)] = long
         return tuple(sizes)
 
