@@ -13,6 +13,7 @@ RESULTS = {
     "an addend absorbed": (lambda xp, x: (x + 1e8) - 1e8, [1e-30], [1e-30], [1e3]),
     "constants folded": (lambda xp, x: (x + 0.1) + 0.2, [-0.06759653], [0.23240349], [0.232404]),
     "round constants": (lambda xp, x: (x + 1) + 0.5, [2], [3.5], [3.5000002]),
+    "an open value's class": (lambda xp, x: xp.isnan(xp.digamma(x)).astype("float32"), [0, 1], [1, 0], [1, 1]),
     "a product left unflushed": (lambda xp, x: x[::2] / 8 + x[1::2] / 8, [-2e-38, 2e-38, 0, 0], [-0.0, 0], [0, -0.0]),
 }
 

@@ -89,7 +89,7 @@ class DerivedOracle:
             return {rule: {path: exact.open_elements(n) for path, n in self.program.outputs.items()} for rule in met}
         masks: dict[str, dict[str, Mask]] = {}
         for rule in sorted(met):
-            runs = [self._evaluate(Arithmetic(scramble=rule)).outputs for _ in range(16)]
+            runs = [self._evaluate(Arithmetic(scramble=rule)).outputs for _ in range(16 if rule == _KINK else 48)]
             masks[rule] = {
                 path: np.asarray(np.any([differ(run[path], right) for run in runs], axis=0))
                 for path, right in exact.outputs.items()

@@ -173,7 +173,9 @@ class Evaluation:
 
     def _arbitrary(self, like: Array) -> Array:
         if dtypes.is_inexact(like.dtype):
-            return np.asarray(self._rng.random(like.shape))
+            # At a kink it is a share of the slope. Elsewhere it is of any class.
+            scales = [1] if self._arithmetic.scramble == "kink" else [1, -1, 1e3, -1e3, np.inf, -np.inf, np.nan]
+            return np.asarray(self._rng.random(like.shape) * self._rng.choice(scales, like.shape))
         drawn = self._rng.integers(-(2**62), 2**62, like.shape) >> self._rng.integers(0, 64, like.shape)
         return np.asarray(drawn).astype(like.dtype)
 
