@@ -1,0 +1,70 @@
+"""Ops on an array whose length depends on the data, which only TensorFlow compiles.
+
+XLA holds such an array in a buffer of the largest possible length. An op must see the elements and not the padding.
+"""
+
+import numpy as np
+import pytest
+
+import jitconform as jc
+
+pytestmark = pytest.mark.jit_depth("default")
+
+MASK = np.array([0, 1, 1, 0, 0, 1, 0, 1, 1, 0, 0, 0], bool)
+ONLY_ONE = np.array([0, 0, 1, 0], bool)
+
+
+def on_selected(function, *row, mask=MASK):
+    """`function` of the rows that `mask` selects."""
+    return jc.case(
+        lambda xp, x, keep: function(xp, xp.compress(x, keep, size=int(mask.sum()))),
+        args=(jc.floats(len(mask), *row), mask),
+        frameworks="tf",
+        dtypes="float32",
+        checks="values",
+    )
+
+
+# Reductions.
+total = on_selected(lambda xp, x: xp.sum(x, 0), 3)
+mean = on_selected(lambda xp, x: xp.mean(x, 0), 3)
+product = on_selected(lambda xp, x: xp.prod(x, 0), 3)
+variance = on_selected(lambda xp, x: xp.variance(x, 0), 3)
+largest_of_negatives = on_selected(lambda xp, x: xp.max(-abs(x), 0), 3)
+place_of_the_least = on_selected(lambda xp, x: xp.argmin(abs(x), 0), 3)
+log_sum_exp = on_selected(lambda xp, x: xp.logsumexp(x, 0), 3)
+inner_products = on_selected(lambda xp, x: x.T @ x, 3)
+total_of_nothing = on_selected(lambda xp, x: xp.sum(x + 1), mask=np.zeros(4, bool))
+
+# Scans and orders.
+running_sum = on_selected(lambda xp, x: xp.cumulative_sum(x))
+running_sum_from_the_end = on_selected(lambda xp, x: xp.cumulative_sum(x + 1, reverse=True))
+sorted_values = on_selected(lambda xp, x: xp.sort(x))
+sorting_order = on_selected(lambda xp, x: xp.argsort(x))
+top_two_of_negatives = on_selected(lambda xp, x: xp.top_k(-abs(x), 2))
+place_in_sorted_values = on_selected(lambda xp, x: xp.searchsorted(xp.cumulative_sum(abs(x)), xp.asarray([0.0, 99.0])))
+
+# Rearranging.
+flattened = on_selected(lambda xp, x: xp.reshape(x, (-1,)), 3)
+transposed_and_flattened = on_selected(lambda xp, x: xp.reshape(x.T, (-1,)), 3)
+squeezed = on_selected(lambda xp, x: xp.squeeze(x, None), mask=ONLY_ONE)
+flipped = on_selected(lambda xp, x: xp.flip(x, 0))
+rolled = on_selected(lambda xp, x: xp.roll(x, 2, 0))
+concatenated = on_selected(lambda xp, x: xp.concat([x, -x]))
+stacked = on_selected(lambda xp, x: xp.stack([x, -x]))
+tiled = on_selected(lambda xp, x: xp.tile(x, (2,)))
+repeated = on_selected(lambda xp, x: xp.repeat(x, 2, 0))
+padded = on_selected(lambda xp, x: xp.pad(x, ((1, 2),), constant_values=7))
+mirrored = on_selected(lambda xp, x: xp.mirror_pad(x, ((1, 2),)))
+lower_triangle = on_selected(lambda xp, x: xp.tril(x), 3)
+diagonal = on_selected(lambda xp, x: xp.diagonal(x), 8)
+diagonal_matrix = on_selected(lambda xp, x: xp.diagonal_matrix(x))
+
+# Indexing.
+last_element = on_selected(lambda xp, x: x[-1])
+all_but_the_ends = on_selected(lambda xp, x: x[1:-1])
+every_other_element = on_selected(lambda xp, x: x[::2])
+backwards = on_selected(lambda xp, x: x[::-1])
+gathered = on_selected(lambda xp, x: xp.take(x, xp.asarray([4, 0, 4])))
+scattered_into = on_selected(lambda xp, x: xp.index_add(x, xp.asarray([4, 0]), xp.ones(2)))
+selected_again = on_selected(lambda xp, x: xp.argwhere(x == xp.max(x), size=1))
