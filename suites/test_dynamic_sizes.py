@@ -8,10 +8,11 @@ import pytest
 
 import jitconform as jc
 
+from .frameworks import tf
+
 pytestmark = pytest.mark.jit_depth("default")
 
 MASK = np.array([0, 1, 1, 0, 0, 1, 0, 1, 1, 0, 0, 0], bool)
-ONLY_ONE = np.array([0, 0, 1, 0], bool)
 
 
 def on_selected(function, *row, mask=MASK):
@@ -47,7 +48,6 @@ place_in_sorted_values = on_selected(lambda xp, x: xp.searchsorted(xp.cumulative
 # Rearranging.
 flattened = on_selected(lambda xp, x: xp.reshape(x, (-1,)), 3)
 transposed_and_flattened = on_selected(lambda xp, x: xp.reshape(x.T, (-1,)), 3)
-squeezed = on_selected(lambda xp, x: xp.squeeze(x, None), mask=ONLY_ONE)
 flipped = on_selected(lambda xp, x: xp.flip(x, 0))
 rolled = on_selected(lambda xp, x: xp.roll(x, 2, 0))
 concatenated = on_selected(lambda xp, x: xp.concat([x, -x]))
@@ -68,3 +68,11 @@ backwards = on_selected(lambda xp, x: x[::-1])
 gathered = on_selected(lambda xp, x: xp.take(x, xp.asarray([4, 0, 4])))
 scattered_into = on_selected(lambda xp, x: xp.index_add(x, xp.asarray([4, 0]), xp.ones(2)))
 selected_again = on_selected(lambda xp, x: xp.argwhere(x == xp.max(x), size=1))
+
+# Here even the rank depends on the data, which a portable function cannot express.
+squeezed = jc.case(
+    tf=lambda x: tf.squeeze(tf.where(x > 0)),
+    reference=lambda x: np.squeeze(np.argwhere(x > 0)),
+    args=(np.float32([-1, 4, -2]),),
+    checks="values",
+)

@@ -18,7 +18,7 @@ from jitconform.ops.samples import Invalid, at_lengths, indices, invalid, marked
 def out_of_range(x: Any, shape: tuple[int, ...], *others: Any, **options: Any) -> list[Invalid]:
     """Indices of this shape beyond either end of `x`, to which JAX gives a meaning."""
     beyond, before = indices(*shape, low=max(x.shape), high=99), indices(*shape, low=-2, high=0)
-    return invalid("index_out_of_range", x, beyond, *others, defined_in=["jax"], **options) + invalid(
+    return invalid("out_of_range", x, beyond, *others, defined_in=["jax"], **options) + invalid(
         "negative_index", x, before, *others, defined_in=["jax"], **options
     )
 
@@ -96,7 +96,7 @@ _PAST_THE_END = indices(low=3, high=9)
 OPS = [
     Op("getitem", _getitem, tf=lambda tf, x, key: x[key], jax=lambda jax, x, key: x[key], kinds=ANY,
        pullback=lambda xp, g, x, key: xp.embed(g, x.shape, key),
-       invalid=invalid("index_out_of_range", _SMALL, key=4, tolerated_in=["jax"])
+       invalid=invalid("out_of_range", _SMALL, key=4, tolerated_in=["jax"])
        + invalid("zero_step", _SMALL, key=np.s_[::0]),
        samples=sample(_BLOCK, key=np.s_[::-2, None, 1:4, -1])
        + sample(_BLOCK, key=np.s_[-99:99:4, ..., 99:-99:-2], variant="beyond_the_ends")
@@ -121,13 +121,13 @@ OPS = [
     Op("dynamic_slice", lambda x, start, size: x[_window(x, start, size)], tf=_tf_dynamic_slice,
        jax=lambda jax, x, start, size: jax.lax.dynamic_slice_in_dim(x, start, size, allow_negative_indices=False),
        kinds=ANY, arity=2, data=slice(1), pullback=_window_pullback,
-       invalid=invalid("index_out_of_range", _SMALL, _PAST_THE_END, size=2, defined_in=["jax"])
+       invalid=invalid("out_of_range", _SMALL, _PAST_THE_END, size=2, defined_in=["jax"])
        + invalid("too_long", _SMALL, indices(high=1), size=5),
        samples=sample(_TABLE, indices(low=1, high=8), size=12)
        + deep(sample(_TABLE, indices(high=8), size=0, variant="empty"))),
     Op("dynamic_update_slice", _dynamic_update_slice, tf=_tf_dynamic_update_slice, jax=_jax_dynamic_update_slice,
        kinds=ANY, arity=3, data=slice(0, None, 2), pullback=MOVES,
-       invalid=invalid("index_out_of_range", _SMALL, _PAST_THE_END, ordinary(2, 3), defined_in=["jax"]),
+       invalid=invalid("out_of_range", _SMALL, _PAST_THE_END, ordinary(2, 3), defined_in=["jax"]),
        samples=sample(_TABLE, indices(low=1, high=8), seasoned(12, 3))
        + deep(sample(_SMALL, indices(high=1), _SMALL, variant="whole"))),
     Op("one_hot", _one_hot, tf=lambda tf, x, classes, axis, dtype: tf.one_hot(x, classes, axis=axis, dtype=dtype),

@@ -44,13 +44,23 @@ def _recurrence(name: str, start: float, slopes: Callable[..., tuple[Any, Any]])
             return xp.flip(pullback(xp, xp.flip(g, axis), xp.flip(x, axis), axis, exclusive), axis)
         y = getattr(xp, name)(x, axis)
         by_previous, by_x = slopes(xp, _delayed(xp, y, axis, 1, start), x, y)
-        g, links = _delayed(xp, g, axis, -1) if exclusive else g, _delayed(xp, by_previous, axis, -1)
-        # Each round doubles the distance from which cotangents have been carried back.
-        for reach in (2**n for n in range(x.shape[axis].bit_length())):
-            g, links = g + links * _delayed(xp, g, axis, -reach), links * _delayed(xp, links, axis, -reach)
-        return g * by_x
+        return xp.carried_back(_delayed(xp, g, axis, -1) if exclusive else g, by_previous, axis) * by_x
 
     return pullback
+
+
+def _carried_back(g: Array, links: Array, axis: int) -> Array:
+    """s[i] = g[i] + links[i + 1] * s[i + 1]."""
+    total, links = np.moveaxis(g, axis, 0).copy(), np.moveaxis(links, axis, 0)
+    for i in reversed(range(len(total) - 1)):
+        total[i] += links[i + 1] * total[i + 1]
+    return np.moveaxis(total, 0, axis)
+
+
+def _carried_back_pullback(xp: Any, h: Any, g: Any, links: Any, axis: int) -> tuple[Any, Any]:
+    backwards = xp.flip(h, axis), xp.flip(_delayed(xp, links, axis, -1), axis)
+    by_g = xp.flip(xp.carried_back(*backwards, axis), axis)
+    return by_g, _delayed(xp, by_g, axis, 1) * xp.carried_back(g, links, axis)
 
 
 def _lax(name: str) -> Callable[..., Any]:
@@ -68,11 +78,11 @@ def _length(a: Application) -> int:
 
 def _samples(filler: Filler = ordinary, *, exclusive: bool = True) -> list[Sample]:
     exclusives = sample(rows(filler), axis=1, exclusive=True, variant="exclusive") + deep(
-        sample(filler(19, 3), exclusive=True, reverse=True, variant="exclusive_reverse")
+        sample(filler(19, 3), exclusive=True, reverse=True, variant="exclusive_reversed")
     )
     return (
         sample(rows(filler), axis=-1)
-        + sample(filler(19, 3, 2), reverse=True, variant="reverse")
+        + sample(filler(19, 3, 2), reverse=True, variant="reversed")
         + (exclusives if exclusive else [])
         + at_lengths(lambda n: sample(long_rows(n, filler), axis=1), most=4097)
         + deep(sample(filler(3, 0), axis=1, variant="empty_axis"))
@@ -97,5 +107,9 @@ OPS = [
        pullback=_recurrence("cumulative_max", -np.inf, lambda xp, last, x, y: (xp.step(last - x), xp.step(x - last)))),
     Op("cumulative_min", _running_extreme(np.minimum), jax=_lax("cummin"), kinds=REAL, samples=_EXTREMES,
        pullback=_recurrence("cumulative_min", np.inf, lambda xp, last, x, y: (xp.step(x - last), xp.step(last - x)))),
+]
+CALCULUS = [
+    Op("carried_back", _carried_back, arity=2, signs_zero=False, pullback=_carried_back_pullback,
+       budget=accumulated(lambda a: (_carried_back(abs(a.operands[0]), abs(a.operands[1]), **a.options), _length(a)))),
 ]
 # fmt: on

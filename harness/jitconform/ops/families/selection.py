@@ -66,7 +66,7 @@ OPS = [
     Op("partition_rows", _partition, tf=lambda tf, x, parts, sizes: tf.dynamic_partition(x, parts, len(sizes)),
        kinds=ANY, arity=2, data=slice(1), pullback=MOVES,
        samples=sample(seasoned(20, 3), _shuffled((0, 2, 3), (7, 12, 1), "int32"), sizes=(7, 0, 12, 1)),
-       invalid=invalid("index_out_of_range", ordinary(3), np.int32([0, 2, 1]), sizes=(1, 1))),
+       invalid=invalid("out_of_range", ordinary(3), np.int32([0, 2, 1]), sizes=(1, 1))),
     Op("unique_values", lambda x, size: _sized(np.unique(x, equal_nan=False), size, x), jax="numpy.unique_values",
        kinds=REAL, samples=sample(_REPEATS, size=5)),
     Op("unique_in_order", _unique_inverse, tf=lambda tf, x, size: tuple(tf.unique(x)), kinds=REAL,

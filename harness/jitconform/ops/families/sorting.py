@@ -119,7 +119,7 @@ OPS = [
        open=Open("order-of-nan", _nan_beside_the_target),
        samples=sample(tied(64, 9), indices(64, high=9), k=3)
        + sample(rows(), np.zeros(72, np.int32), k=3, variant="not_finite"),
-       invalid=invalid("index_out_of_range", ordinary(4, 3), indices(4, low=3, high=9), k=1, tolerated_in=["tf"])),
+       invalid=invalid("out_of_range", ordinary(4, 3), indices(4, low=3, high=9), k=1, tolerated_in=["tf"])),
     # A search from the left may find that nothing is below NaN. From the right, nothing is above it either way.
     Op("searchsorted", lambda x, values, side="left": np.searchsorted(x, values, side).astype(np.int32),
        tf="searchsorted", jax="numpy.searchsorted", kinds=REAL, arity=2,
