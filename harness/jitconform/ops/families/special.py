@@ -125,9 +125,11 @@ _igamma = Refined(special.gammainc, lambda mp, a, x: mp.gammainc(a, 0, x, regula
 _igammac = Refined(special.gammaincc, lambda mp, a, x: mp.gammainc(a, x, regularized=True))
 _betainc = Refined(special.betainc, lambda mp, a, b, x: mp.betainc(a, b, 0, x, regularized=True))
 _i0e = Refined(special.i0e, lambda mp, x: mp.besseli(0, x) * mp.exp(-abs(x)))
-_i1e = Refined(special.i1e, lambda mp, x: mp.besseli(1, x) * mp.exp(-abs(x)))
+_i1e = Refined(lambda x: np.copysign(special.i1e(x), x), lambda mp, x: mp.besseli(1, x) * mp.exp(-abs(x)))
 
 _POLES = Open("outside-domain", lambda x, **options: (x <= 0) & (x == np.floor(x)))
+# TensorFlow documents 0 for this, and JAX follows SciPy, which documents NaN.
+_ZERO_TIMES_NAN = Open("outside-domain", lambda x, y: (x == 0) & np.isnan(y))
 _NO_INTEGRAL = Open("outside-domain", lambda a, x: _not_a_parameter(a) | (x < 0))
 # Near x = 1, and for a below about 1, SciPy is off by up to 8 budgets.
 _IGAMMA = _budget(16, _igamma_terms, scipy=12)
@@ -148,13 +150,15 @@ OPS = [
        slopes=lambda xp, x: xp.digamma(x)),
     Op("digamma", lambda x: _digamma(x), tf="math.digamma", jax="lax.digamma", open=_POLES,
        budget=_budget(8, lambda y, x: 8 * (1 + np.log1p(np.abs(x)))), slopes=lambda xp, x: xp.polygamma(x, 1)),
-    Op("polygamma", lambda x, n: _polygamma(x, n=n), tf=lambda tf, x, n: tf.math.polygamma(float(n), x),
+    Op("polygamma", lambda x, n: _polygamma(x, n=n),
+       tf=lambda tf, x, n: tf.math.polygamma(tf.constant(n, x.dtype), x),
        jax=lambda jax, x, n: jax.scipy.special.polygamma(n, x), open=_POLES,
        budget=_budget(16, lambda y, x, n: 16 * factorial(n) * 2 ** (n + 1) * (x < 0)),
        slopes=lambda xp, x, n: xp.polygamma(x, n + 1),
        samples=[*_order(1), *_order(2, "second"), *marked(_order(7, "seventh"), depth=Depth.FULL)]),
     Op("zeta", lambda x, q: _zeta(x, q), tf="math.zeta", jax="scipy.special.zeta", arity=2,
-       budget=_zeta_budget, slopes=lambda xp, x, q: (None, -x * xp.zeta(x + 1, q)), wrt=("q",),
+       budget=_zeta_budget, wrt=("q",),
+       slopes=lambda xp, x, q: (None, xp.where(x > 1, -x * xp.zeta(x + 1, q), xp.nan)),
        open=Open("outside-domain", lambda x, q: (x <= 1) | np.isinf(x) | _not_a_parameter(q)),
        samples=_parameters((1, 12), (0, 20))),
     Op("igamma", lambda a, x: _igamma(a, x), tf="math.igamma", jax="scipy.special.gammainc", arity=2,
@@ -171,10 +175,10 @@ OPS = [
     Op("bessel_i1e", lambda x: _i1e(x), tf="math.bessel_i1e", jax="lax.bessel_i1e", budget=_budget(8),
        slopes=lambda xp, x: xp.bessel_i0e(x) - xp.bessel_i1e(x) * (xp.sign(x) + 1 / x)),
     Op("xlogy", lambda x, y: np.where(x == 0, 0, x * np.log(y)), tf="math.xlogy", jax="scipy.special.xlogy",
-       kinds=INEXACT, arity=2, budget=of_products(COMPOSED),
+       kinds=INEXACT, arity=2, budget=of_products(COMPOSED), open=_ZERO_TIMES_NAN,
        slopes=lambda xp, x, y: (xp.log(y), x / y), signs_zero=False),
     Op("xlog1py", lambda x, y: np.where(x == 0, 0, x * log1p(y)), tf="math.xlog1py", jax="scipy.special.xlog1py",
-       kinds=INEXACT, arity=2, budget=of_products(COMPOSED),
+       kinds=INEXACT, arity=2, budget=of_products(COMPOSED), open=_ZERO_TIMES_NAN,
        slopes=lambda xp, x, y: (xp.log1p(y), x / (1 + y)), signs_zero=False),
 ]
 
