@@ -57,7 +57,7 @@ def _run_cases(op: Op, depth: Depth) -> Iterator[Case]:
     others = [sample for sample in others if sample.depth <= depth]
     yield from (_case(op, sample, every if sample.every_dtype else some) for sample in others)
     yield from _presentations(op, some, depth)
-    yield from (_invalid(op, each, usual) for each in (*op.invalid, *_always_invalid(op)))
+    yield from (_invalid(op, each, usual) for each in (*op.invalid, *_always_invalid(op)) if each.sample.depth <= depth)
 
     smooth = [dtype for dtype in every if dtypes.is_inexact(dtype) and dtype.name not in dtypes.NARROW]
     if op.differentiable and smooth and usual[0] in smooth:
