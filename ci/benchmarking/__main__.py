@@ -1,0 +1,128 @@
+"""Measures the harness against its speed targets, side by side in one run. Exits 1 if one is missed."""
+
+import argparse
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+from jitconform.ledger.ledger import Ledger
+from jitconform.model.depth import Depth
+from jitconform.reports import results_file
+from jitconform.reports.environment import Environment
+
+from . import bare, cells
+from .measuring import Measurement, measure
+
+JITCONFORM = (sys.executable, "-m", "jitconform")
+LISTS_FRAMEWORKS = """
+import sys
+
+def pytest_unconfigure():
+    print("frameworks loaded:", *sorted({"jax", "tensorflow"} & set(sys.modules)) or ["none"])
+"""
+
+
+@dataclass(frozen=True)
+class Row:
+    measure: str
+    figure: str
+    target: str
+    is_met: bool
+
+    def __str__(self) -> str:
+        return f"| {self.measure} | {self.figure} | {self.target} | {'yes' if self.is_met else 'NO'} |"
+
+
+class Benchmark:
+    def __init__(self, folder: Path, every: int) -> None:
+        self._folder, self._every = folder, every
+
+    def overhead(self) -> Iterator[Row]:
+        inputs = self._folder / "inputs.pickle"
+        bare.prepare(cells.names(self._every), inputs)
+        loop = [sys.executable, "-m", bare.__name__, inputs]
+        plain, cold = measure(loop, self._folder).cpu, self._cold.cpu
+        judging = measure([*loop, "--references"], self._folder).cpu
+        yield Row("Cold run against the bare loop, CPU", _ratio(cold, plain), "under 1.44", cold < 1.44 * plain)
+        yield Row("The same, with references in the loop", _ratio(cold, judging), "at most 1.2", cold <= 1.2 * judging)
+
+    def workers(self) -> Iterator[Row]:
+        one, two = self._cold.wall, self._same_results("-n2").wall
+        yield Row("One process against `-n 2`, wall", _ratio(one, two), "at least 1.6", one >= 1.6 * two)
+
+    def cache(self) -> Iterator[Row]:
+        cold = self._cold.wall
+        _, warm = (self._same_results("--jit-cache=cache").wall for _ in range(2))
+        yield Row("Cold against a rerun with `--jit-cache`, wall", _ratio(cold, warm), "at least 2", cold >= 2 * warm)
+
+    def collection(self) -> Iterator[Row]:
+        (self._folder / "lists_frameworks.py").write_text(LISTS_FRAMEWORKS)
+        options = ("--collect-only", "-q", "-p", "lists_frameworks")
+        first = measure([*JITCONFORM, "run", *options], self._folder).output
+        (count,), (loaded,) = re.findall(r"(\d+)(?:/\d+)? tests collected", first), re.findall("loaded: (.*)", first)
+        source = f"import pytest\n@pytest.mark.parametrize('n', range({count}))\ndef test_empty(n): pass"
+        (self._folder / "test_empty.py").write_text(source)
+        commands = [*JITCONFORM, "run"], [sys.executable, "-m", "pytest", "-p", "no:jitconform", "test_empty.py"]
+        pairs = [[measure([*command, *options], self._folder).cpu for command in commands] for _ in range(5)]
+        ours, empty = map(median, zip(*pairs, strict=True))
+        title = f"Collecting all {int(count):,} items against as many empty tests, CPU"
+        yield Row(title, _ratio(ours, empty), "at most 2", ours <= 2 * empty)
+        yield Row("Frameworks that collecting loads", loaded, "none", loaded == "none")
+
+    def scale(self) -> Iterator[Row]:
+        once, run = self._cold.cpu, self._harness(watch=True, repeats=10)
+        yield Row("Ten times the cells against once, CPU", _ratio(run.cpu, once), "at most 11", run.cpu <= 11 * once)
+        peaks = [peak.runner_bytes / 1e9 for peak in run.peaks(3)]
+        figure = f"{', '.join(f'{peak:.2f}' for peak in peaks)} GB, in {run.runners} runners"
+        yield Row("The runner's peak memory in each third of that", figure, "level, under 2 GB", max(peaks) < 2)
+
+    @cached_property
+    def _cold(self) -> Measurement:
+        return self._harness("--jit-json=cold.json")
+
+    def _harness(self, *options: str, watch: bool = False, repeats: int = 1) -> Measurement:
+        command = [*JITCONFORM, "run", "ops", "-q", "--jit-device=cpu", "-p", cells.__name__, *options]
+        variables = {cells.EVERY: str(self._every), cells.REPEATS: str(repeats)}
+        return measure(command, self._folder, watch=watch, **variables)
+
+    def _same_results(self, option: str) -> Measurement:
+        """A faster run counts only if every result is the cold run's, down to the digest of its output."""
+        run = self._harness(option, "--jit-json=other.json")
+        cold, other = (results_file.read(self._folder / name).results for name in ("cold.json", "other.json"))
+        if changed := [a.id for a, b in zip(cold, other, strict=True) if a != b]:
+            raise SystemExit(f"with {option}, {len(changed)} results changed, the first being {changed[0]}")
+        return run
+
+
+def _ratio(seconds: float, others: float) -> str:
+    return f"{seconds / others:.2f} ({seconds:.1f} s and {others:.1f} s)"
+
+
+def main() -> int:
+    parts = ("overhead", "workers", "cache", "collection", "scale")
+    parser = argparse.ArgumentParser(prog="ci/benchmark", description=__doc__)
+    parser.add_argument("--only", action="append", choices=parts, help="default: all, which takes about 12 minutes")
+    parser.add_argument("--every", type=int, default=1, metavar="N", help="use every Nth op, to try the script out")
+    options = parser.parse_args()
+    if options.every < 1:
+        parser.error("--every takes a number from 1 up")
+
+    facts = Environment.here(("cpu",), 0, Depth.DEFAULT, None, Ledger()).facts()
+    print(f"{len(cells.names(options.every))} cells; {', '.join(f'{name} {words}' for name, words in facts.items())}\n")
+    print("| Measure | Figure | Target | Met |\n|---|---|---|---|")
+    missed = False
+    with TemporaryDirectory() as folder:
+        benchmark = Benchmark(Path(folder), options.every)
+        for row in (row for part in options.only or parts for row in getattr(benchmark, part)()):
+            print(row)
+            missed |= not row.is_met
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
