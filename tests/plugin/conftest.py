@@ -12,6 +12,16 @@ from textwrap import dedent
 
 import pytest
 
+# For tests of the runner itself, which would spend most of their time importing a framework.
+NO_FRAMEWORK = """
+    from contextlib import nullcontext
+    from types import SimpleNamespace
+    from jitconform import backends
+
+    backends.prepare = lambda name: None
+    backends.driver = lambda name, device: SimpleNamespace(on_device=nullcontext)
+"""
+
 
 @dataclass(frozen=True)
 class Run:
@@ -53,6 +63,7 @@ class Project:
         dropped = re.compile("PYTEST_.*|PYTHONDONTWRITEBYTECODE|CI|BUILD_NUMBER")
         environment = {name: value for name, value in os.environ.items() if not dropped.fullmatch(name)}
         environment |= {"PYTEST_ADDOPTS": "-p no:hypothesispytest", "COLUMNS": "200", "NO_COLOR": "1"}
+        environment["CUDA_VISIBLE_DEVICES"] = ""  # The same cells on a machine with a GPU.
         environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{environment['PATH']}"
         streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         return subprocess.Popen(
@@ -75,10 +86,12 @@ class Project:
 
 @pytest.fixture(scope="session")
 def project(tmp_path_factory):
-    """Makes a project from its files' names and contents."""
+    """Makes a project from its files' names and contents. Without `frameworks`, behaviours run and none loads."""
 
-    def make(files):
+    def make(files, frameworks=True):
         made = Project(tmp_path_factory.mktemp("project"))
+        if not frameworks:
+            files = files | {"conftest.py": dedent(NO_FRAMEWORK) + dedent(files.get("conftest.py", ""))}
         for name, text in files.items():
             made.write(name, text)
         return made

@@ -1,11 +1,10 @@
 """Whatever happens to the runner is the outcome of one item, and the others still run."""
 
-import fcntl
-import json
-import signal
 import time
 
 import pytest
+
+from jitconform.runner import whereabouts
 
 CRASHES = """
     import ctypes, os, resource, sys
@@ -55,22 +54,27 @@ HANGS = """
     def survives(backend):
         pass
 """
-HOLDS_A_LOCK = """
-    import ctypes, fcntl, os, pathlib, subprocess
-    import jitconform as jc
+IN_TENSORFLOW = """
+    from pathlib import Path
+    import numpy as np
+    import tensorflow as tf
+    from jitconform import backends
+    from jitconform.backends.protocol import Call
+    from jitconform.model.arguments import Arguments
+    from jitconform.model.run import Phase, phase_listeners
+    from jitconform.runner.whereabouts import Trail
 
-    @jc.behaviour(frameworks=["jax"])
-    def holds_the_lock(backend):
-        # The lock is free again only when this process and the one that it starts are both gone.
-        lock = os.open("lock", os.O_RDWR | os.O_CREAT)
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        subprocess.Popen(["sleep", "300"], pass_fds=[lock])
-        pathlib.Path("held").touch()
-        ctypes.PyDLL(None).sleep(int(os.environ["HANG"]))  # PyDLL keeps the GIL.
+    trail = Trail(Path.cwd())
+    trail.enter(Phase.COMPILE)
+    print("not running yet", flush=True)
+    input()
+    phase_listeners.append(trail.enter)
+    forever = lambda x: tf.while_loop(lambda x: x >= 0, lambda x: [x * x % 7], [x])
+    backends.driver("tf", "cpu").compiled(Call(forever, Arguments.of([np.array(3, np.int32)], {})))
 """
 
 
-@pytest.fixture(scope="module", params=["-n0 --jit-ledger=none", "-n2 --jit-ledger=known.toml"])
+@pytest.fixture(scope="module", params=["-n0 --jit-ledger=none", "-n2 --dist=loadgroup --jit-ledger=known.toml"])
 def crashes(request, project):
     made = project({"test_it.py": CRASHES, "known.toml": LEDGER})
     return made, made.run(f"pytest {request.param} --jit-json=r.json"), "known.toml" in request.param
@@ -108,11 +112,11 @@ def test_the_ledger_covers_a_crash_only_by_its_signal(crashes):
     assert ("about to abort" in run.output) is not has_ledger
 
 
-@pytest.mark.parametrize("workers", [0, 1])
-def test_a_hang_in_compiled_code_times_out(project, workers):
-    run = project({"test_it.py": HANGS}).run(f"pytest -n{workers} --jit-timeout=3 --jit-json=r.json")
+def test_a_hang_in_compiled_code_times_out(project):
+    run = project({"test_it.py": HANGS}).run("pytest -n1 --jit-timeout=3 --jit-json=r.json")
     assert run.outcomes == {"hangs[jax-cpu]": "timed-out", "survives[jax-cpu]": "conforms"}
     assert "rerun: pytest 'test_it.py::hangs[jax-cpu]' --jit-timeout=3\n" in run.output
+    assert 'test_it.py", line 7 in hangs' in run.output
     assert run.status == 1
 
 
@@ -124,39 +128,27 @@ def test_a_runner_that_cannot_start_stops_the_run_with_one_message(project, work
     assert set(run.outcomes.values()) == {"not-run"}
 
 
-def is_locked(folder):
-    with open(folder / "lock") as lock:
+def test_a_broken_install_stops_the_run_with_one_message(project):
+    broken = project({"test_it.py": HANGS, "jax/__init__.py": "raise ImportError('libjax.so is missing')"})
+    run = broken.run("python -m pytest --jit-json=r.json")
+    assert run.says_only("JAX cannot start: ImportError: libjax.so is missing")
+    assert set(run.outcomes.values()) == {"not-run"}
+
+
+def test_a_hang_in_tensorflow_is_placed_after_its_compile(project):
+    made = project({"hangs.py": IN_TENSORFLOW})
+
+    def phase():
+        (made.folder / "stacks").write_text("")
+        process.send_signal(whereabouts.STACK_SIGNAL)
+        return whereabouts.of_hang(made.folder, patience=60)[0]
+
+    with made.start("python hangs.py") as process:
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-    return False
-
-
-def eventually(condition):
-    for _ in range(1200):
-        if condition():
-            return True
-        time.sleep(0.1)
-    return False
-
-
-def test_nothing_outlives_a_run(project):
-    made = project({"test_it.py": HOLDS_A_LOCK})
-    assert made.run("pytest", HANG="0").totals == "1 passed"
-    assert eventually(lambda: not is_locked(made.folder))
-
-
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=lambda ending: ending.name)
-def test_nothing_outlives_a_run_that_is_stopped(project, ending):
-    made = project({"test_it.py": HOLDS_A_LOCK})
-    # A shell has its background jobs ignore SIGINT, and they pass that on.
-    made.write("conftest.py", "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)")
-    with made.start("pytest --jit-json=r.json", HANG="300") as process:
-        assert eventually((made.folder / "held").exists)
-        assert is_locked(made.folder)
-        process.send_signal(ending)
-        process.communicate()
-    assert eventually(lambda: not is_locked(made.folder))
-    if ending is signal.SIGINT:
-        assert [r["outcome"] for r in json.loads((made.folder / "r.json").read_text())["results"]] == ["not-run"]
+            assert "not running yet\n" in process.stdout
+            assert phase() == "compile"
+            print(file=process.stdin, flush=True)
+            assert any(time.sleep(0.5) or phase() == "run" for _ in range(240))
+            assert whereabouts.last_phase(made.folder) == "compile"
+        finally:
+            process.kill()

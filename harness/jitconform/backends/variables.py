@@ -16,7 +16,7 @@ def for_sharing_gpus(worker: int) -> dict[str, str]:
     """Left alone, each framework takes most of every card's memory as it starts, even to run on the CPU."""
     modest = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
     variables = {name: os.environ.get(name, value) for name, value in modest.items()}
-    if worker and len(cards().ids) > 1:
+    if len(cards().ids) > 1:
         variables["CUDA_VISIBLE_DEVICES"] = cards().for_worker(worker)
     return variables
 

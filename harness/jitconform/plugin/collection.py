@@ -78,11 +78,12 @@ class Collection:
         marks = [getattr(pytest.mark, m.name)(*m.args, **m.kwargs) for m in getattr(declaration, "pytestmark", ())]
         if any(mark.name in ("parametrize", "usefixtures") for mark in marks):
             raise CaseError("a case takes no fixtures or parameters; write a behaviour that calls assert_conforms")
-        for case in declaration.cases(name, self._settings.depth):
+        above, settings = parent.nodeid, self._settings
+        for case in declaration.cases(name, settings.depth):
             for cell in case.cells(self._devices(case.devices or backends.DEVICES)):
                 # Left to derive the id, pytest does not split the brackets off, and --lf never finds the cell.
-                nodeid = f"{parent.nodeid}::{cell.name}"
-                item = CellItem.from_parent(parent, name=cell.name, nodeid=nodeid, cell=cell, seed=self._settings.seed)
+                own = cell.name
+                item = CellItem.from_parent(parent, name=own, nodeid=f"{above}::{own}", cell=cell, seed=settings.seed)
                 for mark in marks:
                     item.add_marker(mark)
                 yield item

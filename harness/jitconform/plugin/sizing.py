@@ -12,7 +12,7 @@ from jitconform.runner import memory
 
 
 def within_memory(workers: int, config: pytest.Config) -> int:
-    fitting = max(memory.available() // memory.PER_WORKER, 1)
+    fitting = max(int(memory.available() / memory.PER_WORKER), 1)
     if workers <= fitting or "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ:
         return workers
     # Nothing is collected yet, and a project that does not use jitconform must keep all its workers.

@@ -19,13 +19,13 @@ from jitconform.backends.gpus import cards
 from jitconform.backends.installed import builds
 
 _FLAGS = re.compile("(XLA|TF|JAX|NVIDIA)_(?!CPP_).*")
+_CPUINFO = Path("/proc/cpuinfo")
 _PROCESSOR = re.compile(r"^(?:model name|flags|Features|CPU part)\s*:.*", re.MULTILINE)
 
 
 def folder_for_this_machine(cache: Path) -> Path:
     """The part of a cache that these builds of the frameworks, these flags and this hardware may use."""
-    source = Path("/proc/cpuinfo")
-    processor = sorted(set(_PROCESSOR.findall(source.read_text()))) if source.exists() else [platform.node()]
+    processor = sorted(set(_PROCESSOR.findall(_CPUINFO.read_text()))) if _CPUINFO.exists() else [platform.node()]
     flags = sorted(item for item in os.environ.items() if _FLAGS.fullmatch(item[0]))
     return cache / _digest(ascii((builds(), flags, platform.machine(), processor, cards().model)))
 

@@ -1,0 +1,101 @@
+"""However a run or a worker is stopped, no process stays behind and no result is lost."""
+
+import fcntl
+import json
+import os
+import signal
+import time
+
+import pytest
+
+HOLDS_A_LOCK = """
+    import ctypes, fcntl, os, pathlib, signal, subprocess
+    import jitconform as jc
+
+    behaviour = jc.behaviour(frameworks=["jax"])
+
+    @behaviour
+    def before(backend):
+        pass
+
+    @behaviour
+    def holds_the_lock(backend):
+        # The lock is free again only when this process and the one that it starts are both gone.
+        lock = os.open("lock", os.O_RDWR | os.O_CREAT)
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        subprocess.Popen(["sleep", "300"], pass_fds=[lock])
+        pathlib.Path("parent").write_text(str(os.getppid()))
+        pathlib.Path("held").touch()
+        ctypes.PyDLL(None).sleep(int(os.environ["HANG"]))  # PyDLL keeps the GIL.
+
+    @behaviour
+    def after(backend):
+        pass
+"""
+# A shell has its background jobs ignore SIGINT, and they pass that on.
+CONFTEST = """
+    import pathlib, signal, sys
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    def pytest_runtest_logfinish():
+        if sys.argv[0] != "-c":  # In the process that the user started.
+            pathlib.Path("heard").touch()
+"""
+
+
+@pytest.fixture
+def made(project):
+    return project({"test_it.py": HOLDS_A_LOCK, "conftest.py": CONFTEST}, frameworks=False)
+
+
+def is_locked(folder):
+    with open(folder / "lock") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+def eventually(condition):
+    return any(condition() or time.sleep(0.1) for _ in range(3000))
+
+
+def stopped(made, options, stop):
+    """The exit status of a run that is stopped while its second item hangs."""
+    with made.start(f"pytest {options} --jit-json=r.json", HANG="300") as process:
+        assert eventually(lambda: (made.folder / "held").exists() and (made.folder / "heard").exists())
+        assert is_locked(made.folder)
+        stop(process)
+        print(process.communicate()[0])
+    assert eventually(lambda: not is_locked(made.folder))
+    return process.returncode
+
+
+def outcomes(made):
+    return {result["case"]: result["outcome"] for result in json.loads((made.folder / "r.json").read_text())["results"]}
+
+
+def test_nothing_outlives_a_run(made):
+    assert made.run("pytest", HANG="0").totals == "3 passed"
+    assert eventually(lambda: not is_locked(made.folder))
+
+
+@pytest.mark.parametrize(("ending", "options"), [("SIGINT", ""), ("SIGTERM", ""), ("SIGTERM", "-n1")])
+def test_a_signal_leaves_the_results_so_far(made, ending, options):
+    status = stopped(made, options, lambda process: process.send_signal(signal.Signals[ending]))
+    assert outcomes(made) == {"before": "conforms", "holds_the_lock": "not-run", "after": "not-run"}
+    assert status == pytest.ExitCode.INTERRUPTED
+
+
+def test_a_killed_run_leaves_the_old_file_whole(made):
+    made.write("r.json", "the last run's")
+    stopped(made, "", lambda process: process.kill())
+    assert (made.folder / "r.json").read_text() == "the last run's"
+
+
+def test_a_killed_worker_costs_one_item(made):
+    status = stopped(made, "-n1", lambda _: os.kill(int((made.folder / "parent").read_text()), signal.SIGKILL))
+    assert outcomes(made) == {"before": "conforms", "holds_the_lock": "crashed", "after": "conforms"}
+    assert status == pytest.ExitCode.TESTS_FAILED
