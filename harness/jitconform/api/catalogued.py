@@ -27,13 +27,13 @@ def cases(op: Op, depth: Depth) -> Iterator[Case]:
     for case in _run_cases(op, depth):
         yield case
         if depth is Depth.FULL and not (case.presentation or case.contracts):
-            yield _lowered_for_cuda(case)
+            yield _lowered_for_cuda(op, case)
 
 
-def _lowered_for_cuda(case: Case) -> Case:
+def _lowered_for_cuda(op: Op, case: Case) -> Case:
     return replace(
         case,
-        frameworks=tuple(name for name in case.frameworks if FRAMEWORKS[name].lowers_for_cuda),
+        frameworks=tuple(name for name in case.frameworks if FRAMEWORKS[name].lowers_for_cuda and getattr(op, name)),
         devices=("cpu",),
         checks=("lowering",),
         gradients=case.gradients if case.checks == ("gradients",) else (),
