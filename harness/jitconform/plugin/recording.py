@@ -74,7 +74,8 @@ class Recording:
         yield
         if self._results or self._complaint:
             terminalreporter.section("jitconform")
-        for line in terminal.summary(self._record, self._stale) if self._results else ():
+        verbose = self._config.get_verbosity() > 0
+        for line in terminal.summary(self._record, self._stale, verbose=verbose) if self._results else ():
             terminalreporter.line(line)
         if self._settings.html and self._has_written:
             terminalreporter.line(f"\nReport: {self._settings.html.as_uri()}")

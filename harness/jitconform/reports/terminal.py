@@ -10,7 +10,7 @@ from jitconform.reports.results_file import RunRecord
 from jitconform.reports.standing import Standing, by_suite, frameworks_of, standing, tallies
 from jitconform.reports.wording import counted, shortened, visible
 
-_MOST_SUITES, _MOST_CAUSE_LINES, _MOST_STALE = 16, 10, 5
+_MOST_SUITES, _MOST_CAUSES, _MOST_STALE = 16, 10, 5
 _LONGEST_SUITE = 40
 
 _Headings = Mapping[str, Sequence[Standing]]
@@ -26,17 +26,17 @@ _NARROW: _Headings = {"passed": _PASSING, **_OTHERS}
 _ALWAYS = ("conforms", "passed", "known", "FAILED")
 
 
-def summary(record: RunRecord, stale: Sequence[Entry]) -> Iterator[str]:
+def summary(record: RunRecord, stale: Sequence[Entry], *, verbose: bool = False) -> Iterator[str]:
     width, _ = screen_size()
     suites = _suites(record.results)
     table = _table(record, suites, _WIDE)
     yield from table if max(map(len, table)) <= width else _table(record, suites, _NARROW)
-    yield from _failures(record, width)
+    yield from _failures(record, width, None if verbose else _MOST_CAUSES)
     if stale:
         yield "\nStale ledger entries, whose cells ran and no longer fail that way:"
-        yield from ("  " + visible(f"{entry.name}, in {entry.file.name}") for entry in stale[:_MOST_STALE])
-    if rest := stale[_MOST_STALE:]:
-        yield "  " + shortened(f"and {len(rest)} more: {', '.join(entry.name for entry in rest)}", 2 * width - 2)
+        shown = stale if verbose else stale[:_MOST_STALE]
+        yield from ("  " + visible(f"{entry.name}, in {entry.file.name}") for entry in shown)
+        yield from _and_more(len(stale) - len(shown))
 
 
 def _suites(results: Sequence[Result]) -> Mapping[str, Sequence[Result]]:
@@ -67,14 +67,15 @@ def _table(record: RunRecord, suites: Mapping[str, Sequence[Result]], headings: 
     return [" | ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*blocks, strict=True)]
 
 
-def _failures(record: RunRecord, width: int) -> Iterator[str]:
+def _failures(record: RunRecord, width: int, most: int | None) -> Iterator[str]:
+    """Where there are few causes, each may take several lines."""
     section = new_failures(record.shareable())
-    if not section.findings:
-        return
-    shown = section.findings[:_MOST_CAUSE_LINES]
-    columns = Columns.fitting(shown, width)
-    yield f"\n{section.title}: {counted(section.cells, 'cell')}"
-    for finding in shown:
-        yield from columns.lines(finding, _MOST_CAUSE_LINES // len(shown))
-    if hidden := len(section.findings) - len(shown):
-        yield f"  and {counted(hidden, 'more cause')}"
+    if shown := section.findings[:most]:
+        columns = Columns.fitting(shown, width)
+        yield f"\n{section.title}: {counted(section.cells, 'cell')}"
+        yield from (line for finding in shown for line in columns.lines(finding, most and most // len(shown)))
+        yield from _and_more(len(section.findings) - len(shown))
+
+
+def _and_more(hidden: int) -> list[str]:
+    return [f"  and {hidden:,} more, which -v lists"] if hidden else []

@@ -1,0 +1,1 @@
+"""The files under docs/ that are generated."""

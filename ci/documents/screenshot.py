@@ -1,0 +1,26 @@
+"""The picture of the report in the README."""
+
+import shutil
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from urllib.parse import urlencode
+
+from playwright.sync_api import sync_playwright
+
+from jitconform.reports import html
+from jitconform.reports.results_file import RunRecord
+
+_SHOWN = {"view": "ops", "cell": "ops::softplus[values-tf-cpu-float16]"}
+
+
+def take(record: RunRecord, picture: Path) -> None:
+    if not (chromium := shutil.which("chromium")):
+        raise SystemExit("The screenshot needs chromium on PATH.")
+    if all(result.id != _SHOWN["cell"] for result in record.results):
+        raise SystemExit(f"The screenshot needs a run that has {_SHOWN['cell']}.")
+    with TemporaryDirectory() as folder, sync_playwright() as playwright:
+        report = Path(folder, "report.html")
+        html.write(report, record)
+        page = playwright.chromium.launch(executable_path=chromium).new_page(viewport={"width": 1500, "height": 900})
+        page.goto(f"{report.as_uri()}#{urlencode(_SHOWN)}")
+        page.screenshot(path=picture)

@@ -1,0 +1,50 @@
+"""Results and runs that no compiler made."""
+
+from dataclasses import replace
+
+from jitconform.model.result import Accuracy, Element, Fault, Kind, Outcome, Result
+from jitconform.model.run import Phase
+from jitconform.reports.environment import Environment, KnownFault
+from jitconform.reports.results_file import RunRecord
+
+ENVIRONMENT = Environment(
+    versions={"tensorflow": "2.22.0", "jax": "0.10.2", "numpy": "2.4.6"},
+    devices=("cpu",),
+    ledger=(KnownFault("loses-nan", "It compares and selects.", "https://example.org/issues/1"),),
+)
+MARKUP = "</script><img src=x onerror=alert(1)> <b>*a* _b_ `c` [d](e) | ~~f~~ &amp; $g$ \\ www.example.org \x1b[2J"
+"""Text that a page, a table or a terminal could take for its own."""
+
+
+def cell(case="exp", framework="jax", dtype="float32", outcome="conforms", *, variant=None, **fields):
+    """A catalogue op's, unless `fields` say otherwise."""
+    fields = {"suite": "ops", "check": "values", "device": "cpu", "family": "transcendental", "built_in": True} | fields
+    name = f"{case}[{'-'.join(filter(None, (fields['check'], framework, fields['device'], dtype, variant)))}]"
+    digests = {"input_digest": "inputs", "output_digest": "outputs"}
+    identity = {"id": f"{fields['suite']}::{name}", "nodeid": f"test_{fields['suite']}.py::{name}"}
+    return Result(
+        Outcome(outcome), case=case, framework=framework, dtype=dtype, variant=variant, **identity | digests | fields
+    )
+
+
+def element(compiled, right, x="0.5", index=0):
+    return Element("result", (index,), (f"x = {x}",), compiled, right, None)
+
+
+def wrong(*identity, kind="nan-dropped", **fields):
+    fault = {"faults": (Fault(Kind(kind)),), "worst": element("2.0", "nan"), "elements": 8, "output_digest": "wrong"}
+    return replace(cell(*identity, **fault | fields), outcome=Outcome.DIVERGES)
+
+
+def raising(*identity, outcome="unsupported", error="TypeError", phase="compile", message="no kernel", **fields):
+    raised = cell(*identity, error=error, phase=Phase(phase), message=message, output_digest=None, **fields)
+    return replace(raised, outcome=Outcome(outcome))
+
+
+def off_by(ulp, *identity, mean=None, profile=(), **fields):
+    accuracy = Accuracy(ulp, ulp / 4 if mean is None else mean, 8.0, element("1.0", "1.0"), profile)
+    return cell(*identity, **{"accuracy": accuracy, "output_digest": f"off by {ulp}"} | fields)
+
+
+def run(*results, **environment):
+    return RunRecord(replace(ENVIRONMENT, **environment), results)
