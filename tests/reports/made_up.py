@@ -41,8 +41,8 @@ def raising(*identity, outcome="unsupported", error="TypeError", phase="compile"
     return replace(raised, outcome=Outcome(outcome))
 
 
-def off_by(ulp, *identity, mean=None, profile=(), **fields):
-    accuracy = Accuracy(ulp, ulp / 4 if mean is None else mean, 8.0, element("1.0", "1.0"), profile)
+def off_by(ulp, *identity, mean=None, budget=8.0, profile=(), **fields):
+    accuracy = Accuracy(ulp, ulp / 4 if mean is None else mean, budget, element("1.0", "1.0"), profile)
     return cell(*identity, **{"accuracy": accuracy, "output_digest": f"off by {ulp}"} | fields)
 
 

@@ -79,6 +79,7 @@ DIFFERENCES = {
     "nearly as accurate": ([off_by(1.2, "exp", "tf"), off_by(1.0)], {}),
     "both are correctly rounded": ([off_by(0.5, "exp", "tf"), off_by(0.1)], {}),
     "one unlucky element": ([off_by(4, "exp", "tf", mean=0.2), off_by(1, mean=0.3)], {}),
+    "an op on constants": ([off_by(4, "exp", "tf", variant="constant"), off_by(0.5, variant="constant")], {}),
     "errors on other inputs": ([off_by(4, "exp", "tf", input_digest="other"), off_by(1)], {}),
 }
 

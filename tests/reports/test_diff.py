@@ -91,8 +91,13 @@ def test_drift_shows_the_error_before_and_after(command):
     assert command("diff", old, new).sections["Drifted"] == [
         "1 | ops::tanh[values-jax-cpu-float32] | less accurate, float32: 1.2 -> 3.4 ULP",
         "1 | ops::erf[values-jax-cpu-float32] | more accurate, float32: 6 -> 0.9 ULP",
-        "2 | exp, log (float32) | other bits, about as accurate: at most 1 -> 1.3 ULP",
+        "2 | exp, log (float32) | other bits; largest change 1 -> 1.3 ULP, in log",
     ]
+
+
+def test_a_large_error_that_cancellation_allows_comes_with_its_budget(command):
+    old, new = (run(off_by(ulp, "sum", budget=900.0)) for ulp in (1.0, 66.0))
+    assert "less accurate, float32: 1 -> 66 ULP of 900 allowed" in command("diff", old, new).output
 
 
 def test_a_rewording_is_shown_from_where_it_starts(command):
@@ -135,6 +140,7 @@ def test_a_large_change_fits_a_screen_with_its_regressions_first(command, monkey
     answer = command("diff", old, new)
     assert len(answer.output.splitlines()) < 24 and max(map(len, answer.output.splitlines())) <= 80
     assert len(answer.sections["Regressed"]) == 12
-    assert f"Drifted: 60 cells ({60 - len(answer.sections['Drifted'])} more lines)" in answer.output
+    assert f"Drifted: 60 cells ({7 - len(answer.sections['Drifted'])} more line" in answer.output
     everything = command("diff", old, new, "--all").output
     assert all(result.id in everything for result in new.results)
+    assert "ops::fj[values-jax-cpu-float32] 1 -> 3 ULP" in everything

@@ -132,8 +132,8 @@ def test_a_file_that_cannot_be_read_is_named(command, file):
         ("see file:///tmp/x/dump.txt and ~/logs/a.log", "see dump.txt and a.log"),
         ("<function f at 0x7f2d33f0a5c0>", "<function f at 0x...>"),
         (
-            "graph __inference_step_4711[] in while_body_22_const_0",
-            "graph __inference_step_N[] in while_body_N_const_N",
+            "graph __inference_<lambda>_47[] in while_body_22_const_0",
+            "graph __inference_<lambda>_N[] in while_body_N_const_N",
         ),
         ("SIGABRT\nF0000 00:00:1735.123456   4242 literal.cc:9] Check failed", "SIGABRT\nF literal.cc:9] Check failed"),
         ("a lone \udc80", "a lone ?"),

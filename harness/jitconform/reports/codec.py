@@ -11,6 +11,7 @@ from typing import Any, get_args, get_origin, get_type_hints
 NON_FINITE = ("nan", "inf", "-inf")
 """How the numbers that JSON lacks are written."""
 
+_PLAIN = frozenset((type(None), str, int, bool))
 _WORDS = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
 
 
@@ -26,15 +27,17 @@ class Mismatch(ValueError):
 
 def plain(value: Any) -> Any:
     """`value` in the built-in types themselves, which are all that xdist sends: no enums, none of NumPy's floats."""
-    if value is None or type(value) in (str, int, bool):
+    if type(value) in _PLAIN:
         return value
+    if isinstance(value, float):
+        return float(value) if isfinite(value) else str(value)
     if isinstance(value, tuple):
         return list(map(plain, value))
-    if isinstance(value, float) and isfinite(value):
-        return float(value)
-    if isinstance(value, str | float):
+    if isinstance(value, str):
         return str(value)
-    return {key: plain(each) for key, each in (value if isinstance(value, Mapping) else vars(value)).items()}
+    items = (value if isinstance(value, dict) else vars(value)).items()
+    # Most fields are plain already, and a large run has millions.
+    return {key: each if type(each) in _PLAIN else plain(each) for key, each in items}
 
 
 @cache
@@ -70,10 +73,14 @@ def _record_reader(kind: Any) -> Callable[[Any], Any]:
     readers = {name: reader(hint) for name, hint in hints.items()}
     nullable = {name: None for name in required(kind) if get_origin(hints[name]) is UnionType}
     needed = [name for name in required(kind) if name not in nullable]
+    simple = {name: each for name, hint in hints.items() for each in (str, int, bool) if hint in (each, each | None)}
 
     def read(value: Any) -> Any:
-        items = _of(dict, value, "an object").items()
-        given = {name: _at(name, readers[name], each) for name, each in items if each is not None and name in readers}
+        given = {
+            name: each if type(each) is simple.get(name) else _at(name, readers[name], each)
+            for name, each in _of(dict, value, "an object").items()
+            if each is not None and name in readers
+        }
         for name in needed:
             if name not in given:
                 raise Mismatch(f"has no {name}")
@@ -97,8 +104,10 @@ def _of(kind: type, value: Any, wanted: str) -> Any:
 
 
 def _number(value: Any) -> float:
+    if type(value) is float:
+        return value
     # By way of text, an integer too large for a float becomes infinity.
-    return float(str(value)) if type(value) is int or value in NON_FINITE else _of(float, value, _WORDS[float])
+    return float(str(value) if type(value) is int or value in NON_FINITE else _of(float, value, _WORDS[float]))
 
 
 def _member(kind: type[StrEnum], value: Any) -> StrEnum:

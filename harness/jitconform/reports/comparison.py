@@ -13,7 +13,7 @@ from jitconform.reports.environment import Environment
 from jitconform.reports.open_behaviour import settled_differently
 from jitconform.reports.pairs import NO_VERDICT, OTHER, SHORT_NAMES, SIDES, Pair, paired
 from jitconform.reports.results_file import RunRecord
-from jitconform.reports.wording import counted, dtype_order, ending, figure, in_brief, kinds, subject
+from jitconform.reports.wording import counted, dtype_order, ending, figure, in_brief, kinds, subject, variant
 
 
 def comparison(record: RunRecord, *, each_cell: bool = False) -> Document:
@@ -36,7 +36,7 @@ def comparison(record: RunRecord, *, each_cell: bool = False) -> Document:
     if environment.shard:
         notes.append(f"This is shard {environment.shard} alone. Merge the shards to pair every cell.")
     if each_cell:
-        sections.append(Section("Each cell", list(map(_side_by_side, paired(record.results)))))
+        sections.append(Section("Each cell", _cell_by_cell(record.results)))
     where = f" on {', '.join(environment.devices)}" if environment.devices else ""
     return Document(" and ".join(map(environment.title, SIDES)) + where, notes, sections)
 
@@ -109,16 +109,22 @@ def _wrong_in_both(both: Sequence[tuple[Result, Result]], environment: Environme
 
 
 def _more_accurate(pairs: Sequence[tuple[Result, Result]]) -> list[Finding]:
-    """Where the first of a pair is."""
-    return precision.findings(
-        [(ours, theirs) for ours, theirs in pairs if precision.is_better(ours, theirs)], "against"
-    )
+    """Where the first of a pair is. An op on constants measures the compiler's evaluator, and not the op."""
+    kernels = (pair for pair in pairs if not (pair[0].family and "constant" in variant(pair[0]).split("-")))
+    return precision.findings([pair for pair in kernels if precision.is_better(*pair)], "against")
 
 
-def _side_by_side(pair: Pair) -> Finding:
-    first = pair.results[0]
-    where = " ".join(filter(None, (subject(first), first.dtype, first.variant)))
-    return Finding(where, "; ".join(f"{SHORT_NAMES[s]} {', '.join(_facts(pair[s]))}" for s in SIDES), pair.results[:1])
+def _cell_by_cell(results: Sequence[Result]) -> list[Finding]:
+    def order(result: Result) -> tuple[object, ...]:
+        return result.case or "", subject(result), variant(result), dtype_order(result.dtype)
+
+    findings = []
+    for pair in sorted(paired(results), key=lambda pair: order(pair.results[0])):
+        first = pair.results[0]
+        where = " ".join(filter(None, (subject(first), first.dtype, variant(first))))
+        what = "; ".join(f"{SHORT_NAMES[side]} {', '.join(_facts(pair[side]))}" for side in SIDES)
+        findings.append(Finding(where, what, [first]))
+    return findings
 
 
 def _facts(result: Result | None) -> Iterator[str]:

@@ -7,13 +7,13 @@ from operator import eq
 
 from jitconform.backends import FRAMEWORKS
 from jitconform.model.result import Outcome, Result
-from jitconform.reports import precision
+from jitconform.reports import drift
 from jitconform.reports.causes import by_cause, gist, named
 from jitconform.reports.changes import GATING, Change, Fate
 from jitconform.reports.document import Document, Finding, Section, grouped, largest_first
 from jitconform.reports.environment import Environment
 from jitconform.reports.standing import frameworks_of
-from jitconform.reports.wording import counted, ending, figure, in_brief
+from jitconform.reports.wording import counted, ending, in_brief
 
 _Both = tuple[Result, Result]
 _LISTED = (Fate.REGRESSED, Fate.MISSING, Fate.FIXED, Fate.ERROR_CHANGED, Fate.DRIFTED, Fate.ADDED)
@@ -73,7 +73,7 @@ def _findings(fate: Fate, found: Sequence[Change], old: Environment, new: Enviro
         case Fate.ERROR_CHANGED:
             return _errors(both)
         case Fate.DRIFTED:
-            return _drift(both)
+            return drift.findings(both)
         case Fate.MISSING:
             return _by_suites(found, _why_missing)
     failing = by_cause([now for now in map(_latest, found) if not now.ok and not now.known], new)
@@ -121,40 +121,6 @@ def _rewording(old: Result, new: Result) -> str:
     shared = sum(takewhile(bool, map(eq, before, after)))
     lead = "... " if shared else ""
     return f"{new.error} reworded: {lead}{' '.join(after[shared:])}; was: {lead}{' '.join(before[shared:])}"
-
-
-def _drift(pairs: Sequence[_Both]) -> list[Finding]:
-    def trend(pair: _Both) -> str:
-        was, now = pair
-        if was.output_digest == now.output_digest or not (was.output_digest and now.output_digest):
-            return "conduct"
-        return "less" if precision.is_better(was, now) else "more" if precision.is_better(now, was) else "level"
-
-    trends = grouped(pairs, trend)
-    moved = [
-        replace(finding, what=f"{way} accurate, {finding.what}")
-        for way in ("less", "more")
-        for finding in precision.findings(trends.get(way, []), "->")
-    ]
-    level = grouped(trends.get("level", []), lambda pair: (pair[0].outcome, pair[1].outcome))
-    conduct = _by(trends.get("conduct", []), lambda was, now: f"{_conduct(was)} -> {_conduct(now)}")
-    return [*moved, *largest_first(_finding(alike, _level(alike)) for alike in level.values()), *conduct]
-
-
-def _level(pairs: Sequence[_Both]) -> str:
-    """Other bits, and much the same error: the figures are those of the cell that changed most."""
-    old, new = pairs[0]
-    what = "other bits" if old.outcome is new.outcome else f"{_conduct(old)} -> {_conduct(new)}"
-    errors = [(was.accuracy.ulp, now.accuracy.ulp) for was, now in pairs if was.accuracy and now.accuracy]
-    if not errors:
-        return what
-    before, after = max(errors, key=lambda ulps: max(ulps) / max(min(ulps), precision.ROUNDING))
-    which = "" if len(pairs) <= 1 else "at most "
-    return f"{what}, about as accurate: {which}{figure(before)} -> {figure(after)} ULP"
-
-
-def _conduct(result: Result) -> str:
-    return f"{result.outcome} ({', '.join(result.rules)})" if result.rules else ending(result)
 
 
 def _why_missing(change: Change) -> str:

@@ -21,6 +21,8 @@ class Finding:
     results: Sequence[Result]
     faults: Sequence[KnownFault] = ()
     """The ledger entries that explain it."""
+    remarks: Sequence[str] = ()
+    """If there are any, one for each result."""
 
 
 @dataclass(frozen=True)

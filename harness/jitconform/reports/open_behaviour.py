@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from jitconform.model.result import Outcome, Result
 from jitconform.oracle.rules import EAGER_WRONG
 from jitconform.reports.document import Finding, grouped, largest_first
-from jitconform.reports.wording import in_brief, place, rarity, subject
+from jitconform.reports.wording import in_brief, place, rarity, subject, variant
 
 _Both = tuple[Result, Result]
 
@@ -54,5 +54,6 @@ def _example(pairs: Sequence[_Both]) -> str:
             element = ours.get(key) or theirs[key]
             a, b = (side[key].compiled if key in side else element.right for side in (ours, theirs))
             if a != b:
-                return f"{subject(tf)} at {place(element)} is {a} in TF and {b} in JAX"
+                name = f"{subject(tf)} ({variant(tf)})" if variant(tf) else subject(tf)
+                return f"{name} at {place(element)} is {a} in TF and {b} in JAX"
     return "they depart from the reference on different elements"

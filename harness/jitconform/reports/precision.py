@@ -11,6 +11,8 @@ FACTOR = 1.5
 ROUNDING = 0.5
 """The error of a correctly rounded result, in ULP. Less than that is luck."""
 
+_ALARMING = 16
+"""A larger error that is within its budget comes of cancellation, and is shown with the budget."""
 _EXACT = Accuracy(0, 0, 0)
 
 
@@ -23,7 +25,7 @@ def is_better(ours: Result, theirs: Result) -> bool:
 
 
 def findings(pairs: Sequence[tuple[Result, Result]], between: str) -> list[Finding]:
-    """One for each op, with both errors in each dtype. The plain op comes before its variants, then the larger gap."""
+    """One for each op, with both errors in each dtype. Plain values come first, and of those the larger gap."""
     found = []
     for name, alike in grouped(sorted(pairs, key=_weight, reverse=True), lambda pair: subject(pair[0])).items():
         by_dtype = grouped(alike, lambda pair: pair[0].dtype)
@@ -34,9 +36,11 @@ def findings(pairs: Sequence[tuple[Result, Result]], between: str) -> list[Findi
 
 def _figures(pair: tuple[Result, Result], between: str) -> str:
     first, second = (figure((result.accuracy or _EXACT).ulp) for result in pair)
-    return f"{' '.join(filter(None, (pair[0].dtype, variant(pair[0]))))}: {first} {between} {second} ULP"
+    worse = max((result.accuracy or _EXACT for result in pair), key=lambda accuracy: accuracy.ulp)
+    allowed = f" of {figure(worse.budget)} allowed" if _ALARMING < worse.ulp <= worse.budget else ""
+    return f"{' '.join(filter(None, (pair[0].dtype, variant(pair[0]))))}: {first} {between} {second} ULP{allowed}"
 
 
-def _weight(pair: tuple[Result, Result]) -> tuple[bool, float]:
+def _weight(pair: tuple[Result, Result]) -> tuple[bool, bool, float]:
     better, worse = sorted((result.accuracy or _EXACT for result in pair), key=lambda accuracy: accuracy.ulp)
-    return not variant(pair[0]), (worse.ulp - better.ulp) / max(worse.budget, ROUNDING)
+    return not variant(pair[0]), pair[0].check != "gradients", (worse.ulp - better.ulp) / max(worse.budget, ROUNDING)

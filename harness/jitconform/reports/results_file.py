@@ -86,7 +86,6 @@ def _document(path: Path) -> Any:
 
 
 def _scrubbed(result: Result) -> Result:
-    if not (result.message or result.observed):
-        return result
-    message, observed = (text and scrubbed(text) for text in (result.message, result.observed))
-    return replace(result, message=message, observed=observed)
+    texts = result.message, result.observed
+    message, observed = (text and scrubbed(text) for text in texts)
+    return result if (message, observed) == texts else replace(result, message=message, observed=observed)

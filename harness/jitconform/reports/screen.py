@@ -1,6 +1,7 @@
 """A document on a terminal. Unless all of it is asked for, it is cut down to one screen."""
 
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from textwrap import wrap
 
 from rich.console import Console
@@ -43,33 +44,33 @@ def _in_full(sections: Sequence[Section], columns: Columns, width: int) -> Itera
 def _details(finding: Finding, width: int) -> Iterator[str]:
     for fault in finding.faults:
         yield from wrap(visible(f"{fault.reason} {fault.upstream or ''}"), width, break_on_hyphens=False)
-    yield from (visible(result.id or "") for result in finding.results if result.id != finding.where)
+    for result, remark in zip_longest(finding.results, finding.remarks, fillvalue=None):
+        if result and result.id != finding.where:
+            yield visible(f"{result.id} {remark or ''}")
 
 
-def _within(sections: Sequence[Section], columns: Columns, room: int) -> list[Text]:
-    """Findings give up their later lines first. Then the blank lines go, and then the last findings."""
-    if sum(len(section.findings) for section in sections) < room:
-        for most in (None, 3, 2, 1):
-            body = []
-            for section in sections:
-                body += [Text(), _title(section)]
-                body += [Text(line) for finding in section.findings for line in columns.lines(finding, most)]
-            body += [Text(_CUT, "dim")] if most else []
-            if len(body) <= room:
-                return body
-    body = []
-    for section, quota in zip(sections, _quotas(sections, room - len(sections) - 1), strict=True):
-        body.append(_title(section, len(section.findings) - quota))
-        body += [Text(*columns.lines(finding, 1)) for finding in section.findings[:quota]]
-    return [*body, Text(_CUT, "dim")]
-
-
-def _quotas(sections: Sequence[Section], room: int) -> list[int]:
-    """Each section gets a line, then the urgent ones take turns, then the rest do."""
+def _within(sections: Sequence[Section], columns: Columns, room: int) -> Iterator[Text]:
+    """The room goes to a line for each finding, then to blank lines, then to the rest of each finding."""
+    room -= len(sections) + 1
+    # Each section gets a line. Then the urgent ones take turns, and then the others do.
     turns = sorted(
         (rank > 0, not section.urgent, rank, index)
         for index, section in enumerate(sections)
         for rank in range(len(section.findings))
     )
-    granted = [index for *_, index in turns[: max(room, len(sections))]]
-    return [granted.count(index) for index in range(len(sections))]
+    shown = {(index, rank): 1 for *_, rank, index in turns[: max(room, len(sections))]}
+    room -= len(shown)
+    spaced = room >= len(sections)
+    room -= len(sections) if spaced else 0
+    wanted = {(index, rank): len(columns.lines(sections[index].findings[rank])) for index, rank in shown}
+    further = sorted((line, turn, key) for turn, key in enumerate(shown) for line in range(1, wanted[key]))
+    for *_, key in further[: max(room, 0)]:
+        shown[key] += 1
+
+    for index, section in enumerate(sections):
+        findings = [(f, shown[index, rank]) for rank, f in enumerate(section.findings) if (index, rank) in shown]
+        yield from [Text()] * spaced
+        yield _title(section, len(section.findings) - len(findings))
+        yield from (Text(line) for finding, most in findings for line in columns.lines(finding, most))
+    if len(shown) < len(turns) or shown != wanted:
+        yield Text(_CUT, "dim")

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from functools import cache
 
 _RULES = [
     (re.compile(pattern), replacement)
@@ -18,10 +19,11 @@ _RULES = [
         (r"__autograph_generated_file\w+", "__autograph_generated_file"),
     )
 ]
-_TRACED_FUNCTION = re.compile(r"\b(?:__inference|__forward|__backward|cond|while|switch_case|map_while)_\w+")
+_TRACED_FUNCTION = re.compile(r"\b(?:__inference|__forward|__backward|cond|while|switch_case|map_while)_[\w<>]+")
 """TensorFlow numbers these too, in the order in which the process traced them."""
 
 
+@cache
 def scrubbed(text: str) -> str:
     # These may have spaces in them, which would end a path for the pattern.
     for folder in (sys.prefix, os.getcwd(), os.path.expanduser("~")):
