@@ -30,8 +30,11 @@ class _Errors:
     def of(cls, c: Comparison) -> Self:
         band, error = c.band, c.band.error(c.got)
         counted = np.ravel(np.isfinite(error) & (c.wrong | ((error <= band.budget) & ~c.unjudged)))
-        ulps = np.ravel(error / dtypes.ulp(band.right, band.dtype)).astype(float, copy=False)
-        return cls(c, np.where(counted, np.minimum(ulps, _MOST_ULPS), _LEFT_OUT), counted)
+        # Finding an element's unit is the dear part, and many elements are exact or left out.
+        ulps, inexact = np.where(counted, 0, _LEFT_OUT), np.flatnonzero(counted & np.ravel(error > 0))
+        units = dtypes.ulp(np.ravel(band.right)[inexact], band.dtype)
+        ulps[inexact] = np.minimum(np.ravel(error)[inexact] / units, _MOST_ULPS)
+        return cls(c, ulps, counted)
 
 
 def accuracy(comparisons: Sequence[Comparison], arguments: Arrays) -> Accuracy | None:

@@ -36,9 +36,9 @@ def new_failures(record: RunRecord) -> Section:
 
 
 def gist(result: Result) -> str:
-    """The start of a message, without the names and numbers that vary between cells that fail for one reason."""
+    """The start of a message, without the names, dtypes and numbers that vary between cells that fail for one reason."""
     text = (result.message or "").replace(result.case or "\0", "")
-    return re.sub(r"\w*\d[\w.]*", "", text)[:_TELLING_LENGTH]
+    return re.sub(r"\w*\d[\w.]*|\b(half|float|double|bool)\b", "", text)[:_TELLING_LENGTH]
 
 
 def _by_entry(failures: Sequence[Result], environment: Environment) -> Iterator[Finding]:

@@ -59,7 +59,12 @@ def _dtypes(results: Sequence[Result]) -> str:
 
 def rarity(result: Result) -> tuple[bool, ...]:
     """Least for the cell that a reader is likeliest to meet: a value, in float32, with no variant."""
-    return result.check == "gradients", result.dtype != "float32", bool(variant(result))
+    return (
+        result.check == "gradients",
+        result.dtype != "float32",
+        "complex" in (result.dtype or ""),
+        bool(variant(result)),
+    )
 
 
 def kinds(result: Result) -> tuple[Kind, ...]:
