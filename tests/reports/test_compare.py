@@ -63,6 +63,10 @@ DIFFERENCES = {
         [behaviour("tf", observed="copied"), behaviour("jax", "differs", observed="refused")],
         {"Open behaviour, settled differently": "mixing | TF: copied; JAX: refused"},
     ),
+    "one raises, as it should, and the other returns": (
+        [cell("take", "tf", check="errors", observed="raised"), cell("take")],
+        {"Open behaviour, settled differently": "TF: raised; JAX: returned"},
+    ),
     "one is more accurate": (
         [
             off_by(4.1, "tanh", "tf"),

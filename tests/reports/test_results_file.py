@@ -136,6 +136,7 @@ def test_a_file_that_cannot_be_read_is_named(command, file):
             "graph __inference_<lambda>_N[] in while_body_N_const_N",
         ),
         ("SIGABRT\nF0000 00:00:1735.123456   4242 literal.cc:9] Check failed", "SIGABRT\nF literal.cc:9] Check failed"),
+        ("SIGSEGV\nWARNING: All log messages before it\nI0000 00:00:17.1 42 a.h:2] Compiled\nend", "SIGSEGV\nend"),
         ("a lone \udc80", "a lone ?"),
     ],
 )

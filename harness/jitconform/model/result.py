@@ -26,6 +26,7 @@ class Outcome(StrEnum):
 PASSES = (Outcome.CONFORMS, Outcome.DIFFERS, Outcome.UNDEFINED)
 FAILURES = (Outcome.DIVERGES, Outcome.UNSUPPORTED, Outcome.CRASHED, Outcome.TIMED_OUT)
 """The outcomes that are a framework's fault, and that a ledger can cover."""
+DEATHS = (Outcome.CRASHED, Outcome.TIMED_OUT)
 
 
 class Kind(StrEnum):

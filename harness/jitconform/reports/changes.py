@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from jitconform.model.result import PASSES, Outcome, Result
+from jitconform.model.result import DEATHS, PASSES, Outcome, Result
 from jitconform.reports.results_file import RunRecord
 from jitconform.reports.wording import kinds
 
@@ -26,7 +26,6 @@ class Fate(StrEnum):
 GATING = (Fate.REGRESSED, Fate.MISSING)
 
 _SKIPS = (Outcome.SKIPPED, Outcome.INCONCLUSIVE)
-_DEATHS = (Outcome.CRASHED, Outcome.TIMED_OUT)
 
 
 @dataclass(frozen=True)
@@ -102,4 +101,4 @@ def _same_verdict(old: Result, new: Result) -> Fate:
 def _is_worse(old: Result, new: Result, fate: Fate, entries: set[str]) -> bool:
     """Whether a failure has become a crash or a hang, or has outgrown a ledger entry that is still there."""
     outgrown = bool(old.known) and not new.known and entries.issuperset(old.known) and fate is not Fate.UNCHANGED
-    return outgrown or (new.outcome in _DEATHS and old.outcome not in _DEATHS)
+    return outgrown or (new.outcome in DEATHS and old.outcome not in DEATHS)

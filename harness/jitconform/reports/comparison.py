@@ -4,8 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from jitconform.backends import FRAMEWORKS
-from jitconform.model.result import FAILURES, Kind, Outcome, Result
-from jitconform.model.run import Phase
+from jitconform.model.result import DEATHS, FAILURES, Kind, Outcome, Result
 from jitconform.reports import precision
 from jitconform.reports.causes import by_cause
 from jitconform.reports.document import Document, Finding, Section, grouped, largest_first
@@ -20,7 +19,7 @@ def comparison(record: RunRecord, *, each_cell: bool = False) -> Document:
     environment = record.environment
     pairs = paired([result for result in record.results if result.outcome not in NO_VERDICT])
     both = [(pair.tf, pair.jax) for pair in pairs if pair.tf and pair.jax]
-    passing = [(tf, jax) for tf, jax in both if all(_compiles(each) and each.ok for each in (tf, jax))]
+    passing = [(tf, jax) for tf, jax in both if all(each.ok and not _is_turned_down(each) for each in (tf, jax))]
     titles = {side: FRAMEWORKS[side].title for side in SIDES}
     sections = [
         *(Section(f"Only {titles[s]} compiles", _only_in(s, pairs, environment)) for s in SIDES),
@@ -41,16 +40,15 @@ def comparison(record: RunRecord, *, each_cell: bool = False) -> Document:
     return Document(" and ".join(map(environment.title, SIDES)) + where, notes, sections)
 
 
-def _compiles(result: Result) -> bool:
-    refused = result.check == "refusal" and Kind.NOT_REFUSED not in kinds(result)
-    died_compiling = result.outcome in (Outcome.CRASHED, Outcome.TIMED_OUT) and result.phase is not Phase.RUN
-    return not (refused or died_compiling or result.outcome in (Outcome.UNDEFINED, Outcome.UNSUPPORTED))
+def _is_turned_down(result: Result) -> bool:
+    refused = result.check == "refusal" and Kind.NOT_REFUSED not in kinds(result) and result.outcome not in DEATHS
+    return refused or result.outcome in (Outcome.UNDEFINED, Outcome.UNSUPPORTED)
 
 
 def _is_lacking(pair: Pair, side: str) -> bool:
     """Whether this side does not compile what the other does."""
     own, other = pair[side], pair[OTHER[side]]
-    return bool(own and other and _compiles(other) and not _compiles(own) and own.outcome is not Outcome.CRASHED)
+    return bool(own and other and _is_turned_down(own) and not _is_turned_down(other) and other.outcome not in DEATHS)
 
 
 def _only_in(side: str, pairs: Sequence[Pair], environment: Environment) -> list[Finding]:

@@ -36,14 +36,16 @@ def _rules(pair: _Both) -> str:
 
 
 def _behave_differently(tf: Result, jax: Result) -> bool:
-    if tf.observed and jax.observed:
+    if tf.check != jax.check or (tf.observed and jax.observed):
         return tf.observed != jax.observed
     # One that is right although its eager run is wrong settles nothing differently.
     return tf.outcome is not jax.outcome and not any(r.latitude or r.rules == (EAGER_WRONG.name,) for r in (tf, jax))
 
 
 def _conduct(result: Result) -> str:
-    return result.observed or (result.message if result.outcome is Outcome.DIFFERS else None) or result.outcome
+    if result.observed or result.outcome is Outcome.DIFFERS:
+        return result.observed or result.message or result.outcome
+    return "returned" if result.check == "values" else result.outcome
 
 
 def _example(pairs: Sequence[_Both]) -> str:

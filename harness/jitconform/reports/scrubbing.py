@@ -8,8 +8,10 @@ from functools import cache
 _RULES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
-        # The time and thread that start a line of TensorFlow's or absl's log.
-        (r"(?m)^([IWEF])\d{4} [\d:.]+ +\d+ ", r"\1 "),
+        # A crash's last words may include what TensorFlow and absl say once in every process.
+        (r"\n(WARNING: All log messages before |[IW]\d{4} [\d:.]+ +\d+ |[\d-]{10} [\d:.]+: [IW] ).*", ""),
+        # The time and thread that start any other line of their logs.
+        (r"(?m)^([EF])\d{4} [\d:.]+ +\d+ ", r"\1 "),
         (r"(?m)^\d{4}-\d\d-\d\d [\d:.]+: ", ""),
         # An absolute path keeps its last part. TensorFlow's /job:localhost/device:CPU:0 is not one.
         (r"(?:file://|(?<![\w/:.)\]}*~-])~?)(?:/[\w.+@~-]+)+/(?=[\w.+@~-])", ""),
