@@ -36,7 +36,7 @@ def new_failures(record: RunRecord) -> Section:
 
 
 def gist(result: Result) -> str:
-    """The start of a message, without the names, dtypes and numbers that vary between cells that fail for one reason."""
+    """The start of a message, without the names, dtypes and numbers that vary among cells with one cause."""
     text = (result.message or "").replace(result.case or "\0", "")
     return re.sub(r"\w*\d[\w.]*|\b(half|float|double|bool)\b", "", text)[:_TELLING_LENGTH]
 

@@ -6,13 +6,13 @@ from itertools import takewhile
 from operator import eq
 
 from jitconform.backends import FRAMEWORKS
-from jitconform.model.result import Outcome, Result
+from jitconform.model.result import Result
 from jitconform.reports import drift
 from jitconform.reports.causes import by_cause, gist, named
 from jitconform.reports.changes import GATING, Change, Fate
 from jitconform.reports.document import Document, Finding, Section, grouped, largest_first
 from jitconform.reports.environment import Environment
-from jitconform.reports.standing import frameworks_of
+from jitconform.reports.standing import Standing, frameworks_of, standing
 from jitconform.reports.wording import counted, ending, in_brief
 
 _Both = tuple[Result, Result]
@@ -33,9 +33,7 @@ def difference(found: Sequence[Change], old: Environment, new: Environment) -> D
     totals = ", ".join(f"{len(fates[fate]):,} {fate}" for fate in Fate if fate in fates)
     notes = [f"{counted(len(found), 'cell')}: {totals}.", *_settings(old, new)]
     if Fate.OTHER_INPUTS in fates:
-        notes.append(
-            "Cells on other inputs kept their verdicts. Their bits cannot be compared, so none is called drift."
-        )
+        notes.append("Cells on other inputs kept their verdicts, but their bits cannot be compared.")
     return Document(", ".join(_heading(framework, old, new) for framework in frameworks), notes, sections)
 
 
@@ -64,7 +62,7 @@ def _findings(fate: Fate, found: Sequence[Change], old: Environment, new: Enviro
     match fate:
         case Fate.REGRESSED:
             failing = by_cause([now for _, now in both if not now.ok], new)
-            lost = _by([pair for pair in both if pair[1].ok], lambda _, now: f"now undefined: {now.error}")
+            lost = _by([pair for pair in both if pair[1].ok], lambda _, now: f"now {ending(now)}")
             return [*_with_history(failing, both), *lost]
         case Fate.FIXED:
             mended = by_cause([was for was, _ in both if not was.ok], old)
@@ -75,9 +73,9 @@ def _findings(fate: Fate, found: Sequence[Change], old: Environment, new: Enviro
         case Fate.DRIFTED:
             return drift.findings(both)
         case Fate.MISSING:
-            return _by_suites(found, _why_missing)
-    failing = by_cause([now for now in map(_latest, found) if not now.ok and not now.known], new)
-    return [*failing, *_by_suites([c for c in found if _latest(c).ok or _latest(c).known], lambda _: "new")]
+            return _missing(found)
+    added = grouped(map(_latest, found), lambda result: standing(result) is Standing.FAILED)
+    return [*by_cause(added.get(True, []), new), *_lot(added.get(False, []), "new")]
 
 
 def _with_history(findings: Sequence[Finding], both: Sequence[_Both]) -> Iterator[Finding]:
@@ -123,20 +121,15 @@ def _rewording(old: Result, new: Result) -> str:
     return f"{new.error} reworded: {lead}{' '.join(after[shared:])}; was: {lead}{' '.join(before[shared:])}"
 
 
-def _why_missing(change: Change) -> str:
-    if change.new is None:
-        return "not in the new run"
-    return "did not run" if change.new.outcome is Outcome.NOT_RUN else f"now {change.new.outcome}: {gist(change.new)}"
+def _missing(found: Sequence[Change]) -> list[Finding]:
+    gone = [change.old for change in found if change.old and not change.new]
+    unjudged = grouped((change.new for change in found if change.new), lambda result: (result.outcome, gist(result)))
+    reasons = [(alike, f"now {alike[0].outcome}: {alike[0].message}") for alike in unjudged.values()]
+    return largest_first(f for results, what in [(gone, "not in the new run"), *reasons] for f in _lot(results, what))
 
 
-def _by_suites(found: Sequence[Change], why: Callable[[Change], str]) -> list[Finding]:
+def _lot(results: Sequence[Result], what: str) -> list[Finding]:
     """Cells come and go by the suite, so that many of them read best by its name."""
-    findings = []
-    for what, alike in grouped(found, why).items():
-        results = list(map(_latest, alike))
-        suites = dict.fromkeys(result.suite or "" for result in results)
-        where = f"suites {', '.join(suites)}" if len(suites) > _FEW_SUITES else in_brief(results)
-        if what.startswith("now "):
-            what = f"now {results[0].outcome}: {results[0].message}"
-        findings.append(Finding(where, what, results))
-    return largest_first(findings)
+    suites = dict.fromkeys(result.suite or "" for result in results)
+    where = f"suites {', '.join(suites)}" if len(suites) > _FEW_SUITES else in_brief(results)
+    return [Finding(where, what, results)] if results else []
