@@ -1,11 +1,12 @@
 """Judging a decomposition by what its factors must satisfy, since they are not unique."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from jitconform.model import dtypes
-from jitconform.model.dtypes import Array
+from jitconform.model.dtypes import Array, DType
 from jitconform.model.run import Arrays
 from jitconform.ops.op import Identity
 from jitconform.oracle.band import Band
@@ -14,24 +15,29 @@ from jitconform.program.program import Program
 
 
 def compare(program: Program, arrays: Sequence[Array], got: Arrays, eager: Arrays) -> list[Comparison]:
-    """`program` is one call of an op that has `factors`."""
+    """One comparison for each identity. `program` is one call of an op that has `factors`."""
     step = program.steps[0]
     op, dtype = step.op, step.tested
     assert op is not None and op.factors is not None
     identities, given = op.factors.identities, dict(zip(program.inputs, arrays, strict=True))
-    extended = dtypes.bits(dtype) == 64
+
+    def widened(array: Array) -> Array:
+        return dtypes.widen(array, extended=dtypes.bits(dtype) == 64)
 
     def of(results: Arrays) -> Mapping[str, Identity]:
-        factors = tuple(dtypes.widen(array, extended=extended) for array in results.values())
-        operands = [dtypes.widen(given[node], extended=extended) for node in step.operands]
-        return identities(factors, *operands, **step.options)
+        operands = [widened(given[node]) for node in step.operands]
+        return identities(tuple(map(widened, results.values())), *operands, **step.options)
 
     eagerly = of(eager) if [a.shape for a in eager.values()] == [a.shape for a in got.values()] else {}
-    found = []
-    for name, identity in of(got).items():
-        value = np.asarray(identity.value)
-        right = np.broadcast_to(identity.right, value.shape).astype(value.dtype)
-        unit = dtype if value.dtype.kind == "c" else dtypes.real(dtype)
-        band = Band(right, unit, identity.epsilons * dtypes.eps(dtype), signed=False)
-        found.append(Comparison.of(name, band, value, np.asarray(eagerly[name].value) if eagerly else None))
-    return found
+    return [_comparison(name, identity, eagerly.get(name), dtype) for name, identity in of(got).items()]
+
+
+def _comparison(name: str, identity: Identity, eager: Identity | None, tested: DType) -> Comparison:
+    value = np.asarray(identity.value)
+    right = np.broadcast_to(identity.right, value.shape).astype(value.dtype)
+    dtype = np.result_type(tested, np.complex64) if value.dtype.kind == "c" else dtypes.real(tested)
+    band = Band(right, dtype, identity.epsilons * dtypes.eps(tested), signed=False)
+    # The right side may hold factors too, as in A V = V diag(w), so an eager run counts by its own residual.
+    comparison = Comparison.of(name, band, value, eager and np.asarray(eager.value + (right - eager.right)))
+    # An identity holds by norm, so its zeros, such as those of Q* Q, are judged as sharply as the rest.
+    return replace(comparison, unjudged=np.broadcast_to(band.budget > np.abs(right).max(initial=0), right.shape))

@@ -1,35 +1,124 @@
-"""Matrix products."""
+"""Products of matrices and tensors, and norms."""
 
+from collections.abc import Sequence
+from functools import partial
+from math import inf, isqrt
 from typing import Any
 
 import numpy as np
 
-from jitconform.ops.budgets import bilinear
-from jitconform.ops.op import NUMBER, Op
-from jitconform.ops.samples import ordinary, sample, seasoned
+from jitconform.model.dtypes import Array
+from jitconform.ops.axes import deep
+from jitconform.ops.budgets import Application, accumulated, bilinear
+from jitconform.ops.op import INEXACT, LINEAR, MULTILINEAR, NUMBER, Composed, Op
+from jitconform.ops.samples import at_lengths, invalid, ordinary, sample, seasoned
 
 
-def _matmul_pullback(xp: Any, g: Any, a: Any, b: Any) -> tuple[Any, Any]:
+def _oriented(x: Any, transpose: bool) -> Any:
+    return x.mT if transpose else x
+
+
+def _matmul(x1: Any, x2: Any, transpose_a: bool = False, transpose_b: bool = False) -> Any:
+    return _oriented(x1, transpose_a) @ _oriented(x2, transpose_b)
+
+
+def _matmul_budget(applied: Application) -> Array:
+    return bilinear(_matmul, lambda a, b: a.shape[-2 if applied.options["transpose_a"] else -1])(applied)
+
+
+def _matmul_pullback(xp: Any, g: Any, a: Any, b: Any, transpose_a: bool, transpose_b: bool) -> tuple[Any, Any]:
+    a, b = _oriented(a, transpose_a), _oriented(b, transpose_b)
     if b.ndim == 1:
-        return g[..., None] * b, a * g[..., None]
-    if a.ndim == 1:
-        return (b @ g[..., None])[..., 0], a[:, None] * g[..., None, :]
-    return g @ b.mT, a.mT @ g
+        by_a, by_b = g[..., None] * b, a * g[..., None]
+    elif a.ndim == 1:
+        by_a, by_b = (b @ g[..., None])[..., 0], a[:, None] * g[..., None, :]
+    else:
+        by_a, by_b = g @ b.mT, a.mT @ g
+    return _oriented(by_a, transpose_a), _oriented(by_b, transpose_b)
 
 
-def _tf_matmul(tf: Any, a: Any, b: Any) -> Any:
+def _tf_matmul(tf: Any, a: Any, b: Any, transpose_a: bool, transpose_b: bool) -> Any:
     """TensorFlow's matmul takes no vectors."""
     if min(len(a.shape), len(b.shape)) > 1:
-        return tf.linalg.matmul(a, b)
-    return tf.tensordot(a, b, [[len(a.shape) - 1], [max(len(b.shape) - 2, 0)]])
+        return tf.linalg.matmul(a, b, transpose_a, transpose_b)
+    inner_a, inner_b = len(a.shape) - 1 - transpose_a, max(len(b.shape) - 2, 0) + transpose_b
+    return tf.tensordot(a, b, [[inner_a], [inner_b]])
+
+
+def _einsum(arrays: Sequence[Array], subscripts: str) -> Array:
+    return np.asarray(np.einsum(subscripts, *arrays, optimize=len(arrays) > 2))
+
+
+def _einsum_budget(applied: Application) -> Array:
+    """Only a product of two operands stays wide. Any other is a sum, or is rounded on the way."""
+    product = partial(_einsum, **applied.options)
+    count = int(product([np.ones(x.shape) for x in applied.operands]).max(initial=1))
+    if len(applied.operands) == 2:
+        return bilinear(lambda *pair, subscripts: product(pair), lambda *pair: count)(applied)
+    return accumulated(lambda a: (product([np.abs(x) for x in a.operands]), count))(applied)
+
+
+def _tensordot(x1: Array, x2: Array, axes: Any = 2) -> Array:
+    return np.tensordot(x1, x2, axes)
+
+
+def _tensordot_budget(applied: Application) -> Array:
+    return bilinear(_tensordot, lambda a, b: isqrt(a.size * b.size // max(applied.result.size, 1)))(applied)
+
+
+def _cross(xp: Any, x1: Any, x2: Any) -> Any:
+    following = [(1, 2), (2, 0), (0, 1)]
+    return xp.stack([x1[..., j] * x2[..., k] - x1[..., k] * x2[..., j] for j, k in following], -1)
+
+
+def _trace(x: Array) -> Array:
+    return np.asarray(np.linalg.trace(x, dtype=x.dtype))
+
+
+def _vector_norm(xp: Any, x: Any, axis: int = -1, ord: float = 2) -> Any:
+    if ord == 2:
+        return xp.sqrt(xp.sum(xp.square(abs(x)), axis))
+    return xp.max(abs(x), axis) if ord == inf else xp.sum(abs(x) ** ord, axis) ** (1 / ord)
+
+
+def _tf_vector_norm(tf: Any, x: Any, axis: int, ord: float) -> Any:
+    """TensorFlow holds the real norm in the operand's dtype."""
+    return tf.math.real(tf.norm(x, ord, axis))
 
 
 # fmt: off
 OPS = [
-    Op("matmul", np.matmul, tf=_tf_matmul, jax="numpy.matmul", kinds=NUMBER, arity=2,
-       budget=bilinear(np.matmul, lambda a, b: a.shape[-1]), signs_zero=False, pullback=_matmul_pullback,
+    Op("matmul", _matmul, tf=_tf_matmul, jax=lambda jax, *operands, **options: _matmul(*operands, **options),
+       kinds=NUMBER, arity=2, budget=_matmul_budget, signs_zero=False,
+       pullback=_matmul_pullback,
        samples=sample(seasoned(2, 30, 9), ordinary(9, 17))
        + sample(seasoned(2, 30, 9), ordinary(9), variant="by_vector")
-       + sample(ordinary(9), ordinary(2, 9, 17), variant="of_vector")),
+       + sample(ordinary(9, 5), seasoned(17, 9), transpose_a=True, transpose_b=True, variant="transposed")
+       + at_lengths(lambda n: sample(ordinary(3, n), ordinary(n, 2)), "inner")
+       + at_lengths(lambda n: sample(ordinary(n, 3), ordinary(3, 2)), "rows")[-1:]
+       + deep(sample(ordinary(9), ordinary(2, 9, 17), variant="of_vector")
+              + sample(ordinary(2, 1, 3, 4), ordinary(5, 2, 4), transpose_b=True, variant="broadcast")
+              + sample(ordinary(3, 0), ordinary(0, 2), variant="empty")),
+       invalid=invalid("bad_shapes", ordinary(2, 3), ordinary(4, 2))
+       + invalid("inner_1", ordinary(2, 1), ordinary(4, 2))),
+    Op("einsum", _einsum, tf=lambda tf, arrays, subscripts: tf.einsum(subscripts, *arrays),
+       jax=lambda jax, arrays, subscripts: jax.numpy.einsum(subscripts, *arrays), kinds=NUMBER, arity=None,
+       budget=_einsum_budget, signs_zero=False, pullback=MULTILINEAR,
+       samples=sample([seasoned(2, 9, 2, 3), ordinary(2, 4, 2, 3)], subscripts="bqhd,bkhd->bhqk")
+       + sample([seasoned(6, 3, 3)], subscripts="...ii->...i", variant="diagonal")
+       + deep(sample([ordinary(3, 4), ordinary(4, 2), ordinary(2, 5)], subscripts="ij,jk,kl->li", variant="chain")
+              + sample([ordinary(3, 4), ordinary(5)], subscripts="ij,k->ki", variant="outer"))),
+    Op("tensordot", _tensordot, tf="tensordot", jax="numpy.tensordot", kinds=NUMBER, arity=2,
+       budget=_tensordot_budget, signs_zero=False, pullback=MULTILINEAR,
+       samples=sample(ordinary(3, 4, 5), ordinary(5, 2, 3), axes=((0, -1), (2, 0))),
+       invalid=invalid("bad_shapes", ordinary(2, 3), ordinary(3, 2), axes=2)),
+    Op("cross", Composed(_cross), tf="linalg.cross", jax="numpy.linalg.cross", kinds=NUMBER, arity=2,
+       samples=sample(seasoned(30, 3), ordinary(30, 3)), invalid=invalid("length_4", ordinary(4), ordinary(4))),
+    Op("trace", _trace, tf="linalg.trace", jax=lambda jax, x: jax.numpy.linalg.trace(x, dtype=x.dtype), kinds=NUMBER,
+       budget=accumulated(lambda a: (_trace(np.abs(a.operands[0])), min(a.operands[0].shape[-2:]))),
+       signs_zero=False, pullback=LINEAR, samples=sample(seasoned(12, 3, 4))),
+    Op("vector_norm", Composed(_vector_norm), tf=_tf_vector_norm, jax="numpy.linalg.vector_norm", kinds=INEXACT,
+       samples=sample(seasoned(40, 5)) + sample(seasoned(40, 5), ord=inf, variant="largest")
+       + deep(sample(ordinary(9, 4), axis=0, ord=3, variant="cubic"))),
 ]
 # fmt: on

@@ -1,0 +1,160 @@
+"""Triangular and orthogonal factorisations. Those that are not unique are judged by residual."""
+
+from typing import Any
+
+import numpy as np
+
+from jitconform.model import dtypes
+from jitconform.model.depth import Depth
+from jitconform.model.dtypes import Array, DType
+from jitconform.model.errors import NotApplicable
+from jitconform.ops import matrices
+from jitconform.ops.budgets import Application
+from jitconform.ops.identities import dagger, not_hermitian, orthonormal, phases, reproduces, vanishes, with_conjugates
+from jitconform.ops.matrices import backward_error, by_lapack, condition, norm
+from jitconform.ops.matrix_samples import EXTREME, NOT_FINITE, NOT_SQUARE, at_sizes, definite, degenerate, general
+from jitconform.ops.op import INEXACT, Composed, Factors, Identity, Op, Open
+from jitconform.ops.samples import fixed, invalid, marked, operand, ordinary, sample
+
+
+def _cholesky(x: Array) -> Array:
+    """NaN throughout the triangle where the matrix is not positive definite."""
+    a = matrices.hermitian_part(x)
+    for k in range(a.shape[-1]):
+        a[..., k:, k] /= np.sqrt(a[..., k, k, None].real)
+        a[..., k + 1 :, k + 1 :] -= a[..., k + 1 :, k, None] * a[..., None, k + 1 :, k].conj()
+    return np.tril(np.where(np.isfinite(a).all((-2, -1), keepdims=True), a, np.nan))
+
+
+def _cholesky_budget(applied: Application) -> Array:
+    x = applied.operands[0]
+    return np.asarray(backward_error(applied) * np.sqrt(norm(x) * condition(x)) * np.tri(x.shape[-1]))
+
+
+def _mirrored(xp: Any, m: Any) -> Any:
+    """The Hermitian matrix that has the lower triangle of `m`."""
+    half = m * xp.asarray(np.tri(m.shape[-1]) - np.eye(m.shape[-1]) / 2, m.dtype)
+    return half + dagger(xp, half)
+
+
+@with_conjugates
+def _cholesky_pullback(xp: Any, g: Any, x: Any) -> Any:
+    factor = xp.cholesky(x)
+    left = xp.solve_triangular(factor, _mirrored(xp, dagger(xp, factor) @ g), adjoint=True)
+    return 0.5 * xp.solve_triangular(factor, dagger(xp, left), adjoint=True)
+
+
+def _lu_identities(results: tuple[Array, ...], x: Array) -> dict[str, Identity]:
+    (packed, order), (m, n) = results, x.shape[-2:]
+    lower, upper = np.tril(packed, -1)[..., : min(m, n)], np.triu(packed)[..., : min(m, n), :]
+    rows = np.take_along_axis(x, np.clip(order, 0, m - 1)[..., None], -2)
+    return {
+        "L U": reproduces((lower + np.eye(m, min(m, n))) @ upper, rows),
+        "the rows' order, sorted": Identity(np.sort(order).astype(float), np.arange(m), 0),
+    }
+
+
+def _lu_budget(applied: Application) -> Array:
+    x = applied.operands[0]
+    return np.asarray(backward_error(applied) * condition(x) * np.where(np.tri(*x.shape[-2:], -1), 1, norm(x)))
+
+
+def _lu_pullback(xp: Any, g: Any, x: Any) -> Any:
+    if (n := x.shape[-1]) != x.shape[-2]:
+        raise NotApplicable("the derivative of lu is worked out only for square matrices")
+    packed, order = xp.lu(x)
+    lower, upper = xp.tril(packed, -1) + xp.asarray(np.eye(n), x.dtype), xp.triu(packed)
+    inner = xp.tril(lower.mT @ xp.tril(g, -1), -1) + xp.triu(xp.triu(g) @ upper.mT)
+    rows = xp.solve_triangular(upper, xp.solve_triangular(lower.mT, inner, lower=False).mT, lower=False).mT
+    return xp.astype(order[..., None, :] == xp.arange(n)[:, None], x.dtype) @ rows
+
+
+def _qr(x: Array, mode: Any = "reduced") -> tuple[Array, ...]:
+    return by_lapack(lambda a: np.linalg.qr(a, mode), x)
+
+
+def _qr_identities(results: tuple[Array, ...], x: Array, mode: str) -> dict[str, Identity]:
+    q, r = results
+    return {"Q R": reproduces(q @ r, x), "Q* Q": orthonormal(q), "R below its diagonal": vanishes(np.tril(r, -1))}
+
+
+def _other_qr(rng: np.random.Generator, q: Array, r: Array) -> tuple[Array, Array]:
+    turned = phases(rng, q)
+    return q * turned, matrices.adjoint(turned) * r
+
+
+def _unique_qr(xp: Any, q: Any, r: Any) -> tuple[Any, Any]:
+    diagonal = xp.diagonal(r)
+    return q * diagonal[..., None, :], (xp.conj(diagonal) if r.dtype.kind == "c" else diagonal)[..., None] * r
+
+
+def _qr_budget(applied: Application) -> Array:
+    x = applied.operands[0]
+    scale = np.triu(np.ones(applied.result.shape)) * norm(x) if applied.part else np.ones(applied.result.shape)
+    return np.asarray(np.fmin(backward_error(applied) * condition(x), 1) * scale)
+
+
+def _over_r(xp: Any, m: Any, r: Any) -> Any:
+    """m R⁻*"""
+    if r.shape[-1] != r.shape[-2]:
+        raise NotApplicable("the derivative of qr is worked out only where R is square")
+    return dagger(xp, xp.solve_triangular(r, dagger(xp, m), lower=False))
+
+
+@with_conjugates
+def _by_q(xp: Any, g: Any, x: Any, mode: str) -> Any:
+    q, r = xp.qr(x, mode)
+    return _over_r(xp, g - q @ _mirrored(xp, dagger(xp, g) @ q), r)
+
+
+@with_conjugates
+def _by_r(xp: Any, g: Any, x: Any, mode: str) -> Any:
+    q, r = xp.qr(x, mode)
+    return _over_r(xp, q @ _mirrored(xp, r @ dagger(xp, g)), r)
+
+
+def _householder_product(xp: Any, vectors: Any, scales: Any) -> Any:
+    m, n = vectors.shape[-2:]
+    product = xp.asarray(np.eye(m, n), vectors.dtype)
+    columns = xp.tril(vectors, -1) + product
+    for k in reversed(range(scales.shape[-1])):
+        v = columns[..., k : k + 1]
+        product = product - scales[..., k, None, None] * v @ (dagger(xp, v) @ product)
+    return product
+
+
+def _halved(rng: np.random.Generator, dtype: DType) -> Array:
+    """Vectors short enough that the factors are near enough to reflections."""
+    return (dtypes.widen(ordinary(2, 5, 3).sample(rng, dtype)) / 2).astype(dtype)
+
+
+_HARD = marked(
+    sample(general(3, 4, 4, spread=EXTREME), variant="extreme") + sample(degenerate(), variant="degenerate"),
+    gradients=False,
+)
+
+# fmt: off
+OPS = [
+    # JAX documents NaN for a matrix that is not positive definite. TensorFlow documents nothing.
+    Op("cholesky", _cholesky, tf="linalg.cholesky", jax="numpy.linalg.cholesky", kinds=INEXACT,
+       budget=_cholesky_budget, signs_zero=False, open=Open("outside-domain", not_hermitian),
+       pullback=_cholesky_pullback,
+       samples=sample(definite(3, 4, 4)) + at_sizes(definite, 129)
+       + marked(sample(definite(3, 4, 4, spread=EXTREME), variant="extreme"), gradients=False),
+       invalid=invalid("indefinite", fixed([[[1, 2], [2, 1]], [[4, 2], [2, 5]]]), defined_in=["jax"],
+                       tolerated_in=["tf"]) + NOT_SQUARE),
+    # The results are L and U in one matrix, and the order of the rows.
+    Op("lu", lambda x: matrices.eliminated(x)[:2], tf="linalg.lu", jax=lambda jax, x: jax.lax.linalg.lu(x)[::2],
+       kinds=INEXACT, budget=_lu_budget, signs_zero=False, pullback=(_lu_pullback, None),
+       factors=Factors(_lu_identities, lambda rng, *results: results),
+       samples=sample(general(3, 4, 4)) + _HARD[:1] + at_sizes(general)),
+    Op("qr", _qr, tf=lambda tf, x, mode: tf.linalg.qr(x, full_matrices=mode == "complete"), jax="numpy.linalg.qr",
+       kinds=INEXACT, budget=_qr_budget, signs_zero=False, factors=Factors(_qr_identities, _other_qr, _unique_qr),
+       pullback=(_by_q, _by_r), samples=sample(general(3, 5, 3)) + _HARD + at_sizes(general)
+       + marked(sample(general(3, 5), variant="wide") + sample(general(5, 3), mode="complete", variant="complete"),
+                depth=Depth.FULL, gradients=False),
+       invalid=NOT_FINITE + invalid("vector", ordinary(3))),
+    Op("householder_product", Composed(_householder_product), jax="lax.linalg.householder_product", kinds=INEXACT,
+       arity=2, samples=sample(operand((2, 5, 3), _halved), ordinary(2, 3))),
+]
+# fmt: on

@@ -1,0 +1,81 @@
+"""Fourier and cosine transforms, over the last axes."""
+
+from collections.abc import Callable
+from math import log2
+from typing import Any
+
+import numpy as np
+from scipy import fft
+
+from jitconform.model import dtypes
+from jitconform.model.depth import Depth
+from jitconform.model.dtypes import Array
+from jitconform.ops.axes import deep
+from jitconform.ops.budgets import Application
+from jitconform.ops.op import COMPLEX, FLOAT, LINEAR, Op
+from jitconform.ops.samples import Sample, at_lengths, invalid, marked, ordinary, sample
+
+
+def _last(rank: int) -> tuple[int, ...]:
+    return tuple(range(-rank, 0))
+
+
+def _budget(applied: Application) -> Array:
+    """A fast transform has log n stages. Each rounds an element, and spreads the others' roundings evenly over it."""
+    squares, axes = np.abs(applied.result) ** 2, _last(applied.options.get("rank", 1))
+    typical = np.sqrt(squares.mean(axes, keepdims=True))
+    stages = log2(squares.size // typical.size) if squares.size else 0
+    return np.asarray((4 + stages) * dtypes.eps(applied.dtype) * (typical + np.sqrt(squares)))
+
+
+def _transform(name: str, reference: Callable[..., Array], kinds: tuple[str, ...], **fields: Any) -> Op:
+    return Op(name, reference, kinds=kinds, budget=_budget, signs_zero=False, **{"pullback": LINEAR, **fields})
+
+
+def _tf_by_rank(name: str) -> Callable[..., Any]:
+    return lambda tf, x, rank: getattr(tf.signal, f"{name}{rank}d")(x)
+
+
+def _jax_by_rank(name: str) -> Callable[..., Any]:
+    return lambda jax, x, rank: getattr(jax.numpy.fft, name)(x, axes=_last(rank))
+
+
+def _lengths(shortest: int = 0) -> list[Sample]:
+    """Mixed radices first. Of the lengths past a power of two, 17 and 257 are prime."""
+    return sample(ordinary(3, 12)) + at_lengths(lambda n: sample(ordinary(2, n)))[shortest:]
+
+
+_RANKS = sample(ordinary(2, 5, 6)) + sample(ordinary(3, 4, 5), rank=3, variant="rank_3")
+_RESIZED = sample(ordinary(3, 6), n=7, variant="cropped") + sample(ordinary(3, 4), n=9, variant="padded")
+_EMPTY = marked(sample(ordinary(0, 4), variant="empty"), depth=Depth.FULL, gradients=False)
+_SCALAR = invalid("scalar", ordinary())
+
+# fmt: off
+OPS = [
+    # The matrix of a complex transform is symmetric, so it is its own pullback.
+    _transform("fft", lambda x: fft.fft(x), COMPLEX, tf="signal.fft", jax="numpy.fft.fft",
+               pullback=lambda xp, g, x: xp.fft(g), samples=_lengths() + _EMPTY, invalid=_SCALAR),
+    _transform("ifft", lambda x: fft.ifft(x), COMPLEX, tf="signal.ifft", jax="numpy.fft.ifft",
+               pullback=lambda xp, g, x: xp.ifft(g), samples=_lengths(2)),
+    _transform("rfft", lambda x, n=None: fft.rfft(x, n), FLOAT,
+               tf=lambda tf, x, n: tf.signal.rfft(x, n and [n]), jax="numpy.fft.rfft",
+               samples=_lengths() + _EMPTY + sample(ordinary(3, 12), n=7, variant="cropped") + _RESIZED[1:]),
+    _transform("irfft", lambda x, n=None: fft.irfft(x, n), COMPLEX,
+               tf=lambda tf, x, n: tf.signal.irfft(x, n and [n]), jax="numpy.fft.irfft",
+               samples=_lengths(2) + _RESIZED),
+    _transform("fftn", lambda x, rank=2: fft.fftn(x, axes=_last(rank)), COMPLEX, tf=_tf_by_rank("fft"),
+               jax=_jax_by_rank("fftn"), pullback=lambda xp, g, x, rank: xp.fftn(g, rank), samples=_RANKS),
+    _transform("ifftn", lambda x, rank=2: fft.ifftn(x, axes=_last(rank)), COMPLEX, tf=_tf_by_rank("ifft"),
+               jax=_jax_by_rank("ifftn"), pullback=lambda xp, g, x, rank: xp.ifftn(g, rank), samples=_RANKS),
+    _transform("rfftn", lambda x, rank=2: fft.rfftn(x, axes=_last(rank)), FLOAT, tf=_tf_by_rank("rfft"),
+               jax=_jax_by_rank("rfftn"), samples=_RANKS),
+    _transform("irfftn", lambda x, rank=2: fft.irfftn(x, axes=_last(rank)), COMPLEX, tf=_tf_by_rank("irfft"),
+               jax=_jax_by_rank("irfftn"), samples=_RANKS),
+    _transform("dct", lambda x, norm=None: fft.dct(x, norm=norm), FLOAT, tf="signal.dct", jax="scipy.fft.dct",
+               samples=_lengths(3) + sample(ordinary(3, 7), norm="ortho", variant="ortho")),
+    # Unless it is orthonormal, TensorFlow scales the inverse in another way than SciPy does.
+    _transform("idct", lambda x: fft.idct(x, norm="ortho"), FLOAT, tf=lambda tf, x: tf.signal.idct(x, norm="ortho"),
+               jax=lambda jax, x: jax.scipy.fft.idct(x, norm="ortho"),
+               samples=sample(ordinary(3, 12)) + deep(sample(ordinary(3, 7), variant="odd"))),
+]
+# fmt: on

@@ -1,0 +1,79 @@
+"""Matrices whose condition is known, so that budgets stay sharp. Plain random ones are too often nearly singular."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from jitconform.model import dtypes
+from jitconform.model.depth import Depth
+from jitconform.model.dtypes import Array, DType
+from jitconform.ops.matrices import adjoint, hermitian_part
+from jitconform.ops.samples import Invalid, Operand, Sample, fixed, invalid, marked, operand, sample
+
+EXTREME = 0.6
+"""A `spread` at which the squares of a matrix's elements overflow and underflow, though its factors do not."""
+
+SINGULAR = fixed([[1, 3], [2, 6]])
+
+
+def unitary(rng: np.random.Generator, shape: tuple[int, ...], like: DType) -> Array:
+    """Random orthonormal columns, complex if `like` is."""
+    return np.linalg.qr(rng.normal(size=shape) + (1j * rng.normal(size=shape) if like.kind == "c" else 0))[0]
+
+
+def _scaled(shape: tuple[int, ...], make: Callable[[np.random.Generator, DType], Array], spread: float) -> Operand:
+    """Of every three matrices in a stack one is large and one small, by this power of the dtype's range.
+
+    That shows up an absolute tolerance, and a test for convergence that the whole stack shares.
+    """
+
+    def draw(rng: np.random.Generator, dtype: DType) -> Array:
+        powers = np.resize([0, spread, -spread], shape[:-2])[..., None, None]
+        return np.asarray(make(rng, dtype) * dtypes.largest(dtype) ** powers).astype(dtype)
+
+    return operand(shape, draw, lambda rng, dtype: make(rng, dtype).astype(dtype))
+
+
+def general(*shape: int, spread: float = 1 / 8) -> Operand:
+    """With distinct singular values from 1 to 3."""
+    *stack, m, n = shape
+
+    def make(rng: np.random.Generator, dtype: DType) -> Array:
+        u, v = (unitary(rng, (*stack, size, min(m, n)), dtype) for size in (m, n))
+        return np.asarray(u * np.linspace(1, 3, min(m, n)) @ adjoint(v))
+
+    return _scaled(shape, make, spread)
+
+
+def hermitian(*shape: int, spread: float = 1 / 8, lowest: float = -2) -> Operand:
+    """With distinct eigenvalues from `lowest` to 3."""
+
+    def make(rng: np.random.Generator, dtype: DType) -> Array:
+        v = unitary(rng, shape, dtype)
+        return hermitian_part(v * np.linspace(lowest, 3, shape[-1]) @ adjoint(v))
+
+    return _scaled(shape, make, spread)
+
+
+def definite(*shape: int, spread: float = 1 / 8) -> Operand:
+    return hermitian(*shape, spread=spread, lowest=1)
+
+
+def degenerate() -> Operand:
+    """Symmetric matrices on which a rotation or a reflection meets 0 / 0: zero, diagonal, of rank one, and tied."""
+    ring = np.roll(np.eye(4), 1, 0)
+    return fixed([np.zeros((4, 4)), np.eye(4), np.diag([2, -1, 0, 2]), np.ones((4, 4)), ring + ring.T, np.eye(4)[::-1]])
+
+
+def at_sizes(matrix: Callable[..., Operand], large: int = 33) -> list[Sample]:
+    """Of order 1, past a block, and an empty stack."""
+    shapes = {"order_1": (3, 1, 1), f"order_{large}": (large, large), "empty": (0, 3, 3)}
+    samples = [each for name, shape in shapes.items() for each in sample(matrix(*shape), variant=name)]
+    return marked(samples, depth=Depth.FULL, gradients=False)
+
+
+NOT_SQUARE: list[Invalid] = invalid("not_square", general(2, 3))
+NOT_FINITE: list[Invalid] = invalid(
+    "not_finite", fixed([[[1, x, 0], [x, 2, 1], [0, 1, 3]] for x in (np.nan, np.inf)]), tolerated_in=("tf", "jax")
+)
+"""Any answer will do, but an iteration must end."""
