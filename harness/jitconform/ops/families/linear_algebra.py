@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from functools import partial
-from math import inf, isqrt
+from math import inf
+from string import ascii_letters, ascii_lowercase
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from jitconform.model.dtypes import Array
 from jitconform.ops.axes import deep
 from jitconform.ops.budgets import Application, accumulated, bilinear
-from jitconform.ops.op import INEXACT, LINEAR, MULTILINEAR, NUMBER, Composed, Op
+from jitconform.ops.op import INEXACT, LINEAR, NUMBER, Composed, Op
 from jitconform.ops.samples import at_lengths, invalid, ordinary, sample, seasoned
 
 
@@ -58,12 +59,37 @@ def _einsum_budget(applied: Application) -> Array:
     return accumulated(lambda a: (product([np.abs(x) for x in a.operands]), count))(applied)
 
 
-def _tensordot(x1: Array, x2: Array, axes: Any = 2) -> Array:
-    return np.tensordot(x1, x2, axes)
+def _spelled_out(subscripts: str, arrays: Sequence[Any]) -> tuple[list[str], str]:
+    """A letter for every axis of each operand, and of the result."""
+    inputs, arrow, output = subscripts.replace(" ", "").partition("->")
+    if not arrow:
+        output = "..." + "".join(sorted(c for c in inputs if c.isalpha() and inputs.count(c) == 1))
+    terms, spare = inputs.split(","), "".join(c for c in ascii_letters if c not in inputs)
+    dots = [spare[: x.ndim - len(term.replace("...", ""))][::-1] for x, term in zip(arrays, terms, strict=True)]
+    spelled = [term.replace("...", letters) for term, letters in zip(terms, dots, strict=True)]
+    return spelled, output.replace("...", max(dots, key=len))
 
 
-def _tensordot_budget(applied: Application) -> Array:
-    return bilinear(_tensordot, lambda a, b: isqrt(a.size * b.size // max(applied.result.size, 1)))(applied)
+def _einsum_pullback(xp: Any, g: Any, arrays: list[Any], subscripts: str) -> tuple[Any, ...]:
+    """The cotangent takes an operand's place. It is spread along axes that only that has, and onto its diagonals."""
+    terms, output = _spelled_out(subscripts, arrays)
+    pulled = []
+    for place, (x, term) in enumerate(zip(arrays, terms, strict=True)):
+        others = ",".join([output, *terms[:place], *terms[place + 1 :]])
+        shared = "".join(c for c in dict.fromkeys(term) if c in others)
+        total = xp.einsum([g, *arrays[:place], *arrays[place + 1 :]], f"{others}->{shared}")
+        key = tuple(slice(None) if c in shared and term.index(c) == axis else None for axis, c in enumerate(term))
+        index = np.indices(x.shape)
+        pulled.append(xp.where((index == index[[term.index(c) for c in term]]).all(0), total[key], 0))
+    return tuple(pulled)
+
+
+def _tensordot(xp: Any, x1: Any, x2: Any, axes: Any = 2) -> Any:
+    first, second = list(ascii_lowercase[: x1.ndim]), list(ascii_lowercase[x1.ndim : x1.ndim + x2.ndim])
+    pairs = (range(-axes, 0), range(axes)) if isinstance(axes, int) else map(np.atleast_1d, axes)
+    for one, other in zip(*pairs, strict=True):
+        second[other] = first[one]
+    return xp.einsum([x1, x2], f"{''.join(first)},{''.join(second)}")
 
 
 def _cross(xp: Any, x1: Any, x2: Any) -> Any:
@@ -103,13 +129,12 @@ OPS = [
        + invalid("inner_1", ordinary(2, 1), ordinary(4, 2))),
     Op("einsum", _einsum, tf=lambda tf, arrays, subscripts: tf.einsum(subscripts, *arrays),
        jax=lambda jax, arrays, subscripts: jax.numpy.einsum(subscripts, *arrays), kinds=NUMBER, arity=None,
-       budget=_einsum_budget, signs_zero=False, pullback=MULTILINEAR,
+       budget=_einsum_budget, signs_zero=False, pullback=_einsum_pullback,
        samples=sample([seasoned(2, 9, 2, 3), ordinary(2, 4, 2, 3)], subscripts="bqhd,bkhd->bhqk")
        + sample([seasoned(6, 3, 3)], subscripts="...ii->...i", variant="diagonal")
        + deep(sample([ordinary(3, 4), ordinary(4, 2), ordinary(2, 5)], subscripts="ij,jk,kl->li", variant="chain")
               + sample([ordinary(3, 4), ordinary(5)], subscripts="ij,k->ki", variant="outer"))),
-    Op("tensordot", _tensordot, tf="tensordot", jax="numpy.tensordot", kinds=NUMBER, arity=2,
-       budget=_tensordot_budget, signs_zero=False, pullback=MULTILINEAR,
+    Op("tensordot", Composed(_tensordot), tf="tensordot", jax="numpy.tensordot", kinds=NUMBER, arity=2,
        samples=sample(ordinary(3, 4, 5), ordinary(5, 2, 3), axes=((0, -1), (2, 0))),
        invalid=invalid("bad_shapes", ordinary(2, 3), ordinary(3, 2), axes=2)),
     Op("cross", Composed(_cross), tf="linalg.cross", jax="numpy.linalg.cross", kinds=NUMBER, arity=2,

@@ -83,7 +83,9 @@ OPS = [
     Op("log_softmax", Composed(_log_softmax), tf="nn.log_softmax", jax="nn.log_softmax", samples=_LOGITS),
     Op("l2_normalize", Composed(_l2_normalize), tf="math.l2_normalize",
        samples=_ROWS + sample(_moved(3, 20, scale=0.01), axis=0, variant="short")),
-    Op("standardize", Composed(_standardize), jax="nn.standardize",
+    # JAX documents that its default algorithm cancels.
+    Op("standardize", Composed(_standardize),
+       jax=lambda jax, x, **options: jax.nn.standardize(x, **options, algorithm="stable"),
        samples=_ROWS + sample(_moved(33, 4, by=1000), axis=0, variant="far")),
     Op("batch_norm", Composed(_batch_norm), kinds=("float16", "bfloat16", "float32"), arity=3, data=slice(1),
        tf=lambda tf, *operands, epsilon: tf.compat.v1.nn.fused_batch_norm(*operands, epsilon=epsilon)[0],
