@@ -72,8 +72,9 @@ def at_sizes(matrix: Callable[..., Operand], large: int = 33) -> list[Sample]:
     return marked(samples, depth=Depth.FULL, gradients=False)
 
 
-NOT_SQUARE: list[Invalid] = invalid("not_square", general(2, 3))
-NOT_FINITE: list[Invalid] = invalid(
-    "not_finite", fixed([[[1, x, 0], [x, 2, 1], [0, 1, 3]] for x in (np.nan, np.inf)]), tolerated_in=("tf", "jax")
-)
+NOT_SQUARE = invalid("not_square", general(2, 3))
+NOT_FINITE = [
+    Invalid(Sample((fixed([[1, x, 0], [x, 2, 1], [0, 1, 3]]),), variant=name, depth=Depth.FULL), (), ("tf", "jax"))
+    for name, x in (("nan", np.nan), ("infinite", np.inf))
+]
 """Any answer will do, but an iteration must end."""

@@ -6,6 +6,7 @@ _WORDINGS = (
     "is not supported, see docstring",
     "does not accept dtype",
     "Unsupported dtype",
+    "RFFT input must be float32 or float64",
     "Differentiation rule for .* not implemented",
     "scatter_mul gradients are only implemented",
 )

@@ -10,6 +10,8 @@ _WORDINGS = (
     "No WhereOp available for",
     "The input data type is not supported",
     "cannot compute InTopKV2 as input #0",
+    "RFFT requires tf.float32 or tf.float64",
+    "'tensor' must have dtype float32, float64, complex64, or complex128",
     "gradient registry has no entry",
     "No gradient defined for operation",
 )

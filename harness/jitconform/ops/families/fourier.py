@@ -48,6 +48,8 @@ def _lengths(shortest: int = 0) -> list[Sample]:
 _RANKS = sample(ordinary(2, 5, 6)) + sample(ordinary(3, 4, 5), rank=3, variant="rank_3")
 _RESIZED = sample(ordinary(3, 6), n=7, variant="cropped") + sample(ordinary(3, 4), n=9, variant="padded")
 _EMPTY = marked(sample(ordinary(0, 4), variant="empty"), depth=Depth.FULL, gradients=False)
+_WIDE = ("float32", "float64")
+"""As SciPy has it, the cosine transform of anything narrower is that of its float32 copy."""
 _SCALAR = invalid("scalar", ordinary())
 
 # fmt: off
@@ -71,10 +73,10 @@ OPS = [
                jax=_jax_by_rank("rfftn"), samples=_RANKS),
     _transform("irfftn", lambda x, rank=2: fft.irfftn(x, axes=_last(rank)), COMPLEX, tf=_tf_by_rank("irfft"),
                jax=_jax_by_rank("irfftn"), samples=_RANKS),
-    _transform("dct", lambda x, norm=None: fft.dct(x, norm=norm), FLOAT, tf="signal.dct", jax="scipy.fft.dct",
+    _transform("dct", lambda x, norm=None: fft.dct(x, norm=norm), _WIDE, tf="signal.dct", jax="scipy.fft.dct",
                samples=_lengths(3) + sample(ordinary(3, 7), norm="ortho", variant="ortho")),
     # Unless it is orthonormal, TensorFlow scales the inverse in another way than SciPy does.
-    _transform("idct", lambda x: fft.idct(x, norm="ortho"), FLOAT, tf=lambda tf, x: tf.signal.idct(x, norm="ortho"),
+    _transform("idct", lambda x: fft.idct(x, norm="ortho"), _WIDE, tf=lambda tf, x: tf.signal.idct(x, norm="ortho"),
                jax=lambda jax, x: jax.scipy.fft.idct(x, norm="ortho"),
                samples=sample(ordinary(3, 12)) + deep(sample(ordinary(3, 7), variant="odd"))),
 ]

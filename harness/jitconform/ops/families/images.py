@@ -99,8 +99,9 @@ OPS = [
     Op("resize_antialiased", _resized(_under_a_tent), jax=_jax_resize("linear", antialias=True), samples=_SIZES),
     Op("rgb_to_hsv", Composed(lambda xp, x: xp.stack(_to_hsv(xp, x), -1)), tf="image.rgb_to_hsv",
        samples=sample(_COLOURS) + _CORNERS, invalid=invalid("four_channels", ordinary(2, 4))),
+    # TensorFlow declares that it has no gradient.
     Op("hsv_to_rgb", Composed(lambda xp, x: _to_rgb(xp, x[..., 0], x[..., 1], x[..., 2])), tf="image.hsv_to_rgb",
-       samples=sample(_COLOURS) + _CORNERS),
+       samples=marked(sample(_COLOURS), gradients=False) + _CORNERS),
     # The functions of tf.image would convert the image to float32 and back.
     Op("adjust_hue", Composed(_adjust_hue), tf=lambda tf, x, delta: tf.raw_ops.AdjustHue(images=x, delta=delta),
        samples=sample(_COLOURS, delta=-0.375)),

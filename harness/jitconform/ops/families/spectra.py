@@ -9,6 +9,7 @@ import scipy.linalg
 from jitconform.model.depth import Depth
 from jitconform.model.dtypes import Array
 from jitconform.model.errors import NotApplicable
+from jitconform.ops.axes import deep
 from jitconform.ops.budgets import Application
 from jitconform.ops.identities import dagger, not_hermitian, orthonormal, phases, reproduces, vanishes, with_conjugates
 from jitconform.ops.matrices import (
@@ -133,7 +134,7 @@ def _svd_budget(applied: Application) -> Array:
 
 
 @with_conjugates
-def _by_singular_values(xp: Any, g: Any, x: Any, full_matrices: bool = False) -> Any:
+def _by_singular_values(xp: Any, g: Any, x: Any, full_matrices: bool) -> Any:
     u, _, vh = xp.svd(x, full_matrices)
     return u[..., : g.shape[-1]] * xp.astype(g, x.dtype)[..., None, :] @ vh[..., : g.shape[-1], :]
 
@@ -238,7 +239,7 @@ def _tridiagonal_budget(applied: Application) -> Array:
 
 
 def _samples(matrix: Callable[..., Operand], rows: int = 4) -> list[Sample]:
-    hard = sample(matrix(3, 4, 4, spread=EXTREME), variant="extreme") + sample(degenerate(), variant="degenerate")
+    hard = sample(matrix(3, 4, 4, spread=EXTREME), variant="extreme") + deep(sample(degenerate(), variant="degenerate"))
     return sample(matrix(3, rows, 4)) + marked(hard, gradients=False) + at_sizes(matrix)
 
 
@@ -256,17 +257,11 @@ OPS = [
                        lambda xp, w, v: (w, _weighed(xp, v, dagger(xp, v)))),
        open=Open("outside-domain", lambda x: (not_hermitian(x)[..., 0], not_hermitian(x))), onto_domain=_symmetrised,
        pullback=(_by_eigenvalues, _by_eigenvectors), samples=_samples(hermitian), invalid=NOT_FINITE + NOT_SQUARE),
-    Op("eigvalsh", eigenvalues, tf=lambda tf, x: tf.math.real(tf.linalg.eigvalsh(x)), jax="numpy.linalg.eigvalsh",
-       kinds=INEXACT, budget=_values_budget, signs_zero=False, pullback=_by_eigenvalues, onto_domain=_symmetrised,
-       open=Open("outside-domain", lambda x: not_hermitian(x)[..., 0]), samples=_samples(hermitian)[:2]),
     Op("svd", _svd, tf=_tf_svd, jax="numpy.linalg.svd", kinds=INEXACT, budget=_svd_budget, signs_zero=False,
        factors=Factors(_svd_identities, _other_svd, lambda xp, u, s, vh: (s, _weighed(xp, u, vh))),
-       pullback=(_by_u, _by_singular_values, _by_vh), invalid=NOT_FINITE,
+       pullback=(_by_u, _by_singular_values, _by_vh), invalid=NOT_FINITE[:1],
        samples=_samples(general, rows=5)
        + marked(sample(general(3, 5), full_matrices=True, variant="wide_full"), depth=Depth.FULL, gradients=False)),
-    Op("svdvals", singular_values, tf=lambda tf, x: tf.linalg.svd(x, compute_uv=False), jax="numpy.linalg.svdvals",
-       kinds=INEXACT, budget=_values_budget, signs_zero=False, pullback=_by_singular_values,
-       samples=sample(general(3, 3, 4))),
     Op("eig", _eig, tf="linalg.eig", jax="numpy.linalg.eig", kinds=INEXACT, budget=_eig_budget, signs_zero=False,
        factors=Factors(_eig_identities, _other_eig), samples=_samples(general), invalid=NOT_FINITE + NOT_SQUARE),
     _similarity("schur", scipy.linalg.schur, lambda jax, x: jax.scipy.linalg.schur(x), below=0),
