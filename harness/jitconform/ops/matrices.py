@@ -63,7 +63,7 @@ def inverse(x: Array) -> Array:
 
 def by_lapack(factor: Callable[[Array], Any], a: Array) -> tuple[Array, ...]:
     """Factors in the precision of `a`, though only as accurate as float64. They are NaN where `a` is not finite."""
-    finite = np.isfinite(a).all((-2, -1))
+    finite = np.asarray(np.isfinite(a).all((-2, -1)))
     parts = factor(np.where(finite[..., None, None], a, 0).astype(complex if a.dtype.kind == "c" else float))
     widened = (dtypes.widen(part, extended=a.real.dtype != np.float64) for part in parts)
     return tuple(np.where(np.expand_dims(finite, tuple(range(finite.ndim, p.ndim))), p, np.nan) for p in widened)

@@ -38,6 +38,7 @@ def _comparison(name: str, identity: Identity, eager: Identity | None, tested: D
     dtype = np.result_type(tested, np.complex64) if value.dtype.kind == "c" else dtypes.real(tested)
     band = Band(right, dtype, identity.epsilons * dtypes.eps(tested), signed=False)
     # The right side may hold factors too, as in A V = V diag(w), so an eager run counts by its own residual.
-    comparison = Comparison.of(name, band, value, eager and np.asarray(eager.value + (right - eager.right)))
+    eagerly = None if eager is None else np.asarray(eager.value + (right - eager.right))
+    comparison = Comparison.of(name, band, value, eagerly)
     # An identity holds by norm, so its zeros, such as those of Q* Q, are judged as sharply as the rest.
     return replace(comparison, unjudged=np.broadcast_to(band.budget > np.abs(right).max(initial=0), right.shape))

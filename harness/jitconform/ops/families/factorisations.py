@@ -56,7 +56,7 @@ def _lu_identities(results: tuple[Array, ...], x: Array) -> dict[str, Identity]:
 
 def _lu_budget(applied: Application) -> Array:
     x = applied.operands[0]
-    return np.asarray(backward_error(applied) * condition(x) * np.where(np.tri(*x.shape[-2:], -1), 1, norm(x)))
+    return np.asarray(backward_error(applied) * condition(x) * np.where(np.tril(np.ones(x.shape), -1), 1, norm(x)))
 
 
 def _lu_pullback(xp: Any, g: Any, x: Any) -> Any:

@@ -52,7 +52,7 @@ def _einsum(arrays: Sequence[Array], subscripts: str) -> Array:
 
 def _einsum_budget(applied: Application) -> Array:
     """Only a product of two operands stays wide. Any other is a sum, or is rounded on the way."""
-    product = partial(_einsum, **applied.options)
+    product = partial(_einsum, subscripts=applied.options["subscripts"])
     count = int(product([np.ones(x.shape) for x in applied.operands]).max(initial=1))
     if len(applied.operands) == 2:
         return bilinear(lambda *pair, subscripts: product(pair), lambda *pair: count)(applied)
@@ -115,8 +115,7 @@ def _tf_vector_norm(tf: Any, x: Any, axis: int, ord: float) -> Any:
 # fmt: off
 OPS = [
     Op("matmul", _matmul, tf=_tf_matmul, jax=lambda jax, *operands, **options: _matmul(*operands, **options),
-       kinds=NUMBER, arity=2, budget=_matmul_budget, signs_zero=False,
-       pullback=_matmul_pullback,
+       kinds=NUMBER, arity=2, budget=_matmul_budget, signs_zero=False, pullback=_matmul_pullback,
        samples=sample(seasoned(2, 30, 9), ordinary(9, 17))
        + sample(seasoned(2, 30, 9), ordinary(9), variant="by_vector")
        + sample(ordinary(9, 5), seasoned(17, 9), transpose_a=True, transpose_b=True, variant="transposed")

@@ -259,7 +259,7 @@ OPS = [
        pullback=(_by_eigenvalues, _by_eigenvectors), samples=_samples(hermitian), invalid=NOT_FINITE + NOT_SQUARE),
     Op("svd", _svd, tf=_tf_svd, jax="numpy.linalg.svd", kinds=INEXACT, budget=_svd_budget, signs_zero=False,
        factors=Factors(_svd_identities, _other_svd, lambda xp, u, s, vh: (s, _weighed(xp, u, vh))),
-       pullback=(_by_u, _by_singular_values, _by_vh), invalid=NOT_FINITE[:1],
+       pullback=(_by_u, _by_singular_values, _by_vh), invalid=NOT_FINITE,
        samples=_samples(general, rows=5)
        + marked(sample(general(3, 5), full_matrices=True, variant="wide_full"), depth=Depth.FULL, gradients=False)),
     Op("eig", _eig, tf="linalg.eig", jax="numpy.linalg.eig", kinds=INEXACT, budget=_eig_budget, signs_zero=False,
