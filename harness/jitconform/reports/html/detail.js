@@ -67,13 +67,13 @@ function detailView(cell) {
     part("Record", facts([
       ["id", h("code", {}, cell.id)],
       ["observed", cell.observed],
-      ["raised", cell.error && [cell.error, cell.phase && ` at ${cell.phase}`]],
+      ["exception", cell.error && [cell.error, cell.phase && ` at ${cell.phase}`]],
       ["error", accuracyWords(cell)],
       ["judged", judged && `${judged} values`],
       ["resolution", cell.resolution && `a relative error of ${Number(cell.resolution).toExponential(1)} would pass`],
       ["weaker", cell.weaker],
-      ["inputs", cell.input_digest && h("code", {}, cell.input_digest)],
-      ["outputs", cell.output_digest && h("code", {}, cell.output_digest)],
+      ["input digest", cell.input_digest && h("code", {}, cell.input_digest)],
+      ["output digest", cell.output_digest && h("code", {}, cell.output_digest)],
       ["time", timings && [`${figure(timings.total * 1000)} ms`, timings.compile ? `, ${figure(timings.compile * 1000)} compiling` : ""]],
     ])),
   ];

@@ -3,7 +3,7 @@
 const MATRIX_CHECKS = ["values", "gradients", "invalid", "compiled"];
 
 const inMatrix = (cell) => cell.dtype && (cell.family || MATRIX_CHECKS.includes(cell.check));
-const shortDtype = (name) => name.replace(/^(bf|f|c|u|i)[a-z]*(?=\d+$)/, "$1");
+const shortDtype = (name) => name.replace(/^(bf|f|c|u|i)[a-z]*(?=\d+$)/, "$1").replace(/^float8_(e\dm\d).*/, "$1");
 
 function matrixView(chosen) {
   const shown = chosen.filter(inMatrix);

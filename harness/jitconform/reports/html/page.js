@@ -85,3 +85,4 @@ addEventListener("keydown", (event) => {
   if (event.key === "Escape" && state().has("cell") && !form.contains(event.target)) location.hash = address({ cell: null });
 });
 render();
+document.querySelector(".chosen")?.scrollIntoView({ block: "nearest" });

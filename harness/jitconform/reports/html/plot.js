@@ -42,9 +42,10 @@ function plot(cell) {
   ]);
   const outward = TICKS.map((exponent) => data.profileEdges.indexOf(exponent) + 1);
   const ticks = [];
+  const clear = (a, b) => Math.abs(x(a) - x(b)) > 10 + 3.5 * (edgeName(a).length + edgeName(b).length);
   for (const distance of [0, ...outward]) {
     for (const edge of [BINS_PER_SIGN - distance, BINS_PER_SIGN + distance]) {
-      if (edge >= first && edge <= last && ticks.every((other) => Math.abs(x(other) - x(edge)) > 30)) ticks.push(edge);
+      if (edge >= first && edge <= last && ticks.every((other) => clear(edge, other))) ticks.push(edge);
     }
   }
   const uprights = ticks.map((edge) => [
@@ -53,12 +54,13 @@ function plot(cell) {
   ]);
 
   const curves = series.map((each, nth) => {
-    const style = `series-${data.frameworks.findIndex(({ name }) => name === each.framework)}`;
+    const side = data.frameworks.findIndex(({ name }) => name === each.framework);
+    const style = `series-${side}`;
     const joined = points[nth].map(({ bin, ulp }, at, all) => `${all[at - 1]?.bin === bin - 1 ? "L" : "M"}${x(bin + 0.5)} ${y(ulp)}`);
     const dots = points[nth].map(({ bin, ulp }) =>
       dot(style, x(bin + 0.5), y(ulp), `${shortName(each)}: ${figure(ulp)} ULP, from ${edgeName(bin)} to ${edgeName(bin + 1)}`),
     );
-    const at = right - 44 - 52 * (series.length - 1 - nth);
+    const at = right - 90 + 52 * side;
     const key = [dot(style, at, 10), svg("text", { x: at + 9, y: 14 }, shortName(each))];
     return svg("g", { class: style }, svg("path", { d: joined.join("") }), dots, key);
   });
