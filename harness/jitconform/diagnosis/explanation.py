@@ -12,6 +12,7 @@ from jitconform.diagnosis import cause as causes
 from jitconform.diagnosis import issue
 from jitconform.diagnosis.cause import Cause
 from jitconform.diagnosis.confirmation import Trace
+from jitconform.diagnosis.edits import programs
 from jitconform.diagnosis.failure import Failure
 from jitconform.diagnosis.runners import Laboratory, Runner
 from jitconform.diagnosis.scripts import script as scripts
@@ -76,7 +77,9 @@ def specimens_of(cell: Cell, seed: int) -> list[Specimen]:
         found.extend(Specimen.each(cell, seed))
     except Unwritable as reason:
         if not found:
-            raise InputError(f"{cell.name} cannot be taken to a fresh process: {reason}") from None
+            raise InputError(
+                f"{cell.name} cannot be taken to a fresh process: {reason}. Declare it in a module that can be imported"
+            ) from None
     return found
 
 
@@ -104,6 +107,9 @@ def explain(laboratory: Laboratory, specimens: Sequence[Specimen], result: Resul
             request.progress("shrinking")
             shrinker = _shrinker(runner, specimens, result, request.ledger)
             before = shrinker.specimen
+            # A script makes one call, so a case that makes many loses the others however short the time.
+            if before.cell.case.presentation and before.cell.case.presentation.piece is not None:
+                shrinker.run([programs.plainer_calls], attempts=1)
             shrinker.run(seconds=request.seconds)
         specimen, result = shrinker.specimen, shrinker.result
         request.progress("looking for the cause")

@@ -1,6 +1,7 @@
 """What a script imports: libraries by their public names, and whatever else could not be written out."""
 
 import builtins
+import inspect
 import io
 import pickle
 import re
@@ -15,9 +16,9 @@ from typing import Any
 
 from jitconform.backends.dialect import Dialect
 from jitconform.diagnosis.scripts.literals import packed
-from jitconform.diagnosis.scripts.syntax import Unwritable
 
-PICKLED = 50_000_000
+_DEEPEST = 4
+_LARGEST = 50_000_000
 """The most bytes of one object that a script will carry."""
 
 
@@ -49,21 +50,22 @@ class Imports:
         self._note(module)
         return path
 
-    def last_resort(self, value: Any, name: str, known_as: str, home: Mapping[str, Any] | None) -> str | None:
-        """Make `name` hold what cannot be written as code. A pickle is preferred: an import may draw other weights."""
-        try:
-            data, modules = _pickled(value)
-        except Unwritable:
-            home = home or vars(sys.modules.get(getattr(value, "__module__", ""), builtins))
-            known_as = next((key for key, held in home.items() if held is value), "")
-            if not known_as or home["__name__"] not in sys.modules.keys() - {"__main__"}:
-                raise
-            self.lines.add(f"from {home['__name__']} import {known_as}" + (f" as {name}" if name != known_as else ""))
-            self._note(home["__name__"])
+    def last_resort(self, value: Any, name: str, home: Mapping[str, Any] | None) -> str | None:
+        """A statement that makes `name` hold what cannot be written as code, if there is one.
+
+        A pickle is preferred, since importing a model's module may draw other weights.
+        """
+        if pickled := _pickled(value):
+            for module in pickled[1]:
+                self._note(module)
+            return f"{name} = pickle.loads({packed(pickled[0])})"
+        home = home or vars(sys.modules.get(getattr(value, "__module__", ""), builtins))
+        module = home.get("__name__", "__main__")
+        if module == "__main__" or module not in sys.modules or not (route := _route(home, value)):
             return None
-        for module in modules:
-            self._note(module)
-        return f"{name} = pickle.loads({packed(data)})"
+        self.lines.add("from importlib import import_module")
+        self._note(module)
+        return f"{name} = import_module({module!r}){route}"
 
     def beyond(self, dialect: Dialect) -> tuple[str, ...]:
         """The packages that are not the framework, NumPy or Python's own."""
@@ -137,7 +139,25 @@ def _sites() -> list[str]:
     return [sysconfig.get_path("purelib"), *installed]
 
 
-def _pickled(value: Any) -> tuple[bytes, set[str]]:
+def _route(home: Mapping[str, Any], value: Any) -> str | None:
+    """The attributes and keys that lead from a module to `value`, as from a case to its function."""
+    level = {f".{name}": held for name, held in home.items() if not name.startswith("__") and name.isidentifier()}
+    for _ in range(_DEEPEST):
+        if found := next((route for route, held in level.items() if held is value), None):
+            return found
+        level = {route + step: part for route, held in level.items() for step, part in _parts(held)}
+    return None
+
+
+def _parts(holder: Any) -> list[tuple[str, Any]]:
+    if type(holder) is dict:
+        return [(f"[{key!r}]", part) for key, part in holder.items() if type(key) is str]
+    if type(holder) is ModuleType or is_library(type(holder).__module__):
+        return []
+    return [(f".{key}", part) for key, part in getattr(holder, "__dict__", {}).items()]
+
+
+def _pickled(value: Any) -> tuple[bytes, set[str]] | None:
     """With the modules that loading it imports."""
     modules: set[str] = set()
 
@@ -147,13 +167,9 @@ def _pickled(value: Any) -> tuple[bytes, set[str]]:
                 modules.add(getattr(held, "__module__", None) or "builtins")
             return NotImplemented
 
-    what = f"a {type(value).__name__}"
     try:
         Noting(buffer := io.BytesIO()).dump(value)
-    except Exception as error:
-        raise Unwritable(f"{what} can be neither written as code, nor imported, nor pickled ({error})") from None
-    if "__main__" in modules:
-        raise Unwritable(f"{what} needs code that only the main program has; move it to a module that can be imported")
-    if buffer.tell() > PICKLED:
-        raise Unwritable(f"{what} is too large to put in a script; move it to a module that can be imported")
-    return buffer.getvalue(), modules
+    except Exception:
+        return None
+    is_usable = "__main__" not in modules and buffer.tell() <= _LARGEST and not inspect.isfunction(value)
+    return (buffer.getvalue(), modules) if is_usable else None

@@ -56,7 +56,7 @@ class Writer:
         return ", ".join([*map(self.write, args), *named])
 
     def bind(self, value: Any, wanted: str, home: Mapping[str, Any] | None = None) -> str:
-        """The name of a global that holds `value`. `home` is the module namespace in which it is called `wanted`."""
+        """The name of a global that holds `value`. `home` is the namespace of the module that uses it."""
         if isinstance(value, ModuleType) and value.__name__ in ("numpy", self.dialect.imports.split()[1]):
             return "np" if value is np else self.dialect.alias
         if id(value) in self._names:
@@ -68,10 +68,11 @@ class Writer:
         names = dict(self._names)
         try:
             block = self._definition(value, name)
-        except Unwritable:
+        except Unwritable as reason:
             del self.blocks[blocks:]
             self._names = names
-            block = self.imports.last_resort(value, name, wanted, home)
+            if (block := self.imports.last_resort(value, name, home)) is None:
+                raise reason from None
             self.has_state |= not inspect.isroutine(value)
         self.blocks += filter(None, [block])
         return name
@@ -130,7 +131,9 @@ class Writer:
                 return self._function(inner, node, name)
         if self.dialect.unwrap(value):
             return f"{name} = {self.dialect.rewrap(value, self.write)}"
-        raise Unwritable(f"a {type(value).__name__} cannot be written as code")
+        raise Unwritable(
+            f"it uses a {type(value).__name__}, which can be neither written as code, pickled nor imported"
+        )
 
     def _instance(self, value: Any) -> Spelling | None:
         if isinstance(value, type) or not dataclasses.is_dataclass(value):
@@ -182,6 +185,6 @@ class Writer:
         own = {n.arg for n in ast.walk(node) if isinstance(n, ast.arg)} | set(mentioned) - used.keys()
         for old in (name for name in mentioned if name in used):
             value = imports.seen_through(used[old], syntax.attributes_of(old, node))
-            names[old] = self.bind(value, old, home if home.get(old) is used[old] else None)
+            names[old] = self.bind(value, old, home)
         clashes = own & {new for old, new in names.items() if new != old}
         syntax.rename(node, names | {name: self.fresh(name) for name in sorted(clashes)})

@@ -1,0 +1,172 @@
+"""Arrays, functions and programs as text, checked by running the text."""
+
+import ast
+import dataclasses
+import functools
+import math
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from jitconform.api.catalogued import cases
+from jitconform.backends.dialect import dialect
+from jitconform.diagnosis import issue
+from jitconform.diagnosis.cause import Cause
+from jitconform.diagnosis.confirmation import Trace
+from jitconform.diagnosis.listing import Listing
+from jitconform.diagnosis.scripts.printing import Printer
+from jitconform.diagnosis.scripts.script import Script
+from jitconform.diagnosis.scripts.syntax import Unwritable
+from jitconform.diagnosis.scripts.writer import Writer
+from jitconform.diagnosis.specimen import Specimen
+from jitconform.model import dtypes
+from jitconform.model.arguments import Arguments
+from jitconform.model.depth import Depth
+from jitconform.model.result import Element, Fault, Kind, Outcome, Result
+from jitconform.ops import CATALOGUE
+
+PLAIN = dataclasses.replace(dialect("jax"), extended_dtype="np.dtype({!r})".format)
+
+
+def remade(value):
+    writer = Writer(PLAIN)
+    name = writer.bind(value, "value")
+    exec(f"{writer.imports.text('', writer.text())}\n{writer.text()}", scope := {})
+    assert not writer.imports.beyond(PLAIN)
+    return scope[name]
+
+
+@settings(max_examples=300, deadline=None, derandomize=True)
+@given(st.sampled_from(dtypes.NAMES[:-1]), st.sampled_from([(), (0, 2), (1,), (2, 3), (70,)]), st.data())
+def test_an_array_comes_back_with_every_bit(name, shape, data):
+    dtype = dtypes.resolve(name)
+    bits = st.one_of(
+        st.sampled_from([b"\x00", b"\x80", b"\xff"]).map(lambda b: b * dtype.itemsize),
+        st.binary(min_size=dtype.itemsize, max_size=dtype.itemsize),
+    )
+    some = data.draw(st.lists(bits, min_size=1, max_size=6))
+    elements = (
+        (some + some[-1:] * 70)[: math.prod(shape)] if data.draw(st.booleans()) else (some * 70)[: math.prod(shape)]
+    )
+    array = np.frombuffer(b"".join(elements), dtype).reshape(shape)
+    again = remade(array)
+    assert (again.dtype, again.shape, again.tobytes()) == (dtype, shape, array.tobytes())
+
+
+def test_ordinary_numbers_are_written_as_people_would():
+    text = Writer(PLAIN).write(np.float32([0.1, -0.0, np.nan, -np.inf, 2e-38]))
+    assert text == "np.array([0.1, -0.0, np.nan, -np.inf, 2e-38], np.float32)"
+
+
+OFFSET = np.float32([1, 2])
+
+
+def scaled(by):
+    return lambda x, more=by + 1: x * by + more + OFFSET
+
+
+def factorial(n):
+    return 1 if n == 0 else n * factorial(n - 1)
+
+
+@dataclasses.dataclass
+class Affine:
+    slope: float
+
+    def __call__(self, x: "np.ndarray"):
+        return self.slope * x + math.pi
+
+
+def doubled(function):
+    @functools.wraps(function)
+    def wrapper(x):
+        return 2 * function(x)
+
+    return wrapper
+
+
+@doubled
+def decorated(x):
+    return x + 1
+
+
+def shadowing():
+    numbers, first, second = np, scaled(2), scaled(5)
+    return lambda np: numbers.sum(first(np)) - second(np)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        scaled(3),
+        shadowing(),
+        [lambda x: x + 1, lambda x: x + 2][1],
+        (lambda y: lambda x: x - y)(4),
+        lambda x: factorial(4) * x,
+        functools.partial(scaled(3), more=7),
+        Affine(0.1),
+        Affine(0.1).__call__,
+        decorated,
+        np.linalg.norm,
+    ],
+)
+def test_a_function_is_written_with_all_that_it_refers_to(function):
+    x = np.float32([3, 5])
+    np.testing.assert_array_equal(remade(function)(x), function(x))
+
+
+def test_a_function_without_source_is_a_clear_error():
+    with pytest.raises(Unwritable, match="source of <lambda> is not available"):
+        remade(eval("lambda x: x", {"__name__": "__main__"}))
+
+
+def test_strings_stay_strings():
+    text = "'''\"\"\"\n{x}\\"
+    assert remade({text: SimpleNamespace(text=text)})[text].text == text
+
+
+def test_every_op_is_written_in_its_frameworks_own_calls():
+    """An op whose call cannot be written without the harness would make a script that does not stand alone."""
+    for op in CATALOGUE.values():
+        case = next(case for case in cases(op, Depth.SMOKE) if case.frameworks and getattr(op, case.frameworks[0]))
+        listing = Listing.of(case.functions["tf"], case.arguments.draw(case.dtypes[0], 0))
+        for framework in case.frameworks:
+            writer = Writer(dialect(framework))
+            text = Printer(writer, framework).function(listing, "f", [f"x{n}" for n in range(len(listing.inputs))])
+            ast.parse(f"{writer.text()}\n{text}")
+            assert not writer.imports.beyond(writer.dialect) and "StandIn" not in text, op.name
+
+
+LOST = Result(
+    Outcome.DIVERGES, "lost", faults=(Fault(Kind.NAN_DROPPED),), worst=Element("result", (), (), "2.0", "nan", "nan")
+)
+RAISES = "Traceback (most recent call last):\n  File 'x', line 1\n    {}\n{}: why"
+
+
+@pytest.mark.parametrize(
+    ("trace", "result", "shown"),
+    [
+        (Trace(1, "compiled: 2.0\n", RAISES.format("", "AssertionError")), LOST, True),
+        (Trace(1, "compiled: 3.0\n", RAISES.format("", "AssertionError")), LOST, False),
+        (Trace(1, "compiled: 2.0\n", RAISES.format("", "NameError")), LOST, False),
+        (Trace(0, "compiled: 2.0\n"), LOST, False),
+        (Trace(-11), Result(Outcome.CRASHED, error="SIGSEGV"), True),
+        (Trace(-6), Result(Outcome.CRASHED, error="SIGSEGV"), False),
+        (Trace(None), Result(Outcome.TIMED_OUT), True),
+        (Trace(None), LOST, False),
+        (Trace(1, "", RAISES.format("compiled()", "a.b.OpError")), Result(Outcome.UNSUPPORTED, error="OpError"), True),
+        (Trace(1, "", RAISES.format("eager = f()", "OpError")), Result(Outcome.UNSUPPORTED, error="OpError"), False),
+    ],
+)
+def test_a_script_counts_only_if_it_fails_in_the_same_way(trace, result, shown):
+    assert trace.shows(result) is shown
+
+
+def test_backticks_in_a_message_do_not_end_its_fence():
+    listing = Listing.of(lambda xp, x: -x, Arguments.of([OFFSET], {}))
+    result = Result(Outcome.UNSUPPORTED, "```\n<script>{version}", error="E")
+    text = issue.markdown(Specimen.portable(listing, {"x": OFFSET}, "jax"), result, Cause(), Script("pass", ()), "log")
+    assert "````\n```\n<script>{version}\n````" in text
