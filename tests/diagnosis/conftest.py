@@ -4,6 +4,7 @@ import pytest
 from forked_scripts import run_script
 from specimens import judged, written
 
+from jitconform.diagnosis import cause as causes
 from jitconform.diagnosis import explanation
 from jitconform.diagnosis.confirmation import Trace
 from jitconform.diagnosis.runners import Laboratory, ending
@@ -31,10 +32,12 @@ def run(laboratory):
 
 @pytest.fixture
 def explained(laboratory, run, tmp_path, monkeypatch):
-    """Explains the cell that `locate(*arguments)` makes in a runner."""
+    """Explains the cell that `locate(*arguments)` makes in a runner. Seeking a cause takes seconds, so ask for it."""
     monkeypatch.setattr(Trace, "of", run)
 
-    def explain(locate, *arguments, **request):
+    def explain(locate, *arguments, cause=False, **request):
+        if not cause:
+            monkeypatch.setattr(causes, "find", lambda _, __, result: causes.Cause(blame=result.blame))
         specimens = laboratory.once(written, locate, *arguments)
         result = laboratory.once(judged, locate, *arguments)
         explanation.require_failure(result)

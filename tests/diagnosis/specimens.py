@@ -47,11 +47,15 @@ def fault_in_a_loop_in_a_branch():
     return only_cell(function, args=(rows, np.array(True)), framework="tf")
 
 
-def guarded_root(mode):
+def guarded_root():
     def function(xp, x):
         return xp.where(x > 0, xp.sqrt(x), 0)
 
-    return only_cell(function, args=(jc.floats(5),), framework="tf", checks="gradients", gradients=mode)
+    return only_cell(function, args=(jc.floats(5),), framework="tf", checks="gradients")
+
+
+def log_of_a_power(xp, a, b):
+    return xp.sum(xp.tanh(xp.log((a * 2) ** b)), axis=0)
 
 
 def squeezed_places():

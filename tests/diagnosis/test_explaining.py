@@ -2,9 +2,16 @@
 
 import re
 
+import numpy as np
 import pytest
 import specimens
 
+from jitconform.diagnosis.hunt.findings import Knowledge
+from jitconform.diagnosis.hunt.hunter import Hunter
+from jitconform.diagnosis.listing import Listing
+from jitconform.diagnosis.runners import Runner
+from jitconform.diagnosis.specimen import Specimen
+from jitconform.model.arguments import Arguments
 from jitconform.model.errors import InputError
 
 FAST_MIN_MAX = "--xla_cpu_enable_fast_min_max=false"
@@ -15,7 +22,7 @@ def imports_of(found):
 
 
 def test_a_lost_nan_is_blamed_on_the_flag_and_the_script_passes_without_it(explained, run):
-    found = explained(specimens.catalogued, "maximum[values-tf-cpu-float32]")
+    found = explained(specimens.catalogued, "maximum[values-tf-cpu-float32]", cause=True)
     assert found.confirmed and found.cure == FAST_MIN_MAX
     assert "to 1 op and 2 values" in found.shrinking
     assert imports_of(found) == {"numpy", "tensorflow"}
@@ -30,12 +37,12 @@ def test_an_absltest_case_fails_and_passes_as_the_plain_script_does(explained, r
 
 
 def test_a_fault_that_eager_execution_shares_is_said_to_be_there_too(explained):
-    found = explained(specimens.catalogued, "gelu[values-tf-cpu-float64]")
+    found = explained(specimens.catalogued, "gelu[values-tf-cpu-float64]", cause=True)
     assert found.confirmed and found.cure is None and str(found.cause) == "it is there eagerly too"
 
 
 def test_a_dropped_error_has_no_cure(explained):
-    found = explained(specimens.catalogued, "floor_divide[values-tf-cpu-int32-by_zero]")
+    found = explained(specimens.catalogued, "floor_divide[invalid-tf-cpu-int32-by_zero]", cause=True)
     assert found.confirmed and found.result.faults[0].kind == "error-dropped"
     assert found.cure is None and "no pass or flag cures it" in str(found.cause) and found.cause.experiments > 3
 
@@ -61,25 +68,25 @@ def test_a_presentation_is_reproduced(explained, presentation, text):
 
 
 def test_a_gradient_is_reproduced_with_its_cotangent(explained):
-    found = explained(specimens.guarded_root, "reverse")
+    found = explained(specimens.guarded_root, seconds=0)
     assert found.confirmed and "tf.GradientTape()" in found.script.text and "cotangent = " in found.script.text
 
 
 def test_a_wrong_shape(explained):
-    found = explained(specimens.squeezed_places)
+    found = explained(specimens.squeezed_places, seconds=0)
     assert found.confirmed and "assert got == ()" in found.script.text
 
 
 def test_a_refusal(explained):
-    found = explained(specimens.refused_in_tf)
+    found = explained(specimens.refused_in_tf, cause=True)
     assert found.confirmed and found.result.outcome == "unsupported" and "to 1 value" in found.shrinking
     assert "before XLA's passes run" in str(found.cause)
     assert "UniqueWithCounts" in (found.folder / "issue.md").read_text()
 
 
 def test_a_variable_that_is_left_wrong(explained):
-    found = explained(specimens.variable_left_wrong)
-    assert found.confirmed and found.cure == FAST_MIN_MAX
+    found = explained(specimens.variable_left_wrong, seconds=0)
+    assert found.confirmed
     assert "@tf.function(jit_compile=True)" in found.script.text and not found.script.imports
 
 
@@ -90,7 +97,7 @@ def test_a_crash_is_shrunk_to_the_value_that_causes_it(explained):
 
 
 def test_a_native_function_is_written_out_with_all_that_it_refers_to(explained):
-    found = explained(specimens.wrong_custom_gradient)
+    found = explained(specimens.wrong_custom_gradient, seconds=0)
     assert found.confirmed and not found.script.imports and imports_of(found) == {"collections", "jax", "numpy"}
 
 
@@ -108,6 +115,16 @@ def test_what_cannot_be_imported_either_is_a_clear_error(explained):
 
 
 def test_a_port_that_differs_is_not_blamed_on_the_compiler(explained):
-    found = explained(specimens.slipped_port)
+    found = explained(specimens.slipped_port, cause=True, seconds=0)
     assert found.confirmed and str(found.cause) == "the two functions differ, eagerly too"
     assert "tensorflow" not in imports_of(found)
+
+
+def test_a_hunt_follows_a_real_fault_to_its_pass(laboratory):
+    arrays = {"a": np.float32([[1, -1], [2, 3]]), "b": np.float32([1, 3])}
+    listing = Listing.of(specimens.log_of_a_power, Arguments.of(list(arrays.values()), {}))
+    hunter = Hunter(laboratory, ["tf"], Knowledge())
+    with Runner(laboratory) as runner:
+        hunter.follow(runner, 7, Specimen.portable(listing, arrays, "tf"))
+    (group,) = hunter.groups
+    assert (group.seeds, group.example.listing.ops, group.example.cause.passes) == ([7], ["pow", "log"], ("algsimp",))

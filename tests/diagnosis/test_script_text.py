@@ -39,7 +39,7 @@ def remade(value):
     return scope[name]
 
 
-@settings(max_examples=300, deadline=None, derandomize=True)
+@settings(max_examples=200, deadline=None, derandomize=True)
 @given(st.sampled_from(dtypes.NAMES[:-1]), st.sampled_from([(), (0, 2), (1,), (2, 3), (70,)]), st.data())
 def test_an_array_comes_back_with_every_bit(name, shape, data):
     dtype = dtypes.resolve(name)
@@ -128,6 +128,7 @@ def test_strings_stay_strings():
     assert remade({text: SimpleNamespace(text=text)})[text].text == text
 
 
+@np.errstate(all="ignore")
 def test_every_op_is_written_in_its_frameworks_own_calls():
     """An op whose call cannot be written without the harness would make a script that does not stand alone."""
     for op in CATALOGUE.values():

@@ -80,7 +80,7 @@ class Cause:
             return "it is there eagerly too" + (", and no pass or flag cures it" if self.experiments else "")
         if self.history.last is None:
             return "no pass cures it: it happens before XLA's passes run"
-        return "no pass or flag cures it: it lies in how the op is lowered to HLO, or HLO to machine code"
+        return "no pass or flag cures it, which leaves the lowering to HLO, the code generator and the runtime"
 
 
 def find(laboratory: Laboratory, specimen: Specimen, result: Result) -> Cause:

@@ -43,14 +43,16 @@ class Specimen:
     def each(cls, cell: Cell, seed: int) -> Iterator[Self]:
         """The cell, in each way that its functions can be written. Raises `Unwritable` if there is none."""
         case, seed = cell.case, seed if cell.case.seed is None else cell.case.seed
-        arguments, names = case.arguments.draw(cell.dtype, seed), Writer(dialect(cell.framework), RESERVED)
+        with np.errstate(all="ignore"):
+            arguments, others = (case.arguments.draw(cell.dtype, each) for each in (seed, seed + 1))
+        names = Writer(dialect(cell.framework), RESERVED)
         arrays = {names.fresh(path): array for path, array in arguments.named.items()}
         differentiated = case.differentiated(cell.dtype)
         fixed = frozenset(name for position, name in enumerate(arrays) if position not in differentiated)
 
         how = case.presentation
         if how and how.vectorised:
-            how = replace(how, neighbours=tuple(case.arguments.draw(cell.dtype, seed + 1).arrays))
+            how = replace(how, neighbours=tuple(others.arrays))
         emptied = replace(case, functions={}, reference=None, arguments=Arguments.of((), {}), seed=seed)
         bare = cls(replace(cell, case=replace(emptied, presentation=how)), arrays, fixed=fixed)
         function, taken = case.functions[cell.framework], [*arrays, *RESERVED]

@@ -46,7 +46,7 @@ def generate(seed: int) -> Generated:
         while True:
             differentiate = rng.random() < 0.22
             builder = _Builder(Dice(rng, tame=differentiate or rng.random() < 0.4))
-            listing = builder.build(int(min(rng.integers(FEWEST, MOST + 1, 2))) + 1)
+            listing = builder.build(int(rng.integers(FEWEST, MOST - 1)))
             if FEWEST <= len(listing.ops) <= MOST and (used := [t for t in listing.inputs if t in set(listing.uses)]):
                 arrays = {f"x{n}": builder.inputs[term] for n, term in enumerate(used, 1)}
                 mode = builder.dice.weighted(_MODES) if differentiate and _differentiable(listing, used) else None

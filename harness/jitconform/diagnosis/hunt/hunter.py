@@ -53,13 +53,15 @@ class Hunter:
             ops = [CATALOGUE[name] for name in generated.listing.ops if name in CATALOGUE]
             for framework in (name for name in self.frameworks if all(getattr(op, name) for op in ops)):
                 specimen = Specimen.portable(generated.listing, generated.arrays, framework, generated.mode)
-                self._judge(runner, seed, replace(specimen, screening=True))
+                self.follow(runner, seed, replace(specimen, screening=True))
         except RuntimeError as error:
             self.mishaps[seed] = str(error).strip().splitlines()[-1]
         with self._lock:
             self.programs += 1
 
-    def _judge(self, runner: Runner, seed: int, specimen: Specimen) -> None:
+    def follow(self, runner: Runner, seed: int, specimen: Specimen) -> None:
+        """Judge one program in one framework, and note any finding."""
+
         def judge(specimen: Specimen) -> Result:
             return _labelled(specimen, runner.call(Specimen.judge, specimen))
 

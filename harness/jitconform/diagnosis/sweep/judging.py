@@ -124,7 +124,8 @@ class _Quick(Application):
     def ulp(self) -> Array:
         """As the oracle has it, but from the bits of the exponent."""
         power = (self.result.view(np.int64) & 0x7FF << 52).view(np.float64)
-        return np.asarray(np.maximum(power, dtypes.tiny(self.dtype)) * dtypes.eps(self.dtype))
+        top = 2.0 ** (ml_dtypes.finfo(self.dtype).maxexp - 1)
+        return np.asarray(np.minimum(np.maximum(power, dtypes.tiny(self.dtype)), top) * dtypes.eps(self.dtype))
 
 
 class _Block:
