@@ -30,6 +30,7 @@ def resolve(dtype: Any) -> DType:
     return resolved
 
 
+@cache
 def name(dtype: DType) -> str:
     return "string" if kind(dtype) == "string" else dtype.name
 
@@ -50,28 +51,34 @@ def is_inexact(dtype: DType) -> bool:
     return kind(dtype) in ("float", "complex")
 
 
+@cache
 def is_64_bit(dtype: DType) -> bool:
     return dtype.name in ("float64", "complex128", "int64", "uint64")
 
 
+@cache
 def real(dtype: DType) -> DType:
     """The dtype of one part of a complex number; a real dtype is its own."""
     return resolve(ml_dtypes.finfo(dtype).dtype)
 
 
+@cache
 def bits(dtype: DType) -> int:
     return int(ml_dtypes.finfo(dtype).bits)
 
 
+@cache
 def eps(dtype: DType) -> float:
     return float(ml_dtypes.finfo(dtype).eps)
 
 
+@cache
 def tiny(dtype: DType) -> float:
     """The smallest normal number."""
     return float(ml_dtypes.finfo(dtype).tiny)
 
 
+@cache
 def largest(dtype: DType) -> float:
     return float(ml_dtypes.finfo(dtype).max)
 
