@@ -39,8 +39,8 @@ class Row:
 
 
 class Benchmark:
-    def __init__(self, folder: Path, every: int) -> None:
-        self._folder, self._every = folder, every
+    def __init__(self, folder: Path, every: int, scaled_every: int) -> None:
+        self._folder, self._every, self._scaled_every = folder, every, scaled_every
 
     def overhead(self) -> Iterator[Row]:
         inputs = self._folder / "inputs.pickle"
@@ -52,13 +52,13 @@ class Benchmark:
         yield Row("The same, with references in the loop", _ratio(cold, judging), "at most 1.2", cold <= 1.2 * judging)
 
     def workers(self) -> Iterator[Row]:
-        one, two = self._cold.wall, self._same_results("-n2").wall
-        yield Row("One process against `-n 2`, wall", _ratio(one, two), "at least 1.6", one >= 1.6 * two)
+        one, two = self._cold, self._same_results("-n2")
+        yield Row("One process against `-n 2`", _speedup(one, two), "at least 1.6", one.wall >= 1.6 * two.wall)
 
     def cache(self) -> Iterator[Row]:
-        cold = self._cold.wall
-        _, warm = (self._same_results("--jit-cache=cache").wall for _ in range(2))
-        yield Row("Cold against a rerun with `--jit-cache`, wall", _ratio(cold, warm), "at least 2", cold >= 2 * warm)
+        cold, _, warm = self._cold, *(self._same_results("--jit-cache=cache") for _ in range(2))
+        title = "Cold against a rerun with `--jit-cache`"
+        yield Row(title, _speedup(cold, warm), "at least 2", cold.wall >= 2 * warm.wall)
 
     def collection(self) -> Iterator[Row]:
         (self._folder / "lists_frameworks.py").write_text(LISTS_FRAMEWORKS)
@@ -75,8 +75,10 @@ class Benchmark:
         yield Row("Frameworks that collecting loads", loaded, "none", loaded == "none")
 
     def scale(self) -> Iterator[Row]:
-        once, run = self._cold.cpu, self._harness(watch=True, repeats=10)
-        yield Row("Ten times the cells against once, CPU", _ratio(run.cpu, once), "at most 11", run.cpu <= 11 * once)
+        every = self._scaled_every
+        once, run = self._harness(every=every).cpu, self._harness(every=every, repeats=10)
+        title = f"{10 * len(cells.names(every)):,} cells against a tenth of them, CPU"
+        yield Row(title, _ratio(run.cpu, once), "at most 11", run.cpu <= 11 * once)
         peaks = [peak.runner_bytes / 1e9 for peak in run.peaks(3)]
         figure = f"{', '.join(f'{peak:.2f}' for peak in peaks)} GB, in {run.runners} runners"
         yield Row("The runner's peak memory in each third of that", figure, "level, under 2 GB", max(peaks) < 2)
@@ -85,10 +87,10 @@ class Benchmark:
     def _cold(self) -> Measurement:
         return self._harness("--jit-json=cold.json")
 
-    def _harness(self, *options: str, watch: bool = False, repeats: int = 1) -> Measurement:
+    def _harness(self, *options: str, every: int | None = None, repeats: int = 1) -> Measurement:
         command = [*JITCONFORM, "run", "ops", "-q", "--jit-device=cpu", "-p", cells.__name__, *options]
-        variables = {cells.EVERY: str(self._every), cells.REPEATS: str(repeats)}
-        return measure(command, self._folder, watch=watch, **variables)
+        variables = {cells.EVERY: str(every or self._every), cells.REPEATS: str(repeats)}
+        return measure(command, self._folder, watch=repeats > 1, **variables)
 
     def _same_results(self, option: str) -> Measurement:
         """A faster run counts only if every result is the cold run's, down to the digest of its output."""
@@ -103,11 +105,16 @@ def _ratio(seconds: float, others: float) -> str:
     return f"{seconds / others:.2f} ({seconds:.1f} s and {others:.1f} s)"
 
 
+def _speedup(slow: Measurement, fast: Measurement) -> str:
+    return f"{_ratio(slow.wall, fast.wall)} by the clock; {_ratio(slow.cpu, fast.cpu)} in CPU"
+
+
 def main() -> int:
     parts = ("overhead", "workers", "cache", "collection", "scale")
     parser = argparse.ArgumentParser(prog="ci/benchmark", description=__doc__)
-    parser.add_argument("--only", action="append", choices=parts, help="default: all, which takes about 12 minutes")
+    parser.add_argument("--only", action="append", choices=parts, help="default: all, which takes about 10 minutes")
     parser.add_argument("--every", type=int, default=1, metavar="N", help="use every Nth op, to try the script out")
+    parser.add_argument("--whole", action="store_true", help="run the whole list ten times, not a quarter of it")
     options = parser.parse_args()
     if options.every < 1:
         parser.error("--every takes a number from 1 up")
@@ -117,7 +124,7 @@ def main() -> int:
     print("| Measure | Figure | Target | Met |\n|---|---|---|---|")
     missed = False
     with TemporaryDirectory() as folder:
-        benchmark = Benchmark(Path(folder), options.every)
+        benchmark = Benchmark(Path(folder), options.every, options.every * (1 if options.whole else 4))
         for row in (row for part in options.only or parts for row in getattr(benchmark, part)()):
             print(row)
             missed |= not row.is_met

@@ -10,7 +10,7 @@ import sysconfig
 import tomllib
 import venv
 import zipfile
-from importlib.metadata import packages_distributions
+from importlib.metadata import packages_distributions, requires
 from pathlib import Path
 
 import pytest
@@ -94,3 +94,16 @@ def test_every_requirement_is_pinned_within_its_bounds():
 def test_the_manual_lists_every_dependency_but_the_frameworks():
     (listed,) = re.findall(r"^pip install (.*absl-py.*)", (CHECKOUT / "docs/ci.md").read_text(), re.MULTILINE)
     assert {canonicalize_name(name) for name in listed.split()} == DEPENDENCIES - {"tensorflow", "jax", "jaxlib"}
+
+
+def test_the_cuda_extra_asks_both_frameworks_for_one_stack():
+    def stacks(requirement):
+        (extra,) = requirement.extras
+        wanted = map(Requirement, requires(requirement.name))
+        names = [each.name for each in wanted if each.marker and each.marker.evaluate({"extra": extra})]
+        return {found for name in names for found in re.findall(r"-cu(?:da)?(\d\d)\b", name)}
+
+    if "tensorflow" not in packages_distributions()["tensorflow"]:
+        pytest.skip("this build of TensorFlow goes by another name")
+    in_jax, in_tensorflow = (stacks(Requirement(line)) for line in PROJECT["optional-dependencies"]["cuda"])
+    assert in_jax == in_tensorflow == {"12"}

@@ -55,6 +55,19 @@ WEARS = """
     def last(backend):
         pass
 """
+CONFTEST = """
+    import os, signal
+    from jitconform.runner import memory
+
+    memory.MOST_GROWTH = 100_000_000
+
+    def killed_the_first_time(name):
+        if not os.path.exists("started"):
+            os.mkdir("started")
+            signal.raise_signal(signal.SIGKILL)
+
+    backends.prepare = killed_the_first_time
+"""
 SIZED = """
     import pytest
     from jitconform.runner import memory
@@ -72,13 +85,13 @@ SIZED = """
 
 @pytest.fixture(scope="module")
 def worn(project):
-    lowered = "from jitconform.runner import memory\nmemory.MOST_GROWTH = 100_000_000"
-    made = project({"test_it.py": WEARS, "conftest.py": lowered}, frameworks=False)
+    made = project({"test_it.py": WEARS, "conftest.py": CONFTEST}, frameworks=False)
     run = made.run("pytest --jit-memory=0.3 --jit-json=r.json")
     return made, run, {result["case"]: result for result in run.results.values()}
 
 
 def test_an_item_past_the_memory_limit_is_stopped_and_no_other_suffers(worn):
+    """Nor does one whose runner was killed as it started, or while it was idle."""
     _, run, results = worn
     assert {case for case, result in results.items() if result["outcome"] != "conforms"} == {"runs_away"}
     assert (results["runs_away"]["outcome"], results["runs_away"]["error"]) == ("crashed", "memory limit")

@@ -32,6 +32,17 @@ HOLDS_A_LOCK = """
     def after(backend):
         pass
 """
+FORKS = """
+    import os, signal
+
+    def test_forks():
+        if not (child := os.fork()):
+            try:
+                signal.raise_signal(signal.SIGTERM)
+            finally:
+                os._exit(0)
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGTERM
+"""
 # A shell has its background jobs ignore SIGINT, and they pass that on.
 CONFTEST = """
     import pathlib, signal, sys
@@ -77,8 +88,9 @@ def outcomes(made):
     return {result["case"]: result["outcome"] for result in json.loads((made.folder / "r.json").read_text())["results"]}
 
 
-def test_nothing_outlives_a_run(made):
-    assert made.run("pytest", HANG="0").totals == "3 passed"
+def test_nothing_outlives_a_run_and_a_forked_process_still_dies_of_sigterm(made):
+    made.write("test_forks.py", FORKS)
+    assert made.run("pytest", HANG="0").totals.startswith("4 passed")
     assert eventually(lambda: not is_locked(made.folder))
 
 

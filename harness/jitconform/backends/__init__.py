@@ -5,6 +5,7 @@ from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from jitconform.backends import variables
 from jitconform.backends.installed import DEVICES, FRAMEWORKS, version, why_missing
 from jitconform.model.errors import SetupError
 
@@ -20,6 +21,7 @@ VIRTUAL_CPUS = 4
 @cache
 def prepare(name: str) -> None:
     """Set a framework up for a process that the harness owns. `check` never does this to its caller."""
+    variables.share_gpus()
     try:
         import_module(f"jitconform.backends.{name}.driver").prepare(VIRTUAL_CPUS)
     except Exception as error:

@@ -16,11 +16,6 @@ class Cards:
     model: str | None = None
     """With the driver's version."""
 
-    def for_worker(self, number: int) -> str:
-        """`CUDA_VISIBLE_DEVICES` with another card first for each worker. The rest stay, for tests of several."""
-        first = number % len(self.ids)
-        return ",".join(self.ids[first:] + self.ids[:first])
-
 
 @cache
 def cards() -> Cards:

@@ -12,13 +12,19 @@ NEVER = 1e9
 """The compile time, in seconds, from which JAX stores an executable when it is not meant to."""
 
 
-def for_sharing_gpus(worker: int) -> dict[str, str]:
+def share_gpus() -> None:
     """Left alone, each framework takes most of every card's memory as it starts, even to run on the CPU."""
-    modest = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
-    variables = {name: os.environ.get(name, value) for name, value in modest.items()}
-    if len(cards().ids) > 1:
-        variables["CUDA_VISIBLE_DEVICES"] = cards().for_worker(worker)
-    return variables
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+
+
+def for_worker(number: int) -> dict[str, str]:
+    """Another card comes first for each worker. The rest stay visible, for tests of several."""
+    ids = cards().ids
+    if len(ids) < 2:
+        return {}
+    first = number % len(ids)
+    return {"CUDA_VISIBLE_DEVICES": ",".join(ids[first:] + ids[:first])}
 
 
 def for_caching(folder: Path) -> dict[str, str]:

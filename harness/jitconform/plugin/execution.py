@@ -40,6 +40,8 @@ class Execution:
         self._items: list[pytest.Item] = []
         self._is_child = config.pluginmanager.has_plugin(child.PLUGIN_NAME)
         self._debugging = config.getoption("usepdb", False) or config.getoption("trace", False)
+        # Runners inherit it. Here it keeps a test module that loads a framework from starving them.
+        variables.share_gpus()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
@@ -95,7 +97,7 @@ class Execution:
             cache=settings.cache and cache.folder_for_this_machine(settings.cache),
         )
         worker = re.sub(r"\D", "", getattr(self._config, "workerinput", {}).get("workerid", ""))
-        start = partial(Process, launch, invocation.dir, variables.for_sharing_gpus(int(worker or 0)))
+        start = partial(Process, launch, invocation.dir, variables.for_worker(int(worker or 0)))
         return Supervisor(start, Limits(settings.timeout, settings.memory))
 
     def _delegate(self, item: pytest.Item, next_item: pytest.Item | None, target: Target) -> None:

@@ -1,5 +1,6 @@
 """SIGTERM, which is how CI ends a job, stops a run as Ctrl-C does: with its results written."""
 
+import os
 import signal
 import threading
 from typing import Any
@@ -11,14 +12,13 @@ class Termination:
     def __init__(self) -> None:
         self._is_finishing = False
         # A project's own handler stays, and only the main thread may set one.
-        is_free = signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
-        self._is_ours = is_free and threading.current_thread() is threading.main_thread()
-        if self._is_ours:
+        if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, self._interrupt)
+            # A process that an ordinary test forks must still die of it.
+            os.register_at_fork(after_in_child=self.pytest_unconfigure)
 
     def _interrupt(self, *_: Any) -> None:
         if not self._is_finishing:
-            self._is_finishing = True
             raise KeyboardInterrupt("SIGTERM")
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -27,5 +27,5 @@ class Termination:
         return (yield)
 
     def pytest_unconfigure(self) -> None:
-        if self._is_ours:
+        if signal.getsignal(signal.SIGTERM) == self._interrupt:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)

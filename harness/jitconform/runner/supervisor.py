@@ -26,6 +26,10 @@ class Limits:
     gigabytes: float
 
 
+class _DiedLoading(SetupError):
+    """It was killed, or an earlier item may have damaged it. So a new runner gets one try."""
+
+
 class Supervisor:
     """Starts a child when one is needed, and another when that one has died or grown too large."""
 
@@ -37,6 +41,12 @@ class Supervisor:
         """The item's reports, or a result that says how the child died; and its output. Raises `SetupError`."""
         if self._runner and self._runner.is_spent():
             self.close()
+        try:
+            return self._run(request)
+        except _DiedLoading:
+            return self._run(request)
+
+    def _run(self, request: Request) -> tuple[Finished | Absent | Result, Output]:
         try:
             self._runner = self._runner or _Runner(self._start())
             answer, output = self._runner.run(request, self._limits)
@@ -90,7 +100,8 @@ class _Runner:
             raise SetupError(f"the runner did not start within {START_SECONDS} seconds") from None
         except Died as death:
             last_words = self.process.capture.take().last_words
-            raise SetupError(f"the runner ended with {death} as it started{last_words}") from None
+            kind = _DiedLoading if self._loaded or str(death) == "SIGKILL" else SetupError
+            raise kind(f"the runner ended with {death} as it started{last_words}") from None
         if isinstance(answer, CannotStart):
             raise SetupError(answer.reason)
         self.process.capture.take()  # What a framework prints as it loads belongs to no item.
