@@ -14,6 +14,7 @@ RESULTS = {
     "constants folded": (lambda xp, x: (x + 0.1) + 0.2, [-0.06759653], [0.23240349], [0.232404]),
     "round constants": (lambda xp, x: (x + 1) + 0.5, [2], [3.5], [3.5000002]),
     "an open value's class": (lambda xp, x: xp.isnan(xp.digamma(x)).astype("float32"), [0, 1], [1, 0], [1, 1]),
+    "an open integer": (lambda xp, x: (x.astype("int32") > 2147483600).astype("float32"), [1e30, 1], [1, 0], [1, 1]),
     "a product left unflushed": (lambda xp, x: x[::2] / 8 + x[1::2] / 8, [-2e-38, 2e-38, 0, 0], [-0.0, 0], [0, -0.0]),
 }
 

@@ -6,6 +6,7 @@ from enum import Enum, auto
 from functools import reduce
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from jitconform.model import dtypes
@@ -177,7 +178,12 @@ class Evaluation:
             scales = [1] if self._arithmetic.scramble == "kink" else [1, -1, 1e3, -1e3, np.inf, -np.inf, np.nan]
             return np.asarray(self._rng.random(like.shape) * self._rng.choice(scales, like.shape))
         drawn = self._rng.integers(-(2**62), 2**62, like.shape) >> self._rng.integers(0, 64, like.shape)
-        return np.asarray(drawn).astype(like.dtype)
+        if dtypes.kind(like.dtype) != "integer":
+            return np.asarray(drawn).astype(like.dtype)
+        # Conversions and divisions that have no answer most often give one of these.
+        limits = ml_dtypes.iinfo(like.dtype)
+        ends = self._rng.choice(np.array([limits.min, limits.max, 0, max(limits.min, -1)], like.dtype), like.shape)
+        return np.where(self._signs(like.shape) > 0, ends, np.asarray(drawn).astype(like.dtype))
 
 
 def _bounded(value: Array, dtype: DType) -> Array:
