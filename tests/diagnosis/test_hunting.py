@@ -71,6 +71,8 @@ def test_a_case_file_declares_the_very_program_and_inputs(programs):
 class PlantedCompiler:
     """It dies on `flip`, and is wrong about `pad` in any program."""
 
+    seconds = 0
+
     def call(self, function, argument):
         if function is generate:
             return generate(argument)

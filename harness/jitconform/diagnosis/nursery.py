@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
+from time import process_time
 from typing import NoReturn
 
 from jitconform.model.errors import InputError, SetupError
@@ -38,6 +39,8 @@ class Reap:
 class Answer:
     value: object = None
     error: Exception | None = None
+    seconds: float = 0.0
+    """Of CPU time."""
 
 
 def main() -> NoReturn:
@@ -84,7 +87,8 @@ def _serve(connection: Connection, request: Fork) -> None:
             function, arguments = connection.recv()
             os.ftruncate(log, 0)
             try:
-                connection.send(Answer(function(*arguments)))
+                start, value = process_time(), function(*arguments)
+                connection.send(Answer(value, seconds=process_time() - start))
             except (InputError, SetupError) as error:
                 connection.send(Answer(error=InputError(str(error))))
             except Exception:

@@ -114,6 +114,8 @@ class Runner(AbstractContextManager["Runner"]):
         self._laboratory, self._flags, self._log = laboratory, flags, laboratory.path()
         self._process: tuple[int, Connection] | None = None
         self._calls = 0
+        self.seconds = 0.0
+        """The CPU time of its calls so far. One that did not return counts with its wall-clock time."""
 
     def __exit__(self, *_: object) -> None:
         with suppress(InputError):
@@ -122,18 +124,21 @@ class Runner(AbstractContextManager["Runner"]):
     def call(self, function: Callable[..., T], *arguments: Any) -> T | Result:
         """What a module-level function returns there, or a result that says how the process died."""
         connection, timeout = self._connection(), self._laboratory.timeout
-        deadline, phase = monotonic() + timeout, None
+        start, phase = monotonic(), None
         try:
             connection.send((function, arguments))
-            while connection.poll(max(deadline - monotonic(), 0)):
+            while connection.poll(max(start + timeout - monotonic(), 0)):
                 if isinstance(message := connection.recv(), Answer):
+                    self.seconds += message.seconds
                     value: T = _unwrapped(message)
                     return value
                 phase = message if isinstance(message, Phase) else phase
         except (EOFError, ConnectionError):
+            self.seconds += monotonic() - start
             how, words = ending(self._stop()), Output("", self._log.read_text(errors="replace")).last_words
             return Result(Outcome.CRASHED, f"{how}{_at(phase)}{words}", phase=phase, error=how)
         self._stop()
+        self.seconds += timeout
         return Result(Outcome.TIMED_OUT, f"stopped after {timeout:g} seconds{_at(phase)}", phase=phase)
 
     def _connection(self) -> Connection:

@@ -29,13 +29,14 @@ class Shrinker:
     judge: Callable[[Specimen], Result]
     is_known: Callable[[Result], bool] = lambda _: False
     """Keeps a new failure from shrinking into one that a ledger covers."""
+    clock: Callable[[], float] = monotonic
     attempts: int = 0
     exhausted: bool = False
     """Whether a limit stopped it, and not a lack of proposals."""
     _tried: set[bytes] = field(default_factory=set)
 
     def run(self, proposers: Iterable[Proposer] = EVERYTHING, attempts: int = 600, seconds: float = inf) -> None:
-        limit, deadline, progress = self.attempts + attempts, monotonic() + seconds, self._keeps_its_meaning
+        limit, deadline, progress = self.attempts + attempts, self.clock() + seconds, self._keeps_its_meaning
         while progress:
             progress = False
             for proposer in proposers:
@@ -55,7 +56,7 @@ class Shrinker:
     def _first(self, proposals: Iterable[Proposal], limit: int, deadline: float) -> int:
         """Accept the first proposal that still fails, and say how many were made. 0 if none does."""
         for count, proposal in enumerate(proposals, 1):
-            if self.attempts >= limit or monotonic() > deadline:
+            if self.attempts >= limit or self.clock() >= deadline:
                 self.exhausted = True
                 break
             try:

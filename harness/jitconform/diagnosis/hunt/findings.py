@@ -59,8 +59,8 @@ class Finding:
 
     @property
     def symptom(self) -> tuple[Any, ...]:
-        """Findings that share it are taken to be one, so only the first has its inputs shrunk and its cause sought."""
-        return self.subject, self.result.dtype, replace(Failure.of(self.result), least_ulp=0)
+        """Findings that share it are taken to be one, so only the first has its cause sought."""
+        return self.subject, replace(Failure.of(self.result), least_ulp=0)
 
     @property
     def origin(self) -> tuple[Any, ...]:
@@ -73,7 +73,7 @@ class Finding:
 @dataclass(frozen=True)
 class Group:
     findings: Sequence[Finding]
-    """One for each symptom, those that the ledger does not cover first, and then the smallest."""
+    """One for each symptom and dtype: those that the ledger does not cover first, and then the smallest."""
     seeds: Sequence[int]
     """Of all the programs that led to them."""
 

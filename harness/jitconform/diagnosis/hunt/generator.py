@@ -24,6 +24,8 @@ from jitconform.program.namespace import Namespace, Value
 FEWEST, MOST = 2, 10
 _LARGEST = 70_000
 """Elements in a value. The oracle evaluates each at least eight times."""
+_LONG = 2000
+"""Longer values get only the algebra, whose references are quick. Thresholds lie in loops, not in functions."""
 _ALGEBRA = (
     *("add", "subtract", "multiply", "divide", "negative", "abs", "square", "sqrt", "rsqrt", "reciprocal", "pow"),
     *("exp", "log", "maximum", "minimum", "less", "greater_equal", "equal", "floor_divide", "remainder"),
@@ -121,7 +123,7 @@ class _Builder:
     def elementwise(self, x: Value) -> Value:
         fitting = [op for op in CATALOGUE.values() if op.elementwise and op.takes(x.dtype) and op.data == slice(None)]
         algebra = [op for op in fitting if op.name in _ALGEBRA]
-        op = self.dice.pick(algebra if algebra and self.dice.chance(0.6) else fitting)
+        op = self.dice.pick(algebra if algebra and (x.size > _LONG or self.dice.chance(0.6)) else fitting)
         operands = [self.partner(x) for _ in range((op.arity or 1) - 1)]
         operands.insert(self.dice.between(0, len(operands)), x)
         return self._call(op, operands, self.dice.pick(op.samples).options)

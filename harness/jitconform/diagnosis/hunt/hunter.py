@@ -7,6 +7,7 @@ from threading import Lock
 from typing import Any
 
 from jitconform.diagnosis import cause as causes
+from jitconform.diagnosis.cause import Cause
 from jitconform.diagnosis.edits import inputs
 from jitconform.diagnosis.edits.proposal import edited
 from jitconform.diagnosis.failure import Failure
@@ -14,13 +15,13 @@ from jitconform.diagnosis.hunt.findings import Finding, Group, Knowledge, groupe
 from jitconform.diagnosis.hunt.generator import generate
 from jitconform.diagnosis.listing import CONSTANT
 from jitconform.diagnosis.runners import Laboratory, Runner
-from jitconform.diagnosis.shrinking import OF_PROGRAMS, Shrinker
+from jitconform.diagnosis.shrinking import EVERYTHING, OF_PROGRAMS, Proposer, Shrinker
 from jitconform.diagnosis.specimen import Specimen
-from jitconform.model.result import FAILURES, Outcome, Result
+from jitconform.model.result import FAILURES, Blame, Outcome, Result
 from jitconform.ops import CATALOGUE
 
-_ATTEMPTS = 60
-"""For each stage of shrinking. `explain` will take a case file further."""
+_ATTEMPTS, _SECONDS = 50, 5
+"""For each stage of shrinking, in runs and in CPU time. `explain` will take a case file further."""
 _DEAR = 500
 """Inputs with more values are cut down first, since the oracle looks at a failure hundreds of times."""
 
@@ -37,13 +38,14 @@ class Hunter:
     mishaps: dict[int, str] = field(default_factory=dict)
     """By seed, what went wrong in the harness itself. A program that a framework rejects eagerly too is an `error`."""
     _findings: dict[Any, Finding] = field(default_factory=dict)
+    """The first of each symptom in each dtype, since a ledger tells dtypes apart."""
     _seeds: dict[Any, list[int]] = field(default_factory=dict)
     _lock: Lock = field(default_factory=Lock)
 
     @property
     def groups(self) -> list[Group]:
         with self._lock:
-            return grouped((finding, self._seeds[symptom]) for symptom, finding in self._findings.items())
+            return grouped((finding, self._seeds[key]) for key, finding in self._findings.items())
 
     def pursue(self, runner: Runner, seed: int) -> None:
         try:
@@ -70,25 +72,32 @@ class Hunter:
             self.outcomes[result.outcome] += 1
         if result.outcome not in FAILURES:
             return
+
+        def shrunk(specimen: Specimen, result: Result, proposers: Sequence[Proposer]) -> tuple[Specimen, Result]:
+            shrinker = Shrinker(specimen, result, Failure.of(result), judge, clock=lambda: runner.seconds)
+            shrinker.run(proposers, _ATTEMPTS, _SECONDS)
+            return shrinker.specimen, shrinker.result
+
         if sum(array.size for array in specimen.arrays.values()) > _DEAR:
-            (first := Shrinker(specimen, result, Failure.of(result), judge)).run([inputs.smaller], attempts=12)
-            specimen, result = first.specimen, first.result
+            specimen, result = shrunk(specimen, result, [inputs.smaller])
         for earlier in (_undifferentiated, _at_its_first_fault):
             if (candidate := earlier(specimen, judge)) and (found := judge(candidate)).outcome in FAILURES:
                 specimen, result = candidate, found
-
-        shrinker = Shrinker(specimen, result, Failure.of(result), judge)
-        shrinker.run(OF_PROGRAMS, _ATTEMPTS)
-        finding = Finding(seed, shrinker.specimen, shrinker.result)
+        first = Finding(seed, *shrunk(specimen, result, OF_PROGRAMS))
         with self._lock:
-            self._seeds.setdefault(symptom := finding.symptom, []).append(seed)
-            if len(self._seeds[symptom]) > 1:
+            self._seeds.setdefault(key := (first.symptom, first.result.dtype), []).append(seed)
+            if len(self._seeds[key]) > 1:
                 return
-        shrinker.run(attempts=_ATTEMPTS)
-        specimen, result = shrinker.specimen, shrinker.result
-        finding = Finding(seed, specimen, result, causes.find(self.laboratory, specimen, result))
+            cause = next(
+                (each.cause for (symptom, _), each in self._findings.items() if symptom == first.symptom), None
+            )
+        specimen, result = shrunk(first.specimen, first.result, EVERYTHING)
+        # What is wrong in one op alone is told by that op. Which pass expands it is left to `explain`.
+        if result.blame is Blame.OP:
+            cause = Cause(blame=result.blame)
+        finding = Finding(seed, specimen, result, cause or causes.find(self.laboratory, specimen, result))
         with self._lock:
-            self._findings[symptom] = replace(finding, known=self.knowledge.entries(finding.subject, result))
+            self._findings[key] = replace(finding, known=self.knowledge.entries(finding.subject, result))
 
 
 def _labelled(specimen: Specimen, result: Result) -> Result:
