@@ -30,7 +30,7 @@ says how the sections are chosen. Errors are the largest seen, in units in the l
 
 def page(record: RunRecord, later: RunRecord | None) -> str:
     environment = record.environment
-    shared = [result for pair in paired(record.results) if pair.tf and pair.jax for result in pair.results]
+    shared = [result for pair in paired(record.readable().results) if pair.tf and pair.jax for result in pair.results]
     document = comparison(replace(record, results=tuple(shared)))
     titles = " and ".join(map(environment.title, SIDES))
     head = _HEAD.format(

@@ -83,6 +83,7 @@ DIFFERENCES = {
     "nearly as accurate": ([off_by(1.2, "exp", "tf"), off_by(1.0)], {}),
     "both are correctly rounded": ([off_by(0.5, "exp", "tf"), off_by(0.1)], {}),
     "one unlucky element": ([off_by(4, "exp", "tf", mean=0.2), off_by(1, mean=0.3)], {}),
+    "errors far within a cancelling sum's budget": ([off_by(60, "sum", "tf", budget=900.0), off_by(9, "sum")], {}),
     "an op on constants": ([off_by(4, "exp", "tf", variant="constant"), off_by(0.5, variant="constant")], {}),
     "errors on other inputs": ([off_by(4, "exp", "tf", input_digest="other"), off_by(1)], {}),
 }
@@ -103,6 +104,12 @@ def test_faults_that_differ_are_each_given_their_owner(command):
         "in JAX, diverges (zero-sign)",
         "in TF, loses-nan",
     ]
+
+
+def test_cases_of_one_name_are_told_apart_by_their_suites(command):
+    pairs = [(wrong("ported", "tf", suite=s, family=None), cell("ported", suite=s, family=None)) for s in ("a", "b")]
+    lines = command("compare", run(*pairs[0], *pairs[1]), "--op=ported").sections["TensorFlow is wrong"]
+    assert [line.split(" | ")[1] for line in lines] == ["a::ported (float32)", "b::ported (float32)"]
 
 
 MIXED = run(

@@ -96,8 +96,8 @@ def test_drift_shows_the_error_before_and_after(command):
 
 
 def test_a_large_error_that_cancellation_allows_comes_with_its_budget(command):
-    old, new = (run(off_by(ulp, "sum", budget=900.0)) for ulp in (1.0, 66.0))
-    assert "less accurate, float32: 1 -> 66 ULP of 900 allowed" in command("diff", old, new).output
+    old, new = (run(off_by(ulp, "sum", budget=900.0)) for ulp in (1.0, 96.0))
+    assert "less accurate, float32: 1 -> 96 ULP of 900 allowed" in command("diff", old, new).output
 
 
 def test_a_rewording_is_shown_from_where_it_starts(command):

@@ -91,7 +91,7 @@ def test_it_opens_on_the_scores_and_the_new_failures(opened):
     page = opened(RUN)
     expect(page.locator(".card")).to_contain_text(["2 of 5 right, 1 known, 2 new", "5 of 6 right, 1 new, 1 not run"])
     assert [[words for words in row if words] for row in rows(page, "#scores tbody")] == [
-        ["ops", "66.6%", "2 / 3", "75%", "3 / 4", "1 new"],
+        ["ops", "66.6%", "2 / 3", "75%", "3 / 4", "1 new, 1 not run"],
         ["runtime_checks/all", "0%", "0 / 2", "2 new", "100%", "2 / 2"],
     ]
     page.get_by_text("unsupported (TypeError at compile): a rare message").click()

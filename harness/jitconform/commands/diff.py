@@ -32,8 +32,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
 
 
 def _on_device(path: Path, device: str | None) -> RunRecord:
-    # A file from an earlier release may have details in its messages that this one leaves out.
-    record = results_file.read(path).shareable()
+    record = results_file.read(path)
     if device is None:
         return record
     if not (results := tuple(result for result in record.results if result.device == device)):

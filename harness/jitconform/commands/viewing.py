@@ -47,7 +47,7 @@ def narrowed(records: Sequence[RunRecord], options: argparse.Namespace) -> Seque
         records = [
             replace(r, results=tuple(x for x in r.results if not wanted.isdisjoint(names_of(x)))) for r in records
         ]
-    return records
+    return [record.readable() for record in records]
 
 
 def output(document: Document, options: argparse.Namespace) -> None:

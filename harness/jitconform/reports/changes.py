@@ -42,7 +42,7 @@ def changes(old: RunRecord, new: RunRecord) -> list[Change]:
     devices = [{result.device for result in record.results} for record in (old, new)]
     across = len(devices[0]) == len(devices[1]) == 1 and devices[0] != devices[1]
     before, after = (_keyed(record.results, across) for record in (old, new))
-    cases = [{(r.suite, r.case, r.framework) for r in record.results} for record in (old, new)]
+    cases = [set(map(_case, record.results)) for record in (old, new)]
     confined = cases[0] ^ cases[1] if across else set()
     frameworks = {r.framework for r in old.results} & {r.framework for r in new.results}
     entries = {fault.name for fault in new.environment.ledger}
@@ -50,9 +50,13 @@ def changes(old: RunRecord, new: RunRecord) -> list[Change]:
     found = []
     for key, either in (before | after).items():
         was, now = before.get(key), after.get(key)
-        is_confined = (either.suite, either.case, either.framework) in confined and either.framework in frameworks
+        is_confined = _case(either) in confined and either.framework in frameworks
         found.append(Change(Fate.ONE_DEVICE if is_confined else _fate(was, now, entries), was, now))
     return found
+
+
+def _case(result: Result) -> Hashable:
+    return (result.id or "").partition("[")[0], result.framework
 
 
 def _keyed(results: Sequence[Result], across_devices: bool) -> dict[Hashable, Result]:

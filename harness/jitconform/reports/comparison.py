@@ -71,7 +71,7 @@ def _undefined(results: Sequence[Result], name: str, present: Collection[str | N
 
     def why(result: Result) -> str:
         if not result.family:
-            return f"undefined in {name}"
+            return f"undefined in {name}: {result.message}"
         if result.check == "gradients":
             return f"{name} has no such derivative, eagerly either"
         return f"{name} lacks it for {result.dtype}, eagerly too" if result.case in present else f"{name} lacks the op"

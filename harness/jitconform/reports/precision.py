@@ -8,6 +8,8 @@ from jitconform.reports.wording import dtype_order, figure, subject, variant
 
 FACTOR = 1.5
 """How many times larger the largest error must be for a result to count as less accurate."""
+SHARE = 0.1
+"""How much of its budget the gap must be. Where terms cancel, errors that differ by less do so by chance."""
 ROUNDING = 0.5
 """The error of a correctly rounded result, in ULP. Less than that is luck."""
 
@@ -21,7 +23,7 @@ def is_better(ours: Result, theirs: Result) -> bool:
     a, b = ours.accuracy, theirs.accuracy
     if not a or not b or ours.input_digest != theirs.input_digest:
         return False
-    return b.ulp > FACTOR * max(a.ulp, ROUNDING) and b.mean_ulp > a.mean_ulp
+    return b.ulp > FACTOR * max(a.ulp, ROUNDING) and b.ulp - a.ulp >= SHARE * b.budget and b.mean_ulp > a.mean_ulp
 
 
 def findings(pairs: Sequence[tuple[Result, Result]], between: str) -> list[Finding]:

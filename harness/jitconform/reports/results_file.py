@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -32,6 +33,13 @@ class RunRecord:
         """In the order of ids, and with messages that are the same on any machine."""
         ordered = sorted(self.results, key=lambda result: (result.id or "", result.nodeid or ""))
         return replace(self, results=tuple(map(_scrubbed, ordered)))
+
+    def readable(self) -> "RunRecord":
+        """Shareable, and a case whose name is also another suite's is called by its suite too."""
+        results = self.shareable().results
+        suites = Counter(case for case, _ in {(result.case, result.suite) for result in results})
+        named = (replace(r, case=f"{r.suite}::{r.case}") if suites[r.case] > 1 and not r.family else r for r in results)
+        return replace(self, results=tuple(named))
 
 
 def encode(result: Result) -> dict[str, Any]:

@@ -53,7 +53,7 @@ def as_markdown(record: RunRecord) -> str:
     headings = ["Suite", *(markdown.text(record.environment.title(name)) for name in board.frameworks)]
     rows = [[markdown.text(name), *map(_in_words, scores)] for name, scores in board.suites]
     table = markdown.table(headings, [*rows, ["**Total**", *map(_in_words, board.total)]])
-    failures = list(markdown.sections([new_failures(record)], everything=False))
+    failures = list(markdown.sections([new_failures(record.readable())], everything=False))
     return "\n\n".join(["## jitconform", table, *failures]) + "\n"
 
 

@@ -69,7 +69,7 @@ def _table(record: RunRecord, suites: Mapping[str, Sequence[Result]], headings: 
 
 def _failures(record: RunRecord, width: int, most: int | None) -> Iterator[str]:
     """Where there are few causes, each may take several lines."""
-    section = new_failures(record.shareable())
+    section = new_failures(record.readable())
     if shown := section.findings[:most]:
         columns = Columns.fitting(shown, width)
         yield f"\n{section.title}: {counted(section.cells, 'cell')}"

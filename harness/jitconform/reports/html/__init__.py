@@ -15,7 +15,7 @@ _SCRIPTS = ("cells.js", "elements.js", "matrix.js", "tables.js", "plot.js", "det
 
 
 def write(path: Path, record: RunRecord) -> None:
-    record = record.shareable()
+    record = record.readable()
     # With no "<" in it, the data cannot end its element, whatever a message says.
     data = json.dumps(page_data(record), allow_nan=False, separators=(",", ":")).replace("<", "\\u003c")
     template = jinja2.Template(_source("page.html.jinja"), autoescape=True, trim_blocks=True, lstrip_blocks=True)
