@@ -7,7 +7,6 @@ clear what the oracle is sure to accept: the correctly rounded results, and then
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -25,12 +24,13 @@ from jitconform.oracle.evaluation import Arithmetic, Evaluation
 from jitconform.oracle.faults import WrongElements
 from jitconform.program.derivatives import DifferentiatingRecorder
 from jitconform.program.namespace import Namespace, on_machine
-from jitconform.program.program import Node, Program
+from jitconform.program.program import Program
 
 CHUNK = 2**18
 """Values in one call of the compiled function."""
-BLOCK = 2**14
+BLOCK = 2**15
 """Values judged at once: few enough for their arrays to stay in the processor's cache."""
+_NOWHERE = np.zeros(0, np.intp)
 
 
 @dataclass(frozen=True)
@@ -65,57 +65,31 @@ class Sweep:
 
 def judge(sweep: Sweep, starts: Sequence[int]) -> dict[str, Tally]:
     """In a runner: the chunks that start at these bit patterns, by framework. They share the reference's work."""
-    tallies = {framework: Tally() for framework in sweep.frameworks}
+    tallies = {framework: Tally(judged=len(starts) * sweep.chunk) for framework in sweep.frameworks}
+    examiner, span = _Examiner(sweep), min(sweep.chunk, sweep.bin_size)
     with np.errstate(all="ignore"):
-        for first, x, wide, right, compiled in computed(sweep, starts):
-            block = _Block(sweep, x, wide, right)
-            for framework, got in compiled.items():
-                tallies[framework].bins.setdefault(first // sweep.bin_size, Bin()).add(block.judge(got))
-                tallies[framework].judged += x.size
+        for start in starts:
+            x = sweep.inputs(start, sweep.chunk)
+            runs = [_compiled(sweep, framework)(x) for framework in sweep.frameworks]
+            for at in range(0, x.size, span):
+                found = examiner.examine(x[at : at + span], [[a[at : at + span] for a in run] for run in runs])
+                for tally, each in zip(tallies.values(), found, strict=True):
+                    tally.bins.setdefault((start + at) // sweep.bin_size, Bin()).add(each)
     return tallies
-
-
-def computed(sweep: Sweep, starts: Sequence[int]) -> Iterator[tuple[int, Array, Array, Any, dict[str, list[Array]]]]:
-    """For each block: its first pattern, its inputs, those widened, the reference's results and the compiled ones."""
-    reference, size = _reference(sweep), sweep.block
-    for start in starts:
-        x = sweep.inputs(start, sweep.chunk)
-        results = {framework: _compiled(sweep, framework)(x) for framework in sweep.frameworks}
-        for at in range(0, x.size, size):
-            wide, got = dtypes.widen(x[at : at + size]), {f: [a[at : at + size] for a in r] for f, r in results.items()}
-            yield start + at, x[at : at + size], wide, reference(wide), got
 
 
 @cache
 def _compiled(sweep: Sweep, framework: str) -> Callable[[Array], list[Array]]:
     backends.prepare(framework)
-    driver = backends.driver(framework, "cpu")
-    function = driver.jit(on_machine(Namespace(driver), sweep.listing(sweep.chunk), driver.is_array))
-    return lambda x: [driver.to_numpy(leaf) for leaf in driver.named_leaves(function(driver.constant(x))).values()]
+    driver, listing = backends.driver(framework, "cpu"), sweep.listing(sweep.chunk)
+    function = driver.jit(on_machine(Namespace(driver), lambda xp, x: listing.play(xp, {}, x), driver.is_array))
+    return lambda x: list(map(np.asarray, function(x)))
 
 
 @cache
 def _program(sweep: Sweep, count: int) -> Program:
     recorder, arguments = DifferentiatingRecorder(), Arguments.of([sweep.inputs(0, count)], {})
     return recorder.record(recorder.native(sweep.listing(count)), arguments)
-
-
-def _is_one_call(program: Program) -> bool:
-    return len({id(step.operands) for step in program.steps}) == 1
-
-
-def _reference(sweep: Sweep) -> Callable[[Array], Sequence[Array]]:
-    program = _program(sweep, sweep.block)
-    step, rng = program.steps[0], np.random.default_rng(0)
-
-    def of_one_call(wide: Array) -> Sequence[Array]:
-        assert step.op is not None
-        results = step.op.evaluate([wide], step.options, sweep.dtype)
-        return results if isinstance(results, tuple) else [results]
-
-    if _is_one_call(program):
-        return of_one_call
-    return lambda wide: list(Evaluation(program, [wide], Arithmetic(), rng).outputs.values())
 
 
 @dataclass(frozen=True)
@@ -128,33 +102,60 @@ class _Quick(Application):
         return np.asarray(np.minimum(np.maximum(power, dtypes.tiny(self.dtype)), top) * dtypes.eps(self.dtype))
 
 
-class _Block:
-    def __init__(self, sweep: Sweep, x: Array, wide: Array, right: Sequence[Array]) -> None:
-        self._sweep, self._x, self._wide, self._right = sweep, x, wide, right
-        self._program = _program(sweep, x.size)
+class _Examiner:
+    def __init__(self, sweep: Sweep) -> None:
+        self._sweep, self._program = sweep, _program(sweep, sweep.block)
         self._nodes = list(self._program.outputs.values())
-        self._rounded = [each.astype(node.dtype, copy=False) for each, node in zip(right, self._nodes, strict=True)]
+        self._is_one_call = len({id(step.operands) for step in self._program.steps}) == 1
+        self._flushes = dtypes.is_float(sweep.dtype) and sweep.dtype != np.float16
+        self._wide = dtypes.widen(sweep.inputs(0, 1)).dtype
 
-    def judge(self, got: Sequence[Array]) -> Bin:
-        found, suspects = Bin(), []
-        for node, each, right, rounded in zip(self._nodes, got, self._right, self._rounded, strict=True):
-            if (places := _unequal(each, rounded)).size:
-                suspects.append(self._screened(found, node, places, each, right))
-        if any(places.size for places in suspects):
-            self._ask_the_oracle(found, np.unique(np.concatenate(suspects)) if len(got) > 1 else suspects[0], got)
-        return found
+    def _reference(self, wide: Array) -> Sequence[Array]:
+        step = self._program.steps[0]
+        if not (self._is_one_call and step.op):
+            return list(Evaluation(self._program, [wide], Arithmetic(), np.random.default_rng(0)).outputs.values())
+        results = step.op.evaluate([wide], step.options, self._sweep.dtype)
+        return results if isinstance(results, tuple) else [results]
 
-    def _screened(self, found: Bin, node: Node, places: Array, got: Array, right: Array) -> Array:
-        """Those of `places` that are neither plainly within budget nor plainly excused."""
-        op, is_one_call = node.op, _is_one_call(self._program)
+    def examine(self, x: Array, runs: Sequence[Sequence[Array]]) -> Iterator[Bin]:
+        """What there is to say of each run, on inputs of one bin."""
+        size = self._sweep.block
+        unrounded: list[list[list[tuple[Array, Array]]]] = [[[] for _ in self._nodes] for _ in runs]
+        for at in range(0, x.size, size):
+            for part, right in enumerate(self._reference(x[at : at + size].astype(self._wide))):
+                rounded = right.astype(self._nodes[part].dtype, copy=False)
+                for run, noted in zip(runs, unrounded, strict=True):
+                    if (places := _unequal(run[part][at : at + size], rounded)).size:
+                        noted[part].append((places + at, right.take(places)))
+        for run, noted in zip(runs, unrounded, strict=True):
+            found = Bin()
+            suspects = [
+                self._screened(found, part, x, run[part], *map(np.concatenate, zip(*pieces, strict=True)))
+                for part, pieces in enumerate(noted)
+                if pieces
+            ]
+            if any(map(len, suspects)):
+                self._ask_the_oracle(found, np.unique(np.concatenate(suspects)), x, run)
+            yield found
+
+    def _screened(self, found: Bin, part: int, x: Array, got: Array, places: Array, right: Array) -> Array:
+        """Those of `places` that are neither plainly excused nor plainly within budget."""
+        node, is_one_call, wide = self._nodes[part], self._is_one_call, x.take(places).astype(self._wide)
+        op, got, kept = node.op, got.take(places), None
         assert op is not None
-        if is_one_call and op.open:
-            left_open = np.broadcast_to(node.own(op.open.where(self._wide, **node.options)), got.shape)[places]
-            places, found.excused = places[~left_open], found.excused + int(left_open.sum())
+        # The inputs of a bin have one exponent, so the last is subnormal if any is.
+        if self._flushes and abs(float(x[-1])) < dtypes.tiny(x.dtype):
+            of_zero = self._reference(x[: self._sweep.block].astype(self._wide) * 0)[part][0]
+            kept = _unequal(got, np.full(got.size, of_zero).astype(got.dtype))
+        elif is_one_call and op.open:
+            kept = np.flatnonzero(~np.broadcast_to(node.own(op.open.where(wide, **node.options)), got.shape))
+        if kept is not None:
+            found.excused += places.size - kept.size
+            places, wide, got, right = (each.take(kept) for each in (places, wide, got, right))
         if not dtypes.is_float(node.dtype) or not places.size:
             return places
-        got, right = got.take(places), right.take(places).astype(np.float64, copy=False)
-        applied = _Quick(right, node.dtype, [self._wide.take(places)], node.options, node.part)
+        right = right.astype(np.float64, copy=False)
+        applied = _Quick(right, node.dtype, [wide], node.options, node.part)
         error = np.abs(got - right)
         # Whatever an op is composed of, its last rounding is allowed for twice over.
         budget = (op.budget(applied) if op.budget else 0 * error) if is_one_call else applied.ulp
@@ -165,7 +166,7 @@ class _Block:
             ulps = error / applied.ulp
             at = np.argmax(ulps if everywhere else np.where(within, ulps, 0))
             allowed = float(budget[at] / applied.ulp[at]) if is_one_call else None
-            found.add(Bin(Sighting(float(ulps[at]), allowed, self._x[places[at]], got[at], right[at])))
+            found.add(Bin(Sighting(float(ulps[at]), allowed, x[places[at]], got[at], right[at])))
         if everywhere:
             return places[:0]
         flushed = ~within & (got == 0) & (right != 0) & (np.abs(right) < dtypes.tiny(node.dtype))
@@ -173,11 +174,11 @@ class _Block:
         found.excused += int(flushed.sum())
         return np.asarray(places[~(within | flushed)])
 
-    def _ask_the_oracle(self, found: Bin, places: Array, got: Sequence[Array]) -> None:
+    def _ask_the_oracle(self, found: Bin, places: Array, x: Array, got: Sequence[Array]) -> None:
         # A program is recorded for one size, so the suspects are repeated up to a power of two.
         count, padded = places.size, np.resize(places, 2 ** (places.size - 1).bit_length())
-        program, x, is_real = _program(self._sweep, padded.size), self._x[padded], np.arange(padded.size) < count
-        oracle = DerivedOracle(program, [x], np.random.default_rng(0), single_op=_is_one_call(program))
+        program, x, is_real = _program(self._sweep, padded.size), x[padded], np.arange(padded.size) < count
+        oracle = DerivedOracle(program, [x], np.random.default_rng(0), single_op=self._is_one_call)
         comparisons = oracle.compare({path: each[padded] for path, each in zip(program.outputs, got, strict=True)}, {})
         for comparison in (c.leaving_out(~is_real) for c in comparisons):
             band = comparison.band
@@ -203,7 +204,8 @@ def _unequal(got: Array, rounded: Array) -> Array:
     words = f"u{got.itemsize}"
     differs = got.view(words) != rounded.view(words)
     if not differs.any():
-        return np.zeros(0, np.intp)
-    if (is_nan := np.isnan(got)).any():
-        differs &= ~(is_nan & np.isnan(rounded))
-    return np.flatnonzero(differs)
+        return _NOWHERE
+    if (is_number := got == got).all():
+        return np.flatnonzero(differs)
+    is_number |= rounded == rounded
+    return np.flatnonzero(differs & is_number) if is_number.any() else _NOWHERE
