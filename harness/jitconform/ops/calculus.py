@@ -22,6 +22,9 @@ def _from_the_result(epsilons: float) -> Budget:
 
     def budget(applied: Application) -> Array:
         absolute = (1 if applied.is_half else epsilons) * dtypes.eps(applied.dtype)
+        if not dtypes.is_float(applied.dtype):
+            # A complex function has poles, near which its result, and so that error, is large.
+            absolute = absolute * (1 + 4 * np.abs(applied.result))
         return np.asarray(2 * applied.ulp + np.where(np.abs(applied.result) > TAIL, absolute, 0))
 
     return budget

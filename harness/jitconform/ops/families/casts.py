@@ -64,7 +64,7 @@ def _bits_of(to: str) -> list[Sample]:
         values = elementwise(1)[0].operands[0].brief(rng, dtype)
         # The oracle widens its operands, which does not keep the bits of a NaN.
         values, joined = values[values == values], np.dtype(to).itemsize // dtype.itemsize
-        return np.resize(values, (len(values), joined) if joined > 1 else len(values))
+        return np.resize(values, (71, joined) if joined > 1 else 71)
 
     return sample(operand((), draw), dtype=to, variant=f"to_{to}")
 
