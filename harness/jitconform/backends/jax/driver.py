@@ -74,15 +74,13 @@ class Driver:
                 return _raised(error, phase)
 
     def refusal_to_lower(self, call: Call, platform: str) -> Raised | None:
+        enter(Phase.LOWER)
         with self._running(call):
-            phase = enter(Phase.TRACE)
             try:
                 function, args, kwargs = self._under_compiler(call)
-                traced = function.trace(*args, **kwargs)
-                phase = enter(Phase.LOWER)
-                traced.lower(lowering_platforms=(platform,))
+                function.trace(*args, **kwargs).lower(lowering_platforms=(platform,))
             except Exception as error:
-                return _raised(error, phase)
+                return _raised(error, Phase.LOWER)
         return None
 
     def eager(self, call: Call) -> Run:
