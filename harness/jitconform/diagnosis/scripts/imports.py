@@ -96,6 +96,11 @@ def is_library(module: str | None) -> bool:
     return package in sys.stdlib_module_names or any(Path(file).is_relative_to(folder) for folder in _sites())
 
 
+def is_own(module: ModuleType) -> bool:
+    """Whether a module's source may be copied. The package `jitconform` itself has a public API, and is imported."""
+    return not is_library(module.__name__) and module.__name__ != "jitconform"
+
+
 def public_path(value: Any) -> str | None:
     """The dotted name that a library's user would write for one of its functions or classes."""
     if not callable(value) or not isinstance(name := getattr(value, "__name__", None), str):

@@ -43,6 +43,7 @@ def write(specimen: Specimen, result: Result, title: str, absltest: bool) -> Scr
     main = "\n".join(lines)
     if absltest:
         writer.imports.lines.add("from absl.testing import absltest")
+        lines = [*(f"global {name}" for name in draft.handles), *lines]
         case = block("class CompilationTest(absltest.TestCase)", [block("def test_keeps_the_meaning(self)", lines)])
         main = f'{case}\n\n\nif __name__ == "__main__":\n    absltest.main()'
     body = "\n\n\n".join([*writer.blocks, main])
@@ -58,6 +59,8 @@ class _Draft:
     specimen: Specimen
     results: dict[str, str] = field(default_factory=dict)
     """By their paths in the harness, expressions for those of a derivative's results."""
+    handles: dict[str, str] = field(default_factory=dict)
+    """By the globals that are to hold them, expressions for the variables that are differentiated."""
     eager_call: str = ""
 
     def __post_init__(self) -> None:
@@ -94,8 +97,7 @@ class _Draft:
         else:
             derivative, variables = gradients.of_native(trial, arrays_of(trial.subject.eager))
         sources = ", ".join(list(self.arrays)[position] for position in derivative.positions)
-        handles = [self.writer.fresh(name) for name in variables]
-        self._variables = [f"{handle} = {self.variable(name)}" for handle, name in zip(handles, variables, strict=True)]
+        self.handles = handles = {self.writer.fresh(name): self.variable(name) for name in variables}
 
         call = f"{self.function}({self._names})"
         picked = [path.replace("result", call, 1) for path in derivative.outputs]
@@ -103,9 +105,8 @@ class _Draft:
         if len(picked) > 1:
             results = f"(lambda result: [{', '.join(derivative.outputs)}])({call})"
         is_complex = any(dtypes.kind(array.dtype) == "complex" for array in derivative.arguments.arrays)
-        for mode, directions in zip(
-            derivative.modes, derivative.arguments.rebuild(derivative.arguments.arrays)[0][1], strict=True
-        ):
+        (_, drawn), _ = derivative.arguments.rebuild(derivative.arguments.arrays)
+        for mode, directions in zip(derivative.modes, drawn, strict=True):
             names = [self.writer.fresh("cotangent" if mode == "reverse" else "tangent") for _ in directions]
             self.arrays |= zip(names, directions, strict=True)
             conjugated = is_complex and dialect.conjugate and mode == "reverse"
@@ -120,8 +121,6 @@ class _Draft:
                 self._define("conjugated", [f"return [{dialect.conjugate.format('each')} for each in {results}]"])
                 results = f"{self.function}({self._names})"
         self.results, self.is_compiled = {name: f"result[{n}]" for n, name in enumerate(derivative.names)}, False
-
-    _variables: Sequence[str] = ()
 
     def call(self) -> tuple[list[str], str]:
         """Statements that make the arguments and the compiled function, and the call of it."""
@@ -150,7 +149,8 @@ class _Draft:
         if self.is_compiled:
             return lines, f"{function}({', '.join(given)})"
         compiled = dialect.jit.format(function=function.replace("lambda :", "lambda:"), options=options)
-        return [*lines, *self._variables, f"compiled = {compiled}"], f"compiled({', '.join(given)})"
+        lines += [f"{handle} = {lookup}" for handle, lookup in self.handles.items()]
+        return [*lines, f"compiled = {compiled}"], f"compiled({', '.join(given)})"
 
     @property
     def _names(self) -> str:

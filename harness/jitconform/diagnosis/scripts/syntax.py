@@ -64,6 +64,19 @@ def attributes_of(name: str, tree: ast.AST) -> set[str]:
     }
 
 
+def flatten(tree: ast.AST, name: str, attribute: str) -> str:
+    """In place, turn each `name.attribute` into one identifier, which is returned."""
+
+    class Flattener(ast.NodeTransformer):
+        def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+            is_it = isinstance(node.value, ast.Name) and (node.value.id, node.attr) == (name, attribute)
+            return ast.Name(joined) if is_it and isinstance(node.ctx, ast.Load) else self.generic_visit(node)
+
+    joined = f"{name}_{attribute}"
+    Flattener().visit(tree)
+    return joined
+
+
 def rename(tree: ast.AST, names: Mapping[str, str]) -> None:
     """In place. Parameters of inner functions are renamed too, so that shadowing stays as it was."""
     for node in ast.walk(tree):

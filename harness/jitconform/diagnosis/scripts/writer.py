@@ -180,6 +180,12 @@ class Writer:
 
     def _resolve(self, node: ast.AST, used: Mapping[str, Any], home: Mapping[str, Any]) -> None:
         """Bind what `node` refers to, and make it use the names that those got."""
+        used = dict(used)
+        # What is taken from a module that is not a library is written out too, as if it had been imported by name.
+        for old, module in list(used.items()):
+            if isinstance(module, ModuleType) and imports.is_own(module):
+                for attribute in sorted(syntax.attributes_of(old, node) & vars(module).keys()):
+                    used[syntax.flatten(node, old, attribute)] = vars(module)[attribute]
         names, mentioned = {}, syntax.names_in(node)
         # A global must not be renamed to what is a local here.
         own = {n.arg for n in ast.walk(node) if isinstance(n, ast.arg)} | set(mentioned) - used.keys()
