@@ -41,7 +41,8 @@ def altered(
         return lambda rng, dtype: change(draw(rng, dtype)).astype(dtype)
 
     def moved(x: Any) -> Any:
-        return replace(x, **{name: through(getattr(x, name)) for name in ([only] if only else _DRAWS)})
+        draws = {name: through(getattr(x, name)) for name in ([only] if only else _DRAWS)}
+        return replace(x, **draws, change=x.change if only else change)
 
     return [
         replace(s, operands=tuple(moved(x) if p == position else x for p, x in enumerate(s.operands))) for s in samples

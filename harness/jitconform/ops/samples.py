@@ -27,6 +27,8 @@ class Operand(Generator):
     """For an elementwise op: a few hundred of the most telling values, for presentations."""
     free: bool = False
     """Whether the op would take any other values in its place, so that a generated program may supply them."""
+    change: Callable[[Array], Array] | None = None
+    """For an elementwise op: what keeps its draws to the values that the op is specified for."""
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ def generate(seed: int) -> Generated:
     with np.errstate(all="ignore"):
         while True:
             differentiate = rng.random() < 0.22
-            builder = _Builder(Dice(rng, tame=differentiate or rng.random() < 0.4))
+            builder = _Builder(Dice(rng, tame=differentiate or rng.random() < 0.25))
             listing = builder.build(int(rng.integers(FEWEST, MOST - 1)))
             if FEWEST <= len(listing.ops) <= MOST and (used := [t for t in listing.inputs if t in set(listing.uses)]):
                 arrays = {f"x{n}": builder.inputs[term] for n, term in enumerate(used, 1)}
@@ -71,6 +71,8 @@ class _Builder:
         self.xp: Any = Namespace(self.tracer)
         self.inputs: dict[Term, Array] = {}
         self.pool: list[Value] = []
+        self.is_algebra = dice.chance(0.35)
+        """Whether the program is a plain formula, in which each pair of ops is one that a rewrite may match."""
 
     def build(self, wanted: int) -> Listing:
         moves: dict[Callable[[Value], Value], float] = {
@@ -86,9 +88,12 @@ class _Builder:
             self.branch: 0.5,
             self.loop: 0.5,
         }
-        x = self._attempt(self.sampled, None) if self.dice.chance(0.25) else None
+        if self.is_algebra:
+            moves = {self.elementwise: 12, self.select: 1, self.cast: 0.5}
+        x = self._attempt(self.sampled, None) if not self.is_algebra and self.dice.chance(0.3) else None
         if x is None:
-            x = self.given(self.dice.array(self.dice.shape(), self.dice.dtype()))
+            shape = (self.dice.between(200, 400),) if self.is_algebra else self.dice.shape()
+            x = self.given(self.dice.array(shape, self.dice.dtype()))
         for _ in range(4 * MOST):
             if len(self.listing(x).ops) >= wanted:
                 break
@@ -123,10 +128,14 @@ class _Builder:
     def elementwise(self, x: Value) -> Value:
         fitting = [op for op in CATALOGUE.values() if op.elementwise and op.takes(x.dtype) and op.data == slice(None)]
         algebra = [op for op in fitting if op.name in _ALGEBRA]
-        op = self.dice.pick(algebra if algebra and (x.size > _LONG or self.dice.chance(0.6)) else fitting)
-        operands = [self.partner(x) for _ in range((op.arity or 1) - 1)]
-        operands.insert(self.dice.between(0, len(operands)), x)
-        return self._call(op, operands, self.dice.pick(op.samples).options)
+        keeps_to_algebra = self.is_algebra or x.size > _LONG or self.dice.chance(0.6)
+        op = self.dice.pick(algebra if algebra and keeps_to_algebra else fitting)
+        sample = self.dice.pick(op.samples)
+        confined = [self._confined(x, getattr(operand, "change", None)) for operand in sample.operands]
+        if not (free := [position for position, operand in enumerate(confined) if operand is None]):
+            raise CaseError("the op is not specified for all values")
+        confined[self.dice.pick(free)] = x
+        return self._call(op, [self.partner(x) if each is None else each for each in confined], sample.options)
 
     def cast(self, x: Value) -> Any:
         dtype = self.dice.dtype()
@@ -243,6 +252,17 @@ class _Builder:
             return other
         array = Dice(self.dice.rng, tame=True).array(shape, x.dtype)
         return self.given(array) if self.dice.chance(0.7) else self._constant(array)
+
+    def _confined(self, x: Value, change: Callable[[Array], Array] | None) -> Value | None:
+        """An operand to go with `x`, where the catalogue keeps it to some of the dtype's values."""
+        probe = Dice(self.dice.rng, tame=False).array((200,), x.dtype)
+        if change is None or change(probe).astype(x.dtype).tobytes() == probe.tobytes():
+            return None
+        is_constant = self.dice.chance(0.5)
+        drawn = (self.dice.constant if is_constant else self.dice.array)(x.shape, x.dtype)
+        return (self._constant if is_constant else self.given)(
+            change(drawn.ravel()).astype(x.dtype).reshape(drawn.shape)
+        )
 
     def _slice(self, size: int) -> slice:
         start, step = self.dice.between(0, max(size // 2 - 1, 0)), self.dice.pick((1, 1, 1, 2, 3, -1, -2))
