@@ -24,7 +24,9 @@ from jitconform.reports.atomic import replace_text
 
 _DTYPES = [name for name in (*dtypes.FLOATS, *dtypes.INTEGERS) if not dtypes.is_64_bit(dtypes.resolve(name))]
 _JOB = 2**24
-"""Inputs that a runner is given at a time: whole bins, and a fraction of a second."""
+"""Inputs that a runner is given at a time: whole bins, and as a rule a fraction of a second."""
+_TIMEOUT = 3600
+"""For a job. One in which every input is over budget takes minutes."""
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
@@ -37,7 +39,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     if plot.is_dir() or not (plot.parent.is_dir() and access(plot.parent, W_OK)):
         raise InputError(f"--plot: cannot write {plot}")
 
-    with Laboratory(sweep.frameworks) as laboratory:
+    with Laboratory(sweep.frameworks, _TIMEOUT) as laboratory:
         endings = {name: found for name in sweep.frameworks if (found := _ending(laboratory, sweep, name))}
         sweep = replace(sweep, frameworks=tuple(name for name in sweep.frameworks if name not in endings))
         tallies, deaths = _run(laboratory, sweep)

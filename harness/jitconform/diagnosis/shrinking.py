@@ -10,7 +10,6 @@ from jitconform.diagnosis.edits import inputs, programs
 from jitconform.diagnosis.edits.proposal import Proposal
 from jitconform.diagnosis.failure import Failure
 from jitconform.diagnosis.specimen import Specimen
-from jitconform.model.errors import CaseError
 from jitconform.model.result import Blame, Kind, Result
 
 Proposer = Callable[[Specimen, Result], Iterable[Proposal]]
@@ -61,7 +60,7 @@ class Shrinker:
                 break
             try:
                 candidate = proposal()
-            except CaseError:
+            except Exception:  # An op's reference may reject ill-formed operands in any way.
                 continue
             if (key := candidate.fingerprint) in self._tried:
                 continue

@@ -10,7 +10,7 @@ from jitconform.model.arguments import Arguments
 from jitconform.model.dtypes import Array
 
 Proposal: TypeAlias = Callable[[], Specimen]
-"""Made only when it is tried. Raises `CaseError` if it is ill-typed."""
+"""Made only when it is tried. It raises if it is ill-typed."""
 
 
 def edited(specimen: Specimen, listing: Listing | None, arrays: Mapping[str, Array]) -> Specimen:

@@ -295,7 +295,7 @@ class _Builder:
             made = move(x)
             if 0 < made.size <= _LARGEST and made.dtype.name not in dtypes.NARROW:
                 return made
-        except CaseError:
+        except (CaseError, IndexError, ValueError):  # A composed op does not check its operands' ranks.
             pass
         del self.tracer.steps[steps:]
         return None

@@ -17,6 +17,7 @@ from jitconform.diagnosis.listing import CONSTANT
 from jitconform.diagnosis.runners import Laboratory, Runner
 from jitconform.diagnosis.shrinking import EVERYTHING, OF_PROGRAMS, Proposer, Shrinker
 from jitconform.diagnosis.specimen import Specimen
+from jitconform.model.errors import InputError
 from jitconform.model.result import FAILURES, Blame, Outcome, Result
 from jitconform.ops import CATALOGUE
 
@@ -56,8 +57,10 @@ class Hunter:
             for framework in (name for name in self.frameworks if all(getattr(op, name) for op in ops)):
                 specimen = Specimen.portable(generated.listing, generated.arrays, framework, generated.mode)
                 self.follow(runner, seed, replace(specimen, screening=True))
-        except RuntimeError as error:
-            self.mishaps[seed] = str(error).strip().splitlines()[-1]
+        except InputError:
+            raise
+        except Exception as error:  # A slip of the harness on one odd program must not cost the hunt its findings.
+            self.mishaps[seed] = f"{type(error).__name__}: {error}".strip().splitlines()[-1]
         with self._lock:
             self.programs += 1
 
