@@ -32,9 +32,11 @@ def _cholesky_budget(applied: Application) -> Array:
 
 
 def _mirrored(xp: Any, m: Any) -> Any:
-    """The Hermitian matrix that has the lower triangle of `m`."""
-    half = m * xp.asarray(np.tri(m.shape[-1]) - np.eye(m.shape[-1]) / 2, m.dtype)
-    return half + dagger(xp, half)
+    """The Hermitian matrix that has the lower triangle of `m`.
+
+    It is written as a difference because frameworks do so: in forward mode a factor's zeros get their rounding.
+    """
+    return dagger(xp, m) + (m - dagger(xp, m)) * xp.asarray(np.tri(m.shape[-1]) - np.eye(m.shape[-1]) / 2, m.dtype)
 
 
 @with_conjugates
