@@ -15,7 +15,7 @@ from jitconform.model.depth import Depth
 from jitconform.reports import results_file
 from jitconform.reports.environment import Environment
 
-from . import bare, cells
+from . import bare, cells, sweeping
 from .measuring import Measurement, measure
 
 JITCONFORM = (sys.executable, "-m", "jitconform")
@@ -83,6 +83,12 @@ class Benchmark:
         figure = f"{', '.join(f'{peak:.2f}' for peak in peaks)} GB, in {run.runners} runners"
         yield Row("The runner's peak memory in each third of that", figure, "level, under 2 GB", max(peaks) < 2)
 
+    def sweep(self) -> Iterator[Row]:
+        for op in sweeping.OPS:
+            ours, plain = map(sum, zip(*(sweeping.times(op, name) for name in ("tf", "jax")), strict=True))
+            title = f"`sweep {op}` against the compiled function and the reference alone, CPU"
+            yield Row(title, _ratio(ours, plain), "at most 1.5", ours <= 1.5 * plain)
+
     @cached_property
     def _cold(self) -> Measurement:
         return self._harness("--jit-json=cold.json")
@@ -110,11 +116,11 @@ def _speedup(slow: Measurement, fast: Measurement) -> str:
 
 
 def main() -> int:
-    parts = ("overhead", "workers", "cache", "collection", "scale")
+    parts = ("overhead", "workers", "cache", "collection", "scale", "sweep")
     parser = argparse.ArgumentParser(prog="ci/benchmark", description=__doc__)
     parser.add_argument("--only", action="append", choices=parts, help="default: all, which takes about 10 minutes")
     parser.add_argument("--every", type=int, default=1, metavar="N", help="use every Nth op, to try the script out")
-    parser.add_argument("--whole", action="store_true", help="run the whole list ten times, not a quarter of it")
+    parser.add_argument("--whole", action="store_true", help="run the whole list ten times, not a sixth of it")
     options = parser.parse_args()
     if options.every < 1:
         parser.error("--every takes a number from 1 up")
@@ -124,7 +130,7 @@ def main() -> int:
     print("| Measure | Figure | Target | Met |\n|---|---|---|---|")
     missed = False
     with TemporaryDirectory() as folder:
-        benchmark = Benchmark(Path(folder), options.every, options.every * (1 if options.whole else 4))
+        benchmark = Benchmark(Path(folder), options.every, options.every * (1 if options.whole else 6))
         for row in (row for part in options.only or parts for row in getattr(benchmark, part)()):
             print(row)
             missed |= not row.is_met

@@ -4,16 +4,18 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from types import ModuleType
-from typing import Any, NoReturn, TypeVar, overload
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, overload
 
 from jitconform import backends
 from jitconform.api.building import choose
-from jitconform.backends.protocol import Driver
 from jitconform.model.case import Function
 from jitconform.model.dtypes import Array
 from jitconform.model.errors import CaseError
 from jitconform.model.result import Outcome, Result
-from jitconform.program.namespace import Namespace, on_machine
+
+# These bring the catalogue and SciPy, which an xdist controller would wait for and never use.
+if TYPE_CHECKING:
+    from jitconform.backends.protocol import Driver
 
 T = TypeVar("T")
 
@@ -92,11 +94,15 @@ class Backend:
 
     def native(self, portable: Function) -> Function:
         """A portable function, as a function of this framework's arrays."""
+        from jitconform.program.namespace import Namespace, on_machine
+
         native: Function = on_machine(Namespace(self._driver), portable, self._driver.is_array)
         return native
 
     def array(self, values: Any, dtype: Any = None) -> Any:
         """An array on the device. Python numbers become float32 or int32 unless `dtype` says otherwise."""
+        from jitconform.program.namespace import Namespace
+
         return Namespace(self._driver).asarray(values, dtype).held
 
     def numpy(self, array: Any) -> Array:
@@ -116,7 +122,7 @@ class Backend:
         raise Undefined(reason)
 
     @property
-    def _driver(self) -> Driver:
+    def _driver(self) -> "Driver":
         return backends.driver(self.name, self.device)
 
 

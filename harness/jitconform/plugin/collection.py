@@ -1,17 +1,17 @@
 """From the cases and behaviours in a module to pytest items."""
 
 import inspect
+import sys
 import unittest
 from collections.abc import Iterator
 from types import FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from jitconform import backends
 from jitconform.api.behaviours import Backend
 from jitconform.api.building import several
-from jitconform.api.declarations import Declaration
 from jitconform.model import dtypes
 from jitconform.model.depth import DEPTHS, Depth
 from jitconform.model.errors import CaseError
@@ -19,10 +19,19 @@ from jitconform.plugin import SCOPE
 from jitconform.plugin.items import CellItem, scope_of, target_of
 from jitconform.plugin.settings import Settings
 
+if TYPE_CHECKING:
+    from jitconform.api.declarations import Declaration
+
+
+def _is_declaration(obj: object) -> bool:
+    # Their module brings the whole catalogue. Until something else has imported it, there are none.
+    module = sys.modules.get("jitconform.api.declarations")
+    return issubclass(type(obj), getattr(module, "Declaration", ()))
+
 
 def is_ours(obj: object) -> bool:
     # Asking an arbitrary object for its class or an attribute can run code: a lazy module would import.
-    if issubclass(type(obj), Declaration):
+    if _is_declaration(obj):
         return True
     return (type(obj) is FunctionType or issubclass(type(obj), type)) and bool(inspect.getattr_static(obj, SCOPE, None))
 
@@ -30,7 +39,7 @@ def is_ours(obj: object) -> bool:
 def make_items(collector: pytest.Module | pytest.Class, name: str, obj: Any) -> list[CellItem] | None:
     """A declaration's cells. pytest collects a behaviour by itself, once it is known to be well-formed."""
     try:
-        if isinstance(obj, Declaration):
+        if _is_declaration(obj):
             plugin = collector.config.pluginmanager.get_plugin("jitconform-collection")
             assert isinstance(plugin, Collection)
             return list(plugin.cells(collector, name, obj))
@@ -74,7 +83,7 @@ class Collection:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 
-    def cells(self, parent: pytest.Collector, name: str, declaration: Declaration) -> Iterator[CellItem]:
+    def cells(self, parent: pytest.Collector, name: str, declaration: "Declaration") -> Iterator[CellItem]:
         marks = [getattr(pytest.mark, m.name)(*m.args, **m.kwargs) for m in getattr(declaration, "pytestmark", ())]
         if any(mark.name in ("parametrize", "usefixtures") for mark in marks):
             raise CaseError("a case takes no fixtures or parameters; write a behaviour that calls assert_conforms")
