@@ -38,3 +38,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     except InputError as error:
         print(f"{own.prog}: {error}", file=sys.stderr)
         return 2
+    except KeyboardInterrupt:
+        return 130

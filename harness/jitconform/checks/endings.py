@@ -52,6 +52,9 @@ def settle(trial: Trial, compiled: Run | Uncompiled, eager: Run | None, truth: R
         return Result(Outcome.SKIPPED, f"the function does not run in {trial.cell.dtype}: {eager}")
     if compiled.phase is Phase.RUN and truth is not None:
         return Result(Outcome.CONFORMS) if isinstance(truth, Raised) else invented(compiled, eagerly_too)
+    if trial.case.single_op and compiled.phase is Phase.COMPILE:
+        # A catalogue sample is valid, so the refusal stands although the eager kernel gives up on these values.
+        return unsupported(compiled)
     hint = "; if it should, say so with expect=" if compiled.phase is Phase.RUN else ""
     return with_error(Result(Outcome.ERROR, f"the function raises eagerly too: {eager}{hint}"), eager)
 
