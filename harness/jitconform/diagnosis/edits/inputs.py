@@ -105,13 +105,14 @@ def _simpler(value: Any) -> list[Any]:
 
 
 def _complexity(value: Any) -> tuple[Any, ...]:
+    """Fewer digits are simpler; then whole numbers, small ones and positive ones."""
     if dtypes.kind(value.dtype) == "complex":
         return tuple(a + b for a, b in zip(_complexity(value.real), _complexity(value.imag), strict=True))
     text = number(value)
     # A NaN with a payload cannot be written as a number.
     odd = value != value and value.tobytes() != np.asarray(np.nan).astype(value.dtype).tobytes()
     size = abs(float(value)) if "n" not in text else 0
-    return odd, len(text.lstrip("-")) if text[0] not in "FT" else 0, size, text.startswith("-")
+    return odd, len(text.lstrip("-")) if text[0] not in "FT" else 0, size % 1 != 0, size, text.startswith("-")
 
 
 def _selections(length: int, hints: tuple[int, ...], finest: int = 1) -> Iterator[slice]:
