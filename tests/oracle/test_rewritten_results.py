@@ -28,3 +28,18 @@ def test_a_rewritten_result(function, x, honest, wrong):
     with np.errstate(all="ignore"):
         verdicts = [oracle.compare({"result": np.float32(got)}, {})[0].wrong.any() for got in (honest, wrong)]
     assert verdicts == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("function", "is_wrong"),
+    [(lambda xp, x: xp.sqrt(xp.reciprocal(x)), False), (lambda xp, x: xp.where(x > 1, xp.sqrt(x), 0), True)],
+    ids=["a pole", "an unselected branch"],
+)
+def test_a_gradient_of_nan_is_wrong_only_where_there_is_a_derivative(function, is_wrong):
+    arguments, recorder = Arguments.of([np.float32([0]), np.float32([1])], {}), DifferentiatingRecorder()
+    native = recorder.native(function)
+    program = recorder.record(lambda x, g: recorder.vjp(lambda xs: [native(*xs)], [x], [g])[0], arguments)
+    oracle = DerivedOracle(program, arguments.arrays, np.random.default_rng(0), gradient=True)
+    with np.errstate(all="ignore"):
+        (comparison,) = oracle.compare({"result": np.float32([np.nan])}, {"result": np.float32([0])})
+    assert comparison.wrong.any() == is_wrong

@@ -30,6 +30,7 @@ _ALLOWED_ARITHMETICS = (
 )
 _ZERO_TIMES_NAN = Arithmetic(instead={"chain": np.multiply})
 _KINK = "kink"
+_BESIDE = 2.0**-30
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,7 @@ class DerivedOracle:
             found = self._excuse_zeros(self._leave_out_of_range(found))
         if not (self.gradient and any_wrong(found)):
             return found
-        naive = self._evaluate(_ZERO_TIMES_NAN).outputs
+        found, naive = self._leave_out_poles(found), self._evaluate(_ZERO_TIMES_NAN).outputs
         return [c.excusing(rules.UNSELECTED_BRANCH, np.isnan(naive[c.path]) & _nan_eagerly_too(c)) for c in found]
 
     def _as_for_zero(self, comparison: Comparison, flushed: Evaluation) -> Mask:
@@ -129,6 +130,17 @@ class DerivedOracle:
         plain, saturated = (self._evaluate(Arithmetic(bounded=False, saturate=s)).outputs for s in (False, True))
         unknown = {c.path: differ(*(run[c.path].astype(c.band.dtype) for run in (plain, saturated))) for c in found}
         return [c.leaving_out(c.wrong & unknown[c.path]) for c in found]
+
+    def _leave_out_poles(self, found: list[Comparison]) -> list[Comparison]:
+        """Zero times an infinite slope counts as zero. Where the slope is huge close by, there is no derivative."""
+        for step in (_BESIDE, -_BESIDE):
+            suspect = {c.path: c.wrong & np.isnan(c.got) & (c.band.right == 0) for c in found}
+            if not any(mask.any() for mask in suspect.values()):
+                break
+            arrays = [dtypes.widen(a) + step if dtypes.is_inexact(a.dtype) else a for a in self.arrays]
+            beside = Evaluation(self.program, arrays, Arithmetic(bounded=False), self.rng).outputs
+            found = [c.leaving_out(suspect[c.path] & (np.abs(beside[c.path]) > 1)) for c in found]
+        return found
 
     def _excuse_zeros(self, found: list[Comparison]) -> list[Comparison]:
         """The sign of a zero can depend on which of the subnormals that it came from were flushed."""
