@@ -145,7 +145,8 @@ class Driver:
         return tf.constant(value)
 
     def describe(self, held: Any) -> tuple[tuple[int, ...], DType]:
-        return tuple(held.shape), np.dtype(held.dtype.as_numpy_dtype)
+        # Traced without sizes, an op's result may have no rank either.
+        return tuple(held.shape or ()), np.dtype(held.dtype.as_numpy_dtype)
 
     def apply(self, op: Op, operands: Sequence[Any], options: Mapping[str, Any]) -> Any:
         return call_op(op, "tf", tf, operands, options)
