@@ -65,7 +65,7 @@ def long_rows(length: int, filler: Filler = ordinary) -> Operand:
     def draw(rng: np.random.Generator, dtype: DType) -> Array:
         values = plain.sample(rng, dtype)
         if len(specials := _specials(dtype)):
-            values[range(4), [0, rng.integers(length), -1, -1]] = specials[[0, 0, 0, 1]]
+            values[np.arange(4), np.array([0, rng.integers(length), -1, -1])] = specials[[0, 0, 0, 1]]
         return values
 
     return replace(plain, sample=draw, tame=plain.tame or plain.sample)
@@ -94,6 +94,16 @@ def distinct(*shape: int) -> Operand:
         return np.asarray((rng.permutation(size).reshape(shape) - size // 2) / 32).astype(dtype)
 
     return operand(shape, draw)
+
+
+def float_literals(values: Sequence[float]) -> Operand:
+    """`fixed`, for values that integers lack: there they are 9, since converting them gives anything."""
+
+    def draw(rng: np.random.Generator, dtype: DType) -> Array:
+        exact = np.array(values)
+        return np.where(np.isfinite(exact) | dtypes.is_inexact(dtype), exact, 9).astype(dtype)
+
+    return operand((len(values),), draw)
 
 
 def _specials(dtype: DType) -> Array:

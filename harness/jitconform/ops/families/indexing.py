@@ -86,7 +86,7 @@ def _jax_dynamic_update_slice(jax: Any, x: Any, start: Any, update: Any) -> Any:
 
 def _one_hot(x: Array, classes: int, axis: int = -1, dtype: Any = "float32") -> Array:
     """An index out of range has no class: both frameworks document a row of zeros."""
-    return np.moveaxis(x[..., None] == np.arange(classes), -1, axis).astype(dtypes.resolve(dtype))
+    return np.asarray(np.moveaxis(x[..., None] == np.arange(classes), -1, axis), dtypes.resolve(dtype))
 
 
 _BLOCK, _TABLE, _SMALL = seasoned(6, 5, 3), seasoned(20, 3), ordinary(4, 3)

@@ -178,9 +178,11 @@ OPS = [
        budget=log_summed(_count), signs_zero=False,
        samples=_samples() + sample(_far_from_zero(8, 9), axis=1, variant="exp_overflows"),
        pullback=lambda xp, g, x, axis, keepdims: _spread(xp, g, x, axis) * xp.exp(x - xp.logsumexp(x, axis, True))),
+    # Over no axes it is x - x, which a derived budget cannot judge.
     Op("variance", Composed(lambda xp, x, axis=None, keepdims=False: xp.var(x, axis, keepdims=keepdims)),
        tf=_call("math.reduce_variance"), jax=_call("numpy.var"),
-       samples=_samples(most=4097, empty=False) + sample(_far_from_zero(8, 33), axis=1, variant="far_from_zero")),
+       samples=[each for each in _samples(most=4097, empty=False) if each.variant != "no_axes"]
+       + sample(_far_from_zero(8, 33), axis=1, variant="far_from_zero")),
     # The count is int64, since JAX's cannot be told to be anything else.
     Op("count_nonzero", lambda x, axis=None, keepdims=False: np.sum(x != 0, axis, np.int64, keepdims=keepdims),
        tf=_call("math.count_nonzero"), jax=_call("numpy.count_nonzero"), kinds=ANY, samples=_samples(tied)),

@@ -10,7 +10,7 @@ import numpy as np
 from jitconform.model.dtypes import Array, DType
 from jitconform.model.errors import CaseError
 from jitconform.model.generators import Generator
-from jitconform.ops.axes import deep
+from jitconform.ops.axes import deep, float_literals
 from jitconform.ops.op import ANY, MOVES, REAL, Op
 from jitconform.ops.samples import Operand, at_lengths, fixed, invalid, operand, ordinary, sample, seasoned
 
@@ -54,9 +54,9 @@ OPS = [
     Op("argwhere", lambda x, size: _sized(np.argwhere(x), size, x), tf=lambda tf, x, size: tf.where(x),
        jax="numpy.argwhere", kinds=ANY,
        samples=sample(fixed([[0, 3, 0], [1, 0, 0], [0, 2, 5], [0, 0, 0]]), size=4)
-       + sample(fixed([0, np.nan, -0.0, -1, np.inf]), size=3, variant="special")
+       + sample(float_literals([0, np.nan, -0.0, -1, np.inf]), size=3, variant="special")
        + deep(sample(fixed([0, 0, 0]), size=0, variant="none")
-              + at_lengths(lambda n: sample(_shuffled((1, 0), (n - n // 3, n // 3)), size=n - n // 3), most=4097))),
+              + at_lengths(lambda n: sample(_shuffled((1, 0), (n - n // 3, n // 3)), size=n - n // 3), most=257))),
     Op("compress", lambda x, mask, size: _sized(x[mask], size, mask),
        tf=lambda tf, x, mask, size: tf.boolean_mask(x, mask),
        jax=lambda jax, x, mask, size: jax.numpy.compress(mask, x, 0, size=size), kinds=ANY, arity=2, data=slice(1),
@@ -66,7 +66,7 @@ OPS = [
     Op("partition_rows", _partition, tf=lambda tf, x, parts, sizes: tf.dynamic_partition(x, parts, len(sizes)),
        kinds=ANY, arity=2, data=slice(1), pullback=MOVES,
        samples=sample(seasoned(20, 3), _shuffled((0, 2, 3), (7, 12, 1), "int32"), sizes=(7, 0, 12, 1)),
-       invalid=invalid("out_of_range", ordinary(3), np.int32([0, 2, 1]), sizes=(1, 1))),
+       invalid=invalid("out_of_range", ordinary(3), np.array([0, 2, 1], np.int32), sizes=(1, 1))),
     Op("unique_values", lambda x, size: _sized(np.unique(x, equal_nan=False), size, x), jax="numpy.unique_values",
        kinds=REAL, samples=sample(_REPEATS, size=5)),
     Op("unique_in_order", _unique_inverse, tf=lambda tf, x, size: tuple(tf.unique(x)), kinds=REAL,

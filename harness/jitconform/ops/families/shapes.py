@@ -9,7 +9,7 @@ import numpy as np
 from jitconform.model.dtypes import Array
 from jitconform.ops.axes import along, deep, from_front
 from jitconform.ops.op import ANY, MOVES, Op
-from jitconform.ops.samples import at_lengths, indices, invalid, ordinary, sample, seasoned
+from jitconform.ops.samples import at_lengths, indices, invalid, marked, ordinary, sample, seasoned
 
 
 def _reshaped_back(xp: Any, g: Any, x: Any, **options: Any) -> Any:
@@ -52,12 +52,13 @@ OPS = [
        invalid=invalid("bad_shapes", _SMALL, shape=(2, 4)) + invalid("a_multiple", _SMALL, shape=(4, 3)),
        samples=sample(seasoned(20, 1, 3), shape=(2, 20, 4, 3))
        + deep(sample(ordinary(1, 3), shape=(0, 3), variant="empty"))),
+    # TensorFlow has no gradient for negative axes here, eagerly either.
     Op("permute_dims", lambda x, axes: np.transpose(x, axes),
-       tf=lambda tf, x, axes: tf.transpose(x, axes), jax="numpy.permute_dims", kinds=ANY,
+       tf=lambda tf, x, axes: tf.transpose(x, axes), jax="numpy.transpose", kinds=ANY,
        pullback=lambda xp, g, x, axes: xp.permute_dims(g, np.argsort(np.mod(axes, x.ndim)).tolist()),
        invalid=invalid("repeated_axis", _SMALL, axes=(1, 1)),
        samples=sample(_BLOCK, axes=(2, 0, 1)) + at_lengths(lambda n: sample(seasoned(17, n), axes=(1, 0)), most=4097)
-       + deep(sample(_BLOCK, axes=(-1, 0, -2), variant="negative_axes"))),
+       + deep(marked(sample(_BLOCK, axes=(-1, 0, -2), variant="negative_axes"), gradients=False))),
     Op("flip", lambda x, axis: np.flip(x, axis),
        tf=lambda tf, x, axis: tf.reverse(x, [axis]), jax="numpy.flip", kinds=ANY,
        pullback=lambda xp, g, x, axis: xp.flip(g, axis),

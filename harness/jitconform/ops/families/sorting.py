@@ -1,13 +1,12 @@
 """Sorting and searching. NaN sorts last, and equal elements keep their order."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from jitconform.model.dtypes import Array, DType
-from jitconform.ops.axes import deep, distinct, long_rows, rows
-from jitconform.ops.op import FLOAT, REAL, Op, Open
+from jitconform.ops.axes import deep, distinct, float_literals, long_rows, rows
+from jitconform.ops.op import REAL, Op, Open
 from jitconform.ops.samples import (
     Operand,
     at_lengths,
@@ -85,13 +84,15 @@ def _queries(count: int) -> Operand:
 
 # Two kinds of equal elements that differ in their bits have samples of their own, since a wrong index has no kind.
 _ROWS, _ZEROS = rows(both_zeros=False), fixed([[0.0, -0.0, 0.0, -0.0], [-0.0, 0.0, 1, -0.0]])
-_NEGATIVE_NAN = replace(fixed([2, -np.nan, 1, np.nan, 3]), follows=FLOAT)
+_NEGATIVE_NAN = float_literals([2, -np.nan, 1, np.nan, 3])
 _ORDERS = (
     sample(_ROWS, axis=-1)
     + sample(_ROWS, descending=True, variant="descending")
     + marked(sample(_ZEROS, variant="both_zeros") + sample(_NEGATIVE_NAN, variant="negative_nan"), gradients=False)
     + at_lengths(lambda n: sample(long_rows(n, tied)), most=4097)
-    + deep(sample(distinct(17, 3, 2), axis=0, variant="outer_axis") + sample(ordinary(3, 0), variant="empty_axis"))
+    + deep(sample(distinct(17, 3, 2), axis=0, variant="outer_axis"))
+    # TensorFlow's gradient of this raises eagerly too, which leaves nothing to judge.
+    + deep(marked(sample(ordinary(3, 0), variant="empty_axis"), gradients=False))
 )
 _ROW_HAS_NAN = Open("order-of-nan", lambda x, k: np.isnan(x).any(-1, keepdims=True))
 
