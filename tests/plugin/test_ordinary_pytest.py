@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 MIXED = """
-    import os, warnings
+    import gc, os, warnings
     import pytest
     from absl.testing import absltest, parameterized
     import jitconform as jc
@@ -57,7 +57,7 @@ MIXED = """
         assert [n] == [1]
 
     def test_ordinary_between():
-        pass
+        assert gc.isenabled() and gc.get_freeze_count() < 10_000
 
     @behaviour
     @pytest.mark.chosen

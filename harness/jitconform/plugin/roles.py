@@ -4,6 +4,7 @@ import pytest
 
 from jitconform.plugin.collection import Collection
 from jitconform.plugin.execution import Execution
+from jitconform.plugin.garbage import Garbage
 from jitconform.plugin.settings import Settings
 from jitconform.plugin.sharding import Sharding
 from jitconform.runner import child
@@ -13,6 +14,7 @@ def parts(config: pytest.Config) -> dict[str, object]:
     server = config.pluginmanager.get_plugin(child.PLUGIN_NAME)
     settings: Settings = server.settings if isinstance(server, child.Server) else Settings.of(config)
     found: dict[str, object] = {"collection": Collection(settings), "execution": Execution(config, settings)}
+    found["garbage"] = Garbage()
     if server:
         return found
 
