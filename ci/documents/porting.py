@@ -12,7 +12,9 @@ from jitconform.reports.pairs import SIDES, paired
 from jitconform.reports.results_file import RunRecord
 from jitconform.reports.wording import counted, shortened
 
-_MOST_ROWS, _MOST_ACCURACY_ROWS, _LONGEST_LIST = 25, 10, 200
+_MOST_ROWS, _LONGEST_LIST, _LONGEST_EXAMPLE = 12, 320, 130
+_LEFT_OUT = ("devices/assignments", "devices/replicas", "models", "must_compile")
+"""Suites about the frameworks' own machinery, or about whole models, which a port does not meet op by op."""
 
 _HEAD = """\
 # TF and JAX under XLA
@@ -22,19 +24,25 @@ What changes when a function moves between `tf.function(jit_compile=True)` and `
 {summary}
 
 `ci/docs` generates this page from a run of `ci/conformance --jit-json=results.json` at {depth} depth. It keeps the
-cells that both frameworks have, and each section's first rows. [`jitconform compare`](comparing.md) has the rest, and
-says how the sections are chosen. Errors are the largest seen, in units in the last place (ULP). The
-[runtime checks](suites.md#runtime-checks-compared) have tables of their own.
+cells that both frameworks have, leaves out whole models, replicas and the signs of compilation, and shows at most
+{rows} rows of a section. Faults of runtime checks and those reported upstream come first, then those that touch
+the most ops in a real dtype. [`jitconform compare`](comparing.md) has the rest, and says how the sections are chosen.
+Errors are the largest seen, in units in the last place (ULP). The [runtime checks](suites.md#runtime-checks-compared)
+have tables of their own.
 """
 
 
 def page(record: RunRecord, later: RunRecord | None) -> str:
     environment = record.environment
     shared = [result for pair in paired(record.readable().results) if pair.tf and pair.jax for result in pair.results]
-    document = comparison(replace(record, results=tuple(shared)))
+    document = comparison(replace(record, results=tuple(r for r in shared if not r.suite.startswith(_LEFT_OUT))))
     titles = " and ".join(map(environment.title, SIDES))
     head = _HEAD.format(
-        titles=titles, cpu=f"a CPU ({environment.cpu})", summary=document.notes[0], depth=environment.depth
+        titles=titles,
+        cpu=f"a CPU ({environment.cpu})",
+        summary=document.notes[0],
+        depth=environment.depth,
+        rows=_MOST_ROWS,
     )
     fixes = _fixes(record, later) if later else {}
     blocks = [block for section in document.sections if section.findings for block in _section(section, fixes)]
@@ -48,15 +56,26 @@ def _fixes(record: RunRecord, later: RunRecord) -> dict[str | None, str]:
 
 
 def _section(section: Section, fixes: dict[str | None, str]) -> Iterator[str]:
-    most = _MOST_ACCURACY_ROWS if section.title.endswith("accurate") else _MOST_ROWS
+    findings = sorted(section.findings, key=_reach, reverse=True) if "wrong" in section.title else section.findings
     yield f"## {section.title}"
-    yield markdown.table(("Where", "What"), (_row(finding, fixes) for finding in section.findings[:most]))
-    if rest := section.findings[most:]:
+    yield markdown.table(("Where", "What"), (_row(finding, fixes) for finding in findings[:_MOST_ROWS]))
+    if rest := findings[_MOST_ROWS:]:
         yield f"And {counted(len(rest), 'more row')}."
 
 
+def _reach(finding: Finding) -> tuple[bool, int]:
+    real = {result.case for result in finding.results if "complex" not in (result.dtype or "")}
+    silent = any(result.suite.startswith("runtime_checks") for result in finding.results)
+    return silent or any(fault.link for fault in finding.faults), len(real)
+
+
 def _row(finding: Finding, fixes: dict[str | None, str]) -> tuple[str, str]:
-    lines = [markdown.text(finding.what), *map(markdown.reason, finding.faults), _fixed_in(finding.results, fixes)]
+    """Where the ledger gives a reason, a long example can go."""
+    what = finding.what
+    if finding.faults and len(what) > _LONGEST_EXAMPLE:
+        name = finding.faults[0].name
+        what = what[: what.index(name)] + name
+    lines = [markdown.text(what), *map(markdown.reason, finding.faults), _fixed_in(finding.results, fixes)]
     return markdown.text(shortened(finding.where, _LONGEST_LIST)), "<br>".join(filter(None, lines))
 
 

@@ -16,11 +16,14 @@ _SHOWN = {"view": "ops", "cell": "ops::softplus[values-tf-cpu-float16]"}
 def take(record: RunRecord, picture: Path) -> None:
     if not (chromium := shutil.which("chromium")):
         raise SystemExit("The screenshot needs chromium on PATH.")
-    if all(result.id != _SHOWN["cell"] for result in record.results):
-        raise SystemExit(f"The screenshot needs a run that has {_SHOWN['cell']}.")
     with TemporaryDirectory() as folder, sync_playwright() as playwright:
         report = Path(folder, "report.html")
         html.write(report, record)
-        page = playwright.chromium.launch(executable_path=chromium).new_page(viewport={"width": 1500, "height": 900})
+        page = playwright.chromium.launch(executable_path=chromium, timeout=0).new_page(
+            viewport={"width": 1680, "height": 900}
+        )
+        page.set_default_timeout(0)
         page.goto(f"{report.as_uri()}#{urlencode(_SHOWN)}")
+        if not page.locator(".plot").count():
+            raise SystemExit(f"The screenshot needs a run that has {_SHOWN['cell']}, with its profile.")
         page.screenshot(path=picture)

@@ -21,6 +21,7 @@ def behaviour(framework, outcome="conforms", **fields):
     return cell("mixing", framework, None, outcome, check="behaviour", **CASE, **fields)
 
 
+LACKING = (("tf", "undefined"), ("jax", "conforms"))
 SHARED = element("0", "44", x="nan")
 DIFFERENCES = {
     "the compiler refuses": (
@@ -34,6 +35,15 @@ DIFFERENCES = {
     "one lacks a dtype": (
         [cell("exp", "tf", "int8", "undefined"), cell("exp", "jax", "int8"), cell("exp", "tf"), cell()],
         {"Only JAX compiles": "exp | TF lacks it for int8, eagerly too"},
+    ),
+    "one lacks two dtypes alike": (
+        [cell("exp", side, dtype, outcome) for side, outcome in LACKING for dtype in ("int8", "uint8")]
+        + [cell("exp", "tf"), cell()],
+        {"Only JAX compiles": "2 | exp | TF lacks it for int8, uint8, eagerly too"},
+    ),
+    "one lacks the derivative": (
+        [cell("exp", side, outcome=outcome, check="gradients") for side, outcome in LACKING] + [cell("exp", "tf")],
+        {"Only JAX compiles": "exp | TF has no such derivative"},
     ),
     "one lacks the op": (
         [cell("exp", "tf"), cell(outcome="undefined")],
@@ -78,7 +88,10 @@ DIFFERENCES = {
     ),
     "both take the same liberty": ([excused("tf", SHARED), excused("jax", SHARED)], {}),
     "liberties on other inputs": ([excused("tf", SHARED, input_digest="other"), cell("cast")], {}),
-    "only an eager run is wrong": ([cell("exp", "tf", outcome="differs", rules=("eager-wrong",)), cell()], {}),
+    "only an eager run is wrong": (
+        [cell("exp", "tf", outcome="differs", rules=("rewrite", "eager-wrong")), cell()],
+        {},
+    ),
     "neither has the dtype": ([cell("exp", "tf", outcome="undefined"), cell(outcome="undefined")], {}),
     "nearly as accurate": ([off_by(1.2, "exp", "tf"), off_by(1.0)], {}),
     "both are correctly rounded": ([off_by(0.5, "exp", "tf"), off_by(0.1)], {}),

@@ -1,13 +1,14 @@
 """TensorFlow beside JAX: what `jitconform compare` says."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from jitconform.backends import FRAMEWORKS
 from jitconform.model.result import DEATHS, FAILURES, Kind, Outcome, Result
 from jitconform.reports import precision
 from jitconform.reports.causes import by_cause
-from jitconform.reports.document import Document, Finding, Section, grouped, largest_first
+from jitconform.reports.document import Document, Finding, Section, grouped
 from jitconform.reports.environment import Environment
 from jitconform.reports.open_behaviour import settled_differently
 from jitconform.reports.pairs import NO_VERDICT, OTHER, SHORT_NAMES, SIDES, Pair, paired
@@ -54,33 +55,43 @@ def _is_lacking(pair: Pair, side: str) -> bool:
 def _only_in(side: str, pairs: Sequence[Pair], environment: Environment) -> list[Finding]:
     other = OTHER[side]
     name = SHORT_NAMES[other]
-    lacking = [result for pair in pairs if _is_lacking(pair, other) and (result := pair[other])]
-    failed = by_cause([result for result in lacking if not result.ok], environment)
-    refused = grouped((r for r in lacking if r.ok and r.outcome is not Outcome.UNDEFINED), lambda r: (r.phase, r.error))
-    refusals = (Finding(in_brief(rs), f"{name} refuses it at {at}: {error}", rs) for (at, error), rs in refused.items())
     present = {r.case for pair in pairs if (r := pair[other]) and r.outcome is not Outcome.UNDEFINED}
-    return [
-        *largest_first(refusals),
-        *(replace(finding, what=f"{name} fails: {finding.what}") for finding in failed),
-        *_undefined([result for result in lacking if result.outcome is Outcome.UNDEFINED], name, present),
-    ]
-
-
-def _undefined(results: Sequence[Result], name: str, present: Collection[str | None]) -> Iterator[Finding]:
-    """`present` are the cases that the framework has in some dtype."""
 
     def why(result: Result) -> str:
+        if result.outcome is not Outcome.UNDEFINED:
+            return "refused" if result.ok else "failed"
         if not result.family:
-            return f"undefined in {name}: {result.message}"
-        if result.check == "gradients":
-            return f"{name} has no such derivative, eagerly either"
-        return f"{name} lacks it for {result.dtype}, eagerly too" if result.case in present else f"{name} lacks the op"
+            return "undefined"
+        return "op" if result.case not in present else "derivative" if result.check == "gradients" else "dtype"
 
-    ordered = sorted(results, key=lambda result: (result.case in present, dtype_order(result.dtype)))
-    for what, alike in grouped(ordered, why).items():
-        yield Finding(
-            ", ".join(dict.fromkeys(map(subject, alike))) if alike[0].family else in_brief(alike), what, alike
-        )
+    lacking = grouped((result for pair in pairs if _is_lacking(pair, other) and (result := pair[other])), why)
+    refused = grouped(lacking.get("refused", []), lambda result: result.phase)
+    undefined = grouped(lacking.get("undefined", []), lambda result: result.message)
+    findings = [
+        _by_name(lacking.get("op", []), f"{name} lacks the op"),
+        *(Finding(in_brief(rs), f"{name} refuses it at {phase}: {_errors(rs)}", rs) for phase, rs in refused.items()),
+        *(replace(f, what=f"{name} fails: {f.what}") for f in by_cause(lacking.get("failed", []), environment)),
+        *_by_dtypes(lacking.get("dtype", []), name),
+        _by_name(lacking.get("derivative", []), f"{name} has no such derivative"),
+        *(Finding(in_brief(rs), f"undefined in {name}: {message}", rs) for message, rs in undefined.items()),
+    ]
+    return [finding for finding in findings if finding.results]
+
+
+def _errors(results: Sequence[Result]) -> str:
+    return ", ".join(error for error, _ in Counter(result.error or "" for result in results).most_common())
+
+
+def _by_name(results: Sequence[Result], what: str) -> Finding:
+    return Finding(", ".join(dict.fromkeys(result.case or "" for result in results)), what, results)
+
+
+def _by_dtypes(results: Sequence[Result], name: str) -> Iterator[Finding]:
+    """Dtypes that the same ops lack share a line."""
+    by_dtype = grouped(sorted(results, key=lambda result: dtype_order(result.dtype)), lambda result: result.dtype or "")
+    for alike in grouped(by_dtype, lambda dtype: frozenset(result.case for result in by_dtype[dtype])).values():
+        cells = [result for dtype in alike for result in by_dtype[dtype]]
+        yield _by_name(cells, f"{name} lacks it for {', '.join(alike)}, eagerly too")
 
 
 def _fails(result: Result | None) -> bool:

@@ -38,8 +38,8 @@ def _rules(pair: _Both) -> str:
 def _behave_differently(tf: Result, jax: Result) -> bool:
     if tf.check != jax.check or (tf.observed and jax.observed):
         return tf.observed != jax.observed
-    # One that is right although its eager run is wrong settles nothing differently.
-    return tf.outcome is not jax.outcome and not any(r.latitude or r.rules == (EAGER_WRONG.name,) for r in (tf, jax))
+    # A rule that excuses no compiled value is about the eager run, which settles nothing.
+    return tf.outcome is not jax.outcome and not (tf.rules or jax.rules)
 
 
 def _conduct(result: Result) -> str:
