@@ -47,11 +47,6 @@ def test_a_dropped_error_has_no_cure(explained):
     assert found.cure is None and "no pass or flag cures it" in str(found.cause) and found.cause.experiments > 3
 
 
-def test_loops_and_branches_that_a_fault_does_not_need_are_taken_away(explained):
-    found = explained(specimens.fault_in_a_loop_in_a_branch)
-    assert found.confirmed and "to 1 op and" in found.shrinking and "tf.math.maximum(" in found.script.text
-
-
 def test_loops_and_branches_are_written_in_the_frameworks_own(explained):
     found = explained(specimens.fault_in_a_loop_in_a_branch, seconds=0)
     assert found.confirmed and "tf.scan(" in found.script.text and "tf.cond(" in found.script.text

@@ -1,0 +1,41 @@
+"""Programs that `jitconform hunt` found to fail, where no other suite showed the fault. Each is shrunk."""
+
+import numpy as np
+import pytest
+
+import jitconform as jc
+
+pytestmark = pytest.mark.jit_depth("default")
+
+COMPLEX = np.complex64([1 + 1j, -2 + 0.5j])
+
+
+@jc.case(args=(COMPLEX,), checks="gradients")
+def complex_root(xp, z):
+    return xp.sqrt(z)
+
+
+@jc.case(args=(COMPLEX,), checks="gradients")
+def complex_inverse_root(xp, z):
+    return xp.rsqrt(z)
+
+
+@jc.case(args=(np.float32([0, 2]),), checks="gradients")
+def pole_that_is_sliced_away(xp, x):
+    return xp.reciprocal(x)[1:]
+
+
+@jc.case(args=(np.float32([1, 2, 3]), np.int32(1)), checks="gradients", gradients="forward")
+def window(xp, x, start):
+    return xp.dynamic_slice(x, start, size=2)
+
+
+@jc.case(args=(np.float16([-np.inf, 1]),), checks="values")
+def power_of_exp2_to_itself(xp, x):
+    y = xp.exp2(x)
+    return y**y
+
+
+@jc.case(args=(np.ones(33, np.float32),), checks="values")
+def exp_of_a_product_with_nan(xp, x):
+    return xp.exp(x * np.nan)
