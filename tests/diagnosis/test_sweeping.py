@@ -67,8 +67,8 @@ def test_wrong_classes_are_found(swept, op, function, found):
 
 
 def test_flushed_results_are_excused_and_counted(swept):
-    _, tally = swept("exp", "float32", lambda x: dtypes.flush(rounded(np.exp)(x), FLOAT32), [start_of(-90)])
-    assert tally.excused == judging.CHUNK and not list(tally.stretches(256))
+    _, tally = swept("exp", "float32", lambda x: dtypes.flush(rounded(np.exp)(x), FLOAT32), [start_of(-101)])
+    assert tally.excused == judging.CHUNK and tally.worst is None and not list(tally.stretches(256))
 
 
 @pytest.mark.parametrize(("op", "dtype"), [("exp", "bfloat16"), ("tan", "float16"), ("square", "bfloat16")])

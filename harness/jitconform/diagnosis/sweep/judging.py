@@ -161,6 +161,9 @@ class _Examiner:
         budget = (op.budget(applied) if op.budget else 0 * error) if is_one_call else applied.ulp
         # No error at all, and yet other bits, is a zero of the other sign. An infinite budget counts as none.
         within = (error <= budget) & (error > 0) & (budget < np.inf)
+        if flushes := node.dtype != np.float16:
+            # A flushed result may be within budget by chance, and must not pass for the worst error.
+            within &= got != 0
         everywhere = within.all()
         if everywhere or within.any():
             ulps = error / applied.ulp
@@ -169,8 +172,7 @@ class _Examiner:
             found.add(Bin(Sighting(float(ulps[at]), allowed, x[places[at]], got[at], right[at])))
         if everywhere:
             return places[:0]
-        flushed = ~within & (got == 0) & (right != 0) & (np.abs(right) < dtypes.tiny(node.dtype))
-        flushed &= node.dtype != np.float16
+        flushed = flushes & (got == 0) & (right != 0) & (np.abs(right) < dtypes.tiny(node.dtype))
         found.excused += int(flushed.sum())
         return np.asarray(places[~(within | flushed)])
 

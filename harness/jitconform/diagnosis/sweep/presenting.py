@@ -80,8 +80,8 @@ def plot(sweep: Sweep, tallies: Mapping[str, Tally]) -> str:
         _Panel(name_of(name), levels, [bar(p, i, tally.bins[i]) for p, i in enumerate(order) if i in tally.bins])
         for name, tally in tallies.items()
     ]
-    places = {*range(0, count, count // 8), count - 1}
-    ticks = [(_LEFT + place * step, f"{float(firsts[order[place]]) + 0:.3g}") for place in sorted(places)]
+    places = [place - (place > count // 2) for place in range(0, count + 1, count // 8)]
+    ticks = [(_LEFT + place * step, f"{float(firsts[order[place]]) + 0:.3g}") for place in places]
     template = jinja2.Template(files(__package__).joinpath("plot.svg.jinja").read_text("utf-8"), autoescape=True)
     frame = {"width": _WIDTH, "left": _LEFT, "right": _RIGHT, "height": _HEIGHT, "step": round(step, 2)}
     return str(template.render(title=f"{sweep.op} on every {sweep.dtype}", panels=panels, ticks=ticks, **frame))
