@@ -1,9 +1,9 @@
-"""Write the schema; and from the results of a whole run, the page on TF and JAX and the screenshot."""
+"""Write the schema and the list of ops; and from a whole run, the page on TF and JAX and the screenshot."""
 
 import argparse
 from pathlib import Path
 
-from documents import porting, screenshot
+from documents import ops, porting, screenshot
 from documents.schema import schema
 from jitconform.model.errors import InputError
 from jitconform.reports import results_file
@@ -20,6 +20,7 @@ except InputError as error:
     parser.error(str(error))
 
 (DOCS / "results.schema.json").write_text(schema())
+(DOCS / "ops.md").write_text(ops.page())
 if record:
     (DOCS / "tf-and-jax.md").write_text(porting.page(record, later))
     screenshot.take(record, DOCS / "report.png")

@@ -1,6 +1,7 @@
 """The manual's lists are those of the code."""
 
 import re
+from importlib import import_module
 from pathlib import Path
 
 from jitconform.api.building import Options
@@ -17,3 +18,8 @@ def rows(page):
 def test_every_argument_and_every_rule_has_a_row():
     assert set(Options.__annotations__) <= set(re.findall(r"`(\w+)`", " ".join(rows("writing-cases.md"))))
     assert {f"`{name}`" for name in RULES} <= rows("oracle.md").keys()
+
+
+def test_the_list_of_ops_is_the_generated_one(monkeypatch):
+    monkeypatch.syspath_prepend(DOCS.parent / "ci")
+    assert (DOCS / "ops.md").read_text(encoding="utf-8") == import_module("documents.ops").page(), "run ci/docs"
