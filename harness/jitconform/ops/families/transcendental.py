@@ -54,7 +54,8 @@ def _no_power(x1: Array, x2: Array) -> Any:
     """A complex power is exp(x2 * log(x1)), which C lets an implementation refine or not where a term is infinite."""
     if is_complex(x1):
         return ~np.isfinite(x2 * np.log(x1))
-    return not dtypes.is_float(x2.dtype) and x2 < 0
+    # From 64 on, only the powers of -1, 0 and 1 fit in an integer, and JAX drops the exponent's higher bits.
+    return not dtypes.is_float(x2.dtype) and (x2 < 0) | ((x2 >= 64) & ((x1 < -1) | (x1 > 1)))
 
 
 def _integer_pow(x: Array, exponent: int) -> Array:
@@ -78,7 +79,6 @@ OPS = [
     Op("pow", _pow, tf="math.pow", jax="numpy.pow", kinds=NUMBER, arity=2,
        budget=by_kind(KERNEL, lambda a: _exponential_of(a.operands[1] * np.log(a.operands[0]), a)),
        slopes=lambda xp, a, b: (b * a ** (b - 1), xp.chain(a**b, xp.log(a))), open=Open("outside-domain", _no_power),
-       # From 64 on, only the powers of -1, 0 and 1 fit in an integer.
        samples=altered(elementwise(2), 1, lambda x: x if dtypes.is_inexact(x.dtype) else x % 64),
        invalid=invalid("negative_exponent", fixed([2, 3]), fixed([-1, 2]), tolerated_in=["jax"], in_dtype="int32")),
     Op("integer_pow", _integer_pow, jax=lambda jax, x, exponent: jax.lax.integer_pow(x, exponent), kinds=INEXACT,
