@@ -1,4 +1,4 @@
-"""Elementwise activations. At the infinities each is its documented formula, even where that is NaN."""
+"""Elementwise activations."""
 
 from math import pi, sqrt
 from typing import Any
@@ -13,11 +13,14 @@ from jitconform.ops.elementwise import elementwise
 from jitconform.ops.families.complex import by_kind
 from jitconform.ops.families.special import erfc
 from jitconform.ops.families.transcendental import COMPOSED
-from jitconform.ops.op import INEXACT, REAL, Op
+from jitconform.ops.op import INEXACT, REAL, Op, Open
 
 _SELU_SCALE = np.longdouble("1.0507009873554804934193349852946")
 _SELU_ALPHA = np.longdouble("1.6732632423543772848170429916717")
 _CUBIC = "0.044715"
+# The documented formula is NaN there, and its limit is not. Frameworks give either.
+_AT_INFINITY = Open("outside-domain", np.isinf)
+_AT_MINUS_INFINITY = Open("outside-domain", lambda x, **options: x == -np.inf)
 
 
 def _near_a_pole(applied: Application) -> Array:
@@ -69,7 +72,7 @@ OPS = [
        slopes=lambda xp, x: xp.sigmoid(x)),
     # A sum and a quotient.
     Op("softsign", lambda x: x / (1 + np.abs(x)), tf="nn.softsign", jax="nn.soft_sign", budget=ulps(3.5, half=2.5),
-       slopes=lambda xp, x: 1 / (1 + xp.abs(x)) - xp.abs(x) / xp.square(1 + xp.abs(x))),
+       slopes=lambda xp, x: 1 / (1 + xp.abs(x)) - xp.abs(x) / xp.square(1 + xp.abs(x)), open=_AT_INFINITY),
     Op("relu", lambda x: np.maximum(x, 0), tf="nn.relu", jax="nn.relu", kinds=REAL, signs_zero=False,
        slopes=lambda xp, x: xp.step(x)),
     Op("relu6", lambda x: np.clip(x, 0, 6), tf="nn.relu6", jax="nn.relu6", signs_zero=False,
@@ -82,10 +85,10 @@ OPS = [
     Op("elu", lambda x: np.where(x > 0, x, np.expm1(x)), tf="nn.elu", jax="nn.elu", budget=COMPOSED, signs_zero=False,
        slopes=lambda xp, x: xp.where(x > 0, 1, xp.tail(xp.exp(xp.where(x > 0, 0, x))))),
     Op("selu", _selu, tf="nn.selu", jax="nn.selu", budget=COMPOSED, slopes=_selu_slope, signs_zero=False),
-    Op("silu", lambda x: x * sigmoid(x), tf="nn.silu", jax="nn.silu", budget=_silu_budget,
+    Op("silu", lambda x: x * sigmoid(x), tf="nn.silu", jax="nn.silu", budget=_silu_budget, open=_AT_MINUS_INFINITY,
        slopes=lambda xp, x: xp.sigmoid(x) + x * xp.sigmoid_slope(x)),
     Op("gelu", _gelu, tf=lambda tf, x, approximate: tf.nn.gelu(x, approximate),
        jax=lambda jax, x, approximate: jax.nn.gelu(x, approximate), budget=_gelu_budget, slopes=_gelu_slope,
-       samples=[*elementwise(1), *elementwise(1, approximate=True, variant="approximate")]),
+       samples=[*elementwise(1), *elementwise(1, approximate=True, variant="approximate")], open=_AT_MINUS_INFINITY),
 ]
 # fmt: on
