@@ -43,7 +43,7 @@ running_sum_from_the_end = on_selected(lambda xp, x: xp.cumulative_sum(x + 1, re
 sorted_values = on_selected(lambda xp, x: xp.sort(x))
 sorting_order = on_selected(lambda xp, x: xp.argsort(x))
 top_two_of_negatives = on_selected(lambda xp, x: xp.top_k(-abs(x), 2))
-place_in_sorted_values = on_selected(lambda xp, x: xp.searchsorted(xp.cumulative_sum(abs(x)), xp.asarray([0.0, 99.0])))
+place_in_sorted_values = on_selected(lambda xp, x: xp.searchsorted(xp.sort(x), xp.asarray([-99.0, 0.0, 99.0])))
 
 # Rearranging.
 flattened = on_selected(lambda xp, x: xp.reshape(x, (-1,)), 3)
