@@ -52,6 +52,8 @@ FATES = {
     "the same": (wrong(known=KNOWN), wrong(known=KNOWN), "unchanged"),
     "the same, with the ledger off": (wrong(known=KNOWN), wrong(), "unchanged"),
     "another address": (refusing(message="at 0x7f2d33f0a5c0"), refusing(message="at 0x7f86342fcfe0"), "unchanged"),
+    "another source line": (refusing(message="in a.cc:41]"), refusing(message="in a.cc:57]"), "unchanged"),
+    "cut at another place": (refusing(message="long " * 60), refusing(message="long " * 59), "unchanged"),
     "still skipped": (ending("skipped"), ending("skipped"), "unchanged"),
 }
 

@@ -1,5 +1,6 @@
 """What became of each cell between two runs."""
 
+import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ class Fate(StrEnum):
 GATING = (Fate.REGRESSED, Fate.MISSING)
 
 _SKIPS = (Outcome.SKIPPED, Outcome.INCONCLUSIVE)
+_COMPARED_LENGTH = 250
 
 
 @dataclass(frozen=True)
@@ -94,12 +96,18 @@ def _same_verdict(old: Result, new: Result) -> Fate:
         return Fate.ERROR_CHANGED
     if old.input_digest and new.input_digest and old.input_digest != new.input_digest:
         return Fate.OTHER_INPUTS
-    if kinds(old) != kinds(new) or (new.error and old.message != new.message):
+    if kinds(old) != kinds(new) or (new.error and _is_reworded(old, new)):
         return Fate.ERROR_CHANGED
     if old.observed != new.observed:
         return Fate.DRIFTED if new.ok and not new.error else Fate.ERROR_CHANGED
     other_bits = old.output_digest and new.output_digest and old.output_digest != new.output_digest
     return Fate.DRIFTED if other_bits or old.outcome is not new.outcome else Fate.UNCHANGED
+
+
+def _is_reworded(old: Result, new: Result) -> bool:
+    """A source line's number is no part of the wording. Nor is the end of a long message, which was cut to length."""
+    before, after = (re.sub(r"(\.(?:py|cc|h)):\d+", r"\1", result.message or "") for result in (old, new))
+    return before[:_COMPARED_LENGTH] != after[:_COMPARED_LENGTH]
 
 
 def _is_worse(old: Result, new: Result, fate: Fate, entries: set[str]) -> bool:
