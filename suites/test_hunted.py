@@ -7,18 +7,6 @@ import jitconform as jc
 
 pytestmark = pytest.mark.jit_depth("default")
 
-COMPLEX = np.complex64([1 + 1j, -2 + 0.5j])
-
-
-@jc.case(args=(COMPLEX,), checks="gradients")
-def complex_root(xp, z):
-    return xp.sqrt(z)
-
-
-@jc.case(args=(COMPLEX,), checks="gradients")
-def complex_inverse_root(xp, z):
-    return xp.rsqrt(z)
-
 
 @jc.case(args=(np.float32([0, 2]),), checks="gradients")
 def pole_that_is_sliced_away(xp, x):

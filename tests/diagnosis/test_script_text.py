@@ -110,7 +110,7 @@ def shadowing():
         Affine(0.1),
         Affine(0.1).__call__,
         decorated,
-        lambda x: dtypes.ulp(x, x.dtype),
+        lambda x: dtypes.widen(x),
         np.linalg.norm,
     ],
 )

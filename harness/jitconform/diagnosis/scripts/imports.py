@@ -90,7 +90,7 @@ class Imports:
 def is_library(module: str | None) -> bool:
     """Whether a module is installed, as opposed to being the user's own code or ours."""
     package = (module or "").partition(".")[0]
-    if package.startswith("jitconform"):
+    if package.startswith(("jitconform", "__main__")):
         return False
     file = getattr(sys.modules.get(package), "__file__", None) or ""
     return package in sys.stdlib_module_names or any(Path(file).is_relative_to(folder) for folder in _sites())
