@@ -12,6 +12,9 @@ _WORDINGS = (
     "cannot compute InTopKV2 as input #0",
     "RFFT requires tf.float32 or tf.float64",
     "'tensor' must have dtype float32, float64, complex64, or complex128",
+    "cannot access local variable 'out_dtype'",  # tf.linalg.eig on 16 bits, in TensorFlow 2.20
+    "CPU implementations do not yet support dilation rates",
+    "Gradients for grouped convolutions are not supported",
     "gradient registry has no entry",
     "No gradient defined for operation",
 )

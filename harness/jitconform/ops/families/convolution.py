@@ -1,7 +1,6 @@
 """Convolution. Images are (batch, *spatial, channels), and kernels (*spatial, channels of a group, features)."""
 
 from collections.abc import Callable
-from functools import partial
 from math import prod
 from typing import Any
 
@@ -9,7 +8,8 @@ import numpy as np
 
 from jitconform.model.dtypes import Array
 from jitconform.ops.axes import deep
-from jitconform.ops.budgets import Application, bilinear
+from jitconform.ops.budgets import Application
+from jitconform.ops.families.linear_algebra import products
 from jitconform.ops.op import NUMBER, Composed, Op
 from jitconform.ops.samples import at_lengths, invalid, ordinary, sample, seasoned
 from jitconform.ops.windows import Windows, per_axis
@@ -46,7 +46,7 @@ def _face(name: str, reference: Callable[..., Array], count: Callable[..., int],
     """`count` is the number of products in each sum."""
 
     def budget(applied: Application) -> Array:
-        return bilinear(reference, partial(count, groups=applied.options["groups"]))(applied)
+        return products(applied, reference, count(*applied.operands, applied.options["groups"]))
 
     return Op(name, reference, kinds=NUMBER, arity=2, budget=budget, signs_zero=False, pullback=pullback)
 

@@ -46,7 +46,9 @@ def _lengths(shortest: int = 0) -> list[Sample]:
 
 
 _RANKS = sample(ordinary(2, 5, 6)) + sample(ordinary(3, 4, 5), rank=3, variant="rank_3")
-_RESIZED = sample(ordinary(3, 6), n=7, variant="cropped") + sample(ordinary(3, 4), n=9, variant="padded")
+_PADDED = sample(ordinary(3, 4), n=9, variant="padded")
+_CROPPED = marked(sample(ordinary(3, 12), n=7, variant="cropped"), gradients=False)
+"""TensorFlow's gradient of a cropped transform raises on its own shapes, eagerly too."""
 _EMPTY = marked(sample(ordinary(0, 4), variant="empty"), depth=Depth.FULL, gradients=False)
 _WIDE = ("float32", "float64")
 """As SciPy has it, the cosine transform of anything narrower is that of its float32 copy."""
@@ -61,10 +63,10 @@ OPS = [
                pullback=lambda xp, g, x: xp.ifft(g), samples=_lengths(2)),
     _transform("rfft", lambda x, n=None: fft.rfft(x, n), FLOAT,
                tf=lambda tf, x, n: tf.signal.rfft(x, n and [n]), jax="numpy.fft.rfft",
-               samples=_lengths() + _EMPTY + sample(ordinary(3, 12), n=7, variant="cropped") + _RESIZED[1:]),
+               samples=_lengths() + _EMPTY + _CROPPED + _PADDED),
     _transform("irfft", lambda x, n=None: fft.irfft(x, n), COMPLEX,
                tf=lambda tf, x, n: tf.signal.irfft(x, n and [n]), jax="numpy.fft.irfft",
-               samples=_lengths(2) + _RESIZED),
+               samples=_lengths(2) + _CROPPED + _PADDED),
     _transform("fftn", lambda x, rank=2: fft.fftn(x, axes=_last(rank)), COMPLEX, tf=_tf_by_rank("fft"),
                jax=_jax_by_rank("fftn"), pullback=lambda xp, g, x, rank: xp.fftn(g, rank), samples=_RANKS),
     _transform("ifftn", lambda x, rank=2: fft.ifftn(x, axes=_last(rank)), COMPLEX, tf=_tf_by_rank("ifft"),

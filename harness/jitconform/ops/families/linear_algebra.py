@@ -1,6 +1,6 @@
 """Products of matrices and tensors, and norms."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import inf
 from string import ascii_letters, ascii_lowercase
@@ -15,6 +15,11 @@ from jitconform.ops.op import INEXACT, LINEAR, NUMBER, Composed, Op
 from jitconform.ops.samples import at_lengths, invalid, ordinary, sample, seasoned
 
 
+def products(applied: Application, product: Callable[..., Array], count: int) -> Array:
+    """The budget for sums of `count` products. Each part of a complex one sums twice as many."""
+    return bilinear(product, lambda *operands: count * (2 if applied.dtype.kind == "c" else 1))(applied)
+
+
 def _oriented(x: Any, transpose: bool) -> Any:
     return x.mT if transpose else x
 
@@ -24,7 +29,7 @@ def _matmul(x1: Any, x2: Any, transpose_a: bool = False, transpose_b: bool = Fal
 
 
 def _matmul_budget(applied: Application) -> Array:
-    return bilinear(_matmul, lambda a, b: a.shape[-2 if applied.options["transpose_a"] else -1])(applied)
+    return products(applied, _matmul, applied.operands[0].shape[-2 if applied.options["transpose_a"] else -1])
 
 
 def _matmul_pullback(xp: Any, g: Any, a: Any, b: Any, transpose_a: bool, transpose_b: bool) -> tuple[Any, Any]:
@@ -51,11 +56,12 @@ def _einsum(arrays: Sequence[Array], subscripts: str) -> Array:
 
 
 def _einsum_budget(applied: Application) -> Array:
-    """Only a product of two operands stays wide. Any other is a sum, or is rounded on the way."""
+    """Only a plain product of two stays wide. A third operand, or a sum over one alone, is rounded on the way."""
     product = partial(_einsum, subscripts=applied.options["subscripts"])
     count = int(product([np.ones(x.shape) for x in applied.operands]).max(initial=1))
-    if len(applied.operands) == 2:
-        return bilinear(lambda *pair, subscripts: product(pair), lambda *pair: count)(applied)
+    terms, output = _spelled_out(applied.options["subscripts"], applied.operands)
+    if len(terms) == 2 and set(terms[0]) ^ set(terms[1]) <= set(output):
+        return products(applied, lambda *pair, subscripts: product(pair), count)
     return accumulated(lambda a: (product([np.abs(x) for x in a.operands]), count))(applied)
 
 

@@ -74,7 +74,12 @@ def _on_every_axis(x: Any, value: Any) -> tuple[int, ...]:
 
 
 def _tf_pool(name: str) -> Callable[..., Any]:
-    return lambda tf, x, size, strides, padding: getattr(tf.nn, name)(x, size, strides or size, padding)
+    def call(tf: Any, x: Any, size: Any, strides: Any, padding: str) -> Any:
+        # Left to default, the layout is None, on which the eager gradient of a volume's pool raises.
+        layout = f"N{'DHW'[2 - len(x.shape) :]}C"
+        return getattr(tf.nn, name)(x, size, strides or size, padding, layout)
+
+    return call
 
 
 def _tf_patches(tf: Any, x: Any, size: Any, strides: Any, padding: str) -> Any:
