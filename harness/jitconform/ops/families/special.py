@@ -40,7 +40,7 @@ def _budget(
 def _hurwitz(s: Any, q: Array) -> Array:
     """Where the first term underflows, SciPy goes on to multiply it by infinity."""
     values = special.zeta(s, np.where(q > 0, q, np.nan))
-    return np.where(np.isnan(values) & (s > 1) & (q > 0), q**-s, values)
+    return np.asarray(np.where(np.isnan(values) & (s > 1) & (q > 0), q**-s, values))
 
 
 def _zeta_budget(applied: Application) -> Array:
@@ -52,7 +52,7 @@ def _zeta_budget(applied: Application) -> Array:
 
 def _scipy_digamma(x: Array) -> Array:
     """SciPy's own reflection loses digits just right of a pole."""
-    return np.where(x < 0, special.digamma(1 - x) - pi / np.tan(pi * (x - np.rint(x))), special.digamma(x))
+    return np.asarray(np.where(x < 0, special.digamma(1 - x) - pi / np.tan(pi * (x - np.rint(x))), special.digamma(x)))
 
 
 def _scipy_polygamma(x: Array, n: int) -> Array:
