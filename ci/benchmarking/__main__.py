@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 
 from jitconform.ledger.ledger import Ledger
 from jitconform.model.depth import Depth
+from jitconform.model.result import Result
 from jitconform.reports import results_file
 from jitconform.reports.environment import Environment
 
@@ -102,9 +103,14 @@ class Benchmark:
         """A faster run counts only if every result is the cold run's, down to the digest of its output."""
         run = self._harness(option, "--jit-json=other.json")
         cold, other = (results_file.read(self._folder / name).results for name in ("cold.json", "other.json"))
-        if changed := [a.id for a, b in zip(cold, other, strict=True) if a != b]:
+        if changed := [a.id for a, b in zip(cold, other, strict=True) if _as_written(a) != _as_written(b)]:
             raise SystemExit(f"with {option}, {len(changed)} results changed, the first being {changed[0]}")
         return run
+
+
+def _as_written(result: Result) -> dict[str, object]:
+    """For comparing: a result may hold NaN, which equals nothing."""
+    return results_file.encode(result) | {"timings": None}
 
 
 def _ratio(seconds: float, others: float) -> str:
