@@ -53,6 +53,7 @@ _NO_FLOOR = Open("integer-division", lambda x1, x2: _no_quotient(x1, x2) | np.is
 _NO_ZEROS = altered(elementwise(2), 1, lambda x: x if dtypes.is_float(x.dtype) else np.where(x == 0, 3, x))
 # A whole quotient is on a step, where there is no derivative.
 _NO_ZEROS = altered(_NO_ZEROS, 1, lambda x: 0.7 * x, only="tame")
+_OFF_ZERO = altered(altered(_NO_ZEROS, 0, lambda x: x + 0.13, only="tame"), 1, lambda x: x + 0.03, only="tame")
 _BY_ZERO = invalid("by_zero", fixed([9, 4]), fixed([0, 2]), tolerated_in=["jax"], in_dtype="int32")
 
 # fmt: off
@@ -67,7 +68,7 @@ OPS = [
        kinds=INEXACT, arity=2, budget=DIVISION, slopes=_quotient_slopes, signs_zero=False),
     Op("floor_divide", _floor_divide, tf="math.floordiv", jax="numpy.floor_divide", kinds=REAL, arity=2,
        budget=_floor_divide_budget, pullback=lambda xp, g, a, b: (None, None),
-       open=_NO_FLOOR, samples=_NO_ZEROS, invalid=_BY_ZERO),
+       open=_NO_FLOOR, samples=_OFF_ZERO, invalid=_BY_ZERO),
     Op("remainder", np.remainder, tf="math.floormod", jax="numpy.remainder", kinds=REAL, arity=2,
        budget=correctly_rounded, slopes=lambda xp, a, b: (xp.ones_like(a), -xp.floor(a / b)),
        open=_NO_QUOTIENT, samples=_NO_ZEROS, invalid=_BY_ZERO),
