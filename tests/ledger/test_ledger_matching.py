@@ -145,3 +145,13 @@ def test_an_entry_is_stale_if_its_cells_ran_and_none_failed(outcomes, needed):
     passed = {"conforms", "differs", "undefined"} & set(outcomes)
     is_stale = bool(passed) and not needed and not set(FAILURES) & set(outcomes)
     assert Ledger((ROUGH,)).stale(results) == [ROUGH] * is_stale
+
+
+def test_an_entry_for_some_machines_is_not_stale_on_the_others():
+    entries = (ROUGH, replace(ROUGH, name="elsewhere", only_on="CPUs without FMA"))
+    assert Ledger(entries).stale([Result(Outcome.CONFORMS, id=ID)]) == [ROUGH]
+
+
+def test_max_count_confines_an_entry():
+    entry = replace(ROUGH, max_count=2)
+    assert [covers(entry, diverging(Fault(Kind.INACCURATE, count))) for count in (2, 3)] == [True, False]

@@ -42,6 +42,8 @@ class Entry:
     """Ranges, and the names of `MAGNITUDES`."""
     max_ulp: float | None = None
     max_count: int | None = None
+    only_on: str | None = None
+    """In words, the machines that show it, where not all do."""
     out_of_range: frozenset[str] = frozenset()
     """The frameworks whose cells it does not cover in the installed versions."""
 

@@ -19,7 +19,7 @@ from jitconform.model.run import Phase
 
 FORMAT = 1
 
-_KEYS = "name cells versions reason upstream outcome error phase message kind inputs max_ulp max_count"
+_KEYS = "name cells versions reason upstream outcome error phase message kind inputs max_ulp max_count only_on"
 _PACKAGES = ("tensorflow", "jax", "jaxlib", "keras")
 _NAMED_INPUTS = {
     "nan": Span(nan, nan),
@@ -119,6 +119,7 @@ def _entry(table: Mapping[str, Any], file: Path) -> Entry:
         inputs=tuple(map(_span, _several(table.get("inputs", [])))),
         max_ulp=max_ulp,
         max_count=max_count,
+        only_on=optional("only_on"),
     )
 
 

@@ -31,7 +31,8 @@ class Ledger:
         """The entries whose cells ran, and neither needed them nor failed in some new way."""
         used = {name for result in results for name in result.known}
         ran = [result for result in results if result.outcome in (*PASSES, *FAILURES)]
-        unused = ((entry, list(filter(entry.names, ran))) for entry in self.entries if entry.name not in used)
+        due = (entry for entry in self.entries if entry.name not in used and not entry.only_on)
+        unused = ((entry, list(filter(entry.names, ran))) for entry in due)
         return [entry for entry, cells in unused if cells and all(r.ok or r.known for r in cells)]
 
     def _candidates(self, result: Result) -> tuple[Entry, ...]:
