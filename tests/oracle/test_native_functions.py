@@ -110,7 +110,7 @@ def test_wrt_chooses_the_arguments():
 def test_gradients_are_checked_only_where_they_apply():
     report = jc.check(jax=jnp.argmax, args=(X,))
     assert [result.check for result in report.results] == ["compiled", "values"]
-    with pytest.warns(UserWarning, match="no real floating-point result"):
+    with pytest.warns(UserWarning, match="no floating-point result"):
         assert outcomes(jax=jnp.argmax, args=(X,), checks="gradients") == ["skipped"]
 
 

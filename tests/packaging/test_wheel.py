@@ -46,7 +46,7 @@ def test_the_wheel_holds_the_harness_the_suites_and_the_ledger(wheel):
         f"{package}/{file.relative_to(CHECKOUT / folder)}"
         for package, folder in FOLDERS.items()
         for file in (CHECKOUT / folder).rglob("*")
-        if file.suffix in (".py", ".toml", ".typed")
+        if file.is_file() and file.suffix != ".pyc"
     }
     with zipfile.ZipFile(wheel) as archive:
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == expected

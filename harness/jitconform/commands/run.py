@@ -4,7 +4,6 @@ import argparse
 import os
 import re
 from collections.abc import Sequence
-from importlib import import_module
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,11 @@ from jitconform.plugin.suites import built_in_folder
 _TAKE_A_VALUE = {"-k", "-m", "--deselect", "--ignore", *(f"--jit-{name}" for name in options.LISTS | options.VALUES)}
 _PACKAGE = "jitconform_suites"
 _ROOT = "JITCONFORM_SUITES"
-_FIND_ROOT = f"import os, {_PACKAGE}; os.environ[{_ROOT!r}] = os.path.dirname({_PACKAGE}.__file__)"
+# Importing the suites to find them would keep pytest from rewriting their assertions.
+_FIND_ROOT = f"""
+import importlib.util, os
+os.environ[{_ROOT!r}] = os.path.dirname(importlib.util.find_spec({_PACKAGE!r}).origin)
+"""
 
 
 class _RemoteRoots:
@@ -35,7 +38,7 @@ def isolated(arguments: Sequence[str]) -> list[str]:
     """pytest's arguments for the built-in suites, untouched by any configuration in or above the current folder."""
     # xdist gives a remote worker these same arguments, and its suites may be installed elsewhere. So they
     # are named as modules, and their folder by a variable, which pytest expands on each machine.
-    os.environ[_ROOT] = os.path.dirname(import_module(_PACKAGE).__file__ or "")
+    os.environ[_ROOT] = str(built_in_folder(resolved=False))
     isolation = [
         *(f"--config-file={os.devnull}", f"--rootdir=${_ROOT}", "--noconftest", "--pyargs"),
         *("-o", f"cache_dir={Path.cwd() / '.pytest_cache'}"),

@@ -7,10 +7,11 @@ from pathlib import Path
 
 
 @cache
-def built_in_folder() -> Path:
+def built_in_folder(*, resolved: bool = True) -> Path:
     spec = find_spec("jitconform_suites")
     assert spec is not None and spec.origin is not None
-    return Path(spec.origin).parent.resolve()
+    folder = Path(spec.origin).parent
+    return folder.resolve() if resolved else folder
 
 
 def is_built_in(file: Path) -> bool:
