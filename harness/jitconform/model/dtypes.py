@@ -83,15 +83,19 @@ def largest(dtype: DType) -> float:
     return float(ml_dtypes.finfo(dtype).max)
 
 
-def overflow_threshold(dtype: DType) -> np.longdouble:
-    """The magnitude from which a result rounds to infinity."""
-    top = np.longdouble(largest(dtype))
-    return np.longdouble(top + ulp(np.asarray(top), dtype) / 2)
+@cache
+def overflow_threshold(dtype: DType) -> np.floating[Any]:
+    """The magnitude from which a result rounds to infinity. Comparing with a `longdouble` is slow."""
+    top = np.longdouble(largest(dtype)) if bits(dtype) == 64 else np.float64(largest(dtype))
+    return type(top)(top + ulp(np.asarray(top), dtype) / 2)
 
 
 def ulp(values: Array, dtype: DType) -> Array:
     """The spacing of `dtype` at each of `values`, which are held in a wider type."""
     magnitude = np.fmin(np.fmax(np.abs(values), tiny(dtype)), largest(dtype))
+    if magnitude.dtype == np.float64:
+        # Clearing the fraction's bits leaves the power of two, several times faster.
+        return np.asarray((magnitude.view(np.int64) >> 52 << 52).view(np.float64) * eps(dtype))
     return np.asarray(np.ldexp(magnitude.dtype.type(eps(dtype)), np.frexp(magnitude)[1] - 1))
 
 

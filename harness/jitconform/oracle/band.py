@@ -50,8 +50,8 @@ class Band:
         if not dtypes.is_inexact(self.dtype) or not self.right.size:
             return np.zeros(self.right.shape, bool)
         magnitude = np.where(np.isfinite(self.right), np.abs(self.right), 0)
-        scale = np.maximum(np.maximum(magnitude, np.median(magnitude)), dtypes.tiny(self.dtype))
-        return np.asarray(np.isfinite(self.right) & (self.budget > scale))
+        blunt = np.isfinite(self.right) & (self.budget > np.maximum(magnitude, dtypes.tiny(self.dtype)))
+        return np.asarray(blunt & (self.budget > np.median(magnitude)) if blunt.any() else blunt)
 
     def for_gradient(self) -> Self:
         """A derivative's zero has no sign, and where it is not finite it does not exist."""

@@ -27,6 +27,11 @@ class Comparison:
             eager = None
         return cls(path, band, got, eager, band.rejects(got), np.asarray(band.unsettled | band.blunt()))
 
+    @property
+    def eager_differs(self) -> bool:
+        """Mostly the eager result has the compiled one's bits, and need not be judged too."""
+        return self.eager is not None and self.eager.tobytes() != self.got.tobytes()
+
     def excusing(self, rule: Rule, elements: Mask) -> Self:
         """Those of `elements` that are wrong are not, because of `rule`. The others are untouched."""
         return replace(self.noting(rule, self.wrong & elements), wrong=np.asarray(self.wrong & ~elements))
@@ -50,7 +55,7 @@ class Comparison:
     def noting_rescue(self, among: Mask | bool = True) -> Self:
         """Cancellation left eager execution no digit, and yet the compiled result is exact."""
         band = self.band
-        if self.eager is None or not dtypes.is_float(band.dtype):
+        if self.eager is None or not self.eager_differs or not dtypes.is_float(band.dtype):
             return self
         magnitude = np.abs(band.right)
         exact = band.error(self.got) <= dtypes.ulp(band.right, band.dtype) / 2

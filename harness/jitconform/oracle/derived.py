@@ -184,7 +184,7 @@ def _excuse_open(comparison: Comparison, left_open: dict[str, dict[str, Mask]]) 
 def _eager_wrong(comparison: Comparison, left_open: dict[str, dict[str, Mask]]) -> Mask:
     """Elements that are right compiled and wrong eagerly."""
     band, eager = comparison.band, comparison.eager
-    if eager is None:
+    if eager is None or not comparison.eager_differs:
         return np.zeros((), bool)
     wrong = band.rejects(eager) & ~band.rejects(comparison.got)
     if wrong.any() and dtypes.is_inexact(band.dtype):

@@ -5,7 +5,7 @@ from math import log2
 from typing import Any
 
 import numpy as np
-from scipy import fft
+import scipy
 
 from jitconform.model import dtypes
 from jitconform.model.depth import Depth
@@ -57,29 +57,29 @@ _SCALAR = invalid("scalar", ordinary())
 # fmt: off
 OPS = [
     # The matrix of a complex transform is symmetric, so it is its own pullback.
-    _transform("fft", lambda x: fft.fft(x), COMPLEX, tf="signal.fft", jax="numpy.fft.fft",
+    _transform("fft", lambda x: scipy.fft.fft(x), COMPLEX, tf="signal.fft", jax="numpy.fft.fft",
                pullback=lambda xp, g, x: xp.fft(g), samples=_lengths() + _EMPTY, invalid=_SCALAR),
-    _transform("ifft", lambda x: fft.ifft(x), COMPLEX, tf="signal.ifft", jax="numpy.fft.ifft",
+    _transform("ifft", lambda x: scipy.fft.ifft(x), COMPLEX, tf="signal.ifft", jax="numpy.fft.ifft",
                pullback=lambda xp, g, x: xp.ifft(g), samples=_lengths(2)),
-    _transform("rfft", lambda x, n=None: fft.rfft(x, n), FLOAT,
+    _transform("rfft", lambda x, n=None: scipy.fft.rfft(x, n), FLOAT,
                tf=lambda tf, x, n: tf.signal.rfft(x, n and [n]), jax="numpy.fft.rfft",
                samples=_lengths() + _EMPTY + _CROPPED + _PADDED),
-    _transform("irfft", lambda x, n=None: fft.irfft(x, n), COMPLEX,
+    _transform("irfft", lambda x, n=None: scipy.fft.irfft(x, n), COMPLEX,
                tf=lambda tf, x, n: tf.signal.irfft(x, n and [n]), jax="numpy.fft.irfft",
                samples=_lengths(2) + _CROPPED + _PADDED),
-    _transform("fftn", lambda x, rank=2: fft.fftn(x, axes=_last(rank)), COMPLEX, tf=_tf_by_rank("fft"),
+    _transform("fftn", lambda x, rank=2: scipy.fft.fftn(x, axes=_last(rank)), COMPLEX, tf=_tf_by_rank("fft"),
                jax=_jax_by_rank("fftn"), pullback=lambda xp, g, x, rank: xp.fftn(g, rank), samples=_RANKS),
-    _transform("ifftn", lambda x, rank=2: fft.ifftn(x, axes=_last(rank)), COMPLEX, tf=_tf_by_rank("ifft"),
+    _transform("ifftn", lambda x, rank=2: scipy.fft.ifftn(x, axes=_last(rank)), COMPLEX, tf=_tf_by_rank("ifft"),
                jax=_jax_by_rank("ifftn"), pullback=lambda xp, g, x, rank: xp.ifftn(g, rank), samples=_RANKS),
-    _transform("rfftn", lambda x, rank=2: fft.rfftn(x, axes=_last(rank)), FLOAT, tf=_tf_by_rank("rfft"),
+    _transform("rfftn", lambda x, rank=2: scipy.fft.rfftn(x, axes=_last(rank)), FLOAT, tf=_tf_by_rank("rfft"),
                jax=_jax_by_rank("rfftn"), samples=_RANKS),
-    _transform("irfftn", lambda x, rank=2: fft.irfftn(x, axes=_last(rank)), COMPLEX, tf=_tf_by_rank("irfft"),
+    _transform("irfftn", lambda x, rank=2: scipy.fft.irfftn(x, axes=_last(rank)), COMPLEX, tf=_tf_by_rank("irfft"),
                jax=_jax_by_rank("irfftn"), samples=_RANKS),
-    _transform("dct", lambda x, norm=None: fft.dct(x, norm=norm), _WIDE, tf="signal.dct", jax="scipy.fft.dct",
+    _transform("dct", lambda x, norm=None: scipy.fft.dct(x, norm=norm), _WIDE, tf="signal.dct", jax="scipy.fft.dct",
                samples=_lengths(3) + sample(ordinary(3, 7), norm="ortho", variant="ortho")),
     # Unless it is orthonormal, TensorFlow scales the inverse in another way than SciPy does.
-    _transform("idct", lambda x: fft.idct(x, norm="ortho"), _WIDE, tf=lambda tf, x: tf.signal.idct(x, norm="ortho"),
-               jax=lambda jax, x: jax.scipy.fft.idct(x, norm="ortho"),
+    _transform("idct", lambda x: scipy.fft.idct(x, norm="ortho"), _WIDE,
+               tf=lambda tf, x: tf.signal.idct(x, norm="ortho"), jax=lambda jax, x: jax.scipy.fft.idct(x, norm="ortho"),
                samples=sample(ordinary(3, 12)) + deep(sample(ordinary(3, 7), variant="odd"))),
 ]
 # fmt: on

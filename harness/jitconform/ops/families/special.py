@@ -9,7 +9,7 @@ from math import factorial, pi, sqrt
 from typing import Any
 
 import numpy as np
-from scipy import special
+import scipy  # It loads a subpackage at its first use, which collecting never makes.
 
 from jitconform.model import dtypes
 from jitconform.model.depth import Depth
@@ -24,7 +24,7 @@ from jitconform.ops.samples import Sample, marked
 
 
 def _budget(
-    count: float, epsilons: Callable[..., Any] = lambda y, *operands: 0, half: float = 1, scipy: float = 1
+    count: float, epsilons: Callable[..., Any] = lambda y, *operands: 0, half: float = 1, in_scipy: float = 1
 ) -> Budget:
     """`count` ULP, and `epsilons(|result|, *operands, **options)` times ε; in 16 bits, float32's ε."""
 
@@ -34,12 +34,12 @@ def _budget(
         terms = np.nan_to_num(epsilons(np.abs(applied.result), *operands, **applied.options), posinf=0)
         return np.asarray(ulps(count, half)(applied) + eps * terms)
 
-    return allowing_for_scipy(budget, scipy)
+    return allowing_for_scipy(budget, in_scipy)
 
 
 def _hurwitz(s: Any, q: Array) -> Array:
     """Where the first term underflows, SciPy goes on to multiply it by infinity."""
-    values = special.zeta(s, np.where(q > 0, q, np.nan))
+    values = scipy.special.zeta(s, np.where(q > 0, q, np.nan))
     return np.asarray(np.where(np.isnan(values) & (s > 1) & (q > 0), q**-s, values))
 
 
@@ -52,7 +52,8 @@ def _zeta_budget(applied: Application) -> Array:
 
 def _scipy_digamma(x: Array) -> Array:
     """SciPy's own reflection loses digits just right of a pole."""
-    return np.asarray(np.where(x < 0, special.digamma(1 - x) - pi / np.tan(pi * (x - np.rint(x))), special.digamma(x)))
+    reflected = scipy.special.digamma(1 - x) - pi / np.tan(pi * (x - np.rint(x)))
+    return np.asarray(np.where(x < 0, reflected, scipy.special.digamma(x)))
 
 
 def _scipy_polygamma(x: Array, n: int) -> Array:
@@ -63,15 +64,16 @@ def _scipy_polygamma(x: Array, n: int) -> Array:
 
 
 def _igamma_terms(y: Array, a: Array, x: Array) -> Array:
-    return np.asarray(2 * y * (np.abs(special.xlogy(a, x)) + x + np.abs(special.gammaln(a))))
+    return np.asarray(2 * y * (np.abs(scipy.special.xlogy(a, x)) + x + np.abs(scipy.special.gammaln(a))))
 
 
 def _igamma_by_a(a: Array, x: Array) -> Array:
     """A central difference of the fourth order, of the logarithm of the smaller tail."""
     a, x = a.astype(np.float64), x.astype(np.float64)
-    lower, step = special.gammainc(a, x) < 0.5, 1e-3 * np.minimum(a, 10)
+    lower, step = scipy.special.gammainc(a, x) < 0.5, 1e-3 * np.minimum(a, 10)
     tails = [
-        np.where(lower, special.gammainc(a + k * step, x), special.gammaincc(a + k * step, x)) for k in range(-2, 3)
+        np.where(lower, scipy.special.gammainc(a + k * step, x), scipy.special.gammaincc(a + k * step, x))
+        for k in range(-2, 3)
     ]
     slope = (8 * np.log(tails[3] / tails[1]) - np.log(tails[4] / tails[0])) / (12 * step)
     return np.asarray(np.where(lower, 1, -1) * tails[2] * slope)
@@ -82,8 +84,8 @@ def _igamma_slopes(xp: Any, a: Any, x: Any) -> tuple[Any, Any]:
 
 
 def _betainc_terms(y: Array, a: Array, b: Array, x: Array) -> Array:
-    gammas = sum(np.abs(special.gammaln(each)) for each in (a, b, a + b))
-    return np.asarray(2 * y * (np.abs(special.xlogy(a, x)) + np.abs(special.xlog1py(b, -x)) + gammas))
+    gammas = sum(np.abs(scipy.special.gammaln(each)) for each in (a, b, a + b))
+    return np.asarray(2 * y * (np.abs(scipy.special.xlogy(a, x)) + np.abs(scipy.special.xlog1py(b, -x)) + gammas))
 
 
 def _betainc_slopes(xp: Any, a: Any, b: Any, x: Any) -> tuple[Any, ...]:
@@ -113,26 +115,31 @@ def _not_a_parameter(a: Array) -> Array:
     return np.asarray((a <= 0) | np.isinf(a))
 
 
-erf = Refined(special.erf, lambda mp, x: mp.erf(x))
-erfc = Refined(special.erfc, lambda mp, x: mp.erfc(x))
-_erfinv = Refined(lambda x: np.copysign(special.erfinv(x), x), lambda mp, x: mp.erfinv(x))
-_ndtri = Refined(special.ndtri, lambda mp, p: mp.findroot(lambda x: mp.log(mp.ncdf(x) / p), special.ndtri(float(p))))
-_lgamma = Refined(lambda x: np.where(np.isinf(x), np.inf, special.gammaln(x)), lambda mp, x: mp.loggamma(x))
+erf = Refined(lambda x: scipy.special.erf(x), lambda mp, x: mp.erf(x))
+erfc = Refined(lambda x: scipy.special.erfc(x), lambda mp, x: mp.erfc(x))
+_erfinv = Refined(lambda x: np.copysign(scipy.special.erfinv(x), x), lambda mp, x: mp.erfinv(x))
+_ndtri = Refined(
+    lambda p: scipy.special.ndtri(p),
+    lambda mp, p: mp.findroot(lambda x: mp.log(mp.ncdf(x) / p), scipy.special.ndtri(float(p))),
+)
+_lgamma = Refined(lambda x: np.where(np.isinf(x), np.inf, scipy.special.gammaln(x)), lambda mp, x: mp.loggamma(x))
 _digamma = Refined(_scipy_digamma, lambda mp, x: mp.digamma(x))
 _polygamma = Refined(_scipy_polygamma, lambda mp, x, n: mp.psi(n, x))
 _zeta = Refined(_hurwitz, lambda mp, x, q: mp.extraprec(int(x * mp.log(1 + q, 2)))(mp.zeta)(x, q))
-_igamma = Refined(special.gammainc, lambda mp, a, x: mp.gammainc(a, 0, x, regularized=True))
-_igammac = Refined(special.gammaincc, lambda mp, a, x: mp.gammainc(a, x, regularized=True))
-_betainc = Refined(special.betainc, lambda mp, a, b, x: mp.betainc(a, b, 0, x, regularized=True))
-_i0e = Refined(special.i0e, lambda mp, x: mp.besseli(0, x) * mp.exp(-abs(x)))
-_i1e = Refined(lambda x: np.copysign(special.i1e(x), x), lambda mp, x: mp.besseli(1, x) * mp.exp(-abs(x)))
+_igamma = Refined(lambda a, x: scipy.special.gammainc(a, x), lambda mp, a, x: mp.gammainc(a, 0, x, regularized=True))
+_igammac = Refined(lambda a, x: scipy.special.gammaincc(a, x), lambda mp, a, x: mp.gammainc(a, x, regularized=True))
+_betainc = Refined(
+    lambda a, b, x: scipy.special.betainc(a, b, x), lambda mp, a, b, x: mp.betainc(a, b, 0, x, regularized=True)
+)
+_i0e = Refined(lambda x: scipy.special.i0e(x), lambda mp, x: mp.besseli(0, x) * mp.exp(-abs(x)))
+_i1e = Refined(lambda x: np.copysign(scipy.special.i1e(x), x), lambda mp, x: mp.besseli(1, x) * mp.exp(-abs(x)))
 
 _POLES = Open("outside-domain", lambda x, **options: (x <= 0) & (x == np.floor(x)))
 # TensorFlow documents 0 for this, and JAX follows SciPy, which documents NaN.
 _ZERO_TIMES_NAN = Open("outside-domain", lambda x, y: (x == 0) & np.isnan(y))
 _NO_INTEGRAL = Open("outside-domain", lambda a, x: _not_a_parameter(a) | (x < 0))
 # Near x = 1, and for a below about 1, SciPy is off by up to 8 budgets.
-_IGAMMA = _budget(16, _igamma_terms, scipy=12)
+_IGAMMA = _budget(16, _igamma_terms, in_scipy=12)
 _SHAPES_AND_LIMITS = _parameters((0, 20), (0, 20))
 
 # fmt: off
@@ -146,7 +153,7 @@ OPS = [
     Op("ndtri", lambda x: _ndtri(x), tf="math.ndtri", jax="scipy.special.ndtri", budget=_budget(8, half=4),
        slopes=lambda xp, x: sqrt(2 * pi) * xp.exp(xp.square(xp.ndtri(x)) / 2), samples=elementwise(1, (0, 1))),
     Op("lgamma", lambda x: _lgamma(x), tf="math.lgamma", jax="lax.lgamma",
-       budget=_budget(8, lambda y, x: 8 * (1 + np.abs(special.gammaln(1 + np.abs(x))))),
+       budget=_budget(8, lambda y, x: 8 * (1 + np.abs(scipy.special.gammaln(1 + np.abs(x))))),
        slopes=lambda xp, x: xp.digamma(x)),
     Op("digamma", lambda x: _digamma(x), tf="math.digamma", jax="lax.digamma", open=_POLES,
        budget=_budget(8, lambda y, x: 8 * (1 + np.log1p(np.abs(x)))), slopes=lambda xp, x: xp.polygamma(x, 1)),

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from jitconform.model.depth import Depth
 from jitconform.model.dtypes import Array
@@ -264,7 +264,7 @@ OPS = [
        + marked(sample(general(3, 5), full_matrices=True, variant="wide_full"), depth=Depth.FULL, gradients=False)),
     Op("eig", _eig, tf="linalg.eig", jax="numpy.linalg.eig", kinds=INEXACT, budget=_eig_budget, signs_zero=False,
        factors=Factors(_eig_identities, _other_eig), samples=_samples(general), invalid=NOT_FINITE + NOT_SQUARE),
-    _similarity("schur", scipy.linalg.schur, lambda jax, x: jax.scipy.linalg.schur(x), below=0),
+    _similarity("schur", lambda a: scipy.linalg.schur(a), lambda jax, x: jax.scipy.linalg.schur(x), below=0),
     _HESSENBERG,
     # The results are the diagonal of a real band that is similar to the matrix, and the diagonal beside it.
     Op("tridiagonal", _tridiagonal, jax=lambda jax, x: jax.lax.linalg.tridiagonal(x)[1:3], kinds=INEXACT,
