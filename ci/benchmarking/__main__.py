@@ -1,6 +1,7 @@
 """Measures the harness against its speed targets, side by side in one run. Exits 1 if one is missed."""
 
 import argparse
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -40,15 +41,19 @@ class Row:
 
 
 class Benchmark:
-    def __init__(self, folder: Path, every: int, scaled_every: int) -> None:
-        self._folder, self._every, self._scaled_every = folder, every, scaled_every
+    def __init__(self, folder: Path, every: int, scaled_every: int, rounds: int) -> None:
+        self._folder, self._every, self._scaled_every, self._rounds = folder, every, scaled_every, rounds
 
     def overhead(self) -> Iterator[Row]:
         inputs = self._folder / "inputs.pickle"
         bare.prepare(cells.names(self._every), inputs)
         loop = [sys.executable, "-m", bare.__name__, inputs]
-        plain, cold = measure(loop, self._folder).cpu, self._cold.cpu
-        judging = measure([*loop, "--references"], self._folder).cpu
+        # One run can be a fifth slower than the next, so the three take turns and the quickest of each counts.
+        rounds = [
+            [run.cpu for run in (self._harness(), *(measure(c, self._folder) for c in (loop, [*loop, "--references"])))]
+            for _ in range(self._rounds)
+        ]
+        cold, plain, judging = map(min, zip(*rounds, strict=True))
         yield Row("Cold run against the bare loop, CPU", _ratio(cold, plain), "under 1.44", cold < 1.44 * plain)
         yield Row("The same, with references in the loop", _ratio(cold, judging), "at most 1.2", cold <= 1.2 * judging)
 
@@ -81,7 +86,7 @@ class Benchmark:
         title = f"{10 * len(cells.names(every)):,} cells against a tenth of them, CPU"
         yield Row(title, _ratio(run.cpu, once), "at most 11", run.cpu <= 11 * once)
         peaks = [peak.runner_bytes / 1e9 for peak in run.peaks(3)]
-        figure = f"{', '.join(f'{peak:.2f}' for peak in peaks)} GB, in {run.runners} runners"
+        figure = f"{', '.join(f'{peak:.2f}' for peak in peaks)} GB"
         yield Row("The runner's peak memory in each third of that", figure, "level, under 2 GB", max(peaks) < 2)
 
     def sweep(self) -> Iterator[Row]:
@@ -124,19 +129,22 @@ def _speedup(slow: Measurement, fast: Measurement) -> str:
 def main() -> int:
     parts = ("overhead", "workers", "cache", "collection", "scale", "sweep")
     parser = argparse.ArgumentParser(prog="ci/benchmark", description=__doc__)
-    parser.add_argument("--only", action="append", choices=parts, help="default: all, which takes about 10 minutes")
+    parser.add_argument("--only", action="append", choices=parts, help="default: all, which takes about 15 minutes")
     parser.add_argument("--every", type=int, default=1, metavar="N", help="use every Nth op, to try the script out")
     parser.add_argument("--whole", action="store_true", help="run the whole list ten times, not a sixth of it")
+    parser.add_argument("--rounds", type=int, default=3, metavar="N", help="of the runs for overhead (default: 3)")
     options = parser.parse_args()
-    if options.every < 1:
-        parser.error("--every takes a number from 1 up")
+    if min(options.every, options.rounds) < 1:
+        parser.error("--every and --rounds take a number from 1 up")
+    # Without bytecode each start would compile an editable harness anew, but not the installed baselines.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
     facts = Environment.here(("cpu",), 0, Depth.DEFAULT, None, Ledger()).facts()
     print(f"{len(cells.names(options.every))} cells; {', '.join(f'{name} {words}' for name, words in facts.items())}\n")
     print("| Measure | Figure | Target | Met |\n|---|---|---|---|")
     missed = False
     with TemporaryDirectory() as folder:
-        benchmark = Benchmark(Path(folder), options.every, options.every * (1 if options.whole else 6))
+        benchmark = Benchmark(Path(folder), options.every, options.every * (1 if options.whole else 6), options.rounds)
         for row in (row for part in options.only or parts for row in getattr(benchmark, part)()):
             print(row)
             missed |= not row.is_met

@@ -34,7 +34,8 @@ def times(name: str, framework: str) -> tuple[float, float]:
 def _bare(name: str, framework: str) -> Callable[[Sequence[int]], None]:
     """It has the sweep's sizes of chunk and block, since it is slower with larger ones."""
     op, driver = CATALOGUE[name], backends.driver(framework, "cpu")
-    compiled = driver.jit(lambda x: call_op(op, framework, driver.module, [x], {}))
+    options = {"autograph": False} if framework == "tf" else {}
+    compiled = driver.jit(lambda x: call_op(op, framework, driver.module, [x], {}), **options)
 
     def loop(starts: Sequence[int]) -> None:
         with np.errstate(all="ignore"):
