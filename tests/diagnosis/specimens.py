@@ -54,6 +54,10 @@ def guarded_root():
     return only_cell(function, args=(jc.floats(5),), framework="tf", checks="gradients")
 
 
+def tiny_number_over_itself():
+    return only_cell(lambda xp, x: x / x, args=(np.float32(5e-22),), framework="tf", checks="gradients")
+
+
 def log_of_a_power(xp, a, b):
     return xp.sum(xp.tanh(xp.log((a * 2) ** b)), axis=0)
 

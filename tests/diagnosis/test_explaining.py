@@ -41,6 +41,11 @@ def test_a_fault_that_eager_execution_shares_is_said_to_be_there_too(explained):
     assert found.confirmed and found.cure is None and str(found.cause) == "it is there eagerly too"
 
 
+def test_a_pass_is_blamed_although_the_cured_value_is_too_ill_conditioned_to_judge(explained):
+    found = explained(specimens.tiny_number_over_itself, cause=True, seconds=0)
+    assert found.cure == "--xla_disable_hlo_passes=algsimp"
+
+
 def test_a_dropped_error_has_no_cure(explained):
     found = explained(specimens.catalogued, "floor_divide[invalid-tf-cpu-int32-by_zero]", cause=True)
     assert found.confirmed and found.result.faults[0].kind == "error-dropped"

@@ -10,7 +10,7 @@ from jitconform.diagnosis import hlo
 from jitconform.diagnosis.failure import Failure
 from jitconform.diagnosis.runners import Laboratory
 from jitconform.diagnosis.specimen import Specimen
-from jitconform.model.result import PASSES, Blame, Outcome, Result
+from jitconform.model.result import Blame, Outcome, Result
 from jitconform.model.run import Phase
 
 _LICENCES = {
@@ -95,7 +95,8 @@ def find(laboratory: Laboratory, specimen: Specimen, result: Result) -> Cause:
     @cache
     def effect(flags: str) -> Effect:
         after = laboratory.once(Specimen.judge, specimen, flags=flags)
-        if after.outcome in PASSES and after.outcome is not Outcome.UNDEFINED:
+        # Shrinking may leave only an element with a wide band, and a result inside that is `inconclusive`.
+        if after.outcome in (Outcome.CONFORMS, Outcome.DIFFERS, Outcome.INCONCLUSIVE):
             return Effect.CURES
         return Effect.NONE if failure.recurs_in(after) else Effect.BREAKS
 
