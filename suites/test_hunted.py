@@ -27,3 +27,18 @@ def power_of_exp2_to_itself(xp, x):
 @jc.case(args=(np.ones(33, np.float32),), checks="values")
 def exp_of_a_product_with_nan(xp, x):
     return xp.exp(x * np.nan)
+
+
+@jc.case(args=(np.float32([-0.0, 0, 4]),), checks="values")
+def log_of_rsqrt(xp, x):
+    return xp.log(xp.rsqrt(x))
+
+
+@jc.case(args=(np.float32([5e-22, 3]),), checks="gradients")
+def tiny_number_over_itself(xp, x):
+    return x / x
+
+
+@jc.case(args=(np.ones(1, np.float32),), checks="gradients", frameworks="tf")
+def mirror_that_is_too_wide(xp, x):
+    return xp.mirror_pad(x, ((4, 1),), mode="symmetric")
