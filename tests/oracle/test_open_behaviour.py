@@ -26,6 +26,20 @@ def three_ways(function, framework, *args, checks="values"):
     return portable.results + native.results
 
 
+def test_what_follows_from_a_complex_result_that_is_not_finite_is_not_judged():
+    x = np.complex64([complex(np.inf, nan), 4, 9j, 2 - 1j])
+    results = jc.check(lambda xp, x: xp.reciprocal(xp.sqrt(x)), args=(x,), checks="values").results
+    assert {(r.outcome, r.unjudged) for r in results} == {("conforms", 1)}
+
+
+def test_an_op_that_the_framework_lacks_is_undefined_in_an_untaken_branch_too():
+    def negated_if(xp, x, flag):
+        return xp.cond(flag, xp.negative, lambda y: y, x)
+
+    for flag in (np.True_, np.False_):
+        assert verdicts(negated_if, args=(np.uint64([1]), flag), frameworks="tf") == {("undefined",)}
+
+
 @pytest.mark.parametrize("framework", ["tf", "jax"])
 @pytest.mark.parametrize(
     ("function", "x"),

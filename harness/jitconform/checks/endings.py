@@ -42,6 +42,9 @@ def settle(trial: Trial, compiled: Run | Uncompiled, eager: Run | None, truth: R
     if isinstance(eager, Returned):
         if compiled.phase is Phase.TRACE and _only_float32(trial, lambda t: t.subject.compiled()):
             return Result(Outcome.SKIPPED, f"the function does not trace in {trial.cell.dtype}: {compiled}")
+        if compiled.phase is Phase.TRACE and compiled.missing_op and trial.case.portable and not trial.cell.mode:
+            # The op is in a branch that eager execution did not take.
+            return with_error(Result(Outcome.UNDEFINED, str(compiled)), compiled)
         if compiled.phase is not Phase.RUN:
             return unsupported(compiled)
         return Result(Outcome.CONFORMS) if isinstance(truth, Raised) else invented(compiled, Blame.COMPILATION)

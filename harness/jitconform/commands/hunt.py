@@ -15,7 +15,6 @@ from rich.progress import Progress
 from jitconform.commands import choices
 from jitconform.commands.collected import collect
 from jitconform.commands.run import isolated
-from jitconform.diagnosis import issue
 from jitconform.diagnosis.explanation import require_writable
 from jitconform.diagnosis.hunt import case_file
 from jitconform.diagnosis.hunt.findings import Group, Knowledge, Subject
@@ -71,7 +70,7 @@ def _summary(hunter: Hunter, groups: Sequence[Group], output: Path, seconds: flo
         example = group.example
         file, cell = _written(group, output), case_file.cell(example)
         met = ", ".join(sorted({f"{each.specimen.cell.framework} {each.result.dtype}" for each in group.findings}))
-        yield f"{issue.title(example.specimen, example.result)}"
+        yield case_file.title(example)
         yield "  " + describe(replace(example.result, id=cell.name)).replace("\n  ", "\n    ")
         yield f"  cause: {example.cause}"
         yield f"  programs that met it: {len(group.seeds):,} ({met}); replay: jitconform hunt --replay {example.seed}"

@@ -158,6 +158,9 @@ class Evaluation:
             error = budget * self._signs(() if noise is Noise.BIASED else value.shape)
         if not dtypes.is_float(step.dtype):
             error = error * np.exp(2j * np.pi * self._rng.random(value.shape))
+            if not (finite := np.isfinite(value)).all():
+                # An op is held only to such a result's not being finite, so later ones may meet either kind.
+                value = np.where(finite, value, self._rng.choice([np.inf, complex(np.nan, np.nan)], value.shape))
         value = np.where(budget == 0, value, value + error)
         if noise is Noise.ROUNDED:
             rounded = self._widen(value.astype(step.dtype))

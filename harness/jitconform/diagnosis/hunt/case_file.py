@@ -17,6 +17,10 @@ def name(finding: Finding) -> str:
     return f"derivative_of_{ops}" if finding.specimen.cell.mode else ops
 
 
+def title(finding: Finding) -> str:
+    return issue.title(finding.specimen.with_case(name=f"a program of {len(finding.listing.ops)} ops"), finding.result)
+
+
 def cell(finding: Finding) -> Cell:
     """The one in its file that fails."""
     specimen = finding.specimen
@@ -33,7 +37,7 @@ def text(finding: Finding) -> str:
     options += [f'checks="{cell.check}"', *([f'gradients="{cell.mode}"'] if cell.mode else [])]
     body = "\n".join([*writer.blocks, *arrays, "", "", f"@jc.case({', '.join(options)}, seed=0)", function])
 
-    story = f"{issue.title(specimen, finding.result)}. Cause: {finding.cause}."
+    story = f"{title(finding)}. Cause: {finding.cause}."
     comments = [
         *textwrap.wrap(story, 118, break_on_hyphens=False),
         f"Found by: jitconform hunt --replay {finding.seed}",
