@@ -20,6 +20,7 @@ def refusing(**fields):
     return raising(outcome="conforms", check="refusal", **fields)
 
 
+UNJUDGED = replace(ending("inconclusive"), elements=8, unjudged=7)
 FATES = {
     "now wrong": (cell(), wrong(), "regressed"),
     "now wrong, though the ledger expects it": (cell(), wrong(known=KNOWN), "regressed"),
@@ -35,6 +36,8 @@ FATES = {
     "now skipped": (cell(), ending("skipped"), "missing"),
     "a failure is now skipped": (wrong(), ending("skipped"), "missing"),
     "now inconclusive": (cell(), ending("inconclusive"), "missing"),
+    "a failure is now inconclusive, on other inputs": (wrong(), replace(UNJUDGED, input_digest="other"), "missing"),
+    "no longer wrong, where little can be judged": (wrong(), UNJUDGED, "fixed"),
     "now right": (wrong(known=KNOWN), cell(), "fixed"),
     "now defined": (ending("undefined"), cell(), "fixed"),
     "other bits": (cell(), cell(output_digest="other"), "drifted"),
@@ -133,6 +136,16 @@ def test_a_gate_that_would_look_at_nothing_is_refused(command):
     assert command("diff", run(cell()), run()).status == 1
 
 
+def test_a_regression_keeps_its_whole_id_on_a_full_screen(command, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setenv("LINES", "24")
+    names, long = [a + b for a in "abcdef" for b in "abcdefghij"], "an_op_with_a_long_name"
+    old = run(cell(long), *(raising(name) for name in names))
+    new = run(wrong(long), *(raising(name, error=f"E{name}") for name in names))
+    output = command("diff", old, new).output
+    assert f"ops::{long}[values-jax-cpu-float32]" in output and "more lines" in output
+
+
 def test_a_large_change_fits_a_screen_with_its_regressions_first(command, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     monkeypatch.setenv("LINES", "24")
@@ -141,7 +154,7 @@ def test_a_large_change_fits_a_screen_with_its_regressions_first(command, monkey
     new = run(*(raising(f"broke_{n}", error=f"E{n}") for n in names[:12]), *(off_by(3.0, name) for name in names))
     answer = command("diff", old, new)
     assert len(answer.output.splitlines()) < 24 and max(map(len, answer.output.splitlines())) <= 80
-    assert len(answer.sections["Regressed"]) == 12
+    assert sum(line.startswith("1 | ops::broke_") for line in answer.sections["Regressed"]) == 12
     assert f"Drifted: 60 cells ({7 - len(answer.sections['Drifted'])} more line" in answer.output
     everything = command("diff", old, new, "--all").output
     assert all(result.id in everything for result in new.results)

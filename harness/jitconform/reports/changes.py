@@ -79,6 +79,9 @@ def _fate(old: Result | None, new: Result | None, entries: set[str]) -> Fate:
         return Fate.ADDED if new and new.outcome is not Outcome.NOT_RUN else Fate.UNCHANGED
     if new is None or new.outcome is Outcome.NOT_RUN:
         return Fate.MISSING
+    if new.outcome is Outcome.INCONCLUSIVE and old.outcome is Outcome.DIVERGES and old.input_digest == new.input_digest:
+        # The elements that can be judged are the same few as before, and now none of them is wrong.
+        return Fate.FIXED if new.elements else Fate.MISSING
     if new.outcome in _SKIPS:
         return Fate.UNCHANGED if old.outcome in _SKIPS else Fate.MISSING
     if old.ok != new.ok:

@@ -1,5 +1,6 @@
 """A document on a terminal. Unless all of it is asked for, it is cut down to one screen."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from textwrap import wrap
@@ -50,27 +51,26 @@ def _details(finding: Finding, width: int) -> Iterator[str]:
 
 
 def _within(sections: Sequence[Section], columns: Columns, room: int) -> Iterator[Text]:
-    """The room goes to a line for each finding, then to blank lines, then to the rest of each finding."""
     room -= len(sections) + 1
-    # Each section gets a line. Then the urgent ones take turns, and then the others do.
-    turns = sorted(
-        (rank > 0, not section.urgent, rank, index)
+    wanted = {
+        (index, rank): len(columns.lines(finding))
         for index, section in enumerate(sections)
-        for rank in range(len(section.findings))
+        for rank, finding in enumerate(section.findings)
+    }
+    # Each section gets a line. Then come the urgent ones, and then the others: in each, a line for each
+    # finding by turns, and then the rest of each finding. Blank lines take what is left.
+    turns = sorted(
+        (rank + line > 0, not sections[index].urgent, line, rank, index)
+        for (index, rank), lines in wanted.items()
+        for line in range(lines)
     )
-    shown = {(index, rank): 1 for *_, rank, index in turns[: max(room, len(sections))]}
-    room -= len(shown)
-    spaced = room >= len(sections)
-    room -= len(sections) if spaced else 0
-    wanted = {(index, rank): len(columns.lines(sections[index].findings[rank])) for index, rank in shown}
-    further = sorted((line, turn, key) for turn, key in enumerate(shown) for line in range(1, wanted[key]))
-    for *_, key in further[: max(room, 0)]:
-        shown[key] += 1
+    shown = Counter((index, rank) for *_, rank, index in turns[: max(room, len(sections))])
+    spaced = room - shown.total() >= len(sections)
 
     for index, section in enumerate(sections):
         findings = [(f, shown[index, rank]) for rank, f in enumerate(section.findings) if (index, rank) in shown]
         yield from [Text()] * spaced
         yield _title(section, len(section.findings) - len(findings))
         yield from (Text(line) for finding, most in findings for line in columns.lines(finding, most))
-    if len(shown) < len(turns) or shown != wanted:
+    if shown.total() < len(turns):
         yield Text(_CUT, "dim")
