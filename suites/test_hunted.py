@@ -5,6 +5,8 @@ import pytest
 
 import jitconform as jc
 
+from .frameworks import tf
+
 pytestmark = pytest.mark.jit_depth("default")
 
 
@@ -39,6 +41,14 @@ def tiny_number_over_itself(xp, x):
     return x / x
 
 
-@jc.case(args=(np.ones(1, np.float32),), checks="gradients", frameworks="tf")
-def mirror_that_is_too_wide(xp, x):
-    return xp.mirror_pad(x, ((4, 1),), mode="symmetric")
+@jc.behaviour(frameworks=["tf"])
+def test_the_gradient_of_a_mirror_that_is_too_wide_is_an_error(backend):
+    def gradient(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            padded = tf.pad(x, [[4, 1]], "symmetric")
+        return tape.gradient(padded, x)
+
+    for function in (gradient, backend.jit(gradient)):
+        with pytest.raises(tf.errors.OpError, match="MirrorPad"):
+            function(tf.ones(1))
