@@ -20,6 +20,12 @@ def _minimum(x1: Array, x2: Array) -> Array:
     return np.where((x1 == 0) & (x2 == 0), -(-x1 - x2), np.minimum(x1, x2))
 
 
+def _clamp(x: Array, low: Array, high: Array) -> Array:
+    if {low.shape, high.shape} - {(), x.shape}:
+        raise ValueError("each bound must be a scalar, or have the shape of x")
+    return np.asarray(np.minimum(np.maximum(x, low), high))
+
+
 def _clamp_slopes(xp: Any, x: Any, low: Any, high: Any) -> tuple[Any, ...]:
     below_high = xp.where(low <= high, xp.step(high - xp.maximum(x, low)), xp.nan)
     return xp.step(x - low) * below_high, xp.step(low - x) * below_high, 1 - below_high
@@ -79,7 +85,7 @@ OPS = [
        slopes=lambda xp, a, b: (xp.step(a - b), xp.step(b - a))),
     Op("minimum", _minimum, tf="math.minimum", jax="numpy.minimum", kinds=REAL, arity=2,
        slopes=lambda xp, a, b: (xp.step(b - a), xp.step(a - b))),
-    Op("clamp", lambda x, low, high: np.minimum(np.maximum(x, low), high),
+    Op("clamp", _clamp,
        tf=lambda tf, x, low, high: tf.raw_ops.ClipByValue(t=x, clip_value_min=low, clip_value_max=high),
        jax=lambda jax, x, low, high: jax.lax.clamp(low, x, high), kinds=REAL, arity=3, slopes=_clamp_slopes,
        open=Open("outside-domain", lambda x, low, high: ~(low <= high)), signs_zero=False),

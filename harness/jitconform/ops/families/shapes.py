@@ -21,6 +21,13 @@ def _cut_like(xp: Any, g: Any, arrays: list[Any], axis: int) -> tuple[Any, ...]:
     return tuple(along(g, axis, slice(end - x.shape[axis], end)) for x, end in zip(arrays, ends, strict=True))
 
 
+def _unstack(x: Array, axis: int = 0, count: int | None = None) -> tuple[Array, ...]:
+    pieces = tuple(np.moveaxis(x, axis, 0))
+    if count not in (None, len(pieces)):
+        raise ValueError(f"count is {count}, but the axis has {len(pieces)} elements")
+    return pieces
+
+
 def _split(x: Array, sizes: Sequence[int], axis: int = 0) -> tuple[Array, ...]:
     if sum(sizes) != x.shape[axis]:
         raise ValueError(f"pieces of {sizes} do not make up an axis of {x.shape[axis]}")
@@ -75,7 +82,7 @@ OPS = [
        jax=lambda jax, x, sizes, axis: jax.lax.split(x, sizes, from_front(axis, x)), kinds=ANY, pullback=MOVES,
        samples=sample(_BLOCK, sizes=(1, 0, 4), axis=-2), invalid=invalid("bad_sizes", _SMALL, sizes=(1, 2))),
     # TensorFlow must be told how many pieces there are wherever the size is unknown.
-    Op("unstack", lambda x, axis=0, count=None: tuple(np.moveaxis(x, axis, 0)),
+    Op("unstack", _unstack,
        tf=lambda tf, x, axis, count: tf.unstack(x, count, axis),
        jax=lambda jax, x, axis, count: jax.numpy.unstack(x, axis=axis), kinds=ANY, pullback=MOVES,
        samples=sample(_BLOCK, axis=-1, count=3)),
