@@ -36,13 +36,13 @@ def log_of_rsqrt(xp, x):
     return xp.log(xp.rsqrt(x))
 
 
-@jc.case(args=(np.float32([5e-22, 3]),), checks="gradients")
-def tiny_number_over_itself(xp, x):
-    return x / x
+@jc.case(args=(np.float32([5e-22, 3]), np.float32([4e-22, 2])), checks="gradients")
+def quotient_of_tiny_numbers(xp, a, b):
+    return a / b
 
 
 @jc.behaviour(frameworks=["tf"])
-def test_the_gradient_of_a_mirror_that_is_too_wide_is_an_error(backend):
+def the_gradient_of_a_mirror_that_is_too_wide_is_an_error(backend):
     def gradient(x):
         with tf.GradientTape() as tape:
             tape.watch(x)
