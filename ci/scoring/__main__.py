@@ -17,7 +17,7 @@ ROUTES = ("portable", "native", "port")
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="ci/score", description=__doc__)
-    parser.add_argument("--seed", type=int, default=2000, help="the first seed; the oracle is tuned on lower ones")
+    parser.add_argument("--seed", type=int, default=3000, help="the first seed; the oracle is tuned on lower ones")
     parser.add_argument("--seeds", type=int, default=1, help="seeds for each honest function; twice that in float32")
     parser.add_argument("--dtype", action="append", choices=FLOATS, help="default: all")
     parser.add_argument("--only", choices=("planted", "honest", "cost"), help="default: all but cost")
