@@ -4,13 +4,17 @@ import pickle
 import sys
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
 from jitconform.backends.protocol import call_op
 from jitconform.model import dtypes
-from jitconform.ops import CATALOGUE
+from jitconform.ops import CATALOGUE, WITH_CALCULUS
 from jitconform.ops.op import Composed
+
+_XP = SimpleNamespace(**{name: op.reference for name, op in WITH_CALCULUS.items()} | vars(np))
+"""What a composed reference is written in: NumPy, and the references of the ops that it lacks."""
 
 
 def prepare(names: list[str], file: Path) -> None:
@@ -26,7 +30,9 @@ def prepare(names: list[str], file: Path) -> None:
             arrays = list(cell.case.arguments.draw(cell.dtype, 0).arrays)
         # A case puts a condition behind the data.
         shift = 0 if op.arity is None else op.data.start or 0
-        calls.append((op.name, cell.framework, arrays[-shift:] + arrays[:-shift], op.samples[0].options))
+        defaults = {p.name: p.default for p in list(op.signature.parameters.values())[op.arity or 1 :]}
+        options = {**defaults, **op.samples[0].options}
+        calls.append((op.name, cell.framework, arrays[-shift:] + arrays[:-shift], options))
     file.write_bytes(pickle.dumps(calls))
 
 
@@ -43,17 +49,10 @@ def run(file: Path, *, references: bool) -> None:
             function = jax.jit(lambda *xs: call_op(op, "jax", jax, xs, options))
             return [np.asarray(result) for result in jax.tree.leaves(function(*arrays))]
 
-    refused = 0
     for name, framework, arrays, options in pickle.loads(file.read_bytes()):
-        op = CATALOGUE[name]
-        try:
-            {"tf": in_tf, "jax": in_jax}[framework](op, arrays, options)
-        except (TypeError, ValueError, NotImplementedError, tf.errors.OpError):
-            refused += 1
-        else:
-            if references:
-                _reference(op, arrays, options)
-    print(f"{refused} refused")
+        {"tf": in_tf, "jax": in_jax}[framework](CATALOGUE[name], arrays, options)
+        if references:
+            _reference(CATALOGUE[name], arrays, options)
 
 
 @np.errstate(all="ignore")
@@ -61,7 +60,7 @@ def _reference(op, arrays, options):
     tested = arrays[op.data][0].dtype
     if not isinstance(op.reference, Composed):
         return op.evaluate([dtypes.widen(array, extended=tested == np.float64) for array in arrays], options, tested)
-    return op.apply(partial(op.reference.function, np), [dtypes.widen(array) for array in arrays], options)
+    return op.apply(partial(op.reference.function, _XP), [dtypes.widen(array) for array in arrays], options)
 
 
 if __name__ == "__main__":

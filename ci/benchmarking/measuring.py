@@ -1,6 +1,7 @@
 """Running a command, and watching what it and its descendants use."""
 
 import os
+import re
 import resource
 import subprocess
 from collections.abc import Sequence
@@ -57,7 +58,7 @@ def measure(command: Sequence[str | Path], folder: Path, *, watch: bool = False,
         log.seek(0)
         output = log.read()
     # pytest exits with 1 where a framework has a fault that the ledger lacks, which does not spoil a timing.
-    if process.returncode not in (0, 1) or "jitconform cannot run" in output or output.startswith("Traceback"):
+    if process.returncode and not (process.returncode == 1 and re.search(r"\d+ failed.* in \d", output)):
         raise SystemExit(f"{' '.join(map(str, command))} ended with status {process.returncode}:\n{output[-3000:]}")
     return Measurement(wall, _cpu() - cpu, output, samples)
 
