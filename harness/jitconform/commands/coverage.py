@@ -2,8 +2,10 @@
 
 import argparse
 import io
+import logging
 import os
 import textwrap
+import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import redirect_stdout
 from importlib import import_module
@@ -25,6 +27,9 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     options, selection = parser.parse_known_args(arguments)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     cells = _collected(selection)
+    # The frameworks warn of what some cases do on purpose, such as casting a complex number to a real one.
+    logging.disable(logging.WARNING)
+    warnings.simplefilter("ignore")
     for name, framework in backends.FRAMEWORKS.items():
         if backends.why_missing(name) or not (own := [cell for cell in cells if cell.framework == name]):
             continue

@@ -91,13 +91,13 @@ class Driver:
             return graphs.survey(traced)
 
     def inline(self, function: Function) -> Function:
-        # Portable functions hold no control flow on tensors, and AutoGraph would rewrite the harness.
-        if getattr(function, "__module__", "").startswith("jitconform."):
+        if _is_portable(function):
             return function
         return lambda *args, **kwargs: (_call if tf.executing_eagerly() else _converted())(function, args, kwargs)
 
     def jit(self, function: Function, **options: Any) -> Function:
-        compiled: Function = tf.function(function, **{"jit_compile": True, **options})
+        defaults = {"jit_compile": True, "autograph": not _is_portable(function)}
+        compiled: Function = tf.function(function, **defaults | options)
         return compiled
 
     def vectorised(self, function: Function) -> Function:
@@ -231,6 +231,11 @@ def _platform_of(tensor: Any) -> str:
     # TensorFlow keeps int32 in the host's memory, whichever device computed it.
     device = tensor.device if tensor.dtype == tf.int32 else tensor.backing_device
     return str(tf.DeviceSpec.from_string(device).device_type).lower()
+
+
+def _is_portable(function: Function) -> bool:
+    """Portable functions hold no control flow on tensors, and AutoGraph would rewrite the harness."""
+    return (getattr(function, "__module__", None) or "").startswith("jitconform.")
 
 
 def _call(function: Function, args: Any, kwargs: Any) -> Any:
