@@ -6,8 +6,8 @@ import logging
 import os
 import textwrap
 import warnings
-from collections.abc import Iterable, Sequence
-from contextlib import redirect_stdout
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from importlib import import_module
 
 import pytest
@@ -27,19 +27,28 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     options, selection = parser.parse_known_args(arguments)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     cells = _collected(selection)
-    # The frameworks warn of what some cases do on purpose, such as casting a complex number to a real one.
-    logging.disable(logging.WARNING)
-    warnings.simplefilter("ignore")
     for name, framework in backends.FRAMEWORKS.items():
         if backends.why_missing(name) or not (own := [cell for cell in cells if cell.framework == name]):
             continue
         inventory = import_module(f"jitconform.backends.{name}.inventory")
         every = inventory.names()
-        found = every & reached(own)
+        with _quietly():
+            found = every & reached(own)
         print(f"{framework.title} {backends.version(framework.module)}: {len(found)} of {len(every)} {inventory.TITLE}")
         for label, names in (*([("Reached", found)] if options.reached else ()), ("Not reached", every - found)):
             print(_paragraph(label, names))
     return 0
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The frameworks warn of what some cases do on purpose, such as casting a complex number to a real one."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 class _Collector:
