@@ -41,6 +41,10 @@ DIFFERENCES = {
         + [cell("exp", "tf"), cell()],
         {"Only JAX compiles": "2 | exp | TF lacks it for int8, uint8, eagerly too"},
     ),
+    "one lacks an option of a dtype that it has": (
+        [cell("exp", side, outcome=outcome, variant="exclusive") for side, outcome in LACKING] + [cell("exp", "tf")],
+        {"Only JAX compiles": "exp (exclusive) | TF lacks the option named, eagerly too"},
+    ),
     "one lacks the derivative": (
         [cell("exp", side, outcome=outcome, check="gradients") for side, outcome in LACKING] + [cell("exp", "tf")],
         {"Only JAX compiles": "exp | TF has no such derivative"},

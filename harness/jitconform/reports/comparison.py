@@ -55,23 +55,30 @@ def _is_lacking(pair: Pair, side: str) -> bool:
 def _only_in(side: str, pairs: Sequence[Pair], environment: Environment) -> list[Finding]:
     other = OTHER[side]
     name = SHORT_NAMES[other]
-    present = {r.case for pair in pairs if (r := pair[other]) and r.outcome is not Outcome.UNDEFINED}
+    defined = {(r.case, r.dtype) for pair in pairs if (r := pair[other]) and r.outcome is not Outcome.UNDEFINED}
+    present = {case for case, _ in defined}
 
     def why(result: Result) -> str:
         if result.outcome is not Outcome.UNDEFINED:
             return "refused" if result.ok else "failed"
         if not result.family:
             return "undefined"
-        return "op" if result.case not in present else "derivative" if result.check == "gradients" else "dtype"
+        if result.case not in present:
+            return "op"
+        if result.check == "gradients":
+            return "derivative"
+        return "option" if (result.case, result.dtype) in defined else "dtype"
 
     lacking = grouped((result for pair in pairs if _is_lacking(pair, other) and (result := pair[other])), why)
     refused = grouped(lacking.get("refused", []), lambda result: result.phase)
     undefined = grouped(lacking.get("undefined", []), lambda result: result.message)
+    options = dict.fromkeys(f"{result.case} ({variant(result)})" for result in lacking.get("option", []))
     findings = [
         _by_name(lacking.get("op", []), f"{name} lacks the op"),
         *(Finding(in_brief(rs), f"{name} refuses it at {phase}: {_errors(rs)}", rs) for phase, rs in refused.items()),
         *(replace(f, what=f"{name} fails: {f.what}") for f in by_cause(lacking.get("failed", []), environment)),
         *_by_dtypes(lacking.get("dtype", []), name),
+        Finding(", ".join(options), f"{name} lacks the option named, eagerly too", lacking.get("option", [])),
         _by_name(lacking.get("derivative", []), f"{name} has no such derivative"),
         *(Finding(in_brief(rs), f"undefined in {name}: {message}", rs) for message, rs in undefined.items()),
     ]
