@@ -130,9 +130,9 @@ class _Examiner:
         for run, noted in zip(runs, unrounded, strict=True):
             found = Bin()
             suspects = [
-                self._screened(found, part, x, run[part], *map(np.concatenate, zip(*pieces, strict=True)))
+                self._screened(found, part, x, run[part], *batch)
                 for part, pieces in enumerate(noted)
-                if pieces
+                for batch in _batches(pieces)
             ]
             if any(map(len, suspects)):
                 self._ask_the_oracle(found, np.unique(np.concatenate(suspects)), x, run)
@@ -197,6 +197,13 @@ class _Examiner:
                 faults = WrongElements.of(comparison, {}).faults()
                 kinds, ulp = frozenset(fault.kind for fault in faults), max(fault.ulp or 0 for fault in faults)
                 found.add(Bin(wrong=Stretch(wrong[0], wrong[-1], wrong.size, kinds, ulp)))
+
+
+def _batches(pieces: list[tuple[Array, Array]]) -> Sequence[Sequence[Array]]:
+    """Small pieces are joined, to save calls. Large ones would no longer fit the cache."""
+    if len(pieces) < 2 or sum(places.size for places, _ in pieces) > BLOCK:
+        return pieces
+    return [list(map(np.concatenate, zip(*pieces, strict=True)))]
 
 
 def _unequal(got: Array, rounded: Array) -> Array:
