@@ -41,6 +41,27 @@ def quotient_of_tiny_numbers(xp, a, b):
     return a / b
 
 
+@jc.case(args=(np.float32([0.067, 2]), np.float32([-32.7, 3])), checks="values")
+def quotient_of_a_power_by_itself(xp, a, b):
+    y = a**b
+    return y / y
+
+
+@jc.case(args=(np.float64([24.4, 200.3, 1]),), checks="values")
+def power_of_eight(xp, x):
+    return 8.0**x
+
+
+@jc.case(args=(np.array([False, True]), np.float32(0)), checks="values")
+def mask_divided_by_zero(xp, mask, x):
+    return xp.astype(mask, "float32") / x
+
+
+@jc.case(args=(np.float32([1, 0, 1]), np.array([[True], [False]])), checks="values", frameworks="tf")
+def choice_among_found_places(xp, x, mask):
+    return xp.where(mask, xp.argwhere(x, size=2), 0)
+
+
 @jc.behaviour(frameworks=["tf"])
 def the_gradient_of_a_mirror_that_is_too_wide_is_an_error(backend):
     def gradient(x):
