@@ -13,7 +13,9 @@ from jax._src.state import discharge
 from jax._src.state.types import WriteEffect
 from jax.extend.core import jaxpr_as_fun, mapped_aval, primitives
 
-LATE_BOUND = "jitconform"
+# The kind of ref that holds an error code. Before 0.12.2 any value will do. From then on it must be a RefKind,
+# and one of a subclass equals no kind of a user's ref.
+LATE_BOUND = type("LateBound", (core.RefKind,), {})(grad=False) if hasattr(core, "RefKind") else "jitconform"
 
 
 class Holder(Protocol):
