@@ -90,6 +90,11 @@ works_at(explicit, compiled, looping)
 for place in (auto, second, first):
     works_at(place, compiled, branching, looping)
 
+# A function is first compiled while the error of a sharded call is pending.
+for place in (auto, explicit, second):
+    compiled(jax.device_put(BAD, auto))
+    assert fails(jax.jit(lambda x: 2 * checked(x)), jax.device_put(GOOD, place))
+
 compiled(jax.device_put(BAD, second))
 assert fails(compiled, jax.device_put(GOOD, first))
 assert not compiled(GOOD).committed

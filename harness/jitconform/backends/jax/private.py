@@ -64,7 +64,8 @@ class LateBoundRef(jax.Ref):  # type: ignore[misc]
             raise NotImplementedError(
                 "A function that calls set_error_if cannot be exported: its errors belong to this process."
             )
-        return super().sharding
+        # The last call may have left the array on a mesh, and only what is on one device can be uncommitted.
+        return jax.NamedSharding(jax.sharding.Mesh(jax.local_devices()[:1], "device"), jax.P())
 
 
 def _pass_a_copy(refs: Any, shardings: Any, layouts: Any, copy_semantics: Any) -> Any:
