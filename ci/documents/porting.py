@@ -80,8 +80,7 @@ def _row(finding: Finding, fixes: dict[str | None, str]) -> tuple[str, str]:
 
 
 def _fixed_in(results: Sequence[Result], fixes: dict[str | None, str]) -> str:
-    for side in SIDES:
-        own = [result for result in results if result.framework == side]
-        if own and all(result.id in fixes for result in own):
-            return f"**Fixed in {fixes[own[0].id]}.**"
-    return ""
+    """The later run shows that a fault is gone, and not which release removed it."""
+    sides = ([result.id for result in results if result.framework == side] for side in SIDES)
+    versions = [fixes[cells[0]] for cells in sides if cells and all(cell in fixes for cell in cells)]
+    return f"**Fixed as of {' and '.join(versions)}.**" if versions else ""
