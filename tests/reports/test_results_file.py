@@ -127,7 +127,7 @@ def test_a_file_that_cannot_be_read_is_named(command, file):
 @pytest.mark.parametrize(
     ("message", "shared"),
     [
-        ("raises (/home/ann/work/test_model.py:12)", "raises (test_model.py:12)"),
+        ("raises (/some/folder/models/test_model.py:12)", "raises (test_model.py:12)"),
         ("from '/opt/env/lib/python3.11/site-packages/jax/api.py'>", "from 'api.py'>"),
         ("see file:///tmp/x/dump.txt and ~/logs/a.log", "see dump.txt and a.log"),
         ("<function f at 0x7f2d33f0a5c0>", "<function f at 0x...>"),
@@ -159,12 +159,12 @@ def test_a_message_keeps_what_only_looks_like_it(message):
 
 
 def test_a_home_folder_with_a_space_goes_too(monkeypatch):
-    monkeypatch.setenv("HOME", "/Users/Ann Other")
-    assert scrubbed("at /Users/Ann Other/work/model.py:3") == "at model.py:3"
+    monkeypatch.setenv("HOME", "/some/spaced folder")
+    assert scrubbed("at /some/spaced folder/models/model.py:3") == "at model.py:3"
 
 
 def test_the_environment_has_the_flags_that_matter_without_their_folders(monkeypatch):
-    monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_max_isa=AVX --xla_dump_to=/home/ann/dumps")
+    monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_max_isa=AVX --xla_dump_to=/some/folder/dumps")
     monkeypatch.setenv("JAX_COORDINATOR_ADDRESS", "a-host:1234")
     environment = Environment.here(("cpu",), 3, Depth.FULL, None, Ledger())
     assert environment.flags["XLA_FLAGS"] == "--xla_cpu_max_isa=AVX --xla_dump_to=dumps"
