@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from jitconform.model.result import Result
+from jitconform.model.wording import counted, shortened
 from jitconform.reports import markdown
 from jitconform.reports.changes import Fate, changes
 from jitconform.reports.comparison import comparison
 from jitconform.reports.document import Finding, Section
 from jitconform.reports.pairs import SIDES, paired
 from jitconform.reports.results_file import RunRecord
-from jitconform.reports.wording import counted, shortened
 
 _MOST_ROWS, _LONGEST_LIST, _LONGEST_EXAMPLE = 12, 320, 130
 _LEFT_OUT = ("devices/assignments", "devices/replicas", "models", "must_compile")

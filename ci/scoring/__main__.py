@@ -6,7 +6,7 @@ from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 
 from jitconform.model.dtypes import FLOATS
-from jitconform.reports.message import describe
+from jitconform.model.wording import describe
 
 from . import cost, runs
 from .honest import FORMULAS, LIBRARY_CALLS

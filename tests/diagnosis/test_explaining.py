@@ -9,10 +9,10 @@ import specimens
 from jitconform.diagnosis.hunt.findings import Knowledge
 from jitconform.diagnosis.hunt.hunter import Hunter
 from jitconform.diagnosis.listing import Listing
-from jitconform.diagnosis.runners import Runner
 from jitconform.diagnosis.specimen import Specimen
 from jitconform.model.arguments import Arguments
 from jitconform.model.errors import InputError
+from jitconform.worker.pool import Worker
 
 FAST_MIN_MAX = "--xla_cpu_enable_fast_min_max=false"
 
@@ -120,11 +120,11 @@ def test_a_port_that_differs_is_not_blamed_on_the_compiler(explained):
     assert "tensorflow" not in imports_of(found)
 
 
-def test_a_hunt_follows_a_real_fault_to_its_pass(laboratory):
+def test_a_hunt_follows_a_real_fault_to_its_pass(pool):
     arrays = {"a": np.float32([[1, -1], [2, 3]]), "b": np.float32([1, 3])}
     listing = Listing.of(specimens.log_of_a_power, Arguments.of(list(arrays.values()), {}))
-    hunter = Hunter(laboratory, ["tf"], Knowledge())
-    with Runner(laboratory) as runner:
-        hunter.follow(runner, 7, Specimen.portable(listing, arrays, "tf"))
+    hunter = Hunter(pool, ["tf"], Knowledge())
+    with Worker(pool) as worker:
+        hunter.follow(worker, 7, Specimen.portable(listing, arrays, "tf"))
     (group,) = hunter.groups
     assert (group.seeds, group.example.listing.ops, group.example.cause.passes) == ([7], ["pow", "log"], ("algsimp",))

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from jitconform.backends.gpus import Cards
-from jitconform.runner import cache
+from jitconform.worker import cache
 
 SUITE = """
     import jitconform as jc

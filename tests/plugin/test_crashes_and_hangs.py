@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from jitconform.runner import whereabouts
+from jitconform.worker import whereabouts
 
 CRASHES = """
     import ctypes, os, resource, sys
@@ -62,7 +62,7 @@ IN_TENSORFLOW = """
     from jitconform.backends.protocol import Call
     from jitconform.model.arguments import Arguments
     from jitconform.model.run import Phase, phase_listeners
-    from jitconform.runner.whereabouts import Trail
+    from jitconform.worker.whereabouts import Trail
 
     trail = Trail(Path.cwd())
     trail.enter(Phase.COMPILE)

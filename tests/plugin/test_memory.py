@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from jitconform.runner import memory
+from jitconform.worker import memory
 
 WEARS = """
     import mmap, os, signal, sys, time
@@ -57,7 +57,7 @@ WEARS = """
 """
 CONFTEST = """
     import os, signal
-    from jitconform.runner import memory
+    from jitconform.worker import memory
 
     memory.MOST_GROWTH = 100_000_000
 
@@ -70,7 +70,7 @@ CONFTEST = """
 """
 SIZED = """
     import pytest
-    from jitconform.runner import memory
+    from jitconform.worker import memory
 
     memory.available = lambda: 3.5 * memory.PER_WORKER
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from made_up import cell, element, off_by, raising, run, wrong
 
-from jitconform.model.result import Latitude, Outcome
+from jitconform.model.result import Excused, Outcome
 from jitconform.model.shard import Shard
 
 KNOWN = ("loses-nan",)
@@ -13,7 +13,7 @@ CASE = {"suite": "refusals/shapes", "family": None}
 
 
 def excused(framework, *examples, **fields):
-    latitude = Latitude(len(examples), repr(examples), examples)
+    latitude = Excused(len(examples), repr(examples), examples)
     return cell("cast", framework, outcome="differs", rules=("conversion",), latitude=latitude, **fields)
 
 

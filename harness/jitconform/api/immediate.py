@@ -13,7 +13,7 @@ from jitconform.api.building import Options, build
 from jitconform.model.case import Cell, Function
 from jitconform.model.errors import CaseError, InputError, NotApplicable
 from jitconform.model.result import FAILURES, PASSES, Outcome, Result
-from jitconform.reports.message import describe
+from jitconform.model.wording import describe
 
 if TYPE_CHECKING:
     from jitconform.diagnosis.explanation import Explanation

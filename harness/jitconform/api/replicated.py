@@ -19,7 +19,7 @@ from jitconform.model import dtypes
 from jitconform.model.case import Case, Cell, Function
 from jitconform.model.errors import CaseError
 from jitconform.model.result import Outcome, Result
-from jitconform.reports.message import describe
+from jitconform.model.wording import describe
 
 _FOR_ONE_DEVICE = ("checks", "devices", "expect", "gradients", "wrt")
 

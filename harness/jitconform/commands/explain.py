@@ -14,13 +14,13 @@ from jitconform.commands.choices import seconds
 from jitconform.commands.collected import collect
 from jitconform.commands.run import isolated
 from jitconform.diagnosis.explanation import Request, explain, require_failure, require_writable, specimens_of
-from jitconform.diagnosis.runners import Laboratory, Runner
 from jitconform.diagnosis.specimen import Specimen
 from jitconform.ledger.ledger import Ledger
 from jitconform.model.errors import InputError, NotApplicable
 from jitconform.model.result import Outcome, Result
 from jitconform.plugin.items import CellItem, labelled
 from jitconform.plugin.suites import is_built_in
+from jitconform.worker.pool import Worker, WorkerPool
 
 T = TypeVar("T")
 
@@ -56,17 +56,17 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
         print(f"{step} ...", file=sys.stderr, flush=True)
 
     named = [name for name in backends.FRAMEWORKS if f"-{name}-" in query.name and not backends.why_missing(name)]
-    with Laboratory(named) as laboratory:
-        with Runner(laboratory) as runner:
-            found = _survived(runner.call(_find, query))
-            laboratory.timeout, labels = found.timeout, found.labels
+    with WorkerPool(named) as pool:
+        with Worker(pool) as worker:
+            found = _survived(worker.call(_find, query))
+            pool.timeout, labels = found.timeout, found.labels
             # Before the cell runs, which may end the process.
-            specimens = _survived(runner.call(_specimens, query))
+            specimens = _survived(worker.call(_specimens, query))
             progress(f"running {labels.id}")
-            result = replace(runner.call(_judge, query), **{key: getattr(labels, key) for key in _LABELS})
+            result = replace(worker.call(_judge, query), **{key: getattr(labels, key) for key in _LABELS})
             require_failure(result)
         request = Request(given.output, given.absltest, given.seconds, found.ledger, progress)
-        explanation = explain(laboratory, specimens, result, request)
+        explanation = explain(pool, specimens, result, request)
     print(explanation)
     for entry in found.ledger.cover(result):
         print(f"The ledger knows this failure as {entry.name}" + (f": {entry.upstream}" if entry.upstream else "."))

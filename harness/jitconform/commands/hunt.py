@@ -20,11 +20,11 @@ from jitconform.diagnosis.hunt import case_file
 from jitconform.diagnosis.hunt.findings import Group, Knowledge, Subject
 from jitconform.diagnosis.hunt.hunter import Hunter
 from jitconform.diagnosis.listing import Listing
-from jitconform.diagnosis.runners import Laboratory, Runner, cores
 from jitconform.model.errors import CaseError, InputError
 from jitconform.model.result import Outcome, Result
+from jitconform.model.wording import describe
 from jitconform.plugin.items import labelled
-from jitconform.reports.message import describe
+from jitconform.worker.pool import Worker, WorkerPool, cores
 
 _PROGRAMS = 10**6
 """A hunt with the seed S runs the programs whose own seeds start at S times this."""
@@ -41,11 +41,11 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     frameworks = choices.frameworks(given)
     require_writable(given.output)
 
-    with Laboratory(frameworks) as laboratory:
-        knowledge = Knowledge() if "none" in given.ledger else laboratory.once(_knowledge, given.ledger, given.output)
+    with WorkerPool(frameworks) as pool:
+        knowledge = Knowledge() if "none" in given.ledger else pool.once(_knowledge, given.ledger, given.output)
         if isinstance(knowledge, Result):
             raise InputError(f"collecting the suites {knowledge.outcome}: {knowledge.message}")
-        hunter, start = Hunter(laboratory, frameworks, knowledge), monotonic()
+        hunter, start = Hunter(pool, frameworks, knowledge), monotonic()
         seeds = takewhile(lambda _: monotonic() < start + given.seconds, count(given.seed * _PROGRAMS))
         # Ctrl-C ends the hunt as its time limit does.
         with (
@@ -54,12 +54,12 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
         ):
             bar = progress.add_task("hunting", total=given.seconds)
 
-            def work(runner: Runner, seed: int) -> None:
-                hunter.pursue(runner, seed)
+            def work(worker: Worker, seed: int) -> None:
+                hunter.pursue(worker, seed)
                 words = f"{hunter.programs:,} programs, {len(hunter.groups)} causes"
                 progress.update(bar, completed=monotonic() - start, description=words)
 
-            laboratory.share(given.replay or seeds, work, cores())
+            pool.share(given.replay or seeds, work, cores())
         groups = hunter.groups
     print("\n".join(_summary(hunter, groups, given.output, monotonic() - start)))
     return int(any(not group.known for group in groups))
@@ -96,7 +96,7 @@ def _written(group: Group, output: Path) -> Path:
 
 
 def _knowledge(ledgers: Sequence[str], output: Path) -> Knowledge:
-    """In a runner: the ledger, and the portable cells of the built-in suites and of earlier hunts."""
+    """In a worker: the ledger, and the portable cells of the built-in suites and of earlier hunts."""
     options = ["--jit-depth=default", *(f"--jit-ledger={path}" for path in ledgers)]
     built_in = collect(*isolated(options))
     earlier = collect(str(output), *options).cells if any(output.glob("test_*.py")) else []

@@ -11,7 +11,6 @@ from rich.console import Console
 from rich.progress import Progress
 
 from jitconform.commands import choices
-from jitconform.diagnosis.runners import Laboratory, Runner, cores
 from jitconform.diagnosis.specimen import Specimen
 from jitconform.diagnosis.sweep import presenting
 from jitconform.diagnosis.sweep.judging import Sweep, judge
@@ -21,10 +20,11 @@ from jitconform.model.errors import InputError
 from jitconform.model.result import Outcome, Result
 from jitconform.ops import CATALOGUE
 from jitconform.reports.atomic import replace_text
+from jitconform.worker.pool import Worker, WorkerPool, cores
 
 _DTYPES = [name for name in (*dtypes.FLOATS, *dtypes.INTEGERS) if not dtypes.is_64_bit(dtypes.resolve(name))]
 _JOB = 2**24
-"""Inputs that a runner is given at a time: whole bins, and as a rule a fraction of a second."""
+"""Inputs that a worker is given at a time: whole bins, and as a rule a fraction of a second."""
 _TIMEOUT = 3600
 """For a job. One in which every input is over budget takes minutes."""
 
@@ -39,10 +39,10 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     if plot.is_dir() or not (plot.parent.is_dir() and access(plot.parent, W_OK)):
         raise InputError(f"--plot: cannot write {plot}")
 
-    with Laboratory(sweep.frameworks, _TIMEOUT) as laboratory:
-        endings = {name: found for name in sweep.frameworks if (found := _ending(laboratory, sweep, name))}
+    with WorkerPool(sweep.frameworks, _TIMEOUT) as pool:
+        endings = {name: found for name in sweep.frameworks if (found := _ending(pool, sweep, name))}
         sweep = replace(sweep, frameworks=tuple(name for name in sweep.frameworks if name not in endings))
-        tallies, deaths = _run(laboratory, sweep)
+        tallies, deaths = _run(pool, sweep)
     for name, result in endings.items():
         print(f"{sweep.op} in {sweep.dtype}, {presenting.name_of(name)}: {result.outcome}: {result.message}")
     for name, tally in tallies.items():
@@ -70,25 +70,25 @@ def _checked(given: argparse.Namespace) -> Sweep:
     return Sweep(op.name, dtype, choices.frameworks(given))
 
 
-def _ending(laboratory: Laboratory, sweep: Sweep, framework: str) -> Result | None:
+def _ending(pool: WorkerPool, sweep: Sweep, framework: str) -> Result | None:
     """What stands in the way of a sweep: the op is missing, is refused, or returns something else altogether."""
     specimen = Specimen.portable(sweep.listing(1), {"x": sweep.inputs(sweep.size // 4, 1)}, framework)
-    result = laboratory.once(Specimen.judge, specimen)
+    result = pool.once(Specimen.judge, specimen)
     returns = result.worst or result.outcome in (Outcome.CONFORMS, Outcome.DIFFERS, Outcome.INCONCLUSIVE)
     return None if returns else result
 
 
-def _run(laboratory: Laboratory, sweep: Sweep) -> tuple[dict[str, Tally], dict[int, Result]]:
+def _run(pool: WorkerPool, sweep: Sweep) -> tuple[dict[str, Tally], dict[int, Result]]:
     tallies, answers = {name: Tally() for name in sweep.frameworks}, {}
     jobs = range(0, sweep.size if tallies else 0, _JOB)
     with Progress(console=Console(stderr=True), transient=True, refresh_per_second=2) as progress:
         bar = progress.add_task(f"{sweep.op} in {sweep.dtype}", total=len(jobs))
 
-        def work(runner: Runner, start: int) -> None:
-            answers[start] = runner.call(judge, sweep, range(start, min(start + _JOB, sweep.size), sweep.chunk))
+        def work(worker: Worker, start: int) -> None:
+            answers[start] = worker.call(judge, sweep, range(start, min(start + _JOB, sweep.size), sweep.chunk))
             progress.advance(bar)
 
-        laboratory.share(jobs, work, cores())
+        pool.share(jobs, work, cores())
     for _, answer in sorted(answers.items()):
         for name, tally in () if isinstance(answer, Result) else answer.items():
             tallies[name].add(tally)

@@ -7,10 +7,10 @@ from difflib import get_close_matches
 
 from jitconform.model.errors import InputError
 from jitconform.model.result import Result
+from jitconform.model.wording import shortened
 from jitconform.reports import markdown, screen
 from jitconform.reports.document import Document
 from jitconform.reports.results_file import RunRecord
-from jitconform.reports.wording import shortened
 
 _LONGEST_HINT = 300
 

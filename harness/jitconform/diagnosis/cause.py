@@ -8,10 +8,10 @@ from pathlib import Path
 
 from jitconform.diagnosis import hlo
 from jitconform.diagnosis.failure import Failure
-from jitconform.diagnosis.runners import Laboratory
 from jitconform.diagnosis.specimen import Specimen
 from jitconform.model.result import Blame, Outcome, Result
 from jitconform.model.run import Phase
+from jitconform.worker.pool import WorkerPool
 
 _LICENCES = {
     "cpu": ("--xla_cpu_enable_fast_min_max=false", "--xla_allow_excess_precision=false"),
@@ -29,7 +29,7 @@ _GENERATORS = {
     ),
     "gpu": ("--xla_gpu_enable_triton_gemm=false", "--xla_gpu_autotune_level=0", "--xla_backend_optimization_level=0"),
 }
-"""Flags that change how code is made from the final HLO. One that a release lacks only kills its runner."""
+"""Flags that change how code is made from the final HLO. One that a release lacks only kills its worker."""
 
 
 class Effect(Enum):
@@ -83,18 +83,18 @@ class Cause:
         return "no pass or flag cures it, which leaves the lowering to HLO, the code generator and the runtime"
 
 
-def find(laboratory: Laboratory, specimen: Specimen, result: Result) -> Cause:
+def find(pool: WorkerPool, specimen: Specimen, result: Result) -> Cause:
     if result.blame is Blame.PORT or (result.blame is Blame.OP and not specimen.dialect.compiles_eager_ops):
         return Cause(blame=result.blame)
     if result.phase in (Phase.TRACE, Phase.LOWER):
         return Cause(blame=result.blame)
-    failure, folder = Failure.of(result), laboratory.path()
-    laboratory.once(_judge_dumping, specimen, folder, flags=hlo.dump_flags(folder))
+    failure, folder = Failure.of(result), pool.path()
+    pool.once(_judge_dumping, specimen, folder, flags=hlo.dump_flags(folder))
     history = hlo.History.read(folder)
 
     @cache
     def effect(flags: str) -> Effect:
-        after = laboratory.once(Specimen.judge, specimen, flags=flags)
+        after = pool.once(Specimen.judge, specimen, flags=flags)
         # Shrinking may leave only an element with a wide band, and a result inside that is `inconclusive`.
         if after.outcome in (Outcome.CONFORMS, Outcome.DIFFERS, Outcome.INCONCLUSIVE):
             return Effect.CURES

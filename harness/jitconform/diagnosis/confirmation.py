@@ -10,10 +10,10 @@ from typing import Self
 import numpy as np
 
 from jitconform.diagnosis.failure import worst_kind
-from jitconform.diagnosis.runners import ending
 from jitconform.diagnosis.scripts.assertions import DUE, parsed
 from jitconform.model.result import Kind, Outcome, Result
-from jitconform.runner.output import Output
+from jitconform.worker.output import Output
+from jitconform.worker.pool import ending
 
 _START_SECONDS = 60
 """For importing the framework, which a cell's time limit does not cover."""

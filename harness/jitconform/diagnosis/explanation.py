@@ -14,7 +14,6 @@ from jitconform.diagnosis.cause import Cause
 from jitconform.diagnosis.confirmation import Trace
 from jitconform.diagnosis.edits import programs
 from jitconform.diagnosis.failure import Failure
-from jitconform.diagnosis.runners import Laboratory, Runner
 from jitconform.diagnosis.scripts import script as scripts
 from jitconform.diagnosis.scripts.script import Script
 from jitconform.diagnosis.scripts.syntax import Unwritable
@@ -24,7 +23,8 @@ from jitconform.ledger.ledger import Ledger
 from jitconform.model.case import Cell
 from jitconform.model.errors import InputError
 from jitconform.model.result import FAILURES, Kind, Result
-from jitconform.reports.message import describe
+from jitconform.model.wording import describe
+from jitconform.worker.pool import Worker, WorkerPool
 
 _SHOWN_LINES = 40
 
@@ -88,8 +88,8 @@ def explain_here(cell: Cell, result: Result, request: Request) -> Explanation:
     require_failure(result)
     require_writable(request.output)
     specimens = specimens_of(cell, 0)
-    with Laboratory(specimens[0].frameworks) as laboratory:
-        return explain(laboratory, specimens, result, request)
+    with WorkerPool(specimens[0].frameworks) as pool:
+        return explain(pool, specimens, result, request)
 
 
 def require_failure(result: Result) -> None:
@@ -99,13 +99,13 @@ def require_failure(result: Result) -> None:
         raise InputError(f"the function is not given to the compiler, which is no fault of it: {describe(result)}")
 
 
-def explain(laboratory: Laboratory, specimens: Sequence[Specimen], result: Result, request: Request) -> Explanation:
+def explain(pool: WorkerPool, specimens: Sequence[Specimen], result: Result, request: Request) -> Explanation:
     """`specimens` are ways to write the cell that `result` is about."""
     folder = _new_folder(request.output, result.id or "cell")
     try:
-        with Runner(laboratory) as runner:
+        with Worker(pool) as worker:
             request.progress("shrinking")
-            shrinker = _shrinker(runner, specimens, result, request.ledger)
+            shrinker = _shrinker(worker, specimens, result, request.ledger)
             before = shrinker.specimen
             # A script makes one call, so a case that makes many loses the others however short the time.
             if before.cell.case.presentation and before.cell.case.presentation.piece is not None:
@@ -113,17 +113,17 @@ def explain(laboratory: Laboratory, specimens: Sequence[Specimen], result: Resul
             shrinker.run(seconds=request.seconds)
         specimen, result = shrinker.specimen, shrinker.result
         request.progress("looking for the cause")
-        cause = causes.find(laboratory, specimen, result)
+        cause = causes.find(pool, specimen, result)
 
         request.progress("running the script")
         title = issue.title(specimen, result) + (f"\nIt passes with XLA_FLAGS={cause.cure}" if cause.cure else "")
-        script = laboratory.once(_script, specimen, result, title, request.absltest)
+        script = pool.once(_script, specimen, result, title, request.absltest)
         if isinstance(script, Result):
             raise InputError(f"no script could be written: {script.message}. The cause: {cause}")
         (file := folder / ("reproduce_test.py" if request.absltest else "reproduce.py")).write_text(
             script.text, "utf-8"
         )
-        trace = Trace.of(file, laboratory.timeout)
+        trace = Trace.of(file, pool.timeout)
         (folder / "issue.md").write_text(issue.markdown(specimen, result, cause, script, trace.log), "utf-8")
         for label, text in cause.modules.items():
             (folder / f"{label.split()[0] if len(cause.modules) > 1 else 'optimised'}.hlo").write_text(f"{text}\n")
@@ -154,9 +154,9 @@ def _new_folder(parent: Path, name: str) -> Path:
     return folder
 
 
-def _shrinker(runner: Runner, specimens: Sequence[Specimen], result: Result, ledger: Ledger) -> Shrinker:
+def _shrinker(worker: Worker, specimens: Sequence[Specimen], result: Result, ledger: Ledger) -> Shrinker:
     def judge(specimen: Specimen) -> Result:
-        return replace(specimen.cell.labelled(runner.call(Specimen.judge, specimen)), id=result.id, dtype=result.dtype)
+        return replace(specimen.cell.labelled(worker.call(Specimen.judge, specimen)), id=result.id, dtype=result.dtype)
 
     # In a cell that is red, it is the part that the ledger does not cover that wants explaining.
     is_new = not ledger.cover(result)

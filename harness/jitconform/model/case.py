@@ -78,6 +78,9 @@ class Case:
     wrt: tuple[int | str, ...] | None = None
     expect: Mapping[str, ExpectedError] = field(default_factory=dict)
     tolerance: Tolerance | None = None
+    strict: bool = False
+    allow: tuple[str, ...] = ()
+    """The caveats that do not fail a strict check."""
     seed: int | None = None
     allows_tf32: bool = False
     chose_dtypes: bool = False
@@ -158,5 +161,6 @@ class Cell:
             variant=self.variant,
             framework=self.framework,
             device=self.device,
+            tested_dtype=dtypes.name(self.dtype),
             dtype=next(map(dtypes.name, self.case.arguments.dtypes_under(self.dtype)), None),
         )

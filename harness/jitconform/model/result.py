@@ -1,7 +1,9 @@
 """What a cell or a behaviour came to."""
 
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from typing import Self
 
 from jitconform.model.run import Phase
 
@@ -49,8 +51,13 @@ class Kind(StrEnum):
     ASSERTION = "assertion"
 
 
+ELEMENT_KINDS = (Kind.ZERO_SIGN, Kind.INACCURATE, Kind.INFINITY, Kind.NAN_INVENTED, Kind.NAN_DROPPED)
+"""The ways in which one element can be wrong, the least serious first."""
+
+
 class Blame(StrEnum):
     COMPILATION = "compilation"
+    TRACING = "tracing"
     OP = "op"
     PORT = "port"
 
@@ -61,16 +68,6 @@ class Span:
 
     low: float
     high: float
-
-
-@dataclass(frozen=True)
-class Fault:
-    """A group of elements that are wrong in one way, on inputs of one sort; or a fault of the whole call."""
-
-    kind: Kind
-    count: int = 1
-    ulp: float | None = None
-    inputs: tuple[Span, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -85,6 +82,38 @@ class Element:
     eager: str | None
     budget: float | None = None
     """The absolute error that it is allowed."""
+    error_ulp: float | None = None
+    budget_ulp: float | None = None
+    """Its error and its budget in units in the last place, for a float that is inaccurate."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A group of elements that are wrong in one way, on inputs of one sort; or a fault of the whole call."""
+
+    kind: Kind
+    count: int = 1
+    ulp: float | None = None
+    inputs: tuple[Span, ...] = ()
+    worst: Element | None = None
+    blame: Blame | None = None
+    """Who is at fault for the group's worst element."""
+
+    @property
+    def severity(self) -> tuple[int, float]:
+        """Orders the faults of one result: by kind, and then by how far the worst element is over its budget."""
+        rank = ELEMENT_KINDS.index(self.kind) if self.kind in ELEMENT_KINDS else 0
+        error, budget = (self.worst.error_ulp, self.worst.budget_ulp) if self.worst else (None, None)
+        return rank, (error or 0) / max(budget or 0, 0.5)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The shape and dtype that an array of the result should have had."""
+
+    array: str
+    shape: tuple[int, ...]
+    dtype: str
 
 
 PROFILE_EDGES = (-512, -128, -64, -32, -16, -12, -8, -6, *range(-4, 9), 12, 16, 32, 64, 128, 512)
@@ -106,7 +135,7 @@ class Accuracy:
 
 
 @dataclass(frozen=True)
-class Latitude:
+class Excused:
     """The elements that are not what the reference gives, and that a rule excuses."""
 
     count: int
@@ -138,6 +167,7 @@ class Result:
     framework: str | None = None
     device: str | None = None
     dtype: str | None = None
+    tested_dtype: str | None = None
     family: str | None = None
     built_in: bool = False
     known: tuple[str, ...] = ()
@@ -148,6 +178,7 @@ class Result:
     faults: tuple[Fault, ...] = ()
     wrong_arrays: tuple[str, ...] = ()
     worst: Element | None = None
+    layout: Layout | None = None
     blame: Blame | None = None
     rules: tuple[str, ...] = ()
     observed: str | None = None
@@ -156,17 +187,25 @@ class Result:
     unjudged: int | None = None
     resolution: float | None = None
     weaker: str | None = None
+    caveats: tuple[str, ...] = ()
+    caveat_messages: tuple[str, ...] = ()
+    disallowed: tuple[str, ...] = ()
 
     accuracy: Accuracy | None = None
-    latitude: Latitude | None = None
+    latitude: Excused | None = None
     input_digest: str | None = None
     output_digest: str | None = None
     timings: Timings | None = field(default=None, compare=False)
 
     @property
     def ok(self) -> bool:
-        """Whether the outcome is neither a failure nor an error."""
-        return self.outcome not in (*FAILURES, Outcome.ERROR, Outcome.NOT_RUN)
+        """Whether the outcome is neither a failure nor an error, and a strict check disallowed nothing."""
+        return self.outcome not in (*FAILURES, Outcome.ERROR, Outcome.NOT_RUN) and not self.disallowed
+
+    def strictly(self, allow: Collection[str] = ()) -> Self:
+        """The result under `strict=True`: `inconclusive`, and any caveat that `allow` does not name, fail it."""
+        inconclusive = [Outcome.INCONCLUSIVE.value] * (self.outcome is Outcome.INCONCLUSIVE)
+        return replace(self, disallowed=(*inconclusive, *(name for name in self.caveats if name not in allow)))
 
 
 def divergence(kind: Kind, message: str, blame: Blame | None = None) -> Result:

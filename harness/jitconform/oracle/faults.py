@@ -1,98 +1,53 @@
-"""Wrong elements, described: grouped for the ledger, and the worst one for the reader."""
+"""The wrong elements of an array, grouped into faults that a ledger can match and a reader can follow."""
 
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import replace
 
 import numpy as np
 
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
-from jitconform.model.result import Element, Fault, Kind, Span
+from jitconform.model.result import Blame, Fault, Kind, Span
 from jitconform.model.run import Arrays
 from jitconform.oracle.comparison import Comparison
 from jitconform.oracle.elements import aligned, element
 
-_WORDS = {
-    Kind.INACCURATE: "",
-    Kind.ZERO_SIGN: "a zero has the wrong sign",
-    Kind.INFINITY: "infinite on one side only",
-    Kind.NAN_INVENTED: "NaN where there is a number",
-    Kind.NAN_DROPPED: "a number where there is NaN",
-}
-_KINDS = list(_WORDS)
+_KINDS = (Kind.INACCURATE, Kind.ZERO_SIGN, Kind.INFINITY, Kind.NAN_INVENTED, Kind.NAN_DROPPED)
 
 
-@dataclass(frozen=True)
-class WrongElements:
-    """The wrong elements of one array, as flat arrays of equal length."""
+def faults_of(comparison: Comparison, arguments: Arrays, eagerly_too: Blame) -> list[Fault]:
+    """One fault for each kind and each sort of input, so that a ledger entry can be confined to some.
 
-    comparison: Comparison
-    arguments: Arrays
-    inputs: Arrays
-    """The arguments that line up with the array, element for element."""
-    kinds: Array
-    ulps: Array
-    budgets: Array
-    """In ULP."""
+    `eagerly_too` is who is at fault where the eager result is as wrong as the compiled one.
+    """
+    band, wrong, shape = comparison.band, comparison.wrong, comparison.got.shape
+    got, right, positions = comparison.got[wrong], band.right[wrong], np.flatnonzero(wrong)
+    kinds, unit = np.zeros(got.shape, int), np.ones(got.shape)
+    if dtypes.is_inexact(band.dtype):
+        got, unit = got.astype(right.dtype), dtypes.ulp(right, band.dtype)
+        infinite = np.isinf(got) | (np.abs(right) >= dtypes.overflow_threshold(band.dtype))
+        kinds = np.select([np.isnan(right), np.isnan(got), infinite, got == right], [4, 3, 2, 1], 0)
+    errors = unit if dtypes.kind(band.dtype) == "string" else band.error(comparison.got)[wrong]
+    ulps = np.where(kinds == 0, np.minimum(errors / unit, np.finfo(float).max), 0).astype(float)
+    budgets = (np.broadcast_to(band.budget, shape)[wrong] / unit).astype(float)
+    eager_is_wrong = np.ones(shape, bool) if comparison.eager is None else band.rejects(comparison.eager)
 
-    @classmethod
-    def of(cls, comparison: Comparison, arguments: Arrays) -> Self:
-        band, wrong, shape = comparison.band, comparison.wrong, comparison.got.shape
-        inputs = {path: array[wrong] for path, array in aligned(arguments, shape).items()}
-        got, right = comparison.got[wrong], band.right[wrong]
-        kinds, unit = np.zeros(got.shape, int), np.ones(got.shape)
-        if dtypes.is_inexact(band.dtype):
-            got, unit = got.astype(right.dtype), dtypes.ulp(right, band.dtype)
-            infinite = np.isinf(got) | (np.abs(right) >= dtypes.overflow_threshold(band.dtype))
-            kinds = np.select([np.isnan(right), np.isnan(got), infinite, got == right], [4, 3, 2, 1], 0)
-        errors = unit if dtypes.kind(band.dtype) == "string" else band.error(comparison.got)[wrong]
-        ulps = np.where(kinds == 0, np.minimum(errors / unit, np.finfo(float).max), 0).astype(float)
-        budgets = (np.broadcast_to(band.budget, shape)[wrong] / unit).astype(float)
-        return cls(comparison, arguments, inputs, kinds, ulps, budgets)
+    inputs = [array[wrong] for array in aligned(arguments, shape).values()]
+    parts = [part for a in inputs for part in ((a.real, a.imag) if a.dtype.kind == "c" else (a,))]
+    keys = kinds
+    for part in parts:
+        keys = keys * 32 + _sort_of(part)
 
-    def faults(self) -> list[Fault]:
-        """One for each kind and each sort of input, so that a ledger entry can be confined to some."""
-        parts = [p for a in self.inputs.values() for p in ((a.real, a.imag) if a.dtype.kind == "c" else (a,))]
-        keys = self.kinds
-        for part in parts:
-            keys = keys * 32 + _sort_of(part)
-        found = []
-        for key in np.unique(keys):
-            group = keys == key
-            kind = _KINDS[self.kinds[group][0]]
-            values = [part[group].astype(float) for part in parts]
-            spans = tuple(Span(float(v.min()), float(v.max())) for v in values)
-            ulp = float(self.ulps[group].max()) if kind is Kind.INACCURATE else None
-            found.append(Fault(kind, int(group.sum()), ulp, spans))
-        return found
+    def fault(group: Array) -> Fault:
+        at = group[np.argmax(ulps[group] / np.maximum(budgets[group], 0.5))]
+        kind, worst = _KINDS[kinds[at]], element(comparison, positions[at], arguments)
+        if kind is Kind.INACCURATE and dtypes.is_inexact(band.dtype):
+            worst = replace(worst, error_ulp=float(ulps[at]), budget_ulp=float(budgets[at]))
+        spans = tuple(Span(float(v.min()), float(v.max())) for v in (part[group].astype(float) for part in parts))
+        ulp = float(ulps[group].max()) if kind is Kind.INACCURATE else None
+        blame = eagerly_too if eager_is_wrong[worst.index] else Blame.COMPILATION
+        return Fault(kind, group.size, ulp, spans, worst, blame)
 
-    @property
-    def severity(self) -> tuple[int, float]:
-        """Of the worst element: a wrong class outranks any inaccuracy, which outranks a zero's sign."""
-        return int(self._ranks[self._worst]), float(self._excess[self._worst])
-
-    @property
-    def _ranks(self) -> Array:
-        return np.where(self.kinds == 1, -1, self.kinds)
-
-    @property
-    def _excess(self) -> Array:
-        return np.asarray(self.ulps / np.maximum(self.budgets, 0.5))
-
-    @property
-    def _worst(self) -> int:
-        return int(np.lexsort((-self._excess, -self._ranks))[0])
-
-    def headline(self) -> str:
-        at = self._worst
-        if _KINDS[self.kinds[at]] is not Kind.INACCURATE:
-            return _WORDS[_KINDS[self.kinds[at]]]
-        if not dtypes.is_inexact(self.comparison.band.dtype):
-            return "a wrong value"
-        return f"{_figure(self.ulps[at])} ULP, budget {_figure(self.budgets[at])}"
-
-    def worst(self) -> Element:
-        return element(self.comparison, np.flatnonzero(self.comparison.wrong)[self._worst], self.arguments)
+    return [fault(np.flatnonzero(keys == key)) for key in np.unique(keys)]
 
 
 def _sort_of(values: Array) -> Array:
@@ -102,7 +57,3 @@ def _sort_of(values: Array) -> Array:
     tiny, largest = dtypes.tiny(dtype), dtypes.largest(dtype)
     edges = [5e-324, tiny, 4 * tiny, tiny**0.5, 1, largest**0.5, np.inf]
     return np.where(np.isnan(wide), 15, np.digitize(np.abs(wide), edges) + 16 * np.signbit(wide))
-
-
-def _figure(ulps: float) -> str:
-    return f"{ulps:,.0f}" if 100 <= ulps < 1e7 else f"{ulps:.3g}"

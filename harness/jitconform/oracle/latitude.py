@@ -6,7 +6,7 @@ import numpy as np
 
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
-from jitconform.model.result import Element, Latitude
+from jitconform.model.result import Element, Excused
 from jitconform.model.run import Arrays
 from jitconform.oracle.comparison import Comparison
 from jitconform.oracle.digests import digest
@@ -15,13 +15,13 @@ from jitconform.oracle.elements import aligned, element
 _MOST_EXAMPLES = 4
 
 
-def latitude(comparisons: Sequence[Comparison], arguments: Arrays) -> Latitude | None:
+def latitude(comparisons: Sequence[Comparison], arguments: Arrays) -> Excused | None:
     """None where every compiled element is either what the reference gives, or wrong."""
     candidates = ((c, np.flatnonzero(c.band.rejects(c.got) & ~c.wrong)) for c in comparisons if c.rules)
     excused = [(c, positions) for c, positions in candidates if positions.size]
     if not excused:
         return None
-    return Latitude(
+    return Excused(
         sum(positions.size for _, positions in excused),
         digest(array for c, positions in excused for array in (positions, c.got.flat[positions])),
         _examples(*excused[0], arguments),

@@ -7,10 +7,11 @@ import numpy as np
 from jitconform.model import dtypes
 from jitconform.model.result import Blame, Outcome, Result
 from jitconform.model.run import Arrays
+from jitconform.model.wording import led_by
 from jitconform.oracle.accuracy import accuracy
 from jitconform.oracle.comparison import Comparison
 from jitconform.oracle.digests import digest
-from jitconform.oracle.faults import WrongElements
+from jitconform.oracle.faults import faults_of
 from jitconform.oracle.latitude import latitude
 from jitconform.oracle.rules import RANDOM_STREAMS, RULES
 
@@ -34,19 +35,10 @@ def verdict(comparisons: list[Comparison], arguments: Arrays, eagerly_too: Blame
         output_digest=None if RANDOM_STREAMS.name in applied else digest(c.got for c in comparisons),
     )
 
-    if wrong := [WrongElements.of(c, arguments) for c in comparisons if c.wrong.any()]:
-        worst = max(wrong, key=lambda each: each.severity)
-        element, c = worst.worst(), worst.comparison
-        eager_is_right = c.eager is not None and not c.band.rejects(c.eager)[element.index]
-        return replace(
-            result,
-            outcome=Outcome.DIVERGES,
-            message=worst.headline(),
-            faults=tuple(fault for each in wrong for fault in each.faults()),
-            wrong_arrays=tuple(each.comparison.path for each in wrong),
-            worst=element,
-            blame=Blame.COMPILATION if eager_is_right else eagerly_too,
-        )
+    if wrong := [c for c in comparisons if c.wrong.any()]:
+        faults = tuple(fault for c in wrong for fault in faults_of(c, arguments, eagerly_too))
+        result = replace(result, outcome=Outcome.DIVERGES, faults=faults, wrong_arrays=tuple(c.path for c in wrong))
+        return led_by(result, faults)
     result = replace(result, resolution=max(filter(None, map(_resolution, comparisons)), default=None))
     if applied:
         return replace(result, outcome=Outcome.DIFFERS, message="; ".join(RULES[r].statement for r in applied))

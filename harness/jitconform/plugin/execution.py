@@ -21,12 +21,12 @@ from jitconform.plugin import RESULT
 from jitconform.plugin.items import CellItem, Target, id_of, target_of
 from jitconform.plugin.outcomes import publish, result_of
 from jitconform.plugin.settings import Settings
-from jitconform.runner import cache, child
-from jitconform.runner.messages import Absent, Finished, Key, Launch, Load, Ready, Request, key_of
-from jitconform.runner.output import Output
-from jitconform.runner.private import tear_down
-from jitconform.runner.process import Process
-from jitconform.runner.supervisor import Limits, Supervisor
+from jitconform.worker import cache, child
+from jitconform.worker.messages import Absent, Finished, Key, Launch, Load, Ready, Request, key_of
+from jitconform.worker.output import Output
+from jitconform.worker.private import tear_down
+from jitconform.worker.process import Process
+from jitconform.worker.supervisor import Limits, Supervisor
 
 _CACHED_CHECKS = ("values", "gradients")
 """The other checks, and behaviours, are about compilation itself."""

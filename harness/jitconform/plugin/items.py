@@ -14,7 +14,7 @@ from jitconform.model.errors import NotApplicable
 from jitconform.model.result import Outcome, Result
 from jitconform.plugin import SCOPE, options
 from jitconform.plugin.suites import built_in_folder, suite_of
-from jitconform.runner.messages import key_of
+from jitconform.worker.messages import key_of
 
 
 class CellItem(pytest.Item):

@@ -9,11 +9,11 @@ from jitconform.api.behaviours import Undefined, take_result
 from jitconform.backends import FRAMEWORKS
 from jitconform.model.result import FAILURES, Kind, Outcome, Result, divergence
 from jitconform.model.run import Phase, Raised
+from jitconform.model.wording import describe
 from jitconform.plugin import RESULT
 from jitconform.plugin.items import CellItem, backend_of, labelled, rerun_command
 from jitconform.plugin.settings import Settings
 from jitconform.reports import results_file
-from jitconform.reports.message import describe
 
 
 def result_of(item: pytest.Item, call: pytest.CallInfo[Any], report: pytest.TestReport) -> Result | None:

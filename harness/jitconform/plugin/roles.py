@@ -7,7 +7,7 @@ from jitconform.plugin.execution import Execution
 from jitconform.plugin.garbage import Garbage
 from jitconform.plugin.settings import Settings
 from jitconform.plugin.sharding import Sharding
-from jitconform.runner import child
+from jitconform.worker import child
 
 
 def parts(config: pytest.Config) -> dict[str, object]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from jitconform.plugin import options
-from jitconform.runner import memory
+from jitconform.worker import memory
 
 
 def within_memory(workers: int, config: pytest.Config) -> int:

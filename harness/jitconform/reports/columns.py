@@ -7,8 +7,8 @@ from itertools import zip_longest
 from textwrap import wrap
 from typing import Self
 
+from jitconform.model.wording import shortened, visible
 from jitconform.reports.document import Finding
-from jitconform.reports.wording import shortened, visible
 
 _WHERE_SHARE = 0.4
 _GAP = "  "

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from jitconform.backends import FRAMEWORKS
 from jitconform.model.result import DEATHS, FAILURES, Kind, Outcome, Result
+from jitconform.model.wording import counted, figure
 from jitconform.reports import precision
 from jitconform.reports.causes import by_cause
 from jitconform.reports.document import Document, Finding, Section, grouped
@@ -13,7 +14,7 @@ from jitconform.reports.environment import Environment
 from jitconform.reports.open_behaviour import settled_differently
 from jitconform.reports.pairs import NO_VERDICT, OTHER, SHORT_NAMES, SIDES, Pair, paired
 from jitconform.reports.results_file import RunRecord
-from jitconform.reports.wording import counted, dtype_order, ending, figure, in_brief, kinds, subject, variant
+from jitconform.reports.wording import dtype_order, ending, in_brief, kinds, subject, variant
 
 
 def comparison(record: RunRecord, *, each_cell: bool = False) -> Document:

@@ -7,13 +7,14 @@ from operator import eq
 
 from jitconform.backends import FRAMEWORKS
 from jitconform.model.result import Result
+from jitconform.model.wording import counted
 from jitconform.reports import drift
 from jitconform.reports.causes import by_cause, gist, named
 from jitconform.reports.changes import GATING, Change, Fate
 from jitconform.reports.document import Document, Finding, Section, grouped, largest_first
 from jitconform.reports.environment import Environment
 from jitconform.reports.standing import Standing, frameworks_of, standing
-from jitconform.reports.wording import counted, ending, in_brief
+from jitconform.reports.wording import ending, in_brief
 
 _Both = tuple[Result, Result]
 _LISTED = (Fate.REGRESSED, Fate.MISSING, Fate.FIXED, Fate.ERROR_CHANGED, Fate.DRIFTED, Fate.ADDED)

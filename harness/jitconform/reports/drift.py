@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from jitconform.model.result import Result
+from jitconform.model.wording import figure
 from jitconform.reports import precision
 from jitconform.reports.document import Finding, grouped, largest_first
-from jitconform.reports.wording import ending, figure, in_brief, subject
+from jitconform.reports.wording import ending, in_brief, subject
 
 _Both = tuple[Result, Result]
 _MOST_OPS = 6

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from jitconform.model.wording import counted, shortened, visible
 from jitconform.reports.document import Document, Finding, Section
 from jitconform.reports.environment import KnownFault
-from jitconform.reports.wording import counted, shortened, visible
 
 _MOST_FINDINGS, _LONGEST_CELL = 100, 500
 """Unless all is asked for. With these, a job summary stays within GitHub's 1 MiB."""

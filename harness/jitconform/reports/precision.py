@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from jitconform.model.result import Accuracy, Result
+from jitconform.model.wording import figure
 from jitconform.reports.document import Finding, grouped
-from jitconform.reports.wording import dtype_order, figure, subject, variant
+from jitconform.reports.wording import dtype_order, subject, variant
 
 FACTOR = 1.5
 """How many times larger the largest error must be for a result to count as less accurate."""

@@ -8,9 +8,9 @@ from textwrap import wrap
 from rich.console import Console
 from rich.text import Text
 
+from jitconform.model.wording import counted, visible
 from jitconform.reports.columns import Columns, screen_size
 from jitconform.reports.document import Document, Finding, Section
-from jitconform.reports.wording import counted, visible
 
 _CUT = "Cut to fit the screen. --all shows everything; --family and --op narrow it."
 

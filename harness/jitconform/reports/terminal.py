@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from jitconform.ledger.entry import Entry
 from jitconform.model.result import Result
+from jitconform.model.wording import counted, shortened, visible
 from jitconform.reports.causes import new_failures
 from jitconform.reports.columns import Columns, screen_size
 from jitconform.reports.results_file import RunRecord
 from jitconform.reports.standing import Standing, by_suite, frameworks_of, standing, tallies
-from jitconform.reports.wording import counted, shortened, visible
 
 _MOST_SUITES, _MOST_CAUSES, _MOST_STALE = 16, 10, 5
 _LONGEST_SUITE = 40

@@ -10,19 +10,6 @@ _MOST_DTYPES, _MOST_DTYPE_SETS, _MOST_VARIANTS = 4, 3, 3
 _ROLES = {"gradients": "{} gradient", "invalid": "{} on invalid input"}
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def figure(ulps: float) -> str:
-    return f"{ulps:,.0f}" if 100 <= ulps < 1e5 else f"{ulps:.3g}"
-
-
-def visible(text: str) -> str:
-    """On one line, and with nothing that a terminal would obey or a reader could not see."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in " ".join(text.split()))
-
-
 def subject(result: Result) -> str:
     """What a cell is about, as in `exp gradient`."""
     return _ROLES.get(result.check or "", "{}").format(result.case or result.id)
@@ -89,8 +76,3 @@ def evidence(result: Result) -> str:
         return result.message or ""
     size = f" ({result.message})" if " ULP, " in (result.message or "") else ""
     return f"{worst.compiled}, not {worst.right}, at {place(worst)}{size}"
-
-
-def shortened(text: str, width: int) -> str:
-    text = visible(text)
-    return text if len(text) <= width else text[: width - 3].rstrip(" ,;") + "..."

@@ -14,12 +14,12 @@ from jitconform.diagnosis.failure import Failure
 from jitconform.diagnosis.hunt.findings import Finding, Group, Knowledge, grouped
 from jitconform.diagnosis.hunt.generator import generate
 from jitconform.diagnosis.listing import CONSTANT
-from jitconform.diagnosis.runners import Laboratory, Runner
 from jitconform.diagnosis.shrinking import EVERYTHING, OF_PROGRAMS, Proposer, Shrinker
 from jitconform.diagnosis.specimen import Specimen
 from jitconform.model.errors import InputError
 from jitconform.model.result import FAILURES, Blame, Outcome, Result
 from jitconform.ops import CATALOGUE
+from jitconform.worker.pool import Worker, WorkerPool
 
 _ATTEMPTS, _SECONDS = 50, 5
 """For each stage of shrinking, in runs and in CPU time. `explain` will take a case file further."""
@@ -31,7 +31,7 @@ _DEAR = 500
 class Hunter:
     """Threads may share it."""
 
-    laboratory: Laboratory
+    pool: WorkerPool
     frameworks: Sequence[str]
     knowledge: Knowledge
     programs: int = 0
@@ -48,15 +48,15 @@ class Hunter:
         with self._lock:
             return grouped((finding, self._seeds[key]) for key, finding in self._findings.items())
 
-    def pursue(self, runner: Runner, seed: int) -> None:
+    def pursue(self, worker: Worker, seed: int) -> None:
         try:
-            generated = runner.call(generate, seed)
+            generated = worker.call(generate, seed)
             if isinstance(generated, Result):
                 raise RuntimeError(f"generating it {generated.outcome}: {generated.message}")
             ops = [CATALOGUE[name] for name in generated.listing.ops if name in CATALOGUE]
             for framework in (name for name in self.frameworks if all(getattr(op, name) for op in ops)):
                 specimen = Specimen.portable(generated.listing, generated.arrays, framework, generated.mode)
-                self.follow(runner, seed, replace(specimen, screening=True))
+                self.follow(worker, seed, replace(specimen, screening=True))
         except InputError:
             raise
         except Exception as error:  # A slip of the harness on one odd program must not cost the hunt its findings.
@@ -64,11 +64,11 @@ class Hunter:
         with self._lock:
             self.programs += 1
 
-    def follow(self, runner: Runner, seed: int, specimen: Specimen) -> None:
+    def follow(self, worker: Worker, seed: int, specimen: Specimen) -> None:
         """Judge one program in one framework, and note any finding."""
 
         def judge(specimen: Specimen) -> Result:
-            return _labelled(specimen, runner.call(Specimen.judge, specimen))
+            return _labelled(specimen, worker.call(Specimen.judge, specimen))
 
         result = judge(specimen)
         with self._lock:
@@ -77,7 +77,7 @@ class Hunter:
             return
 
         def shrunk(specimen: Specimen, result: Result, proposers: Sequence[Proposer]) -> tuple[Specimen, Result]:
-            shrinker = Shrinker(specimen, result, Failure.of(result), judge, clock=lambda: runner.seconds)
+            shrinker = Shrinker(specimen, result, Failure.of(result), judge, clock=lambda: worker.seconds)
             shrinker.run(proposers, _ATTEMPTS, _SECONDS)
             return shrinker.specimen, shrinker.result
 
@@ -98,7 +98,7 @@ class Hunter:
         # What is wrong in one op alone is told by that op. Which pass expands it is left to `explain`.
         if result.blame is Blame.OP:
             cause = Cause(blame=result.blame)
-        finding = Finding(seed, specimen, result, cause or causes.find(self.laboratory, specimen, result))
+        finding = Finding(seed, specimen, result, cause or causes.find(self.pool, specimen, result))
         with self._lock:
             self._findings[key] = replace(finding, known=self.knowledge.entries(finding.subject, result))
 

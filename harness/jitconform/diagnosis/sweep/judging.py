@@ -17,11 +17,12 @@ from jitconform.diagnosis.sweep.tally import Bin, Sighting, Stretch, Tally
 from jitconform.model import dtypes
 from jitconform.model.arguments import Arguments
 from jitconform.model.dtypes import Array, DType
+from jitconform.model.result import Blame
 from jitconform.ops import CATALOGUE
 from jitconform.ops.budgets import Application
 from jitconform.oracle.derived import DerivedOracle
 from jitconform.oracle.evaluation import Arithmetic, Evaluation
-from jitconform.oracle.faults import WrongElements
+from jitconform.oracle.faults import faults_of
 from jitconform.program.derivatives import DifferentiatingRecorder
 from jitconform.program.namespace import Namespace, on_machine
 from jitconform.program.program import Program
@@ -194,7 +195,7 @@ class _Examiner:
                     allowed = float((band.budget / unit)[at])
                     found.add(Bin(Sighting(float(ulps[at]), allowed, x[at], comparison.got[at], band.right[at])))
             if (wrong := x[comparison.wrong]).size:
-                faults = WrongElements.of(comparison, {}).faults()
+                faults = faults_of(comparison, {}, Blame.OP)
                 kinds, ulp = frozenset(fault.kind for fault in faults), max(fault.ulp or 0 for fault in faults)
                 found.add(Bin(wrong=Stretch(wrong[0], wrong[-1], wrong.size, kinds, ulp)))
 

@@ -8,13 +8,13 @@ from typing import Any
 
 from jitconform.model import dtypes
 from jitconform.model.result import PROFILE_EDGES, Result
+from jitconform.model.wording import BLAME
 from jitconform.oracle.rules import RULES
 from jitconform.reports import codec
 from jitconform.reports.causes import new_failures
 from jitconform.reports.comparison import comparison
 from jitconform.reports.document import Section
 from jitconform.reports.environment import Environment
-from jitconform.reports.message import BLAME
 from jitconform.reports.pairs import SHORT_NAMES, SIDES, paired
 from jitconform.reports.results_file import RunRecord
 from jitconform.reports.standing import Standing, frameworks_of, standing

@@ -8,7 +8,7 @@ from pathlib import Path
 from time import monotonic, sleep
 
 from jitconform.model.run import Phase
-from jitconform.runner.output import without_own_frames
+from jitconform.worker.output import without_own_frames
 
 STACK_SIGNAL = signal.SIGUSR2
 _NATIVE, _END = "Native stack:\n", "End of the native stack\n"

@@ -17,21 +17,21 @@ from threading import Event, Lock
 from time import monotonic
 from typing import Any, TypeVar
 
-from jitconform.diagnosis.nursery import Answer, Fork, Reap
 from jitconform.model.errors import InputError
 from jitconform.model.result import Outcome, Result
 from jitconform.model.run import Phase
-from jitconform.runner.output import Output
+from jitconform.worker.fork_server import Answer, Fork, Reap
+from jitconform.worker.output import Output
 
 T = TypeVar("T")
 
-_MAIN = "from jitconform.diagnosis.nursery import main; main()"
+_MAIN = "from jitconform.worker.fork_server import main; main()"
 _LIFETIME = 400
-"""Calls after which a runner is replaced. Neither framework frees all that a compile takes."""
+"""Calls after which a worker is replaced. Neither framework frees all that a compile takes."""
 
 
-class Laboratory(AbstractContextManager["Laboratory"]):
-    """Hands out runners that have these frameworks imported. Threads may share it."""
+class WorkerPool(AbstractContextManager["WorkerPool"]):
+    """Hands out workers that have these frameworks imported. Threads may share it."""
 
     def __init__(self, frameworks: Iterable[str], timeout: float = 300) -> None:
         self.timeout = timeout
@@ -71,30 +71,30 @@ class Laboratory(AbstractContextManager["Laboratory"]):
 
     def once(self, function: Callable[..., T], *arguments: Any, flags: str = "") -> T | Result:
         """One call in a process of its own."""
-        with Runner(self, flags) as runner:
-            return runner.call(function, *arguments)
+        with Worker(self, flags) as worker:
+            return worker.call(function, *arguments)
 
-    def share(self, jobs: Iterable[T], work: Callable[["Runner", T], object], workers: int) -> None:
-        """Do the jobs on that many threads, each with a runner. A job is taken only when a thread is free."""
+    def share(self, jobs: Iterable[T], work: Callable[["Worker", T], object], workers: int) -> None:
+        """Do the jobs on that many threads, each with a worker. A job is taken only when a thread is free."""
         queue, lock, stopped = iter(jobs), Lock(), Event()
 
         def serve() -> None:
-            with Runner(self) as runner:
+            with Worker(self) as worker:
                 while not stopped.is_set():
                     with lock:
                         taken = list(islice(queue, 1))
                     if not taken:
                         return
-                    work(runner, taken[0])
+                    work(worker, taken[0])
 
-        # After an error or Ctrl-C, the threads end when the laboratory closes and their runners die.
-        pool = ThreadPoolExecutor(workers)
+        # After an error or Ctrl-C, the threads end when the pool closes and their workers die.
+        threads = ThreadPoolExecutor(workers)
         try:
-            for done in as_completed([pool.submit(serve) for _ in range(workers)]):
+            for done in as_completed([threads.submit(serve) for _ in range(workers)]):
                 done.result()
         finally:
             stopped.set()
-            pool.shutdown(wait=False)
+            threads.shutdown(wait=False)
 
     def _ask(self, request: object, attachment: Connection | None = None) -> Any:
         with self._lock:
@@ -104,14 +104,14 @@ class Laboratory(AbstractContextManager["Laboratory"]):
                     send_handle(self._control, attachment.fileno(), self._nursery.pid)
                 return self._control.recv()
             except (EOFError, OSError):
-                raise InputError(f"the process that starts runners ended with {ending(self._nursery.wait())}") from None
+                raise InputError(f"the process that starts workers ended with {ending(self._nursery.wait())}") from None
 
 
-class Runner(AbstractContextManager["Runner"]):
+class Worker(AbstractContextManager["Worker"]):
     """Starts a process when one is needed, and another after each that dies."""
 
-    def __init__(self, laboratory: Laboratory, flags: str = "") -> None:
-        self._laboratory, self._flags, self._log = laboratory, flags, laboratory.path()
+    def __init__(self, pool: WorkerPool, flags: str = "") -> None:
+        self._pool, self._flags, self._log = pool, flags, pool.path()
         self._process: tuple[int, Connection] | None = None
         self._calls = 0
         self.seconds = 0.0
@@ -123,7 +123,7 @@ class Runner(AbstractContextManager["Runner"]):
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T | Result:
         """What a module-level function returns there, or a result that says how the process died."""
-        connection, timeout = self._connection(), self._laboratory.timeout
+        connection, timeout = self._connection(), self._pool.timeout
         start, phase = monotonic(), None
         try:
             connection.send((function, arguments))
@@ -148,7 +148,7 @@ class Runner(AbstractContextManager["Runner"]):
         if self._process is None:
             ours, theirs = Pipe()
             with theirs:
-                self._process = self._laboratory._ask(Fork(self._flags, str(self._log)), theirs), ours
+                self._process = self._pool._ask(Fork(self._flags, str(self._log)), theirs), ours
         return self._process[1]
 
     def _stop(self) -> int:
@@ -156,7 +156,7 @@ class Runner(AbstractContextManager["Runner"]):
         if process is None:
             return 0
         with process[1]:
-            return int(self._laboratory._ask(Reap(process[0])))
+            return int(self._pool._ask(Reap(process[0])))
 
 
 def cores() -> int:

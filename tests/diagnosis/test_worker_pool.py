@@ -8,12 +8,12 @@ import time
 import psutil
 import pytest
 
-from jitconform.diagnosis.runners import Laboratory, Runner
+from jitconform.worker.pool import Worker, WorkerPool
 
 
 @pytest.fixture(scope="module")
 def bare():
-    with Laboratory([]) as made:
+    with WorkerPool([]) as made:
         yield made
 
 
@@ -23,42 +23,42 @@ def test_flags_reach_only_their_own_runner(bare):
 
 
 def test_a_death_is_an_answer_and_the_next_call_gets_a_new_process(bare):
-    with Runner(bare) as runner:
-        first = runner.call(os.getpid)
-        assert (runner.call(os.getpid), runner.call(os.abort).error) == (first, "SIGABRT")
-        assert runner.call(os._exit, 3).error == "exit status 3"
-        assert runner.call(os.getpid) != first
+    with Worker(bare) as worker:
+        first = worker.call(os.getpid)
+        assert (worker.call(os.getpid), worker.call(os.abort).error) == (first, "SIGABRT")
+        assert worker.call(os._exit, 3).error == "exit status 3"
+        assert worker.call(os.getpid) != first
 
 
 def test_a_hang_is_stopped(bare, monkeypatch):
-    with Runner(bare) as runner:
-        pid = runner.call(os.getpid)
+    with Worker(bare) as worker:
+        pid = worker.call(os.getpid)
         monkeypatch.setattr(bare, "timeout", 0.1)
-        assert runner.call(time.sleep, 1000).outcome == "timed-out" and not psutil.pid_exists(pid)
+        assert worker.call(time.sleep, 1000).outcome == "timed-out" and not psutil.pid_exists(pid)
 
 
 def test_shared_jobs_are_each_done_once_however_many_die(bare):
     done = []
-    bare.share(range(9), lambda runner, job: done.append((job, runner.call(os._exit, job).error)), workers=3)
+    bare.share(range(9), lambda worker, job: done.append((job, worker.call(os._exit, job).error)), workers=3)
     assert sorted(done) == [(job, f"exit status {job}") for job in range(9)]
 
 
 OWNER = """
 import os, time
-from jitconform.diagnosis.runners import Laboratory, Runner
-runner = Runner(Laboratory([]))
-print(runner.call(os.getpid), flush=True)
-runner.call(time.sleep, 1000)
+from jitconform.worker.pool import WorkerPool, Worker
+worker = Worker(WorkerPool([]))
+print(worker.call(os.getpid), flush=True)
+worker.call(time.sleep, 1000)
 """
 
 
 def test_a_runner_dies_with_an_owner_that_is_killed(tmp_path):
     environment = os.environ | {"TMPDIR": str(tmp_path)}
     with subprocess.Popen([sys.executable, "-c", OWNER], stdout=subprocess.PIPE, env=environment) as owner:
-        runner = psutil.Process(int(owner.stdout.readline()))
+        worker = psutil.Process(int(owner.stdout.readline()))
         owner.kill()
     deadline = time.monotonic() + 60
-    while (alive := _is_alive(runner)) and time.monotonic() < deadline:
+    while (alive := _is_alive(worker)) and time.monotonic() < deadline:
         time.sleep(0.05)
     assert not alive
 

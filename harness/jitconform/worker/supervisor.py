@@ -7,10 +7,10 @@ from time import monotonic
 from jitconform.model.errors import SetupError
 from jitconform.model.result import Outcome, Result
 from jitconform.model.run import Phase
-from jitconform.runner import memory
-from jitconform.runner.messages import Absent, CannotStart, Finished, Load, Request
-from jitconform.runner.output import Output
-from jitconform.runner.process import Died, Process
+from jitconform.worker import memory
+from jitconform.worker.messages import Absent, CannotStart, Finished, Load, Request
+from jitconform.worker.output import Output
+from jitconform.worker.process import Died, Process
 
 START_SECONDS = 600
 """For collecting and for importing a framework, which a cell's own time limit does not cover."""

@@ -18,14 +18,14 @@ import psutil
 
 from jitconform.backends import variables
 from jitconform.model.run import Phase
-from jitconform.runner import memory, whereabouts
-from jitconform.runner.messages import Launch
-from jitconform.runner.output import Capture
+from jitconform.worker import memory, whereabouts
+from jitconform.worker.messages import Launch
+from jitconform.worker.output import Capture
 
 STAGING = "compiled"
 """In a child's scratch folder, the one that the frameworks take for their compile cache."""
 
-_MAIN = "from jitconform.runner.child import main; main()"
+_MAIN = "from jitconform.worker.child import main; main()"
 _GLANCE_SECONDS = 0.1
 
 

@@ -19,11 +19,11 @@ import pytest
 from jitconform import backends
 from jitconform.model.errors import CaseError, SetupError
 from jitconform.model.run import phase_listeners
-from jitconform.runner.cache import CompileCache
-from jitconform.runner.messages import Absent, CannotStart, Finished, Launch, Load, Ready, Request, key_of
-from jitconform.runner.private import tear_down
-from jitconform.runner.process import STAGING
-from jitconform.runner.whereabouts import Trail
+from jitconform.worker.cache import CompileCache
+from jitconform.worker.messages import Absent, CannotStart, Finished, Launch, Load, Ready, Request, key_of
+from jitconform.worker.private import tear_down
+from jitconform.worker.process import STAGING
+from jitconform.worker.whereabouts import Trail
 
 PLUGIN_NAME = "jitconform-runner"
 
