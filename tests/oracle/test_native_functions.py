@@ -286,7 +286,7 @@ def test_checking_in_jax_needs_neither_its_private_api_nor_tensorflow():
     program = """
 import sys, jitconform as jc
 jc.assert_conforms(jax=lambda x: x * x, args=(jc.floats(3),), dtypes="float32")
-assert not {"jitconform.backends.jax.private", "tensorflow"} & sys.modules.keys()
+assert not {"jitconform.runtime.jax.private", "tensorflow"} & sys.modules.keys()
 """
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr

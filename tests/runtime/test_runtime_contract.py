@@ -15,7 +15,7 @@ import pytest
 import tensorflow as tf
 
 from jitconform.runtime import RuntimeCheckError, isolated, raise_if_error, set_error_if
-from jitconform.runtime.check import Check
+from jitconform.runtime.pending import RuntimeCheck
 
 
 @dataclass(frozen=True)
@@ -235,7 +235,7 @@ def test_calls_retraces_and_threads_do_not_grow_memory(compiler):
                 set_error_if(True, f"eager {size}")
                 compiled(BAD)
         assert pending_message() == "bounded"
-        return count(Check), compiler.live_state()
+        return count(RuntimeCheck), compiler.live_state()
 
     assert counts_after([2]) == counts_after([3, 4, 5] * 5)
 
@@ -243,8 +243,8 @@ def test_calls_retraces_and_threads_do_not_grow_memory(compiler):
 def test_the_memory_counts_can_grow(compiler):
     compiled = compiler.jit(checking(f"a message that only {compiler} uses"))
     compiler.jit(checking())(GOOD)
-    checks, state = count(Check), compiler.live_state()
+    checks, state = count(RuntimeCheck), compiler.live_state()
     with ThreadPoolExecutor(1) as lingering:
         lingering.submit(lambda: compiled(BAD) is None).result()
-        assert count(Check) == checks + 1
+        assert count(RuntimeCheck) == checks + 1
         assert compiler.live_state() > state

@@ -3,11 +3,10 @@
 A compiled program cannot raise. It can write a number, so `set_error_if` compiles to "store this check's
 code unless one is stored already" and `raise_if_error` turns the code back into an exception.
 
-Nothing here imports a framework: see `frameworks` for how the one in use is found.
+Only `tf/` and `jax/` import a framework, and each is loaded only once the program has imported that framework.
 """
 
 from jitconform.runtime.api import raise_if_error, set_error_if
-from jitconform.runtime.check import RuntimeCheckError
-from jitconform.runtime.pending import isolated, raise_pending
+from jitconform.runtime.pending import RuntimeCheckError, isolated, raise_pending
 
 __all__ = ["RuntimeCheckError", "isolated", "raise_if_error", "raise_pending", "set_error_if"]

@@ -1,14 +1,34 @@
-"""The two functions that users call."""
+"""`set_error_if` and `raise_if_error`, and how they find the framework that is tracing."""
 
 import sys
-from typing import Any
+from importlib import import_module
+from types import FrameType
+from typing import Any, Protocol, cast
 
 import numpy as np
 
-from jitconform.runtime import frameworks
-from jitconform.runtime.check import CallSite, Check
-from jitconform.runtime.codes import encode
-from jitconform.runtime.pending import pending, raise_pending
+from jitconform.runtime.pending import CallSite, RuntimeCheck, encode, pending, raise_pending
+
+_SUPPORT = {"jax": "jitconform.runtime.jax", "tensorflow": "jitconform.runtime.tf"}
+
+
+class TracingSupport(Protocol):
+    """What `runtime.tf` and `runtime.jax` each provide."""
+
+    def is_tracing(self) -> bool:
+        """Whether operations in this thread are being recorded or transformed rather than run."""
+
+    def is_traced(self, value: object) -> bool:
+        """Whether `value` belongs to this framework and has no contents until the program runs."""
+
+    def dtype_name(self, traced: Any) -> str:
+        """NumPy's name for the dtype of a traced value."""
+
+    def call_site(self, caller: FrameType) -> CallSite:
+        """The line of the user's source that `caller`, a frame seen while tracing, stands for."""
+
+    def stage(self, pred: Any, code: int) -> None:
+        """Add to the trace: if any of `pred` holds, store `code` unless the calling thread has an error."""
 
 
 def set_error_if(pred: Any, message: str) -> None:
@@ -29,20 +49,20 @@ def set_error_if(pred: Any, message: str) -> None:
         raise TypeError(f"set_error_if needs a string as its message, not {type(message).__name__}")
     caller = sys._getframe(1)
 
-    if framework := frameworks.owner_of(pred):
+    if framework := next((each for each in _imported() if each.is_traced(pred)), None):
         _require_boolean(framework.dtype_name(pred))
-        framework.stage(pred, encode(Check(message, framework.call_site(caller))))
+        framework.stage(pred, encode(RuntimeCheck(message, framework.call_site(caller))))
         return
 
     values = np.asarray(pred)
     _require_boolean(values.dtype.name)
     if not values.any():
         return
-    if framework := frameworks.tracing():
+    if framework := _tracing():
         # Known to be true, but not known to be reached: that is for each call to find out.
-        framework.stage(True, encode(Check(message, framework.call_site(caller))))
+        framework.stage(True, encode(RuntimeCheck(message, framework.call_site(caller))))
     else:
-        pending.set(Check(message, CallSite.of(caller)))
+        pending.set(RuntimeCheck(message, CallSite.of(caller)))
 
 
 def raise_if_error() -> None:
@@ -54,12 +74,22 @@ def raise_if_error() -> None:
         RuntimeCheckError: A `ValueError` whose traceback ends at the `set_error_if` line.
         ValueError: Called while a function is being traced.
     """
-    if frameworks.tracing():
+    if _tracing():
         raise ValueError(
             "raise_if_error was called while tracing, before any check has run. "
             "Call it outside the traced function, after that returns."
         )
     raise_pending()
+
+
+def _tracing() -> TracingSupport | None:
+    """Return the framework that is tracing in this thread, if one is."""
+    return next((framework for framework in _imported() if framework.is_tracing()), None)
+
+
+def _imported() -> list[TracingSupport]:
+    """Return the support for each framework that the program has imported itself."""
+    return [cast(TracingSupport, import_module(ours)) for theirs, ours in _SUPPORT.items() if sys.modules.get(theirs)]
 
 
 def _require_boolean(dtype: str) -> None:

@@ -1,19 +1,57 @@
-"""The variable that holds a thread's error code, and how a traced function finds it at each call."""
+"""`set_error_if` in TensorFlow. This module implements `jitconform.runtime.api.TracingSupport`.
 
+Each thread has a variable on each device that holds its error code. A traced function looks that variable up at
+each call, so threads share one trace. Nothing of TensorFlow's is patched.
+"""
+
+import os
+from types import FrameType
 from typing import Any
 
 import tensorflow as tf
 
-from jitconform.backends.tf import private
-from jitconform.runtime.codes import NO_ERROR
-from jitconform.runtime.pending import pending
+from jitconform.runtime import api
+from jitconform.runtime.pending import NO_ERROR, CallSite, pending
+from jitconform.runtime.tf import private
 
+_NOT_THE_USER = (os.path.dirname(tf.__file__) + os.sep, api.__file__, __file__)
 # int64, because TensorFlow keeps int32 variables on the host, out of reach of code compiled for a GPU.
 _STATE = tf.TensorSpec([1], tf.int64)
 _UNSAVEABLE = "A function that calls set_error_if cannot be saved: its errors belong to this process."
 
 
-class _VariableSlot:
+def is_tracing() -> bool:
+    return not tf.executing_eagerly()
+
+
+def is_traced(value: object) -> bool:
+    return bool(tf.is_symbolic_tensor(value) or (isinstance(value, tf.Variable) and is_tracing()))
+
+
+def dtype_name(traced: Any) -> str:
+    return str(traced.dtype.name)
+
+
+def call_site(caller: FrameType) -> CallSite:
+    # AutoGraph runs a rewritten copy of the user's function from a temporary file. The stack that an op
+    # records is translated back to the original.
+    for frame in reversed(tf.constant(0).op.traceback):
+        if not frame.filename.startswith(_NOT_THE_USER):
+            return CallSite(frame.filename, frame.lineno, frame.name)
+    return CallSite.of(caller)
+
+
+def stage(pred: Any, code: int) -> None:
+    handle = _calling_threads_handle()
+    stored = tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.int64)
+    is_first = tf.logical_and(tf.reduce_any(pred), tf.equal(stored, NO_ERROR))
+    update = tf.where(is_first, tf.constant(code, tf.int64), tf.constant(NO_ERROR, tf.int64))
+    # A maximum, because with an assignment a passing check that runs alongside a failing one, as in a
+    # parallel `tf.data` map, could write its stale "no error" over the code.
+    tf.raw_ops.ResourceScatterMax(resource=handle, indices=[0], updates=update)
+
+
+class _VariableStore:
     def __init__(self) -> None:
         self.variable = tf.Variable([NO_ERROR], dtype=_STATE.dtype, trainable=False)
 
@@ -25,7 +63,7 @@ class _VariableSlot:
         return int(code)
 
 
-def calling_threads_handle() -> Any:
+def _calling_threads_handle() -> Any:
     """The handle of this thread's variable or, while tracing, a stand-in for that of each later caller.
 
     TensorFlow calls this again whenever a function with a check is called, so the refusals also reach a
@@ -33,10 +71,10 @@ def calling_threads_handle() -> Any:
     """
     _refuse_where_errors_get_lost()
     if not tf.executing_eagerly():
-        return private.capture_variable_at_call_time(calling_threads_handle, _STATE, _UNSAVEABLE)
+        return private.capture_variable_at_call_time(_calling_threads_handle, _STATE, _UNSAVEABLE)
     # A compiled function can only reach variables on its own device, which is where this op lands.
     device = tf.raw_ops.Fill(dims=[1], value=tf.constant(NO_ERROR, _STATE.dtype)).device
-    return pending.lend((_VariableSlot, device), _VariableSlot).variable.handle
+    return pending.store((_VariableStore, device), _VariableStore).variable.handle
 
 
 def _refuse_where_errors_get_lost() -> None:

@@ -12,15 +12,14 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching
 
-from jitconform.backends.jax import private
-from jitconform.runtime.codes import NO_ERROR
-from jitconform.runtime.pending import pending
+from jitconform.runtime.jax import private
+from jitconform.runtime.pending import NO_ERROR, pending
 
 CLEAR = np.uint32(NO_ERROR)  # 32 bits mean the same with x64 on and off
 
 
-class _ArraySlot:
-    """Each compiled call replaces `array` with its own result."""
+class _ArrayStore:
+    """A thread's error code, as a JAX array. Each compiled call replaces `array` with its own result."""
 
     def __init__(self) -> None:
         with jax.core.eval_context():
@@ -32,7 +31,7 @@ class _ArraySlot:
         return NO_ERROR if taken is self._clear else int(jax.device_get(taken))
 
 
-STATE = private.LateBoundRef(CLEAR.dtype, lambda: pending.lend(_ArraySlot, _ArraySlot))
+STATE = private.LateBoundRef(CLEAR.dtype, lambda: pending.store(_ArrayStore, _ArrayStore))
 
 _record_p = Primitive("jitconform_record_error")
 _record_p.multiple_results = True

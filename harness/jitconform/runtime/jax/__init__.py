@@ -1,4 +1,7 @@
-"""JAX's side of `set_error_if`: the `Framework` protocol of `jitconform.runtime.frameworks`."""
+"""`set_error_if` in JAX. This module implements `jitconform.runtime.api.TracingSupport`.
+
+The first check that is traced patches some of JAX's global rules. docs/runtime-checks.md lists them.
+"""
 
 from types import FrameType
 from typing import Any
@@ -8,8 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
-from jitconform.runtime.check import CallSite
-from jitconform.runtime.codes import NO_ERROR
+from jitconform.runtime.pending import NO_ERROR, CallSite
 
 with jax.core.eval_context():
     _EAGER = get_opaque_trace_state()
@@ -33,12 +35,12 @@ def call_site(caller: FrameType) -> CallSite:
 
 def stage(pred: Any, code: int) -> None:
     # Imported late: JAX stays exactly as shipped in a process that never traces a check.
-    from jitconform.backends.jax import error_control_flow, error_primitive
+    from jitconform.runtime.jax import control_flow, primitive
 
     if jax.sharding.get_abstract_mesh().manual_axes:
         raise NotImplementedError(
             "set_error_if cannot be used inside shard_map or pmap, where each device would keep its own "
             "error. Return the predicate from the mapped function and check it outside."
         )
-    error_control_flow.install()
-    error_primitive.record(jnp.where(jnp.any(pred), np.uint32(code), np.uint32(NO_ERROR)))
+    control_flow.patch_jax_rules()
+    primitive.record(jnp.where(jnp.any(pred), np.uint32(code), np.uint32(NO_ERROR)))

@@ -1,4 +1,4 @@
-"""Every use of JAX's private API. The tests of the runtime checks fail when one of these moves."""
+"""The private JAX API that `set_error_if` needs. tests/runtime fails when any of it moves."""
 
 import traceback
 from collections.abc import Callable, Sequence
@@ -18,14 +18,16 @@ from jax.extend.core import jaxpr_as_fun, mapped_aval, primitives
 LATE_BOUND = type("LateBound", (core.RefKind,), {})(grad=False) if hasattr(core, "RefKind") else "jitconform"
 
 
-class Holder(Protocol):
+class ArrayHolder(Protocol):
+    """Where a late-bound ref keeps its array between calls."""
+
     array: Any
 
 
 class _LateBoundBuffer:
     """Stands where JAX expects the array of a ref, `ref._refs._buf`, and forwards to the current holder."""
 
-    def __init__(self, lookup: Callable[[], Holder]) -> None:
+    def __init__(self, lookup: Callable[[], ArrayHolder]) -> None:
         self._lookup = lookup
         self._buf = self
 
@@ -50,7 +52,7 @@ class LateBoundRef(jax.Ref):  # type: ignore[misc]
 
     committed = _committed = False
 
-    def __init__(self, dtype: Any, lookup: Callable[[], Holder]) -> None:
+    def __init__(self, dtype: Any, lookup: Callable[[], ArrayHolder]) -> None:
         scalar = core.ShapedArray((), dtype)
         super().__init__(jax.ref.AbstractRef(scalar, kind=LATE_BOUND), _LateBoundBuffer(lookup))
 
@@ -69,7 +71,7 @@ class LateBoundRef(jax.Ref):  # type: ignore[misc]
 
 
 def _pass_a_copy(refs: Any, shardings: Any, layouts: Any, copy_semantics: Any) -> Any:
-    """A call consumes the array that it is given, even if it then fails. The holder's must stay valid."""
+    """Pass a compiled call a copy of each ref's array, since a call donates that array even if it then fails."""
     with jax.transfer_guard("allow"), jax.core.eval_context():
         copies = [jax.device_put(ref._refs.array, ref._refs.sharding, may_alias=False) for ref in refs]
         return pxla.shard_args(shardings, layouts, copy_semantics, copies)
@@ -121,7 +123,7 @@ def run_batched(
 
 
 def allow_late_bound_refs_in_custom_jvp() -> None:
-    """JAX compiles refs inside `custom_vjp` but not `custom_jvp`, although the same rule serves both."""
+    """Give `custom_jvp` the discharge rule of `custom_vjp`, which serves both, where it uses a late-bound ref."""
     vjp_rule = discharge._discharge_rules[primitives.custom_vjp_call_p]
     unused = dict.fromkeys(["fwd_jaxpr_thunk", "bwd", "out_trees", "symbolic_zeros", "num_consts"])
 

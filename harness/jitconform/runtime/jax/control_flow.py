@@ -12,8 +12,8 @@ import jax
 from jax.extend.core import jaxpr_as_fun, jaxprs_in_params, primitives
 from jax.interpreters import batching
 
-from jitconform.backends.jax import private
-from jitconform.backends.jax.error_primitive import CLEAR, STATE, record_batch
+from jitconform.runtime.jax import private
+from jitconform.runtime.jax.primitive import CLEAR, STATE, record_batch
 
 _IN_CUSTOM_DERIVATIVE = (
     "set_error_if cannot be used in a custom_jvp or custom_vjp function, or its rules, inside this cond or "
@@ -22,7 +22,8 @@ _IN_CUSTOM_DERIVATIVE = (
 
 
 @cache
-def install() -> None:
+def patch_jax_rules() -> None:
+    """Wrap JAX's rules for control flow, once, for the rest of the process."""
     rules = batching.fancy_primitive_batchers
     rules[primitives.cond_p] = partial(_batch, rules[primitives.cond_p], _cond_returning_its_code)
     rules[primitives.while_p] = partial(_batch, rules[primitives.while_p], _loop_returning_its_code)
@@ -33,9 +34,10 @@ def install() -> None:
 
 
 def _refuse_hidden_state(jax_rule: Callable[..., Any], *avals: Any, **params: Any) -> Any:
-    """Custom derivative rules are traced too late for their state to become an operand of the control flow.
+    """An abstract evaluation rule that refuses control flow in which the error ref is a constant.
 
-    It ends up as a constant instead, whose writes JAX does not see and may remove as dead code.
+    Custom derivative rules are traced too late for the ref to become an operand of the control flow. It ends up as
+    a constant instead, whose writes JAX does not see and may remove as dead code.
     """
     for jaxpr in (*params.get("branches", ()), *params.values()):
         if any(const is STATE for const in getattr(jaxpr, "consts", ())):
