@@ -10,7 +10,7 @@ from jitconform.model import dtypes
 from jitconform.model.depth import Depth
 from jitconform.ops import CATALOGUE, FAMILIES
 from jitconform.ops.elementwise import elementwise
-from jitconform.ops.samples import seasoned
+from jitconform.ops.samples import with_specials
 from jitconform.program.namespace import Namespace
 
 
@@ -76,7 +76,7 @@ def test_complex_values_lie_on_both_sides_of_the_negative_axis():
 
 
 def test_nan_stands_in_every_position_of_a_row():
-    assert np.isnan(seasoned(60, 9).sample(np.random.default_rng(0), np.dtype("float32"))).any(axis=0).all()
+    assert np.isnan(with_specials(60, 9).sample(np.random.default_rng(0), np.dtype("float32"))).any(axis=0).all()
 
 
 def test_inputs_depend_on_the_seed_alone():

@@ -95,11 +95,11 @@ def _case(op: Op, sample: Sample, tested: Sequence[DType], *, differentiated: bo
 
 
 def _gradients(op: Op, sample: Sample, tested: Sequence[DType], *modes: str) -> Case:
-    def tamed(x: Any) -> Any:
-        return replace(x, sample=x.tame) if isinstance(x, Operand) and x.tame else x
+    def gradient_inputs(x: Any) -> Any:
+        return replace(x, sample=x.for_gradients) if isinstance(x, Operand) and x.for_gradients else x
 
     nest: Any = sample.operands
-    nest = optree.tree_map(tamed, nest)
+    nest = optree.tree_map(gradient_inputs, nest)
     case = _case(op, replace(sample, operands=nest), tested, differentiated=True)
     return replace(case, checks=("gradients",), gradients=modes, wrt=op.wrt)
 
@@ -113,7 +113,7 @@ def _presentations(op: Op, tested: Sequence[DType], depth: Depth) -> Iterator[Ca
         if first.elementwise:
             shapes = shapes or [(-1,)] * count
             unit = prod(how.piece or ()) if how else 1
-            operands = tuple(replace(x, sample=_cut(x.brief, s, unit)) for x, s in zip(operands, shapes, strict=True))
+            operands = tuple(replace(x, sample=_cut(x.small, s, unit)) for x, s in zip(operands, shapes, strict=True))
         variant = "-".join(filter(None, (first.variant, name)))
         return replace(_case(op, replace(first, operands=operands, variant=variant), tested), presentation=how)
 

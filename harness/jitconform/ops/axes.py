@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from jitconform.model import dtypes
-from jitconform.model.depth import Depth
 from jitconform.model.dtypes import Array, DType
 from jitconform.model.generators import special_values
-from jitconform.ops.samples import Operand, Sample, marked, operand, ordinary
+from jitconform.ops.samples import Operand, operand, ordinary
 
 Filler = Callable[..., Operand]
 """From a shape to the values that lie between the special ones."""
@@ -28,10 +27,6 @@ _FLOAT_MIXTURES = (
     (1.0, 2.0),
     (-1.0, 0.0),
 )
-
-
-def deep(samples: Sequence[Sample]) -> list[Sample]:
-    return marked(samples, depth=Depth.FULL)
 
 
 def from_front(axis: int, x: Any) -> int:
@@ -55,7 +50,7 @@ def rows(filler: Filler = ordinary, *, both_zeros: bool = True) -> Operand:
             values[row] = np.append(mixture, rng.choice(mixture, _WIDTH - len(mixture)))
         return values
 
-    return replace(plain, sample=draw, tame=plain.tame or plain.sample)
+    return replace(plain, sample=draw, for_gradients=plain.for_gradients or plain.sample)
 
 
 def long_rows(length: int, filler: Filler = ordinary) -> Operand:
@@ -68,10 +63,10 @@ def long_rows(length: int, filler: Filler = ordinary) -> Operand:
             values[np.arange(4), np.array([0, rng.integers(length), -1, -1])] = specials[[0, 0, 0, 1]]
         return values
 
-    return replace(plain, sample=draw, tame=plain.tame or plain.sample)
+    return replace(plain, sample=draw, for_gradients=plain.for_gradients or plain.sample)
 
 
-def factors(*shape: int) -> Operand:
+def product_terms(*shape: int) -> Operand:
     """Values whose product along the last axis stays near 1, or for integers never wraps to zero."""
 
     def draw(rng: np.random.Generator, dtype: DType) -> Array:

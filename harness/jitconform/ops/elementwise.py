@@ -17,7 +17,7 @@ Range = tuple[float, float]
 
 _DRAWN = 1500
 """How many values are drawn near the origin, and as many from all over the range."""
-_DRAWS = ("sample", "tame", "brief")
+_DRAWS = ("sample", "for_gradients", "small")
 
 
 def elementwise(arity: int, *within: Range | None, variant: str | None = None, **options: Any) -> list[Sample]:
@@ -42,7 +42,7 @@ def altered(
 
     def moved(x: Any) -> Any:
         draws = {name: through(getattr(x, name)) for name in ([only] if only else _DRAWS)}
-        return replace(x, **draws, change=x.change if only else change)
+        return replace(x, **draws, restrict=x.restrict if only else change)
 
     return [
         replace(s, operands=tuple(moved(x) if p == position else x for p, x in enumerate(s.operands))) for s in samples
@@ -60,16 +60,16 @@ def _operand(position: int, arity: int, within: Range | None) -> Operand:
         near, far = _near(rng, dtype, _DRAWN, within), _anywhere(rng, dtype, _DRAWN)
         return np.concatenate([paired(dtype, 1000), rng.permutation(_edges(dtype)), near, far])
 
-    def tame(rng: np.random.Generator, dtype: DType) -> Array:
+    def for_gradients(rng: np.random.Generator, dtype: DType) -> Array:
         exact = np.meshgrid(*[[0, 1, -1, 2]] * arity)[position].ravel()
         # On the axes lie the branch cuts, where there is no derivative.
         exact = exact + 0.5j if dtypes.kind(dtype) == "complex" else exact
         return np.concatenate([exact.astype(dtype), _near(rng, dtype, 300, within)])
 
-    def brief(rng: np.random.Generator, dtype: DType) -> Array:
+    def small(rng: np.random.Generator, dtype: DType) -> Array:
         return np.concatenate([paired(dtype, 125), _near(rng, dtype, 40, within), _anywhere(rng, dtype, 10)])
 
-    return operand((), draw, tame, brief)
+    return operand((), draw, for_gradients, small)
 
 
 def _every_value(dtype: DType) -> Array:

@@ -8,7 +8,7 @@ from jitconform.model import dtypes
 from jitconform.model.depth import Depth
 from jitconform.model.dtypes import Array, DType
 from jitconform.ops.matrices import adjoint, hermitian_part
-from jitconform.ops.samples import Invalid, Operand, Sample, fixed, invalid, marked, operand, sample
+from jitconform.ops.samples import Invalid, Operand, Sample, fixed, invalid, operand, sample, with_fields
 
 EXTREME = 0.6
 """A `spread` at which the squares of a matrix's elements overflow and underflow, though its factors do not."""
@@ -69,7 +69,7 @@ def at_sizes(matrix: Callable[..., Operand], large: int = 33) -> list[Sample]:
     """Of order 1, past a block, and an empty stack."""
     shapes = {"order_1": (3, 1, 1), f"order_{large}": (large, large), "empty": (0, 3, 3)}
     samples = [each for name, shape in shapes.items() for each in sample(matrix(*shape), variant=name)]
-    return marked(samples, depth=Depth.FULL, gradients=False)
+    return with_fields(samples, depth=Depth.FULL, gradients=False)
 
 
 NOT_SQUARE = invalid("not_square", general(2, 3))

@@ -21,13 +21,13 @@ LENGTHS = (1, 17, 257, 4097, 32769)
 class Operand(Generator):
     """A generator in the cell's dtype, whatever that is."""
 
-    tame: Draw | None = None
+    for_gradients: Draw | None = None
     """Finite values of modest size, for gradients. None where the usual ones are."""
-    brief: Draw | None = None
+    small: Draw | None = None
     """For an elementwise op: a few hundred of the most telling values, for presentations."""
-    free: bool = False
+    replaceable: bool = False
     """Whether the op would take any other values in its place, so that a generated program may supply them."""
-    change: Callable[[Array], Array] | None = None
+    restrict: Callable[[Array], Array] | None = None
     """For an elementwise op: what keeps its draws to the values that the op is specified for."""
 
 
@@ -63,8 +63,12 @@ def sample(*operands: Any, variant: str | None = None, **options: Any) -> list[S
     return [Sample(operands, options, variant)]
 
 
-def marked(samples: Sequence[Sample], **fields: Any) -> list[Sample]:
+def with_fields(samples: Sequence[Sample], **fields: Any) -> list[Sample]:
     return [replace(each, **fields) for each in samples]
+
+
+def full_depth(samples: Sequence[Sample]) -> list[Sample]:
+    return with_fields(samples, depth=Depth.FULL)
 
 
 def at_lengths(make: Callable[[int], list[Sample]], name: str = "length", most: int = max(LENGTHS)) -> list[Sample]:
@@ -88,8 +92,8 @@ def invalid(
     return [Invalid(Sample(operands, options, variant), tuple(defined_in), tuple(tolerated_in), in_dtype)]
 
 
-def operand(shape: Shape, draw: Draw, tame: Draw | None = None, brief: Draw | None = None) -> Operand:
-    return Operand(shape, np.dtype(np.float32), ("float", "complex", "integer", "bool"), draw, tame, brief)
+def operand(shape: Shape, draw: Draw, for_gradients: Draw | None = None, small: Draw | None = None) -> Operand:
+    return Operand(shape, np.dtype(np.float32), ("float", "complex", "integer", "bool"), draw, for_gradients, small)
 
 
 def fixed(values: Any) -> Operand:
@@ -110,16 +114,16 @@ def ordinary(*shape: int) -> Operand:
         low, high = {"b": (0, 2), "u": (0, 19)}.get(dtype.kind, (-9, 10))
         return np.asarray(rng.integers(low, high, shape)).astype(dtype)
 
-    return replace(operand(shape, draw), free=True)
+    return replace(operand(shape, draw), replaceable=True)
 
 
 def tied(*shape: int) -> Operand:
     """A handful of values, so that most are repeated."""
     usual = ordinary(*shape)
-    return replace(usual, sample=lambda rng, dtype: rng.integers(0, 4, shape).astype(dtype), tame=usual.sample)
+    return replace(usual, sample=lambda rng, dtype: rng.integers(0, 4, shape).astype(dtype), for_gradients=usual.sample)
 
 
-def seasoned(*shape: int) -> Operand:
+def with_specials(*shape: int) -> Operand:
     """Ordinary values, where each of the first rows holds one special value, each time at another place.
 
     For floats those are NaN, the infinities and the zeros; for integers, the ends of the range.
@@ -135,4 +139,4 @@ def seasoned(*shape: int) -> Operand:
             rows[row, row // len(specials)] = specials[row % len(specials)]
         return values
 
-    return replace(ordinary(*shape), sample=draw, tame=ordinary(*shape).sample)
+    return replace(ordinary(*shape), sample=draw, for_gradients=ordinary(*shape).sample)

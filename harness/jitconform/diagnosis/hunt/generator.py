@@ -131,7 +131,7 @@ class _Builder:
         keeps_to_algebra = self.is_algebra or x.size > _LONG or self.dice.chance(0.6)
         op = self.dice.pick(algebra if algebra and keeps_to_algebra else fitting)
         sample = self.dice.pick(op.samples)
-        confined = [self._confined(x, getattr(operand, "change", None)) for operand in sample.operands]
+        confined = [self._confined(x, getattr(operand, "restrict", None)) for operand in sample.operands]
         if not (free := [position for position, operand in enumerate(confined) if operand is None]):
             raise CaseError("the op is not specified for all values")
         confined[self.dice.pick(free)] = x
@@ -190,7 +190,7 @@ class _Builder:
         op = self.dice.pick([op for op in ops if not op.elementwise and op.takes(x.dtype)] or ops)
         sample = self.dice.pick(op.samples)
         given, options = Arguments.of(sample.operands, {}).arrays, dict(sample.options)
-        if not all(getattr(each, "free", False) for each in given):
+        if not all(getattr(each, "replaceable", False) for each in given):
             raise CaseError("the op has a precondition")
         if "axis" in op.signature.parameters and x.ndim and not isinstance(options.get("axis"), tuple):
             options["axis"] = self.dice.between(-x.ndim, x.ndim - 1)
@@ -217,7 +217,7 @@ class _Builder:
         def drawn(each: Any) -> Value:
             if not isinstance(each, Generator):
                 return self._constant(np.asarray(each))
-            draw = getattr(each, "tame", None) or each.sample
+            draw = getattr(each, "for_gradients", None) or each.sample
             return (self.given if self.dice.chance(0.8) else self._constant)(draw(self.dice.rng, each.dtype(dtype)))
 
         if not op.takes(dtype):

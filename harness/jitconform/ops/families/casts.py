@@ -12,7 +12,7 @@ from jitconform.model.dtypes import Array, DType
 from jitconform.ops.budgets import Application, correctly_rounded
 from jitconform.ops.elementwise import elementwise
 from jitconform.ops.op import ANY, REAL, Op, Open
-from jitconform.ops.samples import Sample, invalid, marked, operand, ordinary, sample
+from jitconform.ops.samples import Sample, invalid, operand, ordinary, sample, with_fields
 
 
 def _astype(x: Array, dtype: Any) -> Array:
@@ -45,7 +45,7 @@ def _does_not_fit(x: Array, dtype: Any) -> Any:
 
 def _conversion(to: str) -> list[Sample]:
     differentiable = to in ("bfloat16", "float64", "complex64")
-    return marked(elementwise(1, dtype=to, variant=f"to_{to}"), every_dtype=True, gradients=differentiable)
+    return with_fields(elementwise(1, dtype=to, variant=f"to_{to}"), every_dtype=True, gradients=differentiable)
 
 
 def _bitcast(x: Array, dtype: Any, *, tested: DType) -> Array:
@@ -61,7 +61,7 @@ def _bitcast(x: Array, dtype: Any, *, tested: DType) -> Array:
 
 def _bits_of(to: str) -> list[Sample]:
     def draw(rng: np.random.Generator, dtype: DType) -> Array:
-        values = elementwise(1)[0].operands[0].brief(rng, dtype)
+        values = elementwise(1)[0].operands[0].small(rng, dtype)
         # The oracle widens its operands, which does not keep the bits of a NaN.
         values, joined = values[values == values], np.dtype(to).itemsize // dtype.itemsize
         return np.resize(values, (71, joined) if joined > 1 else 71)
@@ -91,8 +91,8 @@ OPS = [
     Op("bitcast", _bitcast, tf=lambda tf, x, dtype: tf.bitcast(x, dtype),
        jax=lambda jax, x, dtype: jax.lax.bitcast_convert_type(x, dtype), kinds=REAL,
        samples=[*_bits_of("uint16"), *_bits_of("int32"),
-                *marked([*_bits_of("uint8"), *_bits_of("float32"), *_bits_of("float64")],
-                        every_dtype=True, depth=Depth.FULL)],
+                *with_fields([*_bits_of("uint8"), *_bits_of("float32"), *_bits_of("float64")],
+                             every_dtype=True, depth=Depth.FULL)],
        invalid=invalid("odd_last_axis", ordinary(2, 3), in_dtype="int8", dtype="int32")),
     Op("reduce_precision", _reduce_precision,
        jax=lambda jax, x, exponent_bits, mantissa_bits: jax.lax.reduce_precision(x, exponent_bits, mantissa_bits),

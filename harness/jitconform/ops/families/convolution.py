@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from jitconform.model.dtypes import Array
-from jitconform.ops.axes import deep
 from jitconform.ops.budgets import Application
 from jitconform.ops.families.linear_algebra import products
 from jitconform.ops.op import NUMBER, Composed, Op
-from jitconform.ops.samples import at_lengths, invalid, ordinary, sample, seasoned
+from jitconform.ops.samples import at_lengths, full_depth, invalid, ordinary, sample, with_specials
 from jitconform.ops.windows import Windows, per_axis
 
 # A convolution and its two cotangents are three faces of one trilinear form, so each is the others' derivative.
@@ -105,26 +104,26 @@ _IMAGE, _KERNEL = ordinary(2, 7, 6, 3), ordinary(3, 2, 3, 4)
 OPS = [
     Op("conv1d", Composed(_conv), jax=_jax_conv, kinds=NUMBER, arity=2,
        tf=lambda tf, x, kernel, padding, strides, dilation: tf.nn.conv1d(x, kernel, strides, padding, "NWC", dilation),
-       samples=sample(seasoned(3, 17, 2), ordinary(4, 2, 3), strides=2)
+       samples=sample(with_specials(3, 17, 2), ordinary(4, 2, 3), strides=2)
        + at_lengths(lambda n: sample(ordinary(1, n, 1), ordinary(3, 1, 2)))[::2]),
     Op("conv2d", Composed(_conv), tf=_tf_conv2d, jax=_jax_conv, kinds=NUMBER, arity=2,
-       samples=sample(seasoned(2, 7, 6, 3), _KERNEL)
+       samples=sample(with_specials(2, 7, 6, 3), _KERNEL)
        + sample(_IMAGE, _KERNEL, strides=(2, 3), padding=((0, 2), (3, 1)), variant="strided")
-       + sample(seasoned(2, 5, 4, 4), ordinary(2, 2, 2, 6), variant="grouped")
-       + deep(sample(seasoned(2, 7, 6, 3), _KERNEL, dilation=(2, 3), padding="VALID", variant="dilated")
-              + sample(ordinary(1, 3, 3, 257), ordinary(1, 1, 257, 2), variant="pointwise")
-              + sample(ordinary(1, 2, 1, 3), ordinary(5, 4, 3, 2), variant="large_kernel")
-              + sample(ordinary(0, 7, 6, 3), _KERNEL, variant="empty")),
+       + sample(with_specials(2, 5, 4, 4), ordinary(2, 2, 2, 6), variant="grouped")
+       + full_depth(sample(with_specials(2, 7, 6, 3), _KERNEL, dilation=(2, 3), padding="VALID", variant="dilated")
+                    + sample(ordinary(1, 3, 3, 257), ordinary(1, 1, 257, 2), variant="pointwise")
+                    + sample(ordinary(1, 2, 1, 3), ordinary(5, 4, 3, 2), variant="large_kernel")
+                    + sample(ordinary(0, 7, 6, 3), _KERNEL, variant="empty")),
        invalid=invalid("bad_channels", ordinary(1, 4, 4, 4), _KERNEL)),
     Op("conv3d", Composed(_conv), tf=_tf_conv3d, jax=_jax_conv, kinds=NUMBER, arity=2,
-       samples=sample(seasoned(3, 4, 5, 3, 2), ordinary(2, 3, 2, 2, 3), strides=(1, 2, 1))),
+       samples=sample(with_specials(3, 4, 5, 3, 2), ordinary(2, 3, 2, 2, 3), strides=(1, 2, 1))),
     Op("depthwise_conv2d", Composed(_depthwise), kinds=NUMBER, arity=2,
        tf=lambda tf, x, kernel, padding, strides: tf.nn.depthwise_conv2d(x, kernel, (1, strides, strides, 1), padding),
        jax=lambda jax, x, kernel, **options: _jax_conv(jax, x, kernel.reshape(*kernel.shape[:2], 1, -1), **options),
-       samples=sample(seasoned(2, 7, 6, 3), ordinary(3, 2, 3, 2))
+       samples=sample(with_specials(2, 7, 6, 3), ordinary(3, 2, 3, 2))
        + sample(_IMAGE, ordinary(2, 3, 3, 1), strides=2, padding="VALID", variant="strided")),
     Op("conv2d_transpose", Composed(_transpose), tf=_tf_transpose, jax=_jax_transpose, kinds=NUMBER, arity=2,
-       samples=sample(seasoned(3, 3, 4, 4), _KERNEL, strides=2)
+       samples=sample(with_specials(3, 3, 4, 4), _KERNEL, strides=2)
        + sample(ordinary(2, 3, 2, 4), _KERNEL, strides=3, padding="VALID", variant="gaps")),
 ]
 CALCULUS = [

@@ -52,8 +52,10 @@ _NO_QUOTIENT = Open("integer-division", _no_quotient)
 _NO_FLOOR = Open("integer-division", lambda x1, x2: _no_quotient(x1, x2) | np.isinf(x1))
 _NO_ZEROS = altered(elementwise(2), 1, lambda x: x if dtypes.is_float(x.dtype) else np.where(x == 0, 3, x))
 # A whole quotient is on a step, where there is no derivative.
-_NO_ZEROS = altered(_NO_ZEROS, 1, lambda x: 0.7 * x, only="tame")
-_OFF_ZERO = altered(altered(_NO_ZEROS, 0, lambda x: x + 0.13, only="tame"), 1, lambda x: x + 0.03, only="tame")
+_NO_ZEROS = altered(_NO_ZEROS, 1, lambda x: 0.7 * x, only="for_gradients")
+_OFF_ZERO = altered(
+    altered(_NO_ZEROS, 0, lambda x: x + 0.13, only="for_gradients"), 1, lambda x: x + 0.03, only="for_gradients"
+)
 _BY_ZERO = invalid("by_zero", fixed([9, 4]), fixed([0, 2]), tolerated_in=["jax"], in_dtype="int32")
 
 # fmt: off

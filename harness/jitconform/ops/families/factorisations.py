@@ -14,7 +14,7 @@ from jitconform.ops.identities import dagger, not_hermitian, orthonormal, phases
 from jitconform.ops.matrices import backward_error, by_lapack, condition, norm
 from jitconform.ops.matrix_samples import EXTREME, NOT_FINITE, NOT_SQUARE, at_sizes, definite, degenerate, general
 from jitconform.ops.op import INEXACT, Composed, Factors, Identity, Op, Open
-from jitconform.ops.samples import fixed, invalid, marked, operand, ordinary, sample
+from jitconform.ops.samples import fixed, invalid, operand, ordinary, sample, with_fields
 
 
 def _cholesky(x: Array) -> Array:
@@ -130,7 +130,7 @@ def _halved(rng: np.random.Generator, dtype: DType) -> Array:
     return (dtypes.widen(ordinary(2, 5, 3).sample(rng, dtype)) / 2).astype(dtype)
 
 
-_HARD = marked(
+_HARD = with_fields(
     sample(general(3, 4, 4, spread=EXTREME), variant="extreme") + sample(degenerate(), variant="degenerate"),
     gradients=False,
 )
@@ -142,7 +142,7 @@ OPS = [
        budget=_cholesky_budget, signs_zero=False, open=Open("outside-domain", not_hermitian),
        pullback=_cholesky_pullback,
        samples=sample(definite(3, 4, 4)) + at_sizes(definite, 129)
-       + marked(sample(definite(3, 4, 4, spread=EXTREME), variant="extreme"), gradients=False),
+       + with_fields(sample(definite(3, 4, 4, spread=EXTREME), variant="extreme"), gradients=False),
        invalid=invalid("indefinite", fixed([[[1, 2], [2, 1]], [[4, 2], [2, 5]]]), defined_in=["jax"],
                        tolerated_in=["tf"]) + NOT_SQUARE),
     # The results are L and U in one matrix, and the order of the rows.
@@ -153,8 +153,8 @@ OPS = [
     Op("qr", _qr, tf=lambda tf, x, mode: tf.linalg.qr(x, full_matrices=mode == "complete"), jax="numpy.linalg.qr",
        kinds=INEXACT, budget=_qr_budget, signs_zero=False, factors=Factors(_qr_identities, _other_qr, _unique_qr),
        pullback=(_by_q, _by_r), samples=sample(general(3, 5, 3)) + _HARD + at_sizes(general)
-       + marked(sample(general(3, 5), variant="wide") + sample(general(5, 3), mode="complete", variant="complete"),
-                depth=Depth.FULL, gradients=False),
+       + with_fields(sample(general(3, 5), variant="wide") + sample(general(5, 3), mode="complete", variant="complete"),
+                     depth=Depth.FULL, gradients=False),
        invalid=NOT_FINITE + invalid("vector", ordinary(3))),
     Op("householder_product", Composed(_householder_product), jax="lax.linalg.householder_product", kinds=INEXACT,
        arity=2, samples=sample(operand((2, 5, 3), _halved), ordinary(2, 3))),

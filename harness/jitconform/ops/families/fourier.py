@@ -10,10 +10,9 @@ import scipy
 from jitconform.model import dtypes
 from jitconform.model.depth import Depth
 from jitconform.model.dtypes import Array
-from jitconform.ops.axes import deep
 from jitconform.ops.budgets import Application
 from jitconform.ops.op import COMPLEX, FLOAT, LINEAR, Op
-from jitconform.ops.samples import Sample, at_lengths, invalid, marked, ordinary, sample
+from jitconform.ops.samples import Sample, at_lengths, full_depth, invalid, ordinary, sample, with_fields
 
 
 def _last(rank: int) -> tuple[int, ...]:
@@ -47,9 +46,9 @@ def _lengths(shortest: int = 0) -> list[Sample]:
 
 _RANKS = sample(ordinary(2, 5, 6)) + sample(ordinary(3, 4, 5), rank=3, variant="rank_3")
 _PADDED = sample(ordinary(3, 4), n=9, variant="padded")
-_CROPPED = marked(sample(ordinary(3, 12), n=7, variant="cropped"), gradients=False)
+_CROPPED = with_fields(sample(ordinary(3, 12), n=7, variant="cropped"), gradients=False)
 """TensorFlow's gradient of a cropped transform raises on its own shapes, eagerly too."""
-_EMPTY = marked(sample(ordinary(0, 4), variant="empty"), depth=Depth.FULL, gradients=False)
+_EMPTY = with_fields(sample(ordinary(0, 4), variant="empty"), depth=Depth.FULL, gradients=False)
 _WIDE = ("float32", "float64")
 """As SciPy has it, the cosine transform of anything narrower is that of its float32 copy."""
 _SCALAR = invalid("scalar", ordinary())
@@ -80,6 +79,6 @@ OPS = [
     # Unless it is orthonormal, TensorFlow scales the inverse in another way than SciPy does.
     _transform("idct", lambda x: scipy.fft.idct(x, norm="ortho"), _WIDE,
                tf=lambda tf, x: tf.signal.idct(x, norm="ortho"), jax=lambda jax, x: jax.scipy.fft.idct(x, norm="ortho"),
-               samples=sample(ordinary(3, 12)) + deep(sample(ordinary(3, 7), variant="odd"))),
+               samples=sample(ordinary(3, 12)) + full_depth(sample(ordinary(3, 7), variant="odd"))),
 ]
 # fmt: on

@@ -7,9 +7,8 @@ import numpy as np
 
 from jitconform.model.dtypes import Array
 from jitconform.model.generators import floats
-from jitconform.ops.axes import deep
 from jitconform.ops.op import MOVES, REAL, Composed, Op
-from jitconform.ops.samples import fixed, invalid, marked, ordinary, sample, seasoned
+from jitconform.ops.samples import fixed, full_depth, invalid, ordinary, sample, with_fields, with_specials
 
 
 def _nearest(x: Array, size: tuple[int, int]) -> Array:
@@ -80,20 +79,22 @@ def _adjust_contrast(xp: Any, x: Any, factor: float) -> Any:
 
 
 _IMAGE, _COLOURS = ordinary(2, 5, 7, 2), floats(2, 5, 7, 3, low=0, high=1)
-_MORE_SIZES = deep(sample(_IMAGE, size=(1, 1), variant="one_pixel") + sample(_IMAGE, size=(10, 21), variant="multiple"))
+_MORE_SIZES = full_depth(
+    sample(_IMAGE, size=(1, 1), variant="one_pixel") + sample(_IMAGE, size=(10, 21), variant="multiple")
+)
 _SIZES = sample(_IMAGE, size=(8, 3)) + _MORE_SIZES
 _ONE_NAN = fixed(np.where(np.arange(25) == 12, np.nan, np.arange(25)).reshape(1, 5, 5, 1))
-_CORNERS = marked(sample(fixed(np.array(list(np.ndindex(3, 3, 3))) / 2), variant="corners"), gradients=False)
+_CORNERS = with_fields(sample(fixed(np.array(list(np.ndindex(3, 3, 3))) / 2), variant="corners"), gradients=False)
 """Black, greys, and colours in which channels tie."""
 
 # fmt: off
 OPS = [
     Op("resize_nearest", _nearest, tf=lambda tf, x, size: tf.image.resize(x, size, "nearest"),
        jax=_jax_resize("nearest"), kinds=REAL, pullback=MOVES,
-       samples=sample(seasoned(2, 5, 7, 2), size=(8, 3)) + _MORE_SIZES),
+       samples=sample(with_specials(2, 5, 7, 2), size=(8, 3)) + _MORE_SIZES),
     # TensorFlow documents a float32 result whatever the image's dtype.
     Op("resize_bilinear", _resized(_between_two), tf="image.resize", jax=_jax_resize("linear"), kinds=("float32",),
-       samples=_SIZES + marked(sample(_ONE_NAN, size=(10, 10), variant="one_nan"), gradients=False)
+       samples=_SIZES + with_fields(sample(_ONE_NAN, size=(10, 10), variant="one_nan"), gradients=False)
        + sample(_IMAGE, size=(10, 14), variant="doubled"),
        invalid=invalid("negative_size", _IMAGE, size=(-1, 3))),
     Op("resize_antialiased", _resized(_under_a_tent), jax=_jax_resize("linear", antialias=True), samples=_SIZES),
@@ -101,7 +102,7 @@ OPS = [
        samples=sample(_COLOURS) + _CORNERS, invalid=invalid("four_channels", ordinary(2, 4))),
     # TensorFlow declares that it has no gradient.
     Op("hsv_to_rgb", Composed(lambda xp, x: _to_rgb(xp, x[..., 0], x[..., 1], x[..., 2])), tf="image.hsv_to_rgb",
-       samples=marked(sample(_COLOURS), gradients=False) + _CORNERS),
+       samples=with_fields(sample(_COLOURS), gradients=False) + _CORNERS),
     # The functions of tf.image would convert the image to float32 and back.
     Op("adjust_hue", Composed(_adjust_hue), tf=lambda tf, x, delta: tf.raw_ops.AdjustHue(images=x, delta=delta),
        samples=sample(_COLOURS, delta=-0.375)),

@@ -10,9 +10,18 @@ import numpy as np
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
 from jitconform.model.errors import MissingOp
-from jitconform.ops.axes import deep
 from jitconform.ops.op import ANY, INTEGER, MOVES, Op
-from jitconform.ops.samples import Invalid, at_lengths, indices, invalid, marked, ordinary, sample, seasoned
+from jitconform.ops.samples import (
+    Invalid,
+    at_lengths,
+    full_depth,
+    indices,
+    invalid,
+    ordinary,
+    sample,
+    with_fields,
+    with_specials,
+)
 
 
 def out_of_range(x: Any, shape: tuple[int, ...], *others: Any, **options: Any) -> list[Invalid]:
@@ -89,7 +98,7 @@ def _one_hot(x: Array, classes: int, axis: int = -1, dtype: Any = "float32") -> 
     return np.asarray(np.moveaxis(x[..., None] == np.arange(classes), -1, axis), dtypes.resolve(dtype))
 
 
-_BLOCK, _TABLE, _SMALL = seasoned(6, 5, 3), seasoned(20, 3), ordinary(4, 3)
+_BLOCK, _TABLE, _SMALL = with_specials(6, 5, 3), with_specials(20, 3), ordinary(4, 3)
 _PAST_THE_END = indices(low=3, high=9)
 
 # fmt: off
@@ -100,7 +109,8 @@ OPS = [
        + invalid("zero_step", _SMALL, key=np.s_[::0]),
        samples=sample(_BLOCK, key=np.s_[::-2, None, 1:4, -1])
        + sample(_BLOCK, key=np.s_[-99:99:4, ..., 99:-99:-2], variant="beyond_the_ends")
-       + deep(sample(_BLOCK, key=np.s_[4:2, 1:3:-1], variant="empty") + sample(_BLOCK, key=(5, -5, 0), variant="one"))),
+       + full_depth(sample(_BLOCK, key=np.s_[4:2, 1:3:-1], variant="empty")
+                    + sample(_BLOCK, key=(5, -5, 0), variant="one"))),
     Op("take", lambda x, indices, axis=0: np.take(x, indices, axis, mode="clip"),
        tf=lambda tf, x, indices, axis: tf.gather(x, indices, axis=axis),
        jax=lambda jax, x, indices, axis: jax.numpy.take(x, indices, axis, mode="clip"),
@@ -108,32 +118,32 @@ OPS = [
        pullback=lambda xp, g, x, indices, axis: (xp.scatter_add(g, indices, x.shape, axis), None),
        samples=sample(_TABLE, indices(4, 9, high=20))
        + sample(_BLOCK, indices(7, high=5), axis=-2, variant="inner_axis")
-       + deep(sample(_BLOCK, indices(high=6), variant="one") + sample(_BLOCK, indices(0, high=6), variant="empty")
-              + at_lengths(lambda n: sample(ordinary(n), indices(n, high=n))))),
+       + full_depth(sample(_BLOCK, indices(high=6), variant="one") + sample(_BLOCK, indices(0, high=6), variant="empty")
+                    + at_lengths(lambda n: sample(ordinary(n), indices(n, high=n))))),
     Op("take_along_axis", _take_along_axis, tf=_tf_take_along_axis, jax=_jax_take_along_axis,
        kinds=ANY, arity=2, data=slice(1), pullback=MOVES, invalid=out_of_range(_SMALL, (4, 2)),
        samples=sample(_BLOCK, indices(6, 5, 4, high=3))
-       + deep(sample(_BLOCK, indices(2, 5, 3, high=6), axis=0, variant="outer_axis"))),
+       + full_depth(sample(_BLOCK, indices(2, 5, 3, high=6), axis=0, variant="outer_axis"))),
     Op("gather_nd", _gather_nd, tf="gather_nd", jax=_jax_gather_nd, kinds=ANY, arity=2, data=slice(1),
        pullback=MOVES, invalid=out_of_range(_SMALL, (3, 2)), samples=sample(_BLOCK, indices(4, 9, 2, high=5))
-       + deep(sample(_BLOCK, indices(9, 3, high=3), variant="elements")
-              + sample(_BLOCK, indices(0, 2, high=3), variant="empty"))),
+       + full_depth(sample(_BLOCK, indices(9, 3, high=3), variant="elements")
+                    + sample(_BLOCK, indices(0, 2, high=3), variant="empty"))),
     Op("dynamic_slice", lambda x, start, size: x[_window(x, start, size)], tf=_tf_dynamic_slice,
        jax=lambda jax, x, start, size: jax.lax.dynamic_slice_in_dim(x, start, size, allow_negative_indices=False),
        kinds=ANY, arity=2, data=slice(1), pullback=_window_pullback,
        invalid=invalid("out_of_range", _SMALL, _PAST_THE_END, size=2, defined_in=["jax"])
        + invalid("too_long", _SMALL, indices(high=1), size=5),
        samples=sample(_TABLE, indices(low=1, high=8), size=12)
-       + deep(sample(_TABLE, indices(high=8), size=0, variant="empty"))),
+       + full_depth(sample(_TABLE, indices(high=8), size=0, variant="empty"))),
     Op("dynamic_update_slice", _dynamic_update_slice, tf=_tf_dynamic_update_slice, jax=_jax_dynamic_update_slice,
        kinds=ANY, arity=3, data=slice(0, None, 2), pullback=MOVES,
        invalid=invalid("out_of_range", _SMALL, _PAST_THE_END, ordinary(2, 3), defined_in=["jax"]),
-       samples=sample(_TABLE, indices(low=1, high=8), seasoned(12, 3))
-       + deep(sample(_SMALL, indices(high=1), _SMALL, variant="whole"))),
+       samples=sample(_TABLE, indices(low=1, high=8), with_specials(12, 3))
+       + full_depth(sample(_SMALL, indices(high=1), _SMALL, variant="whole"))),
     Op("one_hot", _one_hot, tf=lambda tf, x, classes, axis, dtype: tf.one_hot(x, classes, axis=axis, dtype=dtype),
        jax=lambda jax, x, classes, axis, dtype: jax.nn.one_hot(x, classes, axis=axis, dtype=dtype), kinds=INTEGER,
        samples=sample(_TABLE, classes=7)
-       + marked(sample(_TABLE, classes=300, variant="more_classes_than_a_byte"), every_dtype=True)
-       + deep(sample(_TABLE, classes=7, axis=1, dtype="int32", variant="inner_axis"))),
+       + with_fields(sample(_TABLE, classes=300, variant="more_classes_than_a_byte"), every_dtype=True)
+       + full_depth(sample(_TABLE, classes=7, axis=1, dtype="int32", variant="inner_axis"))),
 ]
 # fmt: on

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from jitconform.model.dtypes import Array
-from jitconform.ops.axes import deep
 from jitconform.ops.budgets import Application, accumulated, bilinear
 from jitconform.ops.op import INEXACT, LINEAR, NUMBER, Composed, Op
-from jitconform.ops.samples import at_lengths, invalid, ordinary, sample, seasoned
+from jitconform.ops.samples import at_lengths, full_depth, invalid, ordinary, sample, with_specials
 
 
 def products(applied: Application, product: Callable[..., Array], count: int) -> Array:
@@ -122,33 +121,33 @@ def _tf_vector_norm(tf: Any, x: Any, axis: int, ord: float) -> Any:
 OPS = [
     Op("matmul", _matmul, tf=_tf_matmul, jax=lambda jax, *operands, **options: _matmul(*operands, **options),
        kinds=NUMBER, arity=2, budget=_matmul_budget, signs_zero=False, pullback=_matmul_pullback,
-       samples=sample(seasoned(2, 30, 9), ordinary(9, 17))
-       + sample(seasoned(2, 30, 9), ordinary(9), variant="by_vector")
-       + sample(ordinary(9, 5), seasoned(17, 9), transpose_a=True, transpose_b=True, variant="transposed")
+       samples=sample(with_specials(2, 30, 9), ordinary(9, 17))
+       + sample(with_specials(2, 30, 9), ordinary(9), variant="by_vector")
+       + sample(ordinary(9, 5), with_specials(17, 9), transpose_a=True, transpose_b=True, variant="transposed")
        + at_lengths(lambda n: sample(ordinary(3, n), ordinary(n, 2)), "inner")
        + at_lengths(lambda n: sample(ordinary(n, 3), ordinary(3, 2)), "rows")[-1:]
-       + deep(sample(ordinary(9), ordinary(2, 9, 17), variant="of_vector")
-              + sample(ordinary(2, 1, 3, 4), ordinary(5, 2, 4), transpose_b=True, variant="broadcast")
-              + sample(ordinary(3, 0), ordinary(0, 2), variant="empty")),
+       + full_depth(sample(ordinary(9), ordinary(2, 9, 17), variant="of_vector")
+                    + sample(ordinary(2, 1, 3, 4), ordinary(5, 2, 4), transpose_b=True, variant="broadcast")
+                    + sample(ordinary(3, 0), ordinary(0, 2), variant="empty")),
        invalid=invalid("bad_shapes", ordinary(2, 3), ordinary(4, 2))
        + invalid("inner_1", ordinary(2, 1), ordinary(4, 2))),
     Op("einsum", _einsum, tf=lambda tf, arrays, subscripts: tf.einsum(subscripts, *arrays),
        jax=lambda jax, arrays, subscripts: jax.numpy.einsum(subscripts, *arrays), kinds=NUMBER, arity=None,
        budget=_einsum_budget, signs_zero=False, pullback=_einsum_pullback,
-       samples=sample([seasoned(2, 9, 2, 3), ordinary(2, 4, 2, 3)], subscripts="bqhd,bkhd->bhqk")
-       + sample([seasoned(6, 3, 3)], subscripts="...ii->...i", variant="diagonal")
-       + deep(sample([ordinary(3, 4), ordinary(4, 2), ordinary(2, 5)], subscripts="ij,jk,kl->li", variant="chain")
-              + sample([ordinary(3, 4), ordinary(5)], subscripts="ij,k->ki", variant="outer"))),
+       samples=sample([with_specials(2, 9, 2, 3), ordinary(2, 4, 2, 3)], subscripts="bqhd,bkhd->bhqk")
+       + sample([with_specials(6, 3, 3)], subscripts="...ii->...i", variant="diagonal")
+       + full_depth(sample([ordinary(3, 4), ordinary(4, 2), ordinary(2, 5)], subscripts="ij,jk,kl->li", variant="chain")
+                    + sample([ordinary(3, 4), ordinary(5)], subscripts="ij,k->ki", variant="outer"))),
     Op("tensordot", Composed(_tensordot), tf="tensordot", jax="numpy.tensordot", kinds=NUMBER, arity=2,
        samples=sample(ordinary(3, 4, 5), ordinary(5, 2, 3), axes=((0, -1), (2, 0))),
        invalid=invalid("bad_shapes", ordinary(2, 3), ordinary(3, 2), axes=2)),
     Op("cross", Composed(_cross), tf="linalg.cross", jax="numpy.linalg.cross", kinds=NUMBER, arity=2,
-       samples=sample(seasoned(30, 3), ordinary(30, 3)), invalid=invalid("length_4", ordinary(4), ordinary(4))),
+       samples=sample(with_specials(30, 3), ordinary(30, 3)), invalid=invalid("length_4", ordinary(4), ordinary(4))),
     Op("trace", _trace, tf="linalg.trace", jax=lambda jax, x: jax.numpy.linalg.trace(x, dtype=x.dtype), kinds=NUMBER,
        budget=accumulated(lambda a: (_trace(np.abs(a.operands[0])), min(a.operands[0].shape[-2:]))),
-       signs_zero=False, pullback=LINEAR, samples=sample(seasoned(12, 3, 4))),
+       signs_zero=False, pullback=LINEAR, samples=sample(with_specials(12, 3, 4))),
     Op("vector_norm", Composed(_vector_norm), tf=_tf_vector_norm, jax="numpy.linalg.vector_norm", kinds=INEXACT,
-       samples=sample(seasoned(40, 5)) + sample(seasoned(40, 5), ord=inf, variant="largest")
-       + deep(sample(ordinary(9, 4), axis=0, ord=3, variant="cubic"))),
+       samples=sample(with_specials(40, 5)) + sample(with_specials(40, 5), ord=inf, variant="largest")
+       + full_depth(sample(ordinary(9, 4), axis=0, ord=3, variant="cubic"))),
 ]
 # fmt: on

@@ -8,12 +8,11 @@ from jitconform.model import dtypes
 from jitconform.model.depth import Depth
 from jitconform.model.dtypes import Array, DType
 from jitconform.ops import matrices
-from jitconform.ops.axes import deep
 from jitconform.ops.budgets import Application
 from jitconform.ops.matrices import backward_error, condition, inverse, norm
 from jitconform.ops.matrix_samples import EXTREME, NOT_SQUARE, SINGULAR, at_sizes, general
 from jitconform.ops.op import INEXACT, Composed, Op
-from jitconform.ops.samples import Operand, fixed, invalid, marked, operand, ordinary, sample
+from jitconform.ops.samples import Operand, fixed, full_depth, invalid, operand, ordinary, sample, with_fields
 
 
 def _solution_budget(applied: Application, a: Array) -> Array:
@@ -135,9 +134,11 @@ _SHUFFLES = fixed([np.eye(4)[order] * [1, 2, -3, 4] for order in ([1, 0, 2, 3], 
 """Elimination fails on these unless it pivots."""
 _DETERMINANTS = (
     sample(general(6, 4, 4))
-    + marked(sample(_SHUFFLES, variant="pivoted"), gradients=False)
-    + marked(sample(fixed([np.diag([1, 0, 2, 3]), np.zeros((4, 4)), np.eye(4)]), variant="singular"), gradients=False)
-    + deep(sample(general(6, 2, 2), variant="order_2") + sample(general(6, 3, 3), variant="order_3"))
+    + with_fields(sample(_SHUFFLES, variant="pivoted"), gradients=False)
+    + with_fields(
+        sample(fixed([np.diag([1, 0, 2, 3]), np.zeros((4, 4)), np.eye(4)]), variant="singular"), gradients=False
+    )
+    + full_depth(sample(general(6, 2, 2), variant="order_2") + sample(general(6, 3, 3), variant="order_3"))
     + at_sizes(general)
 )
 
@@ -147,22 +148,22 @@ OPS = [
        budget=_general_budget, signs_zero=False, pullback=_solve_pullback,
        samples=sample(general(3, 4, 4), ordinary(3, 4, 2))
        + sample(_SHUFFLES, ordinary(3, 4, 1), variant="pivoted")
-       + marked(sample(general(3, 4, 4, spread=EXTREME), ordinary(3, 4, 2), variant="extreme")
-                + sample(general(33, 33), ordinary(33, 5), variant="order_33"), depth=Depth.FULL, gradients=False),
+       + with_fields(sample(general(3, 4, 4, spread=EXTREME), ordinary(3, 4, 2), variant="extreme")
+                     + sample(general(33, 33), ordinary(33, 5), variant="order_33"), depth=Depth.FULL, gradients=False),
        invalid=invalid("singular", SINGULAR, fixed([[1], [5]]), tolerated_in=["jax"])
        + invalid("bad_shapes", general(3, 3), ordinary(2, 2))),
     # TensorFlow says that it may return garbage for a singular matrix.
     Op("inv", inverse, tf="linalg.inv", jax="numpy.linalg.inv", kinds=INEXACT, budget=_general_budget,
        signs_zero=False, pullback=lambda xp, g, x: -xp.inv(x).mT @ g @ xp.inv(x).mT,
        samples=sample(general(3, 4, 4)) + at_sizes(general)
-       + marked(sample(general(3, 4, 4, spread=EXTREME), variant="extreme"), gradients=False),
+       + with_fields(sample(general(3, 4, 4, spread=EXTREME), variant="extreme"), gradients=False),
        invalid=invalid("singular", SINGULAR, tolerated_in=["tf", "jax"]) + NOT_SQUARE),
     Op("solve_triangular", _solve_triangular, tf="linalg.triangular_solve", jax=_jax_solve_triangular, kinds=INEXACT,
        arity=2, budget=_triangular_budget, signs_zero=False, pullback=_triangular_pullback,
        samples=sample(_dominant(2, 5, 5), ordinary(2, 5, 3))
        + sample(_dominant(5, 5), ordinary(5, 1), lower=False, adjoint=True, variant="upper_adjoint")
-       + marked(sample(_dominant(129, 129), ordinary(129, 2), lower=False, variant="order_129"),
-                depth=Depth.FULL, gradients=False),
+       + with_fields(sample(_dominant(129, 129), ordinary(129, 2), lower=False, variant="order_129"),
+                     depth=Depth.FULL, gradients=False),
        invalid=invalid("singular", fixed([[1, 0], [2, 0]]), ordinary(2, 1), tolerated_in=["tf", "jax"])
        + invalid("bad_shapes", _dominant(3, 3), ordinary(2, 2))),
     Op("tridiagonal_solve",
@@ -170,8 +171,8 @@ OPS = [
        tf=_tf_tridiagonal_solve, jax=lambda jax, *operands, pivots: jax.lax.linalg.tridiagonal_solve(*operands),
        kinds=INEXACT, arity=4,
        samples=sample(*_diagonals(2, 5), ordinary(2, 5, 3))
-       + marked(sample(*_diagonals(6, main=0, beside=6), ordinary(6, 1), pivots=True, variant="pivoted"),
-                gradients=False)),
+       + with_fields(sample(*_diagonals(6, main=0, beside=6), ordinary(6, 1), pivots=True, variant="pivoted"),
+                     gradients=False)),
     Op("tridiagonal_matmul", Composed(lambda xp, below, main, above, b: _banded(xp, below, main, above) @ b),
        tf=lambda tf, below, main, above, b: tf.linalg.tridiagonal_matmul((above, main, below), b, "sequence"),
        kinds=INEXACT, arity=4, samples=sample(*[ordinary(2, 5)] * 3, ordinary(2, 5, 3))),
@@ -179,6 +180,7 @@ OPS = [
        pullback=lambda xp, g, x: _by_logarithm(xp, g * xp.det(x), x), samples=_DETERMINANTS, invalid=NOT_SQUARE),
     Op("slogdet", _slogdet, tf=_tf_slogdet, jax="numpy.linalg.slogdet", kinds=INEXACT, budget=_slogdet_budget,
        signs_zero=False, pullback=(_by_sign, _by_logarithm), invalid=NOT_SQUARE,
-       samples=_DETERMINANTS + marked(sample(general(3, 4, 4, spread=EXTREME), variant="extreme"), gradients=False)),
+       samples=_DETERMINANTS
+       + with_fields(sample(general(3, 4, 4, spread=EXTREME), variant="extreme"), gradients=False)),
 ]
 # fmt: on

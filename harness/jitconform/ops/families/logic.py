@@ -4,7 +4,7 @@ import numpy as np
 
 from jitconform.model.generators import booleans
 from jitconform.ops.op import ANY, BOOL, REAL, Op
-from jitconform.ops.samples import sample, seasoned
+from jitconform.ops.samples import sample, with_specials
 
 # fmt: off
 OPS = [
@@ -25,6 +25,6 @@ OPS = [
     Op("where", lambda condition, x1, x2: np.where(condition, x1, x2), tf="where", jax="numpy.where",
        kinds=ANY, arity=3, data=slice(1, None),
        pullback=lambda xp, g, condition, a, b: (None, xp.where(condition, g, 0), xp.where(condition, 0, g)),
-       samples=sample(booleans(40, 7), seasoned(40, 7), seasoned(7))),
+       samples=sample(booleans(40, 7), with_specials(40, 7), with_specials(7))),
 ]
 # fmt: on

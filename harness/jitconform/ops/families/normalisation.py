@@ -7,19 +7,19 @@ import numpy as np
 from jitconform.model.depth import Depth
 from jitconform.model.dtypes import Array, DType
 from jitconform.model.generators import floats
-from jitconform.ops.axes import deep
 from jitconform.ops.op import NUMBER, Composed, Op
 from jitconform.ops.samples import (
     Operand,
     at_lengths,
     fixed,
+    full_depth,
     indices,
     invalid,
-    marked,
     operand,
     ordinary,
     sample,
-    seasoned,
+    with_fields,
+    with_specials,
 )
 
 
@@ -68,12 +68,14 @@ def _distributions(rng: np.random.Generator, dtype: DType) -> Array:
     return rng.dirichlet(np.ones(5), 40).astype(dtype)
 
 
-_ROWS = sample(seasoned(40, 5))
+_ROWS = sample(with_specials(40, 5))
 _LOGITS = (
     _ROWS
     + sample(_moved(7, 3, 4, scale=30, by=-200), axis=0, variant="far")
     + at_lengths(lambda n: sample(ordinary(2, n)))[::2]
-    + marked(sample(fixed([[-np.inf, -np.inf], [-np.inf, 0]]), variant="masked"), depth=Depth.FULL, gradients=False)
+    + with_fields(
+        sample(fixed([[-np.inf, -np.inf], [-np.inf, 0]]), variant="masked"), depth=Depth.FULL, gradients=False
+    )
 )
 _CHANNELS = floats(3, dtype="float32")
 
@@ -93,20 +95,20 @@ OPS = [
        + sample(_moved(2, 4, 5, 3, by=1000), _CHANNELS, _CHANNELS, variant="far")),
     Op("local_response_norm", Composed(_local_response_norm),
        tf=lambda tf, x, radius, **options: tf.nn.local_response_normalization(x, radius, **options),
-       samples=sample(seasoned(2, 5, 6, 7), bias=2, alpha=0.5, beta=0.75)
-       + deep(sample(ordinary(1, 2, 3, 2), radius=5, variant="wide"))),
+       samples=sample(with_specials(2, 5, 6, 7), bias=2, alpha=0.5, beta=0.75)
+       + full_depth(sample(ordinary(1, 2, 3, 2), radius=5, variant="wide"))),
     Op("bias_add", Composed(lambda xp, x, bias: x + bias), tf="nn.bias_add", kinds=NUMBER, arity=2,
-       samples=sample(seasoned(4, 5, 3), ordinary(3)), invalid=invalid("bad_shapes", ordinary(4, 3), ordinary(1))),
+       samples=sample(with_specials(4, 5, 3), ordinary(3)), invalid=invalid("bad_shapes", ordinary(4, 3), ordinary(1))),
     Op("l2_loss", Composed(lambda xp, x: xp.sum(xp.square(x)) / 2), tf="nn.l2_loss",
        samples=sample(ordinary(5, 7)) + at_lengths(lambda n: sample(ordinary(n)))[-1:]),
     # TensorFlow's gradient takes it for granted that each row of labels sums to 1.
     Op("softmax_cross_entropy", Composed(lambda xp, logits, labels: -xp.sum(labels * _log_softmax(xp, logits), -1)),
        tf=lambda tf, logits, labels: tf.nn.softmax_cross_entropy_with_logits(labels, logits), arity=2,
        onto_domain=lambda xp, logits, labels: (logits, labels / xp.sum(labels, -1, keepdims=True)),
-       samples=sample(seasoned(40, 5), operand((40, 5), _distributions))),
+       samples=sample(with_specials(40, 5), operand((40, 5), _distributions))),
     Op("sparse_softmax_cross_entropy", Composed(_sparse_cross_entropy), arity=2, data=slice(1),
        tf=lambda tf, logits, labels: tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits),
-       samples=sample(seasoned(40, 5), indices(40, high=5)),
+       samples=sample(with_specials(40, 5), indices(40, high=5)),
        invalid=invalid("label_out_of_range", ordinary(4, 5), indices(4, low=5, high=9))),
     # The difference cancels for a label near 1, as it does in the formula that TensorFlow documents.
     Op("sigmoid_cross_entropy", Composed(lambda xp, logits, labels: xp.softplus(logits) - logits * labels),

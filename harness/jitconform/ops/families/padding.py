@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from jitconform.model.dtypes import Array
-from jitconform.ops.axes import along, deep
+from jitconform.ops.axes import along
 from jitconform.ops.op import ANY, MOVES, Op
-from jitconform.ops.samples import invalid, ordinary, sample, seasoned
+from jitconform.ops.samples import full_depth, invalid, ordinary, sample, with_specials
 
 Widths = Sequence[tuple[int, int]]
 _NONE = ((0, 0), (0, 0))
@@ -57,8 +57,8 @@ def _batch_to_space(x: Array, size: int, crops: Widths = _NONE) -> Array:
     return np.asarray(_cropped(blocks.reshape(-1, height * size, width * size, channels), [(0, 0), *crops, (0, 0)]))
 
 
-_BLOCK, _WIDTHS = seasoned(4, 5, 3), ((0, 0), (2, 1), (0, 2))
-_IMAGE, _ODD_IMAGE = seasoned(2, 4, 6, 3), ordinary(1, 3, 4, 3)
+_BLOCK, _WIDTHS = with_specials(4, 5, 3), ((0, 0), (2, 1), (0, 2))
+_IMAGE, _ODD_IMAGE = with_specials(2, 4, 6, 3), ordinary(1, 3, 4, 3)
 
 # fmt: off
 OPS = [
@@ -67,7 +67,7 @@ OPS = [
        jax="numpy.pad", kinds=ANY, pullback=lambda xp, g, x, pad_width, constant_values: _cropped(g, pad_width),
        invalid=invalid("negative_width", ordinary(4), pad_width=((-1, 2),)),
        samples=sample(_BLOCK, pad_width=_WIDTHS) + sample(_BLOCK, pad_width=_WIDTHS, constant_values=7, variant="seven")
-       + deep(sample(ordinary(0, 2), pad_width=((1, 2), (0, 1)), constant_values=7, variant="empty"))),
+       + full_depth(sample(ordinary(0, 2), pad_width=((1, 2), (0, 1)), constant_values=7, variant="empty"))),
     Op("mirror_pad", lambda x, pad_width, mode="reflect": np.pad(x, pad_width, mode),
        tf=lambda tf, x, pad_width, mode: tf.pad(x, pad_width, mode), jax="numpy.pad", kinds=ANY, pullback=MOVES,
        invalid=invalid("wider_than_the_array", ordinary(3), pad_width=((3, 0),), defined_in=["jax"]),
@@ -81,13 +81,14 @@ OPS = [
     Op("space_to_depth", _space_to_depth, tf=lambda tf, x, size: tf.nn.space_to_depth(x, size), kinds=ANY,
        pullback=MOVES, samples=sample(_IMAGE, size=2), invalid=invalid("bad_size", _ODD_IMAGE, size=2)),
     Op("depth_to_space", _depth_to_space, tf=lambda tf, x, size: tf.nn.depth_to_space(x, size), kinds=ANY,
-       pullback=MOVES, samples=sample(seasoned(2, 2, 3, 18), size=3), invalid=invalid("bad_size", _ODD_IMAGE, size=2)),
+       pullback=MOVES, samples=sample(with_specials(2, 2, 3, 18), size=3),
+       invalid=invalid("bad_size", _ODD_IMAGE, size=2)),
     Op("space_to_batch", _space_to_batch,
        tf=lambda tf, x, size, pad_width: tf.space_to_batch(x, [size, size], pad_width), kinds=ANY, pullback=MOVES,
        samples=sample(_IMAGE, size=3, pad_width=((2, 0), (1, 2))), invalid=invalid("bad_size", _ODD_IMAGE, size=2)),
     Op("batch_to_space", _batch_to_space,
        tf=lambda tf, x, size, crops: tf.batch_to_space(x, [size, size], crops), kinds=ANY, pullback=MOVES,
-       samples=sample(seasoned(8, 2, 3, 3), size=2, crops=((1, 0), (1, 2))),
+       samples=sample(with_specials(8, 2, 3, 3), size=2, crops=((1, 0), (1, 2))),
        invalid=invalid("bad_size", _ODD_IMAGE, size=2)),
 ]
 # fmt: on

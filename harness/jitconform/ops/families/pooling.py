@@ -7,10 +7,19 @@ import numpy as np
 
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array, DType
-from jitconform.ops.axes import deep
 from jitconform.ops.budgets import Application, accumulated
 from jitconform.ops.op import ANY, BOOL, INTEGER, MOVES, NUMBER, REAL, Composed, Op
-from jitconform.ops.samples import Operand, at_lengths, invalid, operand, ordinary, sample, seasoned, tied
+from jitconform.ops.samples import (
+    Operand,
+    at_lengths,
+    full_depth,
+    invalid,
+    operand,
+    ordinary,
+    sample,
+    tied,
+    with_specials,
+)
 from jitconform.ops.windows import Windows, per_axis
 
 
@@ -101,11 +110,11 @@ def _sparse(*shape: int) -> Operand:
     return operand(shape, draw)
 
 
-_OVERLAPPING = sample(seasoned(3, 7, 6, 2), size=(3, 2), strides=(2, 1), padding="SAME")
+_OVERLAPPING = sample(with_specials(3, 7, 6, 2), size=(3, 2), strides=(2, 1), padding="SAME")
 """The special values fill the first rows of one image, so that windows meet them at every tap."""
-_TILED = sample(seasoned(2, 7, 9, 3), variant="tiled")
+_TILED = sample(with_specials(2, 7, 9, 3), variant="tiled")
 _VOLUME = sample(ordinary(2, 4, 5, 3, 2), size=2, strides=(1, 2, 1), padding="SAME", variant="volume")
-_LONG = deep(at_lengths(lambda n: sample(ordinary(1, n + 2, 2), size=n, strides=1), "window", 4097)[-2:])
+_LONG = full_depth(at_lengths(lambda n: sample(ordinary(1, n + 2, 2), size=n, strides=1), "window", 4097)[-2:])
 _NO_STRIDE = invalid("zero_stride", ordinary(1, 4, 4, 1), strides=(0, 0))
 
 # fmt: off
@@ -113,7 +122,7 @@ OPS = [
     Op("max_pool", _pooled(np.max, _lowest), tf=_tf_pool("max_pool"), jax=_jax_pool("max", _lowest), kinds=REAL,
        signs_zero=False, pullback=_max_pullback, invalid=_NO_STRIDE,
        samples=_OVERLAPPING + _TILED + _VOLUME + _LONG
-       + deep(sample(tied(1, 5, 5, 2), size=2, strides=3, variant="gaps"))),
+       + full_depth(sample(tied(1, 5, 5, 2), size=2, strides=3, variant="gaps"))),
     Op("min_pool", _pooled(np.min, _highest), jax=_jax_pool("min", _highest), kinds=REAL, signs_zero=False,
        pullback=lambda xp, g, x, **options: _max_pullback(xp, g, -x, **options), samples=_OVERLAPPING),
     Op("sum_pool", _sum_pool, jax=_jax_pool("add", _zero), kinds=NUMBER, budget=accumulated(_sum_terms),

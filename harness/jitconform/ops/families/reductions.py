@@ -11,7 +11,7 @@ import numpy as np
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
 from jitconform.model.generators import booleans
-from jitconform.ops.axes import Filler, deep, factors, from_front, long_rows, rows
+from jitconform.ops.axes import Filler, from_front, long_rows, product_terms, rows
 from jitconform.ops.budgets import Application, Budget, accumulated
 from jitconform.ops.op import ANY, BOOL, INEXACT, INTEGER, NUMBER, REAL, Composed, Op, Open
 from jitconform.ops.samples import (
@@ -19,13 +19,14 @@ from jitconform.ops.samples import (
     Sample,
     at_lengths,
     fixed,
+    full_depth,
     invalid,
-    marked,
     operand,
     ordinary,
     sample,
-    seasoned,
     tied,
+    with_fields,
+    with_specials,
 )
 
 Count = Callable[[Application], int]
@@ -117,9 +118,9 @@ def _samples(filler: Filler = ordinary, *, most: int = 32769, empty: bool = True
         sample(rows(filler), axis=-1)
         + sample(filler(3, 17, 5), axis=(0, 1), keepdims=True, variant="outer_axes")
         + at_lengths(lambda n: sample(long_rows(n, filler), axis=1), most=most)
-        + deep(sample(filler(4, 1, 6), variant="all_axes"))
-        + deep(sample(filler(5, 3), axis=(), variant="no_axes"))
-        + deep(marked(sample(filler(3, 0), axis=1, variant="empty_axis") if empty else [], gradients=False))
+        + full_depth(sample(filler(4, 1, 6), variant="all_axes"))
+        + full_depth(sample(filler(5, 3), axis=(), variant="no_axes"))
+        + full_depth(with_fields(sample(filler(3, 0), axis=1, variant="empty_axis") if empty else [], gradients=False))
     )
 
 
@@ -127,7 +128,7 @@ def _one_axis() -> list[Sample]:
     return (
         sample(rows(), axis=-1)
         + at_lengths(lambda n: sample(long_rows(n, tied), axis=1))
-        + deep(sample(tied(17, 3, 5), axis=0, variant="outer_axis"))
+        + full_depth(sample(tied(17, 3, 5), axis=0, variant="outer_axis"))
     )
 
 
@@ -140,7 +141,7 @@ def _far_from_zero(*shape: int) -> Operand:
     return operand(shape, lambda rng, dtype: rng.normal(100, 10, shape).astype(dtype))
 
 
-_LONG = deep(sample(ordinary(3, 4099, 2), axis=(0, 1), keepdims=True, variant="long"))
+_LONG = full_depth(sample(ordinary(3, 4099, 2), axis=(0, 1), keepdims=True, variant="long"))
 _EXTREMES = _samples(empty=False) + _LONG
 _OF_NOTHING = partial(invalid, "empty_axis", ordinary(3, 0), axis=1)
 _REPEATED_AXIS = invalid("repeated_axis", ordinary(3, 4), axis=(1, 1))
@@ -153,11 +154,11 @@ OPS = [
        samples=_samples() + _LONG, invalid=_REPEATED_AXIS),
     Op("mean", _reference(np.mean), tf=_call("math.reduce_mean"), jax=_call("numpy.mean"), kinds=INEXACT,
        budget=_summed(np.mean), signs_zero=False, samples=_samples(empty=False) + _LONG
-       + deep(sample(_far_from_zero(2, 4097), axis=1, variant="sum_overflows_float16")),
+       + full_depth(sample(_far_from_zero(2, 4097), axis=1, variant="sum_overflows_float16")),
        pullback=lambda xp, g, x, **o: _spread(xp, g, x, **o) * (prod(g.shape) / max(prod(x.shape), 1))),
     Op("prod", _reference(np.prod), tf=_call("math.reduce_prod"), jax=_call("numpy.prod", promote_integers=False),
-       kinds=NUMBER, budget=multiplied(_count), pullback=prod_pullback, samples=_samples(factors, most=4097)
-       + deep(sample(fixed([[2, 0, 3], [0, 5, 0], [1, 2, 3]]), axis=1, variant="zeros"))),
+       kinds=NUMBER, budget=multiplied(_count), pullback=prod_pullback, samples=_samples(product_terms, most=4097)
+       + full_depth(sample(fixed([[2, 0, 3], [0, 5, 0], [1, 2, 3]]), axis=1, variant="zeros"))),
     Op("max", _extreme(np.maximum), tf=_call("math.reduce_max"), jax=_call("numpy.max"), kinds=REAL,
        pullback=max_pullback, samples=_EXTREMES, invalid=_OF_NOTHING(tolerated_in=["tf"])),
     Op("min", _extreme(np.minimum), tf=_call("math.reduce_min"), jax=_call("numpy.min"), kinds=REAL,
@@ -196,8 +197,8 @@ OPS = [
     Op("add_n", lambda arrays: reduce(np.add, arrays), tf="math.add_n", kinds=NUMBER, arity=None, signs_zero=False,
        budget=accumulated(lambda a: (reduce(np.add, map(np.abs, a.operands)), len(a.operands))),
        pullback=lambda xp, g, arrays: (g,) * len(arrays),
-       samples=sample([seasoned(20, 3), seasoned(20, 3), ordinary(20, 3)])
-       + deep(sample([ordinary(5)] * 17, variant="many")),
+       samples=sample([with_specials(20, 3), with_specials(20, 3), ordinary(20, 3)])
+       + full_depth(sample([ordinary(5)] * 17, variant="many")),
        invalid=invalid("bad_shapes", [ordinary(2, 3), ordinary(3)])),
 ]
 # fmt: on

@@ -8,11 +8,11 @@ import numpy as np
 
 from jitconform.model.dtypes import Array
 from jitconform.model.errors import MissingOp
-from jitconform.ops.axes import Filler, along, deep, distinct, factors, from_front, long_rows, rows
+from jitconform.ops.axes import Filler, along, distinct, from_front, long_rows, product_terms, rows
 from jitconform.ops.budgets import Application, accumulated
 from jitconform.ops.families.reductions import extreme, log_summed, multiplied
 from jitconform.ops.op import NUMBER, REAL, Op
-from jitconform.ops.samples import Sample, at_lengths, fixed, ordinary, sample
+from jitconform.ops.samples import Sample, at_lengths, fixed, full_depth, ordinary, sample
 
 
 def _running(combine: np.ufunc) -> Callable[..., Array]:
@@ -77,7 +77,7 @@ def _length(a: Application) -> int:
 
 
 def _samples(filler: Filler = ordinary, *, exclusive: bool = True) -> list[Sample]:
-    exclusives = sample(rows(filler), axis=1, exclusive=True, variant="exclusive") + deep(
+    exclusives = sample(rows(filler), axis=1, exclusive=True, variant="exclusive") + full_depth(
         sample(filler(19, 3), exclusive=True, reverse=True, variant="exclusive_reversed")
     )
     return (
@@ -85,12 +85,12 @@ def _samples(filler: Filler = ordinary, *, exclusive: bool = True) -> list[Sampl
         + sample(filler(19, 3, 2), reverse=True, variant="reversed")
         + (exclusives if exclusive else [])
         + at_lengths(lambda n: sample(long_rows(n, filler), axis=1), most=4097)
-        + deep(sample(filler(3, 0), axis=1, variant="empty_axis"))
+        + full_depth(sample(filler(3, 0), axis=1, variant="empty_axis"))
     )
 
 
 _SUM = _running(np.add)
-_EXTREMES = _samples(exclusive=False) + deep(sample(distinct(4, 33), axis=1, variant="distinct"))
+_EXTREMES = _samples(exclusive=False) + full_depth(sample(distinct(4, 33), axis=1, variant="distinct"))
 
 # fmt: off
 OPS = [
@@ -99,7 +99,8 @@ OPS = [
        pullback=lambda xp, g, x, axis, exclusive, reverse: xp.cumulative_sum(g, axis, exclusive, not reverse)),
     Op("cumulative_prod", _running(np.multiply), tf="math.cumprod", jax=_lax("cumprod"), kinds=NUMBER,
        budget=multiplied(_length), pullback=_recurrence("cumulative_prod", 1, lambda xp, last, x, y: (x, last)),
-       samples=_samples(factors) + deep(sample(fixed([[2, 0, 3], [0, 5, 0], [1, 2, 3]]), axis=1, variant="zeros"))),
+       samples=_samples(product_terms)
+       + full_depth(sample(fixed([[2, 0, 3], [0, 5, 0], [1, 2, 3]]), axis=1, variant="zeros"))),
     Op("cumulative_logsumexp", _running(np.logaddexp), tf="math.cumulative_logsumexp", jax=_lax("cumlogsumexp"),
        budget=log_summed(_length), signs_zero=False, samples=_samples(),
        pullback=_recurrence("cumulative_logsumexp", -np.inf, lambda xp, last, x, y: (xp.exp(last - y), xp.exp(x - y)))),

@@ -12,12 +12,22 @@ import numpy as np
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
 from jitconform.model.generators import Generator, integers
-from jitconform.ops.axes import Filler, deep, factors
+from jitconform.ops.axes import Filler, product_terms
 from jitconform.ops.budgets import Application, accumulated
 from jitconform.ops.families.indexing import out_of_range
 from jitconform.ops.families.reductions import extreme, max_pullback, min_pullback, multiplied, prod_pullback
 from jitconform.ops.op import ANY, INTEGER, LINEAR, MOVES, NUMBER, REAL, Op, Open
-from jitconform.ops.samples import Sample, at_lengths, indices, invalid, marked, ordinary, sample, seasoned
+from jitconform.ops.samples import (
+    Sample,
+    at_lengths,
+    full_depth,
+    indices,
+    invalid,
+    ordinary,
+    sample,
+    with_fields,
+    with_specials,
+)
 
 
 def _combined(combine: np.ufunc, x: Array, indices: Array, updates: Array) -> Array:
@@ -108,7 +118,7 @@ def _shuffled(values: Array) -> Generator:
 
 
 def _index_samples(filler: Filler = ordinary) -> list[Sample]:
-    return sample(seasoned(20, 3), indices(30, high=20), seasoned(30, 3)) + deep(
+    return sample(with_specials(20, 3), indices(30, high=20), with_specials(30, 3)) + full_depth(
         sample(filler(5, 3), indices(0, high=5), filler(0, 3), variant="empty")
         + at_lengths(lambda n: sample(filler(17), indices(n, high=17), filler(n)), most=4097)
     )
@@ -117,9 +127,9 @@ def _index_samples(filler: Filler = ordinary) -> list[Sample]:
 def _segment_samples(filler: Filler = ordinary) -> list[Sample]:
     """Every segment has rows, and some rows have no segment."""
     return (
-        sample(seasoned(39, 3), _shuffled(np.arange(39) // 3 - 1), count=12)
+        sample(with_specials(39, 3), _shuffled(np.arange(39) // 3 - 1), count=12)
         + sample(filler(9, 2), indices(9, high=6), count=7, variant="empty_segment")
-        + deep(at_lengths(lambda n: sample(filler(n), indices(n, high=min(n, 5)), count=min(n, 5)), most=4097))
+        + full_depth(at_lengths(lambda n: sample(filler(n), indices(n, high=min(n, 5)), count=min(n, 5)), most=4097))
     )
 
 
@@ -134,14 +144,15 @@ OPS = [
     Op("index_update", _index_update, tf=_tf_index("update"), jax=_jax_index("set"), kinds=ANY, arity=3, data=_UPDATED,
        open=Open("order-of-updates", lambda x, indices, updates: _hits(x, indices, len(x)) > 1), pullback=MOVES,
        invalid=_BAD_INDICES + invalid("bad_shapes", ordinary(4, 3), indices(2, high=4), ordinary(3, 3)),
-       samples=sample(seasoned(20, 3), _shuffled(np.arange(0, 20, 2)), seasoned(10, 3))
-       + marked(sample(ordinary(20, 3), indices(12, high=20), ordinary(12, 3), variant="repeated"), gradients=False)),
+       samples=sample(with_specials(20, 3), _shuffled(np.arange(0, 20, 2)), with_specials(10, 3))
+       + with_fields(sample(ordinary(20, 3), indices(12, high=20), ordinary(12, 3), variant="repeated"),
+                     gradients=False)),
     Op("index_add", _ADD, tf=_tf_index("add"), jax=_jax_index("add"), kinds=NUMBER, arity=3, data=_UPDATED,
        budget=accumulated(lambda a: (_ADD(abs(a.operands[0]), a.operands[1], abs(a.operands[2])), _most_hits(a))),
        signs_zero=False, pullback=LINEAR, samples=_index_samples(), invalid=_BAD_INDICES),
     Op("index_multiply", _index(np.multiply), jax=_jax_index("multiply"), kinds=NUMBER, arity=3, data=_UPDATED,
        budget=multiplied(_most_hits), pullback=partial(_by_index, prod_pullback, 1),
-       samples=_index_samples(factors), invalid=_BAD_INDICES),
+       samples=_index_samples(product_terms), invalid=_BAD_INDICES),
     Op("index_max", _index(np.maximum), tf=_tf_index("max"), jax=_jax_index("max"), kinds=REAL, arity=3, data=_UPDATED,
        pullback=partial(_by_index, max_pullback, -np.inf), samples=_index_samples(), invalid=_BAD_INDICES),
     Op("index_min", _index(np.minimum), tf=_tf_index("min"), jax=_jax_index("min"), kinds=REAL, arity=3, data=_UPDATED,
@@ -149,14 +160,14 @@ OPS = [
     Op("scatter_nd", _scatter_nd, tf=lambda tf, updates, indices, shape: tf.scatter_nd(indices, updates, shape),
        kinds=NUMBER, arity=2, data=slice(1), signs_zero=False, pullback=LINEAR,
        budget=accumulated(lambda a: (_scatter_nd(abs(a.operands[0]), a.operands[1], **a.options), len(a.operands[1]))),
-       samples=sample(seasoned(30, 3), indices(30, 2, high=4), shape=(5, 4, 3)),
+       samples=sample(with_specials(30, 3), indices(30, 2, high=4), shape=(5, 4, 3)),
        invalid=invalid("out_of_range", ordinary(2), np.array([[0, 1], [0, 3]], np.int32), shape=(2, 3))),
     Op("segment_sum", _SUM, tf=_tf_segment("sum"), jax=_jax_segment("sum"), kinds=NUMBER, arity=2, data=slice(1),
        budget=accumulated(lambda a: (_SUM(abs(a.operands[0]), a.operands[1], **a.options), _most_hits(a))),
        signs_zero=False, pullback=LINEAR, samples=_segment_samples(), invalid=_BAD_SEGMENT),
     Op("segment_prod", _segment(np.multiply, 1), tf=_tf_segment("prod"), jax=_jax_segment("prod"), kinds=NUMBER,
        arity=2, data=slice(1), budget=multiplied(_most_hits), pullback=partial(_by_segment, prod_pullback, 1),
-       samples=_segment_samples(factors), invalid=_BAD_SEGMENT),
+       samples=_segment_samples(product_terms), invalid=_BAD_SEGMENT),
     Op("segment_max", _segment(np.maximum, -np.inf), tf=_tf_segment("max"), jax=_jax_segment("max"), kinds=REAL,
        arity=2, data=slice(1), open=_NO_ROWS, pullback=partial(_by_segment, max_pullback, -np.inf),
        samples=_segment_samples(), invalid=_BAD_SEGMENT),
@@ -169,7 +180,8 @@ OPS = [
        jax="numpy.bincount", kinds=INTEGER, samples=sample(integers(300, high=19), length=17),
        invalid=invalid("negative_index", ordinary(30), length=9, defined_in=["jax"], in_dtype="int64")),
     Op("dynamic_stitch", _stitch, tf=lambda tf, arrays, places: tf.dynamic_stitch(list(places), arrays), kinds=ANY,
-       arity=None, pullback=MOVES, samples=sample([seasoned(5, 3), seasoned(3, 3)], places=([6, 0, 3, 2, 7], [1, 5, 4]))
+       arity=None, pullback=MOVES,
+       samples=sample([with_specials(5, 3), with_specials(3, 3)], places=([6, 0, 3, 2, 7], [1, 5, 4]))
        + sample([ordinary(3, 2), ordinary(2, 2)], places=([0, 1, 2], [1, 3]), variant="repeated")),
 ]
 # fmt: on

@@ -10,9 +10,19 @@ import numpy as np
 from jitconform.model.dtypes import Array, DType
 from jitconform.model.errors import CaseError
 from jitconform.model.generators import Generator
-from jitconform.ops.axes import deep, float_literals
+from jitconform.ops.axes import float_literals
 from jitconform.ops.op import ANY, MOVES, REAL, Op
-from jitconform.ops.samples import Operand, at_lengths, fixed, invalid, operand, ordinary, sample, seasoned
+from jitconform.ops.samples import (
+    Operand,
+    at_lengths,
+    fixed,
+    full_depth,
+    invalid,
+    operand,
+    ordinary,
+    sample,
+    with_specials,
+)
 
 
 def _sized(found: Array, size: int, deciding: Array) -> Array:
@@ -55,22 +65,23 @@ OPS = [
        jax="numpy.argwhere", kinds=ANY,
        samples=sample(fixed([[0, 3, 0], [1, 0, 0], [0, 2, 5], [0, 0, 0]]), size=4)
        + sample(float_literals([0, np.nan, -0.0, -1, np.inf]), size=3, variant="special")
-       + deep(sample(fixed([0, 0, 0]), size=0, variant="none")
-              + at_lengths(lambda n: sample(_shuffled((1, 0), (n - n // 3, n // 3)), size=n - n // 3), most=257))),
+       + full_depth(sample(fixed([0, 0, 0]), size=0, variant="none")
+                    + at_lengths(lambda n: sample(_shuffled((1, 0), (n - n // 3, n // 3)), size=n - n // 3),
+                                 most=257))),
     Op("compress", lambda x, mask, size: _sized(x[mask], size, mask),
        tf=lambda tf, x, mask, size: tf.boolean_mask(x, mask),
        jax=lambda jax, x, mask, size: jax.numpy.compress(mask, x, 0, size=size), kinds=ANY, arity=2, data=slice(1),
-       pullback=MOVES, samples=sample(seasoned(20, 3), _mask(13, 7), size=13)
-       + deep(sample(ordinary(5), _mask(0, 5), size=0, variant="none")
-              + sample(ordinary(5), _mask(5, 0), size=5, variant="all"))),
+       pullback=MOVES, samples=sample(with_specials(20, 3), _mask(13, 7), size=13)
+       + full_depth(sample(ordinary(5), _mask(0, 5), size=0, variant="none")
+                    + sample(ordinary(5), _mask(5, 0), size=5, variant="all"))),
     Op("partition_rows", _partition, tf=lambda tf, x, parts, sizes: tf.dynamic_partition(x, parts, len(sizes)),
        kinds=ANY, arity=2, data=slice(1), pullback=MOVES,
-       samples=sample(seasoned(20, 3), _shuffled((0, 2, 3), (7, 12, 1), "int32"), sizes=(7, 0, 12, 1)),
+       samples=sample(with_specials(20, 3), _shuffled((0, 2, 3), (7, 12, 1), "int32"), sizes=(7, 0, 12, 1)),
        invalid=invalid("out_of_range", ordinary(3), np.array([0, 2, 1], np.int32), sizes=(1, 1))),
     Op("unique_values", lambda x, size: _sized(np.unique(x, equal_nan=False), size, x), jax="numpy.unique_values",
        kinds=REAL, samples=sample(_REPEATS, size=5)),
     Op("unique_in_order", _unique_inverse, tf=lambda tf, x, size: tuple(tf.unique(x)), kinds=REAL,
        samples=sample(_REPEATS, size=5)
-       + deep(at_lengths(lambda n: sample(_shuffled((3, 9), (n - n // 2, n // 2)), size=min(n, 2)), most=257))),
+       + full_depth(at_lengths(lambda n: sample(_shuffled((3, 9), (n - n // 2, n // 2)), size=min(n, 2)), most=257))),
 ]
 # fmt: on

@@ -5,20 +5,21 @@ from typing import Any
 import numpy as np
 
 from jitconform.model.dtypes import Array, DType
-from jitconform.ops.axes import deep, distinct, float_literals, long_rows, rows
+from jitconform.ops.axes import distinct, float_literals, long_rows, rows
 from jitconform.ops.op import REAL, Op, Open
 from jitconform.ops.samples import (
     Operand,
     at_lengths,
     fixed,
+    full_depth,
     indices,
     invalid,
-    marked,
     operand,
     ordinary,
     sample,
-    seasoned,
     tied,
+    with_fields,
+    with_specials,
 )
 
 
@@ -66,7 +67,7 @@ def _ascending(length: int) -> Operand:
     """With ties, and the ends of the range."""
 
     def draw(rng: np.random.Generator, dtype: DType) -> Array:
-        ends = seasoned(5, 1).sample(rng, dtype).ravel()
+        ends = with_specials(5, 1).sample(rng, dtype).ravel()
         values = np.append(ends[ends == ends], tied(length).sample(rng, dtype))[:length]
         return np.asarray(values[np.argsort(values.astype(np.longdouble))])
 
@@ -77,7 +78,7 @@ def _queries(count: int) -> Operand:
     """NaN and other special values, values that `_ascending` has too, and values between those."""
 
     def draw(rng: np.random.Generator, dtype: DType) -> Array:
-        return np.concatenate([x.sample(rng, dtype).ravel() for x in (seasoned(count, 1), tied(count))])
+        return np.concatenate([x.sample(rng, dtype).ravel() for x in (with_specials(count, 1), tied(count))])
 
     return operand((2 * count,), draw)
 
@@ -88,11 +89,11 @@ _NEGATIVE_NAN = float_literals([2, -np.nan, 1, np.nan, 3])
 _ORDERS = (
     sample(_ROWS, axis=-1)
     + sample(_ROWS, descending=True, variant="descending")
-    + marked(sample(_ZEROS, variant="both_zeros") + sample(_NEGATIVE_NAN, variant="negative_nan"), gradients=False)
+    + with_fields(sample(_ZEROS, variant="both_zeros") + sample(_NEGATIVE_NAN, variant="negative_nan"), gradients=False)
     + at_lengths(lambda n: sample(long_rows(n, tied)), most=4097)
-    + deep(sample(distinct(17, 3, 2), axis=0, variant="outer_axis"))
+    + full_depth(sample(distinct(17, 3, 2), axis=0, variant="outer_axis"))
     # TensorFlow's gradient of this raises eagerly too, which leaves nothing to judge.
-    + deep(marked(sample(ordinary(3, 0), variant="empty_axis"), gradients=False))
+    + full_depth(with_fields(sample(ordinary(3, 0), variant="empty_axis"), gradients=False))
 )
 _ROW_HAS_NAN = Open("order-of-nan", lambda x, k: np.isnan(x).any(-1, keepdims=True))
 
@@ -108,10 +109,10 @@ OPS = [
     Op("top_k", _top_k, tf=lambda tf, x, k: tuple(tf.math.top_k(x, k)), jax="lax.top_k", kinds=REAL,
        signs_zero=False, open=_ROW_HAS_NAN, pullback=(_top_k_pullback, None),
        invalid=invalid("too_many", ordinary(2, 3), k=4),
-       samples=sample(_ROWS, k=4) + marked(sample(_ZEROS, k=2, variant="both_zeros"), gradients=False)
+       samples=sample(_ROWS, k=4) + with_fields(sample(_ZEROS, k=2, variant="both_zeros"), gradients=False)
        + at_lengths(lambda n: sample(long_rows(n, tied), k=min(n, 17)))
-       + deep(sample(distinct(5, 9), k=1, variant="one") + sample(distinct(5, 9), k=9, variant="all")
-              + sample(distinct(5, 9), k=0, variant="none"))),
+       + full_depth(sample(distinct(5, 9), k=1, variant="one") + sample(distinct(5, 9), k=9, variant="all")
+                    + sample(distinct(5, 9), k=0, variant="none"))),
     # With a recall of 1 it is exact. It promises nothing about ties, so its samples have none.
     Op("approx_top_k", _top_k, tf=lambda tf, x, k: tuple(tf.math.approx_max_k(x, k, recall_target=1.0)),
        jax=lambda jax, x, k: jax.lax.approx_max_k(x, k, recall_target=1.0), signs_zero=False, open=_ROW_HAS_NAN,
@@ -127,8 +128,8 @@ OPS = [
        open=Open("order-of-nan", lambda x, values, side: np.isnan(values) & (side == "left")),
        samples=sample(_ascending(17), _queries(20))
        + sample(_ascending(17), _queries(20), side="right", variant="right")
-       + deep(sample(_ascending(0), _queries(5), variant="empty")
-              + at_lengths(lambda n: sample(_ascending(n), _queries(20))))),
+       + full_depth(sample(_ascending(0), _queries(5), variant="empty")
+                    + at_lengths(lambda n: sample(_ascending(n), _queries(20))))),
     Op("bucketize", lambda x, boundaries: np.searchsorted(boundaries, x, "right").astype(np.int32),
        tf=lambda tf, x, boundaries: tf.raw_ops.Bucketize(input=x, boundaries=boundaries),
        jax=lambda jax, x, boundaries: jax.numpy.digitize(x, np.asarray(boundaries, x.dtype)), kinds=REAL,

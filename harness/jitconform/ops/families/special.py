@@ -20,7 +20,7 @@ from jitconform.ops.families.complex import of_products
 from jitconform.ops.families.transcendental import COMPOSED, log1p
 from jitconform.ops.op import INEXACT, Op, Open
 from jitconform.ops.refined import Refined, allowing_for_scipy
-from jitconform.ops.samples import Sample, marked
+from jitconform.ops.samples import Sample, with_fields
 
 
 def _budget(
@@ -162,7 +162,7 @@ OPS = [
        jax=lambda jax, x, n: jax.scipy.special.polygamma(n, x), open=_POLES,
        budget=_budget(16, lambda y, x, n: 16 * factorial(n) * 2 ** (n + 1) * (x < 0)),
        slopes=lambda xp, x, n: xp.polygamma(x, n + 1),
-       samples=[*_order(1), *_order(2, "second"), *marked(_order(7, "seventh"), depth=Depth.FULL)]),
+       samples=[*_order(1), *_order(2, "second"), *with_fields(_order(7, "seventh"), depth=Depth.FULL)]),
     Op("zeta", lambda x, q: _zeta(x, q), tf="math.zeta", jax="lax.zeta", arity=2,
        budget=_zeta_budget, wrt=("q",),
        slopes=lambda xp, x, q: (None, xp.where(x > 1, -x, xp.nan) * xp.zeta(x + 1, q)),
@@ -176,7 +176,7 @@ OPS = [
     Op("betainc", lambda a, b, x: _betainc(a, b, x), tf="math.betainc", jax="scipy.special.betainc", arity=3,
        budget=_budget(16, _betainc_terms), slopes=_betainc_slopes, wrt=("x",),
        open=Open("outside-domain", lambda a, b, x: _not_a_parameter(a) | _not_a_parameter(b) | (x < 0) | (x > 1)),
-       samples=altered(_parameters((0, 20), (0, 20), (0, 1)), 2, lambda x: np.where(x > 1, 1 / x, x), only="brief")),
+       samples=altered(_parameters((0, 20), (0, 20), (0, 1)), 2, lambda x: np.where(x > 1, 1 / x, x), only="small")),
     Op("bessel_i0e", lambda x: _i0e(x), tf="math.bessel_i0e", jax="lax.bessel_i0e", budget=_budget(8),
        slopes=lambda xp, x: xp.bessel_i1e(x) - (2 * xp.step(x) - 1) * xp.bessel_i0e(x)),
     Op("bessel_i1e", lambda x: _i1e(x), tf="math.bessel_i1e", jax="lax.bessel_i1e", budget=_budget(8),

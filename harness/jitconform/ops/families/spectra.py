@@ -9,7 +9,6 @@ import scipy
 from jitconform.model.depth import Depth
 from jitconform.model.dtypes import Array
 from jitconform.model.errors import NotApplicable
-from jitconform.ops.axes import deep
 from jitconform.ops.budgets import Application
 from jitconform.ops.identities import dagger, not_hermitian, orthonormal, phases, reproduces, vanishes, with_conjugates
 from jitconform.ops.matrices import (
@@ -35,7 +34,7 @@ from jitconform.ops.matrix_samples import (
     unitary,
 )
 from jitconform.ops.op import INEXACT, Factors, Identity, Op, Open
-from jitconform.ops.samples import Operand, Sample, marked, sample
+from jitconform.ops.samples import Operand, Sample, full_depth, sample, with_fields
 
 
 def _values_budget(applied: Application) -> Array:
@@ -239,8 +238,10 @@ def _tridiagonal_budget(applied: Application) -> Array:
 
 
 def _samples(matrix: Callable[..., Operand], rows: int = 4) -> list[Sample]:
-    hard = sample(matrix(3, 4, 4, spread=EXTREME), variant="extreme") + deep(sample(degenerate(), variant="degenerate"))
-    return sample(matrix(3, rows, 4)) + marked(hard, gradients=False) + at_sizes(matrix)
+    hard = sample(matrix(3, 4, 4, spread=EXTREME), variant="extreme") + full_depth(
+        sample(degenerate(), variant="degenerate")
+    )
+    return sample(matrix(3, rows, 4)) + with_fields(hard, gradients=False) + at_sizes(matrix)
 
 
 _HESSENBERG = _similarity(
@@ -261,7 +262,8 @@ OPS = [
        factors=Factors(_svd_identities, _other_svd, lambda xp, u, s, vh: (s, _weighed(xp, u, vh))),
        pullback=(_by_u, _by_singular_values, _by_vh), invalid=NOT_FINITE,
        samples=_samples(general, rows=5)
-       + marked(sample(general(3, 5), full_matrices=True, variant="wide_full"), depth=Depth.FULL, gradients=False)),
+       + with_fields(sample(general(3, 5), full_matrices=True, variant="wide_full"),
+                     depth=Depth.FULL, gradients=False)),
     Op("eig", _eig, tf="linalg.eig", jax="numpy.linalg.eig", kinds=INEXACT, budget=_eig_budget, signs_zero=False,
        factors=Factors(_eig_identities, _other_eig), samples=_samples(general), invalid=NOT_FINITE + NOT_SQUARE),
     _similarity("schur", lambda a: scipy.linalg.schur(a), lambda jax, x: jax.scipy.linalg.schur(x), below=0),

@@ -17,7 +17,7 @@ from jitconform.ops.elementwise import altered, elementwise, from_parts
 from jitconform.ops.families.complex import by_kind, is_complex, of_products
 from jitconform.ops.families.division import DIVISION, quotient
 from jitconform.ops.op import INEXACT, NUMBER, Op, Open
-from jitconform.ops.samples import fixed, invalid, marked
+from jitconform.ops.samples import fixed, invalid, with_fields
 
 ROOT, KERNEL, COMPOSED = ulps(2), ulps(4), ulps(8, half=4)
 _TRIGONOMETRIC = by_kind(KERNEL, COMPOSED)
@@ -85,8 +85,8 @@ OPS = [
        budget=of_products(_integer_pow_budget),
        slopes=lambda xp, x, exponent: exponent * xp.integer_pow(x, exponent - 1),
        samples=[*elementwise(1, exponent=3), *elementwise(1, exponent=-2, variant="negative"),
-                *marked([*elementwise(1, exponent=0, variant="zeroth"), *elementwise(1, exponent=13, variant="high")],
-                        depth=Depth.FULL)]),
+                *with_fields([*elementwise(1, exponent=0, variant="zeroth"),
+                              *elementwise(1, exponent=13, variant="high")], depth=Depth.FULL)]),
     Op("exp", np.exp, tf="math.exp", jax="numpy.exp", kinds=INEXACT, budget=KERNEL,
        slopes=lambda xp, x: xp.exp(x)),
     Op("exp2", np.exp2, jax="numpy.exp2", kinds=INEXACT,
