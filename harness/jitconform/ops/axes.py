@@ -8,11 +8,10 @@ import numpy as np
 
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array, DType
-from jitconform.model.generators import special_values
-from jitconform.ops.samples import Operand, operand, ordinary
+from jitconform.ops.samples import Operand, insert_specials, operand, ordinary, row_specials
 
 Filler = Callable[..., Operand]
-"""From a shape to the values that lie between the special ones."""
+"""Takes a shape, and gives the ordinary values among which special ones are put."""
 
 _WIDTH = 9
 _BOTH_ZEROS = ((0.0, -0.0), (-0.0, 0.0)) * 2
@@ -30,23 +29,22 @@ _FLOAT_MIXTURES = (
 
 
 def from_front(axis: int, x: Any) -> int:
-    """For jax.lax, which takes no negative axes. An axis that does not exist stays one."""
+    """Make a negative axis positive, as `jax.lax` requires. An axis that is out of range stays so."""
     return axis + int(x.ndim) if axis < 0 else axis
 
 
 def along(x: Any, axis: int, key: int | slice) -> Any:
+    """Index one axis of `x` with `key`."""
     return x[(slice(None),) * (axis % x.ndim) + (key,)]
 
 
 def rows(filler: Filler = ordinary, *, both_zeros: bool = True) -> Operand:
-    """Short rows: each special value alone at each place, then rows of nothing else, then plain ones."""
+    """Short rows: first with one special value at each position, then of special values only, then ordinary."""
     plain = filler(72, _WIDTH)
 
     def draw(rng: np.random.Generator, dtype: DType) -> Array:
-        values, lone = plain.sample(rng, dtype), _specials(dtype)
-        for row in range(len(lone) * _WIDTH):
-            values[row, row // len(lone)] = lone[row % len(lone)]
-        for row, mixture in enumerate(_mixtures(dtype, both_zeros), len(lone) * _WIDTH):
+        values = plain.sample(rng, dtype)
+        for row, mixture in enumerate(_mixtures(dtype, both_zeros), insert_specials(values)):
             values[row] = np.append(mixture, rng.choice(mixture, _WIDTH - len(mixture)))
         return values
 
@@ -54,12 +52,12 @@ def rows(filler: Filler = ordinary, *, both_zeros: bool = True) -> Operand:
 
 
 def long_rows(length: int, filler: Filler = ordinary) -> Operand:
-    """Six rows. NaN, or the least integer, is first in one, somewhere in the next and last in the third."""
+    """Six rows, with NaN or the least integer first in one, anywhere in the next and last in the third."""
     plain = filler(6, length)
 
     def draw(rng: np.random.Generator, dtype: DType) -> Array:
         values = plain.sample(rng, dtype)
-        if len(specials := _specials(dtype)):
+        if len(specials := row_specials(dtype)):
             values[np.arange(4), np.array([0, rng.integers(length), -1, -1])] = specials[[0, 0, 0, 1]]
         return values
 
@@ -92,7 +90,7 @@ def distinct(*shape: int) -> Operand:
 
 
 def float_literals(values: Sequence[float]) -> Operand:
-    """`fixed`, for values that integers lack: there they are 9, since converting them gives anything."""
+    """Like `fixed`, but in integer dtypes NaN and the infinities become 9, since casting them is undefined."""
 
     def draw(rng: np.random.Generator, dtype: DType) -> Array:
         exact = np.array(values)
@@ -101,16 +99,8 @@ def float_literals(values: Sequence[float]) -> Operand:
     return operand((len(values),), draw)
 
 
-def _specials(dtype: DType) -> Array:
-    if dtypes.is_float(dtype):
-        return special_values(dtype)[:5]
-    if dtypes.kind(dtype) == "integer":
-        return np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
-    return np.zeros(0, dtype)
-
-
 def _mixtures(dtype: DType, both_zeros: bool) -> list[Array]:
-    """For integers, neighbours at the ends of the range, which a detour through floats would confuse."""
+    """Sets of values that each fill a row. Integers get neighbours at the range's ends, which floats would confuse."""
     if dtypes.kind(dtype) == "integer":
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
         return [np.array(each, dtype) for each in ((high - 1, high), (low + 1, low), (low, high), (low,), (high,))]

@@ -37,10 +37,10 @@ Budget: TypeAlias = Callable[[Application], Array]
 
 
 def correctly_rounded(applied: Application) -> Array:
-    """IEEE 754's half ULP, and nothing where the exact result is representable.
+    """Allow IEEE 754's half ULP, and nothing where the exact result is representable.
 
-    The hair above a half allows for rounding twice, through float32, and for the reference's own
-    rounding. A complex result is a short sum of products in each part.
+    The extra 0.001 ULP allows for rounding twice, through float32, and for the reference's own rounding. A complex
+    result gets 2 ULP, since each part is a short sum of products.
     """
     if not dtypes.is_float(applied.dtype):
         return 2 * applied.ulp
@@ -49,7 +49,7 @@ def correctly_rounded(applied: Application) -> Array:
 
 
 def ulps(count: float, half: float = 1) -> Budget:
-    """`count` ULP; and `half` in 16 bits, where a function is evaluated in float32 and rounded once.
+    """Allow `count` ULP; in 16 bits allow `half`, since a function is then evaluated in float32 and rounded once.
 
     A result that is exactly zero must be returned as zero.
     """
@@ -57,7 +57,7 @@ def ulps(count: float, half: float = 1) -> Budget:
 
 
 def accumulated(terms: Callable[[Application], tuple[Array, int]], *, widens: bool = False) -> Budget:
-    """For sums, in any order. `terms` gives the sum of the terms' magnitudes, and their number.
+    """The budget of a sum, taken in any order. `terms` gives the sum of the terms' magnitudes, and their number.
 
     Rounding errors behave like a random walk, so n terms cost about sqrt(n) roundings of the sum of
     magnitudes. A long 16-bit sum is only usable if it accumulates in float32 or in short blocks: it
@@ -77,7 +77,7 @@ def accumulated(terms: Callable[[Application], tuple[Array, int]], *, widens: bo
 
 
 def bilinear(product: Callable[..., Array], count: Callable[..., int]) -> Budget:
-    """For a sum of products, whose magnitudes sum to the same product of the operands' magnitudes."""
+    """The budget of a sum of `count` products. `product` of the operands' magnitudes gives the terms' magnitudes."""
 
     def magnitudes(applied: Application) -> Array:
         return product(*map(np.abs, applied.operands), **applied.options)

@@ -10,14 +10,14 @@ from jitconform.ops.budgets import Application, Budget, accumulated, ulps
 from jitconform.ops.op import Op, Open
 
 TAIL = 2.0**-20
-"""Where a function's tail starts. An absolute error of a few float32 epsilons leaves no digit of it."""
+"""A derivative below this is in its function's tail, where an error of a few float32 epsilons leaves no digit."""
 
 
 def _from_the_result(epsilons: float) -> Budget:
-    """For slopes that are taken from the function's rounded result, as 1 - y * y is for tanh.
+    """The budget of a derivative that is computed from the function's rounded result, as 1 - y * y is for tanh.
 
-    That costs an absolute error, which is accepted until it would swallow the slope. In the tail
-    the slope is judged relatively.
+    That costs an absolute error, which is accepted until the derivative is below `TAIL`. From there
+    on the derivative is judged relatively.
     """
 
     def budget(applied: Application) -> Array:
@@ -31,7 +31,7 @@ def _from_the_result(epsilons: float) -> Budget:
 
 
 def sigmoid(x: Array) -> Array:
-    """SciPy's has no complex dtypes."""
+    """The logistic function, also for complex dtypes, which `scipy.special.expit` lacks."""
     decay = np.exp(np.where(x.real < 0, x, -x))
     return np.asarray(np.where(x.real < 0, decay, 1) / (1 + decay))
 
@@ -67,18 +67,18 @@ def _tied(x: Array, keys: Array, axis: int) -> Array:
     return _unsort((ordered == np.roll(ordered, 1, axis)) | (ordered == np.roll(ordered, -1, axis)), keys, axis)
 
 
-def _constant(xp: Any, g: Any, x: Any, **options: Any) -> None:
+def _no_gradient(xp: Any, g: Any, x: Any, **options: Any) -> None:
     return None
 
 
 # fmt: off
 OPS = [
-    # One step of the chain rule. A zero cotangent wins over a slope that does not exist: it comes from
-    # a branch that was not selected. Frameworks arrange the factors differently, hence the budget.
+    # One step of the chain rule. Where the incoming gradient is 0, as from a branch that was not selected, the result
+    # is 0 even if the op has no derivative there. Frameworks arrange the factors differently, hence the budget.
     Op("chain", lambda g, slope: np.where(g == 0, 0, g * slope), arity=2, budget=ulps(1),
        slopes=lambda xp, g, slope: (slope, g)),
-    Op("step", lambda x: np.heaviside(x, 0.5), open=Open("kink", lambda x: x == 0), pullback=_constant),
-    Op("share_of_max", _share_of_max, pullback=_constant,
+    Op("step", lambda x: np.heaviside(x, 0.5), open=Open("kink", lambda x: x == 0), pullback=_no_gradient),
+    Op("share_of_max", _share_of_max, pullback=_no_gradient,
        open=Open("kink", lambda x, axis: _share_of_max(x, axis) % 1 != 0)),
     Op("tail", lambda x: x, budget=_from_the_result(4), pullback=lambda xp, g, x: g),
     Op("tanh_slope", lambda x: np.cosh(x) ** -2, budget=_from_the_result(8),

@@ -21,20 +21,21 @@ _DRAWS = ("sample", "for_gradients", "small")
 
 
 def elementwise(arity: int, *within: Range | None, variant: str | None = None, **options: Any) -> list[Sample]:
-    """Every pairing of special values, the edges of the range, and values from near the origin and from all over.
+    """An elementwise op's sample: special values in every pairing, the edges of the range, and random values.
 
-    `within` names a range for each operand in which the op is at home. It gets half of the values near the origin.
+    Half of the random values are near the origin, and half from the whole range. `within` gives a range for each
+    operand, such as (-1, 1) for `asin`, from which half of those near the origin are drawn instead.
     """
     ranges = (*within, *[None] * (arity - len(within)))
     return [Sample(tuple(_operand(p, arity, r) for p, r in enumerate(ranges)), options, variant, elementwise=True)]
 
 
-def altered(
+def map_operand(
     samples: Sequence[Sample], position: int, change: Callable[[Array], Array], only: str | None = None
 ) -> list[Sample]:
-    """With `change` applied to what one operand draws, say to take out the zeros at which a call would raise.
+    """Copy the samples with `change` applied to one operand's values, say to remove zeros from a divisor.
 
-    `only` names one of the operand's draws.
+    `only` limits that to one of the operand's draws: "sample", "for_gradients" or "small".
     """
 
     def through(draw: Draw) -> Draw:
@@ -51,7 +52,7 @@ def altered(
 
 def _operand(position: int, arity: int, within: Range | None) -> Operand:
     def paired(dtype: DType, most: int) -> Array:
-        """At most about `most` pairings, of the most telling special values."""
+        """This operand's side of about `most` pairings at most, of the first special values."""
         return np.meshgrid(*[_specials(dtype)[: round(most ** (1 / arity))]] * arity)[position].ravel()
 
     def draw(rng: np.random.Generator, dtype: DType) -> Array:
@@ -77,7 +78,7 @@ def _every_value(dtype: DType) -> Array:
 
 
 def from_parts(real: Array, imaginary: Array, dtype: DType) -> Array:
-    """A complex array. Arithmetic would turn an infinite part into NaN, and lose the sign of a zero."""
+    """Build a complex array. `real + 1j * imaginary` would turn an infinite part into NaN and lose a zero's sign."""
     values = np.empty(np.broadcast_shapes(real.shape, imaginary.shape), dtype)
     values.real, values.imag = real, imaginary
     return values
@@ -101,7 +102,7 @@ def _specials(dtype: DType) -> Array:
 
 @cache
 def _edges(dtype: DType) -> Array:
-    """Where a function, a square or a conversion starts to overflow, underflow or round; with their neighbours."""
+    """The values at which a function, a square or a cast starts to overflow, underflow or round, and neighbours."""
     match dtypes.kind(dtype):
         case "bool":
             return np.zeros(0, bool)

@@ -1,5 +1,8 @@
-"""Linear algebra on stacks of matrices in any precision, since NumPy's stops at float64. Nothing here raises on a
-singular matrix: the result is then not finite."""
+"""Linear algebra on stacks of matrices, and the identities that a decomposition's factors must satisfy.
+
+It works in any precision, whereas NumPy's stops at float64. A singular matrix does not raise here: its result is
+not finite.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +12,7 @@ import numpy as np
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
 from jitconform.ops.budgets import Application
+from jitconform.ops.op import Identity
 
 
 def adjoint(a: Array) -> Array:
@@ -16,6 +20,7 @@ def adjoint(a: Array) -> Array:
 
 
 def square(a: Array) -> Array:
+    """Return `a`, or raise if its matrices are not square."""
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise ValueError("the matrix must be square")
     return a
@@ -25,8 +30,8 @@ def hermitian_part(a: Array) -> Array:
     return np.asarray((square(a) + adjoint(a)) / 2)
 
 
-def eliminated(a: Array) -> tuple[Array, Array, Array]:
-    """Gaussian elimination with LAPACK's choice of pivots: L and U in one matrix, the rows' order, and its sign."""
+def lu(a: Array) -> tuple[Array, Array, Array]:
+    """Eliminate with LAPACK's choice of pivots. Returns L and U in one matrix, the row order and its sign."""
     rows = np.arange(a.shape[-2], dtype=np.int32)
     a, order, sign = a.copy(), np.broadcast_to(rows, a.shape[:-1]), np.ones(a.shape[:-2])
     for k in range(min(a.shape[-2:])):
@@ -39,8 +44,8 @@ def eliminated(a: Array) -> tuple[Array, Array, Array]:
     return a, order, sign
 
 
-def substituted(triangle: Array, b: Array, *, lower: bool) -> Array:
-    """The solution of a triangular system. The other triangle is not read."""
+def solve_triangular(triangle: Array, b: Array, *, lower: bool) -> Array:
+    """Solve a triangular system by substitution. The other triangle is not read."""
     n = square(triangle).shape[-1]
     if b.ndim < 2 or b.shape[-2] != n:
         raise ValueError(f"the right-hand side must be a matrix of {n} rows")
@@ -52,9 +57,11 @@ def substituted(triangle: Array, b: Array, *, lower: bool) -> Array:
 
 
 def solve(a: Array, b: Array) -> Array:
-    packed, order, _ = eliminated(square(a))
+    packed, order, _ = lu(square(a))
     unit = np.eye(a.shape[-1], dtype=a.dtype)
-    return substituted(packed, substituted(np.tril(packed, -1) + unit, unit[order] @ b, lower=True), lower=False)
+    return solve_triangular(
+        packed, solve_triangular(np.tril(packed, -1) + unit, unit[order] @ b, lower=True), lower=False
+    )
 
 
 def inverse(x: Array) -> Array:
@@ -62,7 +69,7 @@ def inverse(x: Array) -> Array:
 
 
 def by_lapack(factor: Callable[[Array], Any], a: Array) -> tuple[Array, ...]:
-    """Factors in the precision of `a`, though only as accurate as float64. They are NaN where `a` is not finite."""
+    """Apply `factor` in float64, and return the factors in the dtype of `a`. They are NaN where `a` is not finite."""
     finite = np.asarray(np.isfinite(a).all((-2, -1)))
     parts = factor(np.where(finite[..., None, None], a, 0).astype(complex if a.dtype.kind == "c" else float))
     widened = (dtypes.widen(part, extended=a.real.dtype != np.float64) for part in parts)
@@ -70,13 +77,13 @@ def by_lapack(factor: Callable[[Array], Any], a: Array) -> tuple[Array, ...]:
 
 
 def eigenvalues(x: Array) -> Array:
-    """Of a Hermitian matrix. Rayleigh quotients square the error of LAPACK's vectors."""
+    """Return a Hermitian matrix's eigenvalues as Rayleigh quotients, which square the error of LAPACK's vectors."""
     _, v = by_lapack(np.linalg.eigh, hermitian_part(x))
     return np.asarray((v.conj() * (x @ v)).sum(-2).real / (v.conj() * v).sum(-2).real)
 
 
 def singular_values(x: Array) -> Array:
-    """Refined as eigenvalues are."""
+    """Return the singular values, refined from LAPACK's vectors as in `eigenvalues`."""
     u, _, vh = by_lapack(lambda a: np.linalg.svd(a, full_matrices=False), x)
     lengths = np.linalg.vector_norm(u, axis=-2) * np.linalg.vector_norm(vh, axis=-1)
     return np.asarray(np.abs((u.conj() * (x @ adjoint(vh))).sum(-2)) / lengths)
@@ -92,9 +99,10 @@ def condition(a: Array) -> Array:
 
 
 def roundings(a: Array) -> int:
-    """A stable algorithm is exact for a matrix that is off by this many epsilons of the norm of `a`.
+    """Return the backward error of a stable algorithm, in epsilons of the norm of `a`.
 
-    The bounds for elimination, reflections and rotations are all a small multiple of the matrix's order.
+    Such an algorithm is exact for a matrix that is that far from `a`. The bounds for elimination, reflections and
+    rotations are all a small multiple of the matrix's order.
     """
     return int(4 * (max(a.shape[-2:]) + 1))
 
@@ -102,3 +110,37 @@ def roundings(a: Array) -> int:
 def backward_error(applied: Application) -> float:
     """`roundings` as a relative error. In 16 bits the multiple is 1, since 4 would leave no digit to judge."""
     return roundings(applied.operands[0]) * dtypes.eps(applied.dtype) / (4 if applied.is_half else 1)
+
+
+def reproduces(product: Array, x: Array) -> Identity:
+    return Identity(product, x, roundings(x) * norm(x))
+
+
+def orthonormal(columns: Array) -> Identity:
+    return Identity(adjoint(columns) @ columns, np.eye(columns.shape[-1]), roundings(columns))
+
+
+def vanishes(part: Array) -> Identity:
+    return Identity(part, np.zeros(()), 0)
+
+
+def random_phases(rng: np.random.Generator, columns: Array) -> Array:
+    """A random factor of modulus 1 for each column."""
+    shape = (*columns.shape[:-2], 1, columns.shape[-1])
+    turns = rng.random(shape).astype(columns.real.dtype)
+    return np.asarray(np.exp(2j * np.pi * turns) if columns.dtype.kind == "c" else np.sign(turns - 0.5))
+
+
+def not_hermitian(x: Array) -> Array:
+    """Mask the matrices that are not Hermitian. TensorFlow reads one triangle of those, and JAX the mean of both."""
+    return np.asarray((np.abs(x - adjoint(x)) > 1e-12 * norm(x)).any((-2, -1), keepdims=True))
+
+
+def xp_adjoint(xp: Any, m: Any) -> Any:
+    """The adjoint, in a portable function."""
+    return xp.conj(m.mT) if m.dtype.kind == "c" else m.mT
+
+
+def conjugating(pullback: Callable[..., Any]) -> Callable[..., Any]:
+    """Adapt a pullback written for conjugated cotangents, as is usual for decompositions, to JAX's convention."""
+    return lambda xp, g, *operands, **options: xp.conj(pullback(xp, xp.conj(g), *operands, **options))

@@ -22,9 +22,9 @@ def unitary(rng: np.random.Generator, shape: tuple[int, ...], like: DType) -> Ar
 
 
 def _scaled(shape: tuple[int, ...], make: Callable[[np.random.Generator, DType], Array], spread: float) -> Operand:
-    """Of every three matrices in a stack one is large and one small, by this power of the dtype's range.
+    """Matrices from `make`. Of each three in a stack, two are scaled up and down by the dtype's maximum ** `spread`.
 
-    That shows up an absolute tolerance, and a test for convergence that the whole stack shares.
+    That exposes an absolute tolerance, and a test for convergence that the whole stack shares.
     """
 
     def draw(rng: np.random.Generator, dtype: DType) -> Array:
@@ -35,7 +35,7 @@ def _scaled(shape: tuple[int, ...], make: Callable[[np.random.Generator, DType],
 
 
 def general(*shape: int, spread: float = 1 / 8) -> Operand:
-    """With distinct singular values from 1 to 3."""
+    """Matrices with distinct singular values from 1 to 3."""
     *stack, m, n = shape
 
     def make(rng: np.random.Generator, dtype: DType) -> Array:
@@ -46,7 +46,7 @@ def general(*shape: int, spread: float = 1 / 8) -> Operand:
 
 
 def hermitian(*shape: int, spread: float = 1 / 8, lowest: float = -2) -> Operand:
-    """With distinct eigenvalues from `lowest` to 3."""
+    """Hermitian matrices with distinct eigenvalues from `lowest` to 3."""
 
     def make(rng: np.random.Generator, dtype: DType) -> Array:
         v = unitary(rng, shape, dtype)
@@ -66,7 +66,7 @@ def degenerate() -> Operand:
 
 
 def at_sizes(matrix: Callable[..., Operand], large: int = 33) -> list[Sample]:
-    """Of order 1, past a block, and an empty stack."""
+    """Full-depth samples of `matrix`: 1 by 1, one larger than an algorithm's block, and an empty stack."""
     shapes = {"order_1": (3, 1, 1), f"order_{large}": (large, large), "empty": (0, 3, 3)}
     samples = [each for name, shape in shapes.items() for each in sample(matrix(*shape), variant=name)]
     return with_fields(samples, depth=Depth.FULL, gradients=False)
@@ -77,4 +77,4 @@ NOT_FINITE = [
     Invalid(Sample((fixed([[1, x, 0], [x, 2, 1], [0, 1, 3]]),), variant=name, depth=Depth.FULL), (), ("tf", "jax"))
     for name, x in (("nan", np.nan), ("infinite", np.inf))
 ]
-"""Any answer will do, but an iteration must end."""
+"""Matrices with NaN or infinity. Any result is accepted, but the call must not hang."""

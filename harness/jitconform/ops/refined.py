@@ -17,9 +17,10 @@ _MAGNITUDES = (1e-30, 100)
 
 
 def is_refined(operands: Sequence[Array]) -> Mask:
-    """The elements whose first operand ends in three zero bits: the round numbers, and an eighth of the others.
+    """Mask the elements that mpmath computes: those whose first operand ends in three zero bits.
 
-    The choice follows from the values alone, so the budget can make it again.
+    Those are the round numbers and an eighth of the others. The choice follows from the values alone, so the budget can
+    make it again.
     """
     chosen = operands[0].astype(np.float64).view(np.uint64) % _ONE_IN == 0
     for x in operands:
@@ -30,6 +31,8 @@ def is_refined(operands: Sequence[Array]) -> Mask:
 
 @dataclass(frozen=True)
 class Refined:
+    """A reference that calls SciPy, and in extended precision replaces some elements with mpmath's."""
+
     scipy: Callable[..., Any]
     mpmath: Callable[..., Any]
     """`(mpmath, *operands, **options)`, for one element. It is asked only where SciPy's answer is finite."""
@@ -45,7 +48,7 @@ class Refined:
 
 
 def allowing_for_scipy(budget: Budget, times: float) -> Budget:
-    """Where SciPy's float64 stands as the truth for a float64, it may itself be off by `times` the budget."""
+    """Add `times` the budget for float64 elements whose reference is SciPy's, which has an error of its own."""
 
     def allowed(applied: Application) -> Array:
         if dtypes.bits(applied.dtype) < 64:

@@ -19,21 +19,21 @@ LENGTHS = (1, 17, 257, 4097, 32769)
 
 @dataclass(frozen=True)
 class Operand(Generator):
-    """A generator in the cell's dtype, whatever that is."""
+    """An input generator that draws in the cell's dtype, whatever that is."""
 
     for_gradients: Draw | None = None
-    """Finite values of modest size, for gradients. None where the usual ones are."""
+    """Draws the inputs of gradient cells, which are finite and of modest size. None where `sample` will do."""
     small: Draw | None = None
-    """For an elementwise op: a few hundred of the most telling values, for presentations."""
+    """For an elementwise op: draws a few hundred values, for the cells that compile it in other shapes."""
     replaceable: bool = False
     """Whether the op would take any other values in its place, so that a generated program may supply them."""
     restrict: Callable[[Array], Array] | None = None
-    """For an elementwise op: what keeps its draws to the values that the op is specified for."""
+    """For an elementwise op: maps any values to ones that the op is specified for, such as nonzero divisors."""
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Operands and options for one cell. Each sample costs a compile, so it is made rich."""
+    """Operands and options for one cell. Each sample costs a compile, so each covers many inputs."""
 
     operands: tuple[Any, ...]
     options: Mapping[str, Any] = field(default_factory=dict)
@@ -56,23 +56,26 @@ class Invalid:
     tolerated_in: tuple[str, ...] = ()
     """Those that promise neither an error nor a particular value."""
     dtype: str | None = None
-    """None for the op's usual one."""
+    """The dtype to test it in. None for the op's usual one."""
 
 
 def sample(*operands: Any, variant: str | None = None, **options: Any) -> list[Sample]:
+    """One sample, in a list so that samples can be joined with `+`. Keywords are the op's options."""
     return [Sample(operands, options, variant)]
 
 
 def with_fields(samples: Sequence[Sample], **fields: Any) -> list[Sample]:
+    """Copy the samples with these fields changed."""
     return [replace(each, **fields) for each in samples]
 
 
 def full_depth(samples: Sequence[Sample]) -> list[Sample]:
+    """Copy the samples so that they run only at `--jit-depth=full`."""
     return with_fields(samples, depth=Depth.FULL)
 
 
 def at_lengths(make: Callable[[int], list[Sample]], name: str = "length", most: int = max(LENGTHS)) -> list[Sample]:
-    """A sample at each of the lengths up to `most`. The longest runs at the default depth."""
+    """Call `make` with each of `LENGTHS` up to `most`. Only the longest runs at the default depth."""
     lengths = [n for n in LENGTHS if n <= most]
     return [
         replace(each, variant=f"{name}_{n}", depth=Depth.DEFAULT if n == lengths[-1] else Depth.FULL, gradients=False)
@@ -89,6 +92,7 @@ def invalid(
     in_dtype: str | None = None,
     **options: Any,
 ) -> list[Invalid]:
+    """One invalid input, in a list as for `sample`. See `Invalid` for the arguments."""
     return [Invalid(Sample(operands, options, variant), tuple(defined_in), tuple(tolerated_in), in_dtype)]
 
 
@@ -117,6 +121,19 @@ def ordinary(*shape: int) -> Operand:
     return replace(operand(shape, draw), replaceable=True)
 
 
+def normal(*shape: int, mean: float = 0, scale: float = 1) -> Operand:
+    return operand(shape, lambda rng, dtype: rng.normal(mean, scale, shape).astype(dtype))
+
+
+def shuffled(values: Array, dtype: str | None = None) -> Generator:
+    """These values in a random order, in the cell's dtype unless one is given."""
+
+    def draw(rng: np.random.Generator, dtype: DType) -> Array:
+        return np.asarray(rng.permutation(values).astype(dtype))
+
+    return Generator(values.shape, np.dtype(dtype), (), draw) if dtype else operand(values.shape, draw)
+
+
 def tied(*shape: int) -> Operand:
     """A handful of values, so that most are repeated."""
     usual = ordinary(*shape)
@@ -124,19 +141,28 @@ def tied(*shape: int) -> Operand:
 
 
 def with_specials(*shape: int) -> Operand:
-    """Ordinary values, where each of the first rows holds one special value, each time at another place.
-
-    For floats those are NaN, the infinities and the zeros; for integers, the ends of the range.
-    """
+    """Ordinary values, with one special value in each of the first rows. Gradients get the ordinary values alone."""
 
     def draw(rng: np.random.Generator, dtype: DType) -> Array:
         values = ordinary(*shape).sample(rng, dtype)
-        if not values.size or dtypes.kind(dtype) not in ("float", "integer"):
-            return values
-        specials = special_values(dtype)[:5] if dtypes.is_float(dtype) else np.sort(special_values(dtype))[[0, -1]]
-        rows = values.reshape(-1, shape[-1])
-        for row in range(min(len(rows), len(specials) * shape[-1])):
-            rows[row, row // len(specials)] = specials[row % len(specials)]
+        if values.size:
+            insert_specials(values.reshape(-1, shape[-1]))
         return values
 
     return replace(ordinary(*shape), sample=draw, for_gradients=ordinary(*shape).sample)
+
+
+def row_specials(dtype: DType) -> Array:
+    """NaN, the infinities and the zeros for floats; the ends of the range for integers; nothing for other dtypes."""
+    if dtypes.is_float(dtype):
+        return special_values(dtype)[:5]
+    return np.sort(special_values(dtype))[[0, -1]] if dtypes.kind(dtype) == "integer" else np.zeros(0, dtype)
+
+
+def insert_specials(rows: Array) -> int:
+    """Write each special value in each column, one to a row, as far as the rows go. Returns how many were used."""
+    specials = row_specials(rows.dtype)
+    used = min(len(rows), len(specials) * rows.shape[1])
+    for row in range(used):
+        rows[row, row // len(specials)] = specials[row % len(specials)]
+    return used

@@ -16,10 +16,10 @@ def per_axis(value: Any, rank: int) -> tuple[int, ...]:
 
 @dataclass(frozen=True)
 class Windows:
-    """Each field has an entry for each spatial axis."""
+    """The geometry of a sliding window. Each field has an entry for each spatial axis."""
 
     extent: tuple[int, ...]
-    """Of the image."""
+    """The image's size."""
     size: tuple[int, ...]
     strides: tuple[int, ...]
     dilation: tuple[int, ...]
@@ -27,7 +27,7 @@ class Windows:
 
     @classmethod
     def over(cls, shape: tuple[int, ...], size: Any, strides: Any, padding: Any, dilation: Any = 1) -> Self:
-        """`padding` is "SAME", "VALID", or a pair for each spatial axis."""
+        """The windows over an image of this shape. `padding` is "SAME", "VALID", or a pair for each spatial axis."""
         extent = shape[1:-1]
         size, strides, dilation = (per_axis(value, len(extent)) for value in (size, strides, dilation))
         if min(*size, *strides, *dilation) < 1:
@@ -43,11 +43,12 @@ class Windows:
 
     @property
     def taps(self) -> int:
+        """How many elements a window has."""
         return prod(self.size)
 
     @property
     def places(self) -> tuple[int, ...]:
-        """How many windows fit."""
+        """How many windows fit along each axis."""
         axes = zip(self.extent, self.padding, self.size, self.strides, self.dilation, strict=True)
         return tuple(max((n + sum(pad) - (k - 1) * d - 1) // s + 1, 0) for n, pad, k, s, d in axes)
 

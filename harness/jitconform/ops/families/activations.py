@@ -23,13 +23,13 @@ _AT_INFINITY = Open("outside-domain", np.isinf)
 _AT_MINUS_INFINITY = Open("outside-domain", lambda x, **options: x == -np.inf)
 
 
-def _near_a_pole(applied: Application) -> Array:
-    """The complex sigmoid has poles, near which 1 + exp(-x) cancels."""
+def _complex_sigmoid_budget(applied: Application) -> Array:
+    """A budget that grows near the poles, where 1 + exp(-x) cancels."""
     return np.asarray(COMPOSED(applied) * (1 + np.abs(1 - applied.result)))
 
 
 def _silu_budget(applied: Application) -> Array:
-    """The sigmoid may be subnormal, and so lose digits or be flushed, while x times it is not."""
+    """Allow for the sigmoid being subnormal, and so losing digits or being flushed, while x times it is not."""
     lost = dtypes.tiny(applied.dtype) * (dtypes.eps(applied.dtype) if applied.dtype == np.float16 else 1)
     return np.asarray(COMPOSED(applied) + lost * np.clip(-applied.operands[0], 0, 1000))
 
@@ -42,7 +42,7 @@ def _gelu(x: Array, approximate: bool = False) -> Array:
 
 
 def _gelu_budget(applied: Application) -> Array:
-    """GELU is x times a probability, and a probability is good to an epsilon, not to its own ULP."""
+    """Allow 2ε times x, since GELU is x times a probability that is accurate to an ε and not to its own ULP."""
     return np.asarray(COMPOSED(applied) + 2 * dtypes.eps(applied.dtype) * np.abs(applied.operands[0]))
 
 
@@ -64,8 +64,8 @@ def _selu_slope(xp: Any, x: Any) -> Any:
 
 # fmt: off
 OPS = [
-    Op("sigmoid", sigmoid, tf="math.sigmoid", jax="nn.sigmoid", kinds=INEXACT, budget=by_kind(COMPOSED, _near_a_pole),
-       slopes=lambda xp, x: xp.sigmoid_slope(x)),
+    Op("sigmoid", sigmoid, tf="math.sigmoid", jax="nn.sigmoid", kinds=INEXACT,
+       budget=by_kind(COMPOSED, _complex_sigmoid_budget), slopes=lambda xp, x: xp.sigmoid_slope(x)),
     Op("log_sigmoid", lambda x: -np.logaddexp(-x, 0), tf="math.log_sigmoid", jax="nn.log_sigmoid", budget=COMPOSED,
        slopes=lambda xp, x: xp.sigmoid(-x), signs_zero=False),
     Op("softplus", lambda x: np.logaddexp(x, 0), tf="math.softplus", jax="nn.softplus", budget=COMPOSED,

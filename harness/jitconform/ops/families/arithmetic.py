@@ -7,7 +7,7 @@ import numpy as np
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array, DType
 from jitconform.ops.budgets import correctly_rounded, ulps
-from jitconform.ops.families.complex import by_kind, is_complex, of_products, pull_angle
+from jitconform.ops.families.complex import allowing_flushed_terms, angle_pullback, by_kind, is_complex
 from jitconform.ops.op import ANY, NUMBER, REAL, Op, Open
 
 
@@ -32,16 +32,16 @@ def _clamp_slopes(xp: Any, x: Any, low: Any, high: Any) -> tuple[Any, ...]:
 
 
 def _sign(x: Array) -> Array:
-    """StableHLO's, which unlike NumPy's keeps the sign of a zero, and gives a complex infinity no direction."""
+    """StableHLO's sign, which unlike NumPy's keeps the sign of a zero, and gives a complex infinity no direction."""
     return np.where(x == 0, x, x / np.abs(x) if is_complex(x) else np.sign(x))
 
 
-def _pull_sign(xp: Any, g: Any, x: Any) -> Any:
-    """A complex sign turns with the angle."""
-    return pull_angle(xp, -xp.imag(g * xp.sign(x)), x) if is_complex(x) else None
+def _sign_pullback(xp: Any, g: Any, x: Any) -> Any:
+    """A real sign has no gradient. A complex one is exp(i * angle), so its gradient goes through the angle."""
+    return angle_pullback(xp, -xp.imag(g * xp.sign(x)), x) if is_complex(x) else None
 
 
-def _pull_abs(xp: Any, g: Any, x: Any) -> Any:
+def _abs_pullback(xp: Any, g: Any, x: Any) -> Any:
     if is_complex(x):
         return xp.chain(xp.astype(g, x.dtype), xp.conj(x) / xp.astype(xp.abs(x), x.dtype))
     return xp.chain(g, 2 * xp.step(x) - 1)
@@ -57,7 +57,7 @@ def _nextafter(x1: Array, x2: Array, *, tested: DType) -> Array:
     return np.where(x1 == x2, x2, stepped)
 
 
-def _flat(xp: Any, x: Any) -> Any:
+def _zero_slope(xp: Any, x: Any) -> Any:
     return xp.zeros_like(x)
 
 
@@ -68,9 +68,9 @@ OPS = [
     Op("subtract", np.subtract, tf="math.subtract", jax="numpy.subtract", kinds=NUMBER, arity=2,
        budget=correctly_rounded, fuses=True, pullback=lambda xp, g, a, b: (g, -g)),
     Op("multiply", np.multiply, tf="math.multiply", jax="numpy.multiply", kinds=NUMBER, arity=2,
-       budget=of_products(correctly_rounded), slopes=lambda xp, a, b: (b, a)),
+       budget=allowing_flushed_terms(correctly_rounded), slopes=lambda xp, a, b: (b, a)),
     Op("square", np.square, tf="math.square", jax="numpy.square", kinds=NUMBER,
-       budget=of_products(correctly_rounded), slopes=lambda xp, x: 2 * x),
+       budget=allowing_flushed_terms(correctly_rounded), slopes=lambda xp, x: 2 * x),
     # The difference's rounding counts twice, and the square's once.
     Op("squared_difference", lambda x1, x2: np.square(x1 - x2), tf="math.squared_difference", kinds=REAL, arity=2,
        budget=ulps(3, half=3), slopes=lambda xp, a, b: (2 * (a - b), 2 * (b - a))),
@@ -78,9 +78,9 @@ OPS = [
        pullback=lambda xp, g, x: -g),
     # A modulus is a root, and a complex sign a quotient by one.
     Op("abs", np.absolute, tf="math.abs", jax="numpy.abs", kinds=NUMBER,
-       budget=by_kind(None, ulps(2)), pullback=_pull_abs),
+       budget=by_kind(None, ulps(2)), pullback=_abs_pullback),
     Op("sign", _sign, tf="math.sign", jax="numpy.sign", kinds=NUMBER,
-       budget=by_kind(None, ulps(4.5)), pullback=_pull_sign),
+       budget=by_kind(None, ulps(4.5)), pullback=_sign_pullback),
     Op("maximum", _maximum, tf="math.maximum", jax="numpy.maximum", kinds=REAL, arity=2,
        slopes=lambda xp, a, b: (xp.step(a - b), xp.step(b - a))),
     Op("minimum", _minimum, tf="math.minimum", jax="numpy.minimum", kinds=REAL, arity=2,
@@ -89,12 +89,12 @@ OPS = [
        tf=lambda tf, x, low, high: tf.raw_ops.ClipByValue(t=x, clip_value_min=low, clip_value_max=high),
        jax=lambda jax, x, low, high: jax.lax.clamp(low, x, high), kinds=REAL, arity=3, slopes=_clamp_slopes,
        open=Open("outside-domain", lambda x, low, high: ~(low <= high)), signs_zero=False),
-    Op("floor", np.floor, tf="math.floor", jax="numpy.floor", slopes=_flat),
-    Op("ceil", np.ceil, tf="math.ceil", jax="numpy.ceil", slopes=_flat),
+    Op("floor", np.floor, tf="math.floor", jax="numpy.floor", slopes=_zero_slope),
+    Op("ceil", np.ceil, tf="math.ceil", jax="numpy.ceil", slopes=_zero_slope),
     # tf.round would hand integers back without running the op.
     Op("round", lambda x: np.rint(x) if dtypes.is_float(x.dtype) else x, tf=lambda tf, x: tf.raw_ops.Round(x=x),
-       jax="numpy.round", kinds=REAL, slopes=_flat),
-    Op("round_away", _round_away, jax="lax.round", slopes=_flat),
+       jax="numpy.round", kinds=REAL, slopes=_zero_slope),
+    Op("round_away", _round_away, jax="lax.round", slopes=_zero_slope),
     Op("nextafter", _nextafter, tf="math.nextafter", jax="numpy.nextafter", arity=2,
        pullback=lambda xp, g, a, b: (g, None)),
     Op("stop_gradient", lambda x: x, tf="stop_gradient", jax="lax.stop_gradient", kinds=ANY,

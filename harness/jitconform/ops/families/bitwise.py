@@ -3,7 +3,7 @@
 import numpy as np
 
 from jitconform.model.dtypes import Array
-from jitconform.ops.elementwise import altered, elementwise
+from jitconform.ops.elementwise import elementwise, map_operand
 from jitconform.ops.op import INTEGER, Op, Open
 
 
@@ -27,7 +27,7 @@ def _mostly_in_range(count: Array) -> Array:
     return np.where((count >= -2) & (count <= _width(count) + 1), count, count % _width(count))
 
 
-_SHIFTS = altered(elementwise(2), 1, _mostly_in_range)
+_SHIFTS = map_operand(elementwise(2), 1, _mostly_in_range)
 _OVERSIZED = Open("oversized-shift", lambda x, count: (count < 0) | (count >= _width(x)))
 
 # fmt: off

@@ -16,7 +16,10 @@ from jitconform.ops.samples import Sample, invalid, operand, ordinary, sample, w
 
 
 def _astype(x: Array, dtype: Any) -> Array:
-    """Floats stay wide: the budget stands for their rounding. As in StableHLO, even bool sees only a real part."""
+    """Cast `x`. Floats stay wide, since the budget allows for their rounding.
+
+    As in StableHLO, a cast from complex keeps only the real part, even to bool.
+    """
     target = dtypes.resolve(dtype)
     if not dtypes.is_inexact(target):
         return x.real.astype(target if target.name not in dtypes.NARROW else np.int64).astype(target)
@@ -49,7 +52,7 @@ def _conversion(to: str) -> list[Sample]:
 
 
 def _bitcast(x: Array, dtype: Any, *, tested: DType) -> Array:
-    """A narrower dtype adds a last axis, and a wider one takes it away."""
+    """Reinterpret the bits. A narrower dtype adds a last axis, and a wider one takes it away."""
     target, exact = dtypes.resolve(dtype), x.astype(tested)
     if target.itemsize > tested.itemsize:
         return np.ascontiguousarray(exact).view(target).squeeze(-1)

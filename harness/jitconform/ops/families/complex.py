@@ -29,12 +29,12 @@ def by_kind(real: Budget | None, complex: Budget) -> Budget:
     return budget
 
 
-def of_products(budget: Budget) -> Budget:
-    """Each part of a complex product is a sum of two real ones, which may be flushed although the whole is normal."""
+def allowing_flushed_terms(budget: Budget) -> Budget:
+    """Widen a complex product's budget for the real products in it, which may be flushed although it is normal."""
     return by_kind(budget, lambda applied: budget(applied) + 3 * dtypes.tiny(applied.dtype) * (applied.result != 0))
 
 
-def pull_angle(xp: Any, g: Any, z: Any) -> Any:
+def angle_pullback(xp: Any, g: Any, z: Any) -> Any:
     return xp.chain(xp.astype(g, z.dtype), -1j / z)
 
 
@@ -52,7 +52,7 @@ OPS = [
        pullback=lambda xp, g, x: xp.conj(g)),
     # The angle is an atan2.
     Op("angle", lambda x: np.angle(x), tf="math.angle", jax="numpy.angle", kinds=COMPLEX,
-       budget=ulps(4), pullback=pull_angle),
+       budget=ulps(4), pullback=angle_pullback),
     Op("complex", _complex, tf="complex", jax="lax.complex", kinds=("float32", "float64"), arity=2,
        pullback=lambda xp, g, real, imag: (xp.real(g), -xp.imag(g))),
 ]

@@ -13,10 +13,11 @@ from jitconform.ops.op import NUMBER, Composed, Op
 from jitconform.ops.samples import at_lengths, full_depth, invalid, ordinary, sample, with_specials
 from jitconform.ops.windows import Windows, per_axis
 
-# A convolution and its two cotangents are three faces of one trilinear form, so each is the others' derivative.
+# A convolution, its gradient by the image and its gradient by the kernel are each bilinear, and the pullback of
+# each is made of the other two.
 
 
-def _rows(x: Array, windows: Windows, groups: int) -> Array:
+def _im2col(x: Array, windows: Windows, groups: int) -> Array:
     """For each group, a matrix with a row for each window."""
     contents = windows.gathered(x).reshape(-1, windows.taps, groups, x.shape[-1] // groups)
     return contents.transpose(2, 0, 1, 3).reshape(groups, len(contents), windows.taps * x.shape[-1] // groups)
@@ -27,7 +28,7 @@ def _by_group(features: Array, groups: int) -> Array:
 
 
 def _correlated(x: Array, kernel: Array, windows: Windows, groups: int) -> Array:
-    products = _rows(x, windows, groups) @ _by_group(kernel, groups)
+    products = _im2col(x, windows, groups) @ _by_group(kernel, groups)
     return np.asarray(products.transpose(1, 0, 2).reshape(len(x), *windows.places, kernel.shape[-1]))
 
 
@@ -37,12 +38,12 @@ def _by_image(g: Array, kernel: Array, windows: Windows, groups: int) -> Array:
 
 
 def _by_kernel(x: Array, g: Array, windows: Windows, groups: int) -> Array:
-    products = _rows(x, windows, groups).mT @ _by_group(g, groups)
+    products = _im2col(x, windows, groups).mT @ _by_group(g, groups)
     return np.asarray(products.transpose(1, 0, 2).reshape(*windows.size, x.shape[-1] // groups, g.shape[-1]))
 
 
-def _face(name: str, reference: Callable[..., Array], count: Callable[..., int], pullback: Callable[..., Any]) -> Op:
-    """`count` is the number of products in each sum."""
+def _conv_op(name: str, reference: Callable[..., Array], count: Callable[..., int], pullback: Callable[..., Any]) -> Op:
+    """An op for a convolution or one of its two gradients. `count` gives the number of products in each sum."""
 
     def budget(applied: Application) -> Array:
         return products(applied, reference, count(*applied.operands, applied.options["groups"]))
@@ -56,7 +57,7 @@ def _conv(xp: Any, x: Any, kernel: Any, padding: Any = "SAME", strides: Any = 1,
 
 
 def _depthwise(xp: Any, x: Any, kernel: Any, padding: Any = "SAME", strides: int = 1) -> Any:
-    """The kernel is (height, width, channels, features for each)."""
+    """A depthwise convolution, whose kernel is (height, width, channels, features for each)."""
     return _conv(xp, x, xp.reshape(kernel, (*kernel.shape[:2], 1, -1)), padding, strides)
 
 
@@ -65,7 +66,7 @@ def _upsampled(extent: Any, size: int, padding: str, strides: int) -> Any:
 
 
 def _transpose(xp: Any, x: Any, kernel: Any, padding: str = "SAME", strides: int = 1) -> Any:
-    """The kernel is that of the convolution whose transpose this is."""
+    """A transposed convolution. The kernel is that of the convolution which it transposes."""
     extent = (_upsampled(x.shape[axis + 1], kernel.shape[axis], padding, strides) for axis in (0, 1))
     return xp.correlated_by_image(x, kernel, Windows.over((1, *extent, 1), kernel.shape[:2], strides, padding), 1)
 
@@ -80,7 +81,7 @@ def _tf_conv3d(tf: Any, x: Any, kernel: Any, padding: str, strides: Any, dilatio
 
 
 def _tf_transpose(tf: Any, x: Any, kernel: Any, padding: str, strides: int) -> Any:
-    """TensorFlow must be told the result's shape."""
+    """Call `conv2d_transpose`, which must be told the result's shape."""
     image, sizes = tf.shape(x), tf.shape(kernel)
     extra = tf.maximum(sizes[:2] - strides, 0) if padding == "VALID" else 0
     shape = tf.concat([image[:1], image[1:3] * strides + extra, sizes[2:3]], 0)
@@ -127,11 +128,11 @@ OPS = [
        + sample(ordinary(2, 3, 2, 4), _KERNEL, strides=3, padding="VALID", variant="gaps")),
 ]
 CALCULUS = [
-    _face("correlated", _correlated, lambda x, kernel, groups: prod(kernel.shape[:-1]),
-          lambda xp, g, x, kernel, **o: (xp.correlated_by_image(g, kernel, **o), xp.correlated_by_kernel(x, g, **o))),
-    _face("correlated_by_image", _by_image, lambda g, kernel, groups: kernel.size // (kernel.shape[-2] * groups),
-          lambda xp, h, g, kernel, **o: (xp.correlated(h, kernel, **o), xp.correlated_by_kernel(h, g, **o))),
-    _face("correlated_by_kernel", _by_kernel, lambda x, g, groups: prod(g.shape[:-1]),
-          lambda xp, h, x, g, **o: (xp.correlated_by_image(g, h, **o), xp.correlated(x, h, **o))),
+    _conv_op("correlated", _correlated, lambda x, kernel, groups: prod(kernel.shape[:-1]),
+             lambda xp, g, x, k, **o: (xp.correlated_by_image(g, k, **o), xp.correlated_by_kernel(x, g, **o))),
+    _conv_op("correlated_by_image", _by_image, lambda g, kernel, groups: kernel.size // (kernel.shape[-2] * groups),
+             lambda xp, h, g, kernel, **o: (xp.correlated(h, kernel, **o), xp.correlated_by_kernel(h, g, **o))),
+    _conv_op("correlated_by_kernel", _by_kernel, lambda x, g, groups: prod(g.shape[:-1]),
+             lambda xp, h, x, g, **o: (xp.correlated_by_image(g, h, **o), xp.correlated(x, h, **o))),
 ]
 # fmt: on

@@ -7,7 +7,7 @@ import numpy as np
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
 from jitconform.ops.budgets import Application, correctly_rounded, ulps
-from jitconform.ops.elementwise import altered, elementwise
+from jitconform.ops.elementwise import elementwise, map_operand
 from jitconform.ops.families.complex import is_complex
 from jitconform.ops.op import INEXACT, INTEGER, REAL, Op, Open
 from jitconform.ops.samples import fixed, invalid
@@ -17,7 +17,7 @@ DIVISION = ulps(2.5, half=1.5)
 
 
 def quotient(x1: Any, x2: Array) -> Array:
-    """As in C, and unlike in NumPy, a finite number over any complex infinity is zero."""
+    """Divide. As in C, and unlike in NumPy, a finite number over any complex infinity is zero."""
     return np.where(np.isfinite(x1) & np.isinf(x2), 0, x1 / x2) if is_complex(x2) else np.asarray(x1 / x2)
 
 
@@ -30,7 +30,7 @@ def _floor_divide(x1: Array, x2: Array) -> Array:
 
 
 def _floor_divide_budget(applied: Application) -> Array:
-    """The floor may be that of the exact quotient, as in Python, or of the rounded one, as in the Array API.
+    """Allow the floor of the exact quotient, as in Python, or of the rounded one, as in the Array API.
 
     Where the integers are too dense for that to matter, the budget is a division's.
     """
@@ -50,11 +50,11 @@ def _no_quotient(x1: Array, x2: Array) -> Any:
 
 _NO_QUOTIENT = Open("integer-division", _no_quotient)
 _NO_FLOOR = Open("integer-division", lambda x1, x2: _no_quotient(x1, x2) | np.isinf(x1))
-_NO_ZEROS = altered(elementwise(2), 1, lambda x: x if dtypes.is_float(x.dtype) else np.where(x == 0, 3, x))
+_NO_ZEROS = map_operand(elementwise(2), 1, lambda x: x if dtypes.is_float(x.dtype) else np.where(x == 0, 3, x))
 # A whole quotient is on a step, where there is no derivative.
-_NO_ZEROS = altered(_NO_ZEROS, 1, lambda x: 0.7 * x, only="for_gradients")
-_OFF_ZERO = altered(
-    altered(_NO_ZEROS, 0, lambda x: x + 0.13, only="for_gradients"), 1, lambda x: x + 0.03, only="for_gradients"
+_NO_ZEROS = map_operand(_NO_ZEROS, 1, lambda x: 0.7 * x, only="for_gradients")
+_OFF_ZERO = map_operand(
+    map_operand(_NO_ZEROS, 0, lambda x: x + 0.13, only="for_gradients"), 1, lambda x: x + 0.03, only="for_gradients"
 )
 _BY_ZERO = invalid("by_zero", fixed([9, 4]), fixed([0, 2]), tolerated_in=["jax"], in_dtype="int32")
 

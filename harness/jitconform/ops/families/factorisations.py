@@ -10,15 +10,26 @@ from jitconform.model.dtypes import Array, DType
 from jitconform.model.errors import NotApplicable
 from jitconform.ops import matrices
 from jitconform.ops.budgets import Application
-from jitconform.ops.identities import dagger, not_hermitian, orthonormal, phases, reproduces, vanishes, with_conjugates
-from jitconform.ops.matrices import backward_error, by_lapack, condition, norm
+from jitconform.ops.matrices import (
+    backward_error,
+    by_lapack,
+    condition,
+    conjugating,
+    norm,
+    not_hermitian,
+    orthonormal,
+    random_phases,
+    reproduces,
+    vanishes,
+    xp_adjoint,
+)
 from jitconform.ops.matrix_samples import EXTREME, NOT_FINITE, NOT_SQUARE, at_sizes, definite, degenerate, general
 from jitconform.ops.op import INEXACT, Composed, Factors, Identity, Op, Open
 from jitconform.ops.samples import fixed, invalid, operand, ordinary, sample, with_fields
 
 
 def _cholesky(x: Array) -> Array:
-    """NaN throughout the triangle where the matrix is not positive definite."""
+    """The lower factor. Its whole triangle is NaN where the matrix is not positive definite."""
     a = matrices.hermitian_part(x)
     for k in range(a.shape[-1]):
         a[..., k:, k] /= np.sqrt(a[..., k, k, None].real)
@@ -36,14 +47,16 @@ def _mirrored(xp: Any, m: Any) -> Any:
 
     It is written as a difference because frameworks do so: in forward mode a factor's zeros get their rounding.
     """
-    return dagger(xp, m) + (m - dagger(xp, m)) * xp.asarray(np.tri(m.shape[-1]) - np.eye(m.shape[-1]) / 2, m.dtype)
+    return xp_adjoint(xp, m) + (m - xp_adjoint(xp, m)) * xp.asarray(
+        np.tri(m.shape[-1]) - np.eye(m.shape[-1]) / 2, m.dtype
+    )
 
 
-@with_conjugates
+@conjugating
 def _cholesky_pullback(xp: Any, g: Any, x: Any) -> Any:
     factor = xp.cholesky(x)
-    left = xp.solve_triangular(factor, _mirrored(xp, dagger(xp, factor) @ g), adjoint=True)
-    return 0.5 * xp.solve_triangular(factor, dagger(xp, left), adjoint=True)
+    left = xp.solve_triangular(factor, _mirrored(xp, xp_adjoint(xp, factor) @ g), adjoint=True)
+    return 0.5 * xp.solve_triangular(factor, xp_adjoint(xp, left), adjoint=True)
 
 
 def _lu_identities(results: tuple[Array, ...], x: Array) -> dict[str, Identity]:
@@ -81,7 +94,7 @@ def _qr_identities(results: tuple[Array, ...], x: Array, mode: str) -> dict[str,
 
 
 def _other_qr(rng: np.random.Generator, q: Array, r: Array) -> tuple[Array, Array]:
-    turned = phases(rng, q)
+    turned = random_phases(rng, q)
     return q * turned, matrices.adjoint(turned) * r
 
 
@@ -97,22 +110,22 @@ def _qr_budget(applied: Application) -> Array:
 
 
 def _over_r(xp: Any, m: Any, r: Any) -> Any:
-    """m R⁻*"""
+    """Return `m` times the inverse of the adjoint of `r`."""
     if r.shape[-1] != r.shape[-2]:
         raise NotApplicable("the derivative of qr is worked out only where R is square")
-    return dagger(xp, xp.solve_triangular(r, dagger(xp, m), lower=False))
+    return xp_adjoint(xp, xp.solve_triangular(r, xp_adjoint(xp, m), lower=False))
 
 
-@with_conjugates
-def _by_q(xp: Any, g: Any, x: Any, mode: str) -> Any:
+@conjugating
+def _q_pullback(xp: Any, g: Any, x: Any, mode: str) -> Any:
     q, r = xp.qr(x, mode)
-    return _over_r(xp, g - q @ _mirrored(xp, dagger(xp, g) @ q), r)
+    return _over_r(xp, g - q @ _mirrored(xp, xp_adjoint(xp, g) @ q), r)
 
 
-@with_conjugates
-def _by_r(xp: Any, g: Any, x: Any, mode: str) -> Any:
+@conjugating
+def _r_pullback(xp: Any, g: Any, x: Any, mode: str) -> Any:
     q, r = xp.qr(x, mode)
-    return _over_r(xp, q @ _mirrored(xp, r @ dagger(xp, g)), r)
+    return _over_r(xp, q @ _mirrored(xp, r @ xp_adjoint(xp, g)), r)
 
 
 def _householder_product(xp: Any, vectors: Any, scales: Any) -> Any:
@@ -121,12 +134,12 @@ def _householder_product(xp: Any, vectors: Any, scales: Any) -> Any:
     columns = xp.tril(vectors, -1) + product
     for k in reversed(range(scales.shape[-1])):
         v = columns[..., k : k + 1]
-        product = product - scales[..., k, None, None] * v @ (dagger(xp, v) @ product)
+        product = product - scales[..., k, None, None] * v @ (xp_adjoint(xp, v) @ product)
     return product
 
 
-def _halved(rng: np.random.Generator, dtype: DType) -> Array:
-    """Vectors short enough that the factors are near enough to reflections."""
+def _short_vectors(rng: np.random.Generator, dtype: DType) -> Array:
+    """Draw vectors short enough that the Householder factors are close to reflections."""
     return (dtypes.widen(ordinary(2, 5, 3).sample(rng, dtype)) / 2).astype(dtype)
 
 
@@ -146,17 +159,17 @@ OPS = [
        invalid=invalid("indefinite", fixed([[[1, 2], [2, 1]], [[4, 2], [2, 5]]]), defined_in=["jax"],
                        tolerated_in=["tf"]) + NOT_SQUARE),
     # The results are L and U in one matrix, and the order of the rows.
-    Op("lu", lambda x: matrices.eliminated(x)[:2], tf="linalg.lu", jax=lambda jax, x: jax.lax.linalg.lu(x)[::2],
+    Op("lu", lambda x: matrices.lu(x)[:2], tf="linalg.lu", jax=lambda jax, x: jax.lax.linalg.lu(x)[::2],
        kinds=INEXACT, budget=_lu_budget, signs_zero=False, pullback=(_lu_pullback, None),
        factors=Factors(_lu_identities, lambda rng, *results: results),
        samples=sample(general(3, 4, 4)) + _HARD[:1] + at_sizes(general)),
     Op("qr", _qr, tf=lambda tf, x, mode: tf.linalg.qr(x, full_matrices=mode == "complete"), jax="numpy.linalg.qr",
        kinds=INEXACT, budget=_qr_budget, signs_zero=False, factors=Factors(_qr_identities, _other_qr, _unique_qr),
-       pullback=(_by_q, _by_r), samples=sample(general(3, 5, 3)) + _HARD + at_sizes(general)
+       pullback=(_q_pullback, _r_pullback), samples=sample(general(3, 5, 3)) + _HARD + at_sizes(general)
        + with_fields(sample(general(3, 5), variant="wide") + sample(general(5, 3), mode="complete", variant="complete"),
                      depth=Depth.FULL, gradients=False),
        invalid=NOT_FINITE + invalid("vector", ordinary(3))),
     Op("householder_product", Composed(_householder_product), jax="lax.linalg.householder_product", kinds=INEXACT,
-       arity=2, samples=sample(operand((2, 5, 3), _halved), ordinary(2, 3))),
+       arity=2, samples=sample(operand((2, 5, 3), _short_vectors), ordinary(2, 3))),
 ]
 # fmt: on

@@ -20,7 +20,7 @@ def _last(rank: int) -> tuple[int, ...]:
 
 
 def _budget(applied: Application) -> Array:
-    """A fast transform has log n stages. Each rounds an element, and spreads the others' roundings evenly over it."""
+    """The budget of an FFT: each of its log n stages rounds an element, and spreads the others' errors over it."""
     squares, axes = np.abs(applied.result) ** 2, _last(applied.options.get("rank", 1))
     typical = np.sqrt(squares.mean(axes, keepdims=True))
     stages = log2(squares.size // typical.size) if squares.size else 0
@@ -40,7 +40,7 @@ def _jax_by_rank(name: str) -> Callable[..., Any]:
 
 
 def _lengths(shortest: int = 0) -> list[Sample]:
-    """Mixed radices first. Of the lengths past a power of two, 17 and 257 are prime."""
+    """Samples of length 12, a mixed radix, and then of `LENGTHS`, of which 17 and 257 are prime."""
     return sample(ordinary(3, 12)) + at_lengths(lambda n: sample(ordinary(2, n)))[shortest:]
 
 

@@ -21,7 +21,8 @@ def _centres(xp: Any, x: Any, count: int) -> Any:
     return (xp.arange(count, dtype=x.dtype) + 0.5) * x.shape[-1] / count - 0.5
 
 
-def _between_two(xp: Any, x: Any, count: int) -> Any:
+def _interpolate(xp: Any, x: Any, count: int) -> Any:
+    """Resize the last axis to `count`, interpolating linearly between the two nearest pixels."""
     old = x.shape[-1]
     before = ((2 * np.arange(count) + 1) * old - count) // (2 * count)
     left, right = (xp.take(x, np.clip(before + step, 0, old - 1).astype(np.int32), -1) for step in (0, 1))
@@ -29,8 +30,8 @@ def _between_two(xp: Any, x: Any, count: int) -> Any:
     return left * (1 - share) + right * share
 
 
-def _under_a_tent(xp: Any, x: Any, count: int) -> Any:
-    """The tent widens to cover every old pixel."""
+def _interpolate_antialiased(xp: Any, x: Any, count: int) -> Any:
+    """Resize the last axis to `count` with a triangular filter, which widens to cover every old pixel."""
     distances = abs(xp.arange(x.shape[-1], dtype=x.dtype)[:, None] - _centres(xp, x, count))
     weights = xp.maximum(1 - distances * min(count, x.shape[-1]) / x.shape[-1], 0)
     return x @ (weights / xp.sum(weights, 0))
@@ -93,11 +94,12 @@ OPS = [
        jax=_jax_resize("nearest"), kinds=REAL, pullback=MOVES,
        samples=sample(with_specials(2, 5, 7, 2), size=(8, 3)) + _MORE_SIZES),
     # TensorFlow documents a float32 result whatever the image's dtype.
-    Op("resize_bilinear", _resized(_between_two), tf="image.resize", jax=_jax_resize("linear"), kinds=("float32",),
+    Op("resize_bilinear", _resized(_interpolate), tf="image.resize", jax=_jax_resize("linear"), kinds=("float32",),
        samples=_SIZES + with_fields(sample(_ONE_NAN, size=(10, 10), variant="one_nan"), gradients=False)
        + sample(_IMAGE, size=(10, 14), variant="doubled"),
        invalid=invalid("negative_size", _IMAGE, size=(-1, 3))),
-    Op("resize_antialiased", _resized(_under_a_tent), jax=_jax_resize("linear", antialias=True), samples=_SIZES),
+    Op("resize_antialiased", _resized(_interpolate_antialiased), jax=_jax_resize("linear", antialias=True),
+       samples=_SIZES),
     Op("rgb_to_hsv", Composed(lambda xp, x: xp.stack(_to_hsv(xp, x), -1)), tf="image.rgb_to_hsv",
        samples=sample(_COLOURS) + _CORNERS, invalid=invalid("four_channels", ordinary(2, 4))),
     # TensorFlow declares that it has no gradient.

@@ -25,7 +25,7 @@ from jitconform.ops.samples import (
 
 
 def out_of_range(x: Any, shape: tuple[int, ...], *others: Any, **options: Any) -> list[Invalid]:
-    """Indices of this shape beyond either end of `x`, to which JAX gives a meaning."""
+    """Invalid inputs with indices of this shape beyond either end of `x`. JAX defines their result."""
     beyond, before = indices(*shape, low=max(x.shape), high=99), indices(*shape, low=-2, high=0)
     return invalid("out_of_range", x, beyond, *others, defined_in=["jax"], **options) + invalid(
         "negative_index", x, before, *others, defined_in=["jax"], **options
@@ -55,7 +55,7 @@ def _jax_take_along_axis(jax: Any, x: Any, indices: Any, axis: int) -> Any:
 
 
 def _gather_nd(x: Array, indices: Array) -> Array:
-    """The last axis of `indices` holds coordinates along the first axes of `x`."""
+    """Gather at the coordinates in the last axis of `indices`, which index the first axes of `x`."""
     inside = np.clip(indices, 0, np.array(x.shape[: indices.shape[-1]]) - 1)
     return np.asarray(x[tuple(np.moveaxis(inside, -1, 0))])
 
@@ -65,7 +65,7 @@ def _jax_gather_nd(jax: Any, x: Any, indices: Any) -> Any:
 
 
 def _window(x: Array, start: Array, size: int) -> slice:
-    """Of the first axis, and moved back inside where it would stick out."""
+    """A slice of `size` rows from `start`, moved back inside `x` where it would stick out."""
     first = int(np.clip(start, 0, len(x) - size))
     return slice(first, first + size)
 
@@ -94,7 +94,7 @@ def _jax_dynamic_update_slice(jax: Any, x: Any, start: Any, update: Any) -> Any:
 
 
 def _one_hot(x: Array, classes: int, axis: int = -1, dtype: Any = "float32") -> Array:
-    """An index out of range has no class: both frameworks document a row of zeros."""
+    """One-hot encode `x`. For an index out of range, both frameworks document a row of zeros."""
     return np.asarray(np.moveaxis(x[..., None] == np.arange(classes), -1, axis), dtypes.resolve(dtype))
 
 

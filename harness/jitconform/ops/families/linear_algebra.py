@@ -43,7 +43,7 @@ def _matmul_pullback(xp: Any, g: Any, a: Any, b: Any, transpose_a: bool, transpo
 
 
 def _tf_matmul(tf: Any, a: Any, b: Any, transpose_a: bool, transpose_b: bool) -> Any:
-    """TensorFlow's matmul takes no vectors."""
+    """Call `matmul`, or for a vector `tensordot`, since TensorFlow's `matmul` takes none."""
     if min(len(a.shape), len(b.shape)) > 1:
         return tf.linalg.matmul(a, b, transpose_a, transpose_b)
     inner_a, inner_b = len(a.shape) - 1 - transpose_a, max(len(b.shape) - 2, 0) + transpose_b
@@ -55,7 +55,7 @@ def _einsum(arrays: Sequence[Array], subscripts: str) -> Array:
 
 
 def _einsum_budget(applied: Application) -> Array:
-    """Only a plain product of two stays wide. A third operand, or a sum over one alone, is rounded on the way."""
+    """A dot product's budget for a plain product of two operands; otherwise a sum's, since steps are rounded."""
     product = partial(_einsum, subscripts=applied.options["subscripts"])
     count = int(product([np.ones(x.shape) for x in applied.operands]).max(initial=1))
     terms, output = _spelled_out(applied.options["subscripts"], applied.operands)
@@ -65,7 +65,7 @@ def _einsum_budget(applied: Application) -> Array:
 
 
 def _spelled_out(subscripts: str, arrays: Sequence[Any]) -> tuple[list[str], str]:
-    """A letter for every axis of each operand, and of the result."""
+    """Expand the subscripts to a letter for every axis of each operand, and of the result."""
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
     if not arrow:
         output = "..." + "".join(sorted(c for c in inputs if c.isalpha() and inputs.count(c) == 1))
@@ -76,7 +76,7 @@ def _spelled_out(subscripts: str, arrays: Sequence[Any]) -> tuple[list[str], str
 
 
 def _einsum_pullback(xp: Any, g: Any, arrays: list[Any], subscripts: str) -> tuple[Any, ...]:
-    """The cotangent takes an operand's place. It is spread along axes that only that has, and onto its diagonals."""
+    """For each operand, an einsum with the cotangent in its place, spread over its other axes and its diagonals."""
     terms, output = _spelled_out(subscripts, arrays)
     pulled = []
     for place, (x, term) in enumerate(zip(arrays, terms, strict=True)):
@@ -113,7 +113,7 @@ def _vector_norm(xp: Any, x: Any, axis: int = -1, ord: float = 2) -> Any:
 
 
 def _tf_vector_norm(tf: Any, x: Any, axis: int, ord: float) -> Any:
-    """TensorFlow holds the real norm in the operand's dtype."""
+    """Call `tf.norm`, and take the real part: it returns the norm of complex numbers in their dtype."""
     return tf.math.real(tf.norm(x, ord, axis))
 
 

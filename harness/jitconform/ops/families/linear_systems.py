@@ -16,7 +16,7 @@ from jitconform.ops.samples import Operand, fixed, full_depth, invalid, operand,
 
 
 def _solution_budget(applied: Application, a: Array) -> Array:
-    """A change E in the matrix moves the solution by A⁻¹ E x."""
+    """The budget of a solution x: a backward error E in the matrix moves it by A⁻¹ E x."""
     rows = np.linalg.vector_norm(inverse(a), axis=-1, keepdims=True)
     columns = np.linalg.vector_norm(applied.result, axis=-2, keepdims=True)
     return np.asarray(backward_error(applied) * rows * norm(a) * columns)
@@ -32,7 +32,7 @@ def _solve_pullback(xp: Any, g: Any, a: Any, b: Any) -> tuple[Any, Any]:
 
 
 def _solve_triangular(a: Array, b: Array, lower: bool = True, adjoint: bool = False) -> Array:
-    return matrices.substituted(matrices.adjoint(a) if adjoint else a, b, lower=lower != adjoint)
+    return matrices.solve_triangular(matrices.adjoint(a) if adjoint else a, b, lower=lower != adjoint)
 
 
 def _triangular_budget(applied: Application) -> Array:
@@ -63,54 +63,54 @@ def _tf_tridiagonal_solve(tf: Any, below: Any, main: Any, above: Any, b: Any, pi
 
 
 def _slogdet(x: Array) -> tuple[Array, Array]:
-    packed, _, sign = matrices.eliminated(matrices.square(x))
+    packed, _, sign = matrices.lu(matrices.square(x))
     pivots = np.linalg.diagonal(packed)
     return np.asarray(sign * np.sign(pivots).prod(-1)), np.asarray(np.log(np.abs(pivots)).sum(-1))
 
 
 def _det(x: Array) -> Array:
-    packed, _, sign = matrices.eliminated(matrices.square(x))
+    packed, _, sign = matrices.lu(matrices.square(x))
     return np.asarray(sign * np.linalg.diagonal(packed).prod(-1))
 
 
-def _logarithms(applied: Application) -> Array:
-    """The rounding of a sum of the pivots' logarithms."""
+def _log_sum_error(applied: Application) -> Array:
+    """The rounding error of a sum of the pivots' logarithms."""
     logarithms = np.abs(np.log(matrices.singular_values(applied.operands[0])))
     return np.asarray(2 * dtypes.eps(applied.dtype) * np.nan_to_num(logarithms, posinf=0).sum(-1))
 
 
 def _det_budget(applied: Application) -> Array:
-    """Each singular value may move by the backward error. The product may go through logarithms, as NumPy's does."""
+    """Let each singular value move by the backward error, and their product go through logarithms as NumPy's does."""
     values = matrices.singular_values(applied.operands[0])
     others = np.where(np.eye(values.shape[-1], dtype=bool), 1, values[..., None, :]).prod(-1)
     moved = backward_error(applied) * values.max(-1, initial=0) * others.sum(-1)
-    return np.asarray(moved + _logarithms(applied) * np.abs(applied.result))
+    return np.asarray(moved + _log_sum_error(applied) * np.abs(applied.result))
 
 
 def _slogdet_budget(applied: Application) -> Array:
     x = applied.operands[0]
     relative = backward_error(applied) * x.shape[-1] * condition(x)[..., 0, 0]
-    return np.asarray(relative + _logarithms(applied) if applied.part else relative * (x.dtype.kind == "c"))
+    return np.asarray(relative + _log_sum_error(applied) if applied.part else relative * (x.dtype.kind == "c"))
 
 
-def _by_logarithm(xp: Any, g: Any, x: Any) -> Any:
+def _logdet_pullback(xp: Any, g: Any, x: Any) -> Any:
     return xp.astype(g, x.dtype)[..., None, None] * xp.inv(x).mT
 
 
-def _by_sign(xp: Any, g: Any, x: Any) -> Any:
-    """A complex sign turns with the imaginary part of the logarithm."""
+def _sign_pullback(xp: Any, g: Any, x: Any) -> Any:
+    """A real sign has no gradient. A complex one follows the imaginary part of the determinant's logarithm."""
     turned = g * xp.slogdet(x)[0]
-    return _by_logarithm(xp, (turned - xp.conj(turned)) * 0.5, x) if x.dtype.kind == "c" else None
+    return _logdet_pullback(xp, (turned - xp.conj(turned)) * 0.5, x) if x.dtype.kind == "c" else None
 
 
 def _tf_slogdet(tf: Any, x: Any) -> tuple[Any, Any]:
-    """TensorFlow holds the real logarithm in the operand's dtype."""
+    """Call `slogdet`, and take the real part of the logarithm, which it returns in the operand's dtype."""
     sign, logarithm = tf.linalg.slogdet(x)
     return sign, tf.math.real(logarithm)
 
 
 def _dominant(*shape: int) -> Operand:
-    """Both triangles are filled, and each is well conditioned."""
+    """Diagonally dominant matrices. Both triangles are filled, and each is well conditioned."""
 
     def draw(rng: np.random.Generator, dtype: DType) -> Array:
         values = dtypes.widen(ordinary(*shape).sample(rng, dtype))
@@ -120,7 +120,7 @@ def _dominant(*shape: int) -> Operand:
 
 
 def _diagonals(*shape: int, main: float = 6, beside: float = 0) -> list[Operand]:
-    """About these values. JAX wants zeros in the two places that lie outside the matrix."""
+    """Three diagonals near `main` and `beside`, with zeros where they leave the matrix, as JAX requires."""
 
     def diagonal(centre: float, offset: int) -> Operand:
         inside = np.eye(shape[-1], k=offset).sum(-1)
@@ -177,9 +177,9 @@ OPS = [
        tf=lambda tf, below, main, above, b: tf.linalg.tridiagonal_matmul((above, main, below), b, "sequence"),
        kinds=INEXACT, arity=4, samples=sample(*[ordinary(2, 5)] * 3, ordinary(2, 5, 3))),
     Op("det", _det, tf="linalg.det", jax="numpy.linalg.det", kinds=INEXACT, budget=_det_budget, signs_zero=False,
-       pullback=lambda xp, g, x: _by_logarithm(xp, g * xp.det(x), x), samples=_DETERMINANTS, invalid=NOT_SQUARE),
+       pullback=lambda xp, g, x: _logdet_pullback(xp, g * xp.det(x), x), samples=_DETERMINANTS, invalid=NOT_SQUARE),
     Op("slogdet", _slogdet, tf=_tf_slogdet, jax="numpy.linalg.slogdet", kinds=INEXACT, budget=_slogdet_budget,
-       signs_zero=False, pullback=(_by_sign, _by_logarithm), invalid=NOT_SQUARE,
+       signs_zero=False, pullback=(_sign_pullback, _logdet_pullback), invalid=NOT_SQUARE,
        samples=_DETERMINANTS
        + with_fields(sample(general(3, 4, 4, spread=EXTREME), variant="extreme"), gradients=False)),
 ]

@@ -9,12 +9,12 @@ from jitconform.model.dtypes import Array, DType
 from jitconform.model.generators import floats
 from jitconform.ops.op import NUMBER, Composed, Op
 from jitconform.ops.samples import (
-    Operand,
     at_lengths,
     fixed,
     full_depth,
     indices,
     invalid,
+    normal,
     operand,
     ordinary,
     sample,
@@ -47,7 +47,7 @@ def _standardize(xp: Any, x: Any, axis: Any = -1, epsilon: float = 2**-10) -> An
 
 
 def _batch_norm(xp: Any, x: Any, scale: Any, offset: Any, epsilon: float = 2**-10) -> Any:
-    """By the batch's own statistics. The scale and the offset are float32 whatever the images are."""
+    """Normalise by the batch's own statistics. The scale and the offset are float32 whatever the images are."""
     return _standardize(xp, x, (0, 1, 2), epsilon) * xp.astype(scale, x.dtype) + xp.astype(offset, x.dtype)
 
 
@@ -60,10 +60,6 @@ def _sparse_cross_entropy(xp: Any, logits: Any, labels: Any) -> Any:
     return -xp.sum(xp.where(labels[..., None] == xp.arange(logits.shape[-1]), _log_softmax(xp, logits, -1), 0), -1)
 
 
-def _moved(*shape: int, scale: float = 1, by: float = 0) -> Operand:
-    return operand(shape, lambda rng, dtype: rng.normal(by, scale, shape).astype(dtype))
-
-
 def _distributions(rng: np.random.Generator, dtype: DType) -> Array:
     return rng.dirichlet(np.ones(5), 40).astype(dtype)
 
@@ -71,7 +67,7 @@ def _distributions(rng: np.random.Generator, dtype: DType) -> Array:
 _ROWS = sample(with_specials(40, 5))
 _LOGITS = (
     _ROWS
-    + sample(_moved(7, 3, 4, scale=30, by=-200), axis=0, variant="far")
+    + sample(normal(7, 3, 4, scale=30, mean=-200), axis=0, variant="far")
     + at_lengths(lambda n: sample(ordinary(2, n)))[::2]
     + with_fields(
         sample(fixed([[-np.inf, -np.inf], [-np.inf, 0]]), variant="masked"), depth=Depth.FULL, gradients=False
@@ -84,15 +80,15 @@ OPS = [
     Op("softmax", Composed(_softmax), tf="nn.softmax", jax="nn.softmax", samples=_LOGITS),
     Op("log_softmax", Composed(_log_softmax), tf="nn.log_softmax", jax="nn.log_softmax", samples=_LOGITS),
     Op("l2_normalize", Composed(_l2_normalize), tf="math.l2_normalize",
-       samples=_ROWS + sample(_moved(3, 20, scale=0.01), axis=0, variant="short")),
+       samples=_ROWS + sample(normal(3, 20, scale=0.01), axis=0, variant="short")),
     # JAX documents that its default algorithm cancels.
     Op("standardize", Composed(_standardize),
        jax=lambda jax, x, **options: jax.nn.standardize(x, **options, algorithm="stable"),
-       samples=_ROWS + sample(_moved(33, 4, by=1000), axis=0, variant="far")),
+       samples=_ROWS + sample(normal(33, 4, mean=1000), axis=0, variant="far")),
     Op("batch_norm", Composed(_batch_norm), kinds=("float16", "bfloat16", "float32"), arity=3, data=slice(1),
        tf=lambda tf, *operands, epsilon: tf.compat.v1.nn.fused_batch_norm(*operands, epsilon=epsilon)[0],
        samples=sample(ordinary(2, 4, 5, 3), _CHANNELS, _CHANNELS)
-       + sample(_moved(2, 4, 5, 3, by=1000), _CHANNELS, _CHANNELS, variant="far")),
+       + sample(normal(2, 4, 5, 3, mean=1000), _CHANNELS, _CHANNELS, variant="far")),
     Op("local_response_norm", Composed(_local_response_norm),
        tf=lambda tf, x, radius, **options: tf.nn.local_response_normalization(x, radius, **options),
        samples=sample(with_specials(2, 5, 6, 7), bias=2, alpha=0.5, beta=0.75)

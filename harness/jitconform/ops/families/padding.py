@@ -19,7 +19,7 @@ def _cropped(x: Any, widths: Widths) -> Any:
 
 
 def _interior_pad(x: Array, widths: Sequence[tuple[int, int, int]], constant_values: float = 0) -> Array:
-    """Each axis gets so many elements before, after and between its own. A negative count crops."""
+    """Pad each axis before, after and between its elements, as `lax.pad` does. A negative count crops."""
     for axis, (before, after, between) in enumerate(widths):
         size, start = max(x.shape[axis] * (between + 1) - between, 0), max(before, 0)
         wide = np.full((*x.shape[:axis], start + size + max(after, 0), *x.shape[axis + 1 :]), constant_values, x.dtype)
@@ -29,7 +29,7 @@ def _interior_pad(x: Array, widths: Sequence[tuple[int, int, int]], constant_val
 
 
 def _blocks(x: Array, size: int) -> Array:
-    """As (batch, row of blocks, row in the block, column of blocks, column in the block, channels)."""
+    """Reshape to (batch, row of blocks, row in the block, column of blocks, column in the block, channels)."""
     batch, height, width, channels = x.shape
     return x.reshape(batch, height // size, size, width // size, size, channels)
 

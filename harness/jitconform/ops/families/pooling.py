@@ -64,7 +64,7 @@ def _max_pullback(xp: Any, g: Any, x: Any, **options: Any) -> Any:
 
 
 def _avg_pool(xp: Any, x: Any, size: Any = 2, strides: Any = None, padding: str = "VALID") -> Any:
-    """Padding does not count."""
+    """Average each window, not counting padding."""
     counts = _sum_pool(np.ones((1, *x.shape[1:-1], 1)), size, strides, padding)
     return xp.sum_pool(x, size, strides, padding) / xp.asarray(counts, x.dtype)
 

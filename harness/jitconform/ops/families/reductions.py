@@ -15,12 +15,12 @@ from jitconform.ops.axes import Filler, from_front, long_rows, product_terms, ro
 from jitconform.ops.budgets import Application, Budget, accumulated
 from jitconform.ops.op import ANY, BOOL, INEXACT, INTEGER, NUMBER, REAL, Composed, Op, Open
 from jitconform.ops.samples import (
-    Operand,
     Sample,
     at_lengths,
     fixed,
     full_depth,
     invalid,
+    normal,
     operand,
     ordinary,
     sample,
@@ -34,13 +34,13 @@ Count = Callable[[Application], int]
 
 
 def extreme(pick: np.ufunc, fold: Callable[[np.ufunc, Array], Array], x: Array) -> Array:
-    """`fold` by np.maximum or np.minimum, with -0 below +0 as in StableHLO."""
+    """Reduce `x` with `fold(pick, x)`, where `pick` is np.maximum or np.minimum. As in StableHLO, -0 is below +0."""
     result = np.asarray(fold(pick, x))
     return np.copysign(result, fold(pick, np.copysign(1, x))) if dtypes.is_float(x.dtype) else result
 
 
-def multiplied(count: Count) -> Budget:
-    """Each of a product's n roundings is relative to the result, in any order: a random walk of √n steps.
+def product_budget(count: Count) -> Budget:
+    """The budget of a product of n factors in any order: a random walk of n relative roundings, so √n steps.
 
     Unlike in a sum no bound on the terms leaves slack, so a step is a whole ε; twice that if it is complex.
     """
@@ -52,14 +52,14 @@ def multiplied(count: Count) -> Budget:
     return budget
 
 
-def log_summed(count: Count) -> Budget:
-    """The relative errors of the exponentials, 4 ULP, and of their sum become absolute ones in the logarithm."""
+def logsumexp_budget(count: Count) -> Budget:
+    """The budget of logsumexp: the relative errors of the exponentials, 4 ULP, and of their sum become absolute."""
     return accumulated(lambda a: (4 + np.abs(a.result), count(a)))
 
 
 def prod_pullback(xp: Any, g: Any, x: Any, axis: Any, keepdims: bool = False) -> Any:
-    """The product of all the other elements, without a division, so that it is right at zeros."""
-    total, reduced = _spread(xp, g, x, axis), _reduced(x, axis)
+    """Multiply by the product of all the other elements. There is no division, so it is right at zeros."""
+    total, reduced = _sum_pullback(xp, g, x, axis), _reduced(x, axis)
     for done, each in enumerate(reduced):
         part = xp.prod(x, reduced[:done], keepdims=True) if done else x
         before, after = (xp.cumulative_prod(part, each, exclusive=True, reverse=back) for back in (False, True))
@@ -68,7 +68,7 @@ def prod_pullback(xp: Any, g: Any, x: Any, axis: Any, keepdims: bool = False) ->
 
 
 def max_pullback(xp: Any, g: Any, x: Any, axis: Any, keepdims: bool = False) -> Any:
-    return xp.chain(_spread(xp, g, x, axis), xp.share_of_max(x, axis))
+    return xp.chain(_sum_pullback(xp, g, x, axis), xp.share_of_max(x, axis))
 
 
 def min_pullback(xp: Any, g: Any, x: Any, axis: Any, keepdims: bool = False) -> Any:
@@ -79,8 +79,8 @@ def _reduced(x: Any, axis: Any) -> tuple[int, ...]:
     return tuple(range(x.ndim) if axis is None else (int(each) % x.ndim for each in np.atleast_1d(axis)))
 
 
-def _spread(xp: Any, g: Any, x: Any, axis: Any, keepdims: bool = False) -> Any:
-    """A reduction's cotangent, repeated along the reduced axes."""
+def _sum_pullback(xp: Any, g: Any, x: Any, axis: Any, keepdims: bool = False) -> Any:
+    """Repeat a reduction's cotangent along the reduced axes."""
     kept = [1 if index in _reduced(x, axis) else size for index, size in enumerate(x.shape)]
     return xp.broadcast_to(xp.reshape(g, kept), x.shape)
 
@@ -113,7 +113,7 @@ def _summed(function: Callable[..., Any]) -> Budget:
 
 
 def _samples(filler: Filler = ordinary, *, most: int = 32769, empty: bool = True) -> list[Sample]:
-    """The last axis, an outer one and all of them are lowered in different ways."""
+    """Samples that reduce the last axis, outer axes and all axes, which are lowered in different ways."""
     return (
         sample(rows(filler), axis=-1)
         + sample(filler(3, 17, 5), axis=(0, 1), keepdims=True, variant="outer_axes")
@@ -133,14 +133,11 @@ def _one_axis() -> list[Sample]:
 
 
 def _mostly(value: bool) -> Filler:
-    """Masks that give both answers, whatever the length of their rows."""
+    """Masks that are mostly `value`, so that `any` and `all` give both answers whatever the rows' length."""
     return lambda *shape: operand(shape, booleans(*shape, p=abs(value - 0.7 / max(shape[-1], 20))).sample)
 
 
-def _far_from_zero(*shape: int) -> Operand:
-    return operand(shape, lambda rng, dtype: rng.normal(100, 10, shape).astype(dtype))
-
-
+_far_from_zero = partial(normal, mean=100, scale=10)
 _LONG = full_depth(sample(ordinary(3, 4099, 2), axis=(0, 1), keepdims=True, variant="long"))
 _EXTREMES = _samples(empty=False) + _LONG
 _OF_NOTHING = partial(invalid, "empty_axis", ordinary(3, 0), axis=1)
@@ -150,14 +147,14 @@ _HAS_NAN = Open("order-of-nan", lambda x, axis: np.isnan(x).any(axis))
 # fmt: off
 OPS = [
     Op("sum", _reference(np.sum), tf=_call("math.reduce_sum"), jax=_call("numpy.sum", promote_integers=False),
-       kinds=NUMBER, budget=_summed(np.sum), signs_zero=False, pullback=_spread,
+       kinds=NUMBER, budget=_summed(np.sum), signs_zero=False, pullback=_sum_pullback,
        samples=_samples() + _LONG, invalid=_REPEATED_AXIS),
     Op("mean", _reference(np.mean), tf=_call("math.reduce_mean"), jax=_call("numpy.mean"), kinds=INEXACT,
        budget=_summed(np.mean), signs_zero=False, samples=_samples(empty=False) + _LONG
        + full_depth(sample(_far_from_zero(2, 4097), axis=1, variant="sum_overflows_float16")),
-       pullback=lambda xp, g, x, **o: _spread(xp, g, x, **o) * (prod(g.shape) / max(prod(x.shape), 1))),
+       pullback=lambda xp, g, x, **o: _sum_pullback(xp, g, x, **o) * (prod(g.shape) / max(prod(x.shape), 1))),
     Op("prod", _reference(np.prod), tf=_call("math.reduce_prod"), jax=_call("numpy.prod", promote_integers=False),
-       kinds=NUMBER, budget=multiplied(_count), pullback=prod_pullback, samples=_samples(product_terms, most=4097)
+       kinds=NUMBER, budget=product_budget(_count), pullback=prod_pullback, samples=_samples(product_terms, most=4097)
        + full_depth(sample(fixed([[2, 0, 3], [0, 5, 0], [1, 2, 3]]), axis=1, variant="zeros"))),
     Op("max", _extreme(np.maximum), tf=_call("math.reduce_max"), jax=_call("numpy.max"), kinds=REAL,
        pullback=max_pullback, samples=_EXTREMES, invalid=_OF_NOTHING(tolerated_in=["tf"])),
@@ -176,9 +173,10 @@ OPS = [
        jax=lambda jax, x, axis: jax.lax.argmin(x, from_front(axis, x), np.int32), kinds=(*REAL, *BOOL),
        open=_HAS_NAN, samples=_one_axis(), invalid=_OF_NOTHING()),
     Op("logsumexp", _reference(_logsumexp), tf=_call("math.reduce_logsumexp"), jax=_call("nn.logsumexp"),
-       budget=log_summed(_count), signs_zero=False,
+       budget=logsumexp_budget(_count), signs_zero=False,
        samples=_samples() + sample(_far_from_zero(8, 9), axis=1, variant="exp_overflows"),
-       pullback=lambda xp, g, x, axis, keepdims: _spread(xp, g, x, axis) * xp.exp(x - xp.logsumexp(x, axis, True))),
+       pullback=lambda xp, g, x, axis, keepdims: _sum_pullback(xp, g, x, axis)
+       * xp.exp(x - xp.logsumexp(x, axis, True))),
     # Over no axes it is x - x, which a derived budget cannot judge.
     Op("variance", Composed(lambda xp, x, axis=None, keepdims=False: xp.var(x, axis, keepdims=keepdims)),
        tf=_call("math.reduce_variance"), jax=_call("numpy.var"),

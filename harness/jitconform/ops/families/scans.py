@@ -10,7 +10,7 @@ from jitconform.model.dtypes import Array
 from jitconform.model.errors import MissingOp
 from jitconform.ops.axes import Filler, along, distinct, from_front, long_rows, product_terms, rows
 from jitconform.ops.budgets import Application, accumulated
-from jitconform.ops.families.reductions import extreme, log_summed, multiplied
+from jitconform.ops.families.reductions import extreme, logsumexp_budget, product_budget
 from jitconform.ops.op import NUMBER, REAL, Op
 from jitconform.ops.samples import Sample, at_lengths, fixed, full_depth, ordinary, sample
 
@@ -20,7 +20,7 @@ def _running(combine: np.ufunc) -> Callable[..., Array]:
         if reverse:
             return np.flip(reference(np.flip(x, axis), axis, exclusive), axis)
         result = combine.accumulate(x, axis, x.dtype)
-        return _delayed(np, result, axis, 1, combine.identity) if exclusive else result
+        return _shifted(np, result, axis, 1, combine.identity) if exclusive else result
 
     return reference
 
@@ -29,8 +29,8 @@ def _running_extreme(pick: np.ufunc) -> Callable[..., Array]:
     return lambda x, axis=0, reverse=False: extreme(pick, lambda f, y: _running(f)(y, axis, reverse=reverse), x)
 
 
-def _delayed(xp: Any, x: Any, axis: int, by: int, fill: Any = 0) -> Any:
-    """`x` moved towards the end of an axis, or by a negative count towards its start."""
+def _shifted(xp: Any, x: Any, axis: int, by: int, fill: Any = 0) -> Any:
+    """Shift `x` towards the end of an axis, or by a negative count towards its start."""
     widths = [(0, 0)] * x.ndim
     widths[axis] = (max(by, 0), max(-by, 0))
     return along(xp.pad(x, widths, constant_values=fill), axis, slice(None, -by) if by > 0 else slice(-by, None))
@@ -43,14 +43,14 @@ def _recurrence(name: str, start: float, slopes: Callable[..., tuple[Any, Any]])
         if reverse:
             return xp.flip(pullback(xp, xp.flip(g, axis), xp.flip(x, axis), axis, exclusive), axis)
         y = getattr(xp, name)(x, axis)
-        by_previous, by_x = slopes(xp, _delayed(xp, y, axis, 1, start), x, y)
-        return xp.carried_back(_delayed(xp, g, axis, -1) if exclusive else g, by_previous, axis) * by_x
+        by_previous, by_x = slopes(xp, _shifted(xp, y, axis, 1, start), x, y)
+        return xp.carried_back(_shifted(xp, g, axis, -1) if exclusive else g, by_previous, axis) * by_x
 
     return pullback
 
 
 def _carried_back(g: Array, links: Array, axis: int) -> Array:
-    """s[i] = g[i] + links[i + 1] * s[i + 1]."""
+    """Run s[i] = g[i] + links[i + 1] * s[i + 1] backwards along the axis."""
     total, links = np.moveaxis(g, axis, 0).copy(), np.moveaxis(links, axis, 0)
     for i in reversed(range(len(total) - 1)):
         total[i] += links[i + 1] * total[i + 1]
@@ -58,9 +58,9 @@ def _carried_back(g: Array, links: Array, axis: int) -> Array:
 
 
 def _carried_back_pullback(xp: Any, h: Any, g: Any, links: Any, axis: int) -> tuple[Any, Any]:
-    backwards = xp.flip(h, axis), xp.flip(_delayed(xp, links, axis, -1), axis)
+    backwards = xp.flip(h, axis), xp.flip(_shifted(xp, links, axis, -1), axis)
     by_g = xp.flip(xp.carried_back(*backwards, axis), axis)
-    return by_g, _delayed(xp, by_g, axis, 1) * xp.carried_back(g, links, axis)
+    return by_g, _shifted(xp, by_g, axis, 1) * xp.carried_back(g, links, axis)
 
 
 def _lax(name: str) -> Callable[..., Any]:
@@ -98,11 +98,11 @@ OPS = [
        budget=accumulated(lambda a: (_SUM(np.abs(a.operands[0]), **a.options), _length(a))), samples=_samples(),
        pullback=lambda xp, g, x, axis, exclusive, reverse: xp.cumulative_sum(g, axis, exclusive, not reverse)),
     Op("cumulative_prod", _running(np.multiply), tf="math.cumprod", jax=_lax("cumprod"), kinds=NUMBER,
-       budget=multiplied(_length), pullback=_recurrence("cumulative_prod", 1, lambda xp, last, x, y: (x, last)),
+       budget=product_budget(_length), pullback=_recurrence("cumulative_prod", 1, lambda xp, last, x, y: (x, last)),
        samples=_samples(product_terms)
        + full_depth(sample(fixed([[2, 0, 3], [0, 5, 0], [1, 2, 3]]), axis=1, variant="zeros"))),
     Op("cumulative_logsumexp", _running(np.logaddexp), tf="math.cumulative_logsumexp", jax=_lax("cumlogsumexp"),
-       budget=log_summed(_length), signs_zero=False, samples=_samples(),
+       budget=logsumexp_budget(_length), signs_zero=False, samples=_samples(),
        pullback=_recurrence("cumulative_logsumexp", -np.inf, lambda xp, last, x, y: (xp.exp(last - y), xp.exp(x - y)))),
     Op("cumulative_max", _running_extreme(np.maximum), jax=_lax("cummax"), kinds=REAL, samples=_EXTREMES,
        pullback=_recurrence("cumulative_max", -np.inf, lambda xp, last, x, y: (xp.step(last - x), xp.step(x - last)))),

@@ -11,11 +11,11 @@ import numpy as np
 
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
-from jitconform.model.generators import Generator, integers
+from jitconform.model.generators import integers
 from jitconform.ops.axes import Filler, product_terms
 from jitconform.ops.budgets import Application, accumulated
 from jitconform.ops.families.indexing import out_of_range
-from jitconform.ops.families.reductions import extreme, max_pullback, min_pullback, multiplied, prod_pullback
+from jitconform.ops.families.reductions import extreme, max_pullback, min_pullback, prod_pullback, product_budget
 from jitconform.ops.op import ANY, INTEGER, LINEAR, MOVES, NUMBER, REAL, Op, Open
 from jitconform.ops.samples import (
     Sample,
@@ -25,6 +25,7 @@ from jitconform.ops.samples import (
     invalid,
     ordinary,
     sample,
+    shuffled,
     with_fields,
     with_specials,
 )
@@ -71,7 +72,7 @@ def _scatter_nd(updates: Array, indices: Array, shape: Sequence[int]) -> Array:
 
 
 def _stitch(arrays: list[Array], places: Sequence[Sequence[int]]) -> Array:
-    """Each array's rows go to its places, and later ones win."""
+    """`tf.dynamic_stitch`: put each array's rows at its places, where later rows overwrite earlier ones."""
     every = np.concatenate(places)
     return _index_update(np.zeros((every.max() + 1, *arrays[0].shape[1:]), arrays[0].dtype), every, np.concat(arrays))
 
@@ -86,7 +87,7 @@ def _most_hits(a: Application) -> int:
 
 
 def _by_segment(pullback: Callable[..., Any], start: float, xp: Any, g: Any, x: Any, ids: Any, count: int) -> Any:
-    """A segment's result is a reduction of all the rows, with those of other segments blanked out."""
+    """The pullback of a segment op, from that of a reduction over all rows with other segments' set to `start`."""
     own = xp.reshape(xp.arange(count, dtype=ids.dtype)[:, None] == ids, (count, len(x), *[1] * (x.ndim - 1)))
     return xp.sum(xp.where(own, pullback(xp, g, xp.where(own, x, start), 1), 0), 0), None
 
@@ -113,10 +114,6 @@ def _jax_segment(name: str) -> Callable[..., Any]:
     return lambda jax, x, ids, count: getattr(jax.ops, f"segment_{name}")(x, ids, count)
 
 
-def _shuffled(values: Array) -> Generator:
-    return Generator(values.shape, np.dtype(np.int32), (), lambda rng, dtype: rng.permutation(values).astype(dtype))
-
-
 def _index_samples(filler: Filler = ordinary) -> list[Sample]:
     return sample(with_specials(20, 3), indices(30, high=20), with_specials(30, 3)) + full_depth(
         sample(filler(5, 3), indices(0, high=5), filler(0, 3), variant="empty")
@@ -125,9 +122,9 @@ def _index_samples(filler: Filler = ordinary) -> list[Sample]:
 
 
 def _segment_samples(filler: Filler = ordinary) -> list[Sample]:
-    """Every segment has rows, and some rows have no segment."""
+    """Samples for segment ops. In the first, every segment has rows, and some rows have the id -1."""
     return (
-        sample(with_specials(39, 3), _shuffled(np.arange(39) // 3 - 1), count=12)
+        sample(with_specials(39, 3), shuffled(np.arange(39) // 3 - 1, "int32"), count=12)
         + sample(filler(9, 2), indices(9, high=6), count=7, variant="empty_segment")
         + full_depth(at_lengths(lambda n: sample(filler(n), indices(n, high=min(n, 5)), count=min(n, 5)), most=4097))
     )
@@ -144,14 +141,14 @@ OPS = [
     Op("index_update", _index_update, tf=_tf_index("update"), jax=_jax_index("set"), kinds=ANY, arity=3, data=_UPDATED,
        open=Open("order-of-updates", lambda x, indices, updates: _hits(x, indices, len(x)) > 1), pullback=MOVES,
        invalid=_BAD_INDICES + invalid("bad_shapes", ordinary(4, 3), indices(2, high=4), ordinary(3, 3)),
-       samples=sample(with_specials(20, 3), _shuffled(np.arange(0, 20, 2)), with_specials(10, 3))
+       samples=sample(with_specials(20, 3), shuffled(np.arange(0, 20, 2), "int32"), with_specials(10, 3))
        + with_fields(sample(ordinary(20, 3), indices(12, high=20), ordinary(12, 3), variant="repeated"),
                      gradients=False)),
     Op("index_add", _ADD, tf=_tf_index("add"), jax=_jax_index("add"), kinds=NUMBER, arity=3, data=_UPDATED,
        budget=accumulated(lambda a: (_ADD(abs(a.operands[0]), a.operands[1], abs(a.operands[2])), _most_hits(a))),
        signs_zero=False, pullback=LINEAR, samples=_index_samples(), invalid=_BAD_INDICES),
     Op("index_multiply", _index(np.multiply), jax=_jax_index("multiply"), kinds=NUMBER, arity=3, data=_UPDATED,
-       budget=multiplied(_most_hits), pullback=partial(_by_index, prod_pullback, 1),
+       budget=product_budget(_most_hits), pullback=partial(_by_index, prod_pullback, 1),
        samples=_index_samples(product_terms), invalid=_BAD_INDICES),
     Op("index_max", _index(np.maximum), tf=_tf_index("max"), jax=_jax_index("max"), kinds=REAL, arity=3, data=_UPDATED,
        pullback=partial(_by_index, max_pullback, -np.inf), samples=_index_samples(), invalid=_BAD_INDICES),
@@ -166,7 +163,7 @@ OPS = [
        budget=accumulated(lambda a: (_SUM(abs(a.operands[0]), a.operands[1], **a.options), _most_hits(a))),
        signs_zero=False, pullback=LINEAR, samples=_segment_samples(), invalid=_BAD_SEGMENT),
     Op("segment_prod", _segment(np.multiply, 1), tf=_tf_segment("prod"), jax=_jax_segment("prod"), kinds=NUMBER,
-       arity=2, data=slice(1), budget=multiplied(_most_hits), pullback=partial(_by_segment, prod_pullback, 1),
+       arity=2, data=slice(1), budget=product_budget(_most_hits), pullback=partial(_by_segment, prod_pullback, 1),
        samples=_segment_samples(product_terms), invalid=_BAD_SEGMENT),
     Op("segment_max", _segment(np.maximum, -np.inf), tf=_tf_segment("max"), jax=_jax_segment("max"), kinds=REAL,
        arity=2, data=slice(1), open=_NO_ROWS, pullback=partial(_by_segment, max_pullback, -np.inf),

@@ -7,26 +7,25 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jitconform.model.dtypes import Array, DType
+from jitconform.model.dtypes import Array
 from jitconform.model.errors import CaseError
 from jitconform.model.generators import Generator
 from jitconform.ops.axes import float_literals
 from jitconform.ops.op import ANY, MOVES, REAL, Op
 from jitconform.ops.samples import (
-    Operand,
     at_lengths,
     fixed,
     full_depth,
     invalid,
-    operand,
     ordinary,
     sample,
+    shuffled,
     with_specials,
 )
 
 
 def _sized(found: Array, size: int, deciding: Array) -> Array:
-    """`found`, which must be `size` long, unless the operand that decides is the recorder's stand-in of zeros."""
+    """Return `found`, and raise unless it is `size` long. While recording, `deciding` is all zeros and any will do."""
     if len(found) == size:
         return found
     if deciding.any():
@@ -44,20 +43,16 @@ def _partition(x: Array, parts: Array, sizes: Sequence[int]) -> tuple[Array, ...
     return tuple(_sized(x[parts == part], size, parts) for part, size in enumerate(sizes))
 
 
-def _shuffled(values: Sequence[float], counts: Sequence[int], dtype: str | None = None) -> Operand | Generator:
-    """Each value so many times, in the cell's dtype unless one is given."""
-
-    def draw(rng: np.random.Generator, dtype: DType) -> Array:
-        return np.asarray(rng.permutation(np.repeat(values, counts)).astype(dtype))
-
-    return Generator((sum(counts),), np.dtype(dtype), (), draw) if dtype else operand((sum(counts),), draw)
+def _repeated(values: Sequence[float], counts: Sequence[int], dtype: str | None = None) -> Generator:
+    """Each value so many times, in a random order."""
+    return shuffled(np.repeat(values, counts), dtype)
 
 
 def _mask(true: int, false: int) -> Generator:
-    return _shuffled((1, 0), (true, false), "bool")
+    return _repeated((1, 0), (true, false), "bool")
 
 
-_REPEATS = _shuffled((0, 1, 5, 7, 100), (3, 1, 6, 2, 5))
+_REPEATS = _repeated((0, 1, 5, 7, 100), (3, 1, 6, 2, 5))
 
 # fmt: off
 OPS = [
@@ -66,7 +61,7 @@ OPS = [
        samples=sample(fixed([[0, 3, 0], [1, 0, 0], [0, 2, 5], [0, 0, 0]]), size=4)
        + sample(float_literals([0, np.nan, -0.0, -1, np.inf]), size=3, variant="special")
        + full_depth(sample(fixed([0, 0, 0]), size=0, variant="none")
-                    + at_lengths(lambda n: sample(_shuffled((1, 0), (n - n // 3, n // 3)), size=n - n // 3),
+                    + at_lengths(lambda n: sample(_repeated((1, 0), (n - n // 3, n // 3)), size=n - n // 3),
                                  most=257))),
     Op("compress", lambda x, mask, size: _sized(x[mask], size, mask),
        tf=lambda tf, x, mask, size: tf.boolean_mask(x, mask),
@@ -76,12 +71,12 @@ OPS = [
                     + sample(ordinary(5), _mask(5, 0), size=5, variant="all"))),
     Op("partition_rows", _partition, tf=lambda tf, x, parts, sizes: tf.dynamic_partition(x, parts, len(sizes)),
        kinds=ANY, arity=2, data=slice(1), pullback=MOVES,
-       samples=sample(with_specials(20, 3), _shuffled((0, 2, 3), (7, 12, 1), "int32"), sizes=(7, 0, 12, 1)),
+       samples=sample(with_specials(20, 3), _repeated((0, 2, 3), (7, 12, 1), "int32"), sizes=(7, 0, 12, 1)),
        invalid=invalid("out_of_range", ordinary(3), np.array([0, 2, 1], np.int32), sizes=(1, 1))),
     Op("unique_values", lambda x, size: _sized(np.unique(x, equal_nan=False), size, x), jax="numpy.unique_values",
        kinds=REAL, samples=sample(_REPEATS, size=5)),
     Op("unique_in_order", _unique_inverse, tf=lambda tf, x, size: tuple(tf.unique(x)), kinds=REAL,
        samples=sample(_REPEATS, size=5)
-       + full_depth(at_lengths(lambda n: sample(_shuffled((3, 9), (n - n // 2, n // 2)), size=min(n, 2)), most=257))),
+       + full_depth(at_lengths(lambda n: sample(_repeated((3, 9), (n - n // 2, n // 2)), size=min(n, 2)), most=257))),
 ]
 # fmt: on

@@ -44,7 +44,7 @@ def _split(x: Array, sizes: Sequence[int], axis: int = 0) -> tuple[Array, ...]:
 
 
 def _reverse_sequence(x: Array, lengths: Array) -> Array:
-    """Each row of `x` with its first so many elements reversed."""
+    """Reverse the first `lengths[i]` elements of row i."""
     return np.stack([np.concatenate([row[:n][::-1], row[n:]]) for row, n in zip(x, lengths, strict=True)])
 
 

@@ -64,7 +64,7 @@ def _nan_beside_the_target(x: Array, targets: Array, k: int) -> Array:
 
 
 def _ascending(length: int) -> Operand:
-    """With ties, and the ends of the range."""
+    """Sorted values with ties, and with the infinities or the ends of the integer range."""
 
     def draw(rng: np.random.Generator, dtype: DType) -> Array:
         ends = with_specials(5, 1).sample(rng, dtype).ravel()

@@ -15,8 +15,8 @@ from jitconform.model import dtypes
 from jitconform.model.depth import Depth
 from jitconform.model.dtypes import Array
 from jitconform.ops.budgets import Application, Budget, ulps
-from jitconform.ops.elementwise import altered, elementwise
-from jitconform.ops.families.complex import of_products
+from jitconform.ops.elementwise import elementwise, map_operand
+from jitconform.ops.families.complex import allowing_flushed_terms
 from jitconform.ops.families.transcendental import COMPOSED, log1p
 from jitconform.ops.op import INEXACT, Op, Open
 from jitconform.ops.refined import Refined, allowing_for_scipy
@@ -38,26 +38,26 @@ def _budget(
 
 
 def _hurwitz(s: Any, q: Array) -> Array:
-    """Where the first term underflows, SciPy goes on to multiply it by infinity."""
+    """The Hurwitz zeta function. Where the first term underflows SciPy returns NaN, so that term is used."""
     values = scipy.special.zeta(s, np.where(q > 0, q, np.nan))
     return np.asarray(np.where(np.isnan(values) & (s > 1) & (q > 0), q**-s, values))
 
 
 def _zeta_budget(applied: Application) -> Array:
-    """Each base is rounded before it is raised. Terms that are subnormal may be flushed, although their sum is not."""
+    """Allow for each base being rounded before it is raised, and for subnormal terms being flushed."""
     x, q = applied.operands
     flushed = dtypes.tiny(np.dtype(np.float32) if applied.is_half else applied.dtype) * (10 + q / np.fmax(x - 1, 1))
     return np.asarray(_budget(16, lambda y, x, q: y * x)(applied) + flushed)
 
 
 def _scipy_digamma(x: Array) -> Array:
-    """SciPy's own reflection loses digits just right of a pole."""
+    """Digamma with its own reflection formula, since SciPy's loses digits just right of a pole."""
     reflected = scipy.special.digamma(1 - x) - pi / np.tan(pi * (x - np.rint(x)))
     return np.asarray(np.where(x < 0, reflected, scipy.special.digamma(x)))
 
 
 def _scipy_polygamma(x: Array, n: int) -> Array:
-    """The terms left of zero are summed as a difference of two zetas. SciPy would take them one by one."""
+    """Polygamma, with the terms left of zero summed as a difference of two zetas and not one by one as in SciPy."""
     s = np.float64(n + 1)
     reflected = _hurwitz(s, x - np.floor(x)) + (-1) ** s * (_hurwitz(s, np.ceil(x) - x) - _hurwitz(s, 1 - x))
     return np.asarray((-1) ** s * factorial(n) * np.where(x > 0, _hurwitz(s, x), reflected))
@@ -68,7 +68,7 @@ def _igamma_terms(y: Array, a: Array, x: Array) -> Array:
 
 
 def _igamma_by_a(a: Array, x: Array) -> Array:
-    """A central difference of the fourth order, of the logarithm of the smaller tail."""
+    """The derivative of igamma by a, from a fourth-order central difference of the smaller tail's logarithm."""
     a, x = a.astype(np.float64), x.astype(np.float64)
     lower, step = scipy.special.gammainc(a, x) < 0.5, 1e-3 * np.minimum(a, 10)
     tails = [
@@ -94,7 +94,7 @@ def _betainc_slopes(xp: Any, a: Any, b: Any, x: Any) -> tuple[Any, ...]:
 
 
 def _parameters(*within: tuple[float, float]) -> list[Sample]:
-    """No operand is negative, and none is finite and above 10,000: the series take time that grows with them."""
+    """A sample with no operand negative, or finite and above 10,000, since the series take longer as they grow."""
 
     def folded(x: Array) -> Array:
         size = np.abs(x.astype(np.float64))
@@ -102,13 +102,13 @@ def _parameters(*within: tuple[float, float]) -> list[Sample]:
 
     samples = elementwise(len(within), *within)
     for position in range(len(within)):
-        samples = altered(samples, position, folded)
+        samples = map_operand(samples, position, folded)
     return samples
 
 
 def _order(n: int, variant: str | None = None) -> list[Sample]:
-    """Nothing is far left of zero, from where TensorFlow's eager kernel walks to the origin in steps of one."""
-    return altered(elementwise(1, n=n, variant=variant), 0, lambda x: np.where(x < -1e4, -np.log(np.abs(x)), x))
+    """A sample for polygamma of order n, with nothing below -10,000: TensorFlow's eager kernel counts up from x."""
+    return map_operand(elementwise(1, n=n, variant=variant), 0, lambda x: np.where(x < -1e4, -np.log(np.abs(x)), x))
 
 
 def _not_a_parameter(a: Array) -> Array:
@@ -176,16 +176,17 @@ OPS = [
     Op("betainc", lambda a, b, x: _betainc(a, b, x), tf="math.betainc", jax="scipy.special.betainc", arity=3,
        budget=_budget(16, _betainc_terms), slopes=_betainc_slopes, wrt=("x",),
        open=Open("outside-domain", lambda a, b, x: _not_a_parameter(a) | _not_a_parameter(b) | (x < 0) | (x > 1)),
-       samples=altered(_parameters((0, 20), (0, 20), (0, 1)), 2, lambda x: np.where(x > 1, 1 / x, x), only="small")),
+       samples=map_operand(_parameters((0, 20), (0, 20), (0, 1)), 2, lambda x: np.where(x > 1, 1 / x, x),
+                           only="small")),
     Op("bessel_i0e", lambda x: _i0e(x), tf="math.bessel_i0e", jax="lax.bessel_i0e", budget=_budget(8),
        slopes=lambda xp, x: xp.bessel_i1e(x) - (2 * xp.step(x) - 1) * xp.bessel_i0e(x)),
     Op("bessel_i1e", lambda x: _i1e(x), tf="math.bessel_i1e", jax="lax.bessel_i1e", budget=_budget(8),
        slopes=lambda xp, x: xp.bessel_i0e(x) - xp.bessel_i1e(x) * (xp.sign(x) + 1 / x)),
     Op("xlogy", lambda x, y: np.where(x == 0, 0, x * np.log(y)), tf="math.xlogy", jax="scipy.special.xlogy",
-       kinds=INEXACT, arity=2, budget=of_products(COMPOSED), open=_ZERO_TIMES_NAN,
+       kinds=INEXACT, arity=2, budget=allowing_flushed_terms(COMPOSED), open=_ZERO_TIMES_NAN,
        slopes=lambda xp, x, y: (xp.log(y), x / y), signs_zero=False),
     Op("xlog1py", lambda x, y: np.where(x == 0, 0, x * log1p(y)), tf="math.xlog1py", jax="scipy.special.xlog1py",
-       kinds=INEXACT, arity=2, budget=of_products(COMPOSED), open=_ZERO_TIMES_NAN,
+       kinds=INEXACT, arity=2, budget=allowing_flushed_terms(COMPOSED), open=_ZERO_TIMES_NAN,
        slopes=lambda xp, x, y: (xp.log1p(y), x / (1 + y)), signs_zero=False),
 ]
 

@@ -10,18 +10,24 @@ from jitconform.model.depth import Depth
 from jitconform.model.dtypes import Array
 from jitconform.model.errors import NotApplicable
 from jitconform.ops.budgets import Application
-from jitconform.ops.identities import dagger, not_hermitian, orthonormal, phases, reproduces, vanishes, with_conjugates
 from jitconform.ops.matrices import (
     adjoint,
     backward_error,
     by_lapack,
     condition,
+    conjugating,
     eigenvalues,
     hermitian_part,
     norm,
+    not_hermitian,
+    orthonormal,
+    random_phases,
+    reproduces,
     roundings,
     singular_values,
     square,
+    vanishes,
+    xp_adjoint,
 )
 from jitconform.ops.matrix_samples import (
     EXTREME,
@@ -38,12 +44,12 @@ from jitconform.ops.samples import Operand, Sample, full_depth, sample, with_fie
 
 
 def _values_budget(applied: Application) -> Array:
-    """Singular values, and a Hermitian matrix's eigenvalues, move no further than the matrix does."""
+    """The budget of singular values and Hermitian eigenvalues, which move no further than the matrix does."""
     return np.broadcast_to(backward_error(applied) * norm(applied.operands[0])[..., 0], applied.result.shape)
 
 
 def _vectors_budget(applied: Application, values: Array) -> Array:
-    """A vector turns by the backward error over the gap between values, and at worst is any unit vector."""
+    """The budget of vectors: the backward error over the smallest gap between values, and at most 1."""
     gaps = np.where(np.eye(values.shape[-1], dtype=bool), np.inf, np.abs(values[..., None] - values[..., None, :]))
     turn = norm(applied.operands[0]) / gaps.min((-2, -1), initial=np.inf, keepdims=True)
     return np.broadcast_to(np.fmin(backward_error(applied) * (1 + turn), 1), applied.result.shape)
@@ -53,12 +59,12 @@ def _has_values(got: Array, right: Array, x: Array) -> Identity:
     return Identity(got, right, roundings(x) * norm(x)[..., 0])
 
 
-def _weighed(xp: Any, left: Any, right: Any) -> Any:
-    """The vectors' outer products, on which all right answers agree, each with a weight of its own."""
+def _outer_sum(xp: Any, left: Any, right: Any) -> Any:
+    """A weighted sum of the vectors' outer products, which is the same for every valid choice of vectors."""
     return left * xp.arange(1, left.shape[-1] + 1, dtype=left.dtype) @ right
 
 
-def _over_gaps(xp: Any, values: Any) -> Any:
+def _inverse_gaps(xp: Any, values: Any) -> Any:
     """1 / (values[j] - values[i]), and zero on the diagonal."""
     same = np.eye(values.shape[-1], dtype=bool)
     return xp.where(same, 0, 1 / xp.where(same, 1, values[..., None, :] - values[..., None]))
@@ -78,30 +84,35 @@ def _eigh_budget(applied: Application) -> Array:
     return _vectors_budget(applied, eigenvalues(applied.operands[0])) if applied.part else _values_budget(applied)
 
 
-def _shared_out(xp: Any, m: Any) -> Any:
-    """The Hermitian part of a cotangent. How two mirrored elements share their sum depends on which are read."""
+def _hermitian_cotangent(xp: Any, m: Any) -> Any:
+    """The Hermitian part of a cotangent, leaving open how two mirrored elements share their sum.
+
+    That depends on which triangle a framework reads.
+    """
     shift = xp.either_triangle(m)
-    return 0.5 * (m + dagger(xp, m)) * (1 + shift - dagger(xp, shift))
+    return 0.5 * (m + xp_adjoint(xp, m)) * (1 + shift - xp_adjoint(xp, shift))
 
 
-@with_conjugates
-def _by_eigenvalues(xp: Any, g: Any, x: Any) -> Any:
+@conjugating
+def _eigenvalues_pullback(xp: Any, g: Any, x: Any) -> Any:
     _, v = xp.eigh(x)
-    return _shared_out(xp, v * xp.astype(g, x.dtype)[..., None, :] @ dagger(xp, v))
+    return _hermitian_cotangent(xp, v * xp.astype(g, x.dtype)[..., None, :] @ xp_adjoint(xp, v))
 
 
-@with_conjugates
-def _by_eigenvectors(xp: Any, g: Any, x: Any) -> Any:
+@conjugating
+def _eigenvectors_pullback(xp: Any, g: Any, x: Any) -> Any:
     w, v = xp.eigh(x)
-    return _shared_out(xp, v @ (xp.astype(_over_gaps(xp, w), x.dtype) * (dagger(xp, v) @ g)) @ dagger(xp, v))
+    return _hermitian_cotangent(
+        xp, v @ (xp.astype(_inverse_gaps(xp, w), x.dtype) * (xp_adjoint(xp, v) @ g)) @ xp_adjoint(xp, v)
+    )
 
 
 def _symmetrised(xp: Any, x: Any) -> tuple[Any]:
-    return (0.5 * (x + dagger(xp, x)),)
+    return (0.5 * (x + xp_adjoint(xp, x)),)
 
 
 def _tf_eigh(tf: Any, x: Any) -> tuple[Any, Any]:
-    """TensorFlow holds the real eigenvalues in the operand's dtype."""
+    """Call `eigh`, and take the real part of the eigenvalues, which it returns in the operand's dtype."""
     w, v = tf.linalg.eigh(x)
     return tf.math.real(w), v
 
@@ -121,7 +132,7 @@ def _svd_identities(results: tuple[Array, ...], x: Array, full_matrices: bool) -
 
 
 def _other_svd(rng: np.random.Generator, u: Array, s: Array, vh: Array) -> tuple[Array, ...]:
-    turned = phases(rng, u if u.shape[-1] > s.shape[-1] else vh.mT)
+    turned = random_phases(rng, u if u.shape[-1] > s.shape[-1] else vh.mT)
     return u * turned[..., : u.shape[-1]], s, adjoint(turned[..., : vh.shape[-2]]) * vh
 
 
@@ -132,35 +143,35 @@ def _svd_budget(applied: Application) -> Array:
     return _vectors_budget(applied, np.concatenate([values, np.zeros_like(values[..., :1])], -1))
 
 
-@with_conjugates
-def _by_singular_values(xp: Any, g: Any, x: Any, full_matrices: bool) -> Any:
+@conjugating
+def _s_pullback(xp: Any, g: Any, x: Any, full_matrices: bool) -> Any:
     u, _, vh = xp.svd(x, full_matrices)
     return u[..., : g.shape[-1]] * xp.astype(g, x.dtype)[..., None, :] @ vh[..., : g.shape[-1], :]
 
 
-def _by_left(xp: Any, g: Any, u: Any, s: Any, vh: Any) -> Any:
-    """The vectors turn among themselves, change their phase, and leave the span."""
+def _left_pullback(xp: Any, g: Any, u: Any, s: Any, vh: Any) -> Any:
+    """The pullback of the left singular vectors, with terms for rotation, for phase and for leaving their span."""
     if u.shape[-1] != vh.shape[-2]:
         raise NotApplicable("the vectors that complete a basis are arbitrary, so they have no derivative")
-    inner, row = dagger(xp, u) @ g, s[..., None, :]
-    weights = _over_gaps(xp, s * s) * row + xp.asarray(np.eye(s.shape[-1]) / 4, s.dtype) / row
-    turned = u @ ((inner - dagger(xp, inner)) * xp.astype(weights, u.dtype))
+    inner, row = xp_adjoint(xp, u) @ g, s[..., None, :]
+    weights = _inverse_gaps(xp, s * s) * row + xp.asarray(np.eye(s.shape[-1]) / 4, s.dtype) / row
+    turned = u @ ((inner - xp_adjoint(xp, inner)) * xp.astype(weights, u.dtype))
     return (turned + (g - u @ inner) / xp.astype(row, u.dtype)) @ vh
 
 
-@with_conjugates
-def _by_u(xp: Any, g: Any, x: Any, full_matrices: bool) -> Any:
-    return _by_left(xp, g, *xp.svd(x, full_matrices))
+@conjugating
+def _u_pullback(xp: Any, g: Any, x: Any, full_matrices: bool) -> Any:
+    return _left_pullback(xp, g, *xp.svd(x, full_matrices))
 
 
-@with_conjugates
-def _by_vh(xp: Any, g: Any, x: Any, full_matrices: bool) -> Any:
+@conjugating
+def _vh_pullback(xp: Any, g: Any, x: Any, full_matrices: bool) -> Any:
     u, s, vh = xp.svd(x, full_matrices)
-    return dagger(xp, _by_left(xp, dagger(xp, g), dagger(xp, vh), s, dagger(xp, u)))
+    return xp_adjoint(xp, _left_pullback(xp, xp_adjoint(xp, g), xp_adjoint(xp, vh), s, xp_adjoint(xp, u)))
 
 
 def _tf_svd(tf: Any, x: Any, full_matrices: bool) -> tuple[Any, Any, Any]:
-    """TensorFlow returns V, not its adjoint."""
+    """Call `svd`, and return its results in NumPy's order, with the adjoint of V."""
     s, u, v = tf.linalg.svd(x, full_matrices)
     return u, s, tf.linalg.adjoint(v)
 
@@ -170,7 +181,7 @@ def _eig(x: Array) -> tuple[Array, ...]:
 
 
 def _eig_identities(results: tuple[Array, ...], x: Array) -> dict[str, Identity]:
-    """The trace shows an eigenvalue that was returned twice in place of another."""
+    """The identities of `eig`. The trace catches an eigenvalue that is returned twice in place of another."""
     (w, v), n = results, x.shape[-1]
     return {
         "V diag(w)": Identity(v * w[..., None, :], x @ v, roundings(x) * norm(x)),
@@ -181,11 +192,11 @@ def _eig_identities(results: tuple[Array, ...], x: Array) -> dict[str, Identity]
 
 def _other_eig(rng: np.random.Generator, w: Array, v: Array) -> tuple[Array, Array]:
     order = rng.permutation(w.shape[-1])
-    return w[..., order], (v * phases(rng, v))[..., order]
+    return w[..., order], (v * random_phases(rng, v))[..., order]
 
 
 def _eig_budget(applied: Application) -> Array:
-    """As for a Hermitian matrix, times the condition number of the eigenvectors."""
+    """The budget of `eigh`, times the condition number of the eigenvectors."""
     w, v = _eig(applied.operands[0])
     return np.asarray(
         _vectors_budget(applied, w) * condition(v) if applied.part else _values_budget(applied) * condition(v)[..., 0]
@@ -193,7 +204,7 @@ def _eig_budget(applied: Application) -> Array:
 
 
 def _similarity(name: str, factor: Callable[..., Any], jax: Callable[..., Any], below: int) -> Op:
-    """A = Q T Q*, where T is zero under its diagonal number `below`. A real T may have one diagonal more."""
+    """An op that factors A = Q T Q*, with T zero under its diagonal `below`. A real T may have one diagonal more."""
 
     def reference(x: Array) -> tuple[Array, ...]:
         return by_lapack(lambda a: np.vectorize(factor, [a.dtype] * 2, signature="(n,n)->(n,n),(n,n)")(a), square(x))
@@ -231,7 +242,7 @@ def _tridiagonal_identities(results: tuple[Array, ...], x: Array) -> dict[str, I
 
 
 def _tridiagonal_budget(applied: Application) -> Array:
-    """Each step divides by an element beside the diagonal, which magnifies the error so far."""
+    """The eigenvalues' budget, magnified at each step by the division by an element beside the diagonal."""
     x = applied.operands[0]
     growth = (norm(x)[..., 0] / _tridiagonal(x)[1]).prod(-1, keepdims=True)
     return np.asarray(_values_budget(applied) * np.fmin(growth, 1 / backward_error(applied)))
@@ -254,13 +265,14 @@ _HESSENBERG = _similarity(
 # fmt: off
 OPS = [
     Op("eigh", _eigh, tf=_tf_eigh, jax="numpy.linalg.eigh", kinds=INEXACT, budget=_eigh_budget, signs_zero=False,
-       factors=Factors(_eigh_identities, lambda rng, w, v: (w, v * phases(rng, v)),
-                       lambda xp, w, v: (w, _weighed(xp, v, dagger(xp, v)))),
+       factors=Factors(_eigh_identities, lambda rng, w, v: (w, v * random_phases(rng, v)),
+                       lambda xp, w, v: (w, _outer_sum(xp, v, xp_adjoint(xp, v)))),
        open=Open("outside-domain", lambda x: (not_hermitian(x)[..., 0], not_hermitian(x))), onto_domain=_symmetrised,
-       pullback=(_by_eigenvalues, _by_eigenvectors), samples=_samples(hermitian), invalid=NOT_FINITE + NOT_SQUARE),
+       pullback=(_eigenvalues_pullback, _eigenvectors_pullback), samples=_samples(hermitian),
+       invalid=NOT_FINITE + NOT_SQUARE),
     Op("svd", _svd, tf=_tf_svd, jax="numpy.linalg.svd", kinds=INEXACT, budget=_svd_budget, signs_zero=False,
-       factors=Factors(_svd_identities, _other_svd, lambda xp, u, s, vh: (s, _weighed(xp, u, vh))),
-       pullback=(_by_u, _by_singular_values, _by_vh), invalid=NOT_FINITE,
+       factors=Factors(_svd_identities, _other_svd, lambda xp, u, s, vh: (s, _outer_sum(xp, u, vh))),
+       pullback=(_u_pullback, _s_pullback, _vh_pullback), invalid=NOT_FINITE,
        samples=_samples(general, rows=5)
        + with_fields(sample(general(3, 5), full_matrices=True, variant="wide_full"),
                      depth=Depth.FULL, gradients=False)),

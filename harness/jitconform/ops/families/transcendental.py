@@ -13,8 +13,8 @@ from jitconform.model import dtypes
 from jitconform.model.depth import Depth
 from jitconform.model.dtypes import Array
 from jitconform.ops.budgets import Application, ulps
-from jitconform.ops.elementwise import altered, elementwise, from_parts
-from jitconform.ops.families.complex import by_kind, is_complex, of_products
+from jitconform.ops.elementwise import elementwise, from_parts, map_operand
+from jitconform.ops.families.complex import allowing_flushed_terms, by_kind, is_complex
 from jitconform.ops.families.division import DIVISION, quotient
 from jitconform.ops.op import INEXACT, NUMBER, Op, Open
 from jitconform.ops.samples import fixed, invalid, with_fields
@@ -24,7 +24,7 @@ _TRIGONOMETRIC = by_kind(KERNEL, COMPOSED)
 
 
 def log1p(x: Array) -> Array:
-    """NumPy's complex one adds 1 first, which loses a small argument."""
+    """log(1 + x), accurate for small complex x too, where NumPy's adds 1 first."""
     if not is_complex(x):
         return np.asarray(np.log1p(x))
     a, b = x.real, x.imag
@@ -33,12 +33,12 @@ def log1p(x: Array) -> Array:
 
 
 def _expm1(x: Array) -> Array:
-    """The limit holds whatever the imaginary part, as it does for C's exponential."""
+    """exp(x) - 1. At a real part of -inf it is -1 whatever the imaginary part, as in C."""
     return np.where(x.real == -np.inf, -1, np.expm1(x))
 
 
-def _exponential_of(exponent: Array, applied: Application) -> Array:
-    """A complex power is the exponential of a product. That product's error, a few ε of it, becomes a relative one."""
+def _complex_power_budget(exponent: Array, applied: Application) -> Array:
+    """The budget of exp(exponent), where the exponent's own error of a few ε becomes a relative one."""
     relative = np.expm1(np.minimum(4 * dtypes.eps(applied.dtype) * np.abs(exponent), 50))
     return np.asarray(COMPOSED(applied) + np.nan_to_num(relative) * np.abs(applied.result))
 
@@ -51,7 +51,7 @@ def _pow(x1: Array, x2: Array) -> Array:
 
 
 def _no_power(x1: Array, x2: Array) -> Any:
-    """A complex power is exp(x2 * log(x1)), which C lets an implementation refine or not where a term is infinite."""
+    """Mask the elements whose power is left open. C does so for complex ones where x2 * log(x1) is not finite."""
     if is_complex(x1):
         return ~np.isfinite(x2 * np.log(x1))
     # From 64 on, only the powers of -1, 0 and 1 fit in an integer, and JAX drops the exponent's higher bits.
@@ -63,7 +63,7 @@ def _integer_pow(x: Array, exponent: int) -> Array:
 
 
 def _integer_pow_budget(applied: Application) -> Array:
-    """However the products are arranged, each factor after the first costs one rounding."""
+    """Allow one rounding for each factor after the first, however the products are arranged."""
     exponent = applied.options["exponent"]
     count = max(abs(exponent) - 1, 0) * (1 if dtypes.is_float(applied.dtype) else 2)
     return np.asarray(ulps(count, half=count)(applied) + (exponent < 0) * DIVISION(applied))
@@ -77,12 +77,12 @@ OPS = [
        budget=by_kind(ROOT, COMPOSED), slopes=lambda xp, x: -0.5 * xp.rsqrt(x) / x),
     Op("cbrt", np.cbrt, jax="numpy.cbrt", budget=ROOT, slopes=lambda xp, x: xp.cbrt(x) / (3 * x)),
     Op("pow", _pow, tf="math.pow", jax="numpy.pow", kinds=NUMBER, arity=2,
-       budget=by_kind(KERNEL, lambda a: _exponential_of(a.operands[1] * np.log(a.operands[0]), a)),
+       budget=by_kind(KERNEL, lambda a: _complex_power_budget(a.operands[1] * np.log(a.operands[0]), a)),
        slopes=lambda xp, a, b: (b * a ** (b - 1), xp.chain(a**b, xp.log(a))), open=Open("outside-domain", _no_power),
-       samples=altered(elementwise(2), 1, lambda x: x if dtypes.is_inexact(x.dtype) else x % 64),
+       samples=map_operand(elementwise(2), 1, lambda x: x if dtypes.is_inexact(x.dtype) else x % 64),
        invalid=invalid("negative_exponent", fixed([2, 3]), fixed([-1, 2]), tolerated_in=["jax"], in_dtype="int32")),
     Op("integer_pow", _integer_pow, jax=lambda jax, x, exponent: jax.lax.integer_pow(x, exponent), kinds=INEXACT,
-       budget=of_products(_integer_pow_budget),
+       budget=allowing_flushed_terms(_integer_pow_budget),
        slopes=lambda xp, x, exponent: exponent * xp.integer_pow(x, exponent - 1),
        samples=[*elementwise(1, exponent=3), *elementwise(1, exponent=-2, variant="negative"),
                 *with_fields([*elementwise(1, exponent=0, variant="zeroth"),
@@ -90,7 +90,7 @@ OPS = [
     Op("exp", np.exp, tf="math.exp", jax="numpy.exp", kinds=INEXACT, budget=KERNEL,
        slopes=lambda xp, x: xp.exp(x)),
     Op("exp2", np.exp2, jax="numpy.exp2", kinds=INEXACT,
-       budget=by_kind(KERNEL, lambda a: _exponential_of(a.operands[0] * log(2), a)),
+       budget=by_kind(KERNEL, lambda a: _complex_power_budget(a.operands[0] * log(2), a)),
        slopes=lambda xp, x: log(2) * xp.exp2(x)),
     Op("expm1", _expm1, tf="math.expm1", jax="numpy.expm1", kinds=INEXACT, budget=COMPOSED,
        slopes=lambda xp, x: xp.tail(xp.exp(x))),
