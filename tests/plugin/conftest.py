@@ -12,7 +12,7 @@ from textwrap import dedent
 
 import pytest
 
-# For tests of the runner itself, which would spend most of their time importing a framework.
+# For tests of the worker itself, which would spend most of their time importing a framework.
 NO_FRAMEWORK = """
     from contextlib import nullcontext
     from types import SimpleNamespace

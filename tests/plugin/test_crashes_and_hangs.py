@@ -1,10 +1,6 @@
-"""Whatever happens to the runner is the outcome of one item, and the others still run."""
-
-import time
+"""Whatever happens to the worker is the outcome of one item, and the others still run."""
 
 import pytest
-
-from jitconform.worker import whereabouts
 
 CRASHES = """
     import ctypes, os, resource, sys
@@ -54,23 +50,75 @@ HANGS = """
     def survives(backend):
         pass
 """
-IN_TENSORFLOW = """
-    from pathlib import Path
-    import numpy as np
-    import tensorflow as tf
-    from jitconform import backends
-    from jitconform.backends.protocol import Call
-    from jitconform.model.arguments import Arguments
-    from jitconform.model.run import Phase, phase_listeners
-    from jitconform.worker.whereabouts import Trail
+FORKS = """
+    import ctypes, multiprocessing, os, sys, unittest
+    import pytest
+    import jitconform as jc
 
-    trail = Trail(Path.cwd())
-    trail.enter(Phase.COMPILE)
-    print("not running yet", flush=True)
-    input()
-    phase_listeners.append(trail.enter)
-    forever = lambda x: tf.while_loop(lambda x: x >= 0, lambda x: [x * x % 7], [x])
-    backends.driver("tf", "cpu").compiled(Call(forever, Arguments.of([np.array(3, np.int32)], {})))
+    behaviour = jc.behaviour(frameworks=["jax"])
+
+    def log(event):
+        with open("events", "a") as file:
+            print(os.getpid(), event, file=file)
+
+    def forked(fork=os.fork):
+        "None in the copy; in the original, the copy's exit code."
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) if (pid := fork()) else None
+
+    if sys.argv[0] == "-c":  # In the worker.
+        forked()
+
+    @pytest.fixture
+    def logs():
+        yield
+        log("fixture")
+
+    @pytest.fixture
+    def forks():
+        in_setup = forked()
+        yield in_setup
+        assert not forked()
+
+    @behaviour
+    def original_fails(backend, logs):
+        assert forked() is None
+
+    @behaviour
+    def copy_fails(backend, logs):
+        assert forked() == 1
+
+    @behaviour
+    def copy_exits(backend, logs):
+        assert (forked() or sys.exit(3)) == 3
+
+    @behaviour
+    def fixture_forks(backend, logs, forks):
+        log("test")
+        assert forks == 0
+
+    @behaviour
+    def native_code_forks(backend):
+        assert forked(ctypes.PyDLL(None).fork) is None
+
+    @behaviour
+    def uses_multiprocessing(backend):
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            assert pool.map(abs, [-1, -2]) == [1, 2]
+
+    @behaviour
+    class Unit(unittest.TestCase):
+        def tearDown(self):
+            log("tearDown")
+
+        def test_original_fails(self):
+            self.assertIsNone(forked())
+
+    def wrong_in_the_original(x):
+        log("function")
+        return x if forked() is None else x + 1
+
+    ONE = {"args": (jc.floats(2),), "checks": "values", "dtypes": "float32"}
+    cell = jc.case(jax=wrong_in_the_original, reference=lambda x: x, **ONE)
 """
 
 
@@ -121,7 +169,7 @@ def test_a_hang_in_compiled_code_times_out(project):
 
 
 @pytest.mark.parametrize("workers", [0, 2])
-def test_a_runner_that_cannot_start_stops_the_run_with_one_message(project, workers):
+def test_a_worker_that_cannot_start_stops_the_run_with_one_message(project, workers):
     run = project({"test_it.py": HANGS}).run(f"pytest -n{workers} --jit-json=r.json", XLA_FLAGS="--xla_no_such_flag")
     assert run.says_only("jitconform cannot run")
     assert "--xla_no_such_flag" in run.output
@@ -135,20 +183,18 @@ def test_a_broken_install_stops_the_run_with_one_message(project):
     assert set(run.outcomes.values()) == {"not-run"}
 
 
-def test_a_hang_in_tensorflow_is_placed_after_its_compile(project):
-    made = project({"hangs.py": IN_TENSORFLOW})
-
-    def phase():
-        (made.folder / "stacks").write_text("")
-        process.send_signal(whereabouts.STACK_SIGNAL)
-        return whereabouts.of_hang(made.folder, patience=60)[0]
-
-    with made.start("python hangs.py") as process:
-        try:
-            assert "not running yet\n" in process.stdout
-            assert phase() == "compile"
-            print(file=process.stdin, flush=True)
-            assert any(time.sleep(0.5) or phase() == "run" for _ in range(240))
-            assert whereabouts.last_phase(made.folder) == "compile"
-        finally:
-            process.kill()
+def test_a_forked_copy_of_the_worker_neither_answers_nor_runs_on(project):
+    made = project({"test_it.py": FORKS})
+    run = made.run("pytest --jit-timeout=100 --jit-json=r.json")
+    assert run.outcomes == {
+        "original_fails[jax-cpu]": "diverges",
+        "copy_fails[jax-cpu]": "conforms",
+        "copy_exits[jax-cpu]": "conforms",
+        "fixture_forks[jax-cpu]": "conforms",
+        "native_code_forks[jax-cpu]": "diverges",
+        "uses_multiprocessing[jax-cpu]": "conforms",
+        "Unit::test_original_fails": "diverges",
+        "cell[values-jax-cpu-float32]": "diverges",
+    }
+    processes, events = zip(*map(str.split, (made.folder / "events").read_text().splitlines()), strict=True)
+    assert len(set(processes)) == 1 and set(events) == {"fixture", "test", "tearDown", "function"}

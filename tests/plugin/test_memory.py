@@ -1,4 +1,4 @@
-"""Memory: the limit on one item, replacing a runner that has grown, and the number of workers."""
+"""Memory: the limit on one item, replacing a worker that has grown, and the number of xdist workers."""
 
 import re
 
@@ -41,7 +41,7 @@ WEARS = """
         with open("victim", "w") as file:
             file.write(str(os.getpid()))
 
-    def test_kills_the_idle_runner():
+    def test_kills_the_idle_worker():
         os.kill(victim := int(open("victim").read()), signal.SIGKILL)
         os.waitid(os.P_PID, victim, os.WEXITED | os.WNOWAIT)
 
@@ -72,7 +72,7 @@ SIZED = """
     import pytest
     from jitconform.worker import memory
 
-    memory.available = lambda: 3.5 * memory.PER_WORKER
+    memory.available = lambda: 3.5 * memory.PER_XDIST_WORKER
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_xdist_auto_num_workers():
@@ -91,14 +91,14 @@ def worn(project):
 
 
 def test_an_item_past_the_memory_limit_is_stopped_and_no_other_suffers(worn):
-    """Nor does one whose runner was killed as it started, or while it was idle."""
+    """Nor does one whose worker was killed as it started, or while it was idle."""
     _, run, results = worn
     assert {case for case, result in results.items() if result["outcome"] != "conforms"} == {"runs_away"}
     assert (results["runs_away"]["outcome"], results["runs_away"]["error"]) == ("crashed", "memory limit")
     assert "rerun: pytest 'test_it.py::runs_away[jax-cpu]' --jit-memory=0.3\n" in run.output
 
 
-def test_a_runner_that_has_grown_is_replaced_in_good_order(worn):
+def test_a_worker_that_has_grown_is_replaced_in_good_order(worn):
     made, _, results = worn
     first, leaks, after = (results[case]["observed"] for case in ("first", "leaks", "after_the_leak"))
     assert first == leaks != after == results["is_killed_afterwards"]["observed"]
@@ -118,7 +118,7 @@ def files(root, contents):
 
 
 @pytest.mark.parametrize(("maps", "is_short"), [(50, False), (51, True)])
-def test_a_runner_may_use_half_of_the_maps(tmp_path, maps, is_short):
+def test_a_worker_may_use_half_of_the_maps(tmp_path, maps, is_short):
     root = files(tmp_path, {"proc/sys/vm/max_map_count": "100\n", "proc/7/maps": "a map\n" * maps})
     assert memory.is_short_of_maps(7, root) is is_short
 

@@ -64,7 +64,7 @@ MIXED = """
     def captures(backend, capfd, shared):
         os.write(1, b"mine")
         assert capfd.readouterr().out == "mine"
-        warnings.warn("from the runner")
+        warnings.warn("from the worker")
         backend.observe("seen")
         backend.differs("by a rule")
 
@@ -174,7 +174,7 @@ def test_assertions_output_and_warnings_come_back(whole):
     _, run = whole
     assert "assert [2] == [1]" in run.output
     assert run.output.count("\nprinted by Python\n") == run.output.count("\nwritten natively\n") == 1
-    assert re.search(r"test_mixed.py:\d+: UserWarning: from the runner", run.output)
+    assert re.search(r"test_mixed.py:\d+: UserWarning: from the worker", run.output)
 
 
 def test_a_fault_of_the_case_is_an_error(whole):

@@ -39,7 +39,7 @@ def behaviour(
     frameworks: Sequence[str] = tuple(backends.FRAMEWORKS),
     devices: Sequence[str] = backends.DEVICES,
 ) -> Any:
-    """Declare a test that runs in the supervised runner, once for each framework and device.
+    """Declare a test that runs in the supervised worker, once for each framework and device.
 
     A function takes a `Backend` as its parameter `backend`, and may use fixtures and `parametrize`.
     A `unittest` or `absltest` class is for one framework, and runs on the CPU.

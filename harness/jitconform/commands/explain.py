@@ -39,6 +39,7 @@ class _Found:
     labels: Result
     ledger: Ledger
     timeout: float
+    memory: float
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
@@ -59,7 +60,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     with WorkerPool(named) as pool:
         with Worker(pool) as worker:
             found = _survived(worker.call(_find, query))
-            pool.timeout, labels = found.timeout, found.labels
+            pool.timeout, pool.memory, labels = found.timeout, found.memory, found.labels
             # Before the cell runs, which may end the process.
             specimens = _survived(worker.call(_specimens, query))
             progress(f"running {labels.id}")
@@ -107,15 +108,16 @@ def _item(query: _Query) -> CellItem:
         raise InputError(f"several cells are called so: {', '.join(item.nodeid for item in named)}")
     if not isinstance(named[0], CellItem):
         raise InputError(f"{query.name} is a behaviour, which has no inputs to shrink; its source is its reproduction")
+    # In each call, since a worker that has grown is replaced between two.
+    for framework in filter(None, (named[0].cell.framework, named[0].cell.case.original)):
+        if not backends.why_missing(framework):
+            backends.prepare(framework)
     return named[0]
 
 
 def _find(query: _Query) -> _Found:
     item, settings = _item(query), collect(*query.arguments).settings
-    for framework in filter(None, (item.cell.framework, item.cell.case.original)):
-        if not backends.why_missing(framework):
-            backends.prepare(framework)
-    return _Found(labelled(item, Result(Outcome.NOT_RUN)), settings.ledger, settings.timeout)
+    return _Found(labelled(item, Result(Outcome.NOT_RUN)), settings.ledger, settings.timeout, settings.memory)
 
 
 def _judge(query: _Query) -> Result:

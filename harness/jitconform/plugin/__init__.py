@@ -1,4 +1,4 @@
-"""The pytest plugin. pytest loads it in every project, so it only wakes when one turns out to use it."""
+"""The pytest plugin. pytest loads it in every project, so most of it is registered only once one uses it."""
 
 import sys
 from typing import Any
@@ -22,9 +22,9 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "jit_depth(depth, dtypes=()): the least --jit-depth at which it, or its cells of those dtypes, run"
     )
-    config.pluginmanager.register(_Doorbell(config))
+    config.pluginmanager.register(_LazyActivation(config))
     if options.any_given(config):
-        _wake(config)
+        _activate(config)
 
 
 @pytest.hookimpl(optionalhook=True, wrapper=True)
@@ -34,12 +34,12 @@ def pytest_xdist_auto_num_workers(config: pytest.Config) -> Any:
     return within_memory((yield), config)
 
 
-class _Doorbell:
-    """Wakes the plugin at the first sign of a case or a behaviour."""
+class _LazyActivation:
+    """Activates the plugin at the first sign of a case or a behaviour."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._rolls: dict[str, list[str]] = {}
+        self._manifests: dict[str, list[str]] = {}
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pycollect_makeitem(self, collector: pytest.Module | pytest.Class, name: str, obj: object) -> Any:
@@ -49,7 +49,7 @@ class _Doorbell:
 
         if not collection.is_ours(obj):
             return None
-        _wake(self._config)
+        _activate(self._config)
         return collection.make_items(collector, name, obj)
 
     @pytest.hookimpl(wrapper=True)
@@ -66,19 +66,44 @@ class _Doorbell:
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput[CHANNEL] = channel = node.gateway.newchannel()
-        channel.setcallback(self._rolls.setdefault(node.gateway.id, []).append)
+        channel.setcallback(self._manifests.setdefault(node.gateway.id, []).append)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, node: Any) -> None:
-        for roll in self._rolls.pop(node.gateway.id):
-            _wake(self._config)
-            self._config.pluginmanager.get_plugin("jitconform-controller").hear(node.gateway.id, roll)  # type: ignore[union-attr]
+        for manifest in self._manifests.pop(node.gateway.id):
+            _activate(self._config)
+            self._config.pluginmanager.get_plugin("jitconform-controller").hear(node.gateway.id, manifest)  # type: ignore[union-attr]
 
 
-def _wake(config: pytest.Config) -> None:
-    """Register the rest of the plugin, once: the parts that this process's role needs."""
+def _activate(config: pytest.Config) -> None:
+    """Register the rest of the plugin, once."""
     if not config.pluginmanager.has_plugin("jitconform-collection"):
-        from jitconform.plugin.roles import parts
-
-        for name, part in parts(config).items():
+        for name, part in _parts(config).items():
             config.pluginmanager.register(part, f"jitconform-{name}")
+
+
+def _parts(config: pytest.Config) -> dict[str, object]:
+    """The parts that this process needs, as a worker, an xdist worker or the one that the user started."""
+    from jitconform.plugin.collection import Collection
+    from jitconform.plugin.execution import Execution
+    from jitconform.plugin.selection import Selection, Sharding
+    from jitconform.plugin.settings import Settings
+    from jitconform.worker.pytest_session import PLUGIN_NAME, WorkerSession
+
+    session = config.pluginmanager.get_plugin(PLUGIN_NAME)
+    settings: Settings = session.settings if isinstance(session, WorkerSession) else Settings.of(config)
+    found = {"collection": Collection(settings), "selection": Selection(settings)}
+    found["execution"] = Execution(config, settings)
+    if session:
+        return found
+
+    from jitconform.plugin.recording import Recording
+    from jitconform.plugin.termination import Termination
+    from jitconform.plugin.workers import Controller, Worker
+
+    if settings.shard:
+        found["sharding"] = Sharding(settings.shard)
+    if hasattr(config, "workerinput"):
+        return found | {"worker": Worker(settings)}
+    recording = Recording(config, settings)
+    return found | {"recording": recording, "controller": Controller(recording, settings), "termination": Termination()}

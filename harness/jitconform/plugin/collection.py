@@ -1,5 +1,6 @@
 """From the cases and behaviours in a module to pytest items."""
 
+import gc
 import inspect
 import sys
 import unittest
@@ -11,9 +12,6 @@ import pytest
 
 from jitconform import backends
 from jitconform.api.behaviours import Backend
-from jitconform.api.building import several
-from jitconform.model import dtypes
-from jitconform.model.depth import DEPTHS, Depth
 from jitconform.model.errors import CaseError
 from jitconform.plugin import SCOPE
 from jitconform.plugin.items import CellItem, scope_of, target_of
@@ -65,23 +63,10 @@ def shorten(report: pytest.CollectReport, session: pytest.Session) -> None:
         report.longrepr = f"{report.fspath}{f':{lines[-1]}' if lines else ''}: {failure.value}"
 
 
-def _least_depth(item: pytest.Item, dtype: str | None) -> Depth:
-    least = Depth.SMOKE
-    for mark in item.iter_markers("jit_depth"):
-        named = several(mark.kwargs.get("dtypes", ()))
-        is_valid = len(mark.args) == 1 and mark.args[0] in list(DEPTHS) and mark.kwargs.keys() <= {"dtypes"}
-        if not is_valid or not all(name in dtypes.NAMES for name in named):
-            raise pytest.UsageError(
-                f"{item.nodeid}: the mark jit_depth takes one of {', '.join(DEPTHS)}, and dtypes= the names of dtypes"
-            )
-        if not named or dtype in named:
-            least = max(least, DEPTHS[mark.args[0]])
-    return least
-
-
 class Collection:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self._paused_gc = False
 
     def cells(self, parent: pytest.Collector, name: str, declaration: "Declaration") -> Iterator[CellItem]:
         marks = [getattr(pytest.mark, m.name)(*m.args, **m.kwargs) for m in getattr(declaration, "pytestmark", ())]
@@ -103,28 +88,23 @@ class Collection:
             found = [Backend(name, device) for name in scope.frameworks for device in self._devices(scope.devices)]
             metafunc.parametrize("backend", found, ids=[f"{each.name}-{each.device}" for each in found])
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
-        kept: list[pytest.Item] = []
-        dropped: list[pytest.Item] = []
-        for item in items:
-            (kept if self._wanted(item) else dropped).append(item)
-            if (target := target_of(item)) and (reason := backends.why_missing(target.framework)):
-                item.add_marker(pytest.mark.skip(reason=reason))
-        if dropped:
-            config.hook.pytest_deselected(items=dropped)
-            items[:] = kept
-
     def _devices(self, possible: tuple[str, ...]) -> tuple[str, ...]:
         """The run's devices among those possible. With none, an item is still made, to be deselected."""
         return tuple(device for device in self._settings.devices if device in possible) or possible[:1]
 
-    def _wanted(self, item: pytest.Item) -> bool:
-        target, settings = target_of(item), self._settings
-        if target is None:
-            return True
-        dtype = dtypes.name(item.cell.dtype) if isinstance(item, CellItem) else None
-        if settings.depth < _least_depth(item, dtype):
-            return False
-        in_dtypes = not settings.dtypes or dtype in settings.dtypes
-        return target.framework in settings.frameworks and target.device in settings.devices and in_dtypes
+    # The items are thousands and live as long as the run, so Python's garbage collector is spared them.
+    def pytest_collectstart(self) -> None:
+        self._paused_gc |= gc.isenabled()
+        gc.disable()
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        # An ordinary test runs in this process, and may expect anything to be collected.
+        if session.items and all(map(target_of, session.items)):
+            gc.freeze()
+        self.pytest_unconfigure()
+
+    def pytest_unconfigure(self) -> None:
+        if self._paused_gc:
+            self._paused_gc = False
+            gc.enable()

@@ -1,4 +1,4 @@
-"""Running our items: in the supervised child, or in this process for a debugger."""
+"""Running our items: in the supervised worker, or in this process for a debugger."""
 
 import builtins
 import re
@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Generator
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from time import time
 from typing import Any, Literal
 
@@ -21,38 +21,48 @@ from jitconform.plugin import RESULT
 from jitconform.plugin.items import CellItem, Target, id_of, target_of
 from jitconform.plugin.outcomes import publish, result_of
 from jitconform.plugin.settings import Settings
-from jitconform.worker import cache, child
-from jitconform.worker.messages import Absent, Finished, Key, Launch, Load, Ready, Request, key_of
+from jitconform.worker import cache
 from jitconform.worker.output import Output
 from jitconform.worker.private import tear_down
-from jitconform.worker.process import Process
-from jitconform.worker.supervisor import Limits, Supervisor
+from jitconform.worker.pytest_session import (
+    PLUGIN_NAME,
+    ItemReports,
+    ItemRequest,
+    Key,
+    LoadFramework,
+    PytestLauncher,
+    absent_device,
+    key_of,
+    run_item,
+)
+from jitconform.worker.supervisor import Worker
 
 _CACHED_CHECKS = ("values", "gradients")
 """The other checks, and behaviours, are about compilation itself."""
-_NOT_COLLECTED = "the runner did not collect this item; does its module import, and name its items, alike twice?"
+_NOT_COLLECTED = "the worker did not collect this item; does its module import, and name its items, alike twice?"
 
 
 class Execution:
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self._config, self._settings = config, settings
-        self._supervisor: Supervisor | None = None
+        self._worker: Worker | None = None
         self._items: list[pytest.Item] = []
-        self._is_child = config.pluginmanager.has_plugin(child.PLUGIN_NAME)
+        self._is_worker = config.pluginmanager.has_plugin(PLUGIN_NAME)
         self._debugging = config.getoption("usepdb", False) or config.getoption("trace", False)
-        # Runners inherit it. Here it keeps a test module that loads a framework from starving them.
+        # Workers inherit it. Here it keeps a test module that loads a framework from starving them.
         variables.share_gpus()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
         target = target_of(item)
-        if not target or self._is_child or not self._runs(item):
+        if not target or self._is_worker or not self._runs(item):
             return None
         try:
             if self._debugging:
-                for answer in map(child.load, _needs(item, target)):
-                    if not isinstance(answer, Ready):
-                        raise SetupError(answer.reason)
+                for load in (needs := _needs(item, target)):
+                    load()
+                if reason := absent_device(needs):
+                    raise SetupError(reason)
                 return None
             self._delegate(item, nextitem, target)
         except SetupError as error:
@@ -80,41 +90,43 @@ class Execution:
         return ("error", "E", "ERROR") if is_error else None
 
     def pytest_sessionfinish(self) -> None:
-        if self._supervisor:
-            self._supervisor.close()
+        if self._worker:
+            self._worker.close()
 
     def _runs(self, item: pytest.Item) -> bool:
-        """False where pytest will not call the item, so that it needs no child."""
+        """False where pytest will not call the item, so that it needs no worker."""
         return not (item.get_closest_marker("skip") or self._config.getoption("setuponly", False))
 
-    def _supervise(self) -> Supervisor:
+    def _launcher(self) -> PytestLauncher:
         settings, invocation = self._settings, self._config.invocation_params
-        launch = Launch(
+        xdist_worker = re.sub(r"\D", "", getattr(self._config, "workerinput", {}).get("workerid", ""))
+        return PytestLauncher(
             args=tuple(map(str, invocation.args)),
             files=tuple(dict.fromkeys(str(each.path) for each in self._items if target_of(each))),
-            sys_path=tuple(sys.path),
+            directory=invocation.dir,
+            environment=variables.for_worker(int(xdist_worker or 0)),
             settings=replace(settings, shard=None),
             cache=settings.cache and cache.folder_for_this_machine(settings.cache),
+            timeout=settings.timeout,
+            memory=settings.memory,
         )
-        worker = re.sub(r"\D", "", getattr(self._config, "workerinput", {}).get("workerid", ""))
-        start = partial(Process, launch, invocation.dir, variables.for_worker(int(worker or 0)))
-        return Supervisor(start, Limits(settings.timeout, settings.memory))
 
     def _delegate(self, item: pytest.Item, next_item: pytest.Item | None, target: Target) -> None:
-        if self._supervisor is None:
+        """Have the worker run the item, and report it here as if it had run in this process."""
+        if self._worker is None:
             self._items = item.session.items
-            self._supervisor = self._supervise()
+            self._worker = Worker(self._launcher())
         is_cached = self._settings.cache and isinstance(item, CellItem) and item.cell.check in _CACHED_CHECKS
         follows = self._first_delegated_from.get(next_item)
-        request = Request(key_of(item), follows, _needs(item, target), id_of(item) if is_cached else None)
+        request = ItemRequest(key_of(item), follows, _needs(item, target), id_of(item) if is_cached else None)
 
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         start = time()
-        answer, output = self._supervisor.run(request)
-        if isinstance(answer, Finished) and answer.reports:
+        answer = self._worker.call(run_item, request, needs=request.needs)
+        if isinstance(answer, ItemReports) and answer.reports:
             reports = self._received(item, answer)
         else:
-            result = self._result_without_reports(answer)
+            result = answer if isinstance(answer, Result) else self._result_without_reports(answer)
             reports = [_report(item, when, start) for when in ("setup", "call", "teardown")]
             reports[1].outcome = "skipped" if result.ok else "failed"
             reports[1].longrepr = (str(item.path), 1, f"Skipped: {result.message}") if result.ok else None
@@ -124,20 +136,21 @@ class Execution:
         leftovers = pytest.CallInfo.from_call(lambda: tear_down(item, next_item), "teardown")
         if leftovers.excinfo:
             reports[-1] = pytest.TestReport.from_item_and_call(item, leftovers)
-        self._show(output, reports)
+        self._show(self._worker.output, reports)
         for report in reports:
             item.ihook.pytest_runtest_logreport(report=report)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
 
-    def _result_without_reports(self, answer: Finished | Absent | Result) -> Result:
-        if isinstance(answer, Absent):
-            if self._settings.chose_devices:
-                raise SetupError(answer.reason)
-            # The machine has a card, but nobody asked for it, and this build of the framework cannot use it.
-            return Result(Outcome.SKIPPED, answer.reason)
-        return answer if isinstance(answer, Result) else Result(Outcome.ERROR, _NOT_COLLECTED)
+    def _result_without_reports(self, answer: ItemReports) -> Result:
+        if not answer.absent_device:
+            return Result(Outcome.ERROR, _NOT_COLLECTED)
+        if self._settings.chose_devices:
+            raise SetupError(answer.absent_device)
+        # The machine has a card, but nobody asked for it, and this build of the framework cannot use it.
+        return Result(Outcome.SKIPPED, answer.absent_device)
 
-    def _received(self, item: pytest.Item, answer: Finished) -> list[pytest.TestReport]:
+    def _received(self, item: pytest.Item, answer: ItemReports) -> list[pytest.TestReport]:
+        """The worker's reports as this process's own. Its warnings are issued again here."""
         config = self._config
         reports = [config.hook.pytest_report_from_serializable(config=config, data=data) for data in answer.reports]
         for report in reports:
@@ -155,7 +168,7 @@ class Execution:
         return reports
 
     def _show(self, output: Output, reports: list[pytest.TestReport]) -> None:
-        """Treat the child's output as pytest would treat the item's own."""
+        """Treat the worker's output as pytest would treat the item's own."""
         capture, sections = self._config.getoption("capture", "no"), []
         for stream, text in vars(output).items():
             if text and capture in ("no", "tee-sys"):
@@ -167,7 +180,7 @@ class Execution:
 
     @cached_property
     def _first_delegated_from(self) -> dict[pytest.Item | None, Key | None]:
-        """For each item, the first from there on that needs the child, which keeps the fixtures that it shares."""
+        """For each item, the first from there on that needs the worker, which keeps the fixtures that it shares."""
         found: dict[pytest.Item | None, Key | None] = {}
         key = None
         for item in reversed(self._items):
@@ -175,11 +188,11 @@ class Execution:
         return found
 
 
-def _needs(item: pytest.Item, target: Target) -> tuple[Load, ...]:
+def _needs(item: pytest.Item, target: Target) -> tuple[LoadFramework, ...]:
     """The frameworks that the item will use: its own, and a port's original."""
     original = item.cell.case.original if isinstance(item, CellItem) else None
     names = dict.fromkeys((target.framework, original))
-    return tuple(Load(name, target.device) for name in names if name and not backends.why_missing(name))
+    return tuple(LoadFramework(name, target.device) for name in names if name and not backends.why_missing(name))
 
 
 def _report(item: pytest.Item, when: Literal["setup", "call", "teardown"], start: float) -> pytest.TestReport:

@@ -14,7 +14,7 @@ from jitconform.model.errors import NotApplicable
 from jitconform.model.result import Outcome, Result
 from jitconform.plugin import SCOPE, options
 from jitconform.plugin.suites import built_in_folder, suite_of
-from jitconform.worker.messages import key_of
+from jitconform.worker.pytest_session import key_of
 
 
 class CellItem(pytest.Item):
@@ -79,9 +79,12 @@ def labelled(item: pytest.Item, result: Result) -> Result:
     if isinstance(item, CellItem):
         result = item.cell.labelled(result)
     else:
-        target, (case, _, parameters) = target_of(item), name.partition("[")
-        assert target is not None
-        variant = parameters.removesuffix("]").replace(f"{target.framework}-{target.device}", "", 1).strip("-")
+        target = target_of(item)
+        assert target is not None and isinstance(item, pytest.Function)
+        case = "::".join([*key_of(item)[1:-1], item.originalname])
+        parameters = item.callspec.id if hasattr(item, "callspec") else ""
+        # The backend is one of the parameters, and has fields of its own.
+        variant = parameters.replace(f"{target.framework}-{target.device}", "", 1).strip("-")
         result = replace(result, case=case, check="behaviour", variant=variant or None, dtype=None)
         result = replace(result, framework=target.framework, device=target.device)
     return replace(result, id=f"{suite}::{name}", nodeid=item.nodeid, suite=suite)

@@ -1,4 +1,4 @@
-"""`-n auto`: no more workers than memory can hold."""
+"""`-n auto`: no more xdist workers than memory can hold."""
 
 import os
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from jitconform.worker import memory
 
 
 def within_memory(workers: int, config: pytest.Config) -> int:
-    fitting = max(int(memory.available() / memory.PER_WORKER), 1)
+    fitting = max(int(memory.available() / memory.PER_XDIST_WORKER), 1)
     if workers <= fitting or "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ:
         return workers
     # Nothing is collected yet, and a project that does not use jitconform must keep all its workers.

@@ -1,5 +1,5 @@
-"""One supervised child for each pytest worker, so that a crash or a hang costs one cell.
+"""The worker: a supervised process that runs compiled code, so that a crash or a hang costs one call.
 
-The child is a pytest run of its own. It collects the same files and is sent the names of items, never
-functions: those do not survive pickling, and would lose their fixtures and rewritten assertions.
+`supervisor.Worker` holds it to its limits. It is started in one of two ways: as a pytest run of its own
+(`pytest_session`), or as a fork of a process that has only imported the frameworks (`pool`).
 """

@@ -1,7 +1,7 @@
 """The compile cache: for each cell, one archive of what the frameworks' own persistent caches stored.
 
 The frameworks never see the user's folder. They check no sums and write in place, so a damaged or half-written
-entry could fail a cell, or run as code. Each runner gives them a folder of its own, which holds one cell's entries
+entry could fail a cell, or run as code. Each worker gives them a folder of its own, which holds one cell's entries
 while that cell runs and is empty otherwise.
 """
 

@@ -1,4 +1,4 @@
-"""How much memory there is, and when a runner has used too much of it."""
+"""How much memory there is, and when a worker has used too much of it."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,9 +8,9 @@ import psutil
 
 GB = 10**9
 MOST_GROWTH = 0.6 * GB
-"""How much a runner may gain before it is replaced. TensorFlow never frees what it has compiled."""
-PER_WORKER = 2 * GB
-"""A worker, and a runner that has loaded both frameworks and is about to be replaced."""
+"""How much a worker may gain before it is replaced. TensorFlow never frees what it has compiled."""
+PER_XDIST_WORKER = 2 * GB
+"""An xdist worker, with a worker that has loaded both frameworks and is about to be replaced."""
 
 _LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 """By the controller's name in /proc/self/cgroup, for versions 2 and 1."""
@@ -19,13 +19,6 @@ _LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 def available(root: Path = Path("/")) -> int:
     """In bytes. In a container the machine's free memory says little, so its limit counts too."""
     return min([psutil.virtual_memory().available, *_container_limits(root)])
-
-
-def resident(process: psutil.Process) -> int:
-    try:
-        return process.memory_info().rss
-    except psutil.NoSuchProcess:
-        return 0
 
 
 def is_short_of_maps(pid: int, root: Path = Path("/")) -> bool:

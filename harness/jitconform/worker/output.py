@@ -1,4 +1,4 @@
-"""What the child prints. It goes to files, so that compiled code's output is caught and a crash loses none."""
+"""What a worker prints. It goes to files, so that compiled code's output is caught and a crash loses none."""
 
 import os
 import re
@@ -33,10 +33,10 @@ def without_own_frames(stack: str) -> str:
 
 
 class Capture:
-    """The two files that a child writes to."""
+    """The two files that a worker writes to."""
 
     def __init__(self, folder: Path) -> None:
-        # In append mode, so that the child's writes follow a truncation.
+        # In append mode, so that the worker's writes follow a truncation.
         self.files = tuple((folder / name).open("a+b", buffering=0) for name in ("stdout", "stderr"))
 
     def take(self) -> Output:

@@ -1,66 +1,64 @@
-"""Fresh processes to experiment in, each under XLA flags of its own. A death is an answer like any other."""
+"""Workers to experiment in, each under XLA flags of its own, forked from a server that has imported the frameworks.
+
+XLA reads its flags once in a process, so each experiment needs a new one, and importing TensorFlow takes seconds.
+A fork of a process that has run an op hangs, but the server only imports: a worker costs 0.2 seconds.
+
+multiprocessing's forkserver will not do: it is one server for the whole of the user's process, its children
+run the user's `__main__` again, and they outlive a parent that is killed.
+"""
 
 import os
 import signal
-import subprocess
 import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
+from functools import partial
+from importlib import import_module
 from itertools import count, islice
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
-from multiprocessing.reduction import send_handle
+from multiprocessing.reduction import recv_handle, send_handle
 from pathlib import Path
+from subprocess import DEVNULL
 from tempfile import TemporaryDirectory
 from threading import Event, Lock
-from time import monotonic
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from jitconform.model.errors import InputError
-from jitconform.model.result import Outcome, Result
-from jitconform.model.run import Phase
-from jitconform.worker.fork_server import Answer, Fork, Reap
-from jitconform.worker.output import Output
+from jitconform.model.result import Result
+from jitconform.worker.output import Capture
+from jitconform.worker.process import Started, ending, spawn, xla_flags
+from jitconform.worker.serving import Answer, become_worker, serve
+from jitconform.worker.supervisor import Worker
+
+__all__ = ["Worker", "WorkerPool", "cores", "ending"]
 
 T = TypeVar("T")
 
-_MAIN = "from jitconform.worker.fork_server import main; main()"
-_LIFETIME = 400
-"""Calls after which a worker is replaced. Neither framework frees all that a compile takes."""
-
 
 class WorkerPool(AbstractContextManager["WorkerPool"]):
-    """Hands out workers that have these frameworks imported. Threads may share it."""
+    """The `Launcher` of workers that have these frameworks imported. Threads may share it."""
 
-    def __init__(self, frameworks: Iterable[str], timeout: float = 300) -> None:
-        self.timeout = timeout
+    def __init__(self, frameworks: Iterable[str], timeout: float = 300, memory: float = 8) -> None:
+        self.timeout, self.memory, self.teardown_seconds = timeout, memory, 0.0
         self._scratch = TemporaryDirectory(prefix="jitconform-", ignore_cleanup_errors=True)
         self._numbers, self._lock = count(), Lock()
         self._control, theirs = Pipe()
         # A cache would serve code without compiling it, and threads of NumPy's would not survive a fork.
-        environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false", "OPENBLAS_NUM_THREADS": "1"}
+        own = {"JAX_ENABLE_COMPILATION_CACHE": "false", "OPENBLAS_NUM_THREADS": "1", "TMPDIR": self._scratch.name}
         with theirs:
-            self._nursery = subprocess.Popen(
-                [sys.executable, "-P", "-c", _MAIN, str(theirs.fileno())],
-                env=environment | {"TMPDIR": self._scratch.name},
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
+            self._server = spawn(_main, theirs, env=os.environ | own, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL)
         drivers = [f"jitconform.backends.{name}.driver" for name in frameworks]
         try:
-            _unwrapped(self._ask((sys.path, [*drivers, "jitconform.diagnosis.specimen"])))
+            self._ask(_ForkServer.preload, sys.path, [*drivers, "jitconform.checks"])
         except BaseException:
             self.__exit__()
             raise
 
     def __exit__(self, *_: object) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._nursery.pid, signal.SIGKILL)
-        self._nursery.wait()
+        self._server.kill()  # Its workers die with it.
+        self._server.wait()
         with self._lock:
             self._control.close()
         self._scratch.cleanup()
@@ -70,15 +68,15 @@ class WorkerPool(AbstractContextManager["WorkerPool"]):
         return Path(self._scratch.name, str(next(self._numbers)))
 
     def once(self, function: Callable[..., T], *arguments: Any, flags: str = "") -> T | Result:
-        """One call in a process of its own."""
+        """Make one call in a process of its own."""
         with Worker(self, flags) as worker:
             return worker.call(function, *arguments)
 
-    def share(self, jobs: Iterable[T], work: Callable[["Worker", T], object], workers: int) -> None:
+    def share(self, jobs: Iterable[T], work: Callable[[Worker, T], object], workers: int) -> None:
         """Do the jobs on that many threads, each with a worker. A job is taken only when a thread is free."""
         queue, lock, stopped = iter(jobs), Lock(), Event()
 
-        def serve() -> None:
+        def take_jobs() -> None:
             with Worker(self) as worker:
                 while not stopped.is_set():
                     with lock:
@@ -90,88 +88,83 @@ class WorkerPool(AbstractContextManager["WorkerPool"]):
         # After an error or Ctrl-C, the threads end when the pool closes and their workers die.
         threads = ThreadPoolExecutor(workers)
         try:
-            for done in as_completed([threads.submit(serve) for _ in range(workers)]):
+            for done in as_completed([threads.submit(take_jobs) for _ in range(workers)]):
                 done.result()
         finally:
             stopped.set()
             threads.shutdown(wait=False)
 
-    def _ask(self, request: object, attachment: Connection | None = None) -> Any:
+    def start(self, connection: Connection, folder: Path, flags: str) -> Started:
+        pid = self._ask(_ForkServer.fork, folder, flags, attachment=connection)
+        return pid, partial(self._ask, _ForkServer.reap, pid)
+
+    def _ask(self, method: Callable[..., object], *arguments: object, attachment: Connection | None = None) -> Any:
+        """Call a method of the server."""
         with self._lock:
             try:
-                self._control.send(request)
+                self._control.send((method, arguments))
                 if attachment:
-                    send_handle(self._control, attachment.fileno(), self._nursery.pid)
-                return self._control.recv()
+                    send_handle(self._control, attachment.fileno(), self._server.pid)
+                return self._control.recv().unwrap()
             except (EOFError, OSError):
-                raise InputError(f"the process that starts workers ended with {ending(self._nursery.wait())}") from None
-
-
-class Worker(AbstractContextManager["Worker"]):
-    """Starts a process when one is needed, and another after each that dies."""
-
-    def __init__(self, pool: WorkerPool, flags: str = "") -> None:
-        self._pool, self._flags, self._log = pool, flags, pool.path()
-        self._process: tuple[int, Connection] | None = None
-        self._calls = 0
-        self.seconds = 0.0
-        """The CPU time of its calls so far. One that did not return counts with its wall-clock time."""
-
-    def __exit__(self, *_: object) -> None:
-        with suppress(InputError):
-            self._stop()
-
-    def call(self, function: Callable[..., T], *arguments: Any) -> T | Result:
-        """What a module-level function returns there, or a result that says how the process died."""
-        connection, timeout = self._connection(), self._pool.timeout
-        start, phase = monotonic(), None
-        try:
-            connection.send((function, arguments))
-            while connection.poll(max(start + timeout - monotonic(), 0)):
-                if isinstance(message := connection.recv(), Answer):
-                    self.seconds += message.seconds
-                    value: T = _unwrapped(message)
-                    return value
-                phase = message if isinstance(message, Phase) else phase
-        except (EOFError, ConnectionError):
-            self.seconds += monotonic() - start
-            how, words = ending(self._stop()), Output("", self._log.read_text(errors="replace")).last_words
-            return Result(Outcome.CRASHED, f"{how}{_at(phase)}{words}", phase=phase, error=how)
-        self._stop()
-        self.seconds += timeout
-        return Result(Outcome.TIMED_OUT, f"stopped after {timeout:g} seconds{_at(phase)}", phase=phase)
-
-    def _connection(self) -> Connection:
-        self._calls += 1
-        if self._calls % _LIFETIME == 0:
-            self._stop()
-        if self._process is None:
-            ours, theirs = Pipe()
-            with theirs:
-                self._process = self._pool._ask(Fork(self._flags, str(self._log)), theirs), ours
-        return self._process[1]
-
-    def _stop(self) -> int:
-        process, self._process = self._process, None
-        if process is None:
-            return 0
-        with process[1]:
-            return int(self._pool._ask(Reap(process[0])))
+                raise InputError(f"the process that starts workers ended with {ending(self._server.wait())}") from None
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def ending(code: int) -> str:
-    return signal.Signals(-code).name if -code in list(signal.Signals) else f"exit status {code}"
+class _ForkServer:
+    """Runs in the process that workers are forked from."""
+
+    def __init__(self, control: Connection) -> None:
+        self._control = control
+        self._lifelines: dict[int, int] = {}
+        """By process id, the pipe whose closing kills a worker and all that it started."""
+
+    def preload(self, path: list[str], modules: list[str]) -> Answer:
+        sys.path[:] = path
+        for module in modules:
+            try:
+                import_module(module)
+            except Exception as error:
+                return Answer(error=InputError(f"{module} does not import: {type(error).__name__}: {error}"))
+        return Answer()
+
+    def fork(self, folder: Path, flags: str) -> Answer:
+        """Start a worker on the connection that follows the request. The answer is its process id."""
+        with Connection(recv_handle(self._control)) as connection:
+            theirs, ours = os.pipe()
+            if pid := os.fork():
+                os.close(theirs)
+                self._lifelines[pid] = ours
+                return Answer(pid)
+            try:
+                os.setsid()
+                self._control.close()
+                for lifeline in (ours, *self._lifelines.values()):
+                    os.close(lifeline)
+                for descriptor, file in enumerate(Capture(folder).files, start=1):
+                    os.dup2(file.fileno(), descriptor)
+                os.environ.update(xla_flags(flags))
+                become_worker(theirs)
+                serve(connection, folder, survives=Exception)
+            finally:
+                os._exit(1)
+
+    def reap(self, pid: int) -> Answer:
+        """Kill a worker. The answer is its exit code."""
+        os.kill(pid, signal.SIGKILL)
+        os.close(self._lifelines.pop(pid))
+        return Answer(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
 
 
-def _at(phase: Phase | None) -> str:
-    return f" at {phase}" if phase else ""
-
-
-def _unwrapped(answer: Answer) -> Any:
-    if answer.error:
-        raise answer.error
-    return answer.value
+def _main() -> NoReturn:
+    control = Connection(int(sys.argv[1]))
+    server = _ForkServer(control)
+    try:
+        while True:
+            method, arguments = control.recv()
+            control.send(method(server, *arguments))
+    finally:
+        os._exit(1)  # The connection closes when the pool's owner ends, however it does.

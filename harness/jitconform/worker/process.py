@@ -1,31 +1,27 @@
-"""The parent's hold on one child: starting it, talking to it within limits, and ending it."""
+"""The parent's hold on one worker process: starting it, talking to it within limits, and ending it."""
 
 import os
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from math import inf
 from multiprocessing import Pipe
+from multiprocessing.connection import Connection
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from time import monotonic
-from typing import Any
+from time import monotonic, sleep
+from typing import Any, NoReturn, TypeAlias
 
 import psutil
 
-from jitconform.backends import variables
-from jitconform.model.run import Phase
-from jitconform.worker import memory, whereabouts
-from jitconform.worker.messages import Launch
 from jitconform.worker.output import Capture
+from jitconform.worker.serving import Answer
 
-STAGING = "compiled"
-"""In a child's scratch folder, the one that the frameworks take for their compile cache."""
+Started: TypeAlias = tuple[int, Callable[[], int]]
+"""A new process's id, and a function that waits for its exit code."""
 
-_MAIN = "from jitconform.worker.child import main; main()"
 _GLANCE_SECONDS = 0.1
 
 
@@ -34,87 +30,91 @@ class Died(Exception):
 
 
 class Process:
-    def __init__(self, launch: Launch, folder: Path, environment: Mapping[str, str]) -> None:
-        self._temporary = TemporaryDirectory(prefix="jitconform-", ignore_cleanup_errors=True)
-        self._scratch = Path(self._temporary.name)
-        (self._scratch / STAGING).mkdir()
-        caching = variables.for_caching(self._scratch / STAGING) if launch.cache else {}
-        self.capture = Capture(self._scratch)
+    def __init__(self, start: Callable[[Connection, Path], Started]) -> None:
+        """`start` is given the new process's end of the connection, and its scratch folder."""
+        self._scratch = TemporaryDirectory(prefix="jitconform-", ignore_cleanup_errors=True)
+        self.folder = Path(self._scratch.name)
         self._connection, theirs = Pipe()
         with theirs:
-            # Spawned, since a fork of a process that has run XLA hangs; and in a session of its own,
-            # so that Ctrl-C reaches the parent alone and one signal stops whatever the child started.
-            self._popen = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-c", _MAIN, str(theirs.fileno()), self._scratch],
-                cwd=folder,
-                env={**os.environ, **environment, **caching},
-                stdin=subprocess.PIPE,
-                stdout=self.capture.files[0],
-                stderr=self.capture.files[1],
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
-        self.pid = self._popen.pid
-        self._usage = psutil.Process(self.pid)
-        own, args = ("--capture=no", f"--basetemp={self._scratch / 'tmp'}"), launch.args
-        end = args.index("--") if "--" in args else len(args)
-        self._send(replace(launch, args=(*args[:end], *own, *args[end:])))
+            self.pid, self._reap = start(theirs, self.folder)
+        self.capture = Capture(self.folder)
+        self._watched = psutil.Process(self.pid)
+        self._code: int | None = None
 
     @property
     def is_alive(self) -> bool:
-        return self._popen.poll() is None
+        with suppress(psutil.NoSuchProcess):
+            return bool(self._watched.status() != psutil.STATUS_ZOMBIE)
+        return False
 
     @property
     def resident(self) -> int:
-        return memory.resident(self._usage)
+        """Its memory, in bytes."""
+        with suppress(psutil.NoSuchProcess):
+            return self._watched.memory_info().rss
+        return 0
 
-    @property
-    def phase(self) -> Phase | None:
-        return whereabouts.last_phase(self._scratch)
-
-    def ask(self, message: object, seconds: float, most_bytes: float = inf) -> Any:
-        """The child's answer. Raises `Died`, `TimeoutError`, or `MemoryError` once it holds more than `most_bytes`."""
+    def ask(self, message: object, seconds: float, most_bytes: float = inf) -> Answer:
+        """Its answer. Raises `Died`, `TimeoutError`, or `MemoryError` once it holds more than `most_bytes`."""
         deadline = monotonic() + seconds
-        self._send(message)
+        with suppress(ConnectionError):  # If it is dead, waiting for its answer says so.
+            self._connection.send(message)
         while not self._connection.poll(min(max(deadline - monotonic(), 0), _GLANCE_SECONDS)):
-            # Something that the child forked may hold the pipe open, so its own exit is watched too.
+            # Something that it forked may hold the connection open, so its own exit is watched too.
             if not self.is_alive:
-                raise Died(self._ending())
+                raise Died(ending(self._kill()))
             if monotonic() >= deadline:
                 raise TimeoutError
             if self.resident > most_bytes:
                 raise MemoryError
         try:
-            return self._connection.recv()
+            answer: Answer = self._connection.recv()
         except (EOFError, OSError):
-            raise Died(self._ending()) from None
-
-    def locate(self, patience: float) -> tuple[Phase | None, str]:
-        """The phase and the Python stack of a child that is about to be killed."""
-        self._popen.send_signal(whereabouts.STACK_SIGNAL)
-        return whereabouts.of_hang(self._scratch, patience)
+            raise Died(ending(self._kill()) if self._ends_within(30) else "a closed connection") from None
+        return answer
 
     def stop(self, patience: float) -> None:
-        """Kill it and whatever it started, after `patience` seconds at most for it to tear its fixtures down."""
+        """Hang up, give it `patience` seconds to end by itself, then kill it and whatever it started."""
         self._connection.close()
-        try:
-            with suppress(subprocess.TimeoutExpired):
-                self._popen.wait(patience)
-        finally:
+        with self._scratch:
+            try:
+                self._ends_within(patience)
+            finally:
+                self.capture.close()
+                self._kill()
+
+    def _ends_within(self, seconds: float) -> bool:
+        deadline = monotonic() + seconds
+        while (is_alive := self.is_alive) and monotonic() < deadline:
+            sleep(0.002)
+        return not is_alive
+
+    def _kill(self) -> int:
+        """Kill its process group, once, and return its exit code."""
+        if self._code is None:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, signal.SIGKILL)
-            self._popen.communicate()
-            self.capture.close()
-            self._temporary.cleanup()
+            self._code = self._reap()
+        return self._code
 
-    def _send(self, message: object) -> None:
-        # If the child is dead, waiting for its answer says so.
-        with suppress(ConnectionError):
-            self._connection.send(message)
 
-    def _ending(self) -> str:
-        try:
-            code = self._popen.wait(30)
-        except subprocess.TimeoutExpired:
-            return "a closed connection"
-        return signal.Signals(-code).name if -code in list(signal.Signals) else f"exit status {code}"
+def spawn(
+    main: Callable[[], NoReturn], connection: Connection, *arguments: Path, **popen: Any
+) -> subprocess.Popen[Any]:
+    """Run `main` in a new interpreter, with the connection's descriptor and the arguments in `sys.argv`.
+
+    It gets a session of its own, so that Ctrl-C reaches the parent alone and one signal stops all that it started.
+    """
+    code = f"from {main.__module__} import {main.__name__} as main; main()"
+    command = [sys.executable, "-P", "-u", "-c", code, str(connection.fileno()), *map(str, arguments)]
+    return subprocess.Popen(command, pass_fds=[connection.fileno()], start_new_session=True, **popen)
+
+
+def xla_flags(flags: str) -> dict[str, str]:
+    """The environment variable that adds these flags to the user's own."""
+    return {"XLA_FLAGS": f"{os.environ.get('XLA_FLAGS', '')} {flags}".strip()} if flags else {}
+
+
+def ending(code: int) -> str:
+    """An exit code in words: "SIGSEGV" or "exit status 3"."""
+    return signal.Signals(-code).name if -code in list(signal.Signals) else f"exit status {code}"

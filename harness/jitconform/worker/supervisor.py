@@ -1,133 +1,153 @@
-"""Keeping a healthy child, and turning its death into a result."""
+"""Calling functions in a worker: holding it to its limits, turning its death into a result, and replacing it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
+from functools import partial
+from multiprocessing.connection import Connection
+from pathlib import Path
 from time import monotonic
+from typing import Any, Protocol, TypeVar
 
-from jitconform.model.errors import SetupError
+from jitconform.model.errors import InputError, SetupError
 from jitconform.model.result import Outcome, Result
-from jitconform.model.run import Phase
-from jitconform.worker import memory
-from jitconform.worker.messages import Absent, CannotStart, Finished, Load, Request
+from jitconform.worker import memory, phases
 from jitconform.worker.output import Output
-from jitconform.worker.process import Died, Process
+from jitconform.worker.process import Died, Process, Started
+from jitconform.worker.serving import Answer
 
-START_SECONDS = 600
-"""For collecting and for importing a framework, which a cell's own time limit does not cover."""
+T = TypeVar("T")
+
+_START_SECONDS = 600
+"""For collecting and for importing a framework, which a call's own time limit does not cover."""
 _MAP_COUNT_SECONDS = 2
 """Counting maps takes milliseconds, and no compiler can use half of them up in this time."""
 
 
-@dataclass(frozen=True)
-class Limits:
-    """Of one item."""
+class Launcher(Protocol):
+    """A way to start worker processes, with the limits of each call to them."""
 
-    seconds: float
-    gigabytes: float
+    timeout: float
+    """In seconds."""
+    memory: float
+    """The gigabytes that one call may add to its worker."""
+    teardown_seconds: float
+    """How long a worker that is no longer needed may take to end by itself."""
+
+    def start(self, connection: Connection, folder: Path, flags: str) -> Started:
+        """Start a process that serves `connection`, writes to the `Capture` of `folder`, and has these XLA flags."""
 
 
 class _DiedLoading(SetupError):
-    """It was killed, or an earlier item may have damaged it. So a new runner gets one try."""
+    """It was killed, or an earlier call may have damaged it. So a new process gets one try."""
 
 
-class Supervisor:
-    """Starts a child when one is needed, and another when that one has died or grown too large."""
+class Worker(AbstractContextManager["Worker"]):
+    """Starts a process when one is needed, and another when that one has died or grown too large."""
 
-    def __init__(self, start: Callable[[], Process], limits: Limits) -> None:
-        self._start, self._limits = start, limits
-        self._runner: _Runner | None = None
+    def __init__(self, launcher: Launcher, flags: str = "") -> None:
+        self._launcher, self._flags = launcher, flags
+        self._process: Process | None = None
+        self.seconds = 0.0
+        """The CPU time of its calls so far. One that did not return counts with its wall-clock time."""
+        self.output = Output()
+        """What the last call printed."""
 
-    def run(self, request: Request) -> tuple[Finished | Absent | Result, Output]:
-        """The item's reports, or a result that says how the child died; and its output. Raises `SetupError`."""
-        if self._runner and self._runner.is_spent():
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._stop(self._launcher.teardown_seconds)
+
+    def call(self, function: Callable[..., T], *arguments: Any, needs: Sequence[Callable[[], None]] = ()) -> T | Result:
+        """What a module-level function returns in the worker, or a result that says how the worker died.
+
+        Each of `needs` is called first, once in each process and outside the limits. If one fails, that is a
+        `SetupError`.
+        """
+        if self._process and self._is_spent(self._process):
             self.close()
         try:
-            return self._run(request)
+            answer = self._attempt((function, arguments), needs)
         except _DiedLoading:
-            return self._run(request)
+            answer = self._attempt((function, arguments), needs)
+        value: T | Result = answer.unwrap()
+        return value
 
-    def _run(self, request: Request) -> tuple[Finished | Absent | Result, Output]:
+    def _attempt(self, message: object, needs: Sequence[Callable[[], None]]) -> Answer:
         try:
-            self._runner = self._runner or _Runner(self._start())
-            answer, output = self._runner.run(request, self._limits)
+            process = self._process or self._start()
+            for need in needs:
+                if need not in self._loaded:
+                    self._load(process, need)
+            answer = self._within_limits(process, message)
         except BaseException:
-            self.close(patience=0)
+            self._stop()
             raise
-        if isinstance(answer, Result):
-            self.close(patience=0)
-        return answer, output
+        self.seconds += answer.seconds
+        return answer
 
-    def close(self, patience: float = 30) -> None:
-        runner, self._runner = self._runner, None
-        if runner:
-            runner.process.stop(patience)
-
-
-class _Runner:
-    """One child, with what it has loaded and how it has worn."""
-
-    def __init__(self, process: Process) -> None:
-        self.process = process
-        self._loaded: dict[Load, object] = {}
-        self._resident = self._growth = 0
+    def _start(self) -> Process:
+        self._process = Process(partial(self._launcher.start, flags=self._flags))
+        self._loaded: set[Callable[[], None]] = set()
+        self._resident, self._growth, self._is_warm = self._process.resident, 0, False
         self._maps_counted = monotonic()
+        return self._process
 
-    def is_spent(self) -> bool:
-        if not self.process.is_alive or self._growth > memory.MOST_GROWTH:
+    def _stop(self, patience: float = 0) -> None:
+        process, self._process = self._process, None
+        if process:
+            with suppress(InputError):  # Its pool has closed, which killed it.
+                process.stop(patience)
+
+    def _is_spent(self, process: Process) -> bool:
+        if not process.is_alive or self._growth > memory.MOST_GROWTH:
             return True
         if monotonic() < self._maps_counted + _MAP_COUNT_SECONDS:
             return False
         self._maps_counted = monotonic()
-        return memory.is_short_of_maps(self.process.pid)
+        return memory.is_short_of_maps(process.pid)
 
-    def run(self, request: Request, limits: Limits) -> tuple[Finished | Absent | Result, Output]:
-        is_first = any(need not in self._loaded for need in request.needs)
-        for need in request.needs:
-            if need not in self._loaded:
-                self._loaded[need] = self._load(need)
-            if isinstance(answer := self._loaded[need], Absent):
-                return answer, Output()
-        outcome = self._attempt(request, limits)
-        before, self._resident = self._resident, self.process.resident
-        # What a framework's first item takes, with its fixtures, the next runner would take again.
-        self._growth += 0 if is_first else self._resident - before
-        return outcome
-
-    def _load(self, need: Load) -> object:
+    def _load(self, process: Process, need: Callable[[], None]) -> None:
         try:
-            answer = self.process.ask(need, START_SECONDS)
+            process.ask((need, ()), _START_SECONDS).unwrap()
+        except InputError as error:
+            raise SetupError(str(error)) from None
         except TimeoutError:
-            raise SetupError(f"the runner did not start within {START_SECONDS} seconds") from None
+            raise SetupError(f"the worker did not start within {_START_SECONDS} seconds") from None
         except Died as death:
-            last_words = self.process.capture.take().last_words
             kind = _DiedLoading if self._loaded or str(death) == "SIGKILL" else SetupError
-            raise kind(f"the runner ended with {death} as it started{last_words}") from None
-        if isinstance(answer, CannotStart):
-            raise SetupError(answer.reason)
-        self.process.capture.take()  # What a framework prints as it loads belongs to no item.
-        self._resident = self.process.resident
+            raise kind(f"the worker ended with {death} as it started{process.capture.take().last_words}") from None
+        self._loaded.add(need)
+        process.capture.take()  # What a framework prints as it loads belongs to no call.
+        self._resident, self._is_warm = process.resident, False
+
+    def _within_limits(self, process: Process, message: object) -> Answer:
+        start, timeout, gigabytes = monotonic(), self._launcher.timeout, self._launcher.memory
+        try:
+            answer = process.ask(message, timeout, self._resident + gigabytes * memory.GB)
+        except Died as death:
+            result = Result(Outcome.CRASHED, str(death), error=str(death))
+            return self._lost(process, result, monotonic() - start, patience=None)
+        except TimeoutError:
+            return self._lost(process, Result(Outcome.TIMED_OUT, f"stopped after {timeout:g} seconds"), timeout, 2)
+        except MemoryError:
+            result = Result(Outcome.CRASHED, f"stopped past the memory limit of {gigabytes:g} GB", error="memory limit")
+            return self._lost(process, result, monotonic() - start, patience=0.2)
+        before, self._resident = self._resident, process.resident
+        # What the first call after a start or a load takes, the next process would take again.
+        self._growth += self._resident - before if self._is_warm else 0
+        self._is_warm, self.output = True, process.capture.take()
         return answer
 
-    def _attempt(self, request: Request, limits: Limits) -> tuple[Finished | Result, Output]:
-        process = self.process
-        try:
-            answer = process.ask(request, limits.seconds, self._resident + limits.gigabytes * memory.GB)
-        except Died as death:
-            phase, output = process.phase, process.capture.take()
-            message = f"{death}{_at(phase)}{output.last_words}"
-            return Result(Outcome.CRASHED, message, phase=phase, error=str(death)), output
-        except TimeoutError:
-            return self._stopped(Result(Outcome.TIMED_OUT, f"stopped after {limits.seconds:g} seconds"))
-        except MemoryError:
-            message = f"stopped past the memory limit of {limits.gigabytes:g} GB"
-            return self._stopped(Result(Outcome.CRASHED, message, error="memory limit"), patience=0.2)
-        return answer, process.capture.take()
-
-    def _stopped(self, result: Result, patience: float = 2) -> tuple[Result, Output]:
-        (phase, stack), output = self.process.locate(patience), self.process.capture.take()
-        result = replace(result, message=f"{result.message}{_at(phase)}", phase=phase)
-        return result, replace(output, stderr=output.stderr + stack)
-
-
-def _at(phase: Phase | None) -> str:
-    return f" at {phase}" if phase else ""
+    def _lost(self, process: Process, result: Result, seconds: float, patience: float | None) -> Answer:
+        """Say in `result` where the process was, and end it. Only one that is still running has a `patience`."""
+        if patience is None:
+            phase, self.output = phases.last_phase(process.folder), process.capture.take()
+            last_words = self.output.last_words
+        else:
+            (phase, stack), output = phases.locate(process.pid, process.folder, patience), process.capture.take()
+            self.output, last_words = replace(output, stderr=output.stderr + stack), ""
+        self._stop()
+        message = f"{result.message}{f' at {phase}' if phase else ''}{last_words}"
+        return Answer(replace(result, message=message, phase=phase), seconds=seconds)

@@ -1,4 +1,4 @@
-"""Where a child was when it died or was stopped. It leaves the answer in files, which cost its parent no attention."""
+"""The phase that a worker was in when it died or was stopped. It records that in files, which its parent reads."""
 
 import ctypes
 import faulthandler
@@ -10,24 +10,26 @@ from time import monotonic, sleep
 from jitconform.model.run import Phase
 from jitconform.worker.output import without_own_frames
 
-STACK_SIGNAL = signal.SIGUSR2
+_STACK_SIGNAL = signal.SIGUSR2
 _NATIVE, _END = "Native stack:\n", "End of the native stack\n"
 _RUNNING = "3xla15LocalExecutable"
 """As C++ mangles `xla::LocalExecutable`, whose methods run what TensorFlow has compiled."""
 
 
-class Trail:
-    """The child's side."""
+class PhaseRecorder:
+    """In the worker: records each phase as it starts, and the stacks when `locate` asks for them."""
 
     def __init__(self, folder: Path) -> None:
         self._phase, self._stacks = (os.open(folder / name, os.O_WRONLY | os.O_CREAT) for name in ("phase", "stacks"))
+        self._pid = os.getpid()
         # The handler is a C function, since Python runs its own only once compiled code has returned.
         self._libc, self._handler = ctypes.CDLL(None), ctypes.CFUNCTYPE(None, ctypes.c_int)(self._write_native_stack)
-        self._libc.signal(STACK_SIGNAL, self._handler)
-        faulthandler.register(STACK_SIGNAL, self._stacks, all_threads=False, chain=True)
+        self._libc.signal(_STACK_SIGNAL, self._handler)
+        faulthandler.register(_STACK_SIGNAL, self._stacks, all_threads=False, chain=True)
 
     def enter(self, phase: Phase | None) -> None:
-        os.pwrite(self._phase, (phase or "").ljust(16).encode(), 0)
+        if os.getpid() == self._pid:
+            os.pwrite(self._phase, (phase or "").ljust(16).encode(), 0)
 
     def _write_native_stack(self, _: int) -> None:
         frames = (ctypes.c_void_p * 256)()
@@ -37,16 +39,22 @@ class Trail:
 
 
 def last_phase(folder: Path) -> Phase | None:
-    name = (folder / "phase").read_text().strip()
+    name = _text(folder / "phase").strip()
     return Phase(name) if name else None
 
 
-def of_hang(folder: Path, patience: float) -> tuple[Phase | None, str]:
-    """The phase and the Python stack of a child that has been sent `STACK_SIGNAL`."""
+def locate(pid: int, folder: Path, patience: float) -> tuple[Phase | None, str]:
+    """The phase and the Python stack of a running worker, which gets `patience` seconds to write its stacks."""
+    os.kill(pid, _STACK_SIGNAL)
     deadline = monotonic() + patience
-    while _END not in (stacks := (folder / "stacks").read_text(errors="replace")) and monotonic() < deadline:
+    while _END not in (stacks := _text(folder / "stacks")) and monotonic() < deadline:
         sleep(0.01)
     python, _, native = stacks.partition(_NATIVE)
     # TensorFlow compiles and runs in one call, so only the native stack tells the two apart.
     phase = last_phase(folder)
     return Phase.RUN if phase is Phase.COMPILE and _RUNNING in native else phase, without_own_frames(python)
+
+
+def _text(file: Path) -> str:
+    """Empty if the worker ended before it made the file."""
+    return file.read_text(errors="replace") if file.exists() else ""

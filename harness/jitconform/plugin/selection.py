@@ -1,0 +1,67 @@
+"""Which of the collected items run: by depth, framework, device and dtype, and then by shard."""
+
+import pytest
+
+from jitconform import backends
+from jitconform.api.building import several
+from jitconform.model import dtypes
+from jitconform.model.depth import DEPTHS, Depth
+from jitconform.model.shard import Shard
+from jitconform.plugin.items import CellItem, id_of, target_of
+from jitconform.plugin.settings import Settings
+
+
+class Selection:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
+        kept: list[pytest.Item] = []
+        dropped: list[pytest.Item] = []
+        for item in items:
+            (kept if self._wanted(item) else dropped).append(item)
+            if (target := target_of(item)) and (reason := backends.why_missing(target.framework)):
+                item.add_marker(pytest.mark.skip(reason=reason))
+        if dropped:
+            config.hook.pytest_deselected(items=dropped)
+            items[:] = kept
+
+    def _wanted(self, item: pytest.Item) -> bool:
+        target, settings = target_of(item), self._settings
+        if target is None:
+            return True
+        dtype = dtypes.name(item.cell.dtype) if isinstance(item, CellItem) else None
+        if settings.depth < _least_depth(item, dtype):
+            return False
+        in_dtypes = not settings.dtypes or dtype in settings.dtypes
+        return target.framework in settings.frameworks and target.device in settings.devices and in_dtypes
+
+
+class Sharding:
+    def __init__(self, shard: Shard) -> None:
+        self._shard = shard
+
+    # Last, so that the parts are equal after `-k` and the like have had their say.
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
+        # Ordinary tests are dealt apart, so that `merge` can tell from the results alone that no cell is missing.
+        ours, ordinary = [item for item in items if target_of(item)], [item for item in items if not target_of(item)]
+        kept = {ours[at] for at in self._shard.share_of([id_of(item) for item in ours])}
+        kept |= {ordinary[at] for at in self._shard.share_of([item.nodeid for item in ordinary])}
+        config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+        items[:] = [item for item in items if item in kept]
+
+
+def _least_depth(item: pytest.Item, dtype: str | None) -> Depth:
+    least = Depth.SMOKE
+    for mark in item.iter_markers("jit_depth"):
+        named = several(mark.kwargs.get("dtypes", ()))
+        is_valid = len(mark.args) == 1 and mark.args[0] in list(DEPTHS) and mark.kwargs.keys() <= {"dtypes"}
+        if not is_valid or not all(name in dtypes.NAMES for name in named):
+            raise pytest.UsageError(
+                f"{item.nodeid}: the mark jit_depth takes one of {', '.join(DEPTHS)}, and dtypes= the names of dtypes"
+            )
+        if not named or dtype in named:
+            least = max(least, DEPTHS[mark.args[0]])
+    return least
