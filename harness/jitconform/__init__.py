@@ -6,7 +6,22 @@ PYTEST_DONT_REWRITE: `jitconform run` imports this package before pytest could r
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+# pytest imports this package in every project that has it installed, so nothing is loaded until it is used.
+_EXPORTS = {
+    "api.behaviours": ("Backend", "behaviour"),
+    "api.declarations": ("case", "catalogue"),
+    "api.expectations": ("raises", "refused", "tolerance"),
+    "api.immediate": ("ConformanceError", "Report", "assert_conforms", "check"),
+    "api.replicated": ("ReplicaError", "assert_replicas_conform"),
+    "devices.assignment": ("DeviceAssignment",),
+    "model.errors": ("CaseError",),
+    "model.generators": ("booleans", "floats", "integers"),
+    "model.result": ("Outcome", "Result"),
+    "runtime": ("RuntimeCheckError", "raise_if_error", "set_error_if"),
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 
 if TYPE_CHECKING:
     from jitconform.api.behaviours import Backend as Backend
@@ -16,6 +31,8 @@ if TYPE_CHECKING:
     from jitconform.api.expectations import raises as raises
     from jitconform.api.expectations import refused as refused
     from jitconform.api.expectations import tolerance as tolerance
+    from jitconform.api.immediate import ConformanceError as ConformanceError
+    from jitconform.api.immediate import Report as Report
     from jitconform.api.immediate import assert_conforms as assert_conforms
     from jitconform.api.immediate import check as check
     from jitconform.api.replicated import ReplicaError as ReplicaError
@@ -25,30 +42,23 @@ if TYPE_CHECKING:
     from jitconform.model.generators import booleans as booleans
     from jitconform.model.generators import floats as floats
     from jitconform.model.generators import integers as integers
+    from jitconform.model.result import Outcome as Outcome
+    from jitconform.model.result import Result as Result
+    from jitconform.runtime import RuntimeCheckError as RuntimeCheckError
     from jitconform.runtime import raise_if_error as raise_if_error
     from jitconform.runtime import set_error_if as set_error_if
 
-# pytest imports this package in every project that has it installed, so nothing is loaded until it is used.
-_EXPORTS = {
-    "api.behaviours": ("Backend", "behaviour"),
-    "api.declarations": ("case", "catalogue"),
-    "api.expectations": ("raises", "refused", "tolerance"),
-    "api.immediate": ("assert_conforms", "check"),
-    "api.replicated": ("ReplicaError", "assert_replicas_conform"),
-    "devices.assignment": ("DeviceAssignment",),
-    "model.errors": ("CaseError",),
-    "model.generators": ("booleans", "floats", "integers"),
-    "runtime": ("raise_if_error", "set_error_if"),
-}
-_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
-__all__ = sorted(_HOMES)
+    __version__: str
+else:
+    # Hidden from type checkers, which would take any misspelt name to come from here.
+    def __getattr__(name: str) -> object:
+        if name == "__version__":
+            return import_module("importlib.metadata").version("jitconform")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'jitconform' has no attribute {name!r}")
+        return getattr(import_module(f"jitconform.{_HOMES[name]}"), name)
 
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'jitconform' has no attribute {name!r}")
-    return getattr(import_module(f"jitconform.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+    __all__ = sorted(_HOMES)
