@@ -2,8 +2,6 @@
 
 import pytest
 
-pytest_plugins = "pytester"
-
 MARKED = """
 import pytest
 import jitconform as jc
