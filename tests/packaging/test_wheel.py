@@ -91,6 +91,11 @@ def test_every_requirement_is_pinned_within_its_bounds():
         assert versions and all(version in wanted.specifier for version in versions), wanted
 
 
+def test_the_model_libraries_import_under_the_installed_jax():
+    # They use JAX's internals, so pip accepts pairs of versions that do not work.
+    call(sys.executable, "-c", "import equinox, flax.linen, flax.nnx, optax")
+
+
 def test_the_manual_lists_every_dependency_but_the_frameworks():
     (listed,) = re.findall(r"^pip install (.*absl-py.*)", (CHECKOUT / "docs/ci.md").read_text(), re.MULTILINE)
     assert {canonicalize_name(name) for name in listed.split()} == DEPENDENCIES - {"tensorflow", "jax", "jaxlib"}
