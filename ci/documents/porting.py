@@ -7,9 +7,8 @@ from jitconform.model.result import Result
 from jitconform.model.wording import counted, shortened
 from jitconform.reports import markdown
 from jitconform.reports.changes import Fate, changes
-from jitconform.reports.comparison import comparison
-from jitconform.reports.document import Finding, Section
-from jitconform.reports.pairs import SIDES, paired
+from jitconform.reports.comparison import SIDES, comparison, paired
+from jitconform.reports.groups import CellGroup, Section
 from jitconform.reports.results_file import RunRecord
 
 _MOST_ROWS, _LONGEST_LIST, _LONGEST_EXAMPLE = 12, 320, 130
@@ -45,7 +44,7 @@ def page(record: RunRecord, later: RunRecord | None) -> str:
         rows=_MOST_ROWS,
     )
     fixes = _fixes(record, later) if later else {}
-    blocks = [block for section in document.sections if section.findings for block in _section(section, fixes)]
+    blocks = [block for section in document.sections if section.groups for block in _section(section, fixes)]
     return "\n\n".join([head.rstrip(), *blocks]) + "\n"
 
 
@@ -56,27 +55,27 @@ def _fixes(record: RunRecord, later: RunRecord) -> dict[str | None, str]:
 
 
 def _section(section: Section, fixes: dict[str | None, str]) -> Iterator[str]:
-    findings = sorted(section.findings, key=_reach, reverse=True) if "wrong" in section.title else section.findings
+    groups = sorted(section.groups, key=_reach, reverse=True) if "wrong" in section.title else section.groups
     yield f"## {section.title}"
-    yield markdown.table(("Where", "What"), (_row(finding, fixes) for finding in findings[:_MOST_ROWS]))
-    if rest := findings[_MOST_ROWS:]:
+    yield markdown.table(("Where", "What"), (_row(group, fixes) for group in groups[:_MOST_ROWS]))
+    if rest := groups[_MOST_ROWS:]:
         yield f"And {counted(len(rest), 'more row')}."
 
 
-def _reach(finding: Finding) -> tuple[bool, int]:
-    real = {result.case for result in finding.results if "complex" not in (result.dtype or "")}
-    silent = any(result.suite.startswith("runtime_checks") for result in finding.results)
-    return silent or any(fault.link for fault in finding.faults), len(real)
+def _reach(group: CellGroup) -> tuple[bool, int]:
+    real = {result.case for result in group.results if "complex" not in (result.dtype or "")}
+    silent = any(result.suite.startswith("runtime_checks") for result in group.results)
+    return silent or any(fault.link for fault in group.faults), len(real)
 
 
-def _row(finding: Finding, fixes: dict[str | None, str]) -> tuple[str, str]:
+def _row(group: CellGroup, fixes: dict[str | None, str]) -> tuple[str, str]:
     """Where the ledger gives a reason, a long example can go."""
-    what = finding.what
-    if finding.faults and len(what) > _LONGEST_EXAMPLE:
-        name = finding.faults[0].name
+    what = group.what
+    if group.faults and len(what) > _LONGEST_EXAMPLE:
+        name = group.faults[0].name
         what = what[: what.index(name)] + name
-    lines = [markdown.text(what), *map(markdown.reason, finding.faults), _fixed_in(finding.results, fixes)]
-    return markdown.text(shortened(finding.where, _LONGEST_LIST)), "<br>".join(filter(None, lines))
+    lines = [markdown.text(what), *map(markdown.reason, group.faults), _fixed_in(group.results, fixes)]
+    return markdown.text(shortened(group.where, _LONGEST_LIST)), "<br>".join(filter(None, lines))
 
 
 def _fixed_in(results: Sequence[Result], fixes: dict[str | None, str]) -> str:

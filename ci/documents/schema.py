@@ -1,26 +1,22 @@
 """The JSON Schema of the results file, from the dataclasses that it is written from."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import is_dataclass
-from enum import StrEnum
-from types import UnionType
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any
 
-from jitconform.model.result import Result
-from jitconform.reports import codec
-from jitconform.reports.results_file import FORMAT, RunRecord
+import msgspec
 
-_SIMPLE = {str: "string", int: "integer", bool: "boolean"}
+from jitconform.reports.results_file import FORMAT, NON_FINITE, RunRecord
+
 _IDENTITY = ("id", "nodeid", "suite", "case", "check", "variant", "framework", "device", "dtype", "known")
 """What every result has had from the first."""
 
 
 def schema() -> str:
-    definitions: dict[str, Any] = {"number": {"anyOf": [{"type": "number"}, {"enum": codec.NON_FINITE}]}}
-    _described(RunRecord, definitions)
-    root = definitions.pop(RunRecord.__name__)
-    definitions[Result.__name__]["required"] += _IDENTITY
+    generated = json.dumps(msgspec.json.schema(RunRecord)["$defs"])
+    definitions = json.loads(generated.replace('{"type": "number"', '{"$ref": "#/$defs/number"'))
+    definitions["number"] = {"anyOf": [{"type": "number"}, {"enum": list(NON_FINITE.values())}]}
+    definitions["Result"]["required"] += _IDENTITY
+    root = definitions.pop("RunRecord")
     document = {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "A jitconform results file",
@@ -28,30 +24,14 @@ def schema() -> str:
         "type": "object",
         "required": ["format", *root["required"]],
         "properties": {"format": {"const": FORMAT}, **root["properties"]},
-        "$defs": definitions,
+        # Without the docstrings, which are written for readers of the code.
+        "$defs": {name: {k: v for k, v in each.items() if k != "description"} for name, each in definitions.items()},
     }
     return _laid_out(document, levels=4) + "\n"
 
 
-def _described(kind: Any, definitions: dict[str, Any]) -> dict[str, Any]:
-    origin, parts = get_origin(kind), get_args(kind)
-    if origin is UnionType:
-        return {"anyOf": [_described(parts[0], definitions), {"type": "null"}]}
-    if origin is tuple:
-        return {"type": "array", "items": _described(parts[0], definitions)}
-    if origin is Mapping:
-        return {"type": "object", "additionalProperties": _described(parts[1], definitions)}
-    if is_dataclass(kind):
-        properties = {name: _described(hint, definitions) for name, hint in get_type_hints(kind).items()}
-        definitions[kind.__name__] = {"type": "object", "required": codec.required(kind), "properties": properties}
-        return {"$ref": f"#/$defs/{kind.__name__}"}
-    if issubclass(kind, StrEnum):
-        return {"enum": list(kind)}
-    return {"$ref": "#/$defs/number"} if kind is float else {"type": _SIMPLE[kind]}
-
-
 def _laid_out(value: Any, levels: int, indent: str = "") -> str:
-    """A line for each field."""
+    """`value` as JSON, with a line for each key down to a depth of `levels`."""
     if not isinstance(value, dict) or not levels:
         return json.dumps(value)
     inner = indent + "  "

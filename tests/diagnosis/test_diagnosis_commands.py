@@ -100,9 +100,9 @@ def test_hunt_stops_at_its_time_and_sums_up(command):
         (["hunt", "--output", "test_mine.py"], "cannot write in"),
         (["sweep", "expp"], "did you mean exp?"),
         (["sweep", "add"], "no elementwise op of one operand"),
-        (["sweep", "exp", "--dtype", "float64"], "invalid choice"),
+        (["sweep", "exp", "--dtype", "float64"], "unknown dtype 'float64'"),
         (["sweep", "exp", "--dtype", "int8"], "exp takes float or complex arrays"),
-        (["sweep", "exp", "--plot", "missing/plot.svg"], "cannot write"),
+        (["sweep", "exp", "--plot", "plot.py"], "is not a plot"),
     ],
 )
 def test_bad_input_gets_one_clear_message(command, words, message):

@@ -15,8 +15,7 @@ from jitconform.diagnosis.hunt.generator import generate
 from jitconform.diagnosis.hunt.hunter import Hunter
 from jitconform.diagnosis.listing import Listing
 from jitconform.diagnosis.specimen import Specimen
-from jitconform.ledger.entry import Entry
-from jitconform.ledger.ledger import Ledger
+from jitconform.ledger.ledger import Entry, Ledger
 from jitconform.model.depth import Depth
 from jitconform.model.result import Blame, Kind, Outcome, Result, divergence
 

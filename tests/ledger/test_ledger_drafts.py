@@ -20,7 +20,7 @@ VERSIONS = {"tensorflow": "2.22.0", "jax": "0.10.2"}
 
 def cell(outcome, op="mine", dtype="float32", variant=None, check="values", **fields):
     name = "-".join(filter(None, (check, "tf-cpu", dtype, variant)))
-    labels = {"suite": "ops", "case": op, "check": check, "variant": variant, "dtype": dtype}
+    labels = {"suite": "ops", "case": op, "check": check, "variant": variant, "dtype": dtype, "tested_dtype": dtype}
     return Result(outcome, id=f"ops::{op}[{name}]", framework="tf", device="cpu", **labels | fields)
 
 

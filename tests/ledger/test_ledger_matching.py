@@ -9,8 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from packaging.specifiers import SpecifierSet
 
-from jitconform.ledger.entry import Entry
-from jitconform.ledger.ledger import Ledger
+from jitconform.ledger.ledger import Entry, Ledger
 from jitconform.model.result import FAILURES, Fault, Kind, Outcome, Result, Span
 from jitconform.model.run import Phase
 from jitconform.reports import results_file
@@ -155,3 +154,8 @@ def test_an_entry_for_some_machines_is_not_stale_on_the_others():
 def test_max_count_confines_an_entry():
     entry = replace(ROUGH, max_count=2)
     assert [covers(entry, diverging(Fault(Kind.INACCURATE, count))) for count in (2, 3)] == [True, False]
+
+
+def test_no_entry_covers_what_a_strict_check_does_not_allow():
+    entry, result = replace(ROUGH, max_ulp=8), replace(diverging(Fault(Kind.INACCURATE, ulp=5)), caveats=("coarse",))
+    assert covers(entry, result.strictly(allow=["coarse"])) and not covers(entry, result.strictly())

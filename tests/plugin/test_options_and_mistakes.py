@@ -17,7 +17,7 @@ CASES = """
         pass
 """
 CONFIGURATIONS = {
-    "pytest.ini": "[pytest]\njit_framework = jax\njit_dtype = float16",
+    "pytest.ini": "[pytest]\njit_framework = JAX\njit_dtype = float16",
     "pyproject.toml": '[tool.pytest.ini_options]\njit_framework = "jax"\njit_dtype = ["float16"]',
 }
 
@@ -33,12 +33,12 @@ def selected(made, options=""):
 
 
 def test_options_select(cases):
-    assert selected(cases, "--jit-framework=tf --jit-device=gpu") == {
+    assert selected(cases, "--jit-framework=TensorFlow --jit-device=GPU --jit-depth=Full") == {
         "doubles[values-tf-gpu-float16]",
         "doubles[values-tf-gpu-float32]",
         "behaves[tf-gpu]",
     }
-    assert selected(cases, "--jit-framework=tf,jax --jit-dtype=float16") == {
+    assert selected(cases, "'--jit-framework=TF, jax' --jit-dtype=float16") == {
         "doubles[values-tf-cpu-float16]",
         "doubles[values-jax-cpu-float16]",
     }
@@ -63,6 +63,11 @@ def test_the_configuration_selects_and_the_command_line_overrides_it(project, fi
         ("--jit-cache=test_it.py/cache", "--jit-cache takes a folder"),
         ("--jit-json=.", "is a folder"),
         ("--jit-json=test_it.py/r.json", "--jit-json: cannot write in"),
+        ("--jit-json test_it.py", "test_it.py is not a results file, and would be overwritten"),
+        ("--jit-html=bad.toml", "bad.toml is not a report, and would be overwritten"),
+        ("--jit-json=out --jit-html=./out", "would replace the output of --jit-json"),
+        ("--jit-json=out --junitxml=out", "would replace the output of --junitxml"),
+        ("--jit-depth=smoke,full", "--jit-depth takes one depth"),
         ("--jit-ledger=absent.toml", "absent.toml: No such file or directory"),
         ("--jit-ledger=bad.toml -n2", "bad.toml: entry 1: unknown key 'nmae'; did you mean 'name'?"),
     ],

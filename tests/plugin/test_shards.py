@@ -11,7 +11,7 @@ from jitconform.model.result import Outcome, Result
 from jitconform.model.shard import Shard
 from jitconform.reports import results_file
 from jitconform.reports.environment import Environment, KnownFault
-from jitconform.reports.results_file import RunRecord
+from jitconform.reports.results_file import ErrorKind, RunError, RunRecord
 
 IDS = [f"ops::op{n}[values-{framework}]" for n in range(200) for framework in ("jax", "tf")]
 SUITE = """
@@ -110,6 +110,19 @@ def test_merge_refuses(merge, tmp_path, parts, message):
 def test_merge_does_not_write_over_a_shard(merge, tmp_path):
     assert merge(part(1, 1), output="./a.json")[0] == 2
     assert results_file.read(tmp_path / "a.json").environment.shard == Shard(1, 1)
+
+
+def test_the_whole_has_the_status_and_errors_of_its_shards(merge, tmp_path):
+    broken = RunError(ErrorKind.COLLECTION, "No module named 'gone'", "test_two.py")
+    status, said = merge(replace(part(1, 2), status=0), replace(part(2, 2), status=1, errors=(broken,)))
+    assert status == 1 and "b.json: test_two.py could not be collected: No module named 'gone'" in said
+    whole = results_file.read(tmp_path / "whole.json")
+    assert (whole.status, whole.errors) == (1, (broken,))
+
+
+def test_a_shard_that_was_dealt_no_cell_fails_nothing(merge):
+    first, second = (replace(part(number, 2, IDS[:1]), status=0) for number in (1, 2))
+    assert merge(first, replace(second, status=5, errors=(RunError(ErrorKind.NO_CELLS, "None."),)))[0] == 0
 
 
 def test_shards_may_run_on_different_processors(merge, tmp_path):

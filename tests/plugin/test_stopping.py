@@ -43,11 +43,23 @@ FORKS = """
                 os._exit(0)
         assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGTERM
 """
-# A shell has its background jobs ignore SIGINT, and they pass that on.
+IN_TERMINAL = """
+    import os, pty, time
+
+    child, terminal = pty.fork()
+    if not child:
+        os.execlp("pytest", "pytest", "--jit-json=r.json")
+    while not (os.path.exists("held") and os.path.exists("heard")) and not os.waitpid(child, os.WNOHANG)[0]:
+        time.sleep(0.1)
+    os.close(terminal)
+    os.waitpid(child, 0)
+"""
+# A shell has its background jobs ignore SIGINT, as nohup has SIGHUP, and they pass that on.
 CONFTEST = """
     import pathlib, signal, sys
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
     def pytest_runtest_logfinish():
         if sys.argv[0] != "-c":  # In the process that the user started.
@@ -94,17 +106,28 @@ def test_nothing_outlives_a_run_and_a_forked_process_still_dies_of_sigterm(made)
     assert eventually(lambda: not is_locked(made.folder))
 
 
-@pytest.mark.parametrize(("ending", "options"), [("SIGINT", ""), ("SIGTERM", ""), ("SIGTERM", "-n1")])
+@pytest.mark.parametrize(("ending", "options"), [("SIGINT", ""), ("SIGHUP", ""), ("SIGTERM", ""), ("SIGTERM", "-n1")])
 def test_a_signal_leaves_the_results_so_far(made, ending, options):
     status = stopped(made, options, lambda process: process.send_signal(signal.Signals[ending]))
     assert outcomes(made) == {"before": "conforms", "holds_the_lock": "not-run", "after": "not-run"}
-    assert status == pytest.ExitCode.INTERRUPTED
+    document = json.loads((made.folder / "r.json").read_text())
+    assert status == document["status"] == pytest.ExitCode.INTERRUPTED
+    assert [error["kind"] for error in document["errors"]] == ["stopped"]
 
 
-def test_a_killed_run_leaves_the_old_file_whole(made):
-    made.write("r.json", "the last run's")
-    stopped(made, "", lambda process: process.kill())
-    assert (made.folder / "r.json").read_text() == "the last run's"
+def test_closing_the_terminal_leaves_the_results_so_far(made):
+    made.write("in_terminal.py", IN_TERMINAL)
+    assert made.run("python in_terminal.py", HANG="300").document["status"] == pytest.ExitCode.INTERRUPTED
+    assert outcomes(made) == {"before": "conforms", "holds_the_lock": "not-run", "after": "not-run"}
+
+
+def test_a_killed_run_leaves_a_notice_in_each_output_and_the_old_one_beside_it(made):
+    for name in ("r.json", "r.html"):
+        made.write(name, "the last run's")
+    stopped(made, "--jit-html=r.html", lambda process: process.kill())
+    for name in ("r.json", "r.html"):
+        assert "the run is going on, or was killed" in (made.folder / name).read_text()
+        assert (made.folder / f".{name}.previous").read_text() == "the last run's"
 
 
 def test_a_killed_worker_costs_one_item(made):

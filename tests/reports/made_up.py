@@ -23,7 +23,13 @@ def cell(case="exp", framework="jax", dtype="float32", outcome="conforms", *, va
     digests = {"input_digest": "inputs", "output_digest": "outputs"}
     identity = {"id": f"{fields['suite']}::{name}", "nodeid": f"test_{fields['suite']}.py::{name}"}
     return Result(
-        Outcome(outcome), case=case, framework=framework, dtype=dtype, variant=variant, **identity | digests | fields
+        Outcome(outcome),
+        case=case,
+        framework=framework,
+        dtype=dtype,
+        tested_dtype=dtype,
+        variant=variant,
+        **identity | digests | fields,
     )
 
 
@@ -46,5 +52,10 @@ def off_by(ulp, *identity, mean=None, budget=8.0, profile=(), **fields):
     return cell(*identity, **{"accuracy": accuracy, "output_digest": f"off by {ulp}"} | fields)
 
 
-def run(*results, **environment):
-    return RunRecord(replace(ENVIRONMENT, **environment), results)
+def with_caveat(result, name="coarse", message="result is judged to 1e-2 only; use float32"):
+    return replace(result, caveats=(*result.caveats, name), caveat_messages=(*result.caveat_messages, message))
+
+
+def run(*results, errors=(), **environment):
+    status = int(bool(errors) or any(result.fails_the_run for result in results))
+    return RunRecord(replace(ENVIRONMENT, **environment), results, status, errors)

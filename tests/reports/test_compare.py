@@ -150,6 +150,7 @@ def test_the_heading_counts_the_cells_that_both_were_judged_on(command):
         ("--family=reductions", ["TensorFlow is wrong"]),
         ("--family=refusals", ["JAX is wrong"]),
         ("--family=reductions,refusals/shapes", ["TensorFlow is wrong", "JAX is wrong"]),
+        ("--op=Exp, log", ["TensorFlow is more accurate", "Each cell"]),
         ("--op=exp", ["TensorFlow is more accurate", "Each cell"]),
     ],
 )
@@ -165,7 +166,7 @@ def test_an_op_is_shown_cell_by_cell(command):
 
 def test_a_misspelt_name_is_refused_with_the_nearest(command):
     answer = command("compare", MIXED, "--family=reduction")
-    assert answer.status == 2 and answer.complaint.endswith("'reduction'; try reductions\n")
+    assert answer.status == 2 and answer.complaint.endswith("'reduction'; did you mean 'reductions'?\n")
 
 
 def test_a_run_of_one_framework_is_refused(command):

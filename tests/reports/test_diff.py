@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from made_up import cell, off_by, raising, run, wrong
+from made_up import cell, off_by, raising, run, with_caveat, wrong
 
 from jitconform.model.result import Outcome
 
@@ -21,6 +21,7 @@ def refusing(**fields):
 
 
 UNJUDGED = replace(ending("inconclusive"), elements=8, unjudged=7)
+CAVEAT = with_caveat(cell())
 FATES = {
     "now wrong": (cell(), wrong(), "regressed"),
     "now wrong, though the ledger expects it": (cell(), wrong(known=KNOWN), "regressed"),
@@ -57,6 +58,13 @@ FATES = {
     "another address": (refusing(message="at 0x7f2d33f0a5c0"), refusing(message="at 0x7f86342fcfe0"), "unchanged"),
     "another source line": (refusing(message="in a.cc:41]"), refusing(message="in a.cc:57]"), "unchanged"),
     "cut at another place": (refusing(message="long " * 60), refusing(message="long " * 59), "unchanged"),
+    "a caveat is new": (cell(), with_caveat(cell()), "new caveat"),
+    "another caveat, and other bits": (CAVEAT, with_caveat(cell(output_digest="other"), "constant"), "new caveat"),
+    "the same caveat": (CAVEAT, with_caveat(cell(), message="in other words"), "unchanged"),
+    "a caveat is not allowed": (CAVEAT, CAVEAT.strictly(), "regressed"),
+    "a second caveat is not allowed": (CAVEAT.strictly(), with_caveat(CAVEAT, "constant").strictly(), "regressed"),
+    "inconclusive is not allowed": (UNJUDGED, UNJUDGED.strictly(), "regressed"),
+    "a caveat that was not allowed is gone": (CAVEAT.strictly(), cell(), "fixed"),
     "still skipped": (ending("skipped"), ending("skipped"), "unchanged"),
 }
 
@@ -114,7 +122,7 @@ def test_two_devices_are_compared_cell_by_cell(command):
     on_cpu = [cell(), cell("log"), cell("sin"), cell("sin", "jax", "float64"), cell("only_for_the_cpu")]
     on_gpu = [cell(device="gpu"), wrong("log", device="gpu"), cell("sin", device="gpu")]
     both = run(*on_cpu, *on_gpu)
-    for answer in (command("diff", run(*on_cpu), run(*on_gpu)), command("diff", both, both, "--devices", "cpu", "gpu")):
+    for answer in (command("diff", run(*on_cpu), run(*on_gpu)), command("diff", both, both, "--devices", "cpu", "GPU")):
         assert "5 cells: 1 regressed, 1 missing, 1 confined to one device, 2 unchanged." in answer.output
     assert "has no cell on 'gpu'" in command("diff", run(*on_cpu), run(*on_cpu), "--devices", "cpu", "gpu").complaint
 
@@ -122,7 +130,17 @@ def test_two_devices_are_compared_cell_by_cell(command):
 def test_a_framework_that_did_not_run_is_missing_unless_it_is_left_out(command):
     both = run(cell(), cell("exp", "tf"))
     assert command("diff", both, run(cell())).status == command("diff", both, run(cell(device="gpu"))).status == 1
-    assert command("diff", both, run(cell()), "--framework=jax").status == 0
+    assert command("diff", both, run(cell()), "--framework=JAX").status == 0
+    assert command("diff", both, run(cell("exp", "tf")), "--framework=TensorFlow").status == 0
+
+
+def test_a_file_from_before_caveats_shows_none_as_new(command):
+    assert "1 cell: 1 unchanged." in command("diff", replace(run(cell()), status=None), run(CAVEAT)).output
+
+
+def test_only_the_new_caveat_is_named(command):
+    answer = command("diff", run(CAVEAT), run(with_caveat(CAVEAT, "constant", "it ignores x")))
+    assert answer.sections == {"New caveat": ["1 | ops::exp[values-jax-cpu-float32] | constant: it ignores x"]}
 
 
 def test_cells_that_share_an_id_are_each_followed(command):

@@ -5,11 +5,12 @@ import shutil
 from urllib.parse import urlencode
 
 import pytest
-from made_up import MARKUP, cell, off_by, raising, run, wrong
+from made_up import MARKUP, cell, off_by, raising, run, with_caveat, wrong
 from playwright.sync_api import expect, sync_playwright
 
 from jitconform.reports import html, results_file
 from jitconform.reports.environment import KnownFault
+from jitconform.reports.results_file import ErrorKind, RunError
 
 PATIENCE = 120_000
 """In milliseconds. It bounds a hang, and measures nothing."""
@@ -71,6 +72,7 @@ def opened(tab, tmp_path):
 
     def open_at(record, **state):
         html.write(report, record)
+        tab.goto("about:blank")  # Or a second page at the same address would not be loaded.
         tab.goto(f"{report.as_uri()}#{urlencode(state)}")
         return tab
 
@@ -96,6 +98,42 @@ def test_it_opens_on_the_scores_and_the_new_failures(opened):
     ]
     page.get_by_text("unsupported (TypeError at compile): a rare message").click()
     expect(page.locator("details a")).to_have_text(["✕ops::max[values-jax-cpu-int8]"])
+
+
+def test_the_verdict_is_the_runs_and_a_run_cut_short_has_no_percentage(opened):
+    page = opened(run(cell()))
+    expect(page.locator("#verdict")).to_have_text("The run passed")
+    expect(page.locator("body")).to_contain_text("100%")
+    page = opened(run(cell(), errors=(RunError(ErrorKind.COLLECTION, MARKUP[10:], "test_two.py"),)))
+    expect(page.locator("#verdict.not-passed")).to_contain_text("test_two.py could not be collected: img src=x")
+    assert "100%" not in page.locator("body").inner_text()
+
+
+def test_caveats_are_listed_filtered_searched_and_explained(opened):
+    strict = with_caveat(cell("log"), "constant", "it ignores x").strictly()
+    page = opened(run(cell("sin"), with_caveat(cell()), strict, no_caveats=True))
+    expect(page.locator("#verdict")).to_have_text("The run failed")
+    expect(page.locator("#view h2")).to_have_text(["Not in the ledger", "Caveats"])
+    listed = page.locator(".cells a")
+    page.get_by_label("With or without caveats").select_option("any")
+    expect(listed).to_have_text([f"✓{cell().id}", f"✕{strict.id}"])
+    page.get_by_label("With or without caveats").select_option("coarse")
+    expect(listed).to_have_text([f"✓{cell().id}"])
+    page.get_by_role("button", name="Clear").click()
+    page.get_by_label("Search").fill("ignores")
+    expect(listed).to_have_text([f"✕{strict.id}"])
+    listed.click()
+    for words in ("strict does not allow constant", "it ignores x", "allow=('constant',)", "--jit-no-caveats"):
+        expect(page.locator("#detail")).to_contain_text(words)
+
+
+def test_a_check_that_its_test_expects_to_fail_is_shown_and_counts_neither_way(opened):
+    call = wrong("test_it::f", caller="mine::test_it", xfail=True, built_in=False, nodeid="test_mine.py::test_it")
+    page = opened(run(cell(), call), cell=call.id)
+    expect(page.locator("#verdict")).to_have_text("The run passed")
+    expect(page.locator(".card")).to_contain_text("1 of 1 right")
+    expect(page.locator(".verdict")).to_have_text("○diverges, in a test that did not fail")
+    expect(page.locator(".command")).to_have_text("pytest test_mine.py::test_it")
 
 
 def test_a_square_has_both_frameworks_and_the_worst_of_its_variants(opened):

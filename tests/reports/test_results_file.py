@@ -2,11 +2,13 @@
 
 import json
 import re
+from dataclasses import replace
 from importlib import import_module
 from math import inf, isnan, nan
 from pathlib import Path
 
 import jsonschema
+import numpy as np
 import pytest
 from made_up import MARKUP, cell, off_by, run, wrong
 
@@ -70,14 +72,13 @@ def test_the_schema_accepts_format_1_and_not_a_wrong_outcome():
 def test_the_schema_and_the_manual_have_every_field(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "ci")
     assert SCHEMA.read_text() == import_module("documents.schema").schema(), "run ci/docs"
-    records = json.loads(SCHEMA.read_text())["$defs"].values()
-    fields = {name: value for record in records for name, value in record.get("properties", {}).items()}
-    words = {*fields, *fields["outcome"]["enum"], *fields["kind"]["enum"]}
+    schema = json.loads(SCHEMA.read_text())
+    words = {w for each in (schema, *schema["$defs"].values()) for w in each.get("properties") or each.get("enum", ())}
     assert words - set(re.findall("`([^`]+)`", (ROOT / "docs/results.md").read_text())) == set()
 
 
 def test_fields_may_be_added_or_left_out(file):
-    result = {"id": "a::b", "outcome": "conforms", "known": None, "of_a_later_release": 1}
+    result = {"id": "a::b", "outcome": "conforms", "of_a_later_release": 1}
     file.write_text(json.dumps({"format": 1, "environment": {"later": []}, "results": [result]}))
     assert [(r.id, r.known) for r in results_file.read(file).results] == [("a::b", ())]
 
@@ -85,7 +86,33 @@ def test_fields_may_be_added_or_left_out(file):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_that_an_editor_saved_reads_the_same(file, encoding):
     file.write_bytes(FORMAT_1.read_text().replace("\n", "\r\n").encode(encoding))
-    assert results_file.encode(results_file.read(file).results[0]) == json.loads(FORMAT_1.read_text())["results"][0]
+    assert repr(results_file.read(file)) == repr(results_file.read(FORMAT_1))
+
+
+def includes(new, old):
+    """Whether `new` is `old`, with fields added at any depth."""
+    if isinstance(old, dict):
+        return all(includes(new[key], value) for key, value in old.items())
+    return len(new) == len(old) and all(map(includes, new, old)) if isinstance(old, list) else repr(new) == repr(old)
+
+
+def test_a_file_of_the_first_release_loses_nothing_in_being_read_and_written():
+    written, original = json.loads(results_file.text_of(results_file.read(FORMAT_1))), json.loads(FORMAT_1.read_text())
+    assert includes(written, original) and not includes(written, original | {"format": 2})
+
+
+def test_what_the_first_release_had_only_as_text_is_recovered(file):
+    int8 = wrong("take", dtype="int8", variant="wide-mode", message="1,234 ULP, budget 1.5e+07")
+    old = replace(int8, dtype="float32", tested_dtype=None), cell("b", dtype=None, check="behaviour")
+    results_file.write(file, replace(run(*old), status=None))
+    behaviour, found = results_file.read(file).results
+    assert (found.tested_dtype, found.worst.error_ulp, found.worst.budget_ulp) == ("int8", 1234, 1.5e7)
+    assert behaviour.tested_dtype is None
+
+
+def test_a_lone_surrogate_and_numpys_numbers_pass_between_processes():
+    result = cell("a\udc80", message="b\ud800", elements=np.int64(3), resolution=np.float32(0.5))
+    assert results_file.decode(json.loads(json.dumps(results_file.encode(result)))) == result
 
 
 def holding(**fields):
@@ -104,10 +131,12 @@ def holding(**fields):
         ("[1]", "is not a jitconform results file"),
         ('{"format": true}', "is not a jitconform results file"),
         ('{"format": 2, "results": {}}', "has format 2, which is newer"),
-        ('{"format": 1, "environment": {}}', "has no results"),
-        (holding(outcome="passed"), "results[0].outcome is 'passed', and should be one of conforms, differs"),
-        (holding(known="a"), "results[0].known is 'a', and should be a list"),
-        (holding(faults=[{"kind": "shape", "ulp": "x"}]), "results[0].faults[0].ulp is 'x', and should be a number"),
+        ('{"format": 1, "environment": {}}', "missing required field `results`"),
+        (holding(outcome="passed"), "Invalid enum value 'passed' - at `$.results[0].outcome`"),
+        (holding(known="a"), "Expected `array`, got `str` - at `$.results[0].known`"),
+        (holding(faults=[{"kind": "shape", "ulp": "x"}]), "got `str` - at `$.results[0].faults[0].ulp`"),
+        (holding(outcome="\udc80"), "is not a valid results file"),
+        (results_file.text_of(results_file.UNFINISHED), "has no results: the run is going on, or was killed"),
         (holding(id=None), "results[0] has no id"),
     ],
 )

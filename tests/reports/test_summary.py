@@ -3,9 +3,9 @@
 from pathlib import Path
 
 import pytest
-from made_up import cell, raising, run, wrong
+from made_up import cell, raising, run, with_caveat, wrong
 
-from jitconform.ledger.entry import Entry
+from jitconform.ledger.ledger import Entry
 from jitconform.model.result import Outcome
 from jitconform.reports.terminal import summary
 
@@ -80,6 +80,22 @@ def test_the_same_fault_in_many_ops_is_one_cause(shown):
         lines[-1]
         == "  4  JAX: clip, max, min, relu (float32)  diverges (nan-dropped): clip gives 2.0, not nan, at x = 0.5"
     )
+
+
+def test_caveats_get_a_line_for_each_name(shown):
+    coarse = [with_caveat(cell("exp", side, dtype)) for side in ("tf", "jax") for dtype in ("float16", "bfloat16")]
+    assert shown(run(*coarse, with_caveat(cell("log"), "constant", "it ignores x")))[-3:] == [
+        "Caveats: 5 cells",
+        "  4  exp (float16, bfloat16)  coarse: result is judged to 1e-2 only; use float32",
+        "  1  log (float32)            constant: it ignores x",
+    ]
+
+
+def test_calls_inside_tests_get_one_line(shown):
+    calls = [cell(f"f{n}", suite=f"s{n}", caller=f"s{n % 50}::test") for n in range(2000)]
+    assert shown(run(*calls, wrong(caller="s0::test", xfail=True))) == [
+        "2,001 cells checked inside 50 tests: 2,000 passed, 1 failed in a test that did not"
+    ]
 
 
 def test_the_job_summary_has_the_score_and_the_new_failures(command):

@@ -1,19 +1,23 @@
 """`check` and `assert_conforms`: a case judged at once, in the caller's process."""
 
+import os
+import sys
+import threading
 import warnings
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from jitconform import checks
 from jitconform.api.building import Options, build
+from jitconform.model.calls import recorded
 from jitconform.model.case import Cell, Function
 from jitconform.model.errors import CaseError, InputError, NotApplicable
 from jitconform.model.result import FAILURES, PASSES, Outcome, Result
-from jitconform.model.wording import describe
+from jitconform.model.wording import describe, visible
 
 if TYPE_CHECKING:
     from jitconform.diagnosis.explanation import Explanation
@@ -28,11 +32,11 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        """Whether no outcome is a failure or an error."""
+        """Whether no outcome is a failure or an error, and a strict check found nothing that it does not allow."""
         return all(result.ok for result in self.results)
 
     def explain(
-        self, result: Result | None = None, *, output: str | PathLike[str] = "explained", absltest: bool = False
+        self, result: Result | None = None, *, output: str | os.PathLike[str] = "explained", absltest: bool = False
     ) -> "Explanation":
         """Do for one of the failures, by default the first, what `jitconform explain` does for a cell.
 
@@ -49,10 +53,16 @@ class Report:
     def __repr__(self) -> str:
         counts = Counter(result.outcome for result in self.results)
         totals = ", ".join(f"{counts[outcome]} {outcome}" for outcome in Outcome if outcome in counts)
+        if with_caveats := sum(bool(result.caveats) for result in self.results):
+            totals += f"; {with_caveats} with caveats"
+        if disallowed := sum(bool(result.disallowed) for result in self.results):
+            totals += f"; {disallowed} not allowed by strict"
         return "\n".join([*map(describe, sorted(self.results, key=lambda result: result.ok)), totals])
 
 
 class ConformanceError(AssertionError):
+    """Raised by `assert_conforms`. It prints the failures, and `report` has every result."""
+
     def __init__(self, report: Report) -> None:
         super().__init__(report)
         self.report = report
@@ -64,7 +74,8 @@ class ConformanceError(AssertionError):
 def check(function: Function | None = None, /, **options: Unpack[Options]) -> Report:
     """Run a function under the compilers now, and report on it. No ledger is consulted.
 
-    It takes the same arguments as `case`, and warns where it could not judge.
+    It takes the same arguments as `case`, and warns where it could not judge. On a terminal it shows which cell
+    it is running. Inside a pytest run, its results are also recorded under the current test.
     """
     __tracebackhide__ = True
     return _judge(function, options)
@@ -87,13 +98,15 @@ def _judge(function: Function | None, options: Mapping[str, Any]) -> Report:
         raise error.with_traceback(None) from None
     results, inapplicable = [], []
     cells = tuple(case.cells(case.devices or ("cpu",)))
-    for cell in cells:
+    for number, cell in enumerate(cells, 1):
         try:
-            results.append(checks.run(cell, seed=0))
+            with _showing(f"jitconform: {number} of {len(cells)}: {cell.name}"):
+                results.append(checks.run(cell, seed=0))
         except NotApplicable as reason:
             inapplicable.append(cell.labelled(Result(Outcome.SKIPPED, str(reason))))
     # By default the checks are all that apply. One that was asked for is accounted for.
     results += [r for r in inapplicable if case.checks or r.check != "gradients"]
+    results = [recorded(result, case) for result in results]
 
     unjudged = [result for result in results if result.outcome is Outcome.INCONCLUSIVE]
     if not any(result.outcome in PASSES or not result.ok for result in results):
@@ -101,3 +114,19 @@ def _judge(function: Function | None, options: Mapping[str, Any]) -> Report:
     for result in unjudged:
         warnings.warn(describe(result), stacklevel=3)
     return Report(tuple(results), cells)
+
+
+@contextmanager
+def _showing(progress: str) -> Iterator[None]:
+    """Show a line at the cursor, if stderr is a terminal, and then erase it. Threads would draw over each other."""
+    stream = sys.stderr
+    is_terminal = hasattr(stream, "isatty") and stream.isatty() and os.environ.get("TERM") != "dumb"
+    if not is_terminal or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    # The line does not wrap, and the cursor goes back to its start, so that a framework's log writes over it.
+    print(f"\x1b[?7l\x1b7{visible(progress)}\x1b8\x1b[?7h", end="", file=stream, flush=True)
+    try:
+        yield
+    finally:
+        print("\x1b[K", end="", file=stream, flush=True)

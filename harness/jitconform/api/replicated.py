@@ -16,6 +16,7 @@ from jitconform.devices.failure import Failure
 from jitconform.devices.judging import Verdict, judge, require_devices
 from jitconform.devices.plan import Collective, Plan
 from jitconform.model import dtypes
+from jitconform.model.calls import recorded
 from jitconform.model.case import Case, Cell, Function
 from jitconform.model.errors import CaseError
 from jitconform.model.result import Outcome, Result
@@ -125,7 +126,7 @@ def _verdicts(trial: Trial, plan: Plan) -> Iterable[Verdict]:
 
 def _labelled(verdict: Verdict, cell: Cell, rank: int) -> Verdict:
     cell = replace(cell, case=replace(cell.case, variant=f"replica{rank}"))
-    return replace(verdict, result=cell.labelled(verdict.result))
+    return replace(verdict, result=recorded(cell.labelled(verdict.result), cell.case))
 
 
 def _error(verdict: Verdict) -> BaseException:

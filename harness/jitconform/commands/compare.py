@@ -8,8 +8,7 @@ from jitconform.backends import FRAMEWORKS
 from jitconform.commands import viewing
 from jitconform.model.errors import InputError
 from jitconform.reports import results_file
-from jitconform.reports.comparison import comparison
-from jitconform.reports.pairs import NO_VERDICT, SIDES
+from jitconform.reports.comparison import NO_VERDICT, SIDES, comparison
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
@@ -20,7 +19,8 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     judged = {result.framework for result in record.results if result.outcome not in NO_VERDICT}
     for side in SIDES:
         if side not in judged:
-            raise InputError(f"{options.results} has no verdict on {FRAMEWORKS[side].title}. Run under both frameworks")
+            why = next(iter(record.complaints()), "run under both frameworks")
+            raise InputError(f"{options.results} has no verdict on {FRAMEWORKS[side].title}: {why}")
     (record,) = viewing.narrowed([record], options)
     viewing.output(comparison(record, each_cell=bool(options.op)), options)
     return 0

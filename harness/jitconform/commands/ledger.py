@@ -5,11 +5,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from jitconform.commands import viewing
 from jitconform.ledger import drafts, files, unsupported
 from jitconform.ledger.ledger import Ledger
 from jitconform.model.errors import InputError
 from jitconform.plugin.suites import built_in_folder
-from jitconform.reports import results_file
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
@@ -24,8 +24,11 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     options = parser.parse_args(arguments)
     if len(options.results) > 1 and not options.unsupported:
         parser.error("entries are drafted from one results file; `jitconform merge` joins shards")
-    records = [results_file.read(path) for path in options.results]
+    records = [viewing.read_and_warn(path) for path in options.results]
     if options.unsupported:
+        for path, record in zip(options.results, records, strict=True):
+            if any(error.cuts_short for error in record.errors):
+                raise InputError(f"{path} is of a run that was cut short, so the table would lose rows")
         print(unsupported.generate([(record.environment.versions, record.results) for record in records]), end="")
         return 0
     versions = records[0].environment.versions
@@ -36,5 +39,8 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     drafted = drafts.draft(records[0].results, versions, Ledger(tuple(e.under(versions.get) for e in entries)))
     print("".join(f"\n{entry}" for entry in drafted), end="")
     advice = f"Drafts: {len(drafted)}. Join those of one cause, and give each its reason."
-    print(advice if drafted else "There is no failure that the ledger lacks.", file=sys.stderr)
+    if not drafted:
+        failed = "The run failed, but not in a way that an entry could cover."
+        advice = "There is no failure that the ledger lacks." if records[0].passed else failed
+    print(advice, file=sys.stderr)
     return 0

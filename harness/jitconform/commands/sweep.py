@@ -4,7 +4,6 @@ import argparse
 from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
-from os import W_OK, access
 from pathlib import Path
 
 from rich.console import Console
@@ -19,7 +18,7 @@ from jitconform.model import dtypes
 from jitconform.model.errors import InputError
 from jitconform.model.result import Outcome, Result
 from jitconform.ops import CATALOGUE
-from jitconform.reports.atomic import replace_text
+from jitconform.reports import outputs
 from jitconform.worker.pool import Worker, WorkerPool, cores
 
 _DTYPES = [name for name in (*dtypes.FLOATS, *dtypes.INTEGERS) if not dtypes.is_64_bit(dtypes.resolve(name))]
@@ -31,13 +30,13 @@ _TIMEOUT = 3600
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     parser.add_argument("op", help="an elementwise op of the catalogue with one operand, such as exp")
-    parser.add_argument("--dtype", choices=_DTYPES, default="float32", metavar="DTYPE", help="(default: float32)")
+    parser.add_argument("--dtype", default="float32", metavar="DTYPE", help="(default: float32)")
     parser.add_argument("--plot", type=Path, metavar="PATH", help="the SVG file (default: sweep-OP-DTYPE.svg)")
     choices.add_frameworks(parser)
     given = parser.parse_args(arguments)
+    given.dtype = choices.one_of("dtype", given.dtype, _DTYPES)
     sweep, plot = _checked(given), given.plot or Path(f"sweep-{given.op}-{given.dtype}.svg")
-    if plot.is_dir() or not (plot.parent.is_dir() and access(plot.parent, W_OK)):
-        raise InputError(f"--plot: cannot write {plot}")
+    outputs.require_usable(plot, outputs.PLOT)
 
     with WorkerPool(sweep.frameworks, _TIMEOUT) as pool:
         endings = {name: found for name in sweep.frameworks if (found := _ending(pool, sweep, name))}
@@ -52,8 +51,8 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     for start, result in sorted(deaths.items()):
         print(f"the inputs with the bits {start:#x} to {start + _JOB - 1:#x} {result.outcome}: {result.message}")
     if tallies:
-        replace_text(plot, presenting.plot(sweep, tallies))
-        print(f"Wrote {plot}.")
+        outputs.write(plot, presenting.plot(sweep, tallies))
+        outputs.announce(plot, f"Wrote {plot}.")
     is_wrong = any(each.wrong for tally in tallies.values() for each in tally.bins.values())
     return int(is_wrong or bool(deaths) or not all(result.ok for result in endings.values()))
 

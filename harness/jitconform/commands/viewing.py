@@ -1,22 +1,21 @@
-"""The options that `compare` and `diff` share: which cells, and in what form."""
+"""What the commands that read results share: the file's errors, which cells to show, and in what form."""
 
 import argparse
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from difflib import get_close_matches
+from pathlib import Path
 
 from jitconform.model.errors import InputError
 from jitconform.model.result import Result
-from jitconform.model.wording import shortened
-from jitconform.reports import markdown, screen
-from jitconform.reports.document import Document
+from jitconform.model.wording import chosen
+from jitconform.reports import markdown, results_file, screen
+from jitconform.reports.groups import Document
 from jitconform.reports.results_file import RunRecord
-
-_LONGEST_HINT = 300
 
 
 def _groups(result: Result) -> Iterable[str | None]:
-    """Its family, its suite, and the folders that the suite is in."""
+    """A result's family, its suite, and the folders that the suite is in."""
     parts = (result.suite or "").split("/")
     return result.family, *("/".join(parts[: end + 1]) for end in range(len(parts)))
 
@@ -28,6 +27,14 @@ _NAMES: dict[str, Callable[[Result], Iterable[str | None]]] = {
 }
 
 
+def read_and_warn(path: Path) -> RunRecord:
+    """Read a results file, and print its run's errors to stderr."""
+    record = results_file.read(path)
+    for line in record.complaints():
+        print(f"{path}: {line}", file=sys.stderr)
+    return record
+
+
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--family", action="append", metavar="NAME", help="only this family of ops, or this suite")
     parser.add_argument("--op", action="append", metavar="NAME", help="only this op, or this case")
@@ -36,18 +43,22 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def narrowed(records: Sequence[RunRecord], options: argparse.Namespace) -> Sequence[RunRecord]:
-    """A name that selects nothing is an error, since a gate that looks at nothing would pass."""
+    """The records with only the cells that the options name.
+
+    A name that selects nothing is an error, since a gate that looks at nothing would pass.
+    """
     for option, names_of in _NAMES.items():
-        if not (wanted := {name for each in getattr(options, option, None) or () for name in each.split(",")}):
+        if not (typed := getattr(options, option, None)):
             continue
-        present = sorted({name for record in records for r in record.results for name in names_of(r) if name})
-        for name in sorted(wanted.difference(present)):
-            hint = shortened(", ".join(get_close_matches(name, present) or present), _LONGEST_HINT)
-            raise InputError(f"--{option}: no cell is of {name!r}; try {hint}")
+        present = {name for record in records for r in record.results for name in names_of(r) if name}
+        try:
+            wanted = set(chosen(option, typed, sorted(present)))
+        except InputError as error:
+            raise InputError(f"--{option} selects no cell: {error}") from None
         records = [
             replace(r, results=tuple(x for x in r.results if not wanted.isdisjoint(names_of(x)))) for r in records
         ]
-    return [record.readable() for record in records]
+    return [record.readable(beside=[r for each in records for r in each.results]) for record in records]
 
 
 def output(document: Document, options: argparse.Namespace) -> None:

@@ -24,10 +24,11 @@ def draft(results: Iterable[Result], versions: Mapping[str, str | None], ledger:
     """One entry, as TOML, for each case, framework and way of failing. Faults that `ledger` explains are left out."""
     causes: dict[tuple[Any, ...], list[Result]] = defaultdict(list)
     for result in results:
-        if result.outcome in FAILURES and not result.known and not ledger.cover(result):
+        # No ledger is consulted for a call of `check`, and none can allow a caveat.
+        is_known = result.known or ledger.cover(replace(result, disallowed=()))
+        if result.outcome in FAILURES and not is_known and not result.caller:
             new = replace(result, faults=ledger.unexplained(result))
-            kinds = frozenset(fault.kind for fault in new.faults)
-            how = (new.outcome, new.error, new.phase, kinds, _quoted(new))
+            how = (new.outcome, new.error, new.phase, new.kinds, _quoted(new))
             causes[new.suite, new.case, new.framework, how].append(new)
     taken, drafts = {entry.name for entry in ledger.entries}, []
     for alike in causes.values():
@@ -67,7 +68,7 @@ def _entry(name: str, alike: Sequence[Result], versions: Mapping[str, str | None
 
 
 def _quoted(result: Result) -> str | None:
-    asserts = result.outcome is Outcome.DIVERGES and any(fault.kind is Kind.ASSERTION for fault in result.faults)
+    asserts = result.outcome is Outcome.DIVERGES and Kind.ASSERTION in result.kinds
     return (result.message or "")[:60].strip() if asserts else None
 
 

@@ -3,23 +3,25 @@
 import re
 import tomllib
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from difflib import get_close_matches
-from math import inf, isnan, nan
+from math import inf, nan
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypeVar
 
+import msgspec
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from jitconform.backends.installed import DEVICES, FRAMEWORKS
-from jitconform.ledger import unsupported
-from jitconform.ledger.entry import MAGNITUDES, Entry
+from jitconform.ledger.ledger import MAGNITUDES, Entry
+from jitconform.ledger.unsupported import OpsTable
 from jitconform.model import dtypes
 from jitconform.model.result import FAILURES, Kind, Outcome, Span
 from jitconform.model.run import Phase
+from jitconform.model.wording import suggestion
 
 FORMAT = 1
 
-_KEYS = "name cells versions reason upstream outcome error phase message kind inputs max_ulp max_count only_on"
+Table = TypeVar("Table", bound=msgspec.Struct)
+
 _PACKAGES = ("tensorflow", "jax", "jaxlib", "keras")
 _NAMED_INPUTS = {
     "nan": Span(nan, nan),
@@ -33,6 +35,25 @@ _ERROR_KINDS = {Kind.ERROR_DROPPED, Kind.ERROR_INVENTED, Kind.WRONG_ERROR}
 
 class LedgerError(ValueError):
     """A ledger file is malformed. The message names the file, the entry and the cause."""
+
+
+class _FaultTable(msgspec.Struct):
+    """A `[[fault]]` table, as it is written."""
+
+    name: str = ""
+    cells: str | tuple[str, ...] = ()
+    reason: str = ""
+    outcome: str = ""
+    versions: dict[str, str] = msgspec.field(default_factory=dict)
+    upstream: str | None = None
+    error: str | None = None
+    phase: str | None = None
+    message: str | None = None
+    kind: str | tuple[str, ...] = ()
+    inputs: str | tuple[Any, ...] = ()
+    max_ulp: float | None = None
+    max_count: Annotated[int, msgspec.Meta(gt=0)] | None = None
+    only_on: str | None = None
 
 
 def read(paths: Iterable[Path]) -> list[Entry]:
@@ -65,61 +86,55 @@ def _entries(document: Mapping[str, Any], file: Path) -> Iterator[Entry]:
             raise LedgerError(f"each entry starts with [[{kind}]], in double brackets")
         for number, table in enumerate(tables, 1):
             try:
-                for fault in [table] if kind == "fault" else unsupported.as_faults(_table_of_ops(table)):
-                    yield _confined(_entry(fault, file))
+                for fault in [table] if kind == "fault" else _ops_table(table).as_faults():
+                    yield _confined(_entry(_typed(fault, _FaultTable), file))
             except LedgerError as error:
                 raise LedgerError(f"entry {table.get('name') or number!r}: {error}") from None
 
 
-def _table_of_ops(table: Mapping[str, Any]) -> Mapping[str, Any]:
+def _typed(table: Mapping[str, Any], kind: type[Table]) -> Table:
     for key in table:
-        _one_of("key", key, unsupported.KEYS)
-    _one_of("framework", table.get("framework"), FRAMEWORKS)
-    _one_of("device", table.get("device"), DEVICES)
-    if "name" not in table or not isinstance(ops := table.get("ops"), dict):
-        raise LedgerError("give a name, and the table [unsupported.ops]")
-    for key, names in ops.items():
-        if not re.fullmatch(r"\w+( [\w-]+){0,2}", key) or not isinstance(names, list):
+        _one_of("key", key, kind.__struct_fields__)
+    try:
+        return msgspec.convert(table, kind)
+    except msgspec.ValidationError as error:
+        raise LedgerError(str(error).replace(" | null", "").replace("`$.", "`")) from None
+
+
+def _ops_table(written: Mapping[str, Any]) -> OpsTable:
+    table = _typed(written, OpsTable)
+    _one_of("framework", table.framework, FRAMEWORKS)
+    _one_of("device", table.device, DEVICES)
+    for key, names in table.ops.items():
+        if not re.fullmatch(r"\w+( [\w-]+){0,2}", key):
             raise LedgerError(f'{key!r} is no row; one reads: cumulative_sum = ["int8"]')
         for name in names:
             _one_of("dtype", name, (*dtypes.NAMES, *dtypes.NARROW))
     return table
 
 
-def _entry(table: Mapping[str, Any], file: Path) -> Entry:
-    for key in table:
-        _one_of("key", key, _KEYS.split())
-
-    def text(key: str) -> str:
-        if not isinstance(table.get(key), str) or not table[key].strip():
-            raise LedgerError(f"{key} must be given, as text")
-        return str(table[key].strip())
-
-    def optional(key: str) -> str | None:
-        return text(key) if key in table else None
-
-    max_ulp = table.get("max_ulp")
-    if max_ulp is not None and not (_is_number(max_ulp) and 0 < max_ulp < inf):
-        raise LedgerError(f"max_ulp must be a positive, finite number, not {max_ulp!r}")
-    max_count = table.get("max_count")
-    if max_count is not None and not (type(max_count) is int and max_count > 0):
-        raise LedgerError(f"max_count must be a positive integer, not {max_count!r}")
+def _entry(table: _FaultTable, file: Path) -> Entry:
+    for key, value in msgspec.structs.asdict(table).items():
+        if isinstance(value, str):
+            if not value.strip():
+                raise LedgerError(f"{key} must be given, as text")
+            setattr(table, key, value.strip())
     return Entry(
-        name=text("name"),
-        cells=_patterns(_several(table.get("cells", []))),
-        reason=" ".join(text("reason").split()),
-        outcome=Outcome(_one_of("outcome", text("outcome"), FAILURES)),
+        name=table.name,
+        cells=_patterns(_several(table.cells)),
+        reason=" ".join(table.reason.split()),
+        outcome=Outcome(_one_of("outcome", table.outcome, list(map(str, FAILURES)))),
         file=file,
-        versions=_versions(table.get("versions", {})),
-        upstream=optional("upstream"),
-        error=text("error").rpartition(".")[2] if "error" in table else None,
-        phase=Phase(_one_of("phase", text("phase"), list(Phase))) if "phase" in table else None,
-        message=optional("message"),
-        kinds=tuple(Kind(_one_of("kind", kind, list(Kind))) for kind in _several(table.get("kind", []))),
-        inputs=tuple(map(_span, _several(table.get("inputs", [])))),
-        max_ulp=max_ulp,
-        max_count=max_count,
-        only_on=optional("only_on"),
+        versions=_versions(table.versions),
+        upstream=table.upstream,
+        error=table.error and table.error.rpartition(".")[2],
+        phase=Phase(_one_of("phase", table.phase, list(map(str, Phase)))) if table.phase else None,
+        message=table.message,
+        kinds=tuple(Kind(_one_of("kind", kind, list(map(str, Kind)))) for kind in _several(table.kind)),
+        inputs=tuple(map(_span, _several(table.inputs))),
+        max_ulp=table.max_ulp,
+        max_count=table.max_count,
+        only_on=table.only_on,
     )
 
 
@@ -128,6 +143,7 @@ def _confined(entry: Entry) -> Entry:
     kinds, diverges = set(entry.kinds), entry.outcome is Outcome.DIVERGES
     bounded = entry.inputs or entry.max_ulp or entry.max_count
     demands = (
+        (entry.max_ulp is not None and not 0 < entry.max_ulp < inf, "max_ulp must be a positive, finite number"),
         (diverges and not kinds, f"say how the cells diverge, with a kind from {', '.join(Kind)}"),
         (not diverges and (kinds or bounded), "kind, inputs, max_ulp and max_count are for diverges"),
         (Kind.INACCURATE in kinds and not bounded, "inaccurate needs inputs or max_ulp, or max_count"),
@@ -142,24 +158,18 @@ def _confined(entry: Entry) -> Entry:
     return entry
 
 
-def _several(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
+def _several(value: str | tuple[Any, ...]) -> tuple[Any, ...]:
+    return (value,) if isinstance(value, str) else value
 
 
-def _is_number(value: Any) -> bool:
-    return type(value) is float or (type(value) is int and abs(value) <= 2**64)
+def _one_of(what: str, value: str, allowed: Collection[str]) -> str:
+    if value not in allowed:
+        raise LedgerError(f"unknown {what} {value!r}; {suggestion(value, allowed)}")
+    return value
 
 
-def _one_of(what: str, value: Any, allowed: Collection[str]) -> str:
-    if value not in list(allowed):
-        close = get_close_matches(str(value).lower(), allowed, n=1)
-        hint = f"did you mean '{close[0]}'?" if close else f"choose from {', '.join(allowed)}"
-        raise LedgerError(f"unknown {what} {value!r}; {hint}")
-    return str(value)
-
-
-def _patterns(patterns: list[Any]) -> tuple[str, ...]:
-    if not patterns or not all(isinstance(pattern, str) for pattern in patterns):
+def _patterns(patterns: tuple[str, ...]) -> tuple[str, ...]:
+    if not patterns:
         raise LedgerError("cells must be given, as a list of patterns")
     for pattern in patterns:
         if re.search("[{}]", re.sub(r"\{[^{}]*\}", "", pattern)):
@@ -171,9 +181,7 @@ def _patterns(patterns: list[Any]) -> tuple[str, ...]:
     return tuple(pattern.strip() for pattern in patterns)
 
 
-def _versions(table: Any) -> dict[str, SpecifierSet]:
-    if not isinstance(table, dict) or not all(isinstance(value, str) for value in table.values()):
-        raise LedgerError('versions is a table, such as { tensorflow = ">=2.20" }')
+def _versions(table: Mapping[str, str]) -> dict[str, SpecifierSet]:
     try:
         return {_one_of("package", name, _PACKAGES): SpecifierSet(value) for name, value in table.items()}
     except InvalidSpecifier as error:
@@ -183,9 +191,12 @@ def _versions(table: Any) -> dict[str, SpecifierSet]:
 def _span(value: Any) -> Span | str:
     if isinstance(value, str):
         return _NAMED_INPUTS.get(_one_of("input", value, [*_NAMED_INPUTS, *MAGNITUDES]), value)
-    is_range = isinstance(value, list) and len(value) == 2 and all(_is_number(v) and not isnan(v) for v in value)
-    if not is_range or value[0] > value[1]:
+    try:
+        low, high = msgspec.convert(value, tuple[float, float])
+    except msgspec.ValidationError:
+        low = high = nan
+    if not low <= high:
         raise LedgerError(f'inputs lists ranges and names, such as [[-1, 1], "nan", "-0"]; {value!r} is neither')
-    if value == [-inf, inf]:
+    if (low, high) == (-inf, inf):
         raise LedgerError("the range [-inf, inf] confines nothing")
-    return Span(float(value[0]), float(value[1]))
+    return Span(low, high)

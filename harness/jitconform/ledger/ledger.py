@@ -1,10 +1,89 @@
-"""Matching results to known faults."""
+"""Known faults, each with the cells that it covers and the way in which they fail, and matching results to them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from math import copysign, isnan, nextafter
+from pathlib import Path
+from typing import Self
 
-from jitconform.ledger.entry import Entry
-from jitconform.model.result import FAILURES, PASSES, Fault, Outcome, Result
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from jitconform.backends.installed import FRAMEWORKS
+from jitconform.model import dtypes
+from jitconform.model.result import FAILURES, PASSES, Fault, Kind, Outcome, Result, Span
+from jitconform.model.run import Phase
+
+MAGNITUDES: dict[str, Callable[[float, float], tuple[float, float]]] = {
+    "subnormal": lambda tiny, largest: (5e-324, nextafter(tiny, 0)),
+    "barely-normal": lambda tiny, largest: (tiny, 4 * tiny),
+    "tiny": lambda tiny, largest: (tiny, tiny**0.5),
+    "huge": lambda tiny, largest: (largest**0.5, largest),
+}
+"""Ranges of either sign, from the smallest and the largest normal number of the cell's dtype."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One known fault. docs/ledger.md describes each field."""
+
+    name: str
+    cells: tuple[str, ...]
+    reason: str
+    outcome: Outcome
+    file: Path
+    versions: Mapping[str, SpecifierSet] = field(default_factory=dict)
+    upstream: str | None = None
+    error: str | None = None
+    phase: Phase | None = None
+    message: str | None = None
+    kinds: tuple[Kind, ...] = ()
+    inputs: tuple[Span | str, ...] = ()
+    """Ranges, and the names of `MAGNITUDES`."""
+    max_ulp: float | None = None
+    max_count: int | None = None
+    only_on: str | None = None
+    """In words, the machines that show it, where not all do."""
+    out_of_range: frozenset[str] = frozenset()
+    """The frameworks whose cells it does not cover in the installed versions."""
+
+    def under(self, version: Callable[[str], str | None]) -> Self:
+        """The entry as it stands for these versions. A nightly counts as the release that it leads to."""
+        unmet = {
+            package
+            for package, allowed in self.versions.items()
+            if (found := version(package)) is None or Version(found).base_version not in allowed
+        }
+
+        def is_out(framework: str) -> bool:
+            # A fault of XLA reaches each framework in its own releases, so each answers to its own range.
+            others = {f.module for name, f in FRAMEWORKS.items() if name != framework}
+            return bool(unmet - others if FRAMEWORKS[framework].module in self.versions else unmet)
+
+        return replace(self, out_of_range=frozenset(filter(is_out, FRAMEWORKS)))
+
+    def names(self, result: Result) -> bool:
+        return result.framework not in self.out_of_range and bool(self._pattern.fullmatch(result.id or ""))
+
+    def ends_like(self, result: Result) -> bool:
+        return (
+            result.outcome is self.outcome
+            and self.error in (None, result.error)
+            and self.phase in (None, result.phase)
+            and (self.message or "") in (result.message or "")
+        )
+
+    def explains(self, fault: Fault, dtype: str | None = None) -> bool:
+        small_enough = self.max_ulp is None or fault.ulp is None or fault.ulp <= self.max_ulp
+        spans = [span for known in self.inputs for span in _spans(known, dtype)]
+        confined = not self.inputs or any(_inside(seen, known) for seen in fault.inputs for known in spans)
+        return fault.kind in self.kinds and small_enough and confined and fault.count <= (self.max_count or fault.count)
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        return re.compile("|".join(map(_translate, self.cells)), re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -13,6 +92,8 @@ class Ledger:
 
     def cover(self, result: Result) -> tuple[Entry, ...]:
         """The entries that account for a failure. None do unless, together, they account for all of it."""
+        if result.outcome not in FAILURES or result.disallowed:
+            return ()
         candidates = self._candidates(result)
         if result.outcome is not Outcome.DIVERGES:
             return candidates
@@ -21,7 +102,8 @@ class Ledger:
         return tuple(entry for entry in candidates if any(entry.explains(f, result.dtype) for f in result.faults))
 
     def unexplained(self, result: Result) -> tuple[Fault, ...]:
-        candidates = self._candidates(result)
+        """The result's faults that no entry accounts for."""
+        candidates = self._candidates(result) if result.faults else ()
         return tuple(f for f in result.faults if not any(entry.explains(f, result.dtype) for entry in candidates))
 
     def naming(self, result: Result) -> tuple[Entry, ...]:
@@ -37,3 +119,30 @@ class Ledger:
 
     def _candidates(self, result: Result) -> tuple[Entry, ...]:
         return tuple(entry for entry in self.entries if entry.ends_like(result) and entry.names(result))
+
+
+def _translate(pattern: str) -> str:
+    """A pattern as a regular expression. `*` is anything and `{a,b}` either. Without a suite, any suite will do."""
+    # Splitting leaves what was in braces at the odd places.
+    parts = enumerate(re.split("[{}]", pattern))
+    choices = ([each.strip() for each in part.split(",")] if place % 2 else [part] for place, part in parts)
+    regex = "".join(f"(?:{'|'.join(map(re.escape, choice))})" for choice in choices).replace(r"\*", ".*")
+    return regex if "::" in pattern else f".*::{regex}"
+
+
+def _spans(known: Span | str, dtype: str | None) -> list[Span]:
+    if isinstance(known, Span):
+        return [known]
+    if dtype is None or not dtypes.is_inexact(resolved := dtypes.resolve(dtype)):
+        return []
+    low, high = MAGNITUDES[known](dtypes.tiny(resolved), dtypes.largest(resolved))
+    return [Span(low, high), Span(-high, -low)]
+
+
+def _inside(seen: Span, known: Span) -> bool:
+    if isnan(seen.low) or isnan(known.low):
+        return isnan(seen.low) and isnan(known.low)
+    # The two zeros are told apart only where an entry names one alone.
+    if known.low == known.high == seen.low == 0 and copysign(1, known.low) == copysign(1, known.high):
+        return seen.high == 0 and copysign(1, known.low) == copysign(1, seen.low)
+    return known.low <= seen.low and seen.high <= known.high

@@ -170,6 +170,7 @@ class Result:
     tested_dtype: str | None = None
     family: str | None = None
     built_in: bool = False
+    caller: str | None = None
     known: tuple[str, ...] = ()
     xfail: bool = False
 
@@ -201,6 +202,16 @@ class Result:
     def ok(self) -> bool:
         """Whether the outcome is neither a failure nor an error, and a strict check disallowed nothing."""
         return self.outcome not in (*FAILURES, Outcome.ERROR, Outcome.NOT_RUN) and not self.disallowed
+
+    @property
+    def fails_the_run(self) -> bool:
+        """Whether it is not `ok`, and neither the ledger nor its test expects that."""
+        return not (self.ok or self.known or self.xfail)
+
+    @property
+    def kinds(self) -> tuple[Kind, ...]:
+        """The ways in which it diverges, in alphabetical order."""
+        return tuple(sorted({fault.kind for fault in self.faults}))
 
     def strictly(self, allow: Collection[str] = ()) -> Self:
         """The result under `strict=True`: `inconclusive`, and any caveat that `allow` does not name, fail it."""

@@ -1,10 +1,16 @@
-"""Results in words. Nothing reads these words back: whatever they say is a field of the result too."""
+"""Results in words, and the names that users type.
 
-from collections.abc import Collection, Iterator, Sequence
+Nothing reads these words back: whatever they say is a field of the result too.
+"""
+
+import re
+import shlex
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 
-from jitconform.model.result import Blame, Fault, Kind, Result
+from jitconform.model.errors import InputError
+from jitconform.model.result import FAILURES, Blame, Element, Fault, Kind, Outcome, Result
 
 BLAME = {
     Blame.COMPILATION: "compilation changed the result",
@@ -18,13 +24,16 @@ _KINDS = {
     Kind.NAN_INVENTED: "NaN where there is a number",
     Kind.NAN_DROPPED: "a number where there is NaN",
 }
-_LONGEST_LIST = 300
+_SUBJECTS = {"gradients": "{} gradient", "invalid": "{} on invalid input"}
+_SYNONYMS = {"tensorflow": "tf"}
+_LONGEST_LIST, _GIST_WORDS = 300, 20
 
 
 def describe(result: Result, rerun: str | None = None) -> str:
     """The verdict, the worst element, who is at fault, what was not seen, and how to rerun it."""
-    name = (result.id or "").partition("::")[2] or result.id
-    headline = f"{name} {result.outcome}" + (f": {result.message}" if result.message else _sensitivity(result))
+    name = (result.id or "").removeprefix(f"{result.suite}::")
+    verdict = ", ".join(filter(None, (result.outcome, _not_allowed(result))))
+    headline = f"{name} {verdict}" + (f": {result.message}" if result.message else _sensitivity(result))
     details = [*_details(result), *([f"rerun: {rerun}"] if rerun else [])]
     return "\n".join([headline, *details]).replace("\n", "\n  ")
 
@@ -34,10 +43,85 @@ def led_by(result: Result, faults: Sequence[Fault]) -> Result:
     fault = max((each for each in faults if each.worst), key=lambda each: each.severity, default=None)
     if fault is None or fault.worst is None:
         return result
-    message = _KINDS.get(fault.kind, "a wrong value")
-    if fault.worst.error_ulp is not None:
-        message = f"{figure(fault.worst.error_ulp)} ULP, budget {figure(fault.worst.budget_ulp or 0)}"
+    message = _error_and_budget(fault.worst) or _KINDS.get(fault.kind, "a wrong value")
     return replace(result, message=message, worst=fault.worst, blame=fault.blame)
+
+
+def subject(result: Result) -> str:
+    """What a cell is about, as in `exp gradient`."""
+    return _SUBJECTS.get(result.check or "", "{}").format(result.case or result.id)
+
+
+def variant(result: Result) -> str:
+    """The cell's variant, or nothing for the usual ones: a plain value, and a gradient in reverse mode."""
+    return "" if (result.check, result.variant) == ("gradients", "reverse") else result.variant or ""
+
+
+def ending(result: Result) -> str:
+    """The outcome and its manner, as in `diverges (nan-dropped)` or `unsupported (TypeError at trace)`."""
+    raised = result.error and result.error + (f" at {result.phase}" if result.phase else "")
+    manner = ", ".join(result.kinds) or raised or result.observed
+    return ", ".join(filter(None, (result.outcome + (f" ({manner})" if manner else ""), _not_allowed(result))))
+
+
+def evidence(result: Result) -> str:
+    """Why a result fails, in one line: its worst element, or the caveat that is not allowed, or else its message."""
+    if worst := result.worst:
+        size = _error_and_budget(worst)
+        return f"{worst.compiled}, not {worst.right}, at {place(worst)}" + (size and f" ({size})")
+    caveats = (message for name, message in caveats_of(result) if name in result.disallowed)
+    return (result.outcome not in FAILURES and next(caveats, None)) or result.message or ""
+
+
+def caveats_of(result: Result) -> list[tuple[str, str]]:
+    """Each caveat's name and message."""
+    return list(zip(result.caveats, result.caveat_messages, strict=False))
+
+
+def way_to_allow(result: Result) -> str | None:
+    """What would make a strict check accept the result."""
+    caveats = tuple(name for name in result.disallowed if name in result.caveats)
+    ways = [f"give the case allow={caveats!r}"] if caveats else []
+    if Outcome.INCONCLUSIVE in result.disallowed:
+        ways.append("choose inputs on which more can be judged, or run it without strict=True and --jit-no-caveats")
+    return f"to accept it, {'; and '.join(ways)}" if ways else None
+
+
+def place(element: Element) -> str:
+    """An element by its inputs, or failing that by its position."""
+    return ", ".join(element.inputs) or _position(element)
+
+
+def gist(result: Result) -> str:
+    """The start of a message, without the names, dtypes and numbers that vary among failures with one cause."""
+    message = result.message or ""
+    if result.outcome is Outcome.CRASHED:
+        # Only a failed check says the same each time. Other last words are whatever was logged before.
+        return "".join(re.findall(r"\w+\.(?:cc|h|cpp):\d+\]", message)[-1:])
+    words = re.findall(r"[A-Za-z]+", re.sub(r"\[[^\]]*\]|\([^)]*\)|\{[^}]*\}|\S*[\d_/]\S*", " ", message))
+    return " ".join([word for word in words if word not in ("half", "float", "double", "bool")][:_GIST_WORDS])
+
+
+def rerun_command(result: Result, options: Iterable[str], pytest: Sequence[str] = ("pytest",)) -> str:
+    """The shell command that runs the item of this result again. `pytest` is how a user's own tests are started."""
+    built_in = ["jitconform", "run", result.caller or result.id]
+    return shlex.join([*map(str, built_in if result.built_in else [*pytest, result.nodeid or result.id]), *options])
+
+
+def chosen(what: str, typed: Iterable[str], allowed: Collection[str]) -> tuple[str, ...]:
+    """The names in the values of an option, as `allowed` spells them. Raises `InputError` for any other.
+
+    A value may list several, with commas or spaces. Capitals do not matter, and `tensorflow` is `tf`.
+    """
+    spellings = {name.lower(): name for name in allowed}
+    spellings |= {long: short for long, short in _SYNONYMS.items() if short in allowed}
+    names = []
+    for text in typed:
+        for word in [text] if text in allowed else text.replace(",", " ").split() or [text]:
+            if not (name := word if word in allowed else spellings.get(word.lower())):
+                raise InputError(f"unknown {what} {word!r}; {suggestion(word, allowed)}")
+            names.append(name)
+    return tuple(dict.fromkeys(names))
 
 
 def suggestion(given: object, allowed: Collection[str]) -> str:
@@ -51,11 +135,12 @@ def counted(count: int, noun: str) -> str:
 
 
 def figure(ulps: float) -> str:
+    """An error in units in the last place, to about three digits."""
     return f"{ulps:,.0f}" if 100 <= ulps < 1e7 else f"{ulps:.3g}"
 
 
 def visible(text: str) -> str:
-    """On one line, and with nothing that a terminal would obey or a reader could not see."""
+    """`text` on one line, with an escape for whatever a terminal would obey or a reader could not see."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in " ".join(text.split()))
 
 
@@ -64,15 +149,29 @@ def shortened(text: str, width: int) -> str:
     return text if len(text) <= width else text[: width - 3].rstrip(" ,;") + "..."
 
 
+def _not_allowed(result: Result) -> str:
+    return f"but strict does not allow {', '.join(result.disallowed)}" if result.disallowed else ""
+
+
+def _error_and_budget(element: Element) -> str:
+    if element.error_ulp is None:
+        return ""
+    return f"{figure(element.error_ulp)} ULP, budget {figure(element.budget_ulp or 0)}"
+
+
+def _position(element: Element) -> str:
+    return element.array + (str(list(element.index)) if element.index else "")
+
+
 def _sensitivity(result: Result) -> str:
     return f" (to a relative error of {result.resolution:.1e})" if result.resolution else ""
 
 
 def _details(result: Result) -> Iterator[str]:
     if worst := result.worst:
-        place = worst.array + (f"[{', '.join(map(str, worst.index))}]" if worst.index else "")
         share = f"({sum(fault.count for fault in result.faults):,} of {result.elements:,} values)"
-        yield f"{place}: " + "   ".join([*worst.inputs, f"compiled {worst.compiled}", f"right {worst.right}", share])
+        values = [*worst.inputs, f"compiled {worst.compiled}", f"right {worst.right}", share]
+        yield f"{_position(worst)}: {'   '.join(values)}"
         if len(result.wrong_arrays) > 1:
             yield f"{len(result.wrong_arrays)} arrays are wrong, the first being {result.wrong_arrays[0]}"
         if result.blame:
@@ -83,5 +182,7 @@ def _details(result: Result) -> Iterator[str]:
         yield f"{result.unjudged:,} of {result.elements:,} values are ill-conditioned or at a kink, and not judged"
     if result.weaker:
         yield f"weaker verdict: {result.weaker}"
-    for name, message in zip(result.caveats, result.caveat_messages, strict=False):
+    for name, message in caveats_of(result):
         yield f"caveat {name}{' (not allowed)' * (name in result.disallowed)}: {message}"
+    if way := way_to_allow(result):
+        yield way

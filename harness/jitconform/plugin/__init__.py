@@ -6,6 +6,7 @@ from typing import Any
 import pytest
 
 from jitconform.plugin import options
+from jitconform.plugin.listening import CallRecorder, RunLog
 
 RESULT = "jitconform_result"
 """The attribute that carries a result on a pytest report, from process to process."""
@@ -23,6 +24,8 @@ def pytest_configure(config: pytest.Config) -> None:
         "markers", "jit_depth(depth, dtypes=()): the least --jit-depth at which it, or its cells of those dtypes, run"
     )
     config.pluginmanager.register(_LazyActivation(config))
+    config.pluginmanager.register(CallRecorder(strict=bool(options.value(config, "no-caveats"))))
+    config.pluginmanager.register(RunLog(), "jitconform-log")
     if options.any_given(config):
         _activate(config)
 
@@ -72,7 +75,8 @@ class _LazyActivation:
     def pytest_xdist_node_collection_finished(self, node: Any) -> None:
         for manifest in self._manifests.pop(node.gateway.id):
             _activate(self._config)
-            self._config.pluginmanager.get_plugin("jitconform-controller").hear(node.gateway.id, manifest)  # type: ignore[union-attr]
+            controller: Any = self._config.pluginmanager.get_plugin("jitconform-controller")
+            controller.receive_manifest(node.gateway.id, manifest)
 
 
 def _activate(config: pytest.Config) -> None:
@@ -97,13 +101,13 @@ def _parts(config: pytest.Config) -> dict[str, object]:
     if session:
         return found
 
-    from jitconform.plugin.recording import Recording
-    from jitconform.plugin.termination import Termination
-    from jitconform.plugin.workers import Controller, Worker
+    from jitconform.plugin.recording import Recording, Termination
+    from jitconform.plugin.workers import XdistController, XdistWorker
 
     if settings.shard:
         found["sharding"] = Sharding(settings.shard)
     if hasattr(config, "workerinput"):
-        return found | {"worker": Worker(settings)}
+        return found | {"worker": XdistWorker(settings)}
     recording = Recording(config, settings)
-    return found | {"recording": recording, "controller": Controller(recording, settings), "termination": Termination()}
+    controller = XdistController(recording, settings)
+    return found | {"recording": recording, "controller": controller, "termination": Termination()}

@@ -1,7 +1,5 @@
 """Cells as pytest items, and what identifies any item of ours."""
 
-import shlex
-import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +11,7 @@ from jitconform.model.case import Cell
 from jitconform.model.errors import NotApplicable
 from jitconform.model.result import Outcome, Result
 from jitconform.plugin import SCOPE, options
-from jitconform.plugin.suites import built_in_folder, suite_of
+from jitconform.plugin.suites import is_built_in, suite_of
 from jitconform.worker.pytest_session import key_of
 
 
@@ -30,6 +28,8 @@ class CellItem(pytest.Item):
             self.result = checks.run(self.cell, self.seed)
         except NotApplicable as reason:
             self.result = Result(Outcome.SKIPPED, str(reason))
+        if options.value(self.config, "no-caveats"):
+            self.result = self.result.strictly(self.cell.case.allow)
         if not self.result.ok:
             pytest.fail(f"{self.result.outcome}: {self.result.message}", pytrace=False)
         if self.result.outcome in (Outcome.SKIPPED, Outcome.INCONCLUSIVE):
@@ -70,12 +70,12 @@ def target_of(item: pytest.Item) -> Target | None:
 
 def id_of(item: pytest.Item) -> str:
     """The same in a checkout and in an installed run, and on any machine."""
-    return f"{suite_of(item.path, item.config.rootpath)}::{_name_in_file(item)}"
+    return f"{suite_of(item.path, item.config.rootpath)}::{name_in_file(item)}"
 
 
 def labelled(item: pytest.Item, result: Result) -> Result:
     """`result`, with the fields that say which item it is about."""
-    suite, name = suite_of(item.path, item.config.rootpath), _name_in_file(item)
+    suite, name = suite_of(item.path, item.config.rootpath), name_in_file(item)
     if isinstance(item, CellItem):
         result = item.cell.labelled(result)
     else:
@@ -87,22 +87,8 @@ def labelled(item: pytest.Item, result: Result) -> Result:
         variant = parameters.replace(f"{target.framework}-{target.device}", "", 1).strip("-")
         result = replace(result, case=case, check="behaviour", variant=variant or None, dtype=None)
         result = replace(result, framework=target.framework, device=target.device)
-    return replace(result, id=f"{suite}::{name}", nodeid=item.nodeid, suite=suite)
+    return replace(result, id=f"{suite}::{name}", nodeid=item.nodeid, suite=suite, built_in=is_built_in(item.path))
 
 
-def rerun_command(item: pytest.Item) -> str:
-    """To be typed in the folder that this run started in."""
-    config = item.config
-    if config.rootpath.resolve() == built_in_folder():
-        words = ["jitconform", "run", f"{suite_of(item.path, config.rootpath)}::{_name_in_file(item)}"]
-    else:
-        here = config.invocation_params.dir
-        file = item.path.relative_to(here) if item.path.is_relative_to(here) else item.path
-        # `python -m` makes the current folder importable, and the file may rely on it.
-        program = ["python", "-m", "pytest"] if Path(sys.argv[0]).name == "__main__.py" else ["pytest"]
-        words = [*program, f"{file}::{_name_in_file(item)}"]
-    return shlex.join([*words, *options.to_repeat(config)])
-
-
-def _name_in_file(item: pytest.Item) -> str:
+def name_in_file(item: pytest.Item) -> str:
     return "::".join(key_of(item)[1:])

@@ -21,7 +21,10 @@ VALUES = {
     "json": ("PATH", "write every result to this file"),
     "html": ("PATH", "write a report to this file, as one HTML page"),
 }
-FLAGS = {"strict": "fail the run if a ledger entry is stale"}
+FLAGS = {
+    "strict": "fail the run if a ledger entry is stale",
+    "no-caveats": "fail a cell or a check that is inconclusive, or has a caveat that its case does not allow",
+}
 _TYPES = {"seed": "int", "timeout": "float", "memory": "float"}
 
 
@@ -29,24 +32,24 @@ def add(parser: pytest.Parser) -> None:
     group = parser.getgroup("jitconform")
     for name, (metavar, text) in LISTS.items():
         group.addoption(f"--jit-{name}", action="append", metavar=metavar, help=text)
-        parser.addini(f"jit_{name}", text, type="linelist")
+        parser.addini(_key(name), text, type="linelist")
     for name, (metavar, text) in VALUES.items():
         group.addoption(f"--jit-{name}", metavar=metavar, help=text)
-        parser.addini(f"jit_{name}", text, type=_TYPES.get(name), default=None)  # type: ignore[arg-type]
+        parser.addini(_key(name), text, type=_TYPES.get(name), default=None)  # type: ignore[arg-type]
     for name, text in FLAGS.items():
         group.addoption(f"--jit-{name}", action="store_true", default=None, help=text)
-        parser.addini(f"jit_{name}", text, type="bool", default=None)
+        parser.addini(_key(name), text, type="bool", default=None)
 
 
 def on_command_line(config: pytest.Config, name: str) -> Any:
-    return config.getoption(f"jit_{name}")
+    return config.getoption(_key(name))
 
 
 def in_configuration(config: pytest.Config, name: str) -> Any:
     try:
-        return config.getini(f"jit_{name}")
+        return config.getini(_key(name))
     except (TypeError, ValueError, pytest.UsageError) as error:
-        raise pytest.UsageError(f"jit_{name} in {config.inipath}: {error}") from None
+        raise pytest.UsageError(f"{_key(name)} in {config.inipath}: {error}") from None
 
 
 def value(config: pytest.Config, name: str) -> Any:
@@ -57,7 +60,7 @@ def value(config: pytest.Config, name: str) -> Any:
 
 def place(config: pytest.Config, name: str) -> str:
     """Where `value` comes from, for a message about it."""
-    return f"jit_{name} in {config.inipath}" if on_command_line(config, name) is None else f"--jit-{name}"
+    return f"{_key(name)} in {config.inipath}" if on_command_line(config, name) is None else f"--jit-{name}"
 
 
 def to_repeat(config: pytest.Config) -> Iterator[str]:
@@ -66,7 +69,13 @@ def to_repeat(config: pytest.Config) -> Iterator[str]:
     for name in ("device", "depth", "seed", "timeout", "memory", "ledger", *filters):
         given = on_command_line(config, name) or []
         yield from (f"--jit-{name}={each}" for each in (given if isinstance(given, list) else [given]))
+    if on_command_line(config, "no-caveats"):
+        yield "--jit-no-caveats"
 
 
 def any_given(config: pytest.Config) -> bool:
     return any(value(config, name) not in (None, []) for name in (*LISTS, *VALUES, *FLAGS))
+
+
+def _key(name: str) -> str:
+    return f"jit_{name.replace('-', '_')}"

@@ -1,18 +1,21 @@
 """Between pytest's reports and jitconform's results."""
 
+import sys
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pytest
 
 from jitconform.api.behaviours import Undefined, take_result
 from jitconform.backends import FRAMEWORKS
-from jitconform.model.result import FAILURES, Kind, Outcome, Result, divergence
+from jitconform.model.result import Kind, Outcome, Result, divergence
 from jitconform.model.run import Phase, Raised
-from jitconform.model.wording import describe
-from jitconform.plugin import RESULT
-from jitconform.plugin.items import CellItem, backend_of, labelled, rerun_command
+from jitconform.model.wording import caveats_of, describe, led_by, rerun_command
+from jitconform.plugin import RESULT, options
+from jitconform.plugin.items import CellItem, backend_of, labelled, name_in_file
 from jitconform.plugin.settings import Settings
+from jitconform.plugin.suites import built_in_folder
 from jitconform.reports import results_file
 
 
@@ -40,7 +43,11 @@ def _ended_by(error: BaseException) -> Result:
     if isinstance(error, ConformanceError):
         failures = [result for result in error.report.results if not result.ok]
         if len({(result.outcome, result.error) for result in failures}) == 1:
-            return replace(failures[0], faults=tuple(fault for each in failures for fault in each.faults))
+            faults = tuple(fault for each in failures for fault in each.faults)
+            disallowed = tuple(dict.fromkeys(name for each in failures for name in each.disallowed))
+            caveats = dict(caveat for each in failures for caveat in caveats_of(each))
+            joined = replace(failures[0], faults=faults, disallowed=disallowed, tested_dtype=None)
+            return replace(joined, caveats=tuple(caveats), caveat_messages=tuple(caveats.values()))
     if isinstance(error, AssertionError | pytest.fail.Exception):
         first_lines = filter(str.strip, str(error).strip().splitlines()[:3])
         return divergence(Kind.ASSERTION, " ".join(map(str.strip, first_lines))[:300])
@@ -57,10 +64,12 @@ def _error(error: BaseException) -> Result:
 def publish(item: pytest.Item, report: pytest.TestReport, result: Result, settings: Settings) -> None:
     """Attach a result to its report. A failure that the ledger covers becomes an xfail."""
     result = labelled(item, result)
-    known = settings.ledger.cover(result) if result.outcome in FAILURES else ()
+    known, new = settings.ledger.cover(result), settings.ledger.unexplained(result)
+    if 0 < len(new) < len(result.faults):
+        result = led_by(result, new)
     setattr(report, RESULT, results_file.encode(replace(result, known=tuple(entry.name for entry in known))))
 
-    if result.outcome is Outcome.UNDEFINED and report.failed:
+    if result.outcome is Outcome.UNDEFINED and result.ok and report.failed:
         report.outcome, report.longrepr = "passed", None
     elif report.skipped and isinstance(item, CellItem) and isinstance(report.longrepr, tuple):
         # The place of the skip is the case's file, not the harness's.
@@ -69,11 +78,22 @@ def publish(item: pytest.Item, report: pytest.TestReport, result: Result, settin
         report.outcome, report.longrepr = "skipped", describe(result)
         report.wasxfail = "; ".join(f"{entry.name}: {entry.reason}" for entry in known)
     elif report.failed and not result.ok:
-        text = describe(result, rerun_command(item))
-        if others := settings.ledger.naming(result):
+        text = describe(result, _rerun(item, result))
+        if not result.disallowed and (others := settings.ledger.naming(result)):
             text += f"\n  the ledger knows this cell, but failing in another way: {', '.join(e.name for e in others)}"
         # A behaviour's traceback is the user's own code. A cell has one only if the harness is at fault.
         if report.longrepr is None or (isinstance(item, CellItem) and item.result):
             report.longrepr = text
         else:
             report.sections.append(("jitconform", text))
+
+
+def _rerun(item: pytest.Item, result: Result) -> str:
+    """The command that reruns the item, to be typed in the folder that this run started in."""
+    here = item.config.invocation_params.dir
+    file = item.path.relative_to(here) if item.path.is_relative_to(here) else item.path
+    is_installed_run = item.config.rootpath.resolve() == built_in_folder()
+    # `python -m` makes the current folder importable, and the file may rely on it.
+    program = ["python", "-m", "pytest"] if Path(sys.argv[0]).name == "__main__.py" else ["pytest"]
+    as_typed = replace(result, nodeid=f"{file}::{name_in_file(item)}", built_in=is_installed_run)
+    return rerun_command(as_typed, options.to_repeat(item.config), program)

@@ -1,25 +1,35 @@
-"""Gathering a run's results, and what they mean for the run as a whole."""
+"""Gathering a run's results and errors, deciding its exit status, and writing them however the run ends."""
 
-from collections.abc import Generator, Iterable, Mapping
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import pytest
+from pytest import ExitCode
 
-from jitconform.ledger.entry import Entry
+from jitconform.ledger.ledger import Entry
+from jitconform.model.errors import InputError
 from jitconform.model.result import Outcome, Result, Timings
 from jitconform.plugin import RESULT, options
 from jitconform.plugin.items import labelled, target_of
+from jitconform.plugin.listening import RunLog
 from jitconform.plugin.settings import Settings
 from jitconform.plugin.suites import is_built_in
-from jitconform.reports import results_file
+from jitconform.reports import outputs, results_file
 from jitconform.reports.environment import Environment
-from jitconform.reports.results_file import RunRecord
+from jitconform.reports.results_file import ErrorKind, RunError, RunRecord
 
-_NOT_RUN = Result(Outcome.NOT_RUN, "the run ended first")
-_NEED_CELLS = (*options.LISTS, "json", "html", "strict")
-"""The options that make no sense in a run without cells."""
+NOT_RUN = Result(Outcome.NOT_RUN, "the run ended first")
+
+_ONLY_LISTING = ("collectonly", "setuponly", "showfixtures", "show_fixtures_per_test", "cacheshow")
+"""pytest's options under which no test is called."""
+_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
 _Name = tuple[str | None, str | None]
 
 
@@ -27,14 +37,22 @@ class Recording:
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self._config, self._settings = config, settings
         self._results: dict[_Name, Result] = {}
-        self._complaint: str | None = None
-        self._has_written = False
+        self._record: RunRecord | None = None
+        self._set_aside: list[Path] = []
+        self._unwritten: dict[Path, str] = {}
+        self._outputs: dict[Path, Callable[[RunRecord], str]] = {}
+        self._runs_tests = not any(config.getoption(name, False) for name in _ONLY_LISTING)
+        if settings.json:
+            self._outputs[settings.json] = results_file.text_of
+        if settings.html:
+            from jitconform.reports import html
+
+            self._outputs[settings.html] = html.text_of
 
     @cached_property
     def environment(self) -> Environment:
-        """This process's, unless it has been replaced by that of the workers."""
-        settings = self._settings
-        return Environment.here(settings.devices, settings.seed, settings.depth, settings.shard, settings.ledger)
+        """This process's environment, unless it has been replaced by that of xdist's workers."""
+        return self._settings.environment()
 
     def expect(self, placeholders: Iterable[Mapping[str, Any]]) -> None:
         """Count every collected item as not run, unless its result has come."""
@@ -45,26 +63,31 @@ class Recording:
         result = results_file.decode(getattr(report, RESULT))
         xfail = report.skipped and not result.ok and not result.known
         result = replace(result, xfail=xfail, timings=result.timings or Timings(round(report.duration, 4)))
-        self._results[_name(result)] = _graver(self._results.get(_name(result), _NOT_RUN), result)
+        self._results[_name(result)] = _graver(self._results.get(_name(result), NOT_RUN), result)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self) -> None:
+        """Mark the last run's outputs as out of date now, since a run that is killed gets no other chance."""
+        for path, text_of in self._outputs.items() if self._runs_tests else ():
+            try:
+                if outputs.set_aside(path, text_of(results_file.UNFINISHED)):
+                    self._set_aside.append(path)
+            except InputError as error:
+                raise pytest.UsageError(str(error)) from None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        config = self._config
-        if config.getoption("collectonly") or config.getoption("setuponly", False):
+        if not self._runs_tests or session.exitstatus == ExitCode.USAGE_ERROR:
             return
-        waiting = (labelled(item, _NOT_RUN) for item in session.items if target_of(item))
-        placeholders = [results_file.encode(result) for result in waiting if _name(result) not in self._results]
-        self.expect(placeholders)
-        results = self._record.results
-        self._write()
-        if session.exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
-            return
-        if not results and any(options.on_command_line(config, name) for name in _NEED_CELLS):
-            self._complaint, session.exitstatus = "No cell was selected.", pytest.ExitCode.NO_TESTS_COLLECTED
-        elif any(result.outcome is Outcome.NOT_RUN for result in results):
-            self._complaint, session.exitstatus = "Some cells did not run.", pytest.ExitCode.TESTS_FAILED
-        elif self._settings.strict and self._stale:
-            self._complaint, session.exitstatus = "--jit-strict: the ledger is stale.", pytest.ExitCode.TESTS_FAILED
+        for waiting in (labelled(item, NOT_RUN) for item in session.items if target_of(item)):
+            self._results.setdefault(_name(waiting), waiting)
+        self._record, self._set_aside = self._concluded(session), []
+        for path, text_of in self._outputs.items():
+            try:
+                outputs.write(path, text_of(self._record))
+            except InputError as error:
+                self._unwritten[path] = f"jitconform: {error}"
+        session.exitstatus = ExitCode.INTERNAL_ERROR if self._unwritten else self._record.status or ExitCode.OK
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> Generator[None, None, None]:
@@ -72,50 +95,109 @@ class Recording:
         from jitconform.reports import terminal
 
         yield
-        if self._results or self._complaint:
+        if not (record := self._record):
+            return
+        # pytest has just shown these, and without a result there is no score that they would qualify.
+        shown = (ErrorKind.COLLECTION, ErrorKind.TEST, ErrorKind.STOPPED) if not record.results else ()
+        record = replace(record, errors=tuple(error for error in record.errors if error.kind not in shown))
+        if lines := list(terminal.summary(record, self._stale, verbose=self._config.get_verbosity() > 0)):
             terminalreporter.section("jitconform")
-        verbose = self._config.get_verbosity() > 0
-        for line in terminal.summary(self._record, self._stale, verbose=verbose) if self._results else ():
-            terminalreporter.line(line)
-        if self._settings.html and self._has_written:
+            terminalreporter.line("\n".join(lines).lstrip("\n"))
+        if self._settings.html and self._settings.html not in self._unwritten:
             terminalreporter.line(f"\nReport: {self._settings.html.as_uri()}")
-        if self._complaint:
-            terminalreporter.line(self._complaint, red=True)
 
-    def _write(self) -> None:
-        if self._settings.json:
-            results_file.write(self._settings.json, self._record)
-        if self._settings.html:
-            from jitconform.reports import html
+    def pytest_unconfigure(self) -> None:
+        # Files are still set aside only if the run was refused.
+        for path in self._set_aside:
+            outputs.restore(path)
+        # Not in the summary, which an option or an internal error can suppress.
+        for complaint in self._unwritten.values():
+            print(complaint, file=sys.stderr)
 
-            html.write(self._settings.html, self._record)
-        self._has_written = True
+    def _concluded(self, session: pytest.Session) -> RunRecord:
+        """The run's record, with the status that it should exit with."""
+        log = self._config.pluginmanager.get_plugin("jitconform-log")
+        assert isinstance(log, RunLog)
+        results, status = (*self._results.values(), *log.calls()), int(session.exitstatus)
+        errors = [] if status == ExitCode.OK else list(self._errors(log, session))
+        if self._settings.strict:
+            errors += [RunError(ErrorKind.STALE, "which --jit-strict forbids", entry.name) for entry in self._stale]
+        if status in (ExitCode.OK, ExitCode.NO_TESTS_COLLECTED):
+            if status or self._lacks_cells(results):
+                status, errors = ExitCode.NO_TESTS_COLLECTED, [RunError(ErrorKind.NO_CELLS, "No cell was selected.")]
+            elif any(result.outcome is Outcome.NOT_RUN for result in results):
+                status, errors = ExitCode.TESTS_FAILED, [RunError(ErrorKind.STOPPED, "Some cells did not run.")]
+            elif errors:
+                status = ExitCode.TESTS_FAILED
+        elif not errors and not any(result.fails_the_run for result in results):
+            errors = [RunError(ErrorKind.STATUS, f"pytest exited with status {status}")]
+        return RunRecord(self.environment, results, int(status), tuple(errors))
 
-    @cached_property
-    def _record(self) -> RunRecord:
-        built_in = cache(lambda file: is_built_in(self._config.rootpath / file))
-        results = (replace(r, built_in=built_in((r.nodeid or "").partition("::")[0])) for r in self._results.values())
-        return RunRecord(self.environment, tuple(results))
+    def _lacks_cells(self, results: tuple[Result, ...]) -> bool:
+        """Whether an option was typed that has nothing to apply to. An output needs only calls of `check`."""
+        names = () if self._results else (*options.LISTS, "strict", *(() if results else ("json", "html")))
+        return any(options.on_command_line(self._config, name) for name in names)
+
+    def _errors(self, log: RunLog, session: pytest.Session) -> Iterator[RunError]:
+        """What pytest has seen go wrong, other than in a cell."""
+        yield from (RunError(ErrorKind.COLLECTION, why, nodeid or ".") for nodeid, why in log.uncollected.items())
+        if log.internal_error:
+            yield RunError(ErrorKind.INTERNAL, log.internal_error)
+        if not log.uncollected and (why := log.interruption or session.shouldfail or session.shouldstop):
+            yield RunError(ErrorKind.STOPPED, str(why))
+        explained = {result.nodeid for result in self._results.values() if result.fails_the_run}
+        yield from (
+            RunError(ErrorKind.TEST, why, nodeid) for nodeid, why in log.failed.items() if nodeid not in explained
+        )
 
     @cached_property
     def _stale(self) -> list[Entry]:
         if self.environment.shard:
             return []  # The cell that needs an entry may be in another shard.
-        results = self._record.results
+        results = list(self._results.values())
         # A user's own case may bear the name of a built-in one, and says nothing about that one's entry.
         ran_built_in = any(result.built_in for result in results)
         return [e for e in self._settings.ledger.stale(results) if ran_built_in or not is_built_in(e.file)]
 
 
 def _name(result: Result) -> _Name:
-    """An id alone could be shared by a user's file and a built-in suite of the same name."""
+    """What identifies a result. An id alone could be shared by a user's file and a built-in suite of the same name."""
     return result.id, result.nodeid
 
 
 def _graver(earlier: Result, later: Result) -> Result:
-    """Subtests and teardown can add to an item's story. Its first new failure stands, and known ones add up."""
+    """One result from two reports of an item, as for subtests. A new failure stands, and known ones add up."""
     if earlier.ok or earlier.outcome is Outcome.NOT_RUN:
         return later
     if later.ok or not earlier.known:
         return earlier
     return replace(earlier, known=tuple(dict.fromkeys(earlier.known + later.known))) if later.known else later
+
+
+class Termination:
+    """Makes SIGTERM, with which CI ends a job, and SIGHUP, from a closed terminal, stop a run as Ctrl-C does."""
+
+    def __init__(self) -> None:
+        self._ignored: set[int] = set()
+        # A project's own handler stays, as does nohup's, and only the main thread may set one.
+        for number in _SIGNALS if threading.current_thread() is threading.main_thread() else ():
+            if signal.getsignal(number) is signal.SIG_DFL:
+                signal.signal(number, self._interrupt)
+        # A process that an ordinary test forks must still die of them.
+        os.register_at_fork(after_in_child=self.pytest_unconfigure)
+
+    def _interrupt(self, number: int, _: object) -> None:
+        if number not in self._ignored:
+            # When a terminal closes, both it and the shell send SIGHUP.
+            self._ignored.add(signal.SIGHUP)
+            raise KeyboardInterrupt(signal.Signals(number).name)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self) -> Any:
+        self._ignored.update(_SIGNALS)
+        return (yield)
+
+    def pytest_unconfigure(self) -> None:
+        for number in _SIGNALS:
+            if signal.getsignal(number) == self._interrupt:
+                signal.signal(number, signal.SIG_DFL)

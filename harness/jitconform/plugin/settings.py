@@ -3,10 +3,9 @@
 import os
 import pickle
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import Any, Self, TypeVar
 
 import pytest
@@ -14,13 +13,16 @@ import pytest
 from jitconform import backends
 from jitconform.backends.gpus import cards
 from jitconform.ledger import files
-from jitconform.ledger.entry import Entry
-from jitconform.ledger.ledger import Ledger
+from jitconform.ledger.ledger import Entry, Ledger
 from jitconform.model import dtypes
 from jitconform.model.depth import DEPTHS, Depth
+from jitconform.model.errors import InputError
 from jitconform.model.shard import Shard
+from jitconform.model.wording import chosen
 from jitconform.plugin import LEDGER, options
 from jitconform.plugin.suites import built_in_folder
+from jitconform.reports import outputs
+from jitconform.reports.environment import Environment
 
 Number = TypeVar("Number", int, float)
 
@@ -40,6 +42,7 @@ class Settings:
     shard: Shard | None
     ledger: Ledger
     strict: bool
+    no_caveats: bool
     json: Path | None
     html: Path | None
 
@@ -52,7 +55,7 @@ class Settings:
             raise pytest.UsageError("jitconform needs TensorFlow or JAX, and neither is installed")
         devices = _names(config, "device", backends.DEVICES)
         # The files are the controller's to write. A worker may be on another machine.
-        writes = not hasattr(config, "workerinput")
+        written = {} if hasattr(config, "workerinput") else _outputs(config)
         return cls(
             frameworks=frameworks or tuple(backends.FRAMEWORKS),
             devices=devices or (("cpu", "gpu") if cards().ids else ("cpu",)),
@@ -66,25 +69,30 @@ class Settings:
             shard=_shard(config),
             ledger=Ledger(tuple(entry.under(backends.version) for entry in _ledger(config))),
             strict=bool(options.value(config, "strict")),
-            json=_output(config, "json") if writes else None,
-            html=_output(config, "html") if writes else None,
+            no_caveats=bool(options.value(config, "no-caveats")),
+            json=written.get("json"),
+            html=written.get("html"),
         )
+
+    def environment(self) -> Environment:
+        """What the results of a run with these settings, in this process, depend on."""
+        here = Environment.here(self.devices, self.seed, self.depth, self.shard, self.ledger)
+        return replace(here, no_caveats=self.no_caveats)
 
 
 def _names(config: pytest.Config, option: str, allowed: Collection[str]) -> tuple[str, ...]:
-    names = [name for each in options.value(config, option) for name in each.replace(",", " ").split() or [each]]
-    for name in names:
-        if name not in allowed:
-            place = options.place(config, option)
-            raise pytest.UsageError(f"{place}: unknown {option} {name!r}; choose from {', '.join(allowed)}")
-    return tuple(dict.fromkeys(names))
+    given = options.value(config, option)
+    try:
+        return chosen(option, [given] if isinstance(given, str) else given or (), allowed)
+    except InputError as error:
+        raise pytest.UsageError(f"{options.place(config, option)}: {error}") from None
 
 
 def _depth(config: pytest.Config) -> Depth:
-    given = options.value(config, "depth")
-    if given is not None and given not in DEPTHS:
-        raise pytest.UsageError(f"{options.place(config, 'depth')} is one of {', '.join(DEPTHS)}, not {given!r}")
-    return DEPTHS.get(given, Depth.DEFAULT)
+    name, *others = _names(config, "depth", DEPTHS) or [str(Depth.DEFAULT)]
+    if others:
+        raise pytest.UsageError(f"{options.place(config, 'depth')} takes one depth, not several")
+    return DEPTHS[name]
 
 
 def _shard(config: pytest.Config) -> Shard | None:
@@ -114,25 +122,24 @@ def _path(config: pytest.Config, text: str, *, configured: bool) -> Path:
     return base / Path(text).expanduser()
 
 
-def _output(config: pytest.Config, option: str) -> Path | None:
-    """Checked now, so that no run is lost for want of a place to write it."""
-    given = options.value(config, option)
-    if given is None:
-        return None
-    path = _path(config, given, configured=options.on_command_line(config, option) is None)
-    place = options.place(config, option)
-    if path.is_dir():
-        raise pytest.UsageError(f"{place}: {path} is a folder")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        TemporaryFile(dir=path.parent).close()
-    except OSError as error:
-        raise pytest.UsageError(f"{place}: cannot write in {path.parent}: {error.strerror}") from None
-    return path
+def _outputs(config: pytest.Config) -> dict[str, Path]:
+    """The paths to write, by option. They are checked now, so that no run is lost for want of a place."""
+    junit = config.getoption("xmlpath", None)
+    taken = {_path(config, junit, configured=False): "the output of --junitxml"} if junit else {}
+    paths = {}
+    for option, kind in (("json", outputs.RESULTS), ("html", outputs.PAGE)):
+        if (given := options.value(config, option)) is not None:
+            paths[option] = path = _path(config, given, configured=options.on_command_line(config, option) is None)
+            try:
+                outputs.require_usable(path, kind, taken)
+            except InputError as error:
+                raise pytest.UsageError(f"{options.place(config, option)}: {error}") from None
+            taken[path] = f"the output of {options.place(config, option)}"
+    return paths
 
 
 def _cache(config: pytest.Config) -> Path | None:
-    """It need not exist, nor be writable: a job may be given another's cache to read."""
+    """The cache's folder. It need not exist, nor be writable: a job may be given another's cache to read."""
     given = options.value(config, "cache")
     if given is None:
         return None

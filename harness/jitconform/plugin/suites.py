@@ -14,6 +14,7 @@ def built_in_folder(*, resolved: bool = True) -> Path:
     return folder.resolve() if resolved else folder
 
 
+@cache
 def is_built_in(file: Path) -> bool:
     return _suites_above(file) is not None
 

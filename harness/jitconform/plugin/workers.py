@@ -5,37 +5,38 @@ import pickle
 from dataclasses import replace
 from typing import Any
 
+import msgspec
 import pytest
 
-from jitconform.model.result import Outcome, Result
+from jitconform.model.result import Outcome
 from jitconform.plugin import CHANNEL, LEDGER, RESULT
 from jitconform.plugin.items import labelled, target_of
-from jitconform.plugin.recording import Recording
+from jitconform.plugin.recording import NOT_RUN, Recording
 from jitconform.plugin.settings import Settings
-from jitconform.reports import codec, results_file
+from jitconform.reports import results_file
 from jitconform.reports.environment import Environment
 from jitconform.reports.merging import difference
 
-_NOT_RUN = Result(Outcome.NOT_RUN, "the run ended first")
 
+class XdistWorker:
+    """In a worker, tells the controller what was collected."""
 
-class Worker:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 
     # First, so that it arrives before xdist's own word that collection has finished.
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        """Send the roll: this machine's environment, and a result for each item to stand until it has run."""
-        settings, config = self._settings, session.config
-        environment = Environment.here(settings.devices, settings.seed, settings.depth, settings.shard, settings.ledger)
+        """Send the manifest: this machine's environment, and a result for each item to stand until it has run."""
+        config = session.config
         items = () if config.getoption("setuponly", False) else filter(target_of, session.items)
-        waiting = [{key: value for key, value in vars(labelled(item, _NOT_RUN)).items() if value} for item in items]
-        config.workerinput[CHANNEL].send(json.dumps([codec.plain(environment), waiting]))  # type: ignore[attr-defined]
+        waiting = [{key: value for key, value in vars(labelled(item, NOT_RUN)).items() if value} for item in items]
+        environment = results_file.encode(self._settings.environment())
+        config.workerinput[CHANNEL].send(json.dumps([environment, waiting]))  # type: ignore[attr-defined]
 
 
-class Controller:
-    """In a run without xdist, it only passes results on."""
+class XdistController:
+    """Sends workers the ledger, and receives their manifests. In a run without xdist, it only passes results on."""
 
     def __init__(self, recording: Recording, settings: Settings) -> None:
         self._recording, self._settings = recording, settings
@@ -52,9 +53,9 @@ class Controller:
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput[LEDGER] = pickle.dumps(self._settings.ledger.entries)
 
-    def hear(self, worker: str, roll: str) -> None:
-        described, waiting = json.loads(roll)
-        environment = codec.reader(Environment)(described)
+    def receive_manifest(self, worker: str, manifest: str) -> None:
+        described, waiting = json.loads(manifest)
+        environment = msgspec.convert(described, Environment)
         if self._first is None:
             self._first, self._recording.environment = worker, environment
             self._waiting = {result["nodeid"]: result for result in waiting}

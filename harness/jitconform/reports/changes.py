@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from jitconform.model.result import DEATHS, PASSES, Outcome, Result
-from jitconform.reports.results_file import RunRecord
-from jitconform.reports.wording import kinds
+from jitconform.reports.results_file import RunError, RunRecord
 
 
 class Fate(StrEnum):
@@ -16,6 +15,7 @@ class Fate(StrEnum):
     MISSING = "missing"
     FIXED = "fixed"
     ERROR_CHANGED = "error changed"
+    NEW_CAVEAT = "new caveat"
     DRIFTED = "drifted"
     ADDED = "added"
     OTHER_INPUTS = "on other inputs"
@@ -26,21 +26,22 @@ class Fate(StrEnum):
 
 GATING = (Fate.REGRESSED, Fate.MISSING)
 
+_QUIET = (Fate.UNCHANGED, Fate.OTHER_INPUTS, Fate.DRIFTED)
 _SKIPS = (Outcome.SKIPPED, Outcome.INCONCLUSIVE)
 _COMPARED_LENGTH = 250
 
 
 @dataclass(frozen=True)
-class Change:
-    """At least one side is there."""
+class CellChange:
+    """A cell in the old run and in the new. It is in at least one of them."""
 
     fate: Fate
     old: Result | None
     new: Result | None
 
 
-def changes(old: RunRecord, new: RunRecord) -> list[Change]:
-    """If each run used one device, and not the same, a cell is matched with its like on the other."""
+def changes(old: RunRecord, new: RunRecord) -> list[CellChange]:
+    """Each cell's fate. If the runs used one device each, and not the same, a cell is matched with its like."""
     devices = [{result.device for result in record.results} for record in (old, new)]
     across = len(devices[0]) == len(devices[1]) == 1 and devices[0] != devices[1]
     before, after = (_keyed(record.results, across) for record in (old, new))
@@ -53,22 +54,30 @@ def changes(old: RunRecord, new: RunRecord) -> list[Change]:
     for key, either in (before | after).items():
         was, now = before.get(key), after.get(key)
         is_confined = _case(either) in confined and either.framework in frameworks
-        found.append(Change(Fate.ONE_DEVICE if is_confined else _fate(was, now, entries), was, now))
+        fate = Fate.ONE_DEVICE if is_confined else _fate(was, now, entries)
+        # A file without a status is from before caveats, so that it has none whatever its cells deserved.
+        if fate in _QUIET and old.status is not None and was and now and set(now.caveats) - set(was.caveats):
+            fate = Fate.NEW_CAVEAT
+        found.append(CellChange(fate, was, now))
     return found
 
 
+def gating_errors(old: RunRecord, new: RunRecord) -> list[RunError]:
+    """The new run's errors that cut it short, or that the old run did not have."""
+    before = {(error.kind, error.where) for error in old.errors}
+    return [error for error in new.errors if error.cuts_short or (error.kind, error.where) not in before]
+
+
 def _case(result: Result) -> Hashable:
-    return (result.id or "").partition("[")[0], result.framework
+    return result.suite, result.case, result.framework
 
 
 def _keyed(results: Sequence[Result], across_devices: bool) -> dict[Hashable, Result]:
-    """A user's file may share its ids with a built-in suite, so each id is counted."""
+    """The results by what identifies them, and a count, since a user's file may share its ids with a built-in suite."""
     keyed: dict[Hashable, Result] = {}
-    seen: Counter[str] = Counter()
+    seen: Counter[Hashable] = Counter()
     for result in sorted(results, key=lambda result: not result.built_in):
-        name = result.id or ""
-        if across_devices:
-            name = name.replace(f"{result.framework}-{result.device}", f"{result.framework}-")
+        name = (_case(result), result.check, result.tested_dtype, result.variant) if across_devices else result.id
         seen[name] += 1
         keyed[name, seen[name]] = result
     return keyed
@@ -79,6 +88,8 @@ def _fate(old: Result | None, new: Result | None, entries: set[str]) -> Fate:
         return Fate.ADDED if new and new.outcome is not Outcome.NOT_RUN else Fate.UNCHANGED
     if new is None or new.outcome is Outcome.NOT_RUN:
         return Fate.MISSING
+    if set(new.disallowed) - set(old.disallowed):
+        return Fate.REGRESSED
     if new.outcome is Outcome.INCONCLUSIVE and old.outcome is Outcome.DIVERGES and old.input_digest == new.input_digest:
         # The elements that can be judged are the same few as before, and now none of them is wrong.
         return Fate.FIXED if new.elements else Fate.MISSING
@@ -99,7 +110,7 @@ def _same_verdict(old: Result, new: Result) -> Fate:
         return Fate.ERROR_CHANGED
     if old.input_digest and new.input_digest and old.input_digest != new.input_digest:
         return Fate.OTHER_INPUTS
-    if kinds(old) != kinds(new) or (new.error and _is_reworded(old, new)):
+    if old.kinds != new.kinds or (new.error and _is_reworded(old, new)):
         return Fate.ERROR_CHANGED
     if old.observed != new.observed:
         return Fate.DRIFTED if new.ok and not new.error else Fate.ERROR_CHANGED
@@ -108,7 +119,7 @@ def _same_verdict(old: Result, new: Result) -> Fate:
 
 
 def _is_reworded(old: Result, new: Result) -> bool:
-    """A source line's number is no part of the wording. Nor is the end of a long message, which was cut to length."""
+    """Whether the messages differ, other than in a source line's number or in where a long one was cut."""
     before, after = (re.sub(r"(\.(?:py|cc|h)):\d+", r"\1", result.message or "") for result in (old, new))
     return before[:_COMPARED_LENGTH] != after[:_COMPARED_LENGTH]
 

@@ -1,39 +1,90 @@
 """TensorFlow beside JAX: what `jitconform compare` says."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from jitconform.backends import FRAMEWORKS
-from jitconform.model.result import DEATHS, FAILURES, Kind, Outcome, Result
-from jitconform.model.wording import counted, figure
+from jitconform.model.result import DEATHS, FAILURES, PASSES, Kind, Outcome, Result
+from jitconform.model.wording import counted, ending, figure, place, subject, variant
+from jitconform.oracle.rules import EAGER_WRONG
 from jitconform.reports import precision
-from jitconform.reports.causes import by_cause
-from jitconform.reports.document import Document, Finding, Section, grouped
 from jitconform.reports.environment import Environment
-from jitconform.reports.open_behaviour import settled_differently
-from jitconform.reports.pairs import NO_VERDICT, OTHER, SHORT_NAMES, SIDES, Pair, paired
+from jitconform.reports.groups import (
+    SHORT_NAMES,
+    Both,
+    CellGroup,
+    Document,
+    Section,
+    by_cause,
+    dtype_order,
+    grouped,
+    in_brief,
+    largest_first,
+    rarity,
+)
 from jitconform.reports.results_file import RunRecord
-from jitconform.reports.wording import dtype_order, ending, in_brief, kinds, subject, variant
+from jitconform.reports.scores import counting
+
+SIDES = ("tf", "jax")
+_OTHER = {"tf": "jax", "jax": "tf"}
+NO_VERDICT = (Outcome.SKIPPED, Outcome.INCONCLUSIVE, Outcome.NOT_RUN, Outcome.ERROR)
+"""Outcomes that say nothing about a framework."""
+
+_EXPECTATIONS = ("refusal", "errors")
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A cell of TensorFlow's and its counterpart in JAX. At least one of them is there."""
+
+    tf: Result | None
+    jax: Result | None
+
+    def __getitem__(self, side: str) -> Result | None:
+        return self.tf if side == SIDES[0] else self.jax
+
+    @property
+    def results(self) -> list[Result]:
+        return [result for result in (self.tf, self.jax) if result]
+
+
+def paired(results: Sequence[Result]) -> list[Pair]:
+    pairs: list[Pair] = []
+    for alike in grouped((r for r in results if r.framework in SIDES), _question).values():
+        sides = grouped(alike, lambda result: result.framework)
+        tf, jax = sides.get("tf", []), sides.get("jax", [])
+        pairs += map(Pair, tf, jax)
+        pairs += [Pair(result, None) for result in tf[len(jax) :]] + [Pair(None, result) for result in jax[len(tf) :]]
+    return pairs
+
+
+def _question(result: Result) -> Hashable:
+    """A case may expect an error of one framework and values of the other. Those cells answer the same question."""
+    check = "values" if result.check in _EXPECTATIONS else result.check
+    return result.suite, result.built_in, result.case, check, result.variant, result.dtype, result.device
 
 
 def comparison(record: RunRecord, *, each_cell: bool = False) -> Document:
     environment = record.environment
-    pairs = paired([result for result in record.results if result.outcome not in NO_VERDICT])
+    pairs = paired([result for result in counting(record.results) if result.outcome not in NO_VERDICT])
     both = [(pair.tf, pair.jax) for pair in pairs if pair.tf and pair.jax]
-    passing = [(tf, jax) for tf, jax in both if all(each.ok and not _is_turned_down(each) for each in (tf, jax))]
+    passing = [(tf, jax) for tf, jax in both if not any(_fails(r) or _is_turned_down(r) for r in (tf, jax))]
+    strictly_failed = [r for r in record.results if r.disallowed and r.fails_the_run and not _fails(r)]
     titles = {side: FRAMEWORKS[side].title for side in SIDES}
     sections = [
         *(Section(f"Only {titles[s]} compiles", _only_in(s, pairs, environment)) for s in SIDES),
         *(Section(f"{titles[s]} is wrong", _wrong_in(s, pairs, environment)) for s in SIDES),
         Section("Both are wrong", _wrong_in_both(both, environment)),
-        Section("Open behaviour, settled differently", settled_differently(passing)),
+        Section("Fails only for being strict", by_cause(strictly_failed, environment)),
+        Section("Open behaviour, settled differently", _settled_differently(passing)),
         Section(f"{titles['tf']} is more accurate", _more_accurate(passing)),
         Section(f"{titles['jax']} is more accurate", _more_accurate([(jax, tf) for tf, jax in passing])),
     ]
-    mentioned = {id(result) for section in sections for finding in section.findings for result in finding.results}
+    mentioned = {id(result) for section in sections for group in section.groups for result in group.results}
     alike = sum(id(tf) not in mentioned and id(jax) not in mentioned for tf, jax in both)
     notes = [f"Of {counted(len(both), 'cell')} that both frameworks were judged on, {alike:,} show no difference."]
+    notes += [f"The run failed: {line}" for line in record.complaints()]
     if environment.shard:
         notes.append(f"This is shard {environment.shard} alone. Merge the shards to pair every cell.")
     if each_cell:
@@ -43,25 +94,25 @@ def comparison(record: RunRecord, *, each_cell: bool = False) -> Document:
 
 
 def _is_turned_down(result: Result) -> bool:
-    refused = result.check == "refusal" and Kind.NOT_REFUSED not in kinds(result) and result.outcome not in DEATHS
+    refused = result.check == "refusal" and Kind.NOT_REFUSED not in result.kinds and result.outcome not in DEATHS
     return refused or result.outcome in (Outcome.UNDEFINED, Outcome.UNSUPPORTED)
 
 
 def _is_lacking(pair: Pair, side: str) -> bool:
     """Whether this side does not compile what the other does."""
-    own, other = pair[side], pair[OTHER[side]]
+    own, other = pair[side], pair[_OTHER[side]]
     return bool(own and other and _is_turned_down(own) and not _is_turned_down(other) and other.outcome not in DEATHS)
 
 
-def _only_in(side: str, pairs: Sequence[Pair], environment: Environment) -> list[Finding]:
-    other = OTHER[side]
+def _only_in(side: str, pairs: Sequence[Pair], environment: Environment) -> list[CellGroup]:
+    other = _OTHER[side]
     name = SHORT_NAMES[other]
     defined = {(r.case, r.dtype) for pair in pairs if (r := pair[other]) and r.outcome is not Outcome.UNDEFINED}
     present = {case for case, _ in defined}
 
     def why(result: Result) -> str:
         if result.outcome is not Outcome.UNDEFINED:
-            return "refused" if result.ok else "failed"
+            return "refused" if result.outcome in PASSES else "failed"
         if not result.family:
             return "undefined"
         if result.case not in present:
@@ -74,27 +125,27 @@ def _only_in(side: str, pairs: Sequence[Pair], environment: Environment) -> list
     refused = grouped(lacking.get("refused", []), lambda result: result.phase)
     undefined = grouped(lacking.get("undefined", []), lambda result: result.message)
     options = dict.fromkeys(f"{result.case} ({variant(result)})" for result in lacking.get("option", []))
-    findings = [
+    groups = [
         _by_name(lacking.get("op", []), f"{name} lacks the op"),
-        *(Finding(in_brief(rs), f"{name} refuses it at {phase}: {_errors(rs)}", rs) for phase, rs in refused.items()),
+        *(CellGroup(in_brief(rs), f"{name} refuses it at {phase}: {_errors(rs)}", rs) for phase, rs in refused.items()),
         *(replace(f, what=f"{name} fails: {f.what}") for f in by_cause(lacking.get("failed", []), environment)),
         *_by_dtypes(lacking.get("dtype", []), name),
-        Finding(", ".join(options), f"{name} lacks the option named, eagerly too", lacking.get("option", [])),
+        CellGroup(", ".join(options), f"{name} lacks the option named, eagerly too", lacking.get("option", [])),
         _by_name(lacking.get("derivative", []), f"{name} has no such derivative"),
-        *(Finding(in_brief(rs), f"undefined in {name}: {message}", rs) for message, rs in undefined.items()),
+        *(CellGroup(in_brief(rs), f"undefined in {name}: {message}", rs) for message, rs in undefined.items()),
     ]
-    return [finding for finding in findings if finding.results]
+    return [group for group in groups if group.results]
 
 
 def _errors(results: Sequence[Result]) -> str:
     return ", ".join(error for error, _ in Counter(result.error or "" for result in results).most_common())
 
 
-def _by_name(results: Sequence[Result], what: str) -> Finding:
-    return Finding(", ".join(dict.fromkeys(result.case or "" for result in results)), what, results)
+def _by_name(results: Sequence[Result], what: str) -> CellGroup:
+    return CellGroup(", ".join(dict.fromkeys(result.case or "" for result in results)), what, results)
 
 
-def _by_dtypes(results: Sequence[Result], name: str) -> Iterator[Finding]:
+def _by_dtypes(results: Sequence[Result], name: str) -> Iterator[CellGroup]:
     """Dtypes that the same ops lack share a line."""
     by_dtype = grouped(sorted(results, key=lambda result: dtype_order(result.dtype)), lambda result: result.dtype or "")
     for alike in grouped(by_dtype, lambda dtype: frozenset(result.case for result in by_dtype[dtype])).values():
@@ -106,45 +157,99 @@ def _fails(result: Result | None) -> bool:
     return result is not None and result.outcome in FAILURES
 
 
-def _wrong_in(side: str, pairs: Sequence[Pair], environment: Environment) -> list[Finding]:
+def _wrong_in(side: str, pairs: Sequence[Pair], environment: Environment) -> list[CellGroup]:
     """A fault that the other framework was tested for and is free of comes before one that it has no test for."""
-    chosen = [p for p in pairs if _fails(p[side]) and not _fails(p[OTHER[side]]) and not _is_lacking(p, side)]
-    answered = {id(pair[side]) for pair in chosen if pair[OTHER[side]]}
-    findings = by_cause([result for pair in chosen if (result := pair[side])], environment)
-    return sorted(findings, key=lambda f: (bool(f.faults), -sum(id(result) in answered for result in f.results)))
+    chosen = [p for p in pairs if _fails(p[side]) and not _fails(p[_OTHER[side]]) and not _is_lacking(p, side)]
+    answered = {id(pair[side]) for pair in chosen if pair[_OTHER[side]]}
+    groups = by_cause([result for pair in chosen if (result := pair[side])], environment)
+    return sorted(groups, key=lambda g: (bool(g.faults), -sum(id(result) in answered for result in g.results)))
 
 
-def _wrong_in_both(both: Sequence[tuple[Result, Result]], environment: Environment) -> list[Finding]:
-    """A fault that they share is one finding. Where each has its own, each is named."""
-    findings = by_cause([result for pair in both if all(map(_fails, pair)) for result in pair], environment)
+def _wrong_in_both(both: Sequence[Both], environment: Environment) -> list[CellGroup]:
+    """A fault that they share is one group. Where each has its own, each is named."""
+    groups = by_cause([result for pair in both if all(map(_fails, pair)) for result in pair], environment)
 
-    def whose(finding: Finding) -> str:
-        sides = {result.framework or "" for result in finding.results}
+    def whose(group: CellGroup) -> str:
+        sides = {result.framework or "" for result in group.results}
         return f"in {SHORT_NAMES[sides.pop()]}, " if len(sides) == 1 else ""
 
-    return [replace(finding, what=whose(finding) + finding.what) for finding in findings]
+    return [replace(group, what=whose(group) + group.what) for group in groups]
 
 
-def _more_accurate(pairs: Sequence[tuple[Result, Result]]) -> list[Finding]:
-    """Where the first of a pair is. An op on constants measures the compiler's evaluator, and not the op."""
+def _more_accurate(pairs: Sequence[Both]) -> list[CellGroup]:
+    """The ops where the first of a pair is more accurate.
+
+    An op on constants measures the compiler's evaluator, and not the op.
+    """
     kernels = (pair for pair in pairs if not (pair[0].family and "constant" in variant(pair[0]).split("-")))
-    return precision.findings([pair for pair in kernels if precision.is_better(*pair)], "against")
+    return precision.by_op([pair for pair in kernels if precision.is_better(*pair)], "against")
 
 
-def _cell_by_cell(results: Sequence[Result]) -> list[Finding]:
+def _cell_by_cell(results: Sequence[Result]) -> list[CellGroup]:
     def order(result: Result) -> tuple[object, ...]:
         return result.case or "", subject(result), variant(result), dtype_order(result.dtype)
 
-    findings = []
+    groups = []
     for pair in sorted(paired(results), key=lambda pair: order(pair.results[0])):
         first = pair.results[0]
         where = " ".join(filter(None, (subject(first), first.dtype, variant(first))))
         what = "; ".join(f"{SHORT_NAMES[side]} {', '.join(_facts(pair[side]))}" for side in SIDES)
-        findings.append(Finding(where, what, [first]))
-    return findings
+        groups.append(CellGroup(where, what, [first]))
+    return groups
 
 
 def _facts(result: Result | None) -> Iterator[str]:
     yield ending(result) if result else "has no such cell"
     if result and result.accuracy:
         yield f"{figure(result.accuracy.ulp)} ULP" if result.accuracy.ulp else "exact"
+
+
+def _settled_differently(pairs: Sequence[Both]) -> list[CellGroup]:
+    """Where both are within their rights, and do different things. Each pair is TensorFlow's result and JAX's."""
+    valued = [(tf, jax) for tf, jax in pairs if tf.input_digest == jax.input_digest and _digest(tf) != _digest(jax)]
+    observed = [(tf, jax) for tf, jax in pairs if _behave_differently(tf, jax)]
+    groups = []
+    for (rules, *_), alike in grouped(valued, lambda p: (_rules(p), bool(p[0].latitude), bool(p[1].latitude))).items():
+        groups.append(_open_group(alike, f"{rules}: {_open_example(alike)}"))
+    for (tf, jax), alike in grouped(observed, lambda pair: tuple(map(_conduct, pair))).items():
+        groups.append(_open_group(alike, f"TF: {tf}; JAX: {jax}"))
+    return largest_first(groups)
+
+
+def _open_group(pairs: Sequence[Both], what: str) -> CellGroup:
+    results = [jax if jax.outcome is Outcome.DIFFERS and tf.outcome is not Outcome.DIFFERS else tf for tf, jax in pairs]
+    return CellGroup(in_brief(results), what, results)
+
+
+def _digest(result: Result) -> str | None:
+    return result.latitude.digest if result.latitude else None
+
+
+def _rules(pair: Both) -> str:
+    return ", ".join(sorted({rule for r in pair if r.latitude for rule in r.rules} - {EAGER_WRONG.name}))
+
+
+def _behave_differently(tf: Result, jax: Result) -> bool:
+    if tf.check != jax.check or (tf.observed and jax.observed):
+        return tf.observed != jax.observed
+    # A rule that excuses no compiled value is about the eager run, which settles nothing.
+    return tf.outcome is not jax.outcome and not (tf.rules or jax.rules)
+
+
+def _conduct(result: Result) -> str:
+    if result.observed or result.outcome is Outcome.DIFFERS:
+        return result.observed or result.message or result.outcome
+    return "returned" if result.check == "values" else result.outcome
+
+
+def _open_example(pairs: Sequence[Both]) -> str:
+    for tf, jax in sorted(pairs, key=lambda pair: rarity(pair[0])):
+        ours, theirs = ({(e.array, e.index): e for e in r.latitude.examples} if r.latitude else {} for r in (tf, jax))
+        # Examples are the first of their sort, so where one side lacks the earliest, it has the reference's value.
+        for key in sorted(ours.keys() | theirs.keys()):
+            element = ours.get(key) or theirs[key]
+            a, b = (side[key].compiled if key in side else element.right for side in (ours, theirs))
+            if a != b:
+                name = f"{subject(tf)} ({variant(tf)})" if variant(tf) else subject(tf)
+                return f"{name} at {place(element)} is {a} in TF and {b} in JAX"
+    return "they depart from the reference on different elements"

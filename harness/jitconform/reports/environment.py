@@ -40,7 +40,7 @@ class KnownFault:
 
 @dataclass(frozen=True)
 class Environment:
-    """docs/results.md describes each field."""
+    """The versions, the machine and the options of a run. docs/results.md describes each field."""
 
     versions: Mapping[str, str | None] = field(default_factory=dict)
     python: str | None = None
@@ -53,6 +53,7 @@ class Environment:
     depth: str = str(Depth.DEFAULT)
     shard: Shard | None = None
     ledger: tuple[KnownFault, ...] = ()
+    no_caveats: bool = False
 
     @classmethod
     def here(cls, devices: tuple[str, ...], seed: int, depth: Depth, shard: Shard | None, ledger: Ledger) -> Self:
@@ -71,16 +72,17 @@ class Environment:
         )
 
     def title(self, framework: str) -> str:
-        """As in `JAX 0.10.2`."""
-        if framework not in FRAMEWORKS:
-            return framework
-        return f"{FRAMEWORKS[framework].title} {self.versions.get(FRAMEWORKS[framework].module) or '(missing)'}"
+        """A framework's name and version, as in `JAX 0.10.2`."""
+        return f"{FRAMEWORKS[framework].title} {self.version(framework)}" if framework in FRAMEWORKS else framework
+
+    def version(self, framework: str) -> str:
+        return (framework in FRAMEWORKS and self.versions.get(FRAMEWORKS[framework].module)) or "(missing)"
 
     def facts(self) -> dict[str, str]:
-        """All but the ledger, as names and words."""
+        """Every setting but the ledger, as its name and its value in words."""
         facts = {**self.versions, "python": self.python, "platform": self.platform, "cpu": self.cpu, "gpu": self.gpu}
         facts |= {"devices": ", ".join(self.devices), **self.flags, "seed": str(self.seed), "depth": self.depth}
-        facts["shard"] = str(self.shard or "")
+        facts |= {"shard": str(self.shard or ""), "no-caveats": "on" if self.no_caveats else ""}
         return {name: words for name, words in facts.items() if words}
 
 

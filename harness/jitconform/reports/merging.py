@@ -8,7 +8,8 @@ from itertools import islice
 from jitconform.model.errors import InputError
 from jitconform.model.shard import Shard
 from jitconform.reports.environment import Environment
-from jitconform.reports.results_file import RunRecord
+from jitconform.reports.groups import grouped
+from jitconform.reports.results_file import ErrorKind, RunRecord
 
 _MAY_DIFFER = ("cpu", "shard")
 """A CI service hands out whichever processors it has."""
@@ -25,26 +26,34 @@ def difference(one: Environment, other: Environment) -> str | None:
 
 
 def merged(parts: Sequence[tuple[str, RunRecord]]) -> RunRecord:
-    """`parts` are the shards, each with the name of its file. Raises `InputError`."""
+    """The whole run, from its shards, each with the name of its file. Raises `InputError`."""
     shards = _by_shard(parts)
     first_name, first = parts[0]
     for name, part in parts:
         if found := difference(first.environment, part.environment):
             raise InputError(f"{first_name} and {name} are from different environments: {found}")
 
-    results = tuple(result for _, part in parts for result in part.results)
-    if not results:
+    # Calls of `check` go with their tests, and are not dealt out. Those in a shared fixture may be in every shard.
+    calls = grouped((r for _, part in parts for r in part.results if r.caller), lambda result: result.id)
+    results = tuple(result for _, part in parts for result in part.results if not result.caller)
+    if not results and not calls:
         raise InputError("the shards hold no results")
     for (repeated, _), count in Counter((result.id, result.nodeid) for result in results).items():
         if count > 1:
             raise InputError(f"{repeated} is in more than one shard: they did not select the same cells")
     ids = [result.id or "" for result in results]
     for shard, (name, part) in shards.items():
-        if sorted(ids[at] for at in shard.share_of(ids)) != sorted(result.id or "" for result in part.results):
+        if sorted(ids[at] for at in shard.share_of(ids)) != sorted(r.id or "" for r in part.results if not r.caller):
             raise InputError(f"{name} does not hold the cells of shard {shard}: the shards did not select the same")
 
     processors = "; ".join(sorted({part.environment.cpu for _, part in parts if part.environment.cpu}))
-    return RunRecord(replace(first.environment, cpu=processors or None, shard=None), results)
+    results += tuple(max(alike, key=lambda result: result.fails_the_run) for alike in calls.values())
+    # With more shards than cells, some are empty, and that is no fault of the whole.
+    runs = [part for _, part in parts if all(error.kind is not ErrorKind.NO_CELLS for error in part.errors)]
+    statuses = [run.status for run in runs if run.status is not None]
+    errors = tuple(dict.fromkeys(error for run in runs for error in run.errors))
+    environment = replace(first.environment, cpu=processors or None, shard=None)
+    return RunRecord(environment, results, max(statuses, default=None), errors)
 
 
 def _by_shard(parts: Sequence[tuple[str, RunRecord]]) -> dict[Shard, tuple[str, RunRecord]]:

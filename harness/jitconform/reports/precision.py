@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 from jitconform.model.result import Accuracy, Result
-from jitconform.model.wording import figure
-from jitconform.reports.document import Finding, grouped
-from jitconform.reports.wording import dtype_order, subject, variant
+from jitconform.model.wording import figure, subject, variant
+from jitconform.reports.groups import Both, CellGroup, dtype_order, grouped
 
 FACTOR = 1.5
 """How many times larger the largest error must be for a result to count as less accurate."""
@@ -20,30 +19,30 @@ _EXACT = Accuracy(0, 0, 0)
 
 
 def is_better(ours: Result, theirs: Result) -> bool:
-    """The mean error has to agree, since the largest may be one unlucky element's."""
+    """Whether `ours` is clearly more accurate. The mean has to agree: the largest error may be one unlucky element."""
     a, b = ours.accuracy, theirs.accuracy
     if not a or not b or ours.input_digest != theirs.input_digest:
         return False
     return b.ulp > FACTOR * max(a.ulp, ROUNDING) and b.ulp - a.ulp >= SHARE * b.budget and b.mean_ulp > a.mean_ulp
 
 
-def findings(pairs: Sequence[tuple[Result, Result]], between: str) -> list[Finding]:
-    """One for each op, with both errors in each dtype. Plain values come first, and of those the larger gap."""
+def by_op(pairs: Sequence[Both], between: str) -> list[CellGroup]:
+    """A group for each op, with both errors in each dtype. Plain values come first, and of those the larger gap."""
     found = []
     for name, alike in grouped(sorted(pairs, key=_weight, reverse=True), lambda pair: subject(pair[0])).items():
         by_dtype = grouped(alike, lambda pair: pair[0].dtype)
         figures = [_figures(by_dtype[dtype][0], between) for dtype in sorted(by_dtype, key=dtype_order)]
-        found.append(Finding(name, "; ".join(figures), [first for first, _ in alike]))
+        found.append(CellGroup(name, "; ".join(figures), [first for first, _ in alike]))
     return found
 
 
-def _figures(pair: tuple[Result, Result], between: str) -> str:
+def _figures(pair: Both, between: str) -> str:
     first, second = (figure((result.accuracy or _EXACT).ulp) for result in pair)
     worse = max((result.accuracy or _EXACT for result in pair), key=lambda accuracy: accuracy.ulp)
     allowed = f" of {figure(worse.budget)} allowed" if _ALARMING < worse.ulp <= worse.budget else ""
     return f"{' '.join(filter(None, (pair[0].dtype, variant(pair[0]))))}: {first} {between} {second} ULP{allowed}"
 
 
-def _weight(pair: tuple[Result, Result]) -> tuple[bool, bool, float]:
+def _weight(pair: Both) -> tuple[bool, bool, float]:
     better, worse = sorted((result.accuracy or _EXACT for result in pair), key=lambda accuracy: accuracy.ulp)
     return not variant(pair[0]), pair[0].check != "gradients", (worse.ulp - better.ulp) / max(worse.budget, ROUNDING)

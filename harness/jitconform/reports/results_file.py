@@ -1,25 +1,69 @@
-"""Results as strict JSON: between processes, and in the file that `--jit-json` writes."""
+"""A run's results and errors as strict JSON: between processes, and in the file that `--jit-json` writes."""
 
 import json
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+import msgspec
 
 from jitconform.model.errors import InputError
 from jitconform.model.result import Result
-from jitconform.reports import codec
-from jitconform.reports.atomic import replace_text
+from jitconform.model.wording import shortened
+from jitconform.reports import outputs
 from jitconform.reports.environment import Environment
 from jitconform.reports.scrubbing import scrubbed
 
 FORMAT = 1
 """Fields may be added to a format. It changes only when a field goes, or means something else."""
+NON_FINITE = {"NaN": "nan", "Infinity": "inf", "-Infinity": "-inf"}
+"""The strings that stand for the numbers that JSON lacks, by what Python's `json` calls those numbers."""
 
-_dumps = partial(json.dumps, allow_nan=False, separators=(",", ":"))
+_LONGEST_ERROR, _MOST_ERRORS = 300, 5
+
+
+class ErrorKind(StrEnum):
+    """What can fail a run, other than a cell."""
+
+    COLLECTION = "collection"
+    INTERNAL = "internal"
+    STOPPED = "stopped"
+    UNFINISHED = "unfinished"
+    TEST = "test"
+    STALE = "stale"
+    NO_CELLS = "no-cells"
+    STATUS = "status"
+
+
+_CUT_SHORT = (ErrorKind.COLLECTION, ErrorKind.INTERNAL, ErrorKind.STOPPED, ErrorKind.UNFINISHED)
+_ERROR_WORDS = {
+    ErrorKind.COLLECTION: "{} could not be collected: ",
+    ErrorKind.INTERNAL: "pytest had an internal error: ",
+    ErrorKind.STOPPED: "the run was stopped: ",
+    ErrorKind.TEST: "{} failed: ",
+    ErrorKind.STALE: "the ledger entry {} is stale, ",
+}
+
+
+@dataclass(frozen=True)
+class RunError:
+    """A cause of a run's failure that is no cell's result, such as a test file that does not import."""
+
+    kind: ErrorKind
+    message: str
+    where: str | None = None
+
+    @property
+    def cuts_short(self) -> bool:
+        """Whether cells may be missing from the run because of it."""
+        return self.kind in _CUT_SHORT
+
+    def __str__(self) -> str:
+        return shortened(_ERROR_WORDS.get(self.kind, "").format(self.where) + self.message, _LONGEST_ERROR)
 
 
 @dataclass(frozen=True)
@@ -28,35 +72,76 @@ class RunRecord:
 
     environment: Environment
     results: tuple[Result, ...]
+    status: int | None = None
+    """pytest's exit status. None in a file from before statuses and caveats were recorded."""
+    errors: tuple[RunError, ...] = ()
 
-    def shareable(self) -> "RunRecord":
-        """In the order of ids, and with messages that are the same on any machine."""
+    @property
+    def passed(self) -> bool:
+        return not (self.status or self.errors or any(result.fails_the_run for result in self.results))
+
+    @property
+    def verdict(self) -> str:
+        if not self.passed:
+            return "The run failed"
+        return "No cell failed in a new way" if self.status is None else "The run passed"
+
+    def complaints(self, *, everything: bool = False) -> list[str]:
+        """The run's errors, a line each."""
+        shown = self.errors if everything else self.errors[:_MOST_ERRORS]
+        hidden = len(self.errors) - len(shown)
+        return [*map(str, shown), *([f"and {hidden:,} more"] if hidden else [])]
+
+    def shareable(self) -> Self:
+        """The record in the order of ids, and with messages that are the same on any machine."""
         ordered = sorted(self.results, key=lambda result: (result.id or "", result.nodeid or ""))
-        return replace(self, results=tuple(map(_scrubbed, ordered)))
+        errors = {replace(error, message=scrubbed(error.message)) for error in self.errors}
+        in_order = sorted(errors, key=lambda error: (list(ErrorKind).index(error.kind), str(error)))
+        return replace(self, results=tuple(map(_scrubbed, ordered)), errors=tuple(in_order))
 
-    def readable(self) -> "RunRecord":
-        """Shareable, and a case whose name is also another suite's is called by its suite too."""
-        results = self.shareable().results
-        suites = Counter(case for case, _ in {(result.case, result.suite) for result in results})
-        named = (replace(r, case=f"{r.suite}::{r.case}") if suites[r.case] > 1 and not r.family else r for r in results)
-        return replace(self, results=tuple(named))
+    def readable(self, beside: Iterable[Result] = ()) -> Self:
+        """The shareable record, with `suite::` before a case whose name is another suite's too, here or `beside`."""
+        record = self.shareable()
+        suites = Counter(case for case, _ in {(r.case, r.suite) for r in (*record.results, *beside)})
+        named = (
+            replace(r, case=f"{r.suite}::{r.case}") if suites[r.case] > 1 and not r.family else r
+            for r in record.results
+        )
+        return replace(record, results=tuple(named))
 
 
-def encode(result: Result) -> dict[str, Any]:
-    encoded: dict[str, Any] = codec.plain(result)
-    return encoded
+UNFINISHED = RunRecord(
+    Environment(), (), errors=(RunError(ErrorKind.UNFINISHED, "the run is going on, or was killed"),)
+)
+"""What stands in the place of the last run's outputs while a new run is going on."""
+
+
+def encode(value: Any) -> Any:
+    """A result, or any other part of a record, in the types of strict JSON, which are also all that xdist sends."""
+    # msgspec's own JSON would turn NaN into null, and refuses the lone surrogates that a message may have.
+    builtins = msgspec.to_builtins(value, enc_hook=lambda numpy_scalar: numpy_scalar.item())
+    return json.loads(json.dumps(builtins), parse_constant=NON_FINITE.get)
 
 
 def decode(data: Mapping[str, Any]) -> Result:
-    result: Result = codec.reader(Result)(data)
-    return result
+    # Without `strict`, the strings of NON_FINITE are read as numbers.
+    return msgspec.convert(data, Result, strict=False)
+
+
+def text_of(record: RunRecord) -> str:
+    """The file's content. It has one result to a line, for `grep` and for version control."""
+    record = record.shareable()
+
+    def line(value: Any) -> str:
+        return json.dumps(encode(value), separators=(",", ":"))
+
+    head = (f'"{name}":{line(getattr(record, name))},\n' for name in ("status", "errors", "environment"))
+    results = ",\n".join(map(line, record.results))
+    return f'{{"format":{FORMAT},\n{"".join(head)}"results":[\n{results}\n]}}\n'
 
 
 def write(path: Path, record: RunRecord) -> None:
-    """One result to a line, for `grep` and for version control."""
-    environment = _dumps(codec.plain(record.environment))
-    results = ",\n".join(_dumps(encode(result)) for result in record.shareable().results)
-    replace_text(path, f'{{"format":{FORMAT},\n"environment":{environment},\n"results":[\n{results}\n]}}\n')
+    outputs.write(path, text_of(record))
 
 
 def read(path: Path) -> RunRecord:
@@ -68,13 +153,15 @@ def read(path: Path) -> RunRecord:
     if found > FORMAT:
         raise InputError(f"{path} has format {found}, which is newer than this jitconform's {FORMAT}. Upgrade it")
     try:
-        record: RunRecord = codec.reader(RunRecord)(document)
-    except codec.Mismatch as mismatch:
-        raise InputError(f"{path} is not a valid results file: {str(mismatch).strip()}") from None
+        record = msgspec.convert(document, RunRecord, strict=False)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise InputError(f"{path} is not a valid results file: {shortened(str(error), _LONGEST_ERROR)}") from None
+    if record.errors == UNFINISHED.errors:
+        raise InputError(f"{path} has no results: {record.errors[0]}")
     for index, result in enumerate(record.results):
         if not result.id:
             raise InputError(f"{path} is not a valid results file: results[{index}] has no id")
-    return record
+    return record if record.status is not None else replace(record, results=tuple(map(_migrated, record.results)))
 
 
 def _document(path: Path) -> Any:
@@ -88,12 +175,26 @@ def _document(path: Path) -> Any:
     except (ValueError, RecursionError) as error:
         if not content.strip():
             raise InputError(f"{path} is empty") from None
-        if not re.match(rb'\W*"format"', content):
+        if not re.match(outputs.RESULTS.start, content):
             raise InputError(f"{path} is not a jitconform results file: it is not valid JSON ({error})") from None
         raise InputError(f"{path} is truncated or damaged: {error}") from None
 
 
+def _migrated(result: Result) -> Result:
+    """A result of the first release, with two fields that it had only as text. Nothing else parses a result."""
+    lead = f"{result.suite}::{result.case}[{result.check}-{result.framework}-{result.device}-"
+    if not result.tested_dtype and (result.id or "").startswith(lead):
+        result = replace(result, tested_dtype=re.split(r"[]-]", str(result.id).removeprefix(lead))[0])
+    number = r"(inf|\d[\d,]*(?:\.\d+)?(?:e[+-]\d+)?)"
+    if result.worst and (said := re.fullmatch(f"{number} ULP, budget {number}", result.message or "")):
+        error, budget = (float(text.replace(",", "")) for text in said.groups())
+        result = replace(result, worst=replace(result.worst, error_ulp=error, budget_ulp=budget))
+    return result
+
+
 def _scrubbed(result: Result) -> Result:
-    texts = result.message, result.observed
-    message, observed = (text and scrubbed(text) for text in texts)
-    return result if (message, observed) == texts else replace(result, message=message, observed=observed)
+    texts = result.message, result.observed, result.caveat_messages
+    message, observed = (text and scrubbed(text) for text in texts[:2])
+    caveats = tuple(map(scrubbed, result.caveat_messages))
+    unchanged = (message, observed, caveats) == texts
+    return result if unchanged else replace(result, message=message, observed=observed, caveat_messages=caveats)

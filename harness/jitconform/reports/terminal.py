@@ -1,17 +1,24 @@
 """The summary at the end of a run, on one screen: each suite under each framework, then what needs attention."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from jitconform.ledger.entry import Entry
+from rich import box
+from rich.console import Group
+from rich.table import Column, Table
+from rich.text import Text
+
+from jitconform.ledger.ledger import Entry
 from jitconform.model.result import Result
 from jitconform.model.wording import counted, shortened, visible
-from jitconform.reports.causes import new_failures
-from jitconform.reports.columns import Columns, screen_size
+from jitconform.reports import screen
+from jitconform.reports.environment import Environment
+from jitconform.reports.groups import Section, caveats, is_new_failure, new_failures
 from jitconform.reports.results_file import RunRecord
-from jitconform.reports.standing import Standing, by_suite, frameworks_of, standing, tallies
+from jitconform.reports.scores import Standing, by_suite, frameworks_of, standing, tallies
 
-_MOST_SUITES, _MOST_CAUSES, _MOST_STALE = 16, 10, 5
-_LONGEST_SUITE = 40
+_MOST_SUITES, _MOST_CAUSES, _MOST_CAVEATS, _MOST_STALE = 16, 10, 5, 5
+_LONGEST_SUITE, _UNLIMITED = 40, 1000
 
 _Headings = Mapping[str, Sequence[Standing]]
 _PASSING = (Standing.CONFORMS, Standing.DIFFERS, Standing.UNDEFINED)
@@ -27,54 +34,70 @@ _ALWAYS = ("conforms", "passed", "known", "FAILED")
 
 
 def summary(record: RunRecord, stale: Sequence[Entry], *, verbose: bool = False) -> Iterator[str]:
-    width, _ = screen_size()
-    suites = _suites(record.results)
-    table = _table(record, suites, _WIDE)
-    yield from table if max(map(len, table)) <= width else _table(record, suites, _NARROW)
-    yield from _failures(record, width, None if verbose else _MOST_CAUSES)
+    """The lines of the summary. Unless it is `verbose`, each list is cut to a few."""
+    width, _ = screen.size()
+    if items := [result for result in record.results if not result.caller]:
+        table = _table(items, record.environment, _WIDE)
+        yield from table if max(map(len, table)) <= width else _table(items, record.environment, _NARROW)
+    if calls := [result for result in record.results if result.caller]:
+        yield _calls(calls)
+    # A failing call has failed its test, for which pytest has shown it.
+    failures = new_failures(RunRecord(record.environment, tuple(items)).readable())
+    yield from _section(failures, width, None if verbose else _MOST_CAUSES)
+    yield from _section(caveats(record.readable()), width, None if verbose else _MOST_CAVEATS)
     if stale:
         yield "\nStale ledger entries, whose cells ran and no longer fail that way:"
         shown = stale if verbose else stale[:_MOST_STALE]
         yield from ("  " + visible(f"{entry.name}, in {entry.file.name}") for entry in shown)
         yield from _and_more(len(stale) - len(shown))
+    if record.errors:
+        yield f"\n{record.verdict}:"
+        yield from (f"  {line}" for line in record.complaints(everything=verbose))
+
+
+def _calls(calls: Sequence[Result]) -> str:
+    counts = Counter(map(standing, calls))
+    parts = {**_NARROW, "failed in a test that did not": [Standing.EXPECTED]}
+    totals = ", ".join(f"{n:,} {name}" for name, some in parts.items() if (n := sum(counts[each] for each in some)))
+    return f"{counted(len(calls), 'cell')} checked inside {counted(len({r.caller for r in calls}), 'test')}: {totals}"
 
 
 def _suites(results: Sequence[Result]) -> Mapping[str, Sequence[Result]]:
-    """Where there are too many, those with new failures keep their rows."""
+    """The results for each row. Where there are too many suites, those with new failures keep their rows."""
     suites = by_suite(results, _MOST_SUITES)
     if len(suites) <= _MOST_SUITES:
         return suites
-    names = sorted(suites, key=lambda name: Standing.FAILED not in map(standing, suites[name]))
+    names = sorted(suites, key=lambda name: not any(map(is_new_failure, suites[name])))
     kept, rest = sorted(names[: _MOST_SUITES - 1]), names[_MOST_SUITES - 1 :]
     return {name: suites[name] for name in kept} | {f"{len(rest)} more": [r for name in rest for r in suites[name]]}
 
 
-def _table(record: RunRecord, suites: Mapping[str, Sequence[Result]], headings: _Headings) -> list[str]:
-    frameworks, total = frameworks_of(record.results), tallies(record.results)
+def _table(results: Sequence[Result], environment: Environment, headings: _Headings) -> list[str]:
+    total = tallies(results)
     present = {each for tally in total.values() for each in tally}
     columns = {name: parts for name, parts in headings.items() if name in _ALWAYS or present.intersection(parts)}
-    labelled = [(shortened(name, _LONGEST_SUITE), tallies(results)) for name, results in suites.items()]
-    labelled += [("total", total)] if len(suites) > 1 else []
+    rows = [(shortened(name, _LONGEST_SUITE), tallies(some)) for name, some in _suites(results).items()]
+    rows += [("total", total)] if len(rows) > 1 else []
 
-    def block(framework: str) -> list[str]:
-        counts = [[sum(row[framework][p] for p in parts) for parts in columns.values()] for _, row in labelled]
-        cells = [list(columns), *([str(count or ".") for count in row] for row in counts)]
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        return [record.environment.title(framework), *(" ".join(map(str.rjust, row, widths)) for row in cells)]
+    def block(framework: str) -> Group:
+        counts = Table.grid(*(Column(justify="right") for _ in columns), padding=(0, 1))
+        counts.add_row(*columns)
+        for _, row in rows:
+            counts.add_row(*(str(sum(row[framework][each] for each in parts) or ".") for parts in columns.values()))
+        return Group(Text(visible(environment.title(framework))), counts)
 
-    blocks = [["", "suite", *(label for label, _ in labelled)], *map(block, frameworks)]
-    widths = [max(map(len, each)) for each in blocks]
-    return [" | ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*blocks, strict=True)]
+    table = Table(box=box.ASCII, show_header=False, show_edge=False, pad_edge=False)
+    table.add_row(Text("\n".join(["", "suite", *(label for label, _ in rows)])), *map(block, frameworks_of(results)))
+    return screen.plain_lines(table, _UNLIMITED)
 
 
-def _failures(record: RunRecord, width: int, most: int | None) -> Iterator[str]:
-    """Where there are few causes, each may take several lines."""
-    section = new_failures(record.readable())
-    if shown := section.findings[:most]:
-        columns = Columns.fitting(shown, width)
+def _section(section: Section, width: int, most: int | None) -> Iterator[str]:
+    """About `most` lines. Where there are few groups, each may take several."""
+    if shown := section.groups[:most]:
+        rows = screen.Rows(shown, width)
         yield f"\n{section.title}: {counted(section.cells, 'cell')}"
-        yield from (line for finding in shown for line in columns.lines(finding, most and most // len(shown)))
-        yield from _and_more(len(section.findings) - len(shown))
+        yield from (line for group in shown for line in rows.lines(group, most and most // len(shown)))
+        yield from _and_more(len(section.groups) - len(shown))
 
 
 def _and_more(hidden: int) -> list[str]:

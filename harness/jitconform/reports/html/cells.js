@@ -18,7 +18,7 @@ class Cell {
 
   get words() {
     if (this.#words) return this.#words;
-    const parts = [this.id, this.family, this.outcome, this.message, this.error, this.observed];
+    const parts = [this.id, this.family, this.outcome, this.message, this.error, this.observed, ...this.caveats, ...this.caveat_messages];
     const kinds = this.faults.map((fault) => fault.kind);
     return (this.#words = [...parts, ...kinds, ...this.known, ...this.rules].join(" ").toLowerCase());
   }
@@ -49,6 +49,7 @@ const FILTERS = {
   device: (cell, name) => cell.device === name,
   check: (cell, name) => cell.check === name,
   dtype: (cell, name) => cell.dtype === name,
+  caveat: (cell, name) => (name === "any" ? cell.caveats.length > 0 : cell.caveats.includes(name)),
   standing: (cell, name) => {
     if (name === "failing") return cell.standing === "known" || cell.standing === "failed";
     return name === "disagree" ? cell.twin && cell.twin.outcome !== cell.outcome : cell.standing === name;

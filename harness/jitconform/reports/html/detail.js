@@ -45,7 +45,8 @@ function relatives(cell) {
 
 function detailView(cell) {
   const { accuracy, latitude, timings, twin } = cell;
-  const standing = { known: cell.xfail ? "excused by xfail" : "known", failed: "not in the ledger" }[cell.standing];
+  const failed = cell.disallowed.length ? `but strict does not allow ${cell.disallowed.join(", ")}` : "not in the ledger";
+  const standing = { known: cell.xfail ? "excused by xfail" : "known", expected: "in a test that did not fail", failed }[cell.standing];
   const subtitle = [frameworks.get(cell.framework)?.title, cell.check, cell.dtype, cell.variant, cell.device];
   const judged = cell.elements !== null && `${count(cell.elements - (cell.unjudged ?? 0))} of ${count(cell.elements)}`;
   return [
@@ -55,6 +56,8 @@ function detailView(cell) {
     h("p", { class: "verdict" }, mark(cell.standing), h("strong", {}, cell.outcome), standing && `, ${standing}`),
     cell.message && !(cell.outcome === "differs" && cell.rules.length) && h("p", { class: "message" }, cell.message),
     cell.known.map(entry),
+    part("Caveats", cell.caveats.map((name, at) => h("p", { class: "entry" }, h("code", {}, name), " ", cell.caveat_messages[at]))),
+    cell.advice && note(cell.advice),
     twin && h("p", { class: "chips" }, chip(twin, `${shortName(twin)}: `, [twin.outcome, accuracyWords(twin)].filter(Boolean).join(", "))),
     plot(cell),
     part("Worst wrong value", cell.worst && elementFacts(cell.worst)),
@@ -66,6 +69,7 @@ function detailView(cell) {
     part("Other checks and variants", relatives(cell)),
     part("Record", facts([
       ["id", h("code", {}, cell.id)],
+      ["called by", cell.caller && h("code", {}, cell.caller)],
       ["observed", cell.observed],
       ["exception", cell.error && [cell.error, cell.phase && ` at ${cell.phase}`]],
       ["error", accuracyWords(cell)],

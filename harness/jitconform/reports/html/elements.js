@@ -7,6 +7,7 @@ const MARKS = new Map([
   ["known", ["▲", "known failure"]],
   ["failed", ["✕", "new failure"]],
   ["skipped", ["·", "skipped"]],
+  ["expected", ["○", "a failing check in a test that did not fail"]],
   ["not-run", ["?", "not run"]],
 ]);
 const PAGE = 300;

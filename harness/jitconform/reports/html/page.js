@@ -1,7 +1,7 @@
 // Tabs, filters, and keeping the page in step with its address.
 
 const VIEWS = new Map([
-  ["score", ["Score", (chosen) => findingsView([data.failures], chosen)]],
+  ["score", ["Score", (chosen) => findingsView(data.attention, chosen)]],
   ["ops", ["Ops", matrixView]],
   ["checks", ["Runtime checks", checksView]],
   ["refusals", ["Refusals", refusalsView]],
@@ -19,12 +19,14 @@ function addFilters() {
   const folders = (suite) => suite.split("/").map((_, end, parts) => parts.slice(0, end + 1).join("/"));
   const group = (label, names) => names.length > 0 && h("optgroup", { label }, [...new Set(names)].sort().map((name) => option(name)));
   const standings = [...MARKS].map(([name, [glyph, words]]) => option(name, `${glyph} ${words}`));
+  const caveats = [...new Set(present("caveats").flat())].sort();
   const menus = {
     group: ["All suites", [group("Families of ops", present("family")), group("Suites", present("suite").flatMap(folders))]],
     framework: ["All frameworks", data.frameworks.map(({ name, title }) => option(name, title))],
     device: ["All devices", present("device").map((name) => option(name))],
     check: ["All checks", present("check").sort().map((name) => option(name))],
     dtype: ["All dtypes", present("dtype").sort(asIn(data.dtypes)).map((name) => option(name))],
+    caveat: ["With or without caveats", caveats.length ? ["any", ...caveats].map((name) => option(name)) : []],
     standing: ["All outcomes", [option("failing", "any failure"), option("disagree", "the frameworks disagree"), standings]],
   };
   for (const [name, [all, options]] of Object.entries(menus)) {

@@ -69,8 +69,8 @@ function refusalsView(chosen) {
 }
 
 function cellList(some) {
-  const draw = (cell) =>
-    h("tr", {}, h("td", {}, chip(cell, cell.id)), h("td", {}, cell.outcome), h("td", { class: "quiet" }, cell.message ?? cell.observed));
+  const remarks = (cell) => [...cell.caveats.map((name) => `caveat ${name}`), cell.message ?? cell.observed].filter(Boolean).join("; ");
+  const draw = (cell) => h("tr", {}, h("td", {}, chip(cell, cell.id)), h("td", {}, cell.outcome), h("td", { class: "quiet" }, remarks(cell)));
   return pagedTable({ class: "list cells" }, null, some, draw);
 }
 

@@ -1,0 +1,43 @@
+"""How `check` hands its results to the pytest run that it is called in.
+
+pytest imports this module in every project, so it imports nothing heavy.
+"""
+
+import threading
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from jitconform.model.case import Case
+    from jitconform.model.result import Result
+
+
+@dataclass
+class Inbox:
+    """Where one pytest run receives results, until the current test ends."""
+
+    strict: bool
+    """Whether the run has `--jit-no-caveats`."""
+    in_order: list["Result"] = field(default_factory=list)
+    from_threads: list["Result"] = field(default_factory=list)
+    thread: int = field(default_factory=threading.get_ident)
+    """The thread that runs the tests."""
+
+    def take(self) -> list["Result"]:
+        """Empty the inbox. Other threads' results come last, in an order that does not depend on which was first."""
+        others = sorted(self.from_threads, key=lambda r: (r.input_digest or "", r.output_digest or "", r.outcome))
+        taken, self.in_order, self.from_threads = self.in_order + others, [], []
+        return taken
+
+
+inboxes: list[Inbox] = []
+"""One for each pytest run in this process, the innermost last."""
+
+
+def recorded(result: "Result", case: "Case") -> "Result":
+    """Give a cell's result to the pytest run, if there is one, and return it as strict as that run asks."""
+    if inboxes:
+        inbox = inboxes[-1]
+        result = result.strictly(case.allow) if inbox.strict else result
+        (inbox.in_order if threading.get_ident() == inbox.thread else inbox.from_threads).append(result)
+    return result

@@ -1,0 +1,185 @@
+"""Cells grouped by what they have in common, so that one cause reads as one line, and the documents made of them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias, TypeVar
+
+from jitconform.model import dtypes
+from jitconform.model.result import Outcome, Result
+from jitconform.model.wording import caveats_of, ending, evidence, gist, subject, variant
+from jitconform.reports.environment import Environment, KnownFault
+from jitconform.reports.results_file import RunRecord
+
+Item = TypeVar("Item")
+Key = TypeVar("Key", bound=Hashable)
+
+Both: TypeAlias = tuple[Result, Result]
+"""Two results for one cell: of two frameworks, or of two runs."""
+
+SHORT_NAMES = {"tf": "TF", "jax": "JAX"}
+
+_MOST_DTYPES, _MOST_DTYPE_SETS, _MOST_VARIANTS = 4, 3, 3
+_TELLING_WORDS = 9
+_FEW_CASES = 3
+"""Wrong values in no more cases than this are taken to have a cause each, and in more to share one."""
+
+
+@dataclass(frozen=True)
+class CellGroup:
+    """One line: some cells, and the one thing that they have in common."""
+
+    where: str
+    what: str
+    results: Sequence[Result]
+    faults: Sequence[KnownFault] = ()
+    """The ledger entries that explain it."""
+    remarks: Sequence[str] = ()
+    """If there are any, one for each result."""
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    groups: Sequence[CellGroup]
+    """The most important first."""
+    urgent: bool = False
+    """It gets the room on a screen before the others do."""
+
+    @property
+    def cells(self) -> int:
+        """A cell may stand in several groups."""
+        return len({id(result) for group in self.groups for result in group.results})
+
+
+@dataclass(frozen=True)
+class Document:
+    """What a command has to say, whether it goes to a terminal, to Markdown or to a page."""
+
+    title: str
+    notes: Sequence[str]
+    sections: Sequence[Section]
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
+
+
+def largest_first(groups: Iterable[CellGroup]) -> list[CellGroup]:
+    return sorted(groups, key=lambda group: -len(group.results))
+
+
+def in_brief(results: Sequence[Result]) -> str:
+    """Cells by op and dtype, as in `asin, acos (float32, float64); gelu (float64)`."""
+    subjects = grouped(results, subject)
+    alike = grouped(subjects, lambda name: _dtypes(subjects[name]))
+    if len(alike) > _MOST_DTYPE_SETS:
+        return ", ".join(subjects)
+    if len(subjects) == 1:
+        variants = sorted(set(map(variant, results)))
+        named = ", ".join(variants) if all(variants) and len(variants) <= _MOST_VARIANTS else ""
+        alike = {"; ".join(filter(None, (which, named))): names for which, names in alike.items()}
+    return "; ".join(", ".join(names) + (f" ({which})" if which else "") for which, names in alike.items())
+
+
+def dtype_order(name: str | None) -> tuple[int, str]:
+    return (dtypes.NAMES.index(name) if name in dtypes.NAMES else len(dtypes.NAMES), name or "")
+
+
+def _dtypes(results: Sequence[Result]) -> str:
+    names = sorted({result.dtype for result in results if result.dtype}, key=dtype_order)
+    if names == list(dtypes.FLOATS):
+        return "all floats"
+    return ", ".join(names) if len(names) <= _MOST_DTYPES else f"{len(names)} dtypes"
+
+
+def rarity(result: Result) -> tuple[bool, ...]:
+    """A sort key that puts first the cell that a reader is likeliest to meet: a plain value in float32."""
+    return (
+        result.check == "gradients",
+        result.dtype != "float32",
+        "complex" in (result.dtype or ""),
+        bool(variant(result)),
+    )
+
+
+def by_cause(failures: Sequence[Result], environment: Environment) -> list[CellGroup]:
+    """Failures in a group for each cause. Those that the ledger does not know come first."""
+    new = _by_likeness([result for result in failures if not result.known])
+    return largest_first(new) + largest_first(_by_entry(failures, environment))
+
+
+def named(groups: Iterable[CellGroup], framework: str | None) -> list[CellGroup]:
+    """The groups, with the framework before their cells. A lone cell goes by its id, which `jitconform run` takes."""
+    prefix = f"{SHORT_NAMES.get(framework, framework)}: " if framework else ""
+    return [replace(g, where=(len(g.results) == 1 and g.results[0].id) or prefix + g.where) for g in groups]
+
+
+def new_failures(record: RunRecord) -> Section:
+    failed = grouped((r for r in record.results if is_new_failure(r)), lambda result: result.framework)
+    groups = (g for name, results in failed.items() for g in named(by_cause(results, record.environment), name))
+    return Section("Not in the ledger", largest_first(groups), urgent=True)
+
+
+def is_new_failure(result: Result) -> bool:
+    return result.fails_the_run and result.outcome is not Outcome.NOT_RUN
+
+
+def by_caveat(results: Iterable[Result], wanted: Callable[[Result, str], bool] = lambda *_: True) -> list[CellGroup]:
+    """A group for each name of a caveat, with the first cell's message. `wanted` is given a result and a name."""
+    found = ((name, message, r) for r in results for name, message in caveats_of(r) if wanted(r, name))
+    groups = []
+    for name, alike in grouped(found, lambda each: each[0]).items():
+        cells = [result for *_, result in alike]
+        groups.append(CellGroup(in_brief(cells), f"{name}: {alike[0][1]}", cells))
+    return largest_first(groups)
+
+
+def caveats(record: RunRecord) -> Section:
+    return Section("Caveats", by_caveat(record.results))
+
+
+def likeness(result: Result) -> str:
+    """What the messages of cells with one cause have in common. A message may name its cell's op."""
+    return " ".join([word for word in gist(result).split() if word != result.case][:_TELLING_WORDS])
+
+
+def _by_entry(failures: Sequence[Result], environment: Environment) -> Iterator[CellGroup]:
+    ledger = {fault.name: fault for fault in environment.ledger}
+    # A table of unsupported ops has an entry for each cell, named "table/op/dtype".
+    covered = ((name.partition("/")[0], result) for result in failures for name in result.known)
+    for name, pairs in grouped(covered, lambda each: each[0]).items():
+        results = [result for _, result in pairs]
+        if name not in results[0].known:
+            yield CellGroup(in_brief(results), f"{ending(results[0])}, though it runs eagerly", results)
+            continue
+        # Where a cell has several faults, its worst element may belong to another.
+        alone = [result for result in results if len(result.known) == 1]
+        what = f"{name}: {_example(alone, results)}".removesuffix(": ") if alone else name
+        yield CellGroup(in_brief(results), what, results, [ledger.get(name) or KnownFault(name, "")])
+
+
+def _by_likeness(failures: Sequence[Result]) -> Iterator[CellGroup]:
+    for alike in grouped(failures, _signature).values():
+        cases = grouped(alike, lambda result: result.case)
+        for results in cases.values() if alike[0].worst and len(cases) <= _FEW_CASES else [alike]:
+            first = results[0]
+            # A message that is about an exception names it already.
+            names_error = first.error and first.error in (first.message or "") and not first.disallowed
+            lead = first.outcome if names_error else ending(first)
+            what = f"{lead}: {_example(results, results)}".removesuffix(": ")
+            yield CellGroup(in_brief(results), what, results)
+
+
+def _signature(result: Result) -> Hashable:
+    words = None if result.worst else likeness(result)
+    return result.outcome, result.error, result.phase, result.kinds, result.disallowed, words
+
+
+def _example(candidates: Sequence[Result], among: Sequence[Result]) -> str:
+    chosen = min(candidates, key=rarity)
+    several = chosen.worst and len(set(map(subject, among))) > 1
+    return (f"{subject(chosen)} gives " if several else "") + evidence(chosen)
