@@ -88,10 +88,10 @@ def test_a_malformed_configuration_names_its_file_and_key(project, line):
 MALFORMED = {
     "@jc.case(arg=(1,))\ndef f(xp, x): pass": ":3: unknown argument 'arg'; did you mean 'args'?",
     "f = jc.case(jax=abs, args=jc.floats(2))": ":3: args= takes a tuple",
-    "f = jc.case(args=(1,))": ": f: give either a portable function",
+    "f = jc.case(args=(1,))": ":3: f: give either a portable function",
     "@jc.behaviour\ndef f(): pass": ": f: a behaviour takes a parameter named backend",
     "@jc.behaviour\nclass F(unittest.TestCase): pass": ": F: a TestCase class takes no backend",
-    "@pytest.mark.parametrize('n', [1])\n@jc.case()\ndef f(xp): pass": ": f: a case takes no fixtures",
+    "@pytest.mark.usefixtures('tmp_path')\n@jc.case()\ndef f(xp): pass": ":4: f: a case takes no fixtures",
 }
 
 

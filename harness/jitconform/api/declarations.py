@@ -1,9 +1,11 @@
 """`case` and `catalogue`: cases for pytest to collect."""
 
+import inspect
+import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import update_wrapper
-from typing import Any, Unpack
+from typing import Any, Self, Unpack
 
 from jitconform.api import catalogued
 from jitconform.api.building import Options, build, choose
@@ -13,14 +15,52 @@ from jitconform.model.depth import Depth
 from jitconform.model.errors import CaseError
 from jitconform.ops import FAMILIES
 
+made: dict[int | None, list["Declaration"]] = {}
+"""What has been declared under pytest, by `id` of `Origin.module`, so that the plugin can tell what would never run."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a declaration was made. Each place is a file and a line."""
+
+    call: tuple[str, int]
+    statement: tuple[str, int]
+    """The statement of a module or a class that led to the call, perhaps through a function that makes cases."""
+    module: dict[str, Any] | None
+    """The globals of the module that was being imported. None inside a test or a fixture."""
+
+    @classmethod
+    def here(cls) -> Self:
+        call = statement = None
+        frame = inspect.currentframe()
+        while (frame := frame and frame.f_back) and not str(frame.f_globals.get("__name__")).startswith("_pytest."):
+            code = frame.f_code
+            if frame.f_globals is globals():
+                continue
+            place = code.co_filename, frame.f_lineno
+            call = call or place
+            if not code.co_flags & inspect.CO_OPTIMIZED:  # Not a function, so the body of a module or a class.
+                statement = statement or place
+            if code.co_name == "<module>":
+                return cls(call, statement or call, frame.f_globals)
+        call = call or ("", 0)
+        return cls(call, call, None)
+
 
 class Declaration:
     """What stands in a module for pytest to find. Marks apply to it as they do to a test function."""
 
     __name__ = "case"
+    function_name = ""
+    is_portable = False
+    missing: frozenset[str] = frozenset()
+    """The parameters of its function that only `parametrize` can still fill."""
 
-    def cases(self, name: str, depth: Depth) -> Iterator[Case]:
-        """`name` is what the module calls this object."""
+    def __init__(self) -> None:
+        self.origin, self.was_called = Origin.here(), False
+
+    def cases(self, name: str, depth: Depth, parameters: Mapping[str, Any] | None = None) -> Iterator[Case]:
+        """The cases that it stands for. `name` is what the module calls it; `parameters` are more keyword arguments."""
         raise NotImplementedError
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -29,18 +69,35 @@ class Declaration:
 
 class _Single(Declaration):
     def __init__(self, function: Function | None, options: Mapping[str, Any]) -> None:
-        self._case = build(function, options)
-        self._function = function
+        super().__init__()
+        self._function, self._options, self.is_portable = function, options, function is not None
+        first = next((each for each in (function, *map(options.get, FRAMEWORKS)) if each is not None), None)
+        self.function_name = getattr(first, "__name__", "").replace("<lambda>", "")
+        try:
+            self._case: Case | None = build(function, options)
+        except CaseError:
+            # A `parametrize` mark above it is not known yet. If none comes, collecting it raises this again.
+            self._case, self.missing = None, _unfilled(first, options, self.is_portable)
+            may_be_marked = self.origin.module and "pytest" in sys.modules
+            if not (self.missing and may_be_marked and options.keys() <= Options.__annotations__.keys()):
+                raise
         if function is not None:
             update_wrapper(self, function, updated=())
-            self.__name__ = self._case.name
+            self.__name__ = self.function_name or "lambda"  # pytest puts no mark on what is called "<lambda>".
             self.pytestmark = list(getattr(function, "pytestmark", ()))
 
-    def cases(self, name: str, depth: Depth) -> Iterator[Case]:
-        yield replace(self._case, name=name)
+    def cases(self, name: str, depth: Depth, parameters: Mapping[str, Any] | None = None) -> Iterator[Case]:
+        options = self._options
+        if parameters:
+            kwargs = options.get("kwargs") or {}
+            if twice := sorted(parameters.keys() & kwargs):
+                raise CaseError(f"{twice[0]!r} is given both in kwargs= and by parametrize")
+            options = {**options, "kwargs": {**kwargs, **parameters}}
+        yield replace(build(self._function, options) if parameters or not self._case else self._case, name=name)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """A portable case is still its function, so that others can build on it."""
+        self.was_called = True
         return (self._function or super().__call__)(*args, **kwargs)
 
 
@@ -48,22 +105,26 @@ class _Unfinished(Declaration):
     """`case(...)` without a function: a decorator, and an error if it is never applied."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
-        self._options, self._applied = options, False
+        super().__init__()
+        self._options = options
 
-    def cases(self, name: str, depth: Depth) -> Iterator[Case]:
-        if not self._applied:
+    def cases(self, name: str, depth: Depth, parameters: Mapping[str, Any] | None = None) -> Iterator[Case]:
+        if not self.was_called:
             yield build(None, self._options)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Declaration:
-        self._applied = True
-        return _Single(args[0], self._options)
+        self.was_called = True
+        return _recorded(_Single(args[0], self._options))
 
 
 class _Catalogue(Declaration):
     def __init__(self, families: tuple[str, ...]) -> None:
+        super().__init__()
         self._families = families
 
-    def cases(self, name: str, depth: Depth) -> Iterator[Case]:
+    def cases(self, name: str, depth: Depth, parameters: Mapping[str, Any] | None = None) -> Iterator[Case]:
+        if parameters:
+            raise CaseError("the catalogue's ops have their own inputs, and cannot be parametrized")
         for family in self._families:
             yield from (replace(case, family=family) for op in FAMILIES[family] for case in catalogued.cases(op, depth))
 
@@ -72,13 +133,35 @@ def case(function: Function | None = None, /, **options: Unpack[Options]) -> Dec
     """Declare a function and its inputs. pytest collects one item for each check, framework and dtype.
 
     As a decorator it takes a portable function, whose first parameter is `xp`. With `tf=` or `jax=` it
-    takes native functions, and is assigned to a name; with both, they are a port and must agree.
+    takes native functions; with both, they are a port and must agree.
+
+    Bind it to a name of the test module or of a test class, alone or in lists, tuples and dicts.
+    `pytest.mark.parametrize` passes more keyword arguments to its functions; see docs/many-cases.md.
     """
     if function is None and not FRAMEWORKS.keys() & options.keys():
-        return _Unfinished(options)
-    return _Single(function, options)
+        return _recorded(_Unfinished(options))
+    return _recorded(_Single(function, options))
 
 
 def catalogue(*families: str) -> Declaration:
     """Declare a case for each op of these families of the catalogue, or of all of them."""
-    return _Catalogue(choose("family", families or list(FAMILIES), FAMILIES))
+    return _recorded(_Catalogue(choose("family", families or list(FAMILIES), FAMILIES)))
+
+
+def _recorded(declaration: Declaration) -> Declaration:
+    if "pytest" in sys.modules:
+        module = declaration.origin.module
+        made.setdefault(id(module) if module else None, []).append(declaration)
+    return declaration
+
+
+def _unfilled(function: Any, options: Mapping[str, Any], takes_xp: bool) -> frozenset[str]:
+    """The required parameters that `args` and `kwargs` leave open. Empty if they do not fit in another way."""
+    try:
+        signature = inspect.signature(function)
+        args, kwargs = options.get("args") or (), options.get("kwargs") or {}
+        filled = signature.bind_partial(*[None] * takes_xp, *args, **kwargs).arguments
+    except (TypeError, ValueError):
+        return frozenset()
+    by_keyword = (p for p in signature.parameters.values() if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY))
+    return frozenset(p.name for p in by_keyword if p.default is p.empty and p.name not in filled)

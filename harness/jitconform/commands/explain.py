@@ -21,6 +21,7 @@ from jitconform.model.result import Outcome, Result
 from jitconform.plugin.items import CellItem, labelled
 from jitconform.plugin.suites import is_built_in
 from jitconform.worker.pool import Worker, WorkerPool
+from jitconform.worker.pytest_session import key_of
 
 T = TypeVar("T")
 
@@ -32,6 +33,8 @@ class _Query:
     name: str
     arguments: tuple[str, ...]
     """For pytest."""
+    classes: str
+    """Those that hold the cell, as in its id: `TestA::TestB`."""
 
 
 @dataclass(frozen=True)
@@ -78,17 +81,17 @@ def _query(cell: str, options: Sequence[str]) -> _Query:
     """Only the cell's file is collected, so that a mistyped name can be answered with those that there are."""
     head, bracket, tail = cell.partition("[")
     place, _, case = head.rpartition("::")
-    place, name = place.partition("::")[0], f"{case}{bracket}{tail}"
+    (place, _, classes), name = place.partition("::"), f"{case}{bracket}{tail}"
     device = [f"--jit-device={each}" for each in backends.DEVICES if re.search(rf"-{each}[-\]]", name)]
     # In an id, a user's file lacks its `test_` and `.py` too.
     path = Path(place or "_")
     own = [path] if place.endswith(".py") else [path.with_name(f"test_{path.name}.py"), Path(f"{place}.py")]
     if file := next((file for file in own if place and file.is_file() and not is_built_in(file)), None):
-        return _Query(name, (str(file), *device, *options))
+        return _Query(name, (str(file), *device, *options), classes)
     arguments = isolated([place] if place else [])
     if place and arguments[-2] == place:
         raise InputError(f"{place} is neither a file nor a built-in suite")
-    return _Query(name, (*arguments, *device, *options))
+    return _Query(name, (*arguments, *device, *options), classes)
 
 
 def _survived(answer: T | Result) -> T:
@@ -100,6 +103,7 @@ def _survived(answer: T | Result) -> T:
 def _item(query: _Query) -> CellItem:
     items = collect(*query.arguments).items
     named = [item for item in items if item.name == query.name]
+    named = [item for item in named if "::".join(key_of(item)[1:-1]) == query.classes] or named
     if not named:
         names = [item.name for item in items]
         close = [n for n in names if n.startswith(f"{query.name}[")][:3] or get_close_matches(query.name, names, n=3)

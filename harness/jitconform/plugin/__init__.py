@@ -5,14 +5,17 @@ from typing import Any
 
 import pytest
 
+import jitconform
 from jitconform.plugin import options
 from jitconform.plugin.listening import CallRecorder, RunLog
 
 RESULT = "jitconform_result"
 """The attribute that carries a result on a pytest report, from process to process."""
 SCOPE = "__jitconform_scope__"
+DECLARATIONS = "jitconform.api.declarations"
+"""The module of `case`. It is looked up, never imported, by whatever runs in projects that have no case."""
 CHANNEL, LEDGER = "jitconform_channel", "jitconform_ledger"
-"""What xdist's controller puts in a worker's input."""
+"""What xdist's controller puts in an xdist worker's input."""
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -46,14 +49,29 @@ class _LazyActivation:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pycollect_makeitem(self, collector: pytest.Module | pytest.Class, name: str, obj: object) -> Any:
-        if not any(f"jitconform.api.{module}" in sys.modules for module in ("declarations", "behaviours")):
+        # A generator of cases has not touched the API yet, so the package's own name counts as a sign.
+        if not (obj is jitconform or DECLARATIONS in sys.modules or "jitconform.api.behaviours" in sys.modules):
             return None
-        from jitconform.plugin import collection
+        from jitconform.plugin.collection import cases_under, is_behaviour
 
-        if not collection.is_ours(obj):
-            return None
-        _activate(self._config)
-        return collection.make_items(collector, name, obj)
+        found = cases_under(collector, name, obj)
+        if found or is_behaviour(name, obj):
+            _activate(self._config)
+        collection: Any = self._config.pluginmanager.get_plugin("jitconform-collection")
+        return [item for placed in found for item in collection.cells(collector, placed)] if found else None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self) -> None:
+        if declarations := sys.modules.get(DECLARATIONS):
+            declarations.made.pop(None, None)  # What was made before is not this test's doing.
+
+    # Last, so that it follows the test's own call, and is skipped if that fails.
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> None:
+        if DECLARATIONS in sys.modules and isinstance(item, pytest.Function):
+            from jitconform.plugin.discovery import refuse_cases_made_in
+
+            refuse_cases_made_in(item)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Any:
@@ -64,8 +82,8 @@ class _LazyActivation:
             shorten(report, collector.session)
         return report
 
-    # Under xdist the controller collects nothing, and hears of cells only from its workers. Each gets a channel
-    # to say at once what it has collected: xdist's own `workeroutput` never comes after a signal.
+    # Under xdist the controller collects nothing, and hears of cells only from the xdist workers. Each gets a
+    # channel to say at once what it has collected: xdist's own `workeroutput` never comes after a signal.
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput[CHANNEL] = channel = node.gateway.newchannel()

@@ -2,11 +2,11 @@
 
 import gc
 import inspect
-import sys
 import unittest
 from collections.abc import Iterator
+from dataclasses import replace
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
 
@@ -14,41 +14,37 @@ from jitconform import backends
 from jitconform.api.behaviours import Backend
 from jitconform.model.errors import CaseError
 from jitconform.plugin import SCOPE
+from jitconform.plugin.discovery import ModuleCases, Placed, message_at
 from jitconform.plugin.items import CellItem, scope_of, target_of
+from jitconform.plugin.parameters import variants
 from jitconform.plugin.settings import Settings
 
-if TYPE_CHECKING:
-    from jitconform.api.declarations import Declaration
+_CASES = pytest.StashKey[ModuleCases]()
 
 
-def _is_declaration(obj: object) -> bool:
-    # Their module brings the whole catalogue. Until something else has imported it, there are none.
-    module = sys.modules.get("jitconform.api.declarations")
-    return issubclass(type(obj), getattr(module, "Declaration", ()))
+def cases_under(collector: pytest.Module | pytest.Class, name: str, obj: object) -> list[Placed]:
+    """The cases that one name of a module or class stands for. A module with one that would never run is refused."""
+    module = collector.getparent(pytest.Module)
+    assert module is not None
+    if _CASES not in module.stash:
+        found = ModuleCases(module)
+        if mistakes := found.never_run():
+            raise module.CollectError("\n".join(mistakes))
+        module.stash[_CASES] = found
+    return module.stash[_CASES].under(name, obj)
 
 
-def is_ours(obj: object) -> bool:
+def is_behaviour(name: str, obj: Any) -> bool:
+    """pytest collects a behaviour by itself, so this raises `CaseError` for one that is malformed."""
     # Asking an arbitrary object for its class or an attribute can run code: a lazy module would import.
-    if _is_declaration(obj):
-        return True
-    return (type(obj) is FunctionType or issubclass(type(obj), type)) and bool(inspect.getattr_static(obj, SCOPE, None))
-
-
-def make_items(collector: pytest.Module | pytest.Class, name: str, obj: Any) -> list[CellItem] | None:
-    """A declaration's cells. pytest collects a behaviour by itself, once it is known to be well-formed."""
-    try:
-        if _is_declaration(obj):
-            plugin = collector.config.pluginmanager.get_plugin("jitconform-collection")
-            assert isinstance(plugin, Collection)
-            return list(plugin.cells(collector, name, obj))
-        if isinstance(obj, type):
-            if issubclass(obj, unittest.TestCase) and len(getattr(obj, SCOPE).frameworks) != 1:
-                raise CaseError('a TestCase class takes no backend, so name its one framework: frameworks=["tf"]')
-        elif "backend" not in inspect.signature(obj).parameters:
-            raise CaseError("a behaviour takes a parameter named backend")
-    except CaseError as error:
-        raise CaseError(f"{name}: {error}") from None
-    return None
+    is_class = issubclass(type(obj), type)
+    if not (is_class or type(obj) is FunctionType) or not (scope := inspect.getattr_static(obj, SCOPE, None)):
+        return False
+    if is_class and issubclass(obj, unittest.TestCase) and len(scope.frameworks) != 1:
+        raise CaseError(f'{name}: a TestCase class takes no backend, so name its one framework: frameworks=["tf"]')
+    if not is_class and "backend" not in inspect.signature(obj).parameters:
+        raise CaseError(f"{name}: a behaviour takes a parameter named backend")
+    return True
 
 
 def shorten(report: pytest.CollectReport, session: pytest.Session) -> None:
@@ -68,19 +64,30 @@ class Collection:
         self._settings = settings
         self._paused_gc = False
 
-    def cells(self, parent: pytest.Collector, name: str, declaration: "Declaration") -> Iterator[CellItem]:
-        marks = [getattr(pytest.mark, m.name)(*m.args, **m.kwargs) for m in getattr(declaration, "pytestmark", ())]
-        if any(mark.name in ("parametrize", "usefixtures") for mark in marks):
-            raise CaseError("a case takes no fixtures or parameters; write a behaviour that calls assert_conforms")
-        above, settings = parent.nodeid, self._settings
-        for case in declaration.cases(name, settings.depth):
-            for cell in case.cells(self._devices(case.devices or backends.DEVICES)):
-                # Left to derive the id, pytest does not split the brackets off, and --lf never finds the cell.
-                own = cell.name
-                item = CellItem.from_parent(parent, name=own, nodeid=f"{above}::{own}", cell=cell, seed=settings.seed)
-                for mark in marks:
-                    item.add_marker(mark)
-                yield item
+    def cells(self, parent: pytest.Collector, placed: Placed) -> list[CellItem]:
+        """A declaration's items. One that is malformed is an error of collection, at its own line."""
+        try:
+            return list(self._cells(parent, placed))
+        except CaseError as error:
+            message = message_at(placed.declaration, f"{placed.name}: {error}", parent.config)
+            raise parent.CollectError(message) from None
+
+    def _cells(self, parent: pytest.Collector, placed: Placed) -> Iterator[CellItem]:
+        declaration, seed, above = placed.declaration, self._settings.seed, parent.nodeid
+        own = [*getattr(declaration, "pytestmark", ()), *placed.marks]
+        if any(mark.name == "usefixtures" for mark in own):
+            raise CaseError("a case takes no fixtures; write a behaviour that calls assert_conforms")
+        for variant in variants(parent, own, declaration.missing):
+            marks = [getattr(pytest.mark, m.name).with_args(*m.args, **m.kwargs) for m in (*own, *variant.marks)]
+            for case in declaration.cases(placed.name, self._settings.depth, variant.parameters):
+                case = replace(case, variant=variant.id) if variant.id else case
+                for cell in case.cells(self._devices(case.devices or backends.DEVICES)):
+                    # Left to derive the id, pytest does not split the brackets off, and --lf never finds the cell.
+                    name = cell.name
+                    item = CellItem.from_parent(parent, name=name, nodeid=f"{above}::{name}", cell=cell, seed=seed)
+                    for mark in marks:
+                        item.add_marker(mark)
+                    yield item
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
