@@ -59,10 +59,11 @@ class Project:
 
     def start(self, command, **variables):
         # Bytecode is kept, and Hypothesis left out, because each would cost a second in every process.
+        # The plugin of jaxtyping, which Equinox brings, imports NumPy.
         # Where CI or BUILD_NUMBER is set, pytest repeats each failure in full in its short summary.
         dropped = re.compile("PYTEST_.*|PYTHONDONTWRITEBYTECODE|CI|BUILD_NUMBER")
         environment = {name: value for name, value in os.environ.items() if not dropped.fullmatch(name)}
-        environment |= {"PYTEST_ADDOPTS": "-p no:hypothesispytest", "COLUMNS": "200", "NO_COLOR": "1"}
+        environment |= {"PYTEST_ADDOPTS": "-p no:hypothesispytest -p no:jaxtyping", "COLUMNS": "200", "NO_COLOR": "1"}
         environment["CUDA_VISIBLE_DEVICES"] = ""  # The same cells on a machine with a GPU.
         environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{environment['PATH']}"
         streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
