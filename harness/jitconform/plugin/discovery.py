@@ -168,18 +168,18 @@ def _declaration_class() -> Any:
 
 
 def _holds_case(container: object) -> bool:
-    """Whether a declaration may be in this nest. It looks at a whole level at a time, since data can be large."""
-    level, seen = [container], set[int]()
-    while level and DECLARATIONS in sys.modules:
-        kinds = set(map(type, level))
+    """Whether a declaration may be in this nest. Data can be large, so it looks into many containers at a time."""
+    batches, seen = [[container]], set[int]()
+    while batches and DECLARATIONS in sys.modules:
+        batch = {id(each): each for each in batches.pop() if id(each) not in seen}
+        elements = gc.get_referents(*batch.values())
+        kinds = set(map(type, elements))
         if any(issubclass(kind, _declaration_class()) for kind in kinds):
             return True
-        nested = {kind for kind in kinds if issubclass(kind, _CONTAINERS)}
-        inner = list(compress(level, map(nested.__contains__, map(type, level)))) if nested else []
-        by_id = dict(zip(map(id, inner), inner, strict=True))
-        new = by_id.keys() - seen
-        seen |= new
-        level = gc.get_referents(*map(by_id.__getitem__, new))
+        if nested := {kind for kind in kinds if issubclass(kind, _CONTAINERS)}:
+            seen.update(batch)
+            inner = list(compress(elements, map(nested.__contains__, map(type, elements))))
+            batches += (inner[start : start + 1000] for start in range(0, len(inner), 1000))
     return False
 
 
