@@ -133,7 +133,8 @@ MISTAKES = {
     "cases = {'same': make() for _ in range(2)}": f"7: {NEVER}",
     "cases = (make(f) for f in [abs])": "7: the cases of this generator would never run",
     "class Cases:\n    pass\n    one = make()": f"9: {NEVER}",
-    "class TestCases(unittest.TestCase):\n    one = make()": f"8: {NEVER}",
+    "p = jc.case()\nclass C:\n    a = p(id)\n    b = p(id)\nf = p(lambda xp: C.a(xp))": f"10: {NEVER}",
+    "class TestCases(unittest.TestCase):\n    one = jc.case(lambda xp: 0)": f"8: {NEVER}",
     "f = pytest.mark.parametrize('n', [])(make(lambda x, n: x))": f"7: f: {NEVER}: parametrize has no value for n",
     "@jc.case(**ONE)\ndef f(xp, x, n): pass": "7: f: the arguments do not fit the signature (xp, x, n)",
     "f = pytest.mark.parametrize('m', [1])(make(lambda x, n: x))": "7: f: the arguments do not fit the signature",
@@ -246,6 +247,7 @@ def test_a_case_that_would_never_run_is_an_error_at_its_line(project):
     run = project(files | {"helper.py": HELPER, "a/test_alone.py": alone}).run("pytest -rN")
     for n, message in enumerate(MISTAKES.values()):
         assert run.says_only(f"test_{n}.py:{message}")
+    assert run.output.count("would never run") == sum("would never" in text for text in MISTAKES.values()) + 1
     assert run.says_only("a/test_alone.py:2: the cases of this generator")
     assert "(made at test_1.py:6)" in run.output
 

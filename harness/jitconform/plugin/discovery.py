@@ -22,6 +22,7 @@ import pytest
 import jitconform
 from jitconform.model.errors import CaseError
 from jitconform.plugin import DECLARATIONS
+from jitconform.plugin.items import scope_of
 from jitconform.plugin.parameters import Param, distinct, label
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ class Placed:
     marks: tuple[pytest.Mark | pytest.MarkDecorator, ...] = ()
 
 
-def is_declaration(obj: object) -> bool:
+def _is_declaration(obj: object) -> bool:
     return issubclass(type(obj), _declaration_class())
 
 
@@ -65,7 +66,7 @@ class ModuleCases:
     def __init__(self, module: pytest.Module) -> None:
         self._module, self._globals = module, vars(module.obj)
         self._bound = list(self._bindings(self._globals, set()))
-        self._collected = {id(obj): obj for _, obj in self._bound if is_declaration(obj)}
+        self._collected = {id(obj): obj for _, obj in self._bound if _is_declaration(obj)}
         self._contents: dict[tuple[str, int], list[Placed]] = {}
         for name, obj in self._bound:
             if issubclass(type(obj), _CONTAINERS) and (name, id(obj)) not in self._contents and _holds_case(obj):
@@ -75,7 +76,7 @@ class ModuleCases:
 
     def under(self, name: str, obj: object) -> list[Placed]:
         """The cases that run for this name of the module or of a class."""
-        return [Placed(name, obj)] if is_declaration(obj) else self._contents.get((name, id(obj)), [])
+        return [Placed(name, obj)] if _is_declaration(obj) else self._contents.get((name, id(obj)), [])
 
     def never_run(self) -> list[str]:
         """A message for each place at which the module made a case that pytest will not find."""
@@ -112,7 +113,7 @@ class ModuleCases:
         stack, seen = [Placed(name, container)], set()
         while stack:
             placed = stack.pop()
-            if is_declaration(obj := placed.declaration):
+            if _is_declaration(obj := placed.declaration):
                 if id(obj) not in self._collected:
                     self._collected[id(obj)] = obj
                     yield placed
@@ -128,15 +129,21 @@ class ModuleCases:
         return is_test_case or type(obj).__module__.startswith("_pytest.")
 
     def _used_by(self, roots: list[Any]) -> dict[int, object]:
-        """By id, all that these objects refer to. Of the module's globals, that is those that a function names."""
+        """By id, all that these objects refer to. A global, or a case in a class, counts if a function names it."""
         found: dict[int, object] = {id(self._globals): self._globals}
-        while roots:
+        names, in_classes = set[str](), list[tuple[str, object]]()
+        while roots := roots or [obj for name, obj in in_classes if {name, "getattr"} & names and id(obj) not in found]:
             if id(obj := roots.pop()) in found or issubclass(type(obj), ModuleType):
                 continue
             found[id(obj)] = obj
             if type(obj) is FunctionType:
                 roots += obj.__closure__, obj.__defaults__, obj.__kwdefaults__, vars(obj)
-                roots += _globals_named_by(obj) if obj.__globals__ is self._globals else ()
+                if obj.__globals__ is self._globals:
+                    names |= _names_in(obj)
+                    roots += _globals_named_by(obj)
+            elif issubclass(type(obj), type):
+                in_classes += (pair for pair in vars(obj).items() if _is_declaration(pair[1]))
+                roots += (each for each in (*obj.__bases__, *vars(obj).values()) if not _is_declaration(each))
             else:
                 roots += gc.get_referents(obj)
         return found
@@ -159,7 +166,9 @@ def refuse_cases_made_in(item: pytest.Item) -> None:
     """Fail a test that, itself or in a fixture, has made a case and not used it as a function."""
     for each in sys.modules[DECLARATIONS].made.pop(None, ()):
         if not each.was_called:
-            raise CaseError(message_at(each, _IN_TEST, item.config))
+            message = message_at(each, _IN_TEST, item.config)
+            # A behaviour that merely failed would count against the framework.
+            raise CaseError(message) if scope_of(item) else pytest.fail.Exception(message, pytrace=False)
 
 
 def _declaration_class() -> Any:
@@ -192,8 +201,8 @@ def _elements(outer: Placed) -> Iterator[Placed]:
         marks, own = outer.marks, None
         if type(obj) is Param and len(obj.values) == 1:
             marks, own, obj = (*marks, *obj.marks), obj.id, obj.values[0]
-        if is_declaration(obj) or issubclass(type(obj), _CONTAINERS):
-            text = _key_text(key) if kind is dict else label(own or (obj.function_name if is_declaration(obj) else ""))
+        if _is_declaration(obj) or issubclass(type(obj), _CONTAINERS):
+            text = _key_text(key) if kind is dict else label(own or (obj.function_name if _is_declaration(obj) else ""))
             # What is left can stand in `-k`, in a node id and in a ledger's pattern.
             word = re.sub(r"[^\w.+-]+", "_", text or str(position))
             yield Placed(f"{outer.name}.{word}", obj, marks)
@@ -206,12 +215,17 @@ def _key_text(key: object) -> str | None:
     return key.name if isinstance(key, np.dtype) else label(key)
 
 
-def _globals_named_by(function: FunctionType) -> list[Any]:
-    """The globals that a function's code names, and the attributes that it names of those that are modules."""
+def _names_in(function: FunctionType) -> set[str]:
+    """The names of the globals and attributes that a function, or one inside it, uses."""
     codes = [function.__code__]
     for code in codes:
         codes += (constant for constant in code.co_consts if type(constant) is CodeType)
-    names = {name for code in codes for name in code.co_names}
+    return {name for code in codes for name in code.co_names}
+
+
+def _globals_named_by(function: FunctionType) -> list[Any]:
+    """The globals that a function names, and the attributes that it names of those that are modules."""
+    names = _names_in(function)
     found = [function.__globals__.get(name) for name in names]
     modules = [each for each in found if type(each) is ModuleType]
     found += [vars(module).get(name) for module in modules for name in names]
