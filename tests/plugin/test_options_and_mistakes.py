@@ -24,7 +24,7 @@ CONFIGURATIONS = {
 
 @pytest.fixture(scope="module")
 def cases(project):
-    return project({"test_it.py": CASES, "bad.toml": '[[fault]]\nnmae = "x"'})
+    return project({"test_it.py": CASES, "bad.toml": '[[fault]]\nnmae = "x"', "empty.toml": ""})
 
 
 def selected(made, options=""):
@@ -67,6 +67,7 @@ def test_the_configuration_selects_and_the_command_line_overrides_it(project, fi
         ("--jit-html=bad.toml", "bad.toml is not a report, and would be overwritten"),
         ("--jit-json=out --jit-html=./out", "would replace the output of --jit-json"),
         ("--jit-json=out --junitxml=out", "would replace the output of --junitxml"),
+        ("--jit-json=empty.toml --jit-ledger=empty.toml", "would replace a ledger"),
         ("--jit-depth=smoke,full", "--jit-depth takes one depth"),
         ("--jit-ledger=absent.toml", "absent.toml: No such file or directory"),
         ("--jit-ledger=bad.toml -n2", "bad.toml: entry 1: unknown key 'nmae'; did you mean 'name'?"),

@@ -57,6 +57,10 @@ DIFFERENCES = {
         [wrong("max", "tf", known=KNOWN), cell("max")],
         {"TensorFlow is wrong": "max (float32) | loses-nan: 2.0, not nan, at x = 0.5"},
     ),
+    "one is wrong, by an entry with a slash in its name": (
+        [wrong("max", "tf", known=("ours/max/1",)), cell("max")],
+        {"TensorFlow is wrong": "max (float32) | ours/max/1: 2.0, not nan, at x = 0.5"},
+    ),
     "one crashes": (
         [cell("exp", "tf"), raising(outcome="crashed", error="SIGSEGV", message="SIGSEGV at compile")],
         {"JAX is wrong": "exp (float32) | crashed: SIGSEGV at compile"},

@@ -27,6 +27,7 @@ from jitconform.reports.results_file import ErrorKind, RunError, RunRecord
 
 NOT_RUN = Result(Outcome.NOT_RUN, "the run ended first")
 
+_SOME_NOT_RUN = RunError(ErrorKind.STOPPED, "Some cells did not run.")
 _ONLY_LISTING = ("collectonly", "setuponly", "showfixtures", "show_fixtures_per_test", "cacheshow")
 """pytest's options under which no test is called."""
 _SIGNALS = (signal.SIGTERM, signal.SIGHUP)
@@ -97,9 +98,9 @@ class Recording:
         yield
         if not (record := self._record):
             return
-        # pytest has just shown these, and without a result there is no score that they would qualify.
-        shown = (ErrorKind.COLLECTION, ErrorKind.TEST, ErrorKind.STOPPED) if not record.results else ()
-        record = replace(record, errors=tuple(error for error in record.errors if error.kind not in shown))
+        # pytest itself says why it stopped. It has listed the rest too, which matter here only beside a score.
+        said = (ErrorKind.STOPPED, *(() if record.results else (ErrorKind.COLLECTION, ErrorKind.TEST)))
+        record = replace(record, errors=tuple(e for e in record.errors if e.kind not in said or e == _SOME_NOT_RUN))
         if lines := list(terminal.summary(record, self._stale, verbose=self._config.get_verbosity() > 0)):
             terminalreporter.section("jitconform")
             terminalreporter.line("\n".join(lines).lstrip("\n"))
@@ -126,7 +127,7 @@ class Recording:
             if status or self._lacks_cells(results):
                 status, errors = ExitCode.NO_TESTS_COLLECTED, [RunError(ErrorKind.NO_CELLS, "No cell was selected.")]
             elif any(result.outcome is Outcome.NOT_RUN for result in results):
-                status, errors = ExitCode.TESTS_FAILED, [RunError(ErrorKind.STOPPED, "Some cells did not run.")]
+                status, errors = ExitCode.TESTS_FAILED, [_SOME_NOT_RUN]
             elif errors:
                 status = ExitCode.TESTS_FAILED
         elif not errors and not any(result.fails_the_run for result in results):

@@ -124,8 +124,11 @@ def _path(config: pytest.Config, text: str, *, configured: bool) -> Path:
 
 def _outputs(config: pytest.Config) -> dict[str, Path]:
     """The paths to write, by option. They are checked now, so that no run is lost for want of a place."""
-    junit = config.getoption("xmlpath", None)
-    taken = {_path(config, junit, configured=False): "the output of --junitxml"} if junit else {}
+    taken = dict.fromkeys(_ledger_paths(config), "a ledger")
+    if config.inipath and config.inipath.is_file():
+        taken[config.inipath] = "pytest's configuration"
+    if junit := config.getoption("xmlpath", None):
+        taken[_path(config, junit, configured=False)] = "the output of --junitxml"
     paths = {}
     for option, kind in (("json", outputs.RESULTS), ("html", outputs.PAGE)):
         if (given := options.value(config, option)) is not None:
@@ -149,16 +152,23 @@ def _cache(config: pytest.Config) -> Path | None:
     return path
 
 
+def _ledger_paths(config: pytest.Config) -> list[Path]:
+    """The user's own ledgers. Those of the configuration and of the command line add up."""
+    configured = [
+        _path(config, text, configured=True) for text in options.in_configuration(config, "ledger") if text != "none"
+    ]
+    return configured + [
+        _path(config, text, configured=False) for text in options.on_command_line(config, "ledger") or ()
+    ]
+
+
 def _ledger(config: pytest.Config) -> Sequence[Entry]:
     if sent := getattr(config, "workerinput", {}).get(LEDGER):
         entries: Sequence[Entry] = pickle.loads(sent)
         return entries
-    typed, configured = options.on_command_line(config, "ledger") or [], options.in_configuration(config, "ledger")
-    if "none" in (typed or configured):
+    if "none" in options.value(config, "ledger"):
         return ()
-    paths = [_path(config, text, configured=True) for text in configured if text != "none"]
-    paths += [_path(config, text, configured=False) for text in typed]
     try:
-        return files.read([built_in_folder() / "ledger", *paths])
+        return files.read([built_in_folder() / "ledger", *_ledger_paths(config)])
     except files.LedgerError as error:
         raise pytest.UsageError(f"ledger {error}") from None

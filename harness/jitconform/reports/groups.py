@@ -149,8 +149,7 @@ def likeness(result: Result) -> str:
 
 def _by_entry(failures: Sequence[Result], environment: Environment) -> Iterator[CellGroup]:
     ledger = {fault.name: fault for fault in environment.ledger}
-    # A table of unsupported ops has an entry for each cell, named "table/op/dtype".
-    covered = ((name.partition("/")[0], result) for result in failures for name in result.known)
+    covered = ((_table_or_entry(name, result), result) for result in failures for name in result.known)
     for name, pairs in grouped(covered, lambda each: each[0]).items():
         results = [result for _, result in pairs]
         if name not in results[0].known:
@@ -160,6 +159,11 @@ def _by_entry(failures: Sequence[Result], environment: Environment) -> Iterator[
         alone = [result for result in results if len(result.known) == 1]
         what = f"{name}: {_example(alone, results)}".removesuffix(": ") if alone else name
         yield CellGroup(in_brief(results), what, results, [ledger.get(name) or KnownFault(name, "")])
+
+
+def _table_or_entry(name: str, result: Result) -> str:
+    """A table of unsupported ops has an entry for each op and dtype, named `table/op/dtype`. They are one cause."""
+    return name.partition(f"/{result.case}/")[0] if result.outcome is Outcome.UNSUPPORTED else name
 
 
 def _by_likeness(failures: Sequence[Result]) -> Iterator[CellGroup]:

@@ -41,7 +41,7 @@ def require_usable(path: Path, kind: OutputKind, taken: Mapping[Path, str] | Non
         if path.is_dir():
             raise InputError(f"{path} is a folder")
         if _is_stream(path):
-            if not os.access(path, os.W_OK) and not (_descriptor(path) and path.exists()):
+            if not os.access(path, os.W_OK if _descriptor(path) is None else os.F_OK):
                 raise InputError(f"cannot write {path}")
             return
         if target.suffix == ".py" or not _is_replaceable(target, kind):
@@ -61,7 +61,7 @@ def write(path: Path, text: str) -> None:
     try:
         if _is_stream(path):
             descriptor = _descriptor(path)
-            with open(descriptor or path, "wb", closefd=not descriptor) as stream:
+            with open(path if descriptor is None else descriptor, "wb", closefd=descriptor is None) as stream:
                 stream.write(content)
         else:
             _replace(_target(path), content)

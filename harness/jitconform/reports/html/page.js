@@ -26,7 +26,7 @@ function addFilters() {
     device: ["All devices", present("device").map((name) => option(name))],
     check: ["All checks", present("check").sort().map((name) => option(name))],
     dtype: ["All dtypes", present("dtype").sort(asIn(data.dtypes)).map((name) => option(name))],
-    caveat: ["With or without caveats", caveats.length ? ["any", ...caveats].map((name) => option(name)) : []],
+    caveat: ["Caveats or none", caveats.length ? ["any", ...caveats].map((name) => option(name)) : []],
     standing: ["All outcomes", [option("failing", "any failure"), option("disagree", "the frameworks disagree"), standings]],
   };
   for (const [name, [all, options]] of Object.entries(menus)) {
