@@ -134,8 +134,10 @@ def test_a_framework_that_did_not_run_is_missing_unless_it_is_left_out(command):
     assert command("diff", both, run(cell("exp", "tf")), "--framework=TensorFlow").status == 0
 
 
-def test_a_file_from_before_caveats_shows_none_as_new(command):
-    assert "1 cell: 1 unchanged." in command("diff", replace(run(cell()), status=None), run(CAVEAT)).output
+def test_a_file_from_before_caveats_and_calls_shows_none_as_new_or_missing(command):
+    old, new = replace(run(cell()), status=None), run(CAVEAT, cell("test::f", caller="ops::test"))
+    assert all("1 cell: 1 unchanged." in command("diff", *runs).output for runs in ((old, new), (new, old)))
+    assert "1 new caveat, 1 added" in command("diff", run(cell()), new).output
 
 
 def test_only_the_new_caveat_is_named(command):

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from jitconform.model.result import DEATHS, PASSES, Outcome, Result
@@ -42,6 +42,10 @@ class CellChange:
 
 def changes(old: RunRecord, new: RunRecord) -> list[CellChange]:
     """Each cell's fate. If the runs used one device each, and not the same, a cell is matched with its like."""
+    # A file without a status is from before caveats and calls of `check` were recorded, so it cannot have any.
+    both_recent = old.status is not None and new.status is not None
+    if not both_recent:
+        old, new = (replace(run, results=tuple(r for r in run.results if not r.caller)) for run in (old, new))
     devices = [{result.device for result in record.results} for record in (old, new)]
     across = len(devices[0]) == len(devices[1]) == 1 and devices[0] != devices[1]
     before, after = (_keyed(record.results, across) for record in (old, new))
@@ -55,8 +59,7 @@ def changes(old: RunRecord, new: RunRecord) -> list[CellChange]:
         was, now = before.get(key), after.get(key)
         is_confined = _case(either) in confined and either.framework in frameworks
         fate = Fate.ONE_DEVICE if is_confined else _fate(was, now, entries)
-        # A file without a status is from before caveats, so that it has none whatever its cells deserved.
-        if fate in _QUIET and old.status is not None and was and now and set(now.caveats) - set(was.caveats):
+        if fate in _QUIET and both_recent and was and now and set(now.caveats) - set(was.caveats):
             fate = Fate.NEW_CAVEAT
         found.append(CellChange(fate, was, now))
     return found
