@@ -87,7 +87,7 @@ class Benchmark:
         yield Row(title, _ratio(run.cpu, once), "at most 11", run.cpu <= 11 * once)
         peaks = [peak.runner_bytes / 1e9 for peak in run.peaks(3)]
         figure = f"{', '.join(f'{peak:.2f}' for peak in peaks)} GB"
-        yield Row("The runner's peak memory in each third of that", figure, "level, under 2 GB", max(peaks) < 2)
+        yield Row("The worker's peak memory in each third of that", figure, "level, under 2 GB", max(peaks) < 2)
 
     def sweep(self) -> Iterator[Row]:
         for op in sweeping.OPS:

@@ -17,7 +17,7 @@ import psutil
 @dataclass(frozen=True)
 class Sample:
     seconds: float
-    runner: int
+    worker: int
     """Its process id."""
     runner_bytes: int
     maps: int
@@ -33,14 +33,14 @@ class Measurement:
     samples: Sequence[Sample]
 
     def peaks(self, parts: int) -> list[Sample]:
-        """For each equal part of the run, the sample in which the runner was largest."""
+        """For each equal part of the run, the sample in which the worker was largest."""
         size = len(self.samples) / parts
         spans = (self.samples[round(part * size) : round((part + 1) * size)] for part in range(parts))
         return [max(span, key=lambda sample: sample.runner_bytes) for span in spans if span]
 
     @property
-    def runners(self) -> int:
-        return len({sample.runner for sample in self.samples})
+    def workers(self) -> int:
+        return len({sample.worker for sample in self.samples})
 
 
 def measure(command: Sequence[str | Path], folder: Path, *, watch: bool = False, **variables: str) -> Measurement:

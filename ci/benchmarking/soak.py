@@ -1,4 +1,4 @@
-"""Makes many compiles in one run. Exits 1 unless every item conforms and the runner stays level and under 2 GB."""
+"""Makes many compiles in one run. Exits 1 unless every item conforms and the worker stays level and under 2 GB."""
 
 import argparse
 import sys
@@ -40,7 +40,7 @@ def main() -> int:
         outcomes = Counter(str(result.outcome) for result in results_file.read(folder / "results.json").results)
 
     print(f"{2 * items * EACH:,} compiles in {2 * items:,} items: {dict(outcomes)}")
-    print(f"{run.runners} runners, {run.cpu:,.0f} s of CPU\n")
+    print(f"{run.workers} workers, {run.cpu:,.0f} s of CPU\n")
     print("| Fifth of the run | Runner's peak, GB | Its memory maps | pytest, GB |\n|---|---|---|---|")
     peaks = run.peaks(5)
     for number, peak in enumerate(peaks, 1):

@@ -10,9 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 import jitconform as jc
-from jitconform.checks import endings
+from jitconform.checks import exceptions
 from jitconform.model.run import Returned
-from jitconform.program.program import Node
+from jitconform.program.program import Var
 
 from .honest import FORMULAS, LIBRARY_CALLS
 from .planted import PLANTED, X
@@ -49,7 +49,7 @@ def _with_fault(name: str, dtype: str, seed: int, *, bug: bool) -> list[Scored]:
     def variant(is_buggy):
         return lambda xp, *args: fault.function(xp, bug and is_buggy(args[0]), *args)
 
-    under_jit = variant(lambda x: not isinstance(x.held, Node) and not jax.config.jax_disable_jit)
+    under_jit = variant(lambda x: not isinstance(x.held, Var) and not jax.config.jax_disable_jit)
     under_xla = variant(lambda x: not tf.config.functions_run_eagerly())
     good, bad = TF.native(variant(lambda x: False)), JAX.native(variant(lambda x: True))
     has_floats = any("float" in argument.follows for argument in fault.args)
@@ -77,11 +77,11 @@ def honest(name: str, dtype: str, seed: int) -> list[Scored]:
 
 
 def _scored(name: str, route: str, *portable, **options) -> list[Scored]:
-    with mock.patch.object(endings, "settle", wraps=endings.settle) as settle, warnings.catch_warnings():
+    with mock.patch.object(exceptions, "compare", wraps=exceptions.compare) as compare, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         results = jc.check(*portable, **options).results
-    # Every cell passes its compiled run, its eager run and its original's through `settle`.
-    runs = {call.args[0].cell.name: call.args[1:] for call in settle.call_args_list}
+    # Every cell passes its compiled run, its eager run and its original's through `compare`.
+    runs = {call.args[0].cell.name: call.args[1:] for call in reversed(compare.call_args_list)}
     return [Scored(name, route, r, tuple(_allclose(route, *runs[r.id])) if r.id in runs else ()) for r in results]
 
 

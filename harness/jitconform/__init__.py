@@ -15,7 +15,7 @@ _EXPORTS = {
     "api.expectations": ("raises", "refused", "tolerance"),
     "api.immediate": ("ConformanceError", "Report", "assert_conforms", "check"),
     "api.replicated": ("ReplicaError", "assert_replicas_conform"),
-    "devices.assignment": ("DeviceAssignment",),
+    "model.assignment": ("DeviceAssignment",),
     "model.errors": ("CaseError",),
     "model.generators": ("booleans", "floats", "integers"),
     "model.result": ("Outcome", "Result"),
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from jitconform.api.immediate import check as check
     from jitconform.api.replicated import ReplicaError as ReplicaError
     from jitconform.api.replicated import assert_replicas_conform as assert_replicas_conform
-    from jitconform.devices.assignment import DeviceAssignment as DeviceAssignment
+    from jitconform.model.assignment import DeviceAssignment as DeviceAssignment
     from jitconform.model.errors import CaseError as CaseError
     from jitconform.model.generators import booleans as booleans
     from jitconform.model.generators import floats as floats

@@ -6,9 +6,9 @@ import pytest
 from jitconform.api import catalogued
 from jitconform.checks.derivative import Derivative
 from jitconform.model import dtypes
-from jitconform.model.arguments import named_leaves
 from jitconform.model.depth import Depth
 from jitconform.model.errors import NotApplicable
+from jitconform.model.nests import named_leaves
 from jitconform.ops import CATALOGUE
 from jitconform.oracle.evaluation import Arithmetic, Evaluation
 from jitconform.program.derivatives import DifferentiatingRecorder
@@ -32,7 +32,7 @@ def recorded(function, primal, positions, mode=None):
     recorder = DifferentiatingRecorder()
     if mode is None:
         return recorder.record(recorder.native(function), primal), primal.arrays
-    results = recorded(function, primal, positions)[0].outputs
+    results = recorded(function, primal, positions)[0].named_outputs
     derivative = Derivative.of(mode, primal, positions, {}, results, np.random.default_rng(1))
     taken = derivative.function(recorder, recorder.native(function), named_leaves)
     return recorder.record(taken, derivative.arguments), derivative.arguments.arrays
@@ -43,7 +43,7 @@ def disagreement(case, dtype, inner, outer):
 
     Differences that change with the step are at a kink, a pole or a cut, and do not count.
     """
-    primal, function = case.arguments.draw(np.dtype(dtype), 0), case.functions["tf"]
+    primal, function = case.arguments.draw(np.dtype(dtype), 0), case.function
     positions = case.differentiated(np.dtype(dtype))
     program, arrays = recorded(function, primal, positions, inner)
     derivative, with_tangents = recorded(function, primal, positions, outer)

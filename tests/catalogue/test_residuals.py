@@ -12,7 +12,7 @@ from jitconform.model.depth import Depth
 from jitconform.ops import CATALOGUE, matrices
 from jitconform.ops.matrix_samples import general
 from jitconform.oracle import residuals
-from jitconform.program.derivatives import DifferentiatingRecorder
+from jitconform.program.recorder import record
 
 FACTORED = [name for name, op in CATALOGUE.items() if op.factors]
 RNG = np.random.default_rng
@@ -20,12 +20,14 @@ RNG = np.random.default_rng
 
 def broken(name, dtype, change):
     """The identities that fail when the reference's factors of the op's first sample go through `change`."""
-    op, recorder = CATALOGUE[name], DifferentiatingRecorder()
+    op = CATALOGUE[name]
     case = next(iter(catalogued.cases(op, Depth.SMOKE)))
     arguments = case.arguments.draw(np.dtype(dtype), 0)
-    program = recorder.record(recorder.native(case.functions["jax"]), arguments)
+    program = record(case.function, arguments, for_oracle=True)
     factors = change(*op.evaluate([dtypes.widen(a) for a in arguments.arrays], {}, np.dtype(dtype)))
-    got = {path: part.astype(node.dtype) for (path, node), part in zip(program.outputs.items(), factors, strict=True)}
+    got = {
+        path: part.astype(node.dtype) for (path, node), part in zip(program.named_outputs.items(), factors, strict=True)
+    }
     comparisons = residuals.compare(program, arguments.arrays, got, {})
     assert not any(comparison.unjudged.any() for comparison in comparisons)
     return {comparison.path for comparison in comparisons if comparison.wrong.any()}

@@ -77,5 +77,5 @@ def test_the_assignment_comes_first():
 def test_validation_loads_no_framework():
     script = "import sys, jitconform as jc; jc.DeviceAssignment(['gpu:0']); jc.ReplicaError; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
-    assert "jitconform.devices.judging" in loaded
+    assert "jitconform.checks.replicas" in loaded
     assert not {"jax", "tensorflow"} & set(loaded)

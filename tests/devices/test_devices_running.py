@@ -1,4 +1,4 @@
-"""Behaviours, because only the runner is sure to have several devices."""
+"""Behaviours, because only the worker is sure to have several devices."""
 
 import pickle
 from dataclasses import replace
@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jitconform as jc
-from jitconform.devices.protocol import replicas_of
+from jitconform import backends
 
 on_cpus = jc.behaviour(devices=["cpu"])
 either_way = pytest.mark.parametrize("collective", [None, "sum"])
@@ -38,9 +38,9 @@ def kinds(error):
 
 def tamper(monkeypatch, backend, *, plan=lambda plan: plan, endings=lambda endings: endings):
     """Have the framework carry out another plan than the one that is judged, or change what it returns."""
-    replicas = replicas_of(backend.name)
-    honest = replicas.run
-    monkeypatch.setattr(replicas, "run", lambda driver, call, given: endings(honest(driver, call, plan(given))))
+    driver = backends.driver_class(backend.name)
+    honest = driver.replicas
+    monkeypatch.setattr(driver, "replicas", lambda self, call, given: endings(honest(self, call, plan(given))))
 
 
 @on_cpus
@@ -71,8 +71,9 @@ def test_an_output_that_misses_a_partition_is_rejected(backend, monkeypatch):
 @jc.behaviour(frameworks=["jax"], devices=["cpu"])
 @either_way
 def test_each_device_gets_only_its_part_of_an_argument(backend, monkeypatch, collective):
-    replicas, parts = replicas_of("jax"), {}
-    honest = replicas._launch
+    from jitconform.backends.jax import replicas
+
+    honest, parts = replicas._launch, {}
 
     def launch(driver, function, arrays, mesh):
         parts.update({shard.device.id: shard.data.tolist() for shard in arrays[0].addressable_shards})

@@ -30,14 +30,14 @@ ON_THE_CPU = Uncompiled("result['y'] is on the CPU, not on the GPU")
 @pytest.mark.skipif(bool(tf.config.list_physical_devices("GPU")), reason="needs a machine with no GPU")
 def test_tensorflows_silent_fallback_to_the_cpu_is_caught(monkeypatch):
     monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: ["one that cannot be used"])
-    assert tf_driver.Driver("gpu").compiled(DOUBLES) == ON_THE_CPU
-    assert isinstance(tf_driver.Driver("cpu").compiled(DOUBLES), Returned)
+    assert tf_driver.DRIVER("gpu").compiled(DOUBLES) == ON_THE_CPU
+    assert isinstance(tf_driver.DRIVER("cpu").compiled(DOUBLES), Returned)
 
 
 def test_a_jax_result_on_the_cpu_is_caught(monkeypatch):
     cpus = jax.devices("cpu")
     monkeypatch.setattr(jax, "devices", lambda platform: cpus)
-    assert jax_driver.Driver("gpu").compiled(DOUBLES) == ON_THE_CPU
+    assert jax_driver.DRIVER("gpu").compiled(DOUBLES) == ON_THE_CPU
 
 
 @pytest.mark.parametrize(("dtype", "platform"), [(tf.int32, "gpu"), (tf.float32, "cpu")])
@@ -85,7 +85,7 @@ def with_bits(bits, monkeypatch):
         return run
 
     for module in (tf_driver, jax_driver):
-        monkeypatch.setattr(module.Driver, "compiled", cutting(module.Driver.compiled))
+        monkeypatch.setattr(module.DRIVER, "compiled", cutting(module.DRIVER.compiled))
 
 
 PRODUCTS = {
@@ -134,6 +134,6 @@ def test_an_op_without_a_rule_for_cuda_is_found(monkeypatch, platforms, outcome)
     primitive.def_abstract_eval(lambda x: x)
     for platform in platforms:
         mlir.register_lowering(primitive, lambda context, x: [x], platform)
-    monkeypatch.setattr(jax_driver.Driver, "apply", lambda self, op, operands, options: primitive.bind(*operands))
+    monkeypatch.setattr(jax_driver.DRIVER, "apply", lambda self, op, operands, options: primitive.bind(*operands))
     (cell,) = (cell for cell in lowerings(CATALOGUE["exp"]) if cell.name == "exp[lowering-jax-cpu-float32-cuda]")
     assert checks.run(cell, seed=0).outcome == outcome

@@ -6,7 +6,7 @@ from specimens import judged, written
 
 from jitconform.diagnosis import cause as causes
 from jitconform.diagnosis import explanation
-from jitconform.diagnosis.confirmation import Trace
+from jitconform.diagnosis.confirmation import ScriptRun
 from jitconform.model.result import Result
 from jitconform.worker.pool import WorkerPool, ending
 
@@ -24,7 +24,7 @@ def run(pool):
     def forked(script, timeout=None, flags=""):
         trace = pool.once(run_script, script, flags=flags)
         if isinstance(trace, Result):
-            return Trace(next(-number for number in range(1, 32) if ending(-number) == trace.error))
+            return ScriptRun(next(-number for number in range(1, 32) if ending(-number) == trace.error))
         return trace
 
     return forked
@@ -33,7 +33,7 @@ def run(pool):
 @pytest.fixture
 def explained(pool, run, tmp_path, monkeypatch):
     """Explains the cell that `locate(*arguments)` makes in a worker. Seeking a cause takes seconds, so ask for it."""
-    monkeypatch.setattr(Trace, "of", run)
+    monkeypatch.setattr(ScriptRun, "of", run)
 
     def explain(locate, *arguments, cause=False, **request):
         if not cause:
@@ -41,7 +41,7 @@ def explained(pool, run, tmp_path, monkeypatch):
         specimens = pool.once(written, locate, *arguments)
         result = pool.once(judged, locate, *arguments)
         explanation.require_failure(result)
-        found = explanation.explain(pool, specimens, result, explanation.Request(tmp_path, **request))
+        found = explanation.explain(pool, specimens, result, explanation.ExplainOptions(tmp_path, **request))
         print(found, (found.folder / "issue.md").read_text(), sep="\n")
         return found
 

@@ -1,4 +1,4 @@
-"""Running a script as `python script.py` would, inside a runner."""
+"""Running a script as `python script.py` would, inside a worker."""
 
 import io
 import runpy
@@ -6,7 +6,7 @@ import sys
 import traceback
 from contextlib import redirect_stderr, redirect_stdout
 
-from jitconform.diagnosis.confirmation import Trace
+from jitconform.diagnosis.confirmation import ScriptRun
 
 
 def run_script(script):
@@ -19,4 +19,4 @@ def run_script(script):
         except Exception:
             code = 1
             traceback.print_exc()
-    return Trace(code, stdout.getvalue(), stderr.getvalue())
+    return ScriptRun(code, stdout.getvalue(), stderr.getvalue())

@@ -1,4 +1,4 @@
-"""Failing cells. Each function runs in a runner, and imports its framework there."""
+"""Failing cells. Each function runs in a worker, and imports its framework there."""
 
 import os
 import threading
@@ -11,13 +11,13 @@ import jitconform as jc
 from jitconform import checks
 from jitconform.api.building import build
 from jitconform.api.catalogued import cases
-from jitconform.diagnosis.explanation import specimens_of
+from jitconform.diagnosis.explanation import reproducers_of
 from jitconform.model.depth import Depth
 from jitconform.ops import CATALOGUE
 
 
 def written(locate, *arguments):
-    return specimens_of(locate(*arguments), 0)
+    return reproducers_of(locate(*arguments), 0)
 
 
 def judged(locate, *arguments):
@@ -45,6 +45,35 @@ def fault_in_a_loop_in_a_branch():
 
     rows = np.float32([[1, 2], [np.nan, 3], [4, np.nan]])
     return only_cell(function, args=(rows, np.array(True)), framework="tf")
+
+
+def fault_in_a_while_loop():
+    def function(xp, x, y):
+        doubled = xp.sin(x) * 2
+        return xp.while_loop(lambda c: c[0] < 2, lambda c: (c[0] + 1, xp.maximum(c[1], y)), (0, doubled))[1]
+
+    return only_cell(function, args=(np.float32([1, np.nan, 3]), np.float32([np.nan, 1, 2])), framework="tf")
+
+
+def fault_in_a_pytree():
+    import equinox as eqx
+    import jax
+
+    def function(layer, x):
+        return layer(x) * (1 + is_compiled(x))
+
+    layer = eqx.nn.Linear(3, 2, key=jax.random.key(0))
+    return only_cell(jax=function, args=(layer, jc.floats(3)), framework="jax")
+
+
+def fault_at_one_size():
+    import tensorflow as tf
+
+    @tf.function(jit_compile=True, input_signature=[tf.TensorSpec([None])])
+    def function(x):
+        return x + tf.cast(tf.equal(tf.size(x), 1) & (not tf.executing_eagerly()), x.dtype)
+
+    return only_cell(tf=function, args=(jc.floats(6),), framework="tf")
 
 
 def guarded_root():

@@ -91,14 +91,14 @@ def test_hunt_stops_at_its_time_and_sums_up(command):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["explain", "mine::entropy"], "did you mean entropy[values-"),
+        (["explain", "mine::entropy"], "choose from entropy[values-"),
         (["explain", "nowhere::f[values]"], "nowhere is neither a file nor a built-in suite"),
         (["explain", "mine::entropy[values-jax-cpu-float32]", "--output", "test_mine.py/x"], "cannot write in"),
         (["explain", "mine::free_form[jax-cpu]"], "is a behaviour"),
         (["explain", "x", "--seconds", "nan"], "not a positive number of seconds"),
         (["hunt", "--seed", "-1"], "not an integer from 0 up"),
         (["hunt", "--output", "test_mine.py"], "cannot write in"),
-        (["sweep", "expp"], "did you mean exp?"),
+        (["sweep", "expp"], "did you mean 'exp'?"),
         (["sweep", "add"], "no elementwise op of one operand"),
         (["sweep", "exp", "--dtype", "float64"], "unknown dtype 'float64'"),
         (["sweep", "exp", "--dtype", "int8"], "exp takes float or complex arrays"),

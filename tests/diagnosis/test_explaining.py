@@ -8,10 +8,10 @@ import specimens
 
 from jitconform.diagnosis.hunt.findings import Knowledge
 from jitconform.diagnosis.hunt.hunter import Hunter
-from jitconform.diagnosis.listing import Listing
-from jitconform.diagnosis.specimen import Specimen
+from jitconform.diagnosis.reproducer import Reproducer
 from jitconform.model.arguments import Arguments
 from jitconform.model.errors import InputError
+from jitconform.program.recorder import record
 from jitconform.worker.pool import Worker
 
 FAST_MIN_MAX = "--xla_cpu_enable_fast_min_max=false"
@@ -56,6 +56,18 @@ def test_loops_and_branches_are_written_in_the_frameworks_own(explained):
     found = explained(specimens.fault_in_a_loop_in_a_branch, seconds=0)
     assert found.confirmed and "tf.scan(" in found.script.text and "tf.cond(" in found.script.text
     assert "its limit stopped it" in found.shrinking
+
+
+def test_a_while_loop_is_written_and_then_shrunk_to_the_line_at_fault(explained):
+    whole = explained(specimens.fault_in_a_while_loop, seconds=0)
+    assert whole.confirmed and "tf.while_loop(" in whole.script.text and "specimens.py:" not in repr(whole)
+    line = specimens.fault_in_a_while_loop.__code__.co_firstlineno + 3
+    assert re.findall(r"specimens.py:(\d+)", repr(explained(specimens.fault_in_a_while_loop))) == [str(line)]
+
+
+@pytest.mark.parametrize("cell", [specimens.fault_in_a_pytree, specimens.fault_at_one_size])
+def test_a_call_is_reproduced_with_its_containers_and_at_its_failing_size(explained, cell):
+    assert explained(cell, seconds=0).confirmed
 
 
 @pytest.mark.parametrize(
@@ -122,9 +134,9 @@ def test_a_port_that_differs_is_not_blamed_on_the_compiler(explained):
 
 def test_a_hunt_follows_a_real_fault_to_its_pass(pool):
     arrays = {"a": np.float32([[1, -1], [2, 3]]), "b": np.float32([1, 3])}
-    listing = Listing.of(specimens.log_of_a_power, Arguments.of(list(arrays.values()), {}))
+    program = record(specimens.log_of_a_power, Arguments.of(list(arrays.values()), {}))
     hunter = Hunter(pool, ["tf"], Knowledge())
     with Worker(pool) as worker:
-        hunter.follow(worker, 7, Specimen.portable(listing, arrays, "tf"))
+        hunter.follow(worker, 7, Reproducer.portable(program, arrays, "tf"))
     (group,) = hunter.groups
-    assert (group.seeds, group.example.listing.ops, group.example.cause.passes) == ([7], ["pow", "log"], ("algsimp",))
+    assert (group.seeds, group.example.program.ops, group.example.cause.passes) == ([7], ["pow", "log"], ("algsimp",))

@@ -12,21 +12,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jitconform.api.catalogued import cases
-from jitconform.backends.dialect import dialect
+from jitconform.backends import dialect
 from jitconform.diagnosis import issue
 from jitconform.diagnosis.cause import Cause
-from jitconform.diagnosis.confirmation import Trace
-from jitconform.diagnosis.listing import Listing
+from jitconform.diagnosis.confirmation import ScriptRun
+from jitconform.diagnosis.reproducer import Reproducer
 from jitconform.diagnosis.scripts.printing import Printer
 from jitconform.diagnosis.scripts.script import Script
 from jitconform.diagnosis.scripts.syntax import Unwritable
 from jitconform.diagnosis.scripts.writer import Writer
-from jitconform.diagnosis.specimen import Specimen
 from jitconform.model import dtypes
 from jitconform.model.arguments import Arguments
 from jitconform.model.depth import Depth
 from jitconform.model.result import Element, Fault, Kind, Outcome, Result
 from jitconform.ops import CATALOGUE
+from jitconform.program.recorder import record
 
 PLAIN = dataclasses.replace(dialect("jax"), extended_dtype="np.dtype({!r})".format)
 
@@ -134,10 +134,10 @@ def test_every_op_is_written_in_its_frameworks_own_calls():
     """An op whose call cannot be written without the harness would make a script that does not stand alone."""
     for op in CATALOGUE.values():
         case = next(case for case in cases(op, Depth.SMOKE) if case.frameworks and getattr(op, case.frameworks[0]))
-        listing = Listing.of(case.functions["tf"], case.arguments.draw(case.dtypes[0], 0))
+        program = record(case.function, case.arguments.draw(case.dtypes[0], 0))
         for framework in case.frameworks:
             writer = Writer(dialect(framework))
-            text = Printer(writer, framework).function(listing, "f", [f"x{n}" for n in range(len(listing.inputs))])
+            text = Printer(writer, framework).function(program, "f", [f"x{n}" for n in range(len(program.inputs))])
             ast.parse(f"{writer.text()}\n{text}")
             assert not writer.imports.beyond(writer.dialect) and "StandIn" not in text, op.name
 
@@ -151,16 +151,24 @@ RAISES = "Traceback (most recent call last):\n  File 'x', line 1\n    {}\n{}: wh
 @pytest.mark.parametrize(
     ("trace", "result", "shown"),
     [
-        (Trace(1, "compiled: 2.0\n", RAISES.format("", "AssertionError")), LOST, True),
-        (Trace(1, "compiled: 3.0\n", RAISES.format("", "AssertionError")), LOST, False),
-        (Trace(1, "compiled: 2.0\n", RAISES.format("", "NameError")), LOST, False),
-        (Trace(0, "compiled: 2.0\n"), LOST, False),
-        (Trace(-11), Result(Outcome.CRASHED, error="SIGSEGV"), True),
-        (Trace(-6), Result(Outcome.CRASHED, error="SIGSEGV"), False),
-        (Trace(None), Result(Outcome.TIMED_OUT), True),
-        (Trace(None), LOST, False),
-        (Trace(1, "", RAISES.format("compiled()", "a.b.OpError")), Result(Outcome.UNSUPPORTED, error="OpError"), True),
-        (Trace(1, "", RAISES.format("eager = f()", "OpError")), Result(Outcome.UNSUPPORTED, error="OpError"), False),
+        (ScriptRun(1, "compiled: 2.0\n", RAISES.format("", "AssertionError")), LOST, True),
+        (ScriptRun(1, "compiled: 3.0\n", RAISES.format("", "AssertionError")), LOST, False),
+        (ScriptRun(1, "compiled: 2.0\n", RAISES.format("", "NameError")), LOST, False),
+        (ScriptRun(0, "compiled: 2.0\n"), LOST, False),
+        (ScriptRun(-11), Result(Outcome.CRASHED, error="SIGSEGV"), True),
+        (ScriptRun(-6), Result(Outcome.CRASHED, error="SIGSEGV"), False),
+        (ScriptRun(None), Result(Outcome.TIMED_OUT), True),
+        (ScriptRun(None), LOST, False),
+        (
+            ScriptRun(1, "", RAISES.format("compiled()", "a.b.OpError")),
+            Result(Outcome.UNSUPPORTED, error="OpError"),
+            True,
+        ),
+        (
+            ScriptRun(1, "", RAISES.format("eager = f()", "OpError")),
+            Result(Outcome.UNSUPPORTED, error="OpError"),
+            False,
+        ),
     ],
 )
 def test_a_script_counts_only_if_it_fails_in_the_same_way(trace, result, shown):
@@ -168,7 +176,9 @@ def test_a_script_counts_only_if_it_fails_in_the_same_way(trace, result, shown):
 
 
 def test_backticks_in_a_message_do_not_end_its_fence():
-    listing = Listing.of(lambda xp, x: -x, Arguments.of([OFFSET], {}))
+    program = record(lambda xp, x: -x, Arguments.of([OFFSET], {}))
     result = Result(Outcome.UNSUPPORTED, "```\n<script>{version}", error="E")
-    text = issue.markdown(Specimen.portable(listing, {"x": OFFSET}, "jax"), result, Cause(), Script("pass", ()), "log")
+    text = issue.markdown(
+        Reproducer.portable(program, {"x": OFFSET}, "jax"), result, Cause(), Script("pass", ()), "log"
+    )
     assert "````\n```\n<script>{version}\n````" in text

@@ -4,35 +4,35 @@ import numpy as np
 import pytest
 
 from jitconform.diagnosis.cause import Effect, bisect
-from jitconform.diagnosis.failure import Failure
 from jitconform.diagnosis.hlo import History
-from jitconform.diagnosis.listing import Listing
+from jitconform.diagnosis.reproducer import Reproducer
 from jitconform.diagnosis.shrinking import Shrinker
-from jitconform.diagnosis.specimen import Specimen
+from jitconform.diagnosis.symptom import Symptom
 from jitconform.model.arguments import Arguments
 from jitconform.model.case import ExpectedError
 from jitconform.model.result import Blame, Fault, Kind, Outcome, Result, divergence
 from jitconform.model.run import Phase
+from jitconform.program.recorder import record
 
 PASSES = Result(Outcome.CONFORMS)
 WRONG = divergence(Kind.NAN_DROPPED, "wrong", Blame.COMPILATION)
 X = np.random.default_rng(0).normal(size=(7, 50)).astype(np.float32)
 
 
-def specimen(function, *arrays):
+def reproducer(function, *arrays):
     named = {f"x{n}": array for n, array in enumerate(arrays, 1)}
-    return Specimen.portable(Listing.of(function, Arguments.of(arrays, {})), named, "jax")
+    return Reproducer.portable(record(function, Arguments.of(arrays, {})), named, "jax")
 
 
 def shrunk(start, judge, **options):
-    shrinker = Shrinker(start, judge(start), Failure.of(judge(start)), judge, **options)
+    shrinker = Shrinker(start, judge(start), Symptom.of(judge(start)), judge, **options)
     shrinker.run()
-    return shrinker.specimen
+    return shrinker.reproducer
 
 
-def feeds(listing, first, second):
-    steps = listing.all_steps
-    return any(a.op == first and b.op == second and set(a.results) & set(b.operands) for a in steps for b in steps)
+def feeds(program, first, second):
+    steps = program.all_steps
+    return any(a.name == first and b.name == second and set(a.results) & set(b.operands) for a in steps for b in steps)
 
 
 def inaccurate(ulp):
@@ -43,43 +43,43 @@ def test_a_program_shrinks_to_the_two_ops_that_the_fault_needs():
     def function(xp, a, b):
         return {"sum": xp.sum(xp.tanh(xp.log((a * 2 + b) ** xp.cos(b))), axis=0), "other": a - b}
 
-    end = shrunk(specimen(function, X, X), lambda s: WRONG if feeds(s.listing, "pow", "log") else PASSES)
-    assert end.listing.ops == ["pow", "log"]
+    end = shrunk(reproducer(function, X, X), lambda s: WRONG if feeds(s.program, "pow", "log") else PASSES)
+    assert end.program.ops == ["pow", "log"]
     assert [array.tolist() for array in end.arrays.values()] == [0, 0]
 
 
 @pytest.mark.parametrize(("needed", "ops"), [(["scan", "add"], ["add", "scan"]), (["add"], ["add"])])
 def test_a_loop_stays_only_where_the_fault_needs_it(needed, ops):
-    start = specimen(lambda xp, x: xp.scan(lambda total, row: xp.sin(total) + xp.exp(row), x[0], x), X)
-    assert shrunk(start, lambda s: WRONG if set(needed) <= set(s.listing.ops) else PASSES).listing.ops == ops
+    start = reproducer(lambda xp, x: xp.scan(lambda total, row: xp.sin(total) + xp.exp(row), x[0], x), X)
+    assert shrunk(start, lambda s: WRONG if set(needed) <= set(s.program.ops) else PASSES).program.ops == ops
 
 
 def test_a_constant_stays_one_only_where_the_fault_needs_that():
     def judge(s):
-        return WRONG if feeds(s.listing, "constant", "multiply") and "add" in s.listing.ops else PASSES
+        return WRONG if feeds(s.program, "constant", "multiply") and "add" in s.program.ops else PASSES
 
-    end = shrunk(specimen(lambda xp, x: (x + 1.5) * 7.25, X), judge)
-    assert [step.options["value"] for step in end.listing.steps if step.op == "constant"] == [0]
+    end = shrunk(reproducer(lambda xp, x: (x + 1.5) * 7.25, X), judge)
+    assert [step.options["value"] for step in end.program.steps if step.name == "constant"] == [0]
 
 
 def test_a_size_shrinks_to_its_threshold_with_the_option_that_repeats_it():
-    start = specimen(lambda xp, x: xp.reshape(x, (5000, 1)), np.arange(5000, dtype=np.float32))
-    end = shrunk(start, lambda s: WRONG if s.listing.ops and s.arrays["x1"].size > 4096 else PASSES)
+    start = reproducer(lambda xp, x: xp.reshape(x, (5000, 1)), np.arange(5000, dtype=np.float32))
+    end = shrunk(start, lambda s: WRONG if s.program.ops and s.arrays["x1"].size > 4096 else PASSES)
     assert end.arrays["x1"].shape == (4097,) and not end.arrays["x1"].any()
 
 
 def test_the_one_value_that_matters_is_kept_in_an_array_that_cannot_shrink():
     x = np.where(np.arange(350).reshape(7, 50) == 123, np.nan, X)
-    end = shrunk(specimen(lambda xp, x: -x, x), lambda s: WRONG if _has_nan_among(s, 350) else PASSES)
+    end = shrunk(reproducer(lambda xp, x: -x, x), lambda s: WRONG if _has_nan_among(s, 350) else PASSES)
     assert np.flatnonzero(end.arrays["x1"]).tolist() == [123]
 
 
-def _has_nan_among(specimen, count):
-    return any(array.size == count and np.isnan(array).any() for array in specimen.arrays.values())
+def _has_nan_among(reproducer, count):
+    return any(array.size == count and np.isnan(array).any() for array in reproducer.arrays.values())
 
 
 def test_a_value_gets_as_few_digits_as_the_fault_allows():
-    start = specimen(lambda xp, x: -x, np.float32([1.5, 88.72839, 3]))
+    start = reproducer(lambda xp, x: -x, np.float32([1.5, 88.72839, 3]))
     end = shrunk(start, lambda s: WRONG if (abs(s.arrays["x1"] - 88.72) < 0.03).any() else PASSES)
     assert end.arrays["x1"] == np.float32(88.7)
 
@@ -95,7 +95,7 @@ def test_a_value_gets_as_few_digits_as_the_fault_allows():
     ],
 )
 def test_it_does_not_slip_into_another_failure(original, other):
-    end = shrunk(specimen(lambda xp, x: -x, X[0]), lambda s: original if s.arrays["x1"].size >= 10 else other)
+    end = shrunk(reproducer(lambda xp, x: -x, X[0]), lambda s: original if s.arrays["x1"].size >= 10 else other)
     assert end.arrays["x1"].size == 10
 
 
@@ -103,7 +103,7 @@ def test_an_error_is_the_same_one_with_other_shapes_and_names_in_it():
     def refusal(text):
         return Result(Outcome.UNSUPPORTED, text, error="InvalidArgumentError", phase=Phase.COMPILE)
 
-    failure = Failure.of(refusal("no kernel for f32[7,50] in __inference_f_12"))
+    failure = Symptom.of(refusal("no kernel for f32[7,50] in __inference_f_12"))
     assert failure.recurs_in(refusal("no kernel for f32[] in __inference_f_7431"))
 
 
@@ -111,12 +111,12 @@ def test_a_new_failure_does_not_shrink_into_a_known_one():
     def judge(s):
         return Result(Outcome.DIVERGES, str(s.arrays["x1"].size), faults=WRONG.faults)
 
-    end = shrunk(specimen(lambda xp, x: -x, X[0]), judge, is_known=lambda result: int(result.message) < 4)
+    end = shrunk(reproducer(lambda xp, x: -x, X[0]), judge, is_known=lambda result: int(result.message) < 4)
     assert end.arrays["x1"].size == 4
 
 
 def test_inputs_are_left_alone_where_only_the_case_says_that_they_are_bad():
-    start = specimen(lambda xp, x: -x, X).with_case(expect={"jax": ExpectedError("ValueError", Phase.RUN)})
+    start = reproducer(lambda xp, x: -x, X).with_case(expect={"jax": ExpectedError("ValueError", Phase.RUN)})
     assert shrunk(start, lambda _: divergence(Kind.ERROR_DROPPED, "it returns", Blame.OP)) is start
 
 

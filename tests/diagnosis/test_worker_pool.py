@@ -9,8 +9,8 @@ import numpy as np
 import psutil
 import pytest
 
+from jitconform.model import memory
 from jitconform.model.run import Phase, enter
-from jitconform.worker import memory
 from jitconform.worker.pool import Worker, WorkerPool
 
 KEPT = []

@@ -20,6 +20,5 @@ def test_every_argument_and_every_rule_has_a_row():
     assert {f"`{name}`" for name in RULES} <= rows("oracle.md").keys()
 
 
-def test_the_list_of_ops_is_the_generated_one(monkeypatch):
-    monkeypatch.syspath_prepend(DOCS.parent / "ci")
+def test_the_list_of_ops_is_the_generated_one():
     assert (DOCS / "ops.md").read_text(encoding="utf-8") == import_module("documents.ops").page(), "run ci/docs"

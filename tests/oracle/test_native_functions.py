@@ -165,7 +165,7 @@ def test_dropout_with_a_key(key):
         return jnp.where(kept, x * (2 if jax.config.jax_disable_jit else scale), 0)
 
     values, _ = conforms(jax=dropout, args=(key, jc.floats(64), 2), checks=("values", "gradients"), dtypes="float32")
-    assert "in float64 the function fails, narrows or changes" in values.weaker
+    assert values.weaker is None
     assert outcomes(jax=dropout, args=(key, jc.floats(64), 2.01), checks="values", dtypes="float32") == ["diverges"]
 
 

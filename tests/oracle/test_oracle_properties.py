@@ -10,8 +10,8 @@ from jitconform.model import dtypes
 from jitconform.model.arguments import Arguments
 from jitconform.oracle.band import Band
 from jitconform.oracle.derived import DerivedOracle
-from jitconform.oracle.probes import nudged
-from jitconform.program.derivatives import DifferentiatingRecorder
+from jitconform.oracle.probes import moved_by_an_ulp
+from jitconform.program.recorder import record
 
 seeded = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 floats = st.sampled_from(dtypes.FLOATS).map(np.dtype)
@@ -37,14 +37,9 @@ def run(steps, xp, *values):
     return values[-1]
 
 
-def recorded(function, arguments):
-    recorder = DifferentiatingRecorder()
-    return recorder.record(recorder.native(function), arguments)
-
-
 def compare(steps, dtype, seed, spoil=lambda result: result):
     arguments = Arguments.of((jc.floats(64), jc.floats(64)), {}).draw(dtype, seed)
-    program = recorded(lambda xp, *values: run(steps, xp, *values), arguments)
+    program = record(lambda xp, *values: run(steps, xp, *values), arguments, for_oracle=True)
     got = spoil(run(steps, np, *arguments.arrays).copy())
     (comparison,) = DerivedOracle(program, arguments.arrays, np.random.default_rng(seed)).compare({"result": got}, {})
     return comparison
@@ -90,10 +85,10 @@ def test_generators_repeat_and_keep_strictly_inside_their_bounds(dtype, seed, lo
 
 @seeded
 @given(floats, seeds)
-def test_a_nudge_moves_by_one_ulp_at_most_and_leaves_round_and_special_values(dtype, seed):
+def test_perturbing_an_input_moves_it_by_one_ulp_at_most_and_leaves_round_and_special_values(dtype, seed):
     rng = np.random.default_rng(seed)
     kept = np.array([0.0, -0.0, 1, 2.5, -3, np.inf, -np.inf, np.nan]).astype(dtype)
     values = jc.floats(200).sample(rng, dtype)
-    still, moved = nudged([kept, values], rng, everything=False)
+    still, moved = moved_by_an_ulp([kept, values], rng, everything=False)
     assert still.tobytes() == kept.tobytes()
     assert set(moved.view(f"i{dtype.itemsize}") - values.view(f"i{dtype.itemsize}")) == {-1, 0, 1}

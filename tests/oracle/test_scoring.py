@@ -1,30 +1,22 @@
 """A sample of what `ci/score` runs, so that its corpus keeps working."""
 
-from importlib import import_module
-from pathlib import Path
-
 import pytest
-
-
-@pytest.fixture
-def runs(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "ci")
-    return import_module("scoring.runs")
+from scoring import runs
 
 
 @pytest.mark.parametrize(
     "fault", ["epsilon 1e-3 for 1e-5", "matmul in bfloat16", "half rounds up", "tail cut off", "gradient off by 1%"]
 )
-def test_a_planted_fault_is_caught_by_every_route(runs, fault):
+def test_a_planted_fault_is_caught_by_every_route(fault):
     found = {cell.route: cell.result.outcome for cell in runs.planted(fault, "float32", 0)}
     assert found == {"portable": "diverges", "native": "diverges", "port": "diverges"}
 
 
-def test_allclose_is_scored_on_the_same_runs(runs):
+def test_allclose_is_scored_on_the_same_runs():
     assert {cell.allclose for cell in runs.planted("sign of zero lost", "float32", 0)} == {(True, True)}
     assert {cell.allclose for cell in runs.planted("swapped subtraction", "float32", 0)} == {(False, False)}
 
 
-def test_an_awkward_honest_function_raises_no_alarm(runs):
+def test_an_awkward_honest_function_raises_no_alarm():
     cells = runs.honest("naive variance", "float32", 0)
     assert len(cells) == 10 and all(cell.result.ok for cell in cells)

@@ -151,8 +151,21 @@ def test_a_function_that_widening_changes_gets_a_weaker_verdict():
     assert only(jax=lambda x: x + 1).weaker is None
     changed = only(jax=lambda x: x + jnp.finfo(x.dtype).eps ** 0.25)
     assert changed.outcome == "conforms" and changed.weaker
-    narrowed = only(jax=lambda x: jnp.exp(x.astype(f32)))
-    assert narrowed.outcome == "conforms" and narrowed.weaker
+
+
+@pytest.mark.parametrize("framework", ["tf", "jax"])
+def test_a_function_that_casts_its_input_back_is_widened_in_its_trace(framework):
+    def formula(xp, x):
+        rows = xp.astype(x, xp.float32)[:, None]
+        return xp.cond(x[0] > 0, lambda rows: xp.scan(lambda h, row: xp.exp(h * row), rows[0], rows), xp.sin, rows)
+
+    result = only(**{framework: jc.Backend(framework, "cpu").native(formula)})
+    assert result.outcome == "conforms" and not result.weaker and 0 < result.accuracy.ulp < 3
+
+
+def test_a_trace_that_has_no_wide_kernel_gets_a_weaker_verdict():
+    result = only(tf=lambda x: tf.nn.local_response_normalization(tf.cast(x, f32)[None, None, None]))
+    assert result.outcome == "conforms" and result.weaker
 
 
 def identity(xp, x):

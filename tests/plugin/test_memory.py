@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from jitconform.worker import memory
+from jitconform.model import memory
 
 WEARS = """
     import mmap, os, signal, sys, time
@@ -57,7 +57,7 @@ WEARS = """
 """
 CONFTEST = """
     import os, signal
-    from jitconform.worker import memory
+    from jitconform.model import memory
 
     memory.MOST_GROWTH = 100_000_000
 
@@ -70,7 +70,7 @@ CONFTEST = """
 """
 SIZED = """
     import pytest
-    from jitconform.worker import memory
+    from jitconform.model import memory
 
     memory.available = lambda: 3.5 * memory.PER_XDIST_WORKER
 

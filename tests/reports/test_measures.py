@@ -15,7 +15,7 @@ from jitconform.api.building import build
 from jitconform.model.result import PROFILE_EDGES
 from jitconform.oracle.band import Band
 from jitconform.oracle.comparison import Comparison
-from jitconform.oracle.digests import digest
+from jitconform.oracle.measures import digest
 from jitconform.oracle.verdict import verdict
 
 X = np.array([-300, -1.5, 0.3, 1.5, 1.75, np.nan], np.float32)

@@ -2,18 +2,30 @@
 
 import inspect
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from difflib import get_close_matches
+from math import inf
 from typing import Any, TypedDict
 
 import numpy as np
 
-from jitconform.backends import DEVICES, FRAMEWORKS
+from jitconform.backends import DEVICES, FRAMEWORKS, unpacker
 from jitconform.model import dtypes
 from jitconform.model.arguments import Arguments
-from jitconform.model.case import CHECKS, Case, ExpectedError, Function, Tolerance
+from jitconform.model.case import (
+    CHECKS,
+    Case,
+    Caveat,
+    ExpectedError,
+    Function,
+    NativeCase,
+    PortableCase,
+    PortCase,
+    Tolerance,
+)
 from jitconform.model.dtypes import DType
 from jitconform.model.errors import CaseError
 from jitconform.model.generators import Generator
+from jitconform.model.nests import Unpack
+from jitconform.model.wording import suggestion
 
 MODES = ("reverse", "forward", "reverse-reverse", "forward-reverse", "reverse-forward", "forward-forward")
 
@@ -37,6 +49,10 @@ class Options(TypedDict, total=False):
     tolerance: Tolerance
     matmul: str
     seed: int
+    jit_compile: bool
+    strict: bool
+    allow: Sequence[str]
+    resolution: float
 
 
 def build(portable: Function | None, given: Mapping[str, Any]) -> Case:
@@ -44,36 +60,48 @@ def build(portable: Function | None, given: Mapping[str, Any]) -> Case:
     options = {key: value for key, value in given.items() if value is not None}
     functions = _functions(portable, options)
     first = next(iter(functions.values()))
-    arguments = _arguments(first, options, skip=portable is not None)
+    arguments = _arguments(first, options, None if portable else unpacker(functions))
     if portable and "reference" in options:
         raise CaseError("a portable function is its own reference; reference= is for tf= and jax=")
     _require(options, "reference", callable, "a function")
     _require(options, "tolerance", lambda t: isinstance(t, Tolerance), "jitconform.tolerance(...)")
     _require(options, "seed", lambda seed: isinstance(seed, int) and seed >= 0, "an integer from 0 up")
+    _require(options, "strict", lambda strict: isinstance(strict, bool), "True or False")
+    _require(options, "jit_compile", lambda compiles: isinstance(compiles, bool), "True or False")
+    _require(options, "resolution", lambda limit: type(limit) in (int, float) and 0 < limit < inf, "a positive number")
     _require(options, "matmul", lambda matmul: isinstance(matmul, str), "'highest' or 'tf32'")
 
     (matmul,) = choose("matmul precision", options.get("matmul", "highest"), ("highest", "tf32"))
     (original,) = choose("original", options.get("original", next(iter(functions))), functions)
     expect = _expect(options.get("expect", {}), functions)
-    return Case(
-        name=getattr(first, "__name__", type(first).__name__).strip("<>"),
-        functions=functions,
-        frameworks=choose("framework", options.get("frameworks", functions), functions),
-        devices=choose("device", options["devices"], DEVICES) if "devices" in options else None,
-        arguments=arguments,
-        dtypes=_dtypes(arguments, options.get("dtypes"), only_one=bool(expect)),
-        chose_dtypes="dtypes" in options,
-        portable=portable is not None,
-        original=original if not portable and len(functions) > 1 else None,
-        reference=options.get("reference"),
-        checks=choose("check", options["checks"], CHECKS) if "checks" in options else None,
-        gradients=choose("gradient mode", options.get("gradients", "reverse"), MODES),
-        wrt=_wrt(options["wrt"], arguments) if "wrt" in options else None,
-        expect=expect,
-        tolerance=options.get("tolerance"),
-        allows_tf32=matmul == "tf32",
-        seed=options.get("seed"),
-    )
+    common: dict[str, Any] = {
+        "name": getattr(first, "__name__", type(first).__name__).strip("<>"),
+        "frameworks": choose("framework", options.get("frameworks", functions), functions),
+        "devices": choose("device", options["devices"], DEVICES) if "devices" in options else None,
+        "arguments": arguments,
+        "dtypes": _dtypes(arguments, options.get("dtypes"), only_one=bool(expect)),
+        "chose_dtypes": "dtypes" in options,
+        "checks": choose("check", options["checks"], CHECKS) if "checks" in options else None,
+        "gradients": choose("gradient mode", options.get("gradients", "reverse"), MODES),
+        "wrt": _wrt(options["wrt"], arguments) if "wrt" in options else None,
+        "expect": expect,
+        "tolerance": options.get("tolerance"),
+        "resolution": options.get("resolution"),
+        "strict": options.get("strict", False),
+        "allow": choose("caveat", options["allow"], list(map(str, Caveat)))
+        if several(options.get("allow", ()))
+        else (),
+        "allows_tf32": matmul == "tf32",
+        "seed": options.get("seed"),
+    }
+    if portable is not None:
+        return PortableCase(function=portable, **common)
+    common |= {
+        "functions": functions,
+        "reference": options.get("reference"),
+        "jit_compile": options.get("jit_compile", False),
+    }
+    return PortCase(original=original, **common) if len(functions) > 1 else NativeCase(**common)
 
 
 def choose(what: str, given: Any, allowed: Collection[str]) -> tuple[str, ...]:
@@ -81,9 +109,7 @@ def choose(what: str, given: Any, allowed: Collection[str]) -> tuple[str, ...]:
     names = several(given)
     for name in names:
         if name not in list(allowed):
-            close = get_close_matches(str(name), allowed, n=1)
-            hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(allowed)}"
-            raise CaseError(f"unknown {what} {name!r}; {hint}")
+            raise CaseError(f"unknown {what} {name!r}; {suggestion(name, allowed)}")
     if not names and not isinstance(given, Mapping):
         raise CaseError(f"choose at least one {what}, from {', '.join(allowed)}")
     return tuple(dict.fromkeys(names))
@@ -95,10 +121,10 @@ def several(given: Any) -> tuple[Any, ...]:
 
 def _require(options: Mapping[str, Any], key: str, is_valid: Function, wanted: str) -> None:
     if key in options and not is_valid(options[key]):
-        raise CaseError(f"{key}= takes {wanted}, not {_brief(options[key])}")
+        raise CaseError(f"{key}= takes {wanted}, not {_in_a_word(options[key])}")
 
 
-def _brief(value: Any) -> str:
+def _in_a_word(value: Any) -> str:
     if isinstance(value, Generator) or hasattr(value, "__array__"):
         return "one array"
     return repr(value) if isinstance(value, str | int | float) else f"a {type(value).__name__}"
@@ -111,31 +137,34 @@ def _functions(portable: Function | None, options: Mapping[str, Any]) -> dict[st
     for name in native:
         _require(options, name, callable, "a function")
     if portable is not None and not callable(portable):
-        raise CaseError(f"the portable function is {_brief(portable)}, which cannot be called")
+        raise CaseError(f"the portable function is {_in_a_word(portable)}, which cannot be called")
     return native if portable is None else dict.fromkeys(FRAMEWORKS, portable)
 
 
-def _arguments(function: Function, options: Mapping[str, Any], *, skip: bool) -> Arguments:
-    """`skip` says that the function's first parameter is `xp`."""
+def _arguments(function: Function, options: Mapping[str, Any], unpack: Unpack | None) -> Arguments:
+    """`unpack` is None for a portable function, whose first parameter is `xp`."""
+    skip = unpack is None
     _require(options, "args", lambda args: isinstance(args, tuple | list), "a tuple, such as args=(x,)")
     _require(options, "kwargs", lambda kwargs: isinstance(kwargs, Mapping), "a dict")
     args, kwargs = options.get("args", ()), options.get("kwargs", {})
     try:
         signature = inspect.signature(function)
     except ValueError:  # Built-in functions may have none.
-        return Arguments.of(args, kwargs)
+        return Arguments.of(args, kwargs, (), unpack)
     try:
         signature.bind(*[None] * skip, *args, **kwargs)
     except TypeError as error:
         hint = "; a portable function takes xp first" if skip else ""
         raise CaseError(f"the arguments do not fit the signature {signature}: {error}{hint}") from None
     positional = [p.name for p in signature.parameters.values() if p.kind < p.VAR_POSITIONAL]
-    return Arguments.of(args, kwargs, positional[skip:])
+    return Arguments.of(args, kwargs, positional[skip:], unpack)
 
 
 def _dtypes(arguments: Arguments, chosen: Any, *, only_one: bool) -> tuple[DType, ...]:
     followed = {kind for a in arguments.arrays if isinstance(a, Generator) for kind in a.follows}
-    usual = arguments.dtypes_under(np.dtype(np.float32))
+    every = arguments.dtypes_under(np.dtype(np.float32))
+    # A cell is named for its plain arguments. The first array of a sparse tensor, say, is its indices.
+    usual = [dtype for slot, dtype in zip(arguments.slots, every, strict=True) if not slot.in_container]
     if chosen is None:
         if "float" in followed:
             return tuple(map(dtypes.resolve, ["float32"] if only_one else dtypes.FLOATS))
@@ -144,14 +173,14 @@ def _dtypes(arguments: Arguments, chosen: Any, *, only_one: bool) -> tuple[DType
     if not resolved:
         raise CaseError("choose at least one dtype")
     for dtype in resolved:
-        if dtypes.kind(dtype) not in followed and [dtype] != usual[:1]:
+        if dtypes.kind(dtype) not in followed and [dtype] not in (usual[:1], every[:1]):
             raise CaseError(f"no argument can be drawn as {dtype}; literal arrays keep their own dtype")
     return resolved
 
 
 def _wrt(given: Any, arguments: Arguments) -> tuple[int | str, ...]:
     arrays = zip(arguments.slots, arguments.dtypes_under(np.dtype(np.float32)), strict=True)
-    allowed = [key for slot, dtype in arrays if dtypes.is_float(dtype) for key in slot.argument]
+    allowed = [key for slot, dtype in arrays if dtypes.is_inexact(dtype) for key in slot.argument]
     for key in several(given):
         if key not in allowed:
             names = ", ".join(dict.fromkeys(k for k in allowed if isinstance(k, str))) or "none"
@@ -164,5 +193,5 @@ def _expect(given: Any, functions: Mapping[str, Function]) -> dict[str, Expected
     choose("framework in expect=", by_framework, functions)
     for expected in by_framework.values():
         if expected is not None and not isinstance(expected, ExpectedError):
-            raise CaseError(f"expect= takes jitconform.refused(...) or raises(...), not {_brief(expected)}")
+            raise CaseError(f"expect= takes jitconform.refused(...) or raises(...), not {_in_a_word(expected)}")
     return {name: expected for name, expected in by_framework.items() if expected is not None}

@@ -11,10 +11,9 @@ import optree
 from jitconform.backends import FRAMEWORKS
 from jitconform.model import dtypes
 from jitconform.model.arguments import Arguments
-from jitconform.model.case import Case, Contract
+from jitconform.model.case import Contract, PortableCase, Presentation
 from jitconform.model.depth import Depth
 from jitconform.model.dtypes import DType
-from jitconform.model.presentation import Presentation
 from jitconform.ops.op import Op
 from jitconform.ops.samples import LENGTHS, Draw, Invalid, Operand, Sample, ordinary
 
@@ -23,14 +22,14 @@ _FEW = (*_USUAL[:3], "bfloat16")
 _BAD_AXIS = 17
 
 
-def cases(op: Op, depth: Depth) -> Iterator[Case]:
+def cases(op: Op, depth: Depth) -> Iterator[PortableCase]:
     for case in _run_cases(op, depth):
         yield case
         if depth is Depth.FULL and not (case.presentation or case.contracts):
             yield _lowered_for_cuda(op, case)
 
 
-def _lowered_for_cuda(op: Op, case: Case) -> Case:
+def _lowered_for_cuda(op: Op, case: PortableCase) -> PortableCase:
     return replace(
         case,
         frameworks=tuple(name for name in case.frameworks if FRAMEWORKS[name].lowers_for_cuda and getattr(op, name)),
@@ -41,7 +40,7 @@ def _lowered_for_cuda(op: Op, case: Case) -> Case:
     )
 
 
-def _run_cases(op: Op, depth: Depth) -> Iterator[Case]:
+def _run_cases(op: Op, depth: Depth) -> Iterator[PortableCase]:
     names = dict.fromkeys((*dtypes.NAMES, *(kind for kind in op.kinds if kind in dtypes.NARROW)))
     every = [dtype for dtype in map(dtypes.resolve, names) if op.takes(dtype)]
     usual = [next((dtypes.resolve(name) for name in _USUAL if name in every), every[0])]
@@ -69,7 +68,7 @@ def _run_cases(op: Op, depth: Depth) -> Iterator[Case]:
             yield from (_gradients(op, sample, usual, "reverse") for sample in others if sample.gradients)
 
 
-def _case(op: Op, sample: Sample, tested: Sequence[DType], *, differentiated: bool = False) -> Case:
+def _case(op: Op, sample: Sample, tested: Sequence[DType], *, differentiated: bool = False) -> PortableCase:
     # A result's dtype is that of its first array, so a condition goes behind the data.
     shift = 0 if op.arity is None else op.data.start or 0
     names = list(op.signature.parameters)[: len(sample.operands)]
@@ -81,20 +80,19 @@ def _case(op: Op, sample: Sample, tested: Sequence[DType], *, differentiated: bo
         result = getattr(xp, op.name)(*operands, **sample.options)
         return op.factors.unique(xp, *result) if differentiated and op.factors and op.factors.unique else result
 
-    return Case(
-        op.name,
-        dict.fromkeys(FRAMEWORKS, function),
-        tuple(name for name in FRAMEWORKS if getattr(op, name) is not None),
-        Arguments.of((*sample.operands[shift:], *sample.operands[:shift]), {}, names[shift:] + names[:shift]),
-        tuple(tested),
-        portable=True,
+    return PortableCase(
+        name=op.name,
+        function=function,
+        frameworks=tuple(name for name in FRAMEWORKS if getattr(op, name) is not None),
+        arguments=Arguments.of((*sample.operands[shift:], *sample.operands[:shift]), {}, names[shift:] + names[:shift]),
+        dtypes=tuple(tested),
         checks=("values",),
         single_op=True,
         variant=sample.variant,
     )
 
 
-def _gradients(op: Op, sample: Sample, tested: Sequence[DType], *modes: str) -> Case:
+def _gradients(op: Op, sample: Sample, tested: Sequence[DType], *modes: str) -> PortableCase:
     def gradient_inputs(x: Any) -> Any:
         return replace(x, sample=x.for_gradients) if isinstance(x, Operand) and x.for_gradients else x
 
@@ -104,11 +102,11 @@ def _gradients(op: Op, sample: Sample, tested: Sequence[DType], *modes: str) -> 
     return replace(case, checks=("gradients",), gradients=modes, wrt=op.wrt)
 
 
-def _presentations(op: Op, tested: Sequence[DType], depth: Depth) -> Iterator[Case]:
+def _presentations(op: Op, tested: Sequence[DType], depth: Depth) -> Iterator[PortableCase]:
     first = op.samples[0]
     count = len(Arguments.of(first.operands, {}).slots)
 
-    def presented(name: str, how: Presentation | None, shapes: Sequence[tuple[int, ...]] = ()) -> Case:
+    def presented(name: str, how: Presentation | None, shapes: Sequence[tuple[int, ...]] = ()) -> PortableCase:
         operands = first.operands
         if first.elementwise:
             shapes = shapes or [(-1,)] * count
@@ -153,7 +151,7 @@ def _always_invalid(op: Op) -> Iterator[Invalid]:
         yield Invalid(replace(first, operands=(ordinary(2), ordinary(3)), variant="bad_shapes"))
 
 
-def _invalid(op: Op, invalid: Invalid, usual: Sequence[DType]) -> Case:
+def _invalid(op: Op, invalid: Invalid, usual: Sequence[DType]) -> PortableCase:
     contracts = dict.fromkeys(FRAMEWORKS, Contract.RAISES)
     contracts |= dict.fromkeys(invalid.tolerated_in, Contract.TOLERATED)
     contracts |= dict.fromkeys(invalid.defined_in, Contract.DEFINED)

@@ -42,13 +42,13 @@ class Report:
 
         The script and the bug report go in a new folder under `output`. Print what it returns.
         """
-        from jitconform.diagnosis.explanation import Request, explain_here
+        from jitconform.diagnosis.explanation import ExplainOptions, explain_here
 
         result = result or next((each for each in self.results if each.outcome in FAILURES), None)
         if result is None or result not in self.results:
             raise InputError("the report has no such failure to explain")
         cell = next(cell for cell in self._cells if cell.name == result.id)
-        return explain_here(cell, result, Request(Path(output), absltest))
+        return explain_here(cell, result, ExplainOptions(Path(output), absltest))
 
     def __repr__(self) -> str:
         counts = Counter(result.outcome for result in self.results)

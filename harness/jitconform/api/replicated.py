@@ -9,16 +9,15 @@ from typing import Any, Unpack
 
 from jitconform import backends
 from jitconform.api.building import Options, build, choose, several
+from jitconform.api.carried_error import CarriedError
 from jitconform.api.immediate import ConformanceError, Report
-from jitconform.checks.trial import Trial
-from jitconform.devices.assignment import DeviceAssignment
-from jitconform.devices.failure import Failure
-from jitconform.devices.judging import Verdict, judge, require_devices
-from jitconform.devices.plan import Collective, Plan
+from jitconform.checks import checking, prepare, replicas
 from jitconform.model import dtypes
+from jitconform.model.assignment import DeviceAssignment
 from jitconform.model.calls import recorded
-from jitconform.model.case import Case, Cell, Function
+from jitconform.model.case import Case, Function
 from jitconform.model.errors import CaseError
+from jitconform.model.plan import Collective, Plan
 from jitconform.model.result import Outcome, Result
 from jitconform.model.wording import describe
 
@@ -38,7 +37,7 @@ class ReplicaError(ConformanceError):
             if not isinstance(error, BaseException):
                 raise TypeError(f"the error of replica {rank} is {error!r}, which is not an exception")
         super().__init__(report or Report(()))
-        self._failures = {rank: Failure.of(errors[rank]) for rank in sorted(errors)}
+        self._failures = {rank: CarriedError.of(errors[rank]) for rank in sorted(errors)}
 
     @property
     def errors(self) -> Mapping[int, BaseException]:
@@ -86,18 +85,24 @@ def assert_replicas_conform(
     if not isinstance(assignment, DeviceAssignment):
         raise CaseError(f"the first argument is a jitconform.DeviceAssignment, not {assignment!r}")
     case = _case(function, options)
-    trials = [Trial(cell, case.seed or 0) for cell in case.cells((assignment.platform,))]
-    plan = Plan.of(assignment, trials[0].arguments, several(sharded), several(partitioned), _collective(collective))
-    for framework in case.frameworks:
-        if not backends.why_missing(framework):
-            require_devices(assignment, framework)
+    with checking():
+        trials = [prepare(cell, seed=0) for cell in case.cells((assignment.platform,))]
+        plan = Plan.of(assignment, trials[0].arguments, several(sharded), several(partitioned), _collective(collective))
+        for framework in case.frameworks:
+            if not backends.why_missing(framework):
+                replicas.require_devices(assignment, framework)
 
-    results: list[Result] = []
-    for trial in trials:
-        verdicts = [_labelled(verdict, trial.cell, rank) for rank, verdict in enumerate(_verdicts(trial, plan))]
-        results += [verdict.result for verdict in verdicts]
-        if errors := {rank: _error(verdict) for rank, verdict in enumerate(verdicts) if not verdict.result.ok}:
-            raise ReplicaError(errors, Report(tuple(results)))
+        results: list[Result] = []
+        for trial in trials:
+            errors = {}
+            for rank, (result, raised) in enumerate(replicas.check(trial, plan)):
+                cell = replace(trial.cell, case=replace(case, variant=f"replica{rank}"))
+                result = cell.labelled(result.strictly(case.allow) if case.strict else result)
+                results.append(result := recorded(result, case))
+                if not result.ok:
+                    errors[rank] = raised or AssertionError(describe(result))
+            if errors:
+                raise ReplicaError(errors, Report(tuple(results)))
     for result in results:
         if result.outcome in (Outcome.INCONCLUSIVE, Outcome.SKIPPED):
             warnings.warn(describe(result), stacklevel=2)
@@ -115,21 +120,3 @@ def _case(function: Function | None, options: Mapping[str, Any]) -> Case:
 
 def _collective(name: str | None) -> Collective | None:
     return None if name is None else Collective(*choose("collective", [name], [each.value for each in Collective]))
-
-
-def _verdicts(trial: Trial, plan: Plan) -> Iterable[Verdict]:
-    if reason := backends.why_missing(trial.cell.framework):
-        return [Verdict(Result(Outcome.SKIPPED, reason)) for _ in plan.ranks]
-    with backends.driver(trial.cell.framework, trial.cell.device, trial.cell.tf32).at_precision():
-        return list(judge(trial, plan))
-
-
-def _labelled(verdict: Verdict, cell: Cell, rank: int) -> Verdict:
-    cell = replace(cell, case=replace(cell.case, variant=f"replica{rank}"))
-    return replace(verdict, result=recorded(cell.labelled(verdict.result), cell.case))
-
-
-def _error(verdict: Verdict) -> BaseException:
-    if verdict.raised is None:
-        return AssertionError(describe(verdict.result))
-    return verdict.raised

@@ -1,21 +1,27 @@
-"""The frameworks, behind one protocol. None is imported until its driver is asked for."""
+"""The frameworks, behind the contract in `protocol.py`. None is imported until its driver is asked for."""
 
+import sys
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from functools import cache
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from jitconform.backends import variables
 from jitconform.backends.installed import DEVICES, FRAMEWORKS, version, why_missing
 from jitconform.model.errors import SetupError
+from jitconform.model.generators import Generator
+from jitconform.model.nests import Container, Unpack
 
 if TYPE_CHECKING:
-    from jitconform.backends.protocol import Driver
+    from jitconform.backends.protocol import Dialect, Driver
 
-__all__ = ["DEVICES", "FRAMEWORKS", "caching", "driver", "prepare", "version", "why_missing"]
+__all__ = ["DEVICES", "FRAMEWORKS", "caching", "dialect", "driver", "prepare", "unpacker", "version", "why_missing"]
 
 VIRTUAL_CPUS = 4
-"""How many CPU devices a runner gives each framework."""
+"""How many CPU devices a worker gives each framework."""
 
 
 @cache
@@ -23,18 +29,39 @@ def prepare(name: str) -> None:
     """Set a framework up for a process that the harness owns. `check` never does this to its caller."""
     variables.share_gpus()
     try:
-        import_module(f"jitconform.backends.{name}.driver").prepare(VIRTUAL_CPUS)
+        driver_class(name).prepare(VIRTUAL_CPUS)
     except Exception as error:
         raise SetupError(f"{FRAMEWORKS[name].title} cannot start: {type(error).__name__}: {error}") from error
 
 
+def driver_class(name: str) -> "type[Driver]":
+    found: type[Driver] = import_module(f"jitconform.backends.{name}.driver").DRIVER
+    return found
+
+
 @cache
 def driver(name: str, device: str, tf32: bool = False) -> "Driver":
-    found: Driver = import_module(f"jitconform.backends.{name}.driver").Driver(device, tf32)
+    return driver_class(name)(device, tf32)
+
+
+def dialect(name: str) -> "Dialect":
+    found: Dialect = import_module(f"jitconform.backends.{name}.dialect").DIALECT
     return found
 
 
 def caching(name: str, cell: str) -> AbstractContextManager[None]:
     """A scope in which a framework stores what it compiles, under keys that do not depend on earlier cells."""
-    scope: AbstractContextManager[None] = import_module(f"jitconform.backends.{name}.driver").caching(cell)
-    return scope
+    return driver_class(name).caching(cell)
+
+
+def unpacker(names: Iterable[str]) -> Unpack:
+    """Takes apart the containers of these frameworks. One that is not loaded has none, and stays unloaded."""
+    # JAX goes first: it takes only what was registered with it, and TensorFlow takes any mapping or sequence.
+    loaded = [name for name in sorted(names) if FRAMEWORKS[name].module in sys.modules]
+
+    def unpack(value: Any) -> Container | None:
+        if isinstance(value, np.ndarray | Generator | int | float | str):
+            return None
+        return next(filter(None, (driver_class(name).unpack(value) for name in loaded)), None)
+
+    return unpack

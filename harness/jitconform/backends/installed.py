@@ -6,6 +6,8 @@ from functools import cache
 from importlib import metadata
 from importlib.util import find_spec
 
+from jitconform.model.case import DEVICES as DEVICES
+
 
 @dataclass(frozen=True)
 class Framework:
@@ -14,14 +16,13 @@ class Framework:
     unknown_shapes: bool = False
     """Whether it traces a function without the sizes of its arguments."""
     lowers_for_cuda: bool = False
-    """Whether it can without a GPU. Its driver is then a `CrossLowerer`."""
+    """Whether it lowers a function for CUDA on a machine without a GPU."""
 
 
 FRAMEWORKS = {
     "tf": Framework("TensorFlow", "tensorflow", unknown_shapes=True),
     "jax": Framework("JAX", "jax", lowers_for_cuda=True),
 }
-DEVICES = ("cpu", "gpu")
 
 _OTHER_DISTRIBUTIONS = {"tensorflow": ("tensorflow-cpu", "tf-nightly", "tf-nightly-cpu")}
 _COMPILER_PACKAGES = re.compile("tensorflow|tf.nightly|jax|nvidia")

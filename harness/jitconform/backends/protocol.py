@@ -1,20 +1,29 @@
-"""What the harness asks of a framework. A third compiler implements this, and adds its column of ops."""
+"""All that the harness asks of a framework.
+
+A backend is a line in `installed.py`, a column of the catalogue, and a package with two modules: `driver`, whose
+`DRIVER` is a `Driver` class, and `dialect`, whose `DIALECT` is a `Dialect`.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from operator import attrgetter
 from types import ModuleType
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
+from jitconform.backends.references import Reachable
 from jitconform.model.arguments import Arguments
 from jitconform.model.case import Function
 from jitconform.model.dtypes import Array
-from jitconform.model.errors import MissingOp
-from jitconform.model.run import Perturbation, Raised, Run, Uncompiled
+from jitconform.model.errors import CaseError, MissingOp
+from jitconform.model.nests import Container
+from jitconform.model.plan import Plan
+from jitconform.model.run import Perturbation, Phase, Raised, Run, Uncompiled, phase_listeners
 from jitconform.ops.op import Op
 from jitconform.program.namespace import Flat as Flat
 from jitconform.program.namespace import Machine
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -23,12 +32,18 @@ class Call:
 
     function: Function
     arguments: Arguments
+    native: bool = False
+    """It is the user's own call, so that the function gets its arguments as the compiler's wrapper rebuilds them."""
+    jit_compile: bool = False
+    """It is compiled even if it is wrapped in a way that does not ask for that."""
     wide: bool = False
     """It uses 64-bit dtypes although no argument has one."""
     unknown_shapes: bool = False
     """It is compiled from a trace that knows its arguments' ranks and no more."""
     more: Sequence[Sequence[Array]] | None = None
     """Further arrays to call the compiled function on. The result is then a list, with that of each call."""
+    wrapped: dict[str, Any] = field(default_factory=dict, init=False, compare=False)
+    """By framework, the compiler's wrapper, which a driver keeps so that the next run does not trace again."""
 
     @property
     def needs_64_bits(self) -> bool:
@@ -39,22 +54,35 @@ class Call:
         args, kwargs = self.arguments.rebuild(arrays)
         return (function or self.function)(*args, **kwargs)
 
+    def placed(self, place: Callable[[Array, Any], Any]) -> list[Any]:
+        """`place(array, given)` for each array. One of a framework's arrays that was passed twice is placed once."""
+        made: dict[tuple[int, int], Any] = {}
+        keys = []
+        for slot, array in zip(self.arguments.slots, self.arguments.arrays, strict=True):
+            keys.append(key := (id(array), slot.leaf if slot.given is None else -1))
+            if key not in made:
+                made[key] = place(array, slot.given)
+        return [made[key] for key in keys]
+
 
 @dataclass(frozen=True)
 class Survey:
     """What a trace shows of a function."""
 
     variables: Mapping[str, Any] = field(default_factory=dict)
-    """The mutable arrays that it closes over, by name."""
-    trainable: tuple[str, ...] = ()
+    """The mutable arrays that it uses, by name."""
     draws_random: bool = False
     stops_gradient: bool = False
     selects: bool = False
+    has_own_derivatives: bool = False
+    """It has loops, branches or custom rules, which are differentiated in another way from outside a compiled call."""
     ops: frozenset[str] = frozenset()
     """The framework's own names for the ops in it."""
 
 
 class Differentiator(Protocol):
+    """The primals may include the weights that `Driver.weights` returned."""
+
     def vjp(self, function: Flat, primals: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]: ...
 
     def jvp(self, function: Flat, primals: Sequence[Any], tangents: Sequence[Any]) -> list[Any]: ...
@@ -66,23 +94,88 @@ class Driver(Machine, Differentiator, Protocol):
     module: ModuleType
     compiles_eager_ops: bool
     """Whether running one op eagerly is the same compile over again."""
+    inventory_title: str
+
+    def __init__(self, device: str, tf32: bool) -> None:
+        """Raises `SetupError` if the framework does not see the device."""
+
+    # Without a device
+
+    @staticmethod
+    def prepare(cpus: int) -> None:
+        """Start the framework with this many CPU devices."""
+
+    @staticmethod
+    def caching(cell: str) -> AbstractContextManager[None]:
+        """A scope in which the framework's persistent cache stores what this cell compiles."""
+
+    @staticmethod
+    def inventory() -> set[str]:
+        """The names of the ops that the suites could cover."""
+
+    @staticmethod
+    def unpack(value: Any) -> Container | None:
+        """One of the framework's own containers, taken apart. None for anything else."""
+
+    # Runs
 
     def compiled(self, call: Call) -> Run | Uncompiled:
-        """Run under the compiler. A function that the user has already wrapped is run as given.
+        """Run under the compiler. A function that the user has already wrapped is run as given."""
 
-        A result on another platform than the driver's was not compiled for it.
-        """
+    def eager(self, call: Call) -> Run:
+        """Run op by op, also through any compiled function that it calls."""
 
-    def eager(self, call: Call) -> Run: ...
+    def as_written(self, call: Call) -> Run:
+        """Just call the function, so that only what it compiles itself is compiled."""
 
     def perturbed(self, call: Call) -> Callable[[Perturbation], Run]:
         """Trace once, for runs that are not compiled and whose intermediate results are disturbed."""
 
-    def why_not_compiled(self, call: Call, *, thorough: bool = False) -> str | None:
-        """Looks at the trace, and if `thorough` at the compiler's own output too."""
+    def widened(self, call: Call, survey: Survey) -> Run:
+        """Run a trace of the call, not compiled, with every float in it in double precision."""
+
+    def with_numbers_traced(self, call: Call) -> tuple[Sequence[str], Run] | None:
+        """The Python numbers that the compiler's wrapper would trace, by their paths, and the run in which it does.
+
+        None if there are none, or if the user has wrapped the function and so has said which are static.
+        """
+
+    def replicas(self, call: Call, plan: Plan) -> Sequence[Run | Uncompiled | None]:
+        """Compile and run every replica. `call` holds the undivided arguments.
+
+        None stands for a replica that did its part, while another never reached the collective.
+        """
+
+    # Questions about a call
 
     def survey(self, call: Call) -> Survey:
         """Empty where the function cannot be traced."""
+
+    def trace_contents(self, call: Call) -> Sequence[object]:
+        """The ops and constants of a fresh trace, to compare with another's. Empty if it cannot be traced."""
+
+    def weights(self, call: Call, survey: Survey, found: Reachable) -> Mapping[str, Any]:
+        """By name, the trainable weights that the function uses without receiving them as arrays."""
+
+    def open_axes(self, call: Call) -> Sequence[Sequence[int]]:
+        """For each array, the axes whose size the function's signature leaves unknown. Empty if it has none."""
+
+    def is_wrapped(self, function: Function) -> bool:
+        """Whether the user has already wrapped it for tracing."""
+
+    def updates_arguments(self, function: Function) -> bool:
+        """Whether the changes that it makes to its arguments reach its caller when it is compiled."""
+
+    def why_not_compiled(self, call: Call, *, thorough: bool = False) -> str | None:
+        """Looks at the trace, and if `thorough` at the compiler's own output too."""
+
+    def refusal_to_lower(self, call: Call, platform: str) -> Raised | None:
+        """What tracing and lowering for "cuda" or "cpu" raise. Asked only if the framework `lowers_for_cuda`."""
+
+    def why_undefined(self, plan: Plan) -> str | None:
+        """Why the framework has no way to carry out such a plan, whatever the function."""
+
+    # Transformations and scopes
 
     def inline(self, function: Function) -> Function:
         """`function` as the compiler would see it, for calling inside another function that is traced."""
@@ -98,23 +191,95 @@ class Driver(Machine, Differentiator, Protocol):
     def on_device(self) -> AbstractContextManager[Any]:
         """A scope in which ops run on the driver's device, and at its precision."""
 
-    def at_precision(self) -> AbstractContextManager[Any]:
-        """A scope in which float32 is multiplied in full, or as TF32 if this driver allows it."""
+    # Values
+
+    @staticmethod
+    def devices(platform: str) -> Sequence[str]:
+        """The names, such as "cpu:1", of those that the framework sees."""
 
     def is_array(self, value: Any) -> bool: ...
 
+    def is_traced(self, value: Any) -> bool:
+        """Whether it is a tracer or a symbolic tensor, which is useless once its trace has ended."""
+
+    def is_variable(self, value: Any) -> bool: ...
+
     def to_numpy(self, value: Any) -> Array:
-        """The contents of an array or a variable."""
+        """The contents of an array, a variable or a weight."""
 
     def assign(self, variable: Any, value: Array) -> None: ...
 
     def named_leaves(self, nest: Any) -> dict[str, Any]:
-        """The leaves of a result by their paths, through the framework's own containers too."""
+        """The arrays of a result by their paths, through the framework's own containers too."""
 
 
-class CrossLowerer(Protocol):
-    def refusal_to_lower(self, call: Call, platform: str) -> Raised | None:
-        """What tracing and lowering for "cuda" or "cpu" raise, if anything. Nothing is compiled."""
+@dataclass(frozen=True)
+class Spelling:
+    """An expression for an object, and statements that finish it once `{name}` holds it."""
+
+    text: str
+    then: str = ""
+    is_state: bool = False
+
+
+@dataclass(frozen=True)
+class ReportForm:
+    """A project's form for bug reports: the text for each label, over the fields of `diagnosis.issue`."""
+
+    address: str
+    fields: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How scripts are written in a framework. Using it imports none. Its strings are templates for `str.format`."""
+
+    alias: str
+    imports: str
+    compiler: str
+    compiles_eager_ops: bool
+    extended_dtype: Callable[[str], str]
+    tensor: str
+    to_numpy: str
+    wide: str
+    """Turns 64-bit dtypes on."""
+    on_device: str
+    jit: str
+    signature: str
+    """Options of `jit` that hide the sizes of these `specs`."""
+    spec: str
+    eagerly: str
+    """Statements around an indented or plain `call`, which set `eager`."""
+    vectorised: str
+    scan: str
+    cond: str
+    while_loop: str
+    derivatives: Mapping[str, str]
+    """By mode: statements that return a list, from `function`, its `sources` and their `directions`."""
+    conjugate: str
+    """Empty unless its complex gradients are the conjugates of those that the oracle has."""
+    variable: str | None
+    """The variable called `name` among those that `function` uses."""
+    spell: Callable[[Any, Callable[[Any], str], str], Spelling | None]
+    """`(value, write, name)` for the framework's own objects. `write` gives text for what they hold."""
+    unwrap: Callable[[Any], Callable[..., Any] | None]
+    """The Python function inside one that is wrapped in the compiler."""
+    rewrap: Callable[[Any, Callable[[Any], str]], str]
+    form: ReportForm
+
+
+def attempt(run: Callable[[], T], raised: Callable[[Exception, Phase], Raised]) -> T | Raised:
+    """What `run` returns, or else what it raised, with the phase that it had entered last."""
+    phases = [Phase.RUN]
+    phase_listeners.append(phases.append)
+    try:
+        return run()
+    except (CaseError, MemoryError):
+        raise
+    except Exception as error:
+        return raised(error, phases[-1])
+    finally:
+        phase_listeners.remove(phases.append)
 
 
 def misplaced(platforms: Mapping[str, str], wanted: str) -> Uncompiled | None:

@@ -1,4 +1,4 @@
-"""The environment variables that set the frameworks up in a runner.
+"""The environment variables that set the frameworks up in a worker.
 
 They must be in place before the process starts: a test module may import a framework, and run an op, as it loads.
 """

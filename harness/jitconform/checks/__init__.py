@@ -1,63 +1,128 @@
-"""The checks, one module each, and the one way in: a cell goes in and its result comes out."""
+"""From a cell to its result, in three steps that can also be taken apart.
+
+trial = prepare(cell, seed)   # draws the inputs, and records or traces the function
+run = execute(trial)          # compiles it and runs it
+result = judge(trial, run)    # takes a run from anywhere, such as a replica's
+"""
 
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from itertools import pairwise
+from time import perf_counter
 
 import numpy as np
 
 from jitconform import backends
-from jitconform.checks import compiled, errors, gradients, invalid, lowering, refusal, values
-from jitconform.checks.stopwatch import Stopwatch
-from jitconform.checks.trial import Trial
-from jitconform.model.case import Cell
-from jitconform.model.errors import CaseError
-from jitconform.model.result import Outcome, Result
-from jitconform.oracle.digests import digest
+from jitconform.checks import caveats, native
+from jitconform.checks.isolation import ONE_AT_A_TIME
+from jitconform.checks.judging import judge
+from jitconform.checks.trial import Trial, execute, prepare, trials
+from jitconform.model import memory
+from jitconform.model.case import Cell, NativeCase, PortableCase
+from jitconform.model.errors import CaseError, NoDerivative, NotApplicable
+from jitconform.model.place import Place
+from jitconform.model.result import PASSES, Outcome, Result, Timings
+from jitconform.model.run import Phase, Returned, phase_listeners
+from jitconform.oracle.measures import digest
 
-_CHECKS = {
-    "compiled": compiled.check,
-    "values": values.check,
-    "gradients": gradients.check,
-    "invalid": invalid.check,
-    "lowering": lowering.check,
-    "refusal": refusal.check,
-    "errors": errors.check,
-}
+__all__ = ["checking", "execute", "judge", "prepare", "run"]
 
 
-def run(cell: Cell, seed: int, *, screening: bool = False) -> Result:
-    """Raises `NotApplicable` where the check has nothing to look at."""
+def run(cell: Cell, seed: int, *, screening: bool = False, resize: bool = True) -> Result:
+    """Check one cell. Raises `NotApplicable` where the check has nothing to look at.
+
+    Args:
+        screening: Spare an eager run that XLA would compile op by op, unless the compiled result is wrong.
+        resize: Also call the function at other sizes, where it leaves some open.
+    """
     if reason := backends.why_missing(cell.framework):
         return cell.labelled(Result(Outcome.SKIPPED, reason))
-    trial = Trial(cell, seed if cell.case.seed is None else cell.case.seed, screening)
-    # NaN, infinities and overflow are the oracle's daily business.
-    with Stopwatch() as stopwatch, np.errstate(all="ignore"):
+    with checking(), _phase_times() as times:
         try:
-            result = _with_inputs(_CHECKS[cell.check](trial), trial)
+            result = _of_all(trials(cell, seed, screening=screening, resize=resize))
         except CaseError as error:
             result = Result(Outcome.ERROR, f"{error}{_place_in(cell, error)}", error=type(error).__name__)
-    return cell.labelled(replace(result, timings=stopwatch.timings))
+        except MemoryError:
+            result = Result(Outcome.ERROR, memory.OUT_OF_MEMORY, error="MemoryError")
+        except NoDerivative as reason:
+            result = caveats.without_a_derivative(cell, Result(Outcome.SKIPPED, str(reason)))
+    compiling = sum(
+        end - start for (phase, start), (_, end) in pairwise(times) if phase in (Phase.LOWER, Phase.COMPILE)
+    )
+    result = replace(result, timings=Timings(round(times[-1][1] - times[0][1], 4), round(float(compiling), 4)))
+    return cell.labelled(result.strictly(cell.case.allow) if cell.case.strict else result)
 
 
-def _with_inputs(result: Result, trial: Trial) -> Result:
-    inputs = [*trial.arguments.arrays, *(() if trial.case.portable else trial.subject.initial_state.values())]
+@contextmanager
+def checking() -> Iterator[None]:
+    """The scope for preparing, executing and judging. Other threads wait to enter it."""
+    # NaN, infinities and overflow are the oracle's daily business.
+    with ONE_AT_A_TIME, np.errstate(all="ignore"):
+        yield
+
+
+def _of_all(each: Iterator[Trial]) -> Result:
+    """The first failure among a cell's trials; or else the first one's result, counting the values of all."""
+    passed: Result | None = None
+    inapplicable = None
+    for trial in each:
+        try:
+            result = _of_one(trial)
+        except NotApplicable as reason:
+            inapplicable = inapplicable or reason
+            continue
+        if not result.ok:
+            shapes = ", ".join(f"{path} {list(array.shape)}" for path, array in list(trial.arguments.named.items())[:4])
+            return replace(result, message=f"{result.message} (at the shapes {shapes})") if trial.resized else result
+        if passed is None or passed.outcome is Outcome.SKIPPED:
+            passed = result
+        elif result.outcome in PASSES and passed.elements is not None:
+            counts = {
+                name: (getattr(passed, name) or 0) + (getattr(result, name) or 0) for name in ("elements", "unjudged")
+            }
+            passed = caveats.joined(replace(passed, elements=counts["elements"], unjudged=counts["unjudged"]), result)
+    if passed is None:
+        raise inapplicable or AssertionError("a cell has at least one trial")
+    return passed
+
+
+def _of_one(trial: Trial) -> Result:
+    first = execute(trial)
+    result = judge(trial, first)
+    if isinstance(trial.case, NativeCase) and isinstance(first, Returned) and trial.comparisons and result.ok:
+        result = native.with_further_calls(trial, first, result)
+    inputs = [*trial.arguments.arrays, *trial.function.initial_state.values()]
     if trial.cell.mode:
         # A derivative's directions are drawn too. Some draws like theirs stand for them.
         rng = replace(trial).rng
         inputs += [rng.uniform(size=4), rng.choice(2, 16)]
-    if result.accuracy and result.accuracy.profile and not _is_elementwise(trial):
-        result = replace(result, accuracy=replace(result.accuracy, profile=()))
     return replace(result, input_digest=digest(inputs))
 
 
-def _is_elementwise(trial: Trial) -> bool:
-    """Whether an element of the result depends on one element of each argument, so that a profile means something."""
-    return trial.case.portable and all(step.op is None or step.op.elementwise for step in trial.program.steps)
+@contextmanager
+def _phase_times() -> Iterator[list[tuple[Phase | None, float]]]:
+    """When the scope began, when it entered each phase, and when it ended."""
+    times: list[tuple[Phase | None, float]] = []
+
+    def mark(phase: Phase | None) -> None:
+        times.append((phase, perf_counter()))
+
+    mark(None)
+    phase_listeners.append(mark)
+    try:
+        yield times
+    finally:
+        phase_listeners.remove(mark)
+        mark(None)
 
 
 def _place_in(cell: Cell, error: BaseException) -> str:
     """The line of the user's function that an error came through, if there is one."""
-    functions = (*cell.case.functions.values(), cell.case.reference)
+    case = cell.case
+    functions = [case.function] if isinstance(case, PortableCase) else []
+    functions += [*case.functions.values(), *filter(None, [case.reference])] if isinstance(case, NativeCase) else []
     files = {code.co_filename for f in functions if (code := getattr(f, "__code__", None))}
     frames = traceback.extract_tb((error.__cause__ or error).__traceback__)
-    return next((f" ({f.filename}:{f.lineno})" for f in reversed(frames) if f.filename in files), "")
+    return next((f" ({Place(f.filename, f.lineno or 0)})" for f in reversed(frames) if f.filename in files), "")

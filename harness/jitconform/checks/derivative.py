@@ -1,7 +1,7 @@
 """A function's derivative as another function, which any differentiator can carry out."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -37,15 +37,15 @@ class Derivative:
         mode: str,
         primal: Arguments,
         positions: Sequence[int],
-        variables: Mapping[str, Shaped],
+        weights: Mapping[str, Shaped],
         results: Mapping[str, Shaped],
         rng: np.random.Generator,
     ) -> Self:
         sources = {primal.slots[p].path: primal.arrays[p] for p in positions}
-        sources |= {f"variable {name!r}": variable for name, variable in variables.items()}
-        outputs = {p: a for p, a in results.items() if p.startswith("result") and dtypes.is_inexact(a.dtype)}
-        if not sources or not outputs:
-            raise NotApplicable(f"there is no floating-point {'result' if sources else 'argument'}")
+        sources |= {f"variable {name!r}": weight for name, weight in weights.items()}
+        outputs = {p: a for p, a in results.items() if dtypes.is_inexact(a.dtype)}
+        if not outputs:
+            raise NotApplicable("there is no floating-point result")
 
         modes, directions, current = mode.split("-")[::-1], [], outputs
         for each in modes:
@@ -53,6 +53,9 @@ class Derivative:
             directions.append([_direction(like, rng) for like in along.values()])
             current = {f"{'gradient for' if each == 'reverse' else 'tangent of'} {p}": a for p, a in about.items()}
         arguments = Arguments.of((primal.arrays, directions), {})
+        # The primal arrays keep the placement of the user's own.
+        slots = [replace(slot, given=own.given) for slot, own in zip(arguments.slots, primal.slots, strict=False)]
+        arguments = replace(arguments, slots=(*slots, *arguments.slots[len(slots) :]))
         return cls(primal, positions, list(outputs), modes, arguments, list(current))
 
     def function(
@@ -60,13 +63,13 @@ class Derivative:
         differentiator: Differentiator,
         primal: Function,
         leaves: Callable[[Any], Mapping[str, Any]],
-        variables: Sequence[Any] = (),
+        weights: Sequence[Any] = (),
     ) -> Function:
         """The derivative of `primal`, as a function of `arguments`."""
 
         def derivative(arrays: list[Any], directions: list[list[Any]]) -> list[Any]:
             def flat(sources: list[Any]) -> list[Any]:
-                # Variables come last among the sources. The function finds them by itself.
+                # Weights come last among the sources. The function finds them by itself.
                 moved = dict(zip(self.positions, sources, strict=False))
                 args, kwargs = self.primal.rebuild([moved.get(p, array) for p, array in enumerate(arrays)])
                 results = leaves(primal(*args, **kwargs))
@@ -76,7 +79,7 @@ class Derivative:
             for mode, direction in zip(self.modes, directions, strict=True):
                 push = differentiator.vjp if mode == "reverse" else differentiator.jvp
                 function = partial(_along, push, function, direction)
-            return function([*(arrays[p] for p in self.positions), *variables])
+            return function([*(arrays[p] for p in self.positions), *weights])
 
         return derivative
 

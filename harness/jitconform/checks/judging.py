@@ -1,117 +1,129 @@
-"""Running a subject and handing its arrays to the right oracle. Values and gradients share this."""
+"""Judging a compiled run, wherever it was made."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from jitconform.checks import endings
-from jitconform.checks.subject import Subject, arrays_of
+from jitconform.checks import caveats, exceptions, native
 from jitconform.checks.trial import Trial
-from jitconform.model import dtypes
+from jitconform.model import memory
+from jitconform.model.case import Contract, PortableCase
 from jitconform.model.dtypes import Array
-from jitconform.model.errors import NotApplicable
-from jitconform.model.result import Blame, Outcome, Result, divergence
-from jitconform.model.run import Arrays, Raised, Returned, Run
+from jitconform.model.result import Blame, Outcome, Result
+from jitconform.model.run import Arrays, Phase, Raised, Returned, Run, Uncompiled
+from jitconform.ops.op import Op
 from jitconform.oracle import layout, residuals
 from jitconform.oracle.comparison import Comparison, any_wrong
 from jitconform.oracle.derived import DerivedOracle
-from jitconform.oracle.measured import MeasuredOracle
-from jitconform.oracle.probes import Evaluator
 from jitconform.oracle.verdict import verdict
-from jitconform.program.program import Program
+from jitconform.program.program import Form, Program
 
 
-@dataclass(frozen=True)
-class Twin:
-    """An independent truth for a native function."""
+def judge(trial: Trial, run: Run | Uncompiled) -> Result:
+    """The verdict on a compiled run of the trial's subject. It makes whatever uncompiled runs it needs."""
+    trial.comparisons = ()
+    if isinstance(run, Uncompiled):
+        return exceptions.not_compiled(run.reason)
+    return _CHECKS[trial.cell.check](trial, run)
 
-    run: Run
-    evaluate: Evaluator
+
+def compare(trial: Trial, got: Arrays, eager: Arrays) -> list[Comparison]:
+    """The arrays of a portable function's result or derivative, each held against its band."""
+    case, cell = trial.case, trial.cell
+    assert isinstance(case, PortableCase)
+    program, arrays = _truth(trial)
+    one_call = case.single_op and not cell.mode and len(program.steps) == 1
+    if one_call and isinstance(op := program.steps[0].op, Op) and op.factors:
+        return residuals.compare(program, arrays, got, eager)
+    return DerivedOracle(program, arrays, trial.rng, one_call, bool(cell.mode), case.tolerance, cell.tf32).compare(
+        got, eager
+    )
 
 
-def against_program(trial: Trial, subject: Subject, program: Program) -> Result:
-    compiled = subject.compiled()
-    spared = trial.case.single_op or trial.screening
-    repeats = spared and subject.driver.compiles_eager_ops and isinstance(compiled, Returned)
+def _truth(trial: Trial) -> tuple[Program, Sequence[Array]]:
+    if trial.cell.mode:
+        return trial.derivative_program, trial.derivative.arguments.arrays
+    return trial.program, trial.arguments.arrays
+
+
+def _values(trial: Trial, run: Run) -> Result:
+    """Are the values right? Shape, dtype, and raising against returning come with it. So it is for derivatives."""
+    if isinstance(run, Returned):
+        memory.require_room((array.shape for array in run.arrays.values()), "results")
+    result = _portable(trial, run) if isinstance(trial.case, PortableCase) else native.judge(trial, run)
+    if result.accuracy and result.accuracy.profile and not _is_elementwise(trial):
+        result = replace(result, accuracy=replace(result.accuracy, profile=()))
+    return caveats.noted(trial, result)
+
+
+def _portable(trial: Trial, run: Run) -> Result:
+    case, subject = trial.case, trial.subject
+    assert isinstance(case, PortableCase)
+    repeats = (case.single_op or trial.screening) and subject.driver.compiles_eager_ops and isinstance(run, Returned)
     eager = None if repeats else subject.eager
     # The reference returns whatever the input, so only eager execution can say that an error is due.
-    truth = Returned({}) if isinstance(compiled, Raised) else None
-    if ended := endings.settle(trial, compiled, eager, truth):
+    if ended := exceptions.compare(trial, run, eager, Returned({}) if isinstance(run, Raised) else None):
         return ended
-    assert isinstance(compiled, Returned)
-    if misshapen := _layout(compiled.arrays, arrays_of(eager), program.outputs, Blame.OP):
+    got, eagerly = subject.arrays(run), subject.arrays(eager)
+    if misshapen := layout.verdict(got, eagerly, _truth(trial)[0].named_outputs, Blame.OP):
         return misshapen
-    comparisons = _compare(trial, program, subject.call.arguments.arrays, compiled.arrays, arrays_of(eager))
-    if repeats and (trial.screening or trial.cell.mode or trial.case.presentation) and any_wrong(comparisons):
+    comparisons = compare(trial, got, eagerly)
+    if repeats and (trial.screening or trial.cell.mode or case.presentation) and any_wrong(comparisons):
         # That was more than the plain call, so it takes an eager run to say who is at fault.
-        return verdict(_with_eager(comparisons, arrays_of(subject.eager)), trial.arguments.named, Blame.OP)
-    return verdict(comparisons, trial.arguments.named, Blame.OP)
+        eagerly = subject.arrays(subject.eager)
+        comparisons = [c.with_eager(eagerly.get(c.path)) for c in comparisons]
+    trial.comparisons = comparisons
+    return verdict(comparisons, trial.arguments.named, Blame.OP, single_op=case.single_op)
 
 
-def _compare(trial: Trial, program: Program, arrays: Sequence[Array], got: Arrays, eager: Arrays) -> list[Comparison]:
-    gradient = trial.cell.mode is not None
-    one_call = trial.case.single_op and not gradient and len({id(step.operands) for step in program.steps}) == 1
-    if one_call and (op := program.steps[0].op) and op.factors:
-        return residuals.compare(program, arrays, got, eager)
-    oracle = DerivedOracle(program, arrays, trial.rng, one_call, gradient, trial.case.tolerance, trial.cell.tf32)
-    return oracle.compare(got, eager)
-
-
-def _with_eager(comparisons: list[Comparison], eager: Arrays) -> list[Comparison]:
-    return [replace(c, eager=Comparison.of(c.path, c.band, c.got, eager.get(c.path)).eager) for c in comparisons]
-
-
-def against_eager(
-    trial: Trial, subject: Subject, original: Subject | None, twin: Twin | None, *, has_branches: bool = False
-) -> Result:
-    eager, compiled = subject.eager, subject.compiled()
-    truth = twin.run if twin else original.eager if original else None
-    if ended := endings.settle(trial, compiled, eager, truth):
-        return ended
-    assert isinstance(compiled, Returned)
-    standard = original or subject
-    witness = standard.witness()
-    if isinstance(standard.eager, Raised):
-        witness = witness.emulated_by(twin.evaluate if twin else witness.eager, like=compiled.arrays)
-        if not witness.result:
-            return Result(Outcome.INCONCLUSIVE, f"there is no eager run to compare with: {standard.eager}")
-
-    eagerly_too = Blame.PORT if original else Blame.OP
-    got, right = compiled.arrays, witness.result
-    if original:
-        got, right = layout.without_lone_zeros(got, right), layout.without_lone_zeros(right, got)
-        witness = replace(witness, result=right)
-    if twin:
-        # The twin decides structure and shapes. It runs widened, so it cannot decide dtypes.
-        shaped = {p: a.astype(right[p].dtype) if p in right else a for p, a in arrays_of(twin.run).items()}
-        right = {p: a for p, a in right.items() if p.startswith("variable ")} | shaped
-    if misshapen := _layout(got, arrays_of(eager), right, eagerly_too):
-        return misshapen
-    if twin and layout.mismatch(witness.result, right):
-        witness = witness.emulated_by(twin.evaluate, like=compiled.arrays)
-
-    oracle = MeasuredOracle(
-        witness,
-        trial.rng,
-        twin.evaluate if twin else None,
-        port=subject.witness() if original else None,
-        gradient=trial.cell.mode is not None,
-        has_branches=has_branches,
-        tolerance=trial.case.tolerance,
+def _is_elementwise(trial: Trial) -> bool:
+    """Whether an element of the result depends on one element of each argument, so that a profile means something."""
+    if not isinstance(trial.case, PortableCase):
+        return False
+    return all(
+        step.op.elementwise if isinstance(step.op, Op) else step.op is Form.CONSTANT for step in trial.program.steps
     )
-    comparisons, is_weaker = oracle.compare(got, arrays_of(eager))
-    result = verdict(comparisons, trial.arguments.named, eagerly_too)
-    return replace(result, weaker=_why_weaker(trial)) if is_weaker else result
 
 
-def _layout(got: Arrays, eager: Arrays, right: Mapping[str, layout.Shaped], eagerly_too: Blame) -> Result | None:
-    if not got and not right:
-        raise NotApplicable("the function returns no array and changes no variable")
-    if found := layout.mismatch(got, right):
-        return divergence(*found, eagerly_too if layout.mismatch(eager, right) else Blame.COMPILATION)
-    return None
+def _compiled(trial: Trial, run: Run) -> Result:
+    """Was the call really compiled?"""
+    subject = trial.subject
+    if isinstance(run, Raised) and run.phase is not Phase.RUN:
+        result = exceptions.compare(trial, run, subject.eager, None)
+        assert result is not None
+        return result
+    reason = subject.run(lambda call: subject.driver.why_not_compiled(call, thorough=True))
+    return exceptions.not_compiled(reason) if reason else Result(Outcome.CONFORMS)
 
 
-def _why_weaker(trial: Trial) -> str:
-    widens = any(dtypes.can_widen(array.dtype) for array in trial.arguments.arrays)
-    cause = "in float64 the function fails, narrows or changes" if widens else "no argument can be widened"
-    return f"judged against eager execution in the same dtype: {cause}"
+def _lowering(trial: Trial, run: Run) -> Result:
+    """Does the function lower for CUDA? That needs no GPU, and finds ops that a release can only run on the CPU."""
+    if isinstance(run, Returned):
+        return Result(Outcome.CONFORMS)
+    anywhere = trial.subject.driver.refusal_to_lower(trial.subject.call, "cpu")
+    if anywhere is None:
+        return exceptions.unsupported(run)
+    if anywhere.missing_op:
+        return exceptions.with_error(Result(Outcome.UNDEFINED, str(anywhere)), anywhere)
+    # That fault is reported once, by the cell that runs it.
+    return Result(Outcome.SKIPPED, f"it does not lower for the CPU either: {anywhere}")
+
+
+def _invalid(trial: Trial, run: Run) -> Result:
+    """Does an op do with invalid inputs what its framework promises?"""
+    assert isinstance(trial.case, PortableCase)
+    contract = trial.case.contracts[trial.cell.framework]
+    if contract is not Contract.DEFINED:
+        return exceptions.on_invalid_input(trial, run, contract)
+    result = _values(trial, run)
+    return replace(result, observed="invented" if result.error else "returned")
+
+
+_CHECKS: dict[str, Callable[[Trial, Run], Result]] = {
+    "compiled": _compiled,
+    "values": _values,
+    "gradients": _values,
+    "invalid": _invalid,
+    "lowering": _lowering,
+    "refusal": exceptions.expected_refusal,
+    "errors": exceptions.expected_error,
+}

@@ -1,22 +1,21 @@
-"""A function under test in one framework. Each of its runs starts from the same state."""
+"""A function under test in one framework. Each of its runs starts from the same state, and leaves that state."""
 
-import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TypeVar
-
-import numpy as np
+from typing import Self, TypeVar
 
 from jitconform.backends.protocol import Call, Driver, Survey
+from jitconform.backends.references import Reachable, reachable
+from jitconform.checks.isolation import global_generators_kept, objects_kept
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
 from jitconform.model.errors import CaseError
-from jitconform.model.run import Arrays, Perturbation, Returned, Run, Uncompiled
-from jitconform.oracle.probes import Witness
+from jitconform.model.run import Arrays, Perturbation, Phase, Returned, Run, enter
+from jitconform.oracle.probes import Baseline
 
-AnyRun = TypeVar("AnyRun", Run, Run | Uncompiled)
+T = TypeVar("T")
 
 
 @dataclass
@@ -24,73 +23,140 @@ class Subject:
     driver: Driver
     call: Call
     survey: Survey = field(default_factory=Survey)
+    found: Reachable = field(default_factory=Reachable)
+    """The user's objects that the function can reach."""
     names: Sequence[str] | None = None
     """What to call the arrays of the result, in place of their paths."""
-    reports_variables: bool = False
-    """Whether the variables that a run changes count as part of its result."""
-    _changed: set[str] = field(default_factory=set)
+    unjudged_state: list[str] = field(default_factory=list, init=False)
+    """The paths of the arrays that its eager run changed, and that a compiled run does not hand back."""
 
-    def compiled(self) -> Run | Uncompiled:
-        return self._isolated(lambda: self.driver.compiled(self.call))
+    @classmethod
+    def native(cls, driver: Driver, call: Call) -> Self:
+        """A user's own function, which is traced to find its variables."""
+        roots = {"": call.function} | {slot.path: slot.given for slot in call.arguments.statics}
+        enter(Phase.TRACE)
+        with cls(driver, call, found=reachable(roots)).kept():
+            survey = driver.survey(call)
+        # A layer may have made its weights in that trace.
+        return cls(driver, call, survey, reachable(roots))
+
+    @contextmanager
+    def kept(self) -> Iterator[list[str]]:
+        """A scope after which the user's Python objects and random generators are as they were."""
+        with global_generators_kept(), objects_kept(self.found, self.driver) as changed:
+            yield changed
+
+    def run(self, how: Callable[[Call], T], call: Call | None = None) -> T:
+        """What one of the driver's methods makes of the call, or of another like it."""
+        with self.kept():
+            return self._with_variables_kept(how, call or self.call)
 
     @cached_property
     def eager(self) -> Run:
-        return self._isolated(lambda: self.driver.eager(self.call))
+        return self.run(self.driver.eager)
 
-    def why_not_compiled(self, *, thorough: bool = False) -> str | None:
-        with host_randomness_kept():
-            return self.driver.why_not_compiled(self.call, thorough=thorough)
+    @cached_property
+    def eager_twice(self) -> tuple[Run, Run]:
+        """Two eager runs, between which the variables are put back but the Python state is not."""
+        with self.kept() as changed:
+            first = self._with_variables_kept(self.driver.eager, self.call)
+            second = self._with_variables_kept(self.driver.eager, self.call) if isinstance(first, Returned) else first
+        self.unjudged_state, self.eager = changed, first
+        return first, second
 
-    def witness(self) -> Witness:
+    def traces_differ(self) -> bool:
+        """Whether a trace has other constants or ops after one more eager call."""
+        before = self.run(self.driver.trace_contents)
+        with self.kept():
+            self._with_variables_kept(self.driver.eager, self.call)
+            return self.run(self.driver.trace_contents) != before
+
+    def eager_on(self, arrays: Sequence[Array]) -> Run | None:
+        """None where these arrays, which may be widened, do not suit the function."""
+        try:
+            return self.run(self.driver.eager, replace(self.call, arguments=self.call.arguments.holding(arrays)))
+        except CaseError:
+            return None
+
+    def baseline(self, variables: Collection[str]) -> Baseline:
+        """Its uncompiled runs, for the oracle. Their arrays include the final values of these variables."""
         perturbed = self.driver.perturbed(self.call)
 
-        def eager(arrays: Sequence[Array]) -> Arrays:
+        def with_perturbation(perturbation: Perturbation) -> Arrays:
+            return self.arrays(self.run(lambda _: perturbed(perturbation)), variables)
+
+        def widened(arrays: Sequence[Array]) -> Arrays:
             call = replace(self.call, arguments=self.call.arguments.holding(arrays))
-            try:
-                return arrays_of(self._isolated(lambda: self.driver.eager(call)))
-            except CaseError:  # Widened arguments need not suit the function.
-                return {}
+            return self.arrays(self.run(lambda call: self.driver.widened(call, self.survey), call), variables)
 
-        def disturbed(perturbation: Perturbation) -> Arrays:
-            return arrays_of(self._isolated(lambda: perturbed(perturbation)))
+        return Baseline(
+            self.call.arguments.arrays,
+            self.arrays(self.eager, variables),
+            lambda arrays: self.arrays(self.eager_on(arrays), variables),
+            with_perturbation,
+            widened,
+            self.survey.draws_random,
+        )
 
-        return Witness(self.call.arguments.arrays, arrays_of(self.eager), eager, disturbed, self.survey.draws_random)
+    def changed_variables(self, *runs: Run) -> list[str]:
+        """The variables that any of these runs changed, and whose final values count as part of the result."""
+        initial = self._initial_values
+        if not self.driver.updates_arguments(self.call.function):
+            initial = self.initial_state
+        changed = {name for run in runs if isinstance(run, Returned) for name in run.variables if name in initial}
+        # An integer beside random draws is a generator's state, which is as open as its stream.
+        return sorted(n for n in changed if dtypes.is_inexact(initial[n].dtype) or not self.survey.draws_random)
+
+    def arrays(self, run: Run | None, variables: Collection[str] = ()) -> Arrays:
+        """A run's result, with the final values of these variables. Empty if it did not return."""
+        if not isinstance(run, Returned):
+            return {}
+        final = {f"variable {name!r}": run.variables.get(name, self._initial_values[name]) for name in variables}
+        return {**run.arrays, **final}
 
     @cached_property
     def initial_state(self) -> dict[str, Array]:
         return {name: self.driver.to_numpy(variable) for name, variable in self.survey.variables.items()}
 
-    def _isolated(self, start: Callable[[], AnyRun]) -> AnyRun:
-        initial = self.initial_state
+    @cached_property
+    def _initial_values(self) -> dict[str, Array]:
+        return self.call.arguments.named | self.initial_state
+
+    @cached_property
+    def _untraced(self) -> list[tuple[object, Array]]:
+        """The variables that are not in the trace, with their values. An eager run may still change them."""
+        known = set(map(id, self.survey.variables.values()))
+        others = (each for each in self.found.objects if id(each) not in known and self.driver.is_variable(each))
+        return [(variable, self.driver.to_numpy(variable)) for variable in others]
+
+    def _with_variables_kept(self, how: Callable[[Call], T], call: Call) -> T:
+        initial, untraced, final = self.initial_state, self._untraced, {}
         try:
-            with host_randomness_kept():
-                run = start()
+            run = how(call)
         finally:
-            final = {name: self.driver.to_numpy(variable) for name, variable in self.survey.variables.items()}
-            for name in initial:
-                if final[name].tobytes() != initial[name].tobytes():
-                    self.driver.assign(self.survey.variables[name], initial[name])
-                    self._changed.add(name)
+            named = [(name, variable, initial[name]) for name, variable in self.survey.variables.items()]
+            for name, variable, before in (*named, *(("", *each) for each in untraced)):
+                if not _same(now := self.driver.to_numpy(variable), before):
+                    self.driver.assign(variable, before)
+                    final[name] = now
         if not isinstance(run, Returned):
             return run
-        arrays = dict(run.arrays if self.names is None else zip(self.names, run.arrays.values(), strict=True))
-        for name in sorted(self._changed) if self.reports_variables else ():
-            # An integer beside random draws is a generator's state, which is as open as its stream.
-            if dtypes.is_inexact(final[name].dtype) or not self.survey.draws_random:
-                arrays[f"variable {name!r}"] = final[name]
-        return Returned(arrays)
+        final.pop("", None)
+        given = call.arguments.named if run.variables else {}
+        final |= {
+            path: array for path, array in run.variables.items() if path not in given or not _same(array, given[path])
+        }
+        arrays = run.arrays if self.names is None else dict(zip(self.names, run.arrays.values(), strict=True))
+        return replace(run, arrays=arrays, variables=final)
 
 
-def arrays_of(run: Run | None) -> Arrays:
-    return run.arrays if isinstance(run, Returned) else {}
+def _same(one: Array, other: Array) -> bool:
+    if one.shape != other.shape:
+        return False
+    return bool((one == other).all()) if dtypes.kind(one.dtype) == "string" else one.tobytes() == other.tobytes()
 
 
-@contextmanager
-def host_randomness_kept() -> Iterator[None]:
-    """Leave NumPy's and Python's global generators as they were, so that every run draws the same."""
-    numpy_state, python_state = np.random.get_state(), random.getstate()
-    try:
-        yield
-    finally:
-        np.random.set_state(numpy_state)
-        random.setstate(python_state)
+def identical(one: Returned, other: Returned) -> bool:
+    """Whether two runs have the same bits, in their results and in their variables."""
+    pairs = (one.arrays, other.arrays), (one.variables, other.variables)
+    return all(a.keys() == b.keys() and all(_same(a[path], b[path]) for path in a) for a, b in pairs)

@@ -1,39 +1,60 @@
-"""One cell with its inputs drawn: what every check starts from."""
+"""Preparing a cell, and executing it. A trial is one call of its function, with all that it takes to judge that."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from jitconform import backends
 from jitconform.backends.protocol import Call
-from jitconform.checks.presented import Presented
-from jitconform.checks.subject import Subject, host_randomness_kept
+from jitconform.checks import presentation
+from jitconform.checks.derivative import Derivative
+from jitconform.checks.isolation import global_generators_kept
+from jitconform.checks.subject import Subject
+from jitconform.model import memory
 from jitconform.model.arguments import Arguments
-from jitconform.model.case import Case, Cell
+from jitconform.model.case import Case, Cell, Function, NativeCase, PortableCase, PortCase, Presentation
+from jitconform.model.dtypes import Array
 from jitconform.model.errors import CaseError, NotApplicable
-from jitconform.model.run import Phase, enter
+from jitconform.model.nests import named_leaves
+from jitconform.model.run import Raised, Returned, Run, Uncompiled
+from jitconform.oracle import layout
+from jitconform.oracle.comparison import Comparison
 from jitconform.program.derivatives import DifferentiatingRecorder
 from jitconform.program.namespace import Namespace, on_machine
 from jitconform.program.program import Program
+from jitconform.program.recorder import record
 
 
-@dataclass(frozen=True)
+class Sources(Enum):
+    """What a gradient is taken for. A reference or a port's original has no counterparts of the function's weights."""
+
+    EVERYTHING = auto()
+    ARGUMENTS = auto()
+    WEIGHTS = auto()
+
+
+@dataclass
 class Trial:
+    """Each part is made when it is first asked for, so that a check pays only for what it looks at."""
+
     cell: Cell
     seed: int
+    arguments: Arguments
+    """The function's own, drawn."""
     screening: bool = False
-    """Whether to spare an eager run that XLA would compile op by op, unless the compiled result is wrong."""
+    resized: bool = False
+    """Whether its arguments are cut or repeated from the case's own."""
+    sources: Sources = Sources.EVERYTHING
+    comparisons: Sequence[Comparison] = field(default=(), init=False)
+    """Of the run that was judged last, if it came to comparing values."""
 
     @property
     def case(self) -> Case:
         return self.cell.case
-
-    @cached_property
-    def arguments(self) -> Arguments:
-        return self.case.arguments.draw(self.cell.dtype, self.seed)
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -41,51 +62,180 @@ class Trial:
         return np.random.default_rng([self.seed, 2**32])
 
     @cached_property
-    def program(self) -> Program:
-        """A portable function's ops."""
-        recorder, function = DifferentiatingRecorder(), self.case.functions[self.cell.framework]
-        return as_case_error(lambda: recorder.record(recorder.native(function), self.arguments))
+    def function(self) -> Subject:
+        """The case's function in the cell's framework."""
+        return self._function_in(self.cell.framework)
 
     @cached_property
     def subject(self) -> Subject:
-        return self._subject(self.cell.framework)
+        """What is compiled: the function, or in a gradient cell its derivative."""
+        return self.differentiated(self.function) if self.cell.mode else self.function
 
     @cached_property
     def original(self) -> Subject | None:
         """The function that this cell's is a port of, where that is what it must agree with."""
-        name, expected = self.case.original, self.case.expect.get(self.case.original or "")
-        if name in (None, self.cell.framework) or self.case.reference or (expected and not expected.runs_eagerly):
+        case = self.case
+        if not isinstance(case, PortCase) or case.original == self.cell.framework or self.sources is Sources.WEIGHTS:
             return None
-        assert name is not None
-        if reason := backends.why_missing(name):
+        if case.reference or ((expected := case.expect.get(case.original)) and not expected.runs_eagerly):
+            return None
+        if reason := backends.why_missing(case.original):
             raise NotApplicable(f"the port's original cannot run: {reason}")
-        self.subject.reports_variables = False
-        original = self._subject(name)
-        original.reports_variables = False
-        return original
+        return self._function_in(case.original)
 
-    def _subject(self, framework: str) -> Subject:
-        driver, function = backends.driver(framework, self.cell.device, self.cell.tf32), self.case.functions[framework]
-        if self.case.portable:
-            native = on_machine(Namespace(driver), function, driver.is_array)
-            # Invalid inputs need not be recordable.
-            call = Call(native, self.arguments, not self.case.contracts and self.program.needs_64_bits)
-            if how := self.case.presentation:
-                neighbours = how.neighbours or self.case.arguments.draw(self.cell.dtype, self.seed + 1).arrays
-                return Presented(driver, call, presentation=how, neighbours=neighbours)
-            return Subject(driver, call)
-        call = Call(function, self.arguments)
-        enter(Phase.TRACE)
-        with host_randomness_kept():
-            return Subject(driver, call, driver.survey(call), reports_variables=True)
+    @property
+    def reference(self) -> Function | None:
+        return (
+            self.case.reference if isinstance(self.case, NativeCase) and self.sources is not Sources.WEIGHTS else None
+        )
+
+    @property
+    def presentation(self) -> Presentation | None:
+        """With the other rows of a vectorised batch drawn."""
+        how = self.case.presentation if isinstance(self.case, PortableCase) else None
+        if not how or not how.vectorised or how.neighbours:
+            return how
+        return replace(how, neighbours=tuple(self.case.arguments.draw(self.cell.dtype, self.seed + 1).arrays))
+
+    @cached_property
+    def program(self) -> Program:
+        """A portable function's ops."""
+        case = self.case
+        assert isinstance(case, PortableCase)
+        return _recorded(lambda: record(case.function, self.arguments, for_oracle=True))
+
+    @cached_property
+    def weights(self) -> Mapping[str, Any]:
+        """By name, the function's weights that this trial differentiates."""
+        function = self.function
+        if not isinstance(self.case, NativeCase) or self.case.wrt is not None or self.sources is Sources.ARGUMENTS:
+            return {}
+        return function.run(lambda call: function.driver.weights(call, function.survey, function.found))
+
+    @cached_property
+    def derivative(self) -> Derivative:
+        assert self.cell.mode is not None
+        positions = [] if self.sources is Sources.WEIGHTS else self.case.differentiated(self.cell.dtype)
+        if not positions and not self.weights:
+            raise NotApplicable("there is no floating-point argument, and no trainable weight")
+        results = self.program.named_outputs if isinstance(self.case, PortableCase) else self._eager_results()
+        weights = {name: self.function.driver.to_numpy(weight) for name, weight in self.weights.items()}
+        return Derivative.of(self.cell.mode, self.arguments, positions, weights, results, self.rng)
+
+    def differentiated(self, function: Subject, primal: Function | None = None) -> Subject:
+        """The derivative of `function`, or of a stand-in for it, as a subject of its own."""
+        driver, derivative = function.driver, self.derivative
+        weights = list(self.weights.values()) if function is self.function else []
+        taken = derivative.function(
+            driver, primal or driver.inline(function.call.function), driver.named_leaves, weights
+        )
+        call = Call(taken, derivative.arguments, wide=function.call.wide)
+        return Subject(driver, call, function.survey, function.found, derivative.names)
+
+    @cached_property
+    def derivative_program(self) -> Program:
+        assert isinstance(self.case, PortableCase)
+        return self.recorded_derivative(self.case.function)
+
+    def recorded_derivative(self, portable: Function) -> Program:
+        """The program of this trial's derivative of a portable function."""
+        derivative, recorder = self.derivative, DifferentiatingRecorder()
+        unpack = None if isinstance(self.case, PortableCase) else backends.unpacker(self.cell.frameworks)
+        function = derivative.function(
+            recorder, recorder.native(portable, unpack), partial(named_leaves, unpack=unpack)
+        )
+        return replace(
+            _recorded(lambda: recorder.record(function, derivative.arguments)), paths=tuple(derivative.names)
+        )
+
+    def _eager_results(self) -> Mapping[str, Array]:
+        for each in filter(None, (self.function, self.original)):
+            if isinstance(each.eager, Raised):
+                raise NotApplicable(f"the function raises, so it has no derivative: {each.eager}")
+        results = self.function.arrays(self.function.eager)
+        return layout.in_common(results, self.original.arrays(self.original.eager))[0] if self.original else results
+
+    def _function_in(self, framework: str) -> Subject:
+        case, driver = self.case, backends.driver(framework, self.cell.device, self.cell.tf32)
+        if isinstance(case, NativeCase):
+            call = Call(case.functions[framework], self.arguments, native=True, jit_compile=case.jit_compile)
+            return Subject.native(driver, call)
+        assert isinstance(case, PortableCase)
+        # Invalid inputs need not be recordable.
+        wide = not case.contracts and self.program.needs_64_bits
+        return Subject(
+            driver, Call(on_machine(Namespace(driver), case.function, driver.is_array), self.arguments, wide=wide)
+        )
 
 
-def as_case_error(record: Callable[[], Any]) -> Program:
+def prepare(cell: Cell, seed: int, *, screening: bool = False) -> Trial:
+    """The cell's first trial: at the case's own sizes, and against its own truth. A case's seed outranks `seed`."""
+    case, seed = cell.case, seed if cell.case.seed is None else cell.case.seed
+    memory.require_room((array.shape for array in case.arguments.arrays), "arguments")
+    trial = Trial(cell, seed, case.arguments.draw(cell.dtype, seed), screening)
+    is_port = isinstance(case, PortCase) and case.original != cell.framework
+    has_other_truth = isinstance(case, NativeCase) and (case.reference or is_port)
+    return replace(trial, sources=Sources.ARGUMENTS) if has_other_truth else trial
+
+
+def trials(cell: Cell, seed: int, *, screening: bool = False, resize: bool = True) -> Iterator[Trial]:
+    """All of a cell's trials: the first; one for the weights if that left them out; and those at other sizes."""
+    yield (first := prepare(cell, seed, screening=screening))
+    if cell.mode and first.sources is Sources.ARGUMENTS:
+        yield replace(first, sources=Sources.WEIGHTS)
+    if resize and cell.check in ("values", "gradients"):
+        for trial in at_other_sizes(first):
+            functions = (trial.function, trial.original) if isinstance(cell.case, NativeCase) else ()
+            # A size at which a native function raises eagerly does not suit it.
+            if not any(isinstance(function.eager, Raised) for function in functions if function):
+                yield trial
+
+
+def at_other_sizes(first: Trial) -> Iterator[Trial]:
+    """With each open axis cut to 1, and then to about half. Sizes that were equal stay equal."""
+    case, cell, arrays = first.case, first.cell, first.arguments.arrays
+    axes = [set(getattr(each, "open_axes", ())) for each in case.arguments.arrays]
+    if isinstance(case, NativeCase):
+        call = Call(case.functions[cell.framework], first.arguments)
+        for own, unknown in zip(axes, backends.driver(cell.framework, cell.device).open_axes(call), strict=False):
+            own.update(unknown)
+    sizes: tuple[Callable[[int], int], ...] = (lambda _: 1, lambda size: size // 2 | 1 if size > 3 else size + 2)
+    for size in sizes if any(axes) else ():
+        resized = [_resized(array, own, size) for array, own in zip(arrays, axes, strict=True)]
+        if [array.shape for array in resized] != [array.shape for array in arrays]:
+            yield replace(first, arguments=first.arguments.holding(resized), resized=True)
+
+
+def execute(trial: Trial) -> Run | Uncompiled:
+    """Compile the trial's subject and run it. A `lowering` cell is only lowered, and then returns no arrays."""
+    case, cell = trial.case, trial.cell
+    if isinstance(case, NativeCase) and cell.check in ("values", "gradients"):
+        # Before the compiler has had any chance to damage the function's state.
+        _ = trial.function.eager_twice
+    subject = trial.subject
+    if cell.check == "lowering":
+        return subject.driver.refusal_to_lower(subject.call, "cuda") or Returned({})
+    if isinstance(case, PortableCase) and cell.mode:
+        # Where the oracle has no derivative, there is nothing to compile for.
+        _ = trial.derivative_program
+    if how := trial.presentation:
+        return presentation.compiled(subject.driver, subject.call, how)
+    return subject.run(subject.driver.compiled)
+
+
+def _resized(array: Array, axes: set[int], size: Callable[[int], int]) -> Array:
+    for axis in axes:
+        if length := array.shape[axis]:
+            array = np.take(array, np.arange(size(length)) % length, axis)
+    return array
+
+
+def _recorded(recording: Callable[[], Program]) -> Program:
     """Recording runs no framework, so whatever a portable function raises there is its own fault."""
     try:
-        program: Program = record()
-    except (CaseError, NotApplicable):
+        with global_generators_kept():
+            return recording()
+    except (CaseError, NotApplicable, MemoryError):
         raise
     except Exception as error:
         raise CaseError(f"the function raises {type(error).__name__}: {error}") from error
-    return program

@@ -1,4 +1,4 @@
-"""The cells that pytest would run for some arguments. Collecting runs the user's modules, so it is done in a worker."""
+"""The cells that pytest would run for some arguments. Collecting imports the user's modules."""
 
 import io
 from collections.abc import Sequence

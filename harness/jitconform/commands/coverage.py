@@ -1,23 +1,19 @@
 """`jitconform coverage`: which of each framework's ops the suites reach."""
 
 import argparse
-import io
 import logging
 import os
 import textwrap
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
-from importlib import import_module
+from contextlib import contextmanager, suppress
 
-import pytest
-
-from jitconform import backends
-from jitconform.checks.reach import reached
+from jitconform import backends, checks
+from jitconform.commands.collected import collect
 from jitconform.commands.run import isolated
-from jitconform.model.case import Cell
-from jitconform.model.errors import InputError
-from jitconform.plugin.items import CellItem
+from jitconform.model import dtypes
+from jitconform.model.case import Cell, PortableCase
+from jitconform.model.errors import CaseError, InputError, NotApplicable
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
@@ -26,18 +22,39 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     parser.add_argument("--reached", action="store_true", help="also list what is reached")
     options, selection = parser.parse_known_args(arguments)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    cells = _collected(selection)
+    cells = [item.cell for item in collect("--jit-depth=default", *isolated(selection)).cells]
+    if not cells:
+        raise InputError("no case was selected")
     for name, framework in backends.FRAMEWORKS.items():
         if backends.why_missing(name) or not (own := [cell for cell in cells if cell.framework == name]):
             continue
-        inventory = import_module(f"jitconform.backends.{name}.inventory")
-        every = inventory.names()
+        driver = backends.driver_class(name)
+        every, title = driver.inventory(), driver.inventory_title
         with _quietly():
-            found = every & reached(own)
-        print(f"{framework.title} {backends.version(framework.module)}: {len(found)} of {len(every)} {inventory.TITLE}")
+            found = every & _reached(own)
+        print(f"{framework.title} {backends.version(framework.module)}: {len(found)} of {len(every)} {title}")
         for label, names in (*([("Reached", found)] if options.reached else ()), ("Not reached", every - found)):
             print(_paragraph(label, names))
     return 0
+
+
+def _reached(cells: Iterable[Cell]) -> set[str]:
+    """The ops in the traces of the cells that should compile. Of those that differ only in width, one is traced."""
+    found: set[str] = set()
+    traced = set()
+    for cell in cells:
+        key, case = (id(cell.case), cell.framework, cell.mode, dtypes.kind(cell.dtype)), cell.case
+        is_portable = isinstance(case, PortableCase)
+        if key in traced or cell.check not in ("values", "gradients") or getattr(case, "presentation", None):
+            continue
+        with suppress(CaseError, NotApplicable), checks.checking():
+            trial = checks.prepare(cell, seed=0)
+            # Differentiating a native function takes an eager run, which would compile.
+            subject = trial.subject if is_portable else trial.function
+            if ops := subject.driver.survey(subject.call).ops:
+                found |= ops
+                traced.add(key)
+    return found
 
 
 @contextmanager
@@ -49,24 +66,6 @@ def _quietly() -> Iterator[None]:
             yield
     finally:
         logging.disable(logging.NOTSET)
-
-
-class _Collector:
-    cells: Sequence[Cell] = ()
-
-    def pytest_collection_finish(self, session: pytest.Session) -> None:
-        self.cells = [item.cell for item in session.items if isinstance(item, CellItem)]
-
-
-def _collected(selection: Sequence[str]) -> Sequence[Cell]:
-    collector = _Collector()
-    with redirect_stdout(io.StringIO()) as output:
-        status = pytest.main([*isolated(selection), "--collect-only", "-qqq"], plugins=[collector])
-    if status not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
-        raise InputError(f"the suites could not be collected\n{output.getvalue()}".strip())
-    if not collector.cells:
-        raise InputError("no case was selected")
-    return collector.cells
 
 
 def _paragraph(label: str, names: Iterable[str]) -> str:

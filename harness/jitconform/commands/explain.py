@@ -5,7 +5,6 @@ import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,11 +12,12 @@ from jitconform import backends, checks
 from jitconform.commands.choices import seconds
 from jitconform.commands.collected import collect
 from jitconform.commands.run import isolated
-from jitconform.diagnosis.explanation import Request, explain, require_failure, require_writable, specimens_of
-from jitconform.diagnosis.specimen import Specimen
+from jitconform.diagnosis.explanation import ExplainOptions, explain, reproducers_of, require_failure, require_writable
+from jitconform.diagnosis.reproducer import Reproducer
 from jitconform.ledger.ledger import Ledger
 from jitconform.model.errors import InputError, NotApplicable
 from jitconform.model.result import Outcome, Result
+from jitconform.model.wording import suggestion
 from jitconform.plugin.items import CellItem, labelled
 from jitconform.plugin.suites import is_built_in
 from jitconform.worker.pool import Worker, WorkerPool
@@ -25,7 +25,7 @@ from jitconform.worker.pytest_session import key_of
 
 T = TypeVar("T")
 
-_LABELS = ("id", "case", "check", "variant", "framework", "device", "dtype")
+_LABELS = ("id", "suite", "case", "check", "variant", "framework", "device", "dtype")
 
 
 @dataclass(frozen=True)
@@ -65,12 +65,12 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
             found = _survived(worker.call(_find, query))
             pool.timeout, pool.memory, labels = found.timeout, found.memory, found.labels
             # Before the cell runs, which may end the process.
-            specimens = _survived(worker.call(_specimens, query))
+            reproducers = _survived(worker.call(_reproducers, query))
             progress(f"running {labels.id}")
             result = replace(worker.call(_judge, query), **{key: getattr(labels, key) for key in _LABELS})
             require_failure(result)
-        request = Request(given.output, given.absltest, given.seconds, found.ledger, progress)
-        explanation = explain(pool, specimens, result, request)
+        request = ExplainOptions(given.output, given.absltest, given.seconds, found.ledger, progress)
+        explanation = explain(pool, reproducers, result, request)
     print(explanation)
     for entry in found.ledger.cover(result):
         print(f"The ledger knows this failure as {entry.name}" + (f": {entry.upstream}" if entry.upstream else "."))
@@ -106,14 +106,14 @@ def _item(query: _Query) -> CellItem:
     named = [item for item in named if "::".join(key_of(item)[1:-1]) == query.classes] or named
     if not named:
         names = [item.name for item in items]
-        close = [n for n in names if n.startswith(f"{query.name}[")][:3] or get_close_matches(query.name, names, n=3)
-        raise InputError(f"there is no cell {query.name}" + (f"; did you mean {' or '.join(close)}?" if close else ""))
+        of_case = [name for name in names if name.startswith(f"{query.name}[")]
+        raise InputError(f"there is no cell {query.name}; {suggestion(query.name, of_case or names)}")
     if len(named) > 1:
         raise InputError(f"several cells are called so: {', '.join(item.nodeid for item in named)}")
     if not isinstance(named[0], CellItem):
         raise InputError(f"{query.name} is a behaviour, which has no inputs to shrink; its source is its reproduction")
     # In each call, since a worker that has grown is replaced between two.
-    for framework in filter(None, (named[0].cell.framework, named[0].cell.case.original)):
+    for framework in named[0].cell.frameworks:
         if not backends.why_missing(framework):
             backends.prepare(framework)
     return named[0]
@@ -132,6 +132,6 @@ def _judge(query: _Query) -> Result:
         return Result(Outcome.SKIPPED, str(reason))
 
 
-def _specimens(query: _Query) -> list[Specimen]:
+def _reproducers(query: _Query) -> list[Reproducer]:
     item = _item(query)
-    return specimens_of(item.cell, item.seed)
+    return reproducers_of(item.cell, item.seed)

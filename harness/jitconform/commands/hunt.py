@@ -17,13 +17,15 @@ from jitconform.commands.collected import collect
 from jitconform.commands.run import isolated
 from jitconform.diagnosis.explanation import require_writable
 from jitconform.diagnosis.hunt import case_file
-from jitconform.diagnosis.hunt.findings import Group, Knowledge, Subject
+from jitconform.diagnosis.hunt.findings import ANY_DTYPE, Group, Knowledge, Topic
 from jitconform.diagnosis.hunt.hunter import Hunter
-from jitconform.diagnosis.listing import Listing
+from jitconform.model import dtypes
+from jitconform.model.case import PortableCase
 from jitconform.model.errors import CaseError, InputError
 from jitconform.model.result import Outcome, Result
 from jitconform.model.wording import describe
 from jitconform.plugin.items import labelled
+from jitconform.program.recorder import record
 from jitconform.worker.pool import Worker, WorkerPool, cores
 
 _PROGRAMS = 10**6
@@ -69,7 +71,7 @@ def _summary(hunter: Hunter, groups: Sequence[Group], output: Path, seconds: flo
     for group in (group for group in groups if not group.known):
         example = group.example
         file, cell = _written(group, output), case_file.cell(example)
-        met = ", ".join(sorted({f"{each.specimen.cell.framework} {each.result.dtype}" for each in group.findings}))
+        met = ", ".join(sorted({f"{each.reproducer.cell.framework} {each.result.dtype}" for each in group.findings}))
         yield case_file.title(example)
         yield "  " + describe(replace(example.result, id=cell.name)).replace("\n  ", "\n    ")
         yield f"  cause: {example.cause}"
@@ -96,21 +98,22 @@ def _written(group: Group, output: Path) -> Path:
 
 
 def _knowledge(ledgers: Sequence[str], output: Path) -> Knowledge:
-    """In a worker: the ledger, and the portable cells of the built-in suites and of earlier hunts."""
+    """The ledger, and the portable cells of the built-in suites and of earlier hunts. Called in a worker."""
     options = ["--jit-depth=default", *(f"--jit-ledger={path}" for path in ledgers)]
     built_in = collect(*isolated(options))
     earlier = collect(str(output), *options).cells if any(output.glob("test_*.py")) else []
-    cells: dict[Subject, list[Result]] = {}
+    cells: dict[Topic, list[dict[str, str]]] = {}
     seen = set()
-    for item in (item for item in (*built_in.cells, *earlier) if item.cell.case.portable):
+    for item in (*built_in.cells, *earlier):
         cell, case = item.cell, item.cell.case
-        if (key := (item.path, case.name, cell.check, cell.framework, cell.variant)) in seen and case.single_op:
+        key = (item.path, case.name, cell.check, cell.framework, cell.variant)
+        if not isinstance(case, PortableCase) or (case.single_op and key in seen):
             continue
         seen.add(key)
         with suppress(CaseError):
-            ops = [case.name]
-            if not case.single_op:
-                ops = Listing.of(case.functions[cell.framework], case.arguments.draw(cell.dtype, 0)).ops
-            labels = replace(labelled(item, Result(Outcome.NOT_RUN)), dtype=cell.dtype.name)
-            cells.setdefault(Subject(cell.framework, frozenset(ops), bool(cell.mode)), []).append(labels)
+            ops = [case.name] if case.single_op else record(case.function, case.arguments.draw(cell.dtype, 0)).ops
+            suite = labelled(item, Result(Outcome.NOT_RUN)).suite
+            ids = {name: f"{suite}::{replace(cell, dtype=dtypes.resolve(name)).name}" for name in dtypes.NAMES}
+            ids |= {} if case.family else {ANY_DTYPE: f"{suite}::{cell.name}"}
+            cells.setdefault(Topic(cell.framework, frozenset(ops), bool(cell.mode)), []).append(ids)
     return Knowledge(built_in.settings.ledger, cells)

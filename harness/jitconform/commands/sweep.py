@@ -3,20 +3,20 @@
 import argparse
 from collections.abc import Sequence
 from dataclasses import replace
-from difflib import get_close_matches
 from pathlib import Path
 
 from rich.console import Console
 from rich.progress import Progress
 
 from jitconform.commands import choices
-from jitconform.diagnosis.specimen import Specimen
+from jitconform.diagnosis.reproducer import Reproducer
 from jitconform.diagnosis.sweep import presenting
 from jitconform.diagnosis.sweep.judging import Sweep, judge
 from jitconform.diagnosis.sweep.tally import Tally
 from jitconform.model import dtypes
 from jitconform.model.errors import InputError
 from jitconform.model.result import Outcome, Result
+from jitconform.model.wording import suggestion
 from jitconform.ops import CATALOGUE
 from jitconform.reports import outputs
 from jitconform.worker.pool import Worker, WorkerPool, cores
@@ -60,8 +60,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
 def _checked(given: argparse.Namespace) -> Sweep:
     unary = [name for name, op in CATALOGUE.items() if op.elementwise and op.arity == 1]
     if given.op not in unary:
-        close = get_close_matches(given.op, unary, n=1) if given.op not in CATALOGUE else []
-        hint = f"did you mean {close[0]}?" if close else f"those are {', '.join(sorted(unary))}"
+        hint = f"those are {', '.join(sorted(unary))}" if given.op in CATALOGUE else suggestion(given.op, unary)
         raise InputError(f"{given.op!r} is no elementwise op of one operand; {hint}")
     op, dtype = CATALOGUE[given.op], dtypes.resolve(given.dtype)
     if not op.takes(dtype):
@@ -71,8 +70,8 @@ def _checked(given: argparse.Namespace) -> Sweep:
 
 def _ending(pool: WorkerPool, sweep: Sweep, framework: str) -> Result | None:
     """What stands in the way of a sweep: the op is missing, is refused, or returns something else altogether."""
-    specimen = Specimen.portable(sweep.listing(1), {"x": sweep.inputs(sweep.size // 4, 1)}, framework)
-    result = pool.once(Specimen.judge, specimen)
+    reproducer = sweep.reproducer(sweep.inputs(sweep.size // 4, 1), framework)
+    result = pool.once(Reproducer.judge, reproducer)
     returns = result.worst or result.outcome in (Outcome.CONFORMS, Outcome.DIFFERS, Outcome.INCONCLUSIVE)
     return None if returns else result
 

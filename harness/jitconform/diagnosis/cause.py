@@ -7,10 +7,11 @@ from functools import cache
 from pathlib import Path
 
 from jitconform.diagnosis import hlo
-from jitconform.diagnosis.failure import Failure
-from jitconform.diagnosis.specimen import Specimen
+from jitconform.diagnosis.reproducer import Reproducer
+from jitconform.diagnosis.symptom import Symptom
 from jitconform.model.result import Blame, Outcome, Result
 from jitconform.model.run import Phase
+from jitconform.model.wording import BLAME
 from jitconform.worker.pool import WorkerPool
 
 _LICENCES = {
@@ -44,7 +45,7 @@ class Cause:
     flag: str | None = None
     passes: tuple[str, ...] = ()
     """Disabling them cures the failure. There are several only where each alone is enough to cause it."""
-    accomplices: tuple[str, ...] = ()
+    other_cures: tuple[str, ...] = ()
     """Earlier passes whose removal cures it too, as a rule because they prepare the ground."""
     blame: Blame | None = None
     history: hlo.History = field(default_factory=hlo.History)
@@ -70,12 +71,12 @@ class Cause:
     def __str__(self) -> str:
         eagerly = "; it is there eagerly too, where XLA compiles each op alone" if self.blame is Blame.OP else ""
         if self.passes:
-            also = f" (so does disabling {' or '.join(self.accomplices)})" if self.accomplices else ""
+            also = f" (so does disabling {' or '.join(self.other_cures)})" if self.other_cures else ""
             return f"the HLO pass {' and '.join(self.passes)}: {self.cure} cures it{also}{eagerly}"
         if self.flag:
             return f"the XLA flag {self.flag.lstrip('-').partition('=')[0]}: {self.flag} cures it{eagerly}"
-        if self.blame is Blame.PORT:
-            return "the two functions differ, eagerly too"
+        if self.blame in (Blame.PORT, Blame.TRACING):
+            return BLAME[self.blame]
         if self.blame is Blame.OP:
             return "it is there eagerly too" + (", and no pass or flag cures it" if self.experiments else "")
         if self.history.last is None:
@@ -83,18 +84,20 @@ class Cause:
         return "no pass or flag cures it, which leaves the lowering to HLO, the code generator and the runtime"
 
 
-def find(pool: WorkerPool, specimen: Specimen, result: Result) -> Cause:
-    if result.blame is Blame.PORT or (result.blame is Blame.OP and not specimen.dialect.compiles_eager_ops):
+def find(pool: WorkerPool, reproducer: Reproducer, result: Result) -> Cause:
+    if result.blame in (Blame.PORT, Blame.TRACING) or (
+        result.blame is Blame.OP and not reproducer.dialect.compiles_eager_ops
+    ):
         return Cause(blame=result.blame)
     if result.phase in (Phase.TRACE, Phase.LOWER):
         return Cause(blame=result.blame)
-    failure, folder = Failure.of(result), pool.path()
-    pool.once(_judge_dumping, specimen, folder, flags=hlo.dump_flags(folder))
+    failure, folder = Symptom.of(result), pool.path()
+    pool.once(_judge_dumping, reproducer, folder, flags=hlo.dump_flags(folder))
     history = hlo.History.read(folder)
 
     @cache
     def effect(flags: str) -> Effect:
-        after = pool.once(Specimen.judge, specimen, flags=flags)
+        after = pool.once(Reproducer.judge, reproducer, flags=flags)
         # Shrinking may leave only an element with a wide band, and a result inside that is `inconclusive`.
         if after.outcome in (Outcome.CONFORMS, Outcome.DIFFERS, Outcome.INCONCLUSIVE):
             return Effect.CURES
@@ -103,13 +106,13 @@ def find(pool: WorkerPool, specimen: Specimen, result: Result) -> Cause:
     def first_cure(flags: Sequence[str]) -> str | None:
         return next((flag for flag in flags if history.last and effect(flag) is Effect.CURES), None)
 
-    device, cures = specimen.cell.device, []
+    device, cures = reproducer.cell.device, []
     if not (flag := first_cure(_LICENCES[device])):
         cures = bisect(history.passes, lambda passes: effect(_disabling(passes)))
         flag = None if cures else first_cure(_GENERATORS[device])
-    accomplices = tuple(name for cure in cures[:-1] if len(cure) == 1 for name in cure)
+    other_cures = tuple(name for cure in cures[:-1] if len(cure) == 1 for name in cure)
     passes = cures[-1] if cures else ()
-    return Cause(flag, passes, accomplices, result.blame, history, effect.cache_info().misses)
+    return Cause(flag, passes, other_cures, result.blame, history, effect.cache_info().misses)
 
 
 def bisect(passes: Sequence[str], effect: Callable[[Sequence[str]], Effect]) -> list[tuple[str, ...]]:
@@ -132,6 +135,6 @@ def _disabling(passes: Sequence[str]) -> str:
     return f"--xla_disable_hlo_passes={','.join(passes)}"
 
 
-def _judge_dumping(specimen: Specimen, folder: Path) -> Result:
+def _judge_dumping(reproducer: Reproducer, folder: Path) -> Result:
     hlo.forget_earlier_modules(folder)
-    return specimen.judge()
+    return reproducer.judge()

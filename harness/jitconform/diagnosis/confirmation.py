@@ -9,8 +9,8 @@ from typing import Self
 
 import numpy as np
 
-from jitconform.diagnosis.failure import worst_kind
 from jitconform.diagnosis.scripts.assertions import DUE, parsed
+from jitconform.diagnosis.symptom import worst_kind
 from jitconform.model.result import Kind, Outcome, Result
 from jitconform.worker.output import Output
 from jitconform.worker.pool import ending
@@ -22,7 +22,7 @@ _TRACEBACK = "Traceback (most recent call last)"
 
 
 @dataclass(frozen=True)
-class Trace:
+class ScriptRun:
     """How a script ended."""
 
     code: int | None

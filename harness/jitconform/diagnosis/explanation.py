@@ -11,26 +11,28 @@ from pathlib import Path
 from jitconform.diagnosis import cause as causes
 from jitconform.diagnosis import issue
 from jitconform.diagnosis.cause import Cause
-from jitconform.diagnosis.confirmation import Trace
+from jitconform.diagnosis.confirmation import ScriptRun
 from jitconform.diagnosis.edits import programs
-from jitconform.diagnosis.failure import Failure
+from jitconform.diagnosis.reproducer import Reproducer
 from jitconform.diagnosis.scripts import script as scripts
 from jitconform.diagnosis.scripts.script import Script
 from jitconform.diagnosis.scripts.syntax import Unwritable
 from jitconform.diagnosis.shrinking import Shrinker
-from jitconform.diagnosis.specimen import Specimen
+from jitconform.diagnosis.symptom import Symptom
 from jitconform.ledger.ledger import Ledger
 from jitconform.model.case import Cell
 from jitconform.model.errors import InputError
-from jitconform.model.result import FAILURES, Kind, Result
-from jitconform.model.wording import describe
+from jitconform.model.place import Place
+from jitconform.model.result import FAILURES, Blame, Kind, Result
+from jitconform.model.wording import counted, describe
+from jitconform.program.program import Form
 from jitconform.worker.pool import Worker, WorkerPool
 
 _SHOWN_LINES = 40
 
 
 @dataclass(frozen=True)
-class Request:
+class ExplainOptions:
     output: Path
     absltest: bool = False
     seconds: float = 300
@@ -51,6 +53,8 @@ class Explanation:
     """Of the shrunk case."""
     script: Script
     shrinking: str
+    places: tuple[Place, ...] = ()
+    """The lines of a portable function that the ops which are left came from."""
 
     @property
     def cure(self) -> str | None:
@@ -62,6 +66,8 @@ class Explanation:
 
     def _lines(self) -> Iterator[str]:
         yield f"{self.shrinking}\n{describe(self.result)}\n\nCause: {self.cause}."
+        if self.places:
+            yield f"The ops that it needs are at {', '.join(map(str, self.places))}."
         for label, text in (*self.cause.modules.items(), ("", self.script.text)):
             if text.count("\n") < _SHOWN_LINES:
                 yield f"\n{f'HLO {label}' if label else 'The script'}:\n" + re.sub(r"(?m)^(?=.)", "    ", text.strip())
@@ -71,10 +77,10 @@ class Explanation:
         yield f"Wrote {', '.join(sorted(file.name for file in self.folder.iterdir()))} in {self.folder}."
 
 
-def specimens_of(cell: Cell, seed: int) -> list[Specimen]:
-    found: list[Specimen] = []
+def reproducers_of(cell: Cell, seed: int) -> list[Reproducer]:
+    found: list[Reproducer] = []
     try:
-        found.extend(Specimen.each(cell, seed))
+        found.extend(Reproducer.each(cell, seed))
     except Unwritable as reason:
         if not found:
             raise InputError(
@@ -83,13 +89,13 @@ def specimens_of(cell: Cell, seed: int) -> list[Specimen]:
     return found
 
 
-def explain_here(cell: Cell, result: Result, request: Request) -> Explanation:
+def explain_here(cell: Cell, result: Result, request: ExplainOptions) -> Explanation:
     """For a cell that this process has."""
     require_failure(result)
     require_writable(request.output)
-    specimens = specimens_of(cell, 0)
-    with WorkerPool(specimens[0].frameworks) as pool:
-        return explain(pool, specimens, result, request)
+    reproducers = reproducers_of(cell, 0)
+    with WorkerPool(reproducers[0].frameworks) as pool:
+        return explain(pool, reproducers, result, request)
 
 
 def require_failure(result: Result) -> None:
@@ -97,40 +103,47 @@ def require_failure(result: Result) -> None:
         raise InputError(f"there is no fault of a framework to explain: {describe(result)}")
     if any(fault.kind is Kind.NOT_COMPILED for fault in result.faults):
         raise InputError(f"the function is not given to the compiler, which is no fault of it: {describe(result)}")
+    if result.blame is Blame.TRACING:
+        raise InputError(f"the fault is in the function, and not in a framework: {describe(result)}")
 
 
-def explain(pool: WorkerPool, specimens: Sequence[Specimen], result: Result, request: Request) -> Explanation:
-    """`specimens` are ways to write the cell that `result` is about."""
+def explain(
+    pool: WorkerPool, reproducers: Sequence[Reproducer], result: Result, request: ExplainOptions
+) -> Explanation:
+    """`reproducers` are ways to write the cell that `result` is about."""
     folder = _new_folder(request.output, result.id or "cell")
     try:
         with Worker(pool) as worker:
             request.progress("shrinking")
-            shrinker = _shrinker(worker, specimens, result, request.ledger)
-            before = shrinker.specimen
+            shrinker = _shrinker(worker, reproducers, result, request.ledger)
+            before = shrinker.reproducer
             # A script makes one call, so a case that makes many loses the others however short the time.
-            if before.cell.case.presentation and before.cell.case.presentation.piece is not None:
+            if before.presentation and before.presentation.piece is not None:
                 shrinker.run([programs.plainer_calls], attempts=1)
             shrinker.run(seconds=request.seconds)
-        specimen, result = shrinker.specimen, shrinker.result
+        reproducer, result = shrinker.reproducer, shrinker.result
         request.progress("looking for the cause")
-        cause = causes.find(pool, specimen, result)
+        cause = causes.find(pool, reproducer, result)
 
         request.progress("running the script")
-        title = issue.title(specimen, result) + (f"\nIt passes with XLA_FLAGS={cause.cure}" if cause.cure else "")
-        script = pool.once(_script, specimen, result, title, request.absltest)
+        title = issue.title(reproducer, result) + (f"\nIt passes with XLA_FLAGS={cause.cure}" if cause.cure else "")
+        script = pool.once(_script, reproducer, result, title, request.absltest)
         if isinstance(script, Result):
             raise InputError(f"no script could be written: {script.message}. The cause: {cause}")
         (file := folder / ("reproduce_test.py" if request.absltest else "reproduce.py")).write_text(
             script.text, "utf-8"
         )
-        trace = Trace.of(file, pool.timeout)
-        (folder / "issue.md").write_text(issue.markdown(specimen, result, cause, script, trace.log), "utf-8")
+        trace = ScriptRun.of(file, pool.timeout)
+        (folder / "issue.md").write_text(issue.markdown(reproducer, result, cause, script, trace.log), "utf-8")
         for label, text in cause.modules.items():
             (folder / f"{label.split()[0] if len(cause.modules) > 1 else 'optimised'}.hlo").write_text(f"{text}\n")
     finally:
         with suppress(OSError):
             folder.rmdir()
-    return Explanation(folder, trace.shows(result), cause, result, script, _progress(before, shrinker))
+    # Only a program that has shrunk as far as it can has none but the ops that are at fault.
+    steps = reproducer.program.all_steps if reproducer.program and not shrinker.exhausted else []
+    places = tuple(dict.fromkeys(step.place for step in steps if step.place and step.op is not Form.CONSTANT))
+    return Explanation(folder, trace.shows(result), cause, result, script, _progress(before, shrinker), places)
 
 
 def require_writable(folder: Path) -> None:
@@ -154,33 +167,36 @@ def _new_folder(parent: Path, name: str) -> Path:
     return folder
 
 
-def _shrinker(worker: Worker, specimens: Sequence[Specimen], result: Result, ledger: Ledger) -> Shrinker:
-    def judge(specimen: Specimen) -> Result:
-        return replace(specimen.cell.labelled(worker.call(Specimen.judge, specimen)), id=result.id, dtype=result.dtype)
+def _shrinker(worker: Worker, reproducers: Sequence[Reproducer], result: Result, ledger: Ledger) -> Shrinker:
+    def judge(reproducer: Reproducer) -> Result:
+        return replace(
+            reproducer.cell.labelled(worker.call(Reproducer.judge, reproducer)),
+            id=result.id,
+            suite=result.suite,
+            dtype=result.dtype,
+        )
 
     # In a cell that is red, it is the part that the ledger does not cover that wants explaining.
     is_new = not ledger.cover(result)
-    failure = Failure.of(
-        result, [f for f in result.faults if is_new and not ledger.cover(replace(result, faults=(f,)))]
-    )
-    for specimen in specimens:
-        if failure.recurs_in(again := judge(specimen)):
-            return Shrinker(specimen, again, failure, judge, lambda after: is_new and bool(ledger.cover(after)))
+    failure = Symptom.of(result, ledger.unexplained(result) if is_new else ())
+    for reproducer in reproducers:
+        if failure.recurs_in(again := judge(reproducer)):
+            return Shrinker(reproducer, again, failure, judge, lambda after: is_new and bool(ledger.cover(after)))
     raise InputError(f"the failure does not recur in a fresh process, where {describe(again)}")
 
 
-def _script(specimen: Specimen, result: Result, title: str, absltest: bool) -> Script | Result:
+def _script(reproducer: Reproducer, result: Result, title: str, absltest: bool) -> Script | Result:
     try:
-        return scripts.write(specimen, result, title, absltest)
+        return scripts.write(reproducer, result, title, absltest)
     except Unwritable as reason:
         return replace(result, message=str(reason))
 
 
-def _progress(before: Specimen, shrinker: Shrinker) -> str:
-    def size(specimen: Specimen) -> str:
-        values = sum(array.size for array in specimen.arrays.values())
-        counts = [(len(specimen.listing.ops), "op")] if specimen.listing else []
-        return " and ".join(f"{n:,} {noun}{'s' * (n != 1)}" for n, noun in (*counts, (values, "value")))
+def _progress(before: Reproducer, shrinker: Shrinker) -> str:
+    def size(reproducer: Reproducer) -> str:
+        values = sum(array.size for array in reproducer.arrays.values())
+        counts = [(len(reproducer.program.ops), "op")] if reproducer.program else []
+        return " and ".join(counted(n, noun) for n, noun in (*counts, (values, "value")))
 
     limit = ", when its limit stopped it" if shrinker.exhausted else ""
-    return f"Shrunk from {size(before)} to {size(shrinker.specimen)} in {shrinker.attempts} runs{limit}:"
+    return f"Shrunk from {size(before)} to {size(shrinker.reproducer)} in {shrinker.attempts} runs{limit}:"

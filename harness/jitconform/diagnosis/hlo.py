@@ -19,7 +19,7 @@ def dump_flags(folder: Path) -> str:
 
 
 def forget_earlier_modules(folder: Path) -> None:
-    """In a runner: make the next function to be compiled the first that `folder` holds."""
+    """Make the next function to be compiled the first that `folder` holds. Called in a worker."""
 
     def listen(phase: Phase) -> None:
         if phase is Phase.COMPILE and not cleared:
@@ -32,7 +32,7 @@ def forget_earlier_modules(folder: Path) -> None:
 
 
 @dataclass(frozen=True)
-class Change:
+class PassRun:
     """One run of a pass that changed the module."""
 
     name: str
@@ -48,7 +48,7 @@ class Change:
 
 @dataclass(frozen=True)
 class History:
-    changes: tuple[Change, ...] = ()
+    changes: tuple[PassRun, ...] = ()
     last: str | None = None
     """The module as code was generated from it, or as it was when compilation stopped."""
     upcoming: tuple[str, ...] = ()
@@ -60,12 +60,12 @@ class History:
         dumps = [(found, file) for file in sorted(folder.glob(f"{first}.*")) if (found := _DUMP.search(file.name))]
         # A nested pipeline is dumped as a pass too, and disabling it would say less than its passes do.
         pipelines = {found["pipeline"] for found, _ in dumps} | {"pipeline-start", "pipeline-end"}
-        changes: list[Change] = []
+        changes: list[PassRun] = []
         text = None
         for found, file in dumps:
             before, text = text, _tidied(file.read_text(errors="replace"))
             if before and found["name"] not in pipelines:
-                changes.append(Change(found["name"], before, text))
+                changes.append(PassRun(found["name"], before, text))
         if finished := next(folder.glob(f"{first}.*after_optimizations.txt"), None):
             return cls(tuple(changes), _tidied(finished.read_text(errors="replace")))
         return cls(tuple(changes), text, tuple(f["next"] for f, _ in dumps[-1:] if f["next"] not in pipelines))
@@ -76,7 +76,7 @@ class History:
         names = [*(change.name for change in self.changes), *self.upcoming]
         return list(dict.fromkeys(reversed(names)))[::-1]
 
-    def main_change(self, name: str) -> Change | None:
+    def main_change(self, name: str) -> PassRun | None:
         """A pass may run many times, and most runs only tidy up."""
         return max((c for c in self.changes if c.name == name), key=lambda change: change.substance, default=None)
 

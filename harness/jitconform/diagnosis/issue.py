@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from jitconform.backends import FRAMEWORKS
 from jitconform.diagnosis.cause import Cause
-from jitconform.diagnosis.failure import worst_kind
+from jitconform.diagnosis.reproducer import Reproducer
 from jitconform.diagnosis.scripts.script import Script
-from jitconform.diagnosis.specimen import Specimen
+from jitconform.diagnosis.symptom import worst_kind
 from jitconform.ledger.ledger import Ledger
 from jitconform.model.depth import Depth
 from jitconform.model.result import Blame, Kind, Outcome, Result
@@ -34,19 +34,19 @@ _HAPPENS = {
 }
 
 
-def title(specimen: Specimen, result: Result) -> str:
-    ops = specimen.listing.ops if specimen.listing else []
-    what = " of ".join(reversed(ops)) if 0 < len(ops) <= 3 else specimen.cell.case.name
-    what = f"the derivative of {what}" if specimen.cell.mode else what
+def title(reproducer: Reproducer, result: Result) -> str:
+    ops = reproducer.program.ops if reproducer.program else []
+    what = " of ".join(reversed(ops)) if 0 < len(ops) <= 3 else reproducer.cell.case.name
+    what = f"the derivative of {what}" if reproducer.cell.mode else what
     happens = _HAPPENS.get(worst_kind(result.faults) or result.outcome, "diverges")
-    place = ", ".join(filter(None, (result.dtype, specimen.cell.device.upper())))
+    place = ", ".join(filter(None, (result.dtype, reproducer.cell.device.upper())))
     if result.blame is Blame.OP:
-        return f"{what} {happens}, with or without {specimen.dialect.compiler} ({place})"
-    return f"{what} {happens} under {specimen.dialect.compiler} ({place})"
+        return f"{what} {happens}, with or without {reproducer.dialect.compiler} ({place})"
+    return f"{what} {happens} under {reproducer.dialect.compiler} ({place})"
 
 
-def markdown(specimen: Specimen, result: Result, cause: Cause, script: Script, log: str) -> str:
-    framework, device, form = specimen.cell.framework, specimen.cell.device, specimen.dialect.form
+def markdown(reproducer: Reproducer, result: Result, cause: Cause, script: Script, log: str) -> str:
+    framework, device, form = reproducer.cell.framework, reproducer.cell.device, reproducer.dialect.form
     here = Environment.here((device,), 0, Depth.DEFAULT, None, Ledger())
     version, others = here.versions[FRAMEWORKS[framework].module] or "", {f.module for f in FRAMEWORKS.values()}
     irrelevant = {"seed", "depth", *others - {FRAMEWORKS[framework].module}}
@@ -64,7 +64,7 @@ def markdown(specimen: Specimen, result: Result, cause: Cause, script: Script, l
         "log": _fenced(scrubbed(log)),
     }
     sections = [f"### {label}\n\n{text.format(**fields)}" for label, text in form.fields.items()]
-    heading = re.sub(r"([\\`*<\[\]])", r"\\\1", title(specimen, result))
+    heading = re.sub(r"([\\`*<\[\]])", r"\\\1", title(reproducer, result))
     return "\n\n".join([f"# {heading}", f"<!-- For {form.address} -->", *sections]) + "\n"
 
 

@@ -7,19 +7,20 @@ import ast
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from tempfile import mkdtemp
 from types import ModuleType
 from typing import Any, Self
 
-from jitconform.backends.dialect import Dialect
+from jitconform.backends.protocol import Dialect
 from jitconform.diagnosis.scripts.imports import Imports
 from jitconform.diagnosis.scripts.syntax import Unwritable
 from jitconform.diagnosis.scripts.writer import Code, Writer
 from jitconform.model.arguments import Arguments
 from jitconform.model.case import Function
+from jitconform.model.nests import Container
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Source:
     function: str
     """An expression."""
     arguments: str
-    """As between the parentheses of a call, in terms of the names of the arrays."""
+    """As between the parentheses of a call, in variables of the names of the arrays."""
     is_compiled: bool
     has_state: bool
 
@@ -42,7 +43,8 @@ class Source:
         for written in filter(None, (function, inner)):
             writer = Writer(dialect, taken)
             expression = writer.write(written)
-            call = writer.arguments(*arguments.rebuild(list(map(Code, taken[: len(arguments.slots)]))))
+            names = list(map(Code, taken[: len(arguments.slots)]))
+            call = writer.arguments(*arguments.rebuild(names, partial(_packed, writer)))
             is_compiled = inner is not None and written is function
             yield cls(writer.imports, dialect.imports, writer.text(), expression, call, is_compiled, writer.has_state)
 
@@ -64,9 +66,13 @@ class Source:
         return f"{self.imports.text(self.framework, body)}\n\n{body}"
 
 
+def _packed(writer: Writer, container: Container, children: Sequence[Any]) -> Code:
+    return Code(container.source(writer.write, children))
+
+
 @cache
 def _loaded(text: str) -> Any:
-    # AutoGraph reads a function's source, so it must be in a file. A runner's temporary folder goes with it.
+    # AutoGraph reads a function's source, so it must be in a file. A worker's temporary folder goes with it.
     folder = Path(mkdtemp())
     (file := folder / "source.py").write_text(text, encoding="utf-8")
     spec = spec_from_file_location(f"source_{folder.name}", file)

@@ -1,4 +1,4 @@
-"""Making a failing specimen smaller and plainer, while it fails in the same way."""
+"""Making a failing reproducer smaller and plainer, while it fails in the same way."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -7,12 +7,11 @@ from math import inf
 from time import monotonic
 
 from jitconform.diagnosis.edits import inputs, programs
-from jitconform.diagnosis.edits.proposal import Proposal
-from jitconform.diagnosis.failure import Failure
-from jitconform.diagnosis.specimen import Specimen
+from jitconform.diagnosis.reproducer import Proposal, Reproducer
+from jitconform.diagnosis.symptom import Symptom
 from jitconform.model.result import Blame, Kind, Result
 
-Proposer = Callable[[Specimen, Result], Iterable[Proposal]]
+Proposer = Callable[[Reproducer, Result], Iterable[Proposal]]
 
 OF_PROGRAMS: tuple[Proposer, ...] = (programs.plainer_calls, programs.earlier_outputs, programs.fewer_steps)
 EVERYTHING = (*OF_PROGRAMS, inputs.smaller, inputs.plainer, programs.plainer_constants)
@@ -20,12 +19,12 @@ EVERYTHING = (*OF_PROGRAMS, inputs.smaller, inputs.plainer, programs.plainer_con
 
 @dataclass
 class Shrinker:
-    """Holds the smallest specimen so far, with its result."""
+    """Holds the smallest reproducer so far, with its result."""
 
-    specimen: Specimen
+    reproducer: Reproducer
     result: Result
-    failure: Failure
-    judge: Callable[[Specimen], Result]
+    failure: Symptom
+    judge: Callable[[Reproducer], Result]
     is_known: Callable[[Result], bool] = lambda _: False
     """Keeps a new failure from shrinking into one that a ledger covers."""
     clock: Callable[[], float] = monotonic
@@ -41,14 +40,14 @@ class Shrinker:
             for proposer in proposers:
                 # After a success the proposals are made anew, and those before it are not tried again this round.
                 done = 0
-                while found := self._first(islice(proposer(self.specimen, self.result), done, None), limit, deadline):
+                while found := self._first(islice(proposer(self.reproducer, self.result), done, None), limit, deadline):
                     done, progress = done + found - 1, True
 
     @property
     def _keeps_its_meaning(self) -> bool:
         """An error that only the case says is due would seem to be missing from valid inputs too."""
         kind, eagerly_too = self.failure.kind, self.failure.blame is not Blame.COMPILATION
-        is_promised = self.specimen.cell.case.expect or self.specimen.cell.case.contracts
+        is_promised = self.reproducer.cell.case.expect or self.reproducer.has_invalid_input
         is_bare = kind in (Kind.NOT_REFUSED, Kind.WRONG_ERROR) or (kind is Kind.ERROR_DROPPED and eagerly_too)
         return not (is_promised and is_bare)
 
@@ -67,7 +66,7 @@ class Shrinker:
             self._tried.add(key)
             self.attempts += 1
             if self._accepts(result := self.judge(candidate)):
-                self.specimen, self.result = candidate, result
+                self.reproducer, self.result = candidate, result
                 return count
         return 0
 

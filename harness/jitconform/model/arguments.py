@@ -1,48 +1,70 @@
 """A call's nested arguments, seen as a flat list of arrays and the static values around them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
-import optree
 
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array, DType
 from jitconform.model.generators import Generator
+from jitconform.model.nests import Pack, Structure, Unpack, flatten
 
 
 @dataclass(frozen=True)
 class Slot:
-    """Where one array sits among the arguments."""
+    """Where one leaf sits among the arguments."""
 
     leaf: int
     path: str
     """As the user would write it: `params['w']`."""
     argument: tuple[int | str, ...]
     """The name, and the position if it has one, of the argument that holds it."""
+    position: tuple[int | str, str]
+    """The argument's position or keyword, and the path inside it."""
+    in_container: bool = False
+    """Whether it is inside one of a framework's own containers."""
+    given: Any = field(default=None, compare=False)
+    """The framework's array that the user passed, for its sharding, device and weak type. It is never run on."""
 
 
 @dataclass(frozen=True)
 class Arguments:
-    structure: optree.PyTreeSpec
+    structures: Mapping[int | str, Structure]
+    """By position or keyword."""
     leaves: tuple[Any, ...]
     slots: tuple[Slot, ...]
+    """Of the arrays."""
+    statics: tuple[Slot, ...]
+    """Of the other leaves."""
+    keywords: tuple[str, ...]
+    """In the order in which they were given."""
 
     @classmethod
-    def of(cls, args: Sequence[Any], kwargs: Mapping[str, Any], names: Sequence[str] = ()) -> Self:
+    def of(
+        cls, args: Sequence[Any], kwargs: Mapping[str, Any], names: Sequence[str] = (), unpack: Unpack | None = None
+    ) -> Self:
         """Flatten a call. `names` are the parameters that the positional arguments fill."""
-        nest: Any = (tuple(args), dict(kwargs))
-        accessors, found, structure = optree.tree_flatten_with_accessor(nest)
-        leaves = tuple(map(_literal, found))
-        slots = []
-        for leaf, accessor in enumerate(accessors):
-            if isinstance(leaves[leaf], np.ndarray | Generator):
-                key = name = accessor.path[1]
-                if isinstance(key, int):
-                    name = names[key] if key < len(names) else f"args[{key}]"
-                slots.append(Slot(leaf, accessor[2:].codify(name), (name, key)))
-        return cls(structure, leaves, tuple(slots))
+        structures: dict[int | str, Structure] = {}
+        leaves: list[Any] = []
+        slots: list[Slot] = []
+        statics: list[Slot] = []
+        copies: dict[int, tuple[Any, Any]] = {}
+        arguments: list[tuple[int | str, Any]] = [*enumerate(args), *((key, kwargs[key]) for key in sorted(kwargs))]
+        for key, argument in arguments:
+            name = key if isinstance(key, str) else names[key] if key < len(names) else f"args[{key}]"
+            found, structures[key] = flatten(argument, unpack)
+            for leaf in found:
+                # An array that is passed twice has one copy, by which a backend knows it.
+                if id(leaf.value) not in copies:
+                    copies[id(leaf.value)] = leaf.value, _copied(leaf.value)
+                value = copies[id(leaf.value)][1]
+                given = None if isinstance(leaf.value, np.ndarray | np.generic | Generator) else leaf.value
+                slot = Slot(len(leaves), name + leaf.path, (name, key), (key, leaf.path), leaf.in_container, given)
+                (slots if isinstance(value, np.ndarray | Generator) else statics).append(slot)
+                leaves.append(value)
+        return cls(structures, tuple(leaves), tuple(slots), tuple(statics), tuple(kwargs))
 
     @property
     def arrays(self) -> list[Any]:
@@ -70,30 +92,37 @@ class Arguments:
             ]
         )
 
-    def holding(self, arrays: Sequence[Any]) -> Self:
+    def holding(self, values: Sequence[Any], slots: Sequence[Slot] | None = None) -> Self:
+        """The arguments with `values` in `slots`, which are by default those of the arrays."""
         leaves = list(self.leaves)
-        for slot, array in zip(self.slots, arrays, strict=True):
-            leaves[slot.leaf] = array
+        for slot, value in zip(self.slots if slots is None else slots, values, strict=True):
+            leaves[slot.leaf] = value
         return replace(self, leaves=tuple(leaves))
 
-    def rebuild(self, arrays: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def rebuild(self, arrays: Sequence[Any], pack: Pack | None = None) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Fresh `args` and `kwargs` with `arrays` in the slots."""
-        nest: Any = self.structure.unflatten(self.holding(arrays).leaves)
-        return nest[0], nest[1]
+        leaves = iter(self.holding(arrays).leaves)
+        rebuilt = {key: structure.unflatten(leaves, pack) for key, structure in self.structures.items()}
+        kwargs = {key: rebuilt.pop(key) for key in self.keywords}
+        return tuple(rebuilt.values()), kwargs
+
+    def arrays_in(self, args: Sequence[Any], kwargs: Mapping[str, Any], unpack: Unpack | None) -> list[Any]:
+        """What the slots hold in a call that was rebuilt from this one. None where the function has removed one."""
+        given: dict[int | str, Any] = dict(enumerate(args))
+        given.update(kwargs.items())
+        keys = dict.fromkeys(slot.position[0] for slot in self.slots)
+        leaves = {(key, leaf.path): leaf.value for key in keys for leaf in flatten(given[key], unpack)[0]}
+        return [leaves.get(slot.position) for slot in self.slots]
 
 
-def named_leaves(nest: Any, root: str = "result") -> dict[str, Any]:
-    """The leaves of a nest by their paths, such as `result['loss']`."""
-    accessors, leaves, _ = optree.tree_flatten_with_accessor(nest)
-    return {accessor.codify(root): leaf for accessor, leaf in zip(accessors, leaves, strict=True)}
-
-
-def _literal(leaf: Any) -> Any:
+def _copied(leaf: Any) -> Any:
     """A private NumPy copy of anyone's array; any other leaf as it is.
 
-    Variables and typed PRNG keys look like arrays, but only work as themselves.
+    Variables and refs look like arrays, but only work as themselves. A typed PRNG key is copied as a key.
     """
     is_array = hasattr(leaf, "__array__") and not isinstance(leaf, type)
-    if not is_array or hasattr(leaf, "assign") or str(getattr(leaf, "dtype", "")).startswith("key<"):
+    if not is_array or hasattr(leaf, "assign") or hasattr(leaf, "addupdate"):
         return leaf
+    if str(getattr(leaf, "dtype", "")).startswith("key<"):
+        return leaf.copy()
     return np.array(leaf.numpy() if hasattr(leaf, "numpy") else leaf)

@@ -3,18 +3,18 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from enum import Enum, auto
+from enum import Enum, StrEnum, auto
 from typing import Any, TypeAlias
 
 from jitconform.model import dtypes
 from jitconform.model.arguments import Arguments
-from jitconform.model.dtypes import DType
-from jitconform.model.presentation import Presentation
+from jitconform.model.dtypes import Array, DType
 from jitconform.model.result import Result
 from jitconform.model.run import Phase, Raised
 
 Function: TypeAlias = Callable[..., Any]
 
+DEVICES = ("cpu", "gpu")
 CHECKS = ("compiled", "values", "gradients")
 
 
@@ -47,6 +47,21 @@ class ExpectedError:
         return self.error + phase + (f" matching {self.match!r}" if self.match else "")
 
 
+class Caveat(StrEnum):
+    """What a pass may not have seen. docs/caveats.md describes each."""
+
+    LITTLE_JUDGED = "little-judged"
+    COARSE = "coarse"
+    NO_INDEPENDENT_TRUTH = "no-independent-truth"
+    GRADIENT_UNCHECKED = "gradient-unchecked"
+    GRADIENT_NAN = "gradient-nan"
+    GRADIENT_OUTSIDE = "gradient-outside"
+    CUSTOM_DERIVATIVE = "custom-derivative"
+    IGNORES_INPUT = "ignores-input"
+    STATIC_VALUE = "static-value"
+    STATE_UNCHECKED = "state-unchecked"
+
+
 class Contract(Enum):
     """What a framework promises for an invalid input."""
 
@@ -58,42 +73,51 @@ class Contract(Enum):
 
 
 @dataclass(frozen=True)
+class Presentation:
+    """How a function's operands reach the compiler. The right answer is the same, but the compiler's path is not."""
+
+    constants: int = 0
+    """How many of the arrays, counting from the last, are compile-time constants."""
+    vectorised: bool = False
+    """The operands are the middle row of a batch of three, under the framework's vectorising map."""
+    neighbours: tuple[Array, ...] = field(default=(), compare=False)
+    """The other two rows of that batch. By default they are drawn, with the next seed."""
+    unknown_shapes: bool = False
+    """The function is traced without the sizes of its operands' axes."""
+    piece: tuple[int, ...] | None = None
+    """An elementwise function is compiled for this shape, and called on one piece of its operands after another."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Case:
+    """What all cases have. Each is a `PortableCase`, a `NativeCase` or a `PortCase`."""
+
     name: str
-    functions: Mapping[str, Function]
-    """By framework. A portable function stands under each."""
     frameworks: tuple[str, ...]
     """Those that are judged."""
     arguments: Arguments
     dtypes: tuple[DType, ...]
+    chose_dtypes: bool = False
     devices: tuple[str, ...] | None = None
     """None stands for whichever the run uses."""
-    portable: bool = False
-    original: str | None = None
-    """In a port, the framework whose function is the truth."""
-    reference: Function | None = None
     checks: tuple[str, ...] | None = None
     """None stands for all that apply."""
     gradients: tuple[str, ...] = ("reverse",)
     wrt: tuple[int | str, ...] | None = None
     expect: Mapping[str, ExpectedError] = field(default_factory=dict)
     tolerance: Tolerance | None = None
+    resolution: float | None = None
+    """The relative error beyond which a pass is coarse. None stands for each dtype's default."""
     strict: bool = False
     allow: tuple[str, ...] = ()
     """The caveats that do not fail a strict check."""
     seed: int | None = None
     allows_tf32: bool = False
-    chose_dtypes: bool = False
-    single_op: bool = False
-    """A catalogue op, held to its own budget."""
     family: str | None = None
     variant: str | None = None
-    presentation: Presentation | None = None
-    contracts: Mapping[str, Contract] = field(default_factory=dict)
-    """By framework, where the inputs are invalid."""
 
-    def differentiates(self, dtype: DType) -> bool:
-        return dtypes.is_inexact(dtype) if self.portable else dtypes.is_float(dtype)
+    def has_gradients(self, tested: DType) -> bool:
+        return bool(self.differentiated(tested))
 
     def differentiated(self, tested: DType) -> list[int]:
         """The positions, among the arrays, of those that gradients are taken for."""
@@ -101,7 +125,7 @@ class Case:
         return [
             position
             for position, (slot, dtype) in enumerate(arrays)
-            if self.differentiates(dtype) and (self.wrt is None or set(slot.argument) & set(self.wrt))
+            if dtypes.is_inexact(dtype) and (self.wrt is None or set(slot.argument) & set(self.wrt))
         ]
 
     def cells(self, devices: tuple[str, ...]) -> Iterator["Cell"]:
@@ -120,8 +144,42 @@ class Case:
                 yield from ((check, mode) for mode in self.gradients or (None,))
             elif check != "gradients":
                 yield check, None
-            elif self.checks or self.differentiated(dtype):
+            elif self.checks or self.has_gradients(dtype):
                 yield from ((check, mode) for mode in self.gradients)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PortableCase(Case):
+    """A function written against `xp`, whose truth is its recorded program."""
+
+    function: Function
+    single_op: bool = False
+    """A catalogue op, held to its own budget."""
+    presentation: Presentation | None = None
+    contracts: Mapping[str, Contract] = field(default_factory=dict)
+    """By framework, where the inputs are invalid."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class NativeCase(Case):
+    """A framework's own function, judged against `reference` or else against its uncompiled runs."""
+
+    functions: Mapping[str, Function]
+    reference: Function | None = None
+    jit_compile: bool = False
+    """Compile it even if it is a `tf.function` that does not ask for that."""
+
+    def has_gradients(self, tested: DType) -> bool:
+        """Always, since only a trace shows whether the function has weights."""
+        return True
+
+
+@dataclass(frozen=True, kw_only=True)
+class PortCase(NativeCase):
+    """One function in each framework. They must agree."""
+
+    original: str
+    """The framework whose function is the truth."""
 
 
 @dataclass(frozen=True)
@@ -135,6 +193,11 @@ class Cell:
     dtype: DType
     mode: str | None = None
     """How a gradient is taken."""
+
+    @property
+    def frameworks(self) -> tuple[str, ...]:
+        """Those that it runs: its own, and a port's original."""
+        return tuple(dict.fromkeys((self.framework, getattr(self.case, "original", self.framework))))
 
     @property
     def tf32(self) -> bool:

@@ -17,5 +17,9 @@ class NotApplicable(Exception):
     """A check has nothing to look at, such as the gradient of a function that returns integers."""
 
 
+class NoDerivative(NotApplicable):
+    """The function has a gradient, but the oracle cannot work out the true one."""
+
+
 class InputError(ValueError):
     """What a command was given cannot be used. The message is all that its user sees."""

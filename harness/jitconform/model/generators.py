@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import ml_dtypes
@@ -14,6 +14,9 @@ from jitconform.model.errors import CaseError
 
 Shape = tuple[int, ...]
 
+OPEN_SIZE = 8
+"""What is drawn for a size of None. The function is then also called on shorter cuts of that axis."""
+
 
 @dataclass(frozen=True)
 class Generator:
@@ -24,13 +27,14 @@ class Generator:
     follows: tuple[str, ...]
     """The kinds of dtype for which it takes the cell's dtype in place of the default."""
     sample: Callable[[np.random.Generator, DType], Array]
+    open_axes: tuple[int, ...] = field(default=(), kw_only=True)
 
     def dtype(self, tested: DType) -> DType:
         return tested if dtypes.kind(tested) in self.follows else self.default
 
 
 def floats(
-    *shape: int,
+    *shape: int | None,
     scale: float = 1.0,
     low: float | None = None,
     high: float | None = None,
@@ -42,8 +46,9 @@ def floats(
     They are normal with deviation `scale`; uniform between `low` and `high` when both are given;
     and half-normal beyond the bound when one is. A bound itself is never drawn, so `low=0` means
     positive. With `special`, a quarter are NaN, infinities, zeros and the ends of the range.
+    A size of None is open: the function is called with several sizes there, 1 among them.
     """
-    size = _shape("floats", shape)
+    size, open_axes = _shape("floats", shape)
     if low is not None and high is not None and not low < high:
         raise CaseError(f"floats: low ({low}) must be below high ({high})")
     if special and (low is not None or high is not None):
@@ -62,12 +67,14 @@ def floats(
             return values
         return _strictly_between(values, low, high)
 
-    return _generator("floats", size, dtype, "float32", ("float", "complex"), sample)
+    return _fixed(
+        "floats", Generator(size, np.dtype("float32"), ("float", "complex"), sample, open_axes=open_axes), dtype
+    )
 
 
-def integers(*shape: int, low: int = 0, high: int = 100, dtype: Any = None) -> Generator:
+def integers(*shape: int | None, low: int = 0, high: int = 100, dtype: Any = None) -> Generator:
     """Integers from `low` up to but not including `high`; int32 unless the cell tests an integer dtype."""
-    size = _shape("integers", shape)
+    size, open_axes = _shape("integers", shape)
     if not low < high:
         raise CaseError(f"integers: low ({low}) must be below high ({high})")
 
@@ -77,15 +84,15 @@ def integers(*shape: int, low: int = 0, high: int = 100, dtype: Any = None) -> G
             raise CaseError(f"integers: {low} to {high - 1} does not fit in {dtype}")
         return rng.integers(low, high, size, np.uint64 if dtype == np.uint64 else np.int64).astype(dtype)
 
-    return _generator("integers", size, dtype, "int32", ("integer",), sample)
+    return _fixed("integers", Generator(size, np.dtype("int32"), ("integer",), sample, open_axes=open_axes), dtype)
 
 
-def booleans(*shape: int, p: float = 0.5) -> Generator:
+def booleans(*shape: int | None, p: float = 0.5) -> Generator:
     """A mask whose elements are true with probability `p`."""
-    size = _shape("booleans", shape)
+    size, open_axes = _shape("booleans", shape)
     if not 0 <= p <= 1:
         raise CaseError(f"booleans: p is a probability, not {p}")
-    return Generator(size, np.dtype(bool), (), lambda rng, _: np.asarray(rng.random(size) < p))
+    return Generator(size, np.dtype(bool), (), lambda rng, _: np.asarray(rng.random(size) < p), open_axes=open_axes)
 
 
 def special_values(dtype: DType) -> Array:
@@ -118,25 +125,21 @@ def _strictly_between(values: Array, low: float | None, high: float | None) -> A
     return wide.astype(values.dtype)
 
 
-def _shape(caller: str, sizes: tuple[Any, ...]) -> Shape:
+def _shape(caller: str, sizes: tuple[Any, ...]) -> tuple[Shape, tuple[int, ...]]:
+    """The shape to draw, and its open axes."""
     if len(sizes) == 1 and isinstance(sizes[0], tuple | list):
         sizes = tuple(sizes[0])
-    if not all(isinstance(size, int | np.integer) and size >= 0 for size in sizes):
-        raise CaseError(f"{caller}: a shape is made of non-negative integers, not {sizes}")
-    return tuple(map(operator.index, sizes))
+    if not all(size is None or (isinstance(size, int | np.integer) and size >= 0) for size in sizes):
+        raise CaseError(f"{caller}: a shape is made of non-negative integers and None, not {sizes}")
+    shape = tuple(OPEN_SIZE if size is None else operator.index(size) for size in sizes)
+    return shape, tuple(axis for axis, size in enumerate(sizes) if size is None)
 
 
-def _generator(
-    caller: str,
-    shape: Shape,
-    dtype: Any,
-    default: str,
-    kinds: tuple[str, ...],
-    sample: Callable[[np.random.Generator, DType], Array],
-) -> Generator:
+def _fixed(caller: str, generator: Generator, dtype: Any) -> Generator:
+    """`generator`, drawing `dtype` in every cell if one is given."""
     if dtype is None:
-        return Generator(shape, np.dtype(default), kinds, sample)
+        return generator
     fixed = dtypes.resolve(dtype)
-    if dtypes.kind(fixed) not in kinds:
+    if dtypes.kind(fixed) not in generator.follows:
         raise CaseError(f"{caller} cannot draw {fixed}")
-    return Generator(shape, fixed, (), sample)
+    return replace(generator, default=fixed, follows=())

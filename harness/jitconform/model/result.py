@@ -44,6 +44,7 @@ class Kind(StrEnum):
     STRUCTURE = "structure"
     DEVICE = "device"
     NOT_COMPILED = "not-compiled"
+    FROZEN_STATE = "frozen-state"
     NOT_REFUSED = "not-refused"
     ERROR_DROPPED = "error-dropped"
     ERROR_INVENTED = "error-invented"

@@ -1,8 +1,8 @@
 """How one call of a function ended."""
 
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Self, TypeAlias
 
@@ -33,6 +33,12 @@ def enter(phase: Phase) -> Phase:
 @dataclass(frozen=True)
 class Returned:
     arrays: Arrays
+    variables: Arrays = field(default_factory=dict)
+    """By name, the final values of the variables that the call changed."""
+    devices: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For a replica, the devices whose memory holds each array."""
+    outside_xla: str | None = None
+    """What part of the work the compiler did not do."""
 
 
 @dataclass(frozen=True)
@@ -43,11 +49,12 @@ class Raised:
     text: str
     missing_op: bool = False
     """The framework says that it has no such op, or derivative, for this dtype."""
+    exception: BaseException | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def of(cls, error: BaseException, phase: Phase, *, missing_op: bool = False) -> Self:
         missing_op = missing_op or isinstance(error, MissingOp)
-        return cls(phase, tuple(base.__name__ for base in type(error).__mro__), str(error), missing_op)
+        return cls(phase, tuple(base.__name__ for base in type(error).__mro__), str(error), missing_op, error)
 
     @property
     def error(self) -> str:
@@ -68,6 +75,8 @@ class Raised:
 
 @dataclass(frozen=True)
 class Uncompiled:
+    """The call was not made, since it would not have gone through the compiler for this device."""
+
     reason: str
 
 

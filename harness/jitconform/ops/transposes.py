@@ -9,7 +9,7 @@ import numpy as np
 
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array, DType
-from jitconform.model.errors import NotApplicable
+from jitconform.model.errors import NoDerivative
 from jitconform.ops.budgets import Application, accumulated
 from jitconform.ops.op import MOVES, MULTILINEAR, Linearity, Op
 
@@ -53,7 +53,7 @@ class LinearMap:
         """The Jacobian: the op's result for each unit vector. A complex operand adds a block for the imaginary ones."""
         x = operands[self.position]
         if x.size * max(g.size, x.size) > LARGEST_MATRIX:
-            raise NotApplicable(f"the derivative of {self.op.name} is not worked out for {x.size:,} elements")
+            raise NoDerivative(f"the derivative of {self.op.name} is not worked out for {x.size:,} elements")
         key = tuple(operand.tobytes() for operand in self._operands_with(np.zeros_like(x), operands))
         if key not in self._matrices:
             self._matrices.clear()

@@ -45,13 +45,16 @@ class Band:
         infinite = np.isinf(got) & same_sign & (overflows | np.isinf(right))
         return np.asarray((close & ~sign_lost) | infinite | (np.isnan(got) & np.isnan(right)))
 
-    def blunt(self) -> Mask:
-        """Elements whose budget exceeds both their own value and the array's typical one."""
+    def too_loose(self) -> Mask:
+        """Elements whose budget exceeds both their own value and the array's typical one, so that they show little."""
         if not dtypes.is_inexact(self.dtype) or not self.right.size:
             return np.zeros(self.right.shape, bool)
         magnitude = np.where(np.isfinite(self.right), np.abs(self.right), 0)
-        blunt = np.isfinite(self.right) & (self.budget > np.maximum(magnitude, dtypes.tiny(self.dtype)))
-        return np.asarray(blunt & (self.budget > np.median(magnitude)) if blunt.any() else blunt)
+        too_loose = np.isfinite(self.right) & (self.budget > np.maximum(magnitude, dtypes.tiny(self.dtype)))
+        if not too_loose.any():
+            return np.asarray(too_loose)
+        # In a sparse array, such as a one-hot code or an embedding's gradient, the zeros say nothing of the scale.
+        return np.asarray(too_loose & (self.budget > np.median(magnitude[magnitude > 0] if magnitude.any() else 0)))
 
     def for_gradient(self) -> Self:
         """A derivative's zero has no sign, and where it is not finite it does not exist."""

@@ -1,6 +1,7 @@
 """One array of a compiled result, held against its band."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -23,9 +24,23 @@ class Comparison:
 
     @classmethod
     def of(cls, path: str, band: Band, got: Array, eager: Array | None) -> Self:
-        if eager is not None and (eager.shape, eager.dtype) != (got.shape, got.dtype):
-            eager = None
-        return cls(path, band, got, eager, band.rejects(got), np.asarray(band.unsettled | band.blunt()))
+        return cls(path, band, got, None, band.rejects(got), np.asarray(band.unsettled | band.too_loose())).with_eager(
+            eager
+        )
+
+    def with_eager(self, eager: Array | None) -> Self:
+        fits = eager is not None and (eager.shape, eager.dtype) == (self.got.shape, self.got.dtype)
+        return replace(self, eager=eager if fits else None)
+
+    @cached_property
+    def resolution(self) -> float | None:
+        """The relative error that the array's median judged element could have had unseen."""
+        band = self.band
+        if not dtypes.is_inexact(band.dtype):
+            return None
+        magnitude = np.abs(band.right)
+        counted = ~self.unjudged & (magnitude >= dtypes.tiny(band.dtype)) & np.isfinite(magnitude)
+        return float(np.median(np.asarray(band.budget / magnitude)[counted])) if counted.any() else None
 
     @property
     def eager_differs(self) -> bool:
@@ -52,8 +67,8 @@ class Comparison:
         alike = dtypes.flush(got, self.band.dtype) == dtypes.flush(right, self.band.dtype)
         return self.excusing(SUBNORMALS, alike & (got != right))
 
-    def noting_rescue(self, among: Mask | bool = True) -> Self:
-        """Cancellation left eager execution no digit, and yet the compiled result is exact."""
+    def noting_exact_rewrite(self, among: Mask | bool = True) -> Self:
+        """Note a `rewrite` where cancellation left eager execution no digit, and the compiled result is exact."""
         band = self.band
         if self.eager is None or not self.eager_differs or not dtypes.is_float(band.dtype):
             return self

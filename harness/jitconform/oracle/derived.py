@@ -13,7 +13,7 @@ from jitconform.model.run import Arrays
 from jitconform.oracle import rules
 from jitconform.oracle.band import Band, Spread, differ
 from jitconform.oracle.comparison import Comparison, any_wrong
-from jitconform.oracle.evaluation import Arithmetic, Evaluation, Noise
+from jitconform.oracle.evaluation import Applied, Arithmetic, Evaluation, Noise
 from jitconform.program.program import Program
 
 LOOKS = (8, 32, 256)
@@ -54,7 +54,7 @@ class DerivedOracle:
             if not any_wrong(found) and (look or not any(_eager_wrong(c, left_open).any() for c in found)):
                 break
         found = self._excuse_arithmetic(found)
-        return [c.noting_rescue().noting(rules.EAGER_WRONG, _eager_wrong(c, left_open)) for c in found]
+        return [c.noting_exact_rewrite().noting(rules.EAGER_WRONG, _eager_wrong(c, left_open)) for c in found]
 
     def _evaluate(self, arithmetic: Arithmetic) -> Evaluation:
         # A single op's overflow is judged by its band, which allows either answer at the threshold.
@@ -63,12 +63,9 @@ class DerivedOracle:
 
     def _bands(self, arithmetic: Arithmetic, exact: Evaluation) -> Iterator[dict[str, Band]]:
         """The bands after each look."""
-        nodes = self.program.outputs
+        outputs = self.program.named_outputs
         if self.single_op:
-            yield {
-                path: self._finish(Band(exact.outputs[path], node.dtype, exact.budget(node), signed=node.signs_zero))
-                for path, node in nodes.items()
-            }
+            yield {path: self._own_band(exact.applied(var), exact.outputs[path]) for path, var in outputs.items()}
             return
         spreads = {path: Spread(right) for path, right in exact.outputs.items()}
         for done, total in zip((0, *LOOKS), LOOKS, strict=False):
@@ -76,18 +73,22 @@ class DerivedOracle:
                 for path, value in self._evaluate(replace(arithmetic, noise=noise)).outputs.items():
                     spreads[path].add(value)
             yield {
-                path: self._finish(Band(s.centre, nodes[path].dtype, MARGIN * s.size, s.unsettled, s.signed))
+                path: self._finish(Band(s.centre, outputs[path].dtype, MARGIN * s.size, s.unsettled, s.signed))
                 for path, s in spreads.items()
             }
+
+    def _own_band(self, applied: Applied, right: Array) -> Band:
+        budget = applied.budget(right, self.tf32)
+        return self._finish(Band(right, applied.result.dtype, budget, signed=applied.op.signs_zero))
 
     def _finish(self, band: Band) -> Band:
         return (band.for_gradient() if self.gradient else band).within(self.tolerance)
 
     def _open_elements(self, exact: Evaluation) -> dict[str, dict[str, Mask]]:
         """By rule and array, the elements that change when the values that the rule leaves open do."""
-        met = {s.open_rule for s in self.program.steps if s.open_rule and exact.open_elements(s).any()}
+        met, outputs = exact.open_rules, self.program.named_outputs
         if self.single_op:
-            return {rule: {path: exact.open_elements(n) for path, n in self.program.outputs.items()} for rule in met}
+            return {rule: {path: exact.applied(var).open_elements() for path, var in outputs.items()} for rule in met}
         masks: dict[str, dict[str, Mask]] = {}
         for rule in sorted(met):
             runs = [self._evaluate(Arithmetic(scramble=rule)).outputs for _ in range(16 if rule == _KINK else 48)]
@@ -121,9 +122,9 @@ class DerivedOracle:
 
     def _as_for_zero(self, comparison: Comparison, flushed: Evaluation) -> Mask:
         """A subnormal that is read as zero may be handed back as it came, or land on a value that is left open."""
-        node, got = self.program.outputs[comparison.path], dtypes.widen(comparison.got)
-        handed_back = (got != 0) & (dtypes.flush(got, node.dtype) == 0) & (flushed.outputs[comparison.path] == 0)
-        return np.asarray(handed_back | flushed.open_elements(node))
+        var, got = self.program.named_outputs[comparison.path], dtypes.widen(comparison.got)
+        handed_back = (got != 0) & (dtypes.flush(got, var.dtype) == 0) & (flushed.outputs[comparison.path] == 0)
+        return np.asarray(handed_back | flushed.applied(var).open_elements())
 
     def _leave_out_of_range(self, found: list[Comparison]) -> list[Comparison]:
         """Where the higher precision overflows too, the exact answer is unknown, and a rewrite may have found it."""

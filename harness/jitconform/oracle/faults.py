@@ -1,15 +1,15 @@
 """The wrong elements of an array, grouped into faults that a ledger can match and a reader can follow."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from jitconform.model import dtypes
-from jitconform.model.dtypes import Array
-from jitconform.model.result import Blame, Fault, Kind, Span
+from jitconform.model.dtypes import Array, DType
+from jitconform.model.result import Blame, Element, Fault, Kind, Span
 from jitconform.model.run import Arrays
 from jitconform.oracle.comparison import Comparison
-from jitconform.oracle.elements import aligned, element
 
 _KINDS = (Kind.INACCURATE, Kind.ZERO_SIGN, Kind.INFINITY, Kind.NAN_INVENTED, Kind.NAN_DROPPED)
 
@@ -57,3 +57,41 @@ def _sort_of(values: Array) -> Array:
     tiny, largest = dtypes.tiny(dtype), dtypes.largest(dtype)
     edges = [5e-324, tiny, 4 * tiny, tiny**0.5, 1, largest**0.5, np.inf]
     return np.where(np.isnan(wide), 15, np.digitize(np.abs(wide), edges) + 16 * np.signbit(wide))
+
+
+def aligned(arguments: Arrays, shape: tuple[int, ...]) -> dict[str, Array]:
+    """Up to three arguments that line up with a result of this shape, element for element."""
+    found = [
+        (path, np.broadcast_to(array, shape))
+        for path, array in arguments.items()
+        if _spreads_to(array.shape, shape) and dtypes.kind(array.dtype) != "string"
+    ]
+    return dict(found[:3])
+
+
+def _spreads_to(own: tuple[int, ...], shape: tuple[int, ...]) -> bool:
+    return not own or (len(own) == len(shape) and all(a in (1, b) for a, b in zip(own, shape, strict=True)))
+
+
+def element(comparison: Comparison, position: int, arguments: Arrays) -> Element:
+    """`position` counts through the flattened array."""
+    got, eager = comparison.got, comparison.eager
+    index = tuple(map(int, np.unravel_index(position, got.shape)))
+    return Element(
+        comparison.path,
+        index,
+        tuple(f"{path} = {_text(array[index], array.dtype)}" for path, array in aligned(arguments, got.shape).items()),
+        compiled=_text(got[index], got.dtype),
+        right=_text(comparison.band.right[index], got.dtype),
+        eager=None if eager is None else _text(eager[index], got.dtype),
+        budget=float(f"{float(np.broadcast_to(comparison.band.budget, got.shape)[index]):.3g}"),
+    )
+
+
+def _text(value: Any, dtype: DType) -> str:
+    """Enough digits to identify a number of that dtype."""
+    if not dtypes.is_inexact(dtype):
+        return str(value)
+    if dtypes.bits(dtype) <= 16:
+        return f"{float(value):.5g}"
+    return str(np.asarray(value).astype(dtype)[()])

@@ -1,11 +1,12 @@
 """Structure, shapes and dtypes, which are exact."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Protocol
 
 from jitconform.model import dtypes
 from jitconform.model.dtypes import DType
-from jitconform.model.result import Kind
+from jitconform.model.result import Blame, Kind, Layout, Outcome, Result, divergence
 from jitconform.model.run import Arrays
 
 
@@ -16,20 +17,33 @@ class Shaped(Protocol):
     def dtype(self) -> DType: ...
 
 
-def mismatch(got: Mapping[str, Shaped], right: Mapping[str, Shaped]) -> tuple[Kind, str] | None:
+def verdict(got: Arrays, eager: Arrays, right: Mapping[str, Shaped], eagerly_too: Blame) -> Result | None:
+    """The result, unless there are values to compare. `eagerly_too` is at fault if `eager` is laid out wrongly too."""
+    if not got and not right:
+        return Result(Outcome.SKIPPED, "the function returns no array and changes no variable", elements=0)
+    found = mismatch(got, right)
+    return found and replace(found, blame=eagerly_too if mismatch(eager, right) else Blame.COMPILATION)
+
+
+def mismatch(got: Mapping[str, Shaped], right: Mapping[str, Shaped]) -> Result | None:
     """The first way in which `got` is not laid out as `right` is."""
     if missing := [path for path in right if path not in got]:
-        return Kind.STRUCTURE, f"{missing[0]} is missing; there is {', '.join(list(got)[:4]) or 'nothing'}"
+        return divergence(Kind.STRUCTURE, f"{missing[0]} is missing; there is {', '.join(list(got)[:4]) or 'nothing'}")
     if extra := [path for path in got if path not in right]:
-        return Kind.STRUCTURE, f"{extra[0]} should not be there"
-    for path, wanted in right.items():
-        if got[path].shape != wanted.shape:
-            return Kind.SHAPE, f"{path} has shape {got[path].shape}, and should have {wanted.shape}"
-        if (found := dtypes.name(got[path].dtype)) != dtypes.name(wanted.dtype):
-            return Kind.DTYPE, f"{path} is {found}, and should be {dtypes.name(wanted.dtype)}"
+        return divergence(Kind.STRUCTURE, f"{extra[0]} should not be there")
+    for path, array in got.items():
+        wanted = Layout(path, right[path].shape, dtypes.name(right[path].dtype))
+        if array.shape != wanted.shape:
+            message = f"{path} has shape {array.shape}, and should have {wanted.shape}"
+            return replace(divergence(Kind.SHAPE, message), layout=wanted)
+        if (found := dtypes.name(array.dtype)) != wanted.dtype:
+            return replace(divergence(Kind.DTYPE, f"{path} is {found}, and should be {wanted.dtype}"), layout=wanted)
     return None
 
 
-def without_lone_zeros(arrays: Arrays, other: Arrays) -> Arrays:
-    """`arrays`, less those of all zeros that `other` lacks. TensorFlow's None gradient is JAX's zeros."""
-    return {path: array for path, array in arrays.items() if path in other or array.any()}
+def in_common(one: Arrays, other: Arrays) -> tuple[Arrays, Arrays]:
+    """Each without its arrays of all zeros that the other lacks. TensorFlow's None gradient is JAX's zeros."""
+    return (
+        {path: array for path, array in one.items() if path in other or array.any()},
+        {path: array for path, array in other.items() if path in one or array.any()},
+    )

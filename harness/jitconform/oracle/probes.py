@@ -16,13 +16,15 @@ Evaluator: TypeAlias = Callable[[Sequence[Array]], Arrays]
 
 
 @dataclass(frozen=True)
-class Witness:
+class Baseline:
     """The function whose uncompiled behaviour is the standard: the one under test, or a port's original."""
 
     arrays: Sequence[Array]
     result: Arrays
     eager: Evaluator
     perturbed: Callable[[Perturbation], Arrays]
+    widened: Evaluator
+    """Takes the arrays as they are, and runs a trace in which every float is widened."""
     draws_random: bool = False
 
     def emulated_by(self, wide: Evaluator, like: Arrays) -> Self:
@@ -34,59 +36,59 @@ class Witness:
                 return result
             return {path: a.astype(like[path].dtype) if path in like else a for path, a in result.items()}
 
-        return replace(self, result=eager(self.arrays), eager=eager, perturbed=lambda _: {})
+        return replace(self, result=eager(self.arrays), eager=eager, perturbed=lambda _: {}, widened=lambda _: {})
 
 
 class Probe:
-    """The spread of each of a witness's arrays, which grows as more runs are made."""
+    """The spread of each of a baseline's arrays, which grows as more runs are made."""
 
-    def __init__(self, witness: Witness, rng: np.random.Generator, *, gradient: bool) -> None:
-        self._witness, self._rng, self._gradient = witness, rng, gradient
-        centres = {path: dtypes.widen(array) for path, array in witness.result.items()}
-        self.nudged = {path: Spread(centre) for path, centre in centres.items()}
-        self._shaken: dict[str, Spread] | None = None
+    def __init__(self, baseline: Baseline, rng: np.random.Generator, *, gradient: bool) -> None:
+        self._baseline, self._rng, self._gradient = baseline, rng, gradient
+        centres = {path: dtypes.widen(array) for path, array in baseline.result.items()}
+        self.by_inputs = {path: Spread(centre) for path, centre in centres.items()}
+        self._by_intermediates: dict[str, Spread] | None = None
 
-    def nudge(self, runs: int) -> None:
+    def perturb_inputs(self, runs: int) -> None:
         """Run with each input moved by up to one ULP."""
         for _ in range(runs):
-            inputs = nudged(self._witness.arrays, self._rng, everything=self._gradient)
-            _add(self.nudged, self._witness.eager(inputs))
+            inputs = moved_by_an_ulp(self._baseline.arrays, self._rng, everything=self._gradient)
+            _add(self.by_inputs, self._baseline.eager(inputs))
 
-    def shake(self, runs: int) -> None:
+    def perturb_intermediates(self, runs: int) -> None:
         """Run with each intermediate result moved by its rounding error. That shows hidden cancellation."""
-        if self._shaken is None:
-            still = self._witness.perturbed(Perturbation())
-            self._shaken = {path: Spread(dtypes.widen(still[path])) for path in _alike(self.nudged, still)}
-        for _ in range(runs if self._shaken else 0):
+        if self._by_intermediates is None:
+            still = self._baseline.perturbed(Perturbation())
+            self._by_intermediates = {path: Spread(dtypes.widen(still[path])) for path in _alike(self.by_inputs, still)}
+        for _ in range(runs if self._by_intermediates else 0):
             seed = int(self._rng.integers(2**31))
-            _add(self._shaken, self._witness.perturbed(Perturbation(seed, rounding=True)))
+            _add(self._by_intermediates, self._baseline.perturbed(Perturbation(seed, rounding=True)))
 
-    def shaken(self, path: str) -> Spread | None:
-        return self._shaken.get(path) if self._shaken else None
+    def by_intermediates(self, path: str) -> Spread | None:
+        return self._by_intermediates.get(path) if self._by_intermediates else None
 
     def depending_on(self, *perturbations: Perturbation) -> dict[str, Mask]:
         """The elements on which these runs do not all agree."""
-        first, *others = map(self._witness.perturbed, perturbations)
-        masks = {path: np.zeros(spread.centre.shape, bool) for path, spread in self.nudged.items()}
+        first, *others = map(self._baseline.perturbed, perturbations)
+        masks = {path: np.zeros(spread.centre.shape, bool) for path, spread in self.by_inputs.items()}
         for other in others:
-            for path in set(_alike(self.nudged, first)) & set(_alike(self.nudged, other)):
+            for path in set(_alike(self.by_inputs, first)) & set(_alike(self.by_inputs, other)):
                 masks[path] |= differ(first[path], other[path])
         return masks
 
 
-def nudged(arrays: Sequence[Array], rng: np.random.Generator, *, everything: bool) -> list[Array]:
+def moved_by_an_ulp(arrays: Sequence[Array], rng: np.random.Generator, *, everything: bool) -> list[Array]:
     """Each float moved by -1, 0 or +1 ULP.
 
     Round numbers such as 0, 2.5 and -300 stay unless `everything` is asked for: they are exact, and what
     happens exactly at them is what a test is about. For gradients they move, which reveals kinks.
     """
-    return [_nudged(a, rng, everything) if dtypes.is_inexact(a.dtype) and a.size else a for a in arrays]
+    return [_moved(a, rng, everything) if dtypes.is_inexact(a.dtype) and a.size else a for a in arrays]
 
 
-def _nudged(array: Array, rng: np.random.Generator, everything: bool) -> Array:
+def _moved(array: Array, rng: np.random.Generator, everything: bool) -> Array:
     if not dtypes.is_float(array.dtype):
         both = array.copy()
-        both.real, both.imag = (_nudged(part, rng, everything) for part in (array.real, array.imag))
+        both.real, both.imag = (_moved(part, rng, everything) for part in (array.real, array.imag))
         return both
     # Neighbouring floats have neighbouring bits. This runs over all of a model's weights, so it avoids widening them.
     bits, steps = array.view(f"i{array.itemsize}"), rng.integers(-1, 2, array.shape, np.int8)

@@ -8,7 +8,7 @@ import numpy as np
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array, DType
 from jitconform.model.run import Arrays
-from jitconform.ops.op import Identity
+from jitconform.ops.op import Identity, Op
 from jitconform.oracle.band import Band
 from jitconform.oracle.comparison import Comparison
 from jitconform.program.program import Program
@@ -18,14 +18,14 @@ def compare(program: Program, arrays: Sequence[Array], got: Arrays, eager: Array
     """One comparison for each identity. `program` is one call of an op that has `factors`."""
     step = program.steps[0]
     op, dtype = step.op, step.tested
-    assert op is not None and op.factors is not None
+    assert isinstance(op, Op) and op.factors is not None
     identities, given = op.factors.identities, dict(zip(program.inputs, arrays, strict=True))
 
     def widened(array: Array) -> Array:
         return dtypes.widen(array, extended=dtypes.bits(dtype) == 64)
 
     def of(results: Arrays) -> Mapping[str, Identity]:
-        operands = [widened(given[node]) for node in step.operands]
+        operands = [widened(given[var]) for var in step.operands]
         return identities(tuple(map(widened, results.values())), *operands, **step.options)
 
     eagerly = of(eager) if [a.shape for a in eager.values()] == [a.shape for a in got.values()] else {}

@@ -11,23 +11,23 @@ from jitconform.model.dtypes import Array, Mask
 from jitconform.model.run import Arrays, Perturbation
 from jitconform.ops.calculus import TAIL
 from jitconform.oracle.band import Band, differ
-from jitconform.oracle.probes import Evaluator, Witness, nudged
+from jitconform.oracle.probes import Baseline, Evaluator, moved_by_an_ulp
 
 
 @dataclass(frozen=True)
 class Truth:
-    witness: Witness
+    baseline: Baseline
     twin: Evaluator | None
     rng: np.random.Generator
 
     @cached_property
     def arrays(self) -> Arrays:
         """Those of the wide run that can stand as truth: they kept their shape and stayed wide."""
-        return self._wide(self.witness.arrays)
+        return self._wide(self.baseline.arrays)
 
     def flushed(self, path: str) -> Array:
         """The truth for a device that flushes subnormals."""
-        return dtypes.flush(self._of_flushed_inputs.get(path, self.arrays[path]), self.witness.result[path].dtype)
+        return dtypes.flush(self._of_flushed_inputs.get(path, self.arrays[path]), self.baseline.result[path].dtype)
 
     def lost_by_one_op(self, path: str) -> Mask:
         """Elements that eager execution turns into zero, NaN or infinity only because an op is inexact.
@@ -35,7 +35,7 @@ class Truth:
         With the same trace, and each of its functions rounded correctly, they come out right. So neither
         widening nor a limit of the dtype accounts for them.
         """
-        eager, truth = self.witness.result[path], self.arrays[path]
+        eager, truth = self.baseline.result[path], self.arrays[path]
         if not dtypes.is_float(eager.dtype):
             return np.zeros(eager.shape, bool)
         is_normal = (np.abs(truth) >= dtypes.tiny(eager.dtype)) & (np.abs(truth) < dtypes.largest(eager.dtype))
@@ -54,7 +54,7 @@ class Truth:
         if self.twin is None or not any(mask.any() for mask in small.values()):
             return {}
         for _ in range(8):
-            narrow = self.twin(nudged(self.witness.arrays, self.rng, everything=True))
+            narrow = self.twin(moved_by_an_ulp(self.baseline.arrays, self.rng, everything=True))
             for path, truth in inexact.items():
                 seen = narrow[path].astype(truth.dtype) if path in narrow else np.nan
                 small[path] = small[path] & (np.abs(seen - truth) < np.abs(truth) / 64)
@@ -62,19 +62,27 @@ class Truth:
 
     @cached_property
     def _ideal(self) -> Arrays:
-        return self.witness.perturbed(Perturbation(ideal=True))
+        return self.baseline.perturbed(Perturbation(ideal=True))
 
     @cached_property
     def _of_flushed_inputs(self) -> Arrays:
-        flushed = [dtypes.flush(array, array.dtype) for array in self.witness.arrays]
-        changed = any(differ(a, b).any() for a, b in zip(flushed, self.witness.arrays, strict=True))
+        flushed = [dtypes.flush(array, array.dtype) for array in self.baseline.arrays]
+        changed = any(differ(a, b).any() for a, b in zip(flushed, self.baseline.arrays, strict=True))
         return self._wide(flushed) if changed else self.arrays
 
     def _wide(self, arrays: Sequence[Array]) -> Arrays:
-        narrow = self.witness.result
-        if self.twin is None and not any(dtypes.can_widen(array.dtype) for array in arrays):
-            return {}
-        wide = (self.twin or self.witness.eager)([dtypes.widen(array) for array in arrays])
+        widened = [dtypes.widen(array) for array in arrays]
+        if self.twin:
+            return self._usable(self.twin(widened))
+        found = self._usable(self.baseline.eager(widened)) if any(dtypes.can_widen(a.dtype) for a in arrays) else {}
+        # A Keras layer casts its input back, token ids have no wider dtype, and draws in float64 are other draws.
+        narrow = [path for path, array in self.baseline.result.items() if dtypes.can_widen(array.dtype)]
+        if narrow and (self.baseline.draws_random or not all(path in found for path in narrow)):
+            return {**found, **self._usable(self.baseline.widened(arrays))}
+        return found
+
+    def _usable(self, wide: Arrays) -> Arrays:
+        narrow = self.baseline.result
         return {
             path: array.astype(dtypes.widen(narrow[path]).dtype)
             for path, array in wide.items()

@@ -190,9 +190,8 @@ class Execution:
 
 def _needs(item: pytest.Item, target: Target) -> tuple[LoadFramework, ...]:
     """The frameworks that the item will use: its own, and a port's original."""
-    original = item.cell.case.original if isinstance(item, CellItem) else None
-    names = dict.fromkeys((target.framework, original))
-    return tuple(LoadFramework(name, target.device) for name in names if name and not backends.why_missing(name))
+    names = item.cell.frameworks if isinstance(item, CellItem) else (target.framework,)
+    return tuple(LoadFramework(name, target.device) for name in names if not backends.why_missing(name))
 
 
 def _report(item: pytest.Item, when: Literal["setup", "call", "teardown"], start: float) -> pytest.TestReport:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from jitconform.model import memory
 from jitconform.plugin import options
-from jitconform.worker import memory
 
 
 def within_memory(workers: int, config: pytest.Config) -> int:

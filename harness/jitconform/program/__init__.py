@@ -1,1 +1,1 @@
-"""Portable functions: the `xp` that they receive, and the program that it records."""
+"""Programs, and the portable functions that they are recorded from."""

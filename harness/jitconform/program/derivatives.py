@@ -1,74 +1,83 @@
 """Differentiation of a program as it is recorded: the derivative is more steps of the same program."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from jitconform.model import dtypes
-from jitconform.model.errors import NotApplicable
-from jitconform.ops import WITH_CALCULUS
-from jitconform.ops.op import Composed, Linearity, Op
+from jitconform.model.errors import NoDerivative
+from jitconform.model.place import placed_at
+from jitconform.ops import CATALOGUE, WITH_CALCULUS
+from jitconform.ops.op import Linearity, Op
 from jitconform.ops.transposes import LinearMap, pull
-from jitconform.program.namespace import Namespace, Value
-from jitconform.program.program import Node, Recorder
-
-Flat = Callable[[list[Node]], list[Node]]
+from jitconform.program.namespace import Flat, Namespace, ScanStep, Value
+from jitconform.program.program import Step, Var
+from jitconform.program.recorder import Recorder, require_alike
 
 
 class DifferentiatingRecorder(Recorder):
-    """A recorder with the `vjp` and `jvp` of a backend."""
+    """A recorder with the `vjp` and `jvp` of a backend. It unrolls scans, and computes both branches of a `cond`."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__(for_oracle=True)
         self._xp = Namespace(self, WITH_CALCULUS)
 
-    def apply(self, op: Op, operands: Sequence[Node], options: Mapping[str, Any]) -> Node | tuple[Node, ...]:
-        """A composed op is recorded as its parts, which have budgets and derivatives."""
-        return (self.expand if isinstance(op.reference, Composed) else super().apply)(op, operands, options)
+    def cond(self, condition: Var, if_true: Flat, if_false: Flat, operands: list[Var]) -> list[Any]:
+        one, other = if_true(operands), if_false(operands)
+        require_alike(one, other, "the branches of xp.cond return {} and {}")
+        return [self.apply(CATALOGUE["where"], [condition, *pair], {}) for pair in zip(one, other, strict=True)]
 
-    def vjp(self, function: Flat, primals: Sequence[Node], cotangents: Sequence[Node]) -> list[Node]:
-        # Fresh nodes, so that only the paths through the function's own arguments count.
+    def scan(self, step: ScanStep, init: list[Var], xs: list[Var]) -> list[Any]:
+        carries = [init]
+        for index in range(xs[0].shape[0]):
+            carries.append(step(carries[-1], [self.apply(CATALOGUE["getitem"], [x], {"key": index}) for x in xs]))
+        return [self.apply(CATALOGUE["stack"], each, {"axis": 0}) for each in zip(*carries[1:], strict=True)]
+
+    def vjp(self, function: Flat, primals: Sequence[Var], cotangents: Sequence[Var]) -> list[Var]:
+        # Fresh variables, so that only the paths through the function's own arguments count.
         sources = [self._xp.reshape(self._xp.wrap(x), x.shape).held for x in primals]
         start = len(self.steps)
         results = function(sources)
         steps, active = self.steps[start:], set(sources)
         for step in steps:
-            if dtypes.is_inexact(step.dtype) and active.intersection(step.operands):
-                active.add(step)
+            if active.intersection(step.uses):
+                active.update(var for var in step.results if dtypes.is_inexact(var.dtype))
 
-        totals: dict[Node, Value] = {}
+        totals: dict[Var, Value] = {}
 
-        def add(node: Node, cotangent: Value | None) -> None:
-            if cotangent is not None and node in active:
-                cotangent = self._summed_to(cotangent, node.shape)
-                totals[node] = totals[node] + cotangent if node in totals else cotangent
+        def add(var: Var, cotangent: Value | None) -> None:
+            if cotangent is not None and var in active:
+                cotangent = self._summed_to(cotangent, var.shape)
+                totals[var] = totals[var] + cotangent if var in totals else cotangent
 
         for result, cotangent in zip(results, cotangents, strict=True):
             add(result, self._xp.wrap(cotangent))
         for step in reversed(steps):
-            if step in totals:
-                for operand, pulled in zip(step.operands, self._pull(step, totals[step]), strict=True):
-                    add(operand, pulled)
+            with placed_at(step.place):
+                for result in (var for var in reversed(step.results) if var in totals):
+                    for operand, pulled in zip(step.operands, self._pull(step, result, totals[result]), strict=True):
+                        add(operand, pulled)
         return [totals[x].held if x in totals else self._xp.zeros(x.shape, x.dtype).held for x in sources]
 
-    def jvp(self, function: Flat, primals: Sequence[Node], tangents: Sequence[Node]) -> list[Node]:
+    def jvp(self, function: Flat, primals: Sequence[Var], tangents: Sequence[Var]) -> list[Var]:
         """The pullback is linear in its cotangents, and its own pullback is the pushforward."""
         anywhere = [self._xp.ones(y.shape, y.dtype).held for y in function(list(primals))]
         return self.vjp(lambda cotangents: self.vjp(function, primals, cotangents), anywhere, tangents)
 
-    def _pull(self, step: Node, cotangent: Value) -> tuple[Value | None, ...]:
-        op, xp = step.op, self._xp
-        assert op is not None
+    def _pull(self, step: Step, result: Var, cotangent: Value) -> tuple[Value | None, ...]:
+        """The cotangent of each operand, from that of one result."""
+        op, xp, part = step.op, self._xp, step.part(result)
         operands = list(map(xp.wrap, step.operands))
-        if op.slopes:
+        if isinstance(op, Op) and op.slopes:
             slopes = _each(op.slopes(xp, *operands, **step.options))
             return tuple(None if slope is None else xp.chain(cotangent, slope) for slope in slopes)
-        pullback = step.own(op.pullback)
-        if pullback is None:
-            raise NotApplicable(f"the catalogue has no derivative of {op.name}")
+        pullbacks = op.pullback if isinstance(op, Op) else None
+        pullback = pullbacks[part or 0] if isinstance(pullbacks, tuple) else pullbacks
+        if pullback is None or not isinstance(op, Op):
+            raise NoDerivative(f"the catalogue has no derivative of {step.name}")
         if isinstance(pullback, Linearity):
             data = range(len(operands))[op.data]
-            maps = (LinearMap(op, pullback, step.options, step.part, p, step.tested) for p in range(len(operands)))
+            maps = (LinearMap(op, pullback, step.options, part, p, step.tested) for p in range(len(operands)))
             return tuple(pull(xp, cotangent, operands, of) if of.position in data else None for of in maps)
         return _each(op.apply(partial(pullback, xp, cotangent), operands, step.options))
 

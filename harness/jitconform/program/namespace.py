@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 from functools import partial
 from math import e, inf, nan, pi, prod
 from typing import Any, NoReturn, Protocol, TypeAlias
@@ -14,6 +13,8 @@ import optree
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array, DType
 from jitconform.model.errors import CaseError
+from jitconform.model.nests import Unpack, mapped
+from jitconform.model.wording import suggestion
 from jitconform.ops import CATALOGUE
 from jitconform.ops.op import Op
 
@@ -21,6 +22,7 @@ _NUMPY_NAMES = {"power": "pow", "absolute": "abs", "rint": "round", "conjugate":
 """Where NumPy's name is not the Array API's. Its inverse functions also start with arc, for a."""
 
 Flat: TypeAlias = Callable[[list[Any]], list[Any]]
+ScanStep: TypeAlias = Callable[[list[Any], list[Any]], list[Any]]
 
 
 class Machine(Protocol):
@@ -32,10 +34,12 @@ class Machine(Protocol):
 
     def apply(self, op: Op, operands: Sequence[Any], options: Mapping[str, Any]) -> Any: ...
 
-    def scan(self, step: Callable[[list[Any], list[Any]], list[Any]], init: list[Any], xs: list[Any]) -> Any:
+    def scan(self, step: ScanStep, init: list[Any], xs: list[Any]) -> Any:
         """Every carry that `step(carry, x)` goes through, stacked."""
 
     def cond(self, condition: Any, if_true: Flat, if_false: Flat, operands: list[Any]) -> Any: ...
+
+    def while_loop(self, condition: Callable[[list[Any]], Any], step: Flat, init: list[Any]) -> Any: ...
 
 
 class Namespace:
@@ -55,8 +59,7 @@ class Namespace:
             return np.dtype(name)
         if name.startswith("_"):
             raise AttributeError(name)
-        close = get_close_matches(name, self._ops, n=1)
-        raise CaseError(f"xp has no {name!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
+        raise CaseError(f"xp has no {name!r}; {suggestion(name, self._ops)}")
 
     def wrap(self, held: Any) -> "Value":
         return Value(self, held, *self._machine.describe(held))
@@ -119,8 +122,6 @@ class Namespace:
         self, condition: "Value", if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any
     ) -> Any:
         """`if_true(*operands)` or `if_false(*operands)`, in the framework's own conditional."""
-        if condition.shape or dtypes.kind(condition.dtype) != "bool":
-            raise CaseError(f"xp.cond takes one boolean, not {condition.dtype} of shape {condition.shape}")
         nests = []
 
         def flat(branch: Callable[..., Any], held: list[Any]) -> list[Any]:
@@ -129,9 +130,30 @@ class Namespace:
             return self._held(leaves)
 
         chosen = self._machine.cond(
-            condition.held, partial(flat, if_true), partial(flat, if_false), self._held(operands)
+            self._predicate("cond", condition), partial(flat, if_true), partial(flat, if_false), self._held(operands)
         )
         return nests[0].unflatten(map(self.wrap, chosen))
+
+    def while_loop(self, condition: Callable[[Any], Any], step: Callable[[Any], Any], init: Any) -> Any:
+        """Run `carry = step(carry)` while `condition(carry)`, in the framework's own loop, and return the last."""
+        carried, nest = optree.tree_flatten(init)
+
+        def nested(held: Sequence[Any]) -> Any:
+            return nest.unflatten(map(self.wrap, held))
+
+        return nested(
+            self._machine.while_loop(
+                lambda carry: self._predicate("while_loop", condition(nested(carry))),
+                lambda carry: self._held(nest.flatten_up_to(step(nested(carry)))),
+                self._held(carried),
+            )
+        )
+
+    def _predicate(self, caller: str, condition: Any) -> Any:
+        condition = self.asarray(condition)
+        if condition.shape or dtypes.kind(condition.dtype) != "bool":
+            raise CaseError(f"xp.{caller} takes one boolean, not {condition.dtype} of shape {condition.shape}")
+        return condition.held
 
     def _held(self, values: Sequence[Any]) -> list[Any]:
         return [self.asarray(value).held for value in values]
@@ -231,12 +253,16 @@ class Value:
         return getattr(self.xp, function.__name__)(*args, **kwargs)
 
 
-def on_machine(xp: Namespace, function: Callable[..., Any], is_array: Callable[[Any], bool]) -> Any:
+def on_machine(
+    xp: Namespace, function: Callable[..., Any], is_array: Callable[[Any], bool], unpack: Unpack | None = None
+) -> Any:
     """A portable function as a function of the machine's own arrays."""
 
+    def wrapped(argument: Any) -> Any:
+        return mapped(lambda leaf: xp.wrap(leaf) if is_array(leaf) else leaf, argument, unpack)
+
     def native(*args: Any, **kwargs: Any) -> Any:
-        nest: Any = (args, kwargs)
-        nest = optree.tree_map(lambda leaf: xp.wrap(leaf) if is_array(leaf) else leaf, nest)
-        return optree.tree_map(lambda leaf: xp.asarray(leaf).held, function(xp, *nest[0], **nest[1]))
+        result = function(xp, *map(wrapped, args), **{key: wrapped(value) for key, value in kwargs.items()})
+        return mapped(lambda leaf: xp.asarray(leaf).held, result, unpack)
 
     return native

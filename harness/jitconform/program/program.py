@@ -1,142 +1,178 @@
-"""A portable function, recorded as a list of catalogue ops."""
+"""The one intermediate form: a function as a list of steps. It can be evaluated, edited, pickled and printed."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+import copyreg
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from functools import partial
-from typing import Any
-
-import numpy as np
+from typing import Any, Self
 
 from jitconform.model import dtypes
-from jitconform.model.arguments import Arguments, named_leaves
-from jitconform.model.dtypes import Array, DType
-from jitconform.model.errors import CaseError
-from jitconform.ops import CATALOGUE, WITH_CALCULUS
-from jitconform.ops.op import Composed, Op
-from jitconform.program.namespace import Flat, Namespace, on_machine
+from jitconform.model.dtypes import DType
+from jitconform.model.place import Place, placed_at
+from jitconform.ops import WITH_CALCULUS
+from jitconform.ops.op import Op
 
 
 @dataclass(frozen=True, eq=False)
-class Node:
-    """An argument, a constant, or the result of an op."""
+class Var:
+    """An input of a program, or a result of one of its steps."""
 
     shape: tuple[int, ...]
     dtype: DType
-    op: Op | None = None
-    operands: tuple["Node", ...] = ()
+
+
+class Form(StrEnum):
+    """The steps that are not ops."""
+
+    CONSTANT = "constant"
+    """Its array is the option `value`."""
+    COND = "cond"
+    """The operands are the condition, and then what the two bodies take."""
+    SCAN = "scan"
+    """The operands are the first carries, and then the scanned arrays. The results are every carry, stacked."""
+    WHILE = "while_loop"
+    """The operands are the first carries. The bodies are the condition and the step."""
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    op: Op | Form
+    operands: tuple[Var, ...]
+    results: tuple[Var, ...]
     options: Mapping[str, Any] = field(default_factory=dict)
-    constant: Array | None = None
-    part: int | None = None
-    """Which of the op's results it is, where there are several. Their nodes share one tuple of operands."""
+    bodies: tuple["Program", ...] = ()
+    several: bool = False
+    """Whether its results come as a sequence, even if there is one."""
+    place: Place | None = None
+
+    @property
+    def name(self) -> str:
+        return self.op.name if isinstance(self.op, Op) else self.op.value
 
     @property
     def tested(self) -> DType:
-        """The dtype of the op's data operands."""
-        assert self.op is not None
+        """The dtype of an op's data operands."""
+        assert isinstance(self.op, Op)
         return self.operands[self.op.data][0].dtype
 
-    def own(self, results: Any) -> Any:
-        """This node's part of what the op's reference, or anything like it, returned."""
-        return results[self.part] if isinstance(results, tuple) and self.part is not None else results
-
     @property
-    def signs_zero(self) -> bool:
-        return self.op is None or self.op.signs_zero
+    def uses(self) -> Iterator[Var]:
+        yield from self.operands
+        for body in self.bodies:
+            yield from body.uses
 
-    @property
-    def open_rule(self) -> str | None:
-        return self.op.open.rule if self.op and self.op.open else None
+    def part(self, result: Var) -> int | None:
+        """The position of one of several results. None for an op that returns a single array."""
+        return self.results.index(result) if self.several else None
+
+    def replay(self, xp: Any, known: Mapping[Var, Any]) -> Sequence[Any]:
+        """Make this step's call on `xp`, with the values in `known`."""
+        operands, count = [known[var] for var in self.operands], len(self.results)
+        bodies = [partial(body.replay, xp, known) for body in self.bodies]
+        with placed_at(self.place):
+            if isinstance(self.op, Op):
+                result = self.op.apply(getattr(xp, self.name), operands, self.options)
+            elif self.op is Form.CONSTANT:
+                result = xp.asarray(self.options["value"])
+            elif self.op is Form.COND:
+                result = xp.cond(operands[0], *bodies, *operands[1:])
+            elif self.op is Form.SCAN:
+                result = xp.scan(lambda carry, x: bodies[0](*carry, *x), operands[:count], operands[count:])
+            else:
+                result = xp.while_loop(lambda carry: bodies[0](*carry)[0], lambda carry: bodies[1](*carry), operands)
+        return list(result) if self.several else [result]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Program:
-    inputs: tuple[Node, ...]
-    steps: tuple[Node, ...]
-    """In an order in which they can be evaluated."""
-    outputs: Mapping[str, Node]
+    """Itself a portable function, of one array for each input. A body may also use the variables around it."""
+
+    inputs: tuple[Var, ...]
+    steps: tuple[Step, ...]
+    outputs: tuple[Var, ...]
+    paths: tuple[str, ...] = ()
+    """Where the outputs stood in what the recorded function returned, such as `result['loss']`."""
+
+    def __call__(self, xp: Any, *arrays: Any) -> Any:
+        results = self.replay(xp, {}, *arrays)
+        return results[0] if len(results) == 1 else results
+
+    def replay(self, xp: Any, around: Mapping[Var, Any], *arrays: Any) -> list[Any]:
+        known = {**around, **dict(zip(self.inputs, arrays, strict=True))}
+        for step in self.steps:
+            known.update(zip(step.results, step.replay(xp, known), strict=True))
+        return [known[var] for var in self.outputs]
+
+    @property
+    def named_outputs(self) -> dict[str, Var]:
+        return dict(zip(self.paths, self.outputs, strict=True))
+
+    @property
+    def uses(self) -> Iterator[Var]:
+        for step in self.steps:
+            yield from step.uses
+        yield from self.outputs
+
+    @property
+    def all_steps(self) -> list[Step]:
+        """The steps with those of their bodies, each body before its own step."""
+        return [each for step in self.steps for each in (*(s for b in step.bodies for s in b.all_steps), step)]
+
+    @property
+    def all_vars(self) -> list[Var]:
+        return [*self.inputs, *(var for step in self.all_steps for var in step.results)]
+
+    @property
+    def computed(self) -> list[Var]:
+        """The results of its own steps, other than constants."""
+        return [var for step in self.steps if step.op is not Form.CONSTANT for var in step.results]
+
+    @property
+    def ops(self) -> list[str]:
+        return [step.name for step in self.all_steps if step.op is not Form.CONSTANT]
 
     @property
     def needs_64_bits(self) -> bool:
-        return any(dtypes.is_64_bit(node.dtype) for node in (*self.inputs, *self.steps))
+        return any(dtypes.is_64_bit(var.dtype) for var in self.all_vars)
 
+    def returning(self, *outputs: Var) -> Self:
+        """The part of the program that computes these."""
+        paths = tuple(f"result[{n}]" for n in range(len(outputs))) if len(outputs) > 1 else ("result",)
+        return replace(self, outputs=outputs, paths=paths).pruned()
 
-class Recorder:
-    """The machine that notes each op instead of running it."""
-
-    def __init__(self) -> None:
-        self.steps: list[Node] = []
-        self._factored: dict[Any, tuple[Node, ...]] = {}
-
-    def native(self, function: Callable[..., Any]) -> Any:
-        return on_machine(Namespace(self), function, lambda leaf: isinstance(leaf, Node))
-
-    def record(self, function: Callable[..., Any], arguments: Arguments) -> Program:
-        """Call a function of nodes, and keep the steps that its result depends on."""
-        inputs = [Node(array.shape, array.dtype) for array in arguments.arrays]
-        args, kwargs = arguments.rebuild(inputs)
-        outputs = named_leaves(function(*args, **kwargs))
-        needed = set(outputs.values())
+    def pruned(self) -> Self:
+        """The program without the steps that no output depends on."""
+        needed, kept = set(self.outputs), []
         for step in reversed(self.steps):
-            if step in needed:
-                needed.update(step.operands)
-        return Program(tuple(inputs), tuple(step for step in self.steps if step in needed), outputs)
+            if needed.intersection(step.results):
+                kept.append(replace(step, bodies=tuple(body.pruned() for body in step.bodies)) if step.bodies else step)
+                needed.update(kept[-1].uses)
+        return replace(self, steps=tuple(reversed(kept)))
 
-    def constant(self, value: Array) -> Node:
-        return self._note(Node(value.shape, value.dtype, constant=value))
+    def rewritten(self, change: Callable[[Step], Step]) -> Self:
+        """The program with `change` applied to each step, in the bodies too."""
+        changed = map(change, self.steps)
+        return replace(
+            self, steps=tuple(replace(s, bodies=tuple(b.rewritten(change) for b in s.bodies)) for s in changed)
+        )
 
-    def describe(self, held: Node) -> tuple[tuple[int, ...], DType]:
-        return held.shape, held.dtype
+    def substituted(self, instead: Mapping[Var, Var]) -> Self:
+        """The program with each use of a key of `instead` replaced by its value."""
 
-    def apply(self, op: Op, operands: Sequence[Node], options: Mapping[str, Any]) -> Node | tuple[Node, ...]:
-        # Results that are not unique must be the same ones wherever the call is repeated.
-        key = (op, *operands, repr(options)) if op.factors else None
-        if key and key in self._factored:
-            return self._factored[key]
-        shared, results = tuple(operands), self._results(op, operands, options)
-        if isinstance(results, Node):
-            return self._note(Node(results.shape, results.dtype, op, shared, options))
-        nodes = tuple(self._note(Node(r.shape, r.dtype, op, shared, options, part=p)) for p, r in enumerate(results))
-        if key:
-            self._factored[key] = nodes
-        return nodes
+        def each(variables: Sequence[Var]) -> tuple[Var, ...]:
+            return tuple(instead.get(var, var) for var in variables)
 
-    def expand(self, op: Op, operands: Sequence[Node], options: Mapping[str, Any]) -> Node | tuple[Node, ...]:
-        """Record the ops that a composed one is written in."""
-        assert isinstance(op.reference, Composed)
-        xp = Namespace(self, WITH_CALCULUS)
-        result = op.apply(partial(op.reference.function, xp), list(map(xp.wrap, operands)), options)
-        return tuple(each.held for each in result) if isinstance(result, tuple | list) else result.held
+        steps = [
+            replace(step, operands=each(step.operands), bodies=tuple(body.substituted(instead) for body in step.bodies))
+            for step in self.steps
+        ]
+        return replace(self, steps=tuple(steps), outputs=each(self.outputs)).pruned()
 
-    def cond(self, condition: Node, if_true: Flat, if_false: Flat, operands: list[Any]) -> Any:
-        branches = if_true(operands), if_false(operands)
-        one, other = ([(node.shape, node.dtype.name) for node in branch] for branch in branches)
-        if one != other:
-            raise CaseError(f"the branches of xp.cond return {one} and {other}")
-        return [self.apply(CATALOGUE["where"], [condition, *pair], {}) for pair in zip(*branches, strict=True)]
 
-    def scan(self, step: Callable[[list[Any], list[Any]], list[Any]], init: list[Any], xs: list[Any]) -> Any:
-        carries: list[list[Any]] = [init]
-        for index in range(xs[0].shape[0]):
-            carries.append(step(carries[-1], [self.apply(CATALOGUE["getitem"], [x], {"key": index}) for x in xs]))
-        return [self.apply(CATALOGUE["stack"], each, {"axis": 0}) for each in zip(*carries[1:], strict=True)]
+def _op_named(name: str) -> Op:
+    return WITH_CALCULUS[name]
 
-    def _results(self, op: Op, operands: Sequence[Node], options: Mapping[str, Any]) -> Node | tuple[Node, ...]:
-        """Stand-ins for the results. The reference, run on zeros, gives their shapes and rejects ill-formed calls."""
-        if isinstance(op.reference, Composed):
-            return Recorder().expand(op, operands, options)
-        stand_ins, tested = [dtypes.widen(np.zeros(x.shape, x.dtype)) for x in operands], operands[op.data][0].dtype
-        try:
-            with np.errstate(all="ignore"):
-                results = op.evaluate(stand_ins, options, tested)
-        except (ValueError, IndexError, TypeError) as error:
-            shapes = ", ".join(str(x.shape) for x in operands)
-            raise CaseError(f"xp.{op.name} on {shapes}: {error}") from None
 
-        def like(value: Any) -> Node:
-            return Node(np.shape(value), op.result_dtype(np.asarray(value), tested, options))
-
-        return tuple(map(like, results)) if isinstance(results, tuple) else like(results)
-
-    def _note(self, node: Node) -> Node:
-        self.steps.append(node)
-        return node
+# An op is full of lambdas, so it travels to a worker by name.
+copyreg.pickle(Op, lambda op: (_op_named, (op.name,)))

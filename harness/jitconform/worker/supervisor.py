@@ -9,9 +9,10 @@ from pathlib import Path
 from time import monotonic
 from typing import Any, Protocol, TypeVar
 
+from jitconform.model import memory
 from jitconform.model.errors import InputError, SetupError
 from jitconform.model.result import Outcome, Result
-from jitconform.worker import memory, phases
+from jitconform.worker import phases
 from jitconform.worker.output import Output
 from jitconform.worker.process import Died, Process, Started
 from jitconform.worker.serving import Answer

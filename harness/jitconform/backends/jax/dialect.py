@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jitconform.backends.dialect import Dialect, Form, Spelling
+from jitconform.backends.protocol import Dialect, ReportForm, Spelling
 
 
 def _spell(value: Any, write: Callable[[Any], str], name: str) -> Spelling | None:
@@ -49,6 +49,7 @@ DIALECT = Dialect(
     vectorised="jax.vmap({function})({batches})",
     scan="jax.lax.scan(lambda carry, x: ({step}(carry, x),) * 2, [{init}], [{xs}])[1]",
     cond="jax.lax.cond({condition}, {if_true}, {if_false}, {operands})",
+    while_loop="jax.lax.while_loop({condition}, {step}, [{init}])",
     derivatives={
         "reverse": (
             "_, pullback = jax.vjp(lambda {sources}: {results}, {sources})\nreturn list(pullback([{directions}]))"
@@ -60,7 +61,7 @@ DIALECT = Dialect(
     spell=_spell,
     unwrap=_unwrap,
     rewrap=lambda value, write: f"jax.jit({write(value.__wrapped__)})",
-    form=Form(
+    form=ReportForm(
         "https://github.com/jax-ml/jax/issues/new/choose",
         {
             "Description": "{behaviour}\n\n{script}\n\nIt ends with:\n\n{log}\n\n{cause}",

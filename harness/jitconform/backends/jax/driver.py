@@ -3,47 +3,36 @@
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental import checkify
+from jax.extend.core import Primitive, primitives
 
 from jitconform import runtime
-from jitconform.backends import variables
-from jitconform.backends.jax import jaxprs
-from jitconform.backends.jax.missing import says_missing
+from jitconform.backends import protocol, variables
+from jitconform.backends.jax import calls, jaxprs, replicas, weights, widening
 from jitconform.backends.jax.perturbation import perturbable
-from jitconform.backends.protocol import Call, Flat, Survey, call_op, misplaced
+from jitconform.backends.protocol import Call, Flat, Survey, attempt, call_op, misplaced
+from jitconform.backends.references import Reachable
 from jitconform.model import dtypes
+from jitconform.model.arguments import Slot
 from jitconform.model.case import Function
 from jitconform.model.dtypes import Array, DType
 from jitconform.model.errors import CaseError, SetupError
+from jitconform.model.nests import Container, named_leaves
+from jitconform.model.plan import Plan
 from jitconform.model.run import Perturbation, Phase, Raised, Returned, Run, Uncompiled, enter
 from jitconform.ops.op import Op
+from jitconform.program.namespace import ScanStep
 
 
-def prepare(cpus: int) -> None:
-    # A module that ran an op while it was imported has fixed the devices already.
-    with suppress(RuntimeError):
-        jax.config.update("jax_num_cpu_devices", cpus)
-    # XLA reads its flags as the backend starts, and exits on one that it does not know.
-    jax.devices()
-
-
-@contextmanager
-def caching(_: str) -> Iterator[None]:
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    try:
-        yield
-    finally:
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", variables.NEVER)
-
-
-class Driver:
+class JaxDriver:
     module = jax
     compiles_eager_ops = True
+    inventory_title = "exported primitives"
 
     def __init__(self, device: str, tf32: bool = False) -> None:
         self._platform, self._tf32 = device, tf32
@@ -52,43 +41,123 @@ class Driver:
         except RuntimeError:
             raise SetupError(f"JAX sees no {device.upper()}") from None
 
-    def compiled(self, call: Call) -> Run | Uncompiled:
+    @staticmethod
+    def prepare(cpus: int) -> None:
+        # A module that ran an op while it was imported has fixed the devices already.
+        with suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", cpus)
+        # XLA reads its flags as the backend starts, and exits on one that it does not know.
+        jax.devices()
+
+    @staticmethod
+    @contextmanager
+    def caching(cell: str) -> Iterator[None]:
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        try:
+            yield
+        finally:
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", variables.NEVER)
+
+    @staticmethod
+    def inventory() -> set[str]:
+        return {found.name for name in dir(primitives) if isinstance(found := getattr(primitives, name), Primitive)}
+
+    @staticmethod
+    def unpack(value: Any) -> Container | None:
+        return calls.unpack(value)
+
+    @staticmethod
+    def devices(platform: str) -> Sequence[str]:
+        return replicas.devices(platform)
+
+    def compiled(self, call: Call, traced: Sequence[Slot] = ()) -> Run | Uncompiled:
+        def run() -> Returned | Uncompiled:
+            enter(Phase.TRACE)
+            function, args, kwargs = calls.under_compiler(call, self._arrays(call), traced)
+            result = calls.launch(function, args, kwargs)
+            if call.more is not None:
+                result = [result, *(function(*arrays) for arrays in call.more)]
+            state = self._state(call, args, kwargs) if calls.is_library_wrapper(function) else {}
+            return self._misplaced(result) or self._returned(result, state)
+
         if reason := self.why_not_compiled(call):
             return Uncompiled(reason)
         with self._running(call):
-            phase = enter(Phase.TRACE)
-            try:
-                function, args, kwargs = self._under_compiler(call)
-                traced = function.trace(*args, **kwargs)
-                phase = enter(Phase.LOWER)
-                lowered = traced.lower()
-                phase = enter(Phase.COMPILE)
-                lowered.compile()
-                # The call finds that executable in the cache.
-                phase = enter(Phase.RUN)
-                result = function(*args, **kwargs)
-                if call.more is not None:
-                    result = [result, *(function(*arrays) for arrays in call.more)]
-                return self._misplaced(result) or self._returned(result)
-            except Exception as error:
-                return _raised(error, phase)
-
-    def refusal_to_lower(self, call: Call, platform: str) -> Raised | None:
-        enter(Phase.LOWER)
-        with self._running(call):
-            try:
-                function, args, kwargs = self._under_compiler(call)
-                function.trace(*args, **kwargs).lower(lowering_platforms=(platform,))
-            except Exception as error:
-                return _raised(error, Phase.LOWER)
-        return None
+            return attempt(run, calls.raised)
 
     def eager(self, call: Call) -> Run:
-        return self._run(call, lambda: call.on(self._arrays(call)))
+        with self.eagerly():
+            # On one device, so that a fault of the partitioner is not in both runs. Some functions need their mesh.
+            run = self._run(call, lambda: self._called(call, self._arrays(call, as_given=False)))
+            is_placed = any(getattr(slot.given, "committed", False) for slot in call.arguments.slots)
+            return self.as_written(call) if isinstance(run, Raised) and is_placed else run
+
+    def as_written(self, call: Call) -> Run:
+        return self._run(call, lambda: self._called(call, self._arrays(call)))
 
     def perturbed(self, call: Call) -> Callable[[Perturbation], Run]:
-        trace = cache(lambda: perturbable(lambda *arrays: call.on(arrays), self._arrays(call), self._tf32))
-        return lambda perturbation: self._run(call, lambda: trace()(perturbation))
+        @cache
+        def trace() -> Callable[[Perturbation], Any]:
+            return perturbable(
+                lambda *arrays: self._called(call, arrays), self._arrays(call, as_given=False), self._tf32
+            )
+
+        def run(perturbation: Perturbation) -> Run:
+            with self.eagerly():
+                return self._run(call, lambda: trace()(perturbation))
+
+        return run
+
+    def widened(self, call: Call, survey: Survey) -> Run:
+        def run() -> Any:
+            arrays = self._arrays(call, as_given=False)
+            traced, result = jaxprs.of_arrays(lambda *arrays: self._called(call, arrays), arrays)
+            with jax.enable_x64(True):
+                return result(widening.run(traced, arrays))
+
+        with self.eagerly():
+            return self._run(call, run)
+
+    def with_numbers_traced(self, call: Call) -> tuple[Sequence[str], Run] | None:
+        # An argument that also holds strings or functions cannot go through `jax.jit` unless it is static or filtered.
+        statics = [slot for slot in call.arguments.statics if not isinstance(slot.given, jax.Array | jax.Ref)]
+        untraceable = {slot.argument for slot in statics if not isinstance(slot.given, int | float | complex)}
+        numbers = [slot for slot in statics if slot.argument not in untraceable]
+        if not numbers or calls.is_wrapped(call.function):
+            return None
+        try:
+            run = self.compiled(replace(call), numbers)
+        except CaseError as error:  # A portable function inside it has met a tracer.
+            run = Raised.of(error, Phase.TRACE)
+        return None if isinstance(run, Uncompiled) else ([slot.path for slot in numbers], run)
+
+    def replicas(self, call: Call, plan: Plan) -> Sequence[Run | None]:
+        with self._at_precision(), self._wide_enough(call):
+            return replicas.run(self, call, plan)
+
+    def survey(self, call: Call) -> Survey:
+        traced = self._traced(call)
+        return Survey() if traced is None else jaxprs.survey(traced)
+
+    def trace_contents(self, call: Call) -> Sequence[object]:
+        with self.eagerly():
+            traced = self._traced(call)
+        return [] if traced is None else jaxprs.contents(traced)
+
+    def weights(self, call: Call, survey: Survey, found: Reachable) -> Mapping[str, Any]:
+        with self._running(call):
+            used = attempt(lambda: weights.used_by(lambda: self._called(call, self._arrays(call)), found), calls.raised)
+        # A function that cannot be traced is refused by the compiler anyway.
+        return {} if isinstance(used, Raised) else used
+
+    def open_axes(self, call: Call) -> Sequence[Sequence[int]]:
+        return []
+
+    def is_wrapped(self, function: Function) -> bool:
+        return calls.is_wrapped(function)
+
+    def updates_arguments(self, function: Function) -> bool:
+        return calls.is_library_wrapper(function)
 
     def why_not_compiled(self, call: Call, *, thorough: bool = False) -> str | None:
         if jax.config.jax_disable_jit:
@@ -96,17 +165,20 @@ class Driver:
         if not thorough:
             return None
         with self._running(call):
-            function, args, kwargs = self._under_compiler(call)
-            executable = function.trace(*args, **kwargs).lower().compile()
-            return None if "HloModule" in executable.as_text() else "XLA made no executable for it"
+            executable = calls.lowered(*calls.under_compiler(call, self._arrays(call))).compile()
+            # Equinox keeps JAX's executable inside its own.
+            text = getattr(executable, "compiled", executable).as_text()
+            return None if "HloModule" in text else "XLA made no executable for it"
 
-    def survey(self, call: Call) -> Survey:
+    def refusal_to_lower(self, call: Call, platform: str) -> Raised | None:
         with self._running(call):
-            try:
-                traced = jax.make_jaxpr(lambda *arrays: call.on(arrays))(*self._arrays(call))
-            except Exception:
-                return Survey()
-            return jaxprs.survey(traced)
+            ending = attempt(
+                lambda: calls.lowered(*calls.under_compiler(call, self._arrays(call)), platform), calls.raised
+            )
+        return replace(ending, phase=Phase.LOWER) if isinstance(ending, Raised) else None
+
+    def why_undefined(self, plan: Plan) -> str | None:
+        return None
 
     def inline(self, function: Function) -> Function:
         return function
@@ -124,17 +196,15 @@ class Driver:
 
     @contextmanager
     def on_device(self) -> Iterator[None]:
-        with jax.default_device(self._device), self.at_precision():
+        with jax.default_device(self._device), self._at_precision():
             yield
 
-    def at_precision(self) -> Any:
-        return jax.default_matmul_precision("tensorfloat32" if self._tf32 else "highest")
-
     def vjp(self, function: Flat, primals: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
-        return list(jax.vjp(function, list(primals))[1](list(cotangents))[0])
+        return list(jax.vjp(*weights.as_arrays(function, primals))[1](list(cotangents))[0])
 
     def jvp(self, function: Flat, primals: Sequence[Any], tangents: Sequence[Any]) -> list[Any]:
-        return list(jax.jvp(function, [list(primals)], [list(tangents)])[1])
+        function, arrays = weights.as_arrays(function, primals)
+        return list(jax.jvp(function, [arrays], [list(tangents)])[1])
 
     def constant(self, value: Array) -> Any:
         if jax.dtypes.canonicalize_dtype(value.dtype) != value.dtype:
@@ -147,81 +217,96 @@ class Driver:
     def apply(self, op: Op, operands: Sequence[Any], options: Mapping[str, Any]) -> Any:
         return call_op(op, "jax", jax, operands, options)
 
-    def scan(self, step: Callable[[list[Any], list[Any]], list[Any]], init: list[Any], xs: list[Any]) -> Any:
+    def scan(self, step: ScanStep, init: list[Any], xs: list[Any]) -> Any:
         return jax.lax.scan(lambda carry, x: (step(carry, x),) * 2, init, xs)[1]
 
     def cond(self, condition: Any, if_true: Flat, if_false: Flat, operands: list[Any]) -> Any:
         return jax.lax.cond(condition, if_true, if_false, operands)
 
+    def while_loop(self, condition: Callable[[list[Any]], Any], step: Flat, init: list[Any]) -> Any:
+        return jax.lax.while_loop(condition, step, init)
+
     def is_array(self, value: Any) -> bool:
         return isinstance(value, jax.Array)
 
+    def is_traced(self, value: Any) -> bool:
+        return isinstance(value, jax.core.Tracer)
+
+    def is_variable(self, value: Any) -> bool:
+        return type(value) is jax.Ref
+
     def to_numpy(self, value: Any) -> Array:
+        if isinstance(value, weights.Weight):
+            value = value.array
         if isinstance(value, jax.Ref):
             value = value[...]
-        if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
-            value = jax.random.key_data(value)
-        return np.array(value)
+        return np.array(jax.random.key_data(value) if jaxprs.is_key(value) else value)
 
     def assign(self, variable: Any, value: Array) -> None:
         with jax.enable_x64(dtypes.is_64_bit(value.dtype)):
             variable[...] = value
 
     def named_leaves(self, nest: Any) -> dict[str, Any]:
+        leaves = named_leaves(nest, lambda value: None if calls.is_checkify_error(value) else calls.unpack(value))
+        # The modules that Equinox returns also have functions among their leaves.
         return {
-            f"result{jax.tree_util.keystr(path)}": leaf if hasattr(leaf, "dtype") else jax.numpy.asarray(leaf)
-            for path, leaf in jax.tree.leaves_with_path(nest, is_leaf=_is_checkify_error)
-            if not _is_checkify_error(leaf)
+            path: leaf if hasattr(leaf, "dtype") else jax.numpy.asarray(leaf)
+            for path, leaf in leaves.items()
+            if isinstance(leaf, int | float | complex) or (hasattr(leaf, "dtype") and hasattr(leaf, "shape"))
         }
+
+    def _at_precision(self) -> Any:
+        return jax.default_matmul_precision("tensorfloat32" if self._tf32 else "highest")
+
+    def _wide_enough(self, call: Call) -> Any:
+        return jax.enable_x64(True) if call.needs_64_bits else ExitStack()
 
     @contextmanager
     def _running(self, call: Call) -> Iterator[None]:
-        with self.on_device(), runtime.isolated(), ExitStack() as scopes:
-            if call.needs_64_bits:
-                scopes.enter_context(jax.enable_x64(True))
-            keras = sys.modules.get("keras")
-            if keras and keras.backend.backend() == "jax":
-                # Keras keeps its state in Python, where a trace would leave tracers behind.
-                scopes.enter_context(keras.StatelessScope())
+        keras = sys.modules.get("keras")
+        # Keras keeps its state in Python, and can make a layer's weights during a trace only in this scope.
+        stateless = keras.StatelessScope() if keras and keras.backend.backend() == "jax" else ExitStack()
+        with self.on_device(), runtime.isolated(), self._wide_enough(call), stateless:
             yield
 
-    def _run(self, call: Call, thunk: Callable[[], Any]) -> Run:
+    def _arrays(self, call: Call, *, as_given: bool = True) -> list[Any]:
+        return calls.arrays_on(self._platform, call, as_given=as_given)
+
+    def _called(self, call: Call, arrays: Sequence[Any]) -> tuple[Any, dict[str, Any]]:
+        """The result, and the state that the call left in its arguments."""
+        args, kwargs = calls.with_own_keys(call).arguments.rebuild(arrays)
+        return call.function(*args, **kwargs), self._state(call, args, kwargs)
+
+    def _state(self, call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """The arrays of the registered pytrees among the arguments, such as NNX modules, as they are after a call."""
+        slots = call.arguments.slots
+        if not any(slot.in_container for slot in slots):
+            return {}
+        pairs = zip(slots, call.arguments.arrays_in(args, kwargs, calls.unpack), strict=True)
+        found = {slot.path: array for slot, array in pairs if slot.in_container and self.is_array(array)}
+        return {path: array for path, array in found.items() if self.is_traced(array) or not array.is_deleted()}
+
+    def _traced(self, call: Call) -> Any:
+        def arrays_of_result(*arrays: Any) -> Any:
+            return self.named_leaves(self._called(call, arrays)[0])
+
+        with self._running(call), suppress(Exception):
+            return jax.make_jaxpr(arrays_of_result)(*self._arrays(call))
+        return None
+
+    def _run(self, call: Call, thunk: Callable[[], tuple[Any, Mapping[str, Any]]]) -> Run:
         enter(Phase.RUN)
-        with self._running(call), self.eagerly():
-            try:
-                return self._returned(thunk())
-            except Exception as error:
-                return _raised(error, Phase.RUN)
+        with self._running(call):
+            return attempt(lambda: self._returned(*thunk()), calls.raised)
 
     def _misplaced(self, result: Any) -> Uncompiled | None:
         arrays = ((path, leaf) for path, leaf in self.named_leaves(result).items() if self.is_array(leaf))
         return misplaced({path: next(iter(array.devices())).platform for path, array in arrays}, self._platform)
 
-    def _returned(self, result: Any) -> Returned:
+    def _returned(self, result: Any, state: Mapping[str, Any]) -> Returned:
         arrays = {path: self.to_numpy(leaf) for path, leaf in self.named_leaves(result).items()}
-        runtime.raise_pending()
-        # A checkified function returns its error for the caller to throw.
-        for error in filter(_is_checkify_error, jax.tree.leaves(result, is_leaf=_is_checkify_error)):
-            error.throw()
-        return Returned(arrays)
-
-    def _arrays(self, call: Call) -> list[Any]:
-        # Copies, since a device array can share its memory with NumPy's and then be donated.
-        return [a if dtypes.kind(a.dtype) == "string" else jax.device_put(a.copy()) for a in call.arguments.arrays]
-
-    def _under_compiler(self, call: Call) -> tuple[Any, Sequence[Any], dict[str, Any]]:
-        if isinstance(call.function, jax.stages.Compiled):
-            raise CaseError("an executable cannot be run eagerly; pass the jax.jit function that it came from")
-        if isinstance(call.function, jax.stages.Wrapped):
-            return call.function, *call.arguments.rebuild(self._arrays(call))
-        return jax.jit(lambda *arrays: call.on(arrays)), self._arrays(call), {}
+        calls.throw_errors(result)
+        return Returned(arrays, {path: self.to_numpy(array) for path, array in state.items()})
 
 
-def _is_checkify_error(value: Any) -> bool:
-    return isinstance(value, checkify.Error)
-
-
-def _raised(error: Exception, phase: Phase) -> Raised:
-    if isinstance(error, CaseError):
-        raise error
-    return Raised.of(error, phase, missing_op=says_missing(str(error)))
+DRIVER: type[protocol.Driver] = JaxDriver

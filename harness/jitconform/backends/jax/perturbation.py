@@ -6,8 +6,8 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Literal
 
+from jitconform.backends.jax import jaxprs
 from jitconform.backends.rounding import Rounding, is_round, ulps_of_error
 from jitconform.model import dtypes
 from jitconform.model.run import Perturbation
@@ -21,14 +21,12 @@ _PRIMITIVES = {
     Rounding.CONTRACTION: "conv_general_dilated dot_general",
 }
 _ROUNDING = {name: rounding for rounding, names in _PRIMITIVES.items() for name in names.split()}
-_CALLS = ("checkpoint", "closed_call", "custom_jvp_call", "custom_vjp_call", "jit", "remat2")
 
 
 def perturbable(function: Callable[..., Any], arrays: Sequence[Any], tf32: bool) -> Callable[[Perturbation], Any]:
     """Trace `function`. Do so under `disable_jit`, which unrolls scans and so lays their bodies open."""
-    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arrays)
-    nest = jax.tree.structure(shapes)
-    return lambda perturbation: nest.unflatten(_Interpreter(perturbation, tf32).run(traced, arrays))
+    traced, result = jaxprs.of_arrays(function, arrays)
+    return lambda perturbation: result(jaxprs.evaluate(traced, arrays, _Interpreter(perturbation, tf32).bind))
 
 
 class _Interpreter:
@@ -36,23 +34,10 @@ class _Interpreter:
         self._perturbation, self._tf32 = perturbation, tf32
         self._rng = np.random.default_rng(perturbation.seed)
 
-    def run(self, closed: Any, arguments: Sequence[Any]) -> list[Any]:
-        jaxpr = getattr(closed, "jaxpr", closed)
-        values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*getattr(closed, "consts", ()), *arguments), strict=True))
-
-        def read(variables: Sequence[Any]) -> list[Any]:
-            return [v.val if isinstance(v, Literal) else values[v] for v in variables]
-
-        for equation in jaxpr.eqns:
-            primitive, params, operands = equation.primitive, equation.params, read(equation.invars)
-            if primitive.name in _CALLS:
-                results = self.run(params["call_jaxpr" if "call_jaxpr" in params else "jaxpr"], operands)
-            else:
-                bound = self._bound(primitive, operands, params)
-                each = bound if primitive.multiple_results else [bound]
-                results = [self._disturbed(primitive.name, operands, result) for result in each]
-            values.update(zip(equation.outvars, results, strict=True))
-        return read(jaxpr.outvars)
+    def bind(self, equation: Any, operands: Sequence[Any]) -> Any:
+        primitive = equation.primitive
+        bound = self._bound(primitive, operands, equation.params)
+        return bound if primitive.multiple_results else self._disturbed(primitive.name, operands, bound)
 
     def _bound(self, primitive: Any, operands: Sequence[Any], params: Any) -> Any:
         result = primitive.bind(*operands, **params)

@@ -1,22 +1,19 @@
 """Replicas in JAX: a program for each on its own devices, or one for all where a collective joins them."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
 from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental import checkify
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jitconform import runtime
-from jitconform.backends.protocol import Call, Driver
-from jitconform.devices.plan import Collective, Plan
-from jitconform.devices.protocol import Ending, Failed, Finished
+from jitconform.backends.jax import calls
+from jitconform.backends.protocol import Call, Driver, attempt
 from jitconform.model.case import Function
 from jitconform.model.dtypes import Array
-from jitconform.model.errors import CaseError
-from jitconform.model.run import Phase, enter
+from jitconform.model.plan import Collective, Plan
+from jitconform.model.run import Raised, Returned, Run
 
 REPLICA, PARTITION = "replica", "partition"
 
@@ -27,30 +24,23 @@ def devices(platform: str) -> list[str]:
     return list(_by_name(platform))
 
 
-def why_undefined(plan: Plan) -> str | None:
-    return None
+def run(driver: Driver, call: Call, plan: Plan) -> Sequence[Run]:
+    if plan.collective is None:
+        return [_alone(driver, call, plan, rank) for rank in plan.ranks]
+    return _together(driver, call, plan, _COLLECTIVES[plan.collective])
 
 
-def run(driver: Driver, call: Call, plan: Plan) -> Sequence[Ending]:
-    with ExitStack() as scopes:
-        if call.needs_64_bits:
-            scopes.enter_context(jax.enable_x64(True))
-        if plan.collective is None:
-            return [_alone(driver, call, plan, rank) for rank in plan.ranks]
-        return _together(driver, call, plan, _COLLECTIVES[plan.collective])
-
-
-def _alone(driver: Driver, call: Call, plan: Plan, rank: int) -> Ending:
+def _alone(driver: Driver, call: Call, plan: Plan, rank: int) -> Run:
     mesh = _mesh(plan, [rank])
     arrays = _put(plan.share(call.arguments, rank).arrays, plan, mesh)
     outputs = _launch(driver, lambda *arrays: call.on(arrays), arrays, mesh)
-    if isinstance(outputs, Failed):
+    if isinstance(outputs, Raised):
         return outputs
     homes = {path: _names(array.devices()) for path, array in outputs.items()}
-    return Finished({path: driver.to_numpy(array) for path, array in outputs.items()}, homes)
+    return Returned({path: driver.to_numpy(array) for path, array in outputs.items()}, devices=homes)
 
 
-def _together(driver: Driver, call: Call, plan: Plan, collective: Function) -> Sequence[Ending]:
+def _together(driver: Driver, call: Call, plan: Plan, collective: Function) -> Sequence[Run]:
     def on_replica(*arrays: Any) -> Any:
         # Under an axis of ranks each replica's copy stays apart, so that every one is judged.
         return jax.tree.map(lambda array: collective(array, REPLICA)[None], call.on(arrays))
@@ -67,44 +57,28 @@ def _together(driver: Driver, call: Call, plan: Plan, collective: Function) -> S
         check_vma=False,
     )
     outputs = _launch(driver, function, _put(call.arguments.arrays, plan, mesh), mesh)
-    if isinstance(outputs, Failed):
+    if isinstance(outputs, Raised):
         return [outputs for _ in plan.ranks]
     stacked = {path: driver.to_numpy(array) for path, array in outputs.items()}
     return [
-        Finished(
+        Returned(
             {path: array[rank, ...] for path, array in stacked.items()},
-            {path: _names(_holders(array, rank)) for path, array in outputs.items()},
+            devices={path: _names(_holders(array, rank)) for path, array in outputs.items()},
         )
         for rank in plan.ranks
     ]
 
 
-def _launch(driver: Driver, function: Function, arrays: Sequence[Any], mesh: Mesh) -> dict[str, Any] | Failed:
+def _launch(driver: Driver, function: Function, arrays: Sequence[Any], mesh: Mesh) -> dict[str, Any] | Raised:
     """The result's arrays by their paths, still on their devices."""
+
+    def launch() -> dict[str, Any]:
+        calls.throw_errors(result := calls.launch(jax.jit(function), arrays, {}))
+        return driver.named_leaves(result)
+
     # The mesh places a function that has no arguments to follow.
     with jax.set_mesh(mesh), runtime.isolated():
-        compiled, phase = jax.jit(function), enter(Phase.TRACE)
-        try:
-            traced = compiled.trace(*arrays)
-            phase = enter(Phase.LOWER)
-            lowered = traced.lower()
-            phase = enter(Phase.COMPILE)
-            lowered.compile()
-            phase = enter(Phase.RUN)
-            result = jax.block_until_ready(compiled(*arrays))
-            runtime.raise_if_error()
-            _throw_checkify_errors(result)
-            return driver.named_leaves(result)
-        except CaseError:
-            raise
-        except Exception as error:
-            return Failed(error, phase)
-
-
-def _throw_checkify_errors(result: Any) -> None:
-    for leaf in jax.tree.leaves(result, is_leaf=lambda node: isinstance(node, checkify.Error)):
-        if isinstance(leaf, checkify.Error):
-            leaf.throw()
+        return attempt(launch, Raised.of)
 
 
 def _mesh(plan: Plan, ranks: Iterable[int]) -> Mesh:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jitconform.backends.dialect import Dialect, Form, Spelling
+from jitconform.backends.protocol import Dialect, ReportForm, Spelling
 
 
 def _spell(value: Any, write: Callable[[Any], str], name: str) -> Spelling | None:
@@ -52,6 +52,7 @@ DIALECT = Dialect(
     vectorised="tf.vectorized_map(lambda row: {function}(*row), [{batches}])",
     scan="tf.scan({step}, [{xs}], [{init}])",
     cond="tf.cond({condition}, lambda: {if_true}({operands}), lambda: {if_false}({operands}))",
+    while_loop="tf.while_loop(lambda *carry: {condition}(carry), lambda *carry: {step}(carry), [{init}])",
     derivatives={
         "reverse": (
             "with tf.GradientTape() as tape:\n"
@@ -72,7 +73,7 @@ DIALECT = Dialect(
     spell=_spell,
     unwrap=_unwrap,
     rewrap=_rewrap,
-    form=Form(
+    form=ReportForm(
         "https://github.com/tensorflow/tensorflow/issues/new/choose",
         {
             "Issue type": "Bug",

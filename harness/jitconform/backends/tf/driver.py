@@ -2,68 +2,78 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
 from jitconform import runtime
-from jitconform.backends.protocol import Call, Flat, Survey, call_op, misplaced
-from jitconform.backends.tf import graphs, private
-from jitconform.backends.tf.missing import says_missing
+from jitconform.backends import protocol
+from jitconform.backends.protocol import Call, Flat, Survey, attempt, call_op, misplaced
+from jitconform.backends.references import Reachable
+from jitconform.backends.tf import calls, graphs, private, replicas, widening
 from jitconform.backends.tf.perturbation import perturbable
-from jitconform.model.arguments import named_leaves
 from jitconform.model.case import Function
 from jitconform.model.dtypes import Array, DType
-from jitconform.model.errors import CaseError, SetupError
+from jitconform.model.errors import SetupError
+from jitconform.model.nests import Container, named_leaves
+from jitconform.model.plan import Plan
 from jitconform.model.run import Perturbation, Phase, Raised, Returned, Run, Uncompiled, enter
 from jitconform.ops.op import Op
+from jitconform.program.namespace import ScanStep
+
+T = TypeVar("T")
 
 
-def prepare(cpus: int) -> None:
-    # A module that ran an op while it was imported has fixed the devices already.
-    with suppress(RuntimeError):
-        virtual = [tf.config.LogicalDeviceConfiguration()] * cpus
-        tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], virtual)
-    # XLA reads its flags at the first compile, and exits on one that it does not know.
-    with private.eager_mode():
-        tf.function(tf.negative, jit_compile=True, autograph=False)(tf.constant(1.0))
-
-
-def caching(cell: str) -> Any:
-    return private.numbered_for(cell)
-
-
-class Driver:
+class TfDriver:
     module = tf
     compiles_eager_ops = False
+    inventory_title = "ops with an XLA kernel"
 
     def __init__(self, device: str, tf32: bool = False) -> None:
         if not tf.config.list_physical_devices(device.upper()):
             raise SetupError(f"TensorFlow sees no {device.upper()}")
         self._platform, self._tf32 = device, tf32
 
+    @staticmethod
+    def prepare(cpus: int) -> None:
+        # A module that ran an op while it was imported has fixed the devices already.
+        with suppress(RuntimeError):
+            virtual = [tf.config.LogicalDeviceConfiguration()] * cpus
+            tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], virtual)
+        # XLA reads its flags at the first compile, and exits on one that it does not know.
+        _compile_something()
+
+    @staticmethod
+    def caching(cell: str) -> Any:
+        return private.numbered_for(cell)
+
+    @staticmethod
+    def inventory() -> set[str]:
+        # XLA's kernels are registered only once something has been compiled.
+        _compile_something()
+        return {kernel.op for kernel in private.kernels() if kernel.device_type == "XLA_CPU_JIT"}
+
+    @staticmethod
+    def unpack(value: Any) -> Container | None:
+        return calls.unpack(value)
+
+    @staticmethod
+    def devices(platform: str) -> Sequence[str]:
+        return replicas.devices(platform)
+
     def compiled(self, call: Call) -> Run | Uncompiled:
         with self._running():
-            phase = enter(Phase.TRACE)
-            try:
-                function, tensors = self._under_compiler(call), self._tensors(call)
-                if reason := graphs.why_not_compiled(call.on(tensors, function.get_concrete_function)):
-                    return Uncompiled(reason)
-                # The first call both compiles and runs.
-                phase = enter(Phase.COMPILE)
-                result = call.on(tensors, function)
-                if call.more is not None:
-                    result = [result, *(call.on(list(map(tf.constant, arrays)), function) for arrays in call.more)]
-                phase = enter(Phase.RUN)
-                return self._misplaced(result) or self._returned(result)
-            except Exception as error:
-                return _raised(error, Phase.RUN if phase is Phase.COMPILE and self._compiles(call) else phase)
+            return self._launch(call, lambda result: self._misplaced(result) or self._returned(result))
 
     def eager(self, call: Call) -> Run:
-        with self._running(), self.eagerly():
-            return self._run(lambda: call.on(self._tensors(call)))
+        with self.eagerly():
+            return self.as_written(call)
+
+    def as_written(self, call: Call) -> Run:
+        return self._run(lambda: call.on(self._tensors(call)))
 
     def perturbed(self, call: Call) -> Callable[[Perturbation], Run]:
         trace = cache(lambda: perturbable(lambda: call.on(self._tensors(call), self.inline(call.function)), self._tf32))
@@ -71,32 +81,88 @@ class Driver:
         def run(perturbation: Perturbation) -> Run:
             if perturbation.ideal:
                 return Raised.of(NotImplementedError("eager kernels are not XLA's"), Phase.RUN)
-            with self._running(), self.eagerly():
+            with self.eagerly():
                 return self._run(lambda: trace()(perturbation))
 
         return run
 
-    def why_not_compiled(self, call: Call, *, thorough: bool = False) -> str | None:
+    def widened(self, call: Call, survey: Survey) -> Run:
+        leaves: dict[str, Any] = {}
+
+        def flat() -> list[Any]:
+            leaves.update(self.named_leaves(call.on(self._tensors(call), self.inline(call.function))))
+            return list(leaves.values())
+
+        def run() -> Returned:
+            with self.eagerly():
+                concrete = tf.function(flat, autograph=False).get_concrete_function()
+            tensors, variables = widening.run(concrete, survey.variables)
+            arrays = dict(zip(leaves, map(self.to_numpy, tensors), strict=True))
+            return Returned(arrays, {name: self.to_numpy(variable) for name, variable in variables.items()})
+
+        enter(Phase.RUN)
         with self._running():
-            concrete = call.on(self._tensors(call), self._under_compiler(call).get_concrete_function)
-            reason = graphs.why_not_compiled(concrete)
-            return reason or ("XLA made no HLO for it" if thorough and not self._compiles(call) else None)
+            return attempt(run, calls.raised)
+
+    def with_numbers_traced(self, call: Call) -> None:
+        """`tf.function` never traces a Python number."""
+
+    def replicas(self, call: Call, plan: Plan) -> Sequence[Run | Uncompiled | None]:
+        def arrays_of(result: Any) -> dict[str, Any]:
+            runtime.raise_pending()
+            return self.named_leaves(result)
+
+        def run_on(device: str, share: Call) -> Any:
+            with tf.device(device), runtime.isolated():
+                return self._launch(replace(share, jit_compile=True), arrays_of, in_scope=True)
+
+        with private.eager_mode(), private.own_seeds(), self._at_precision():
+            return replicas.run(run_on, call, plan)
 
     def survey(self, call: Call) -> Survey:
+        with self._running(), suppress(Exception):
+            return graphs.survey(calls.flat(call).get_concrete_function(*self._tensors(call)))
+        return Survey()
+
+    def trace_contents(self, call: Call) -> Sequence[object]:
+        with self._running(), self.eagerly(), suppress(Exception):
+            return graphs.contents(calls.flat(call).get_concrete_function(*self._tensors(call)))
+        return []
+
+    def weights(self, call: Call, survey: Survey, found: Reachable) -> Mapping[str, Any]:
+        return {
+            n: v for n, v in survey.variables.items() if v.trainable and (v.dtype.is_floating or v.dtype.is_complex)
+        }
+
+    def open_axes(self, call: Call) -> Sequence[Sequence[int]]:
         with self._running():
-            try:
-                traced = self._flat(call).get_concrete_function(*self._tensors(call))
-            except Exception:
-                return Survey()
-            return graphs.survey(traced)
+            return calls.open_axes(call, self._tensors(call)) if calls.is_wrapped(call.function) else []
+
+    def is_wrapped(self, function: Function) -> bool:
+        return calls.is_wrapped(function)
+
+    def updates_arguments(self, function: Function) -> bool:
+        return False
+
+    def why_not_compiled(self, call: Call, *, thorough: bool = False) -> str | None:
+        with self._running():
+            tensors = self._tensors(call)
+            reason = graphs.why_not_compiled(call.on(tensors, calls.under_compiler(call).get_concrete_function))
+            return reason or ("XLA made no HLO for it" if thorough and not calls.compiles(call, tensors) else None)
+
+    def refusal_to_lower(self, call: Call, platform: str) -> Raised | None:
+        raise NotImplementedError("TensorFlow lowers a function only for a device that it sees")
+
+    def why_undefined(self, plan: Plan) -> str | None:
+        if plan.assignment.partitions == 1:
+            return None
+        return "TensorFlow compiles a function for one device: DTensor partitions it, but ignores jit_compile"
 
     def inline(self, function: Function) -> Function:
-        if _is_portable(function):
-            return function
-        return lambda *args, **kwargs: (_call if tf.executing_eagerly() else _converted())(function, args, kwargs)
+        return calls.inline(function)
 
     def jit(self, function: Function, **options: Any) -> Function:
-        defaults = {"jit_compile": True, "autograph": not _is_portable(function)}
+        defaults = {"jit_compile": True, "autograph": not calls.is_portable(function)}
         compiled: Function = tf.function(function, **defaults | options)
         return compiled
 
@@ -116,11 +182,11 @@ class Driver:
 
     @contextmanager
     def on_device(self) -> Iterator[None]:
-        with tf.device(f"/{self._platform.upper()}:0"), self.at_precision():
+        with tf.device(f"/{self._platform.upper()}:0"), self._at_precision():
             yield
 
     @contextmanager
-    def at_precision(self) -> Iterator[None]:
+    def _at_precision(self) -> Iterator[None]:
         before = tf.config.experimental.tensor_float_32_execution_enabled()
         tf.config.experimental.enable_tensor_float_32_execution(self._tf32)
         try:
@@ -151,15 +217,24 @@ class Driver:
     def apply(self, op: Op, operands: Sequence[Any], options: Mapping[str, Any]) -> Any:
         return call_op(op, "tf", tf, operands, options)
 
-    def scan(self, step: Callable[[list[Any], list[Any]], list[Any]], init: list[Any], xs: list[Any]) -> Any:
+    def scan(self, step: ScanStep, init: list[Any], xs: list[Any]) -> Any:
         # tf.scan applies AutoGraph to its step whatever the function around it asks for.
         return tf.scan(tf.autograph.experimental.do_not_convert(step), xs, init)
 
     def cond(self, condition: Any, if_true: Flat, if_false: Flat, operands: list[Any]) -> Any:
         return tf.cond(condition, lambda: if_true(operands), lambda: if_false(operands))
 
+    def while_loop(self, condition: Callable[[list[Any]], Any], step: Flat, init: list[Any]) -> Any:
+        return tf.while_loop(lambda *carry: condition(list(carry)), lambda *carry: step(list(carry)), init)
+
     def is_array(self, value: Any) -> bool:
         return bool(tf.is_tensor(value))
+
+    def is_traced(self, value: Any) -> bool:
+        return bool(tf.is_symbolic_tensor(value))
+
+    def is_variable(self, value: Any) -> bool:
+        return issubclass(type(value), tf.Variable)
 
     def to_numpy(self, value: Any) -> Array:
         with private.eager_mode():
@@ -170,25 +245,43 @@ class Driver:
             variable.assign(value)
 
     def named_leaves(self, nest: Any) -> dict[str, Any]:
-        leaves: dict[str, Any] = {}
-        for path, leaf in named_leaves(nest).items():
-            if isinstance(leaf, tf.RaggedTensor | tf.SparseTensor | tf.experimental.ExtensionType):
-                leaves |= named_leaves(tf.nest.flatten(leaf, expand_composites=True), f"{path}.components")
-            else:
-                leaves[path] = tf.convert_to_tensor(leaf)
-        return leaves
+        # A gradient that comes as slices is judged as the array that it stands for.
+        leaves = named_leaves(nest, lambda value: None if isinstance(value, tf.IndexedSlices) else calls.unpack(value))
+        return {path: tf.convert_to_tensor(leaf) for path, leaf in leaves.items()}
 
     @contextmanager
     def _running(self) -> Iterator[None]:
         with private.eager_mode(), private.own_seeds(), self.on_device(), runtime.isolated():
             yield
 
+    def _launch(self, call: Call, finish: Callable[[Any], T], *, in_scope: bool = False) -> T | Raised | Uncompiled:
+        """Compile and run the call, and `finish` its result. `in_scope` puts its arrays on the scope's device."""
+
+        def tensors() -> list[Any]:
+            return list(map(tf.constant, call.arguments.arrays)) if in_scope else self._tensors(call)
+
+        def run() -> T | Uncompiled:
+            enter(Phase.TRACE)
+            function, given = calls.under_compiler(call), tensors()
+            if reason := graphs.why_not_compiled(call.on(given, function.get_concrete_function)):
+                return Uncompiled(reason)
+            enter(Phase.COMPILE)
+            result = call.on(given, function)
+            if call.more is not None:
+                result = [result, *(call.on(list(map(tf.constant, arrays)), function) for arrays in call.more)]
+            enter(Phase.RUN)
+            return finish(result)
+
+        ending = attempt(run, calls.raised)
+        # The first call both compiles and runs.
+        if isinstance(ending, Raised) and ending.phase is Phase.COMPILE and calls.compiles(call, tensors()):
+            return replace(ending, phase=Phase.RUN)
+        return ending
+
     def _run(self, thunk: Callable[[], Any]) -> Run:
         enter(Phase.RUN)
-        try:
-            return self._returned(thunk())
-        except Exception as error:
-            return _raised(error, Phase.RUN)
+        with self._running():
+            return attempt(lambda: self._returned(thunk()), calls.raised)
 
     def _misplaced(self, result: Any) -> Uncompiled | None:
         """Where TensorFlow cannot use the device that it was asked for, it takes the CPU without a word."""
@@ -200,52 +293,21 @@ class Driver:
         return Returned({path: self.to_numpy(leaf) for path, leaf in self.named_leaves(result).items()})
 
     def _tensors(self, call: Call) -> list[Any]:
-        return [tf.constant(array) for array in call.arguments.arrays]
+        return calls.tensors_on(self._platform, call)
 
-    def _under_compiler(self, call: Call) -> Any:
-        function = call.function
-        if isinstance(function, tf.types.experimental.ConcreteFunction):
-            raise CaseError("a concrete function cannot be run eagerly; pass the tf.function that it came from")
-        if isinstance(function, tf.types.experimental.PolymorphicFunction):
-            return function
-        inlined = self.inline(function)
-        arrays = call.arguments.arrays
-        signature = [tf.TensorSpec([None] * a.ndim, a.dtype) for a in arrays] if call.unknown_shapes else None
-        return tf.function(
-            lambda *args, **kwargs: inlined(*args, **kwargs), signature, jit_compile=True, autograph=False
-        )
 
-    def _flat(self, call: Call, jit_compile: bool = False) -> Any:
-        inlined = self.inline(call.function)
-        return tf.function(lambda *tensors: call.on(tensors, inlined), jit_compile=jit_compile, autograph=False)
+DRIVER: type[protocol.Driver] = TfDriver
 
-    def _compiles(self, call: Call) -> bool:
-        try:
-            ir = self._flat(call, jit_compile=True).experimental_get_compiler_ir(*self._tensors(call))
-            return "HloModule" in ir(stage="optimized_hlo")
-        except Exception:
-            return False
+
+def _compile_something() -> None:
+    with private.eager_mode():
+        tf.function(tf.negative, jit_compile=True, autograph=False)(tf.constant(1.0))
 
 
 def _platform_of(tensor: Any) -> str:
     # TensorFlow keeps int32 in the host's memory, whichever device computed it.
     device = tensor.device if tensor.dtype == tf.int32 else tensor.backing_device
     return str(tf.DeviceSpec.from_string(device).device_type).lower()
-
-
-def _is_portable(function: Function) -> bool:
-    """Portable functions hold no control flow on tensors, and AutoGraph would rewrite the harness."""
-    return (getattr(function, "__module__", None) or "").startswith("jitconform.")
-
-
-def _call(function: Function, args: Any, kwargs: Any) -> Any:
-    return function(*args, **kwargs)
-
-
-@cache
-def _converted() -> Any:
-    """`_call` under AutoGraph, which converts the function that it calls just as `tf.function` would."""
-    return tf.autograph.to_graph(_call)
 
 
 def _dense(derivatives: Sequence[Any], like: Sequence[Any]) -> list[Any]:
@@ -255,9 +317,3 @@ def _dense(derivatives: Sequence[Any], like: Sequence[Any]) -> list[Any]:
 
 def _conjugate(tensor: Any) -> Any:
     return tf.math.conj(tensor) if tensor.dtype.is_complex else tensor
-
-
-def _raised(error: Exception, phase: Phase) -> Raised:
-    if isinstance(error, CaseError):
-        raise error
-    return Raised.of(error, phase, missing_op=says_missing(str(error)))

@@ -7,6 +7,10 @@ import tensorflow as tf
 
 from jitconform.backends.protocol import Survey
 
+_OWN_DERIVATIVES = {"Case", "IdentityN", "If", "StatelessCase", "StatelessIf", "StatelessWhile", "While"}
+"""`tf.custom_gradient` leaves an IdentityN."""
+_ASK = "; to ask what would happen if it were, pass jit_compile=True"
+
 RANDOM_OP = re.compile(
     r"(?!.*Get(KeyCounter|Alg))(Stateless|Stateful)?(Parameterized)?"
     r"(Random|Uniform|StandardNormal|TruncatedNormal|Multinomial|Shuffle$)"
@@ -19,22 +23,35 @@ def why_not_compiled(concrete: Any) -> str | None:
     # Indexing a missing key would insert it, and the AttrValue that comes back is always truthy.
     attributes = concrete.function_def.attr
     if "_XlaMustCompile" not in attributes:
-        return "the function has no _XlaMustCompile attribute"
-    return None if attributes["_XlaMustCompile"].b else "the function's _XlaMustCompile attribute is false"
+        return "the function has no _XlaMustCompile attribute" + _ASK
+    return None if attributes["_XlaMustCompile"].b else "the function's _XlaMustCompile attribute is false" + _ASK
 
 
 def survey(concrete: Any) -> Survey:
-    graph = concrete.graph.as_graph_def()
-    ops = {node.op for nodes in (graph.node, *(f.node_def for f in graph.library.function)) for node in nodes}
+    ops = {node.op for node in _nodes(concrete)}
     variables: dict[str, Any] = {}
     for variable in concrete.variables:
         name = variable.name.removesuffix(":0")
         variables[f"{name}#{len(variables)}" if name in variables else name] = variable
     return Survey(
         variables,
-        trainable=tuple(name for name, v in variables.items() if v.trainable and v.dtype.is_floating),
         draws_random=any(map(RANDOM_OP.match, ops)),
         stops_gradient="StopGradient" in ops,
         selects=bool(ops & {"Select", "SelectV2", "Maximum", "Minimum"}),
+        has_own_derivatives=bool(ops & _OWN_DERIVATIVES),
         ops=frozenset(ops),
     )
+
+
+def contents(concrete: Any) -> list[object]:
+    """Its ops and the bytes of its constants. Functions get new names at each trace, so the order says nothing."""
+    nodes = [
+        (node.op, node.attr["value"].SerializeToString() if node.op == "Const" else b"") for node in _nodes(concrete)
+    ]
+    captured = [tensor for tensor in concrete.captured_inputs if tensor.dtype.is_numeric]
+    return [sorted(nodes), *(tensor.numpy().tobytes() for tensor in captured)]
+
+
+def _nodes(concrete: Any) -> list[Any]:
+    graph = concrete.graph.as_graph_def()
+    return [node for nodes in (graph.node, *(f.node_def for f in graph.library.function)) for node in nodes]

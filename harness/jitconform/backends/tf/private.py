@@ -1,7 +1,7 @@
 """The driver's uses of TensorFlow's private API. tests/oracle and tests/plugin fail when one of these moves."""
 
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from hashlib import sha256
@@ -56,6 +56,18 @@ def replacing_outputs(callback: Callable[..., Any]) -> Iterator[None]:
         yield
     finally:
         op_callbacks.remove_op_callback(callback)
+
+
+@contextmanager
+def registered(functions: Sequence[Any]) -> Iterator[None]:
+    """A scope in which eager execution knows these FunctionDefs. Importing a graph into a trace does not tell it."""
+    for function in functions:
+        context.context().add_function_def(function)
+    try:
+        yield
+    finally:
+        for function in functions:
+            context.context().remove_function(function.signature.name)
 
 
 def kernels() -> Any:

@@ -1,18 +1,15 @@
 """Replicas in TensorFlow: one compiled call on each device, and `MirroredStrategy` between them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
+import numpy as np
 import tensorflow as tf
 
-from jitconform import runtime
-from jitconform.backends.protocol import Call, Driver
-from jitconform.backends.tf import private
-from jitconform.devices.plan import Collective, Plan
-from jitconform.devices.protocol import Ending, Failed, Finished, Stranded
-from jitconform.model.errors import CaseError
-from jitconform.model.run import Phase, enter
+from jitconform.backends.protocol import Call
+from jitconform.model.plan import Collective, Plan
+from jitconform.model.run import Phase, Raised, Returned, Run, Uncompiled
 
 Tensors: TypeAlias = dict[str, Any]
 """A result's tensors by their paths."""
@@ -25,56 +22,19 @@ def devices(platform: str) -> list[str]:
     return [_name(device.name) for device in tf.config.list_logical_devices(platform.upper())]
 
 
-def why_undefined(plan: Plan) -> str | None:
-    if plan.assignment.partitions == 1:
-        return None
-    return "TensorFlow compiles a function for one device: DTensor partitions it, but ignores jit_compile"
-
-
-def run(driver: Driver, call: Call, plan: Plan) -> Sequence[Ending]:
+def run(run_on: Callable[[str, Call], Any], call: Call, plan: Plan) -> Sequence[Run | Uncompiled | None]:
+    """`run_on` compiles and runs a call on one device, and returns its tensors or else how it ended."""
     # `strategy.run` of a compiled function would put every CPU replica on the first device.
     homes = [device.upper() for (device,) in plan.assignment.devices]
-    with private.eager_mode(), private.own_seeds():
-        own = [
-            _run_on(home, driver, replace(call, arguments=plan.share(call.arguments, rank)))
-            for rank, home in enumerate(homes)
-        ]
-        if plan.collective is None:
-            return [each if isinstance(each, Failed) else _finished(driver, each) for each in own]
-        arrived = [each for each in own if not isinstance(each, Failed)]
-        if len(arrived) < len(own):
-            return [each if isinstance(each, Failed) else Stranded() for each in own]
-        try:
-            return [_finished(driver, each, _OUTSIDE_XLA) for each in _exchange(homes, arrived, plan.collective)]
-        except Exception as error:
-            return [Failed(error, Phase.RUN)] * len(homes)
-
-
-def _run_on(device: str, driver: Driver, call: Call) -> Tensors | Failed:
-    inlined = driver.inline(call.function)
-    function: Any = driver.jit(lambda *tensors: call.on(tensors, inlined), autograph=False)
-    with tf.device(device), runtime.isolated():
-        tensors = [tf.constant(array) for array in call.arguments.arrays]
-        phase = enter(Phase.TRACE)
-        try:
-            function.get_concrete_function(*tensors)
-            # The first call both compiles and runs.
-            phase = enter(Phase.COMPILE)
-            result = function(*tensors)
-            phase = enter(Phase.RUN)
-            runtime.raise_if_error()
-            return driver.named_leaves(result)
-        except CaseError:
-            raise
-        except Exception as error:
-            return Failed(error, Phase.RUN if phase is Phase.COMPILE and _compiles(function, tensors) else phase)
-
-
-def _compiles(function: Any, tensors: Sequence[Any]) -> bool:
+    own = [run_on(home, replace(call, arguments=plan.share(call.arguments, rank))) for rank, home in enumerate(homes)]
+    if plan.collective is None:
+        return [_returned(each) if isinstance(each, dict) else each for each in own]
+    if not all(isinstance(each, dict) for each in own):
+        return [None if isinstance(each, dict) else each for each in own]
     try:
-        return bool(function.experimental_get_compiler_ir(*tensors)(stage="optimized_hlo"))
-    except Exception:
-        return False
+        return [_returned(each, _OUTSIDE_XLA) for each in _exchange(homes, own, plan.collective)]
+    except Exception as error:
+        return [Raised.of(error, Phase.RUN)] * len(homes)
 
 
 def _exchange(homes: Sequence[str], results: Sequence[Tensors], collective: Collective) -> Sequence[Tensors]:
@@ -92,10 +52,10 @@ def _exchange(homes: Sequence[str], results: Sequence[Tensors], collective: Coll
     return exchanged
 
 
-def _finished(driver: Driver, tensors: Tensors, caveat: str | None = None) -> Finished:
+def _returned(tensors: Tensors, outside_xla: str | None = None) -> Returned:
     # `device` is where the op that made a tensor was placed; `backing_device` is where its memory is.
     homes = {path: [_name(tensor.backing_device)] for path, tensor in tensors.items()}
-    return Finished({path: driver.to_numpy(tensor) for path, tensor in tensors.items()}, homes, caveat)
+    return Returned({path: np.array(tensor.numpy()) for path, tensor in tensors.items()}, {}, homes, outside_xla)
 
 
 def _name(device: str) -> str:

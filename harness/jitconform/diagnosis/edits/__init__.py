@@ -1,1 +1,1 @@
-"""Proposals for a smaller or plainer specimen, the boldest first."""
+"""Proposals for a smaller or plainer reproducer, the boldest first."""

@@ -7,42 +7,41 @@ from typing import Any
 
 import numpy as np
 
-from jitconform.diagnosis.edits.proposal import Proposal, edited
-from jitconform.diagnosis.listing import CONSTANT, Step
+from jitconform.diagnosis.reproducer import Proposal, Reproducer
 from jitconform.diagnosis.scripts.literals import number
-from jitconform.diagnosis.specimen import Specimen
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
 from jitconform.model.result import Result
+from jitconform.program.program import Form, Step
 
 _ONE_BY_ONE = 12
 """The most elements that are simplified singly. More are simplified in blocks."""
 _SIMPLEST = (0, 1, -1, 2, -2, 3)
 
 
-def smaller(specimen: Specimen, result: Result) -> Iterator[Proposal]:
-    arrays = specimen.arrays
+def smaller(reproducer: Reproducer, result: Result) -> Iterator[Proposal]:
+    arrays = reproducer.arrays
     lengths = sorted({length for array in arrays.values() for length in array.shape if length > 1}, reverse=True)
     # Axes of one length are usually tied to each other, and often to a constant or an option.
     for length in lengths:
         for kept in _selections(length, result.worst.index if result.worst else ()):
-            yield partial(_all_axes, specimen, length, kept, options_too=False)
-            yield partial(_all_axes, specimen, length, kept, options_too=True)
+            yield partial(_all_axes, reproducer, length, kept, options_too=False)
+            yield partial(_all_axes, reproducer, length, kept, options_too=True)
     for name, array in arrays.items():
         for axis, length in enumerate(array.shape):
             for kept in _selections(length, (), finest=length // 2):
-                yield partial(_one, specimen, name, array[(slice(None),) * axis + (kept,)])
+                yield partial(_one, reproducer, name, array[(slice(None),) * axis + (kept,)])
     if any(1 in array.shape for array in arrays.values()):
-        yield partial(edited, specimen, specimen.listing, {name: np.squeeze(a) for name, a in arrays.items()})
+        yield partial(reproducer.edited, reproducer.program, {name: np.squeeze(a) for name, a in arrays.items()})
     for name, array in arrays.items():
         for axis in (axis for axis, length in enumerate(array.shape) if length == 1):
-            yield partial(_one, specimen, name, np.squeeze(array, axis))
+            yield partial(_one, reproducer, name, np.squeeze(array, axis))
 
 
-def plainer(specimen: Specimen, _: Result) -> Iterator[Proposal]:
-    for name, array in specimen.arrays.items():
+def plainer(reproducer: Reproducer, _: Result) -> Iterator[Proposal]:
+    for name, array in reproducer.arrays.items():
         for values in plainer_arrays(array):
-            yield partial(replace, specimen, arrays={**specimen.arrays, name: values})
+            yield partial(replace, reproducer, arrays={**reproducer.arrays, name: values})
 
 
 def plainer_arrays(array: Array) -> Iterator[Array]:
@@ -125,22 +124,22 @@ def _selections(length: int, hints: tuple[int, ...], finest: int = 1) -> Iterato
         cut //= 2
 
 
-def _one(specimen: Specimen, name: str, array: Array) -> Specimen:
-    return edited(specimen, specimen.listing, {**specimen.arrays, name: np.array(array)})
+def _one(reproducer: Reproducer, name: str, array: Array) -> Reproducer:
+    return reproducer.edited(reproducer.program, {**reproducer.arrays, name: np.array(array)})
 
 
-def _all_axes(specimen: Specimen, length: int, kept: slice, *, options_too: bool) -> Specimen:
+def _all_axes(reproducer: Reproducer, length: int, kept: slice, *, options_too: bool) -> Reproducer:
     def cut(array: Array) -> Array:
         return np.array(array[tuple(kept if size == length else slice(None) for size in array.shape)])
 
     def change(step: Step) -> Step:
-        if step.op == CONSTANT:
+        if step.op is Form.CONSTANT:
             return replace(step, options={"value": cut(step.options["value"])})
         resized = _mapped(step.options, lambda n: len(range(length)[kept]) if n == length else n)
         return replace(step, options=resized) if options_too else step
 
-    listing = specimen.listing and specimen.listing.rewritten(change)
-    return edited(specimen, listing, {name: cut(array) for name, array in specimen.arrays.items()})
+    program = reproducer.program and reproducer.program.rewritten(change)
+    return reproducer.edited(program, {name: cut(array) for name, array in reproducer.arrays.items()})
 
 
 def _mapped(option: Any, change: Callable[[int], int]) -> Any:

@@ -5,35 +5,37 @@ from dataclasses import replace
 
 from jitconform.diagnosis import issue
 from jitconform.diagnosis.hunt.findings import Finding
+from jitconform.diagnosis.reproducer import RESERVED
 from jitconform.diagnosis.scripts.printing import Printer
 from jitconform.diagnosis.scripts.writer import Writer
-from jitconform.diagnosis.specimen import RESERVED
 from jitconform.model import dtypes
 from jitconform.model.case import Cell
 
 
 def name(finding: Finding) -> str:
-    ops = "_of_".join(finding.listing.ops[::-1][:4]) or "identity"
-    return f"derivative_of_{ops}" if finding.specimen.cell.mode else ops
+    ops = "_of_".join(finding.program.ops[::-1][:4]) or "identity"
+    return f"derivative_of_{ops}" if finding.reproducer.cell.mode else ops
 
 
 def title(finding: Finding) -> str:
-    return issue.title(finding.specimen.with_case(name=f"a program of {len(finding.listing.ops)} ops"), finding.result)
+    return issue.title(
+        finding.reproducer.with_case(name=f"a program of {len(finding.program.ops)} ops"), finding.result
+    )
 
 
 def cell(finding: Finding) -> Cell:
     """The one in its file that fails."""
-    specimen = finding.specimen
-    dtype = next((array.dtype for array in specimen.arrays.values()), dtypes.resolve("float32"))
-    return replace(specimen.with_case(name=name(finding)).cell, dtype=dtype)
+    reproducer = finding.reproducer
+    dtype = next((array.dtype for array in reproducer.arrays.values()), dtypes.resolve("float32"))
+    return replace(reproducer.with_case(name=name(finding)).cell, dtype=dtype)
 
 
 def text(finding: Finding) -> str:
-    specimen, cell = finding.specimen, finding.specimen.cell
-    writer = Writer(replace(specimen.dialect, extended_dtype="ml_dtypes.{}".format), [*specimen.arrays, *RESERVED])
-    function = Printer(writer, None).function(finding.listing, name(finding), list(specimen.arrays))
-    arrays = [writer.literals.assignment(key.upper(), array) for key, array in specimen.arrays.items()]
-    options = [f"args=({', '.join(key.upper() for key in specimen.arrays)}{',' * (len(arrays) == 1)})"]
+    reproducer, cell = finding.reproducer, finding.reproducer.cell
+    writer = Writer(replace(reproducer.dialect, extended_dtype="ml_dtypes.{}".format), [*reproducer.arrays, *RESERVED])
+    function = Printer(writer, None).function(finding.program, name(finding), list(reproducer.arrays))
+    arrays = [writer.literals.assignment(key.upper(), array) for key, array in reproducer.arrays.items()]
+    options = [f"args=({', '.join(key.upper() for key in reproducer.arrays)}{',' * (len(arrays) == 1)})"]
     options += [f'checks="{cell.check}"', *([f'gradients="{cell.mode}"'] if cell.mode else [])]
     body = "\n".join([*writer.blocks, *arrays, "", "", f"@jc.case({', '.join(options)}, seed=0)", function])
 

@@ -5,15 +5,18 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from jitconform.diagnosis.cause import Cause
-from jitconform.diagnosis.failure import Failure
-from jitconform.diagnosis.listing import Listing
-from jitconform.diagnosis.specimen import Specimen
+from jitconform.diagnosis.reproducer import Reproducer
+from jitconform.diagnosis.symptom import Symptom
 from jitconform.ledger.ledger import Ledger
 from jitconform.model.result import Result
+from jitconform.program.program import Program
+
+ANY_DTYPE = "*"
+"""Stands for every dtype. A rewrite is the same in each, though a suite may show it in one. An op's kernels are not."""
 
 
 @dataclass(frozen=True)
-class Subject:
+class Topic:
     """What a cell or a finding is about, whatever its inputs."""
 
     framework: str
@@ -26,15 +29,12 @@ class Knowledge:
     """A ledger names cells, so a finding is put to it under the name of each cell with the same ops."""
 
     ledger: Ledger = field(default_factory=Ledger)
-    cells: Mapping[Subject, Sequence[Result]] = field(default_factory=dict)
-    """Results that have only their labels."""
+    cells: Mapping[Topic, Sequence[Mapping[str, str]]] = field(default_factory=dict)
+    """For each cell, the id that it has or would have in each dtype."""
 
-    def entries(self, subject: Subject, result: Result) -> tuple[str, ...]:
-        for cell in self.cells.get(subject, ()):
-            assert cell.id is not None
-            # A rewrite is the same in every dtype, though a suite may show it in one. An op's kernels are not.
-            names = [cell.id.replace(f"-{cell.dtype}", f"-{result.dtype}", 1), *[cell.id] * (not cell.family)]
-            for name in names:
+    def entries(self, topic: Topic, result: Result) -> tuple[str, ...]:
+        for ids in self.cells.get(topic, ()):
+            for name in filter(None, (ids.get(result.dtype or ""), ids.get(ANY_DTYPE))):
                 if covering := self.ledger.cover(replace(result, id=name)):
                     return tuple(entry.name for entry in covering)
         return ()
@@ -43,31 +43,31 @@ class Knowledge:
 @dataclass(frozen=True)
 class Finding:
     seed: int
-    specimen: Specimen
+    reproducer: Reproducer
     result: Result
     cause: Cause = field(default_factory=Cause)
     known: tuple[str, ...] = ()
 
     @property
-    def listing(self) -> Listing:
-        assert self.specimen.listing is not None
-        return self.specimen.listing
+    def program(self) -> Program:
+        assert self.reproducer.program is not None
+        return self.reproducer.program
 
     @property
-    def subject(self) -> Subject:
-        return Subject(self.specimen.cell.framework, frozenset(self.listing.ops), bool(self.specimen.cell.mode))
+    def topic(self) -> Topic:
+        return Topic(self.reproducer.cell.framework, frozenset(self.program.ops), bool(self.reproducer.cell.mode))
 
     @property
     def symptom(self) -> tuple[Any, ...]:
         """Findings that share it are taken to be one, so only the first has its cause sought."""
-        return self.subject, replace(Failure.of(self.result), least_ulp=0)
+        return self.topic, replace(Symptom.of(self.result), least_ulp=0)
 
     @property
     def origin(self) -> tuple[Any, ...]:
         """Findings that share it have one cause, also across frameworks and dtypes."""
         if self.cause.is_general:
             return (self.cause.cure,)
-        return self.cause.cure, self.subject.ops, self.subject.is_gradient, self.result.outcome, self.result.error
+        return self.cause.cure, self.topic.ops, self.topic.is_gradient, self.result.outcome, self.result.error
 
 
 @dataclass(frozen=True)
@@ -105,5 +105,5 @@ def grouped(findings: Iterable[tuple[Finding, Sequence[int]]]) -> list[Group]:
 
 
 def _plainness(finding: Finding) -> tuple[Any, ...]:
-    values = sum(array.size for array in finding.specimen.arrays.values())
-    return bool(finding.known), len(finding.listing.ops), finding.result.dtype != "float32", values, finding.seed
+    values = sum(array.size for array in finding.reproducer.arrays.values())
+    return bool(finding.known), len(finding.program.ops), finding.result.dtype != "float32", values, finding.seed

@@ -1,17 +1,16 @@
 """Well-typed programs from a seed, made of the shapes that compilers rewrite.
 
-Each move extends the newest value. It may try anything: the tracer rejects what is ill-typed, and it is undone.
+Each move extends the newest value. It may try anything: the recorder rejects what is ill-typed, and it is undone.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from jitconform.diagnosis.hunt.values import Dice
-from jitconform.diagnosis.listing import Listing, Term, Tracer
 from jitconform.model import dtypes
 from jitconform.model.arguments import Arguments
 from jitconform.model.dtypes import Array, DType
@@ -19,7 +18,10 @@ from jitconform.model.errors import CaseError
 from jitconform.model.generators import Generator, Shape
 from jitconform.ops import CATALOGUE
 from jitconform.ops.op import Composed, Op
+from jitconform.oracle.evaluation import values_of
 from jitconform.program.namespace import Namespace, Value
+from jitconform.program.program import Form, Program, Var
+from jitconform.program.recorder import Recorder
 
 FEWEST, MOST = 2, 10
 _LARGEST = 70_000
@@ -36,7 +38,7 @@ _MODES = {"reverse": 6, "forward": 2, "reverse-reverse": 1}
 
 @dataclass(frozen=True)
 class Generated:
-    listing: Listing
+    program: Program
     arrays: Mapping[str, Array]
     mode: str | None
     """How it is to be differentiated, if it is."""
@@ -47,34 +49,33 @@ def generate(seed: int) -> Generated:
     with np.errstate(all="ignore"):
         while True:
             differentiate = rng.random() < 0.22
-            builder = _Builder(Dice(rng, tame=differentiate or rng.random() < 0.25))
-            listing = builder.build(int(rng.integers(FEWEST, MOST - 1)))
-            if FEWEST <= len(listing.ops) <= MOST and (used := [t for t in listing.inputs if t in set(listing.uses)]):
-                arrays = {f"x{n}": builder.inputs[term] for n, term in enumerate(used, 1)}
-                mode = builder.dice.weighted(_MODES) if differentiate and _differentiable(listing, used) else None
-                return Generated(Listing(tuple(used), listing.steps, listing.outputs), arrays, mode)
+            builder = _Builder(Dice(rng, ordinary=differentiate or rng.random() < 0.25))
+            program = builder.build(int(rng.integers(FEWEST, MOST - 1)))
+            if FEWEST <= len(program.ops) <= MOST and (used := [t for t in program.inputs if t in set(program.uses)]):
+                arrays = {f"x{n}": builder.inputs[var] for n, var in enumerate(used, 1)}
+                mode = builder.dice.weighted(_MODES) if differentiate and _differentiable(program, used) else None
+                return Generated(replace(program, inputs=tuple(used)), arrays, mode)
 
 
-def _differentiable(listing: Listing, inputs: Sequence[Term]) -> bool:
-    def any_inexact(terms: Sequence[Term]) -> bool:
-        return any(dtypes.is_inexact(term.dtype) for term in terms)
+def _differentiable(program: Program, inputs: Sequence[Var]) -> bool:
+    def any_inexact(variables: Sequence[Var]) -> bool:
+        return any(dtypes.is_inexact(var.dtype) for var in variables)
 
-    passing = [
-        s.op for s in listing.all_steps if s.op in CATALOGUE and any_inexact(s.operands) and any_inexact(s.results)
-    ]
-    return any_inexact(inputs) and any_inexact(listing.outputs) and all(CATALOGUE[op].differentiable for op in passing)
+    passing = [step.op for step in program.all_steps if any_inexact(step.operands) and any_inexact(step.results)]
+    has_rules = all(op.differentiable if isinstance(op, Op) else op is not Form.WHILE for op in passing)
+    return any_inexact(inputs) and any_inexact(program.outputs) and has_rules
 
 
 class _Builder:
     def __init__(self, dice: Dice) -> None:
-        self.dice, self.tracer = dice, Tracer()
-        self.xp: Any = Namespace(self.tracer)
-        self.inputs: dict[Term, Array] = {}
+        self.dice, self.recorder = dice, Recorder()
+        self.xp: Any = Namespace(self.recorder)
+        self.inputs: dict[Var, Array] = {}
         self.pool: list[Value] = []
         self.is_algebra = dice.chance(0.35)
         """Whether the program is a plain formula, in which each pair of ops is one that a rewrite may match."""
 
-    def build(self, wanted: int) -> Listing:
+    def build(self, wanted: int) -> Program:
         moves: dict[Callable[[Value], Value], float] = {
             self.elementwise: 11,
             self.cast: 2,
@@ -95,21 +96,21 @@ class _Builder:
             shape = (self.dice.between(200, 400),) if self.is_algebra else self.dice.shape()
             x = self.given(self.dice.array(shape, self.dice.dtype()))
         for _ in range(4 * MOST):
-            if len(self.listing(x).ops) >= wanted:
+            if len(self.program(x).ops) >= wanted:
                 break
             self.pool.append(x)
             # Little can go wrong among booleans, so a program soon finds its way back to numbers.
             is_stuck = dtypes.kind(x.dtype) == "bool" and self.dice.chance(0.7)
             if (made := self._attempt(self.select if is_stuck else self.dice.weighted(moves), x)) is not None:
                 x = made
-        return self.listing(x)
+        return self.program(x)
 
-    def listing(self, x: Value) -> Listing:
-        return Listing(tuple(self.inputs), tuple(self.tracer.steps), (x.held,)).pruned()
+    def program(self, x: Value) -> Program:
+        return Program(tuple(self.inputs), tuple(self.recorder.steps), ()).returning(x.held)
 
     def given(self, array: Array) -> Value:
-        self.inputs[term := Term(array.shape, array.dtype)] = array
-        made: Value = self.xp.wrap(term)
+        self.inputs[var := Var(array.shape, array.dtype)] = array
+        made: Value = self.xp.wrap(var)
         return made
 
     def partner(self, x: Value, dtype: DType | None = None) -> Value:
@@ -230,10 +231,17 @@ class _Builder:
         return self.xp.cond(condition, self._body, self._body if self.dice.chance(0.7) else lambda y: y, x)
 
     def loop(self, x: Value) -> Any:
+        if x.ndim and len(x) > 12 and len(x) % 2:
+            return self._repeated(x)
         if not x.ndim or len(x) > 12:
-            raise CaseError("the oracle unrolls loops")
+            raise CaseError("too long a scan for the oracle")
         init = self._like(x, x.shape[1:])
         return self.xp.scan(lambda carry, row: self._body(row, carry), init, x)
+
+    def _repeated(self, x: Value) -> Any:
+        """A `while_loop` with a counter."""
+        turns = (self.given if self.dice.chance(0.8) else self._constant)(np.asarray(self.dice.between(0, 4), np.int32))
+        return self.xp.while_loop(lambda c: c[0] < turns, lambda c: (c[0] + 1, self._body(c[1])), (0, x))[1]
 
     def _body(self, x: Value, *others: Value) -> Value:
         around, self.pool = self.pool, [*others * 4, *self.pool]
@@ -250,12 +258,12 @@ class _Builder:
             raise CaseError("too large")
         if shape == x.shape and (other := self.partner(x)).shape == shape:
             return other
-        array = Dice(self.dice.rng, tame=True).array(shape, x.dtype)
+        array = Dice(self.dice.rng, ordinary=True).array(shape, x.dtype)
         return self.given(array) if self.dice.chance(0.7) else self._constant(array)
 
     def _confined(self, x: Value, change: Callable[[Array], Array] | None) -> Value | None:
         """An operand to go with `x`, where the catalogue keeps it to some of the dtype's values."""
-        probe = Dice(self.dice.rng, tame=False).array((200,), x.dtype)
+        probe = Dice(self.dice.rng, ordinary=False).array((200,), x.dtype)
         if change is None or change(probe).astype(x.dtype).tobytes() == probe.tobytes():
             return None
         is_constant = self.dice.chance(0.5)
@@ -283,19 +291,19 @@ class _Builder:
     def _require_ordinary(self, op: Op, operand: Value, drawn: Generator) -> None:
         """An op's budget and conventions hold for values like its sample's: modest, and finite if those are."""
         if dtypes.is_inexact(operand.dtype):
-            (values,) = self.listing(operand).values(list(self.inputs.values()), [operand.held])
+            (values,) = values_of(self.program(operand), list(self.inputs.values()))
             finite, rounds = np.isfinite(values), op.budget or isinstance(op.reference, Composed)
             needs_finite = not finite.all() and np.isfinite(drawn.sample(self.dice.rng, operand.dtype)).all()
             if needs_finite or (rounds and (np.abs(values[finite]) > dtypes.largest(operand.dtype) ** 0.4).any()):
                 raise CaseError("the operand is outside of what the op is specified for")
 
     def _attempt(self, move: Callable[[Any], Value], x: Value | None) -> Value | None:
-        steps = len(self.tracer.steps)
+        steps = len(self.recorder.steps)
         try:
             made = move(x)
             if 0 < made.size <= _LARGEST and made.dtype.name not in dtypes.NARROW:
                 return made
         except (CaseError, IndexError, ValueError):  # A composed op does not check its operands' ranks.
             pass
-        del self.tracer.steps[steps:]
+        del self.recorder.steps[steps:]
         return None

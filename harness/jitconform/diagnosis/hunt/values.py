@@ -24,7 +24,7 @@ _FRACTIONS = (-0.0, 0.5, -0.5, 0.1, 1e-3, 1e4, inf, -inf, nan)
 @dataclass(frozen=True)
 class Dice:
     rng: np.random.Generator
-    tame: bool
+    ordinary: bool
     """Whether all values are finite and modest."""
 
     def chance(self, probability: float) -> bool:
@@ -53,21 +53,21 @@ class Dice:
         return tuple(sizes)
 
     def array(self, shape: Shape, dtype: DType) -> Array:
-        """Ordinary values, with whole numbers among them, and unless they are tame special ones too."""
+        """Ordinary values, with whole numbers among them, and unless they are ordinary special ones too."""
         rng = self.rng
         if dtypes.kind(dtype) == "bool":
             return np.asarray(rng.random(shape) < 0.5)
         if dtypes.kind(dtype) == "complex":
             values = np.empty(shape, dtype)
-            values.real, values.imag = (Dice(rng, tame=True).array(shape, dtypes.real(dtype)) for _ in range(2))
+            values.real, values.imag = (Dice(rng, ordinary=True).array(shape, dtypes.real(dtype)) for _ in range(2))
             return values
         whole = rng.integers(-4, 5, shape)
         if dtypes.is_float(dtype):
-            drawn = rng.normal(0, 1, shape) * rng.choice([0.1, 1, 1, 4] if self.tame else [1e-3, 1, 4, 40], shape)
+            drawn = rng.normal(0, 1, shape) * rng.choice([0.1, 1, 1, 4] if self.ordinary else [1e-3, 1, 4, 40], shape)
         else:
             drawn = rng.integers(-100, 101, shape)
         values = np.where(rng.random(shape) < 0.25, whole, drawn).astype(dtype)
-        if self.tame:
+        if self.ordinary:
             return values
         # Subnormals are left to the catalogue: in a program, which of them are flushed is anyone's guess.
         specials = special_values(dtype)
@@ -80,7 +80,7 @@ class Dice:
             return self.array(shape, dtype)
         value: float = self.pick(_IDENTITIES)
         if dtypes.is_float(dtype) and self.chance(0.35):
-            value = self.pick(_FRACTIONS[:-3] if self.tame else _FRACTIONS)
+            value = self.pick(_FRACTIONS[:-3] if self.ordinary else _FRACTIONS)
         elif dtypes.kind(dtype) == "integer" and self.chance(0.25):
             return np.asarray(self.rng.choice(special_values(dtype)))
         return np.full(shape if self.chance(0.15) else (), value).astype(dtype)

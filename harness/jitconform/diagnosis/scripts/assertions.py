@@ -6,23 +6,22 @@ from dataclasses import dataclass
 from math import copysign, inf, isfinite
 from typing import Any
 
-from jitconform.diagnosis.failure import worst_kind
+from jitconform.diagnosis.reproducer import Reproducer
 from jitconform.diagnosis.scripts.literals import number
 from jitconform.diagnosis.scripts.printing import block
 from jitconform.diagnosis.scripts.syntax import Unwritable
 from jitconform.diagnosis.scripts.writer import Writer
-from jitconform.diagnosis.specimen import Specimen
+from jitconform.diagnosis.symptom import worst_kind
 from jitconform.model.result import Blame, Element, Kind, Result
-from jitconform.ops import CATALOGUE
+from jitconform.ops.op import Op
 
 DUE = "it returns, where an error is due"
-_LAYOUT = re.compile(r"(?P<path>.*) (?:has shape|is) .*, and should (?:have|be) (?P<right>.*)")
 
 
 @dataclass(frozen=True)
 class Assertions:
     writer: Writer
-    specimen: Specimen
+    reproducer: Reproducer
     result: Result
     results: Mapping[str, str]
     variable: Callable[[str], str]
@@ -32,7 +31,7 @@ class Assertions:
         # A second run would start from what the first did to the variables.
         compares = result.blame is Blame.COMPILATION and not self.writer.has_state
         dialect = self.writer.dialect
-        scoped = dialect.compiles_eager_ops or self.specimen.sources
+        scoped = dialect.compiles_eager_ops or self.reproducer.sources
         eagerly = dialect.eagerly.format(call=eager_call) if scoped else f"eager = {eager_call}"
 
         if kind in (Kind.ERROR_DROPPED, Kind.NOT_REFUSED):
@@ -42,10 +41,10 @@ class Assertions:
             return ["", *note, block("try", [f"result = {call}"]), raises, returns]
         if result.worst:
             got, assertion = self._element(result.worst), self._within_budget(result.worst)
-        elif kind in (Kind.SHAPE, Kind.DTYPE) and (found := _LAYOUT.fullmatch(result.message or "")):
-            array = self._array(found["path"])
+        elif layout := result.layout:
+            array = self._array(layout.array)
             got = f"{array}.shape{'[1:]' * self._is_batched}" if kind is Kind.SHAPE else f"{array}.dtype.name"
-            assertion = f"assert got == {found['right'] if kind is Kind.SHAPE else repr(found['right'])}, got"
+            assertion = f"assert got == {layout.shape if kind is Kind.SHAPE else layout.dtype!r}, got"
         elif kind is Kind.STRUCTURE:
             raise Unwritable("a script cannot assert the structure of a result")
         else:
@@ -57,7 +56,7 @@ class Assertions:
 
     @property
     def _is_batched(self) -> bool:
-        how = self.specimen.cell.case.presentation
+        how = self.reproducer.presentation
         return bool(how and how.vectorised)
 
     def _element(self, worst: Element) -> str:
@@ -72,10 +71,10 @@ class Assertions:
 
     def _residual(self, identity: str) -> str:
         """A decomposition is judged by what its factors satisfy, so the script computes that too."""
-        listing, writer = self.specimen.listing, self.writer
-        assert listing is not None
-        step, names = listing.steps[-1], dict(zip(listing.inputs, self.specimen.arrays, strict=True))
-        factors = CATALOGUE[step.op].factors
+        program, writer = self.reproducer.program, self.writer
+        assert program is not None
+        step, names = program.steps[-1], dict(zip(program.inputs, self.reproducer.arrays, strict=True))
+        factors = step.op.factors if isinstance(step.op, Op) else None
         assert factors is not None
 
         def wide(tensor: str) -> str:
@@ -84,7 +83,7 @@ class Assertions:
         results = ", ".join(
             wide(f"result[{n}]" if len(step.results) > 1 else "result") for n in range(len(step.results))
         )
-        operands = ", ".join(wide(names[term]) for term in step.operands)
+        operands = ", ".join(wide(names[var]) for var in step.operands)
         call = f"{writer.write(factors.identities)}(({results},), {operands}, {writer.arguments((), step.options)})"
         return f"{call}[{identity!r}].value"
 

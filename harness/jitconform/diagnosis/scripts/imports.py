@@ -6,15 +6,14 @@ import io
 import pickle
 import re
 import sys
-import sysconfig
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from jitconform.backends.dialect import Dialect
+from jitconform.backends.protocol import Dialect
+from jitconform.backends.references import is_library
 from jitconform.diagnosis.scripts.literals import packed
 
 _DEEPEST = 4
@@ -87,15 +86,6 @@ class Imports:
             self.folders.add(str(Path(file).parents[Path(file).stem == "__init__"]))
 
 
-def is_library(module: str | None) -> bool:
-    """Whether a module is installed, as opposed to being the user's own code or ours."""
-    package = (module or "").partition(".")[0]
-    if package.startswith(("jitconform", "__main__")):
-        return False
-    file = getattr(sys.modules.get(package), "__file__", None) or ""
-    return package in sys.stdlib_module_names or any(Path(file).is_relative_to(folder) for folder in _sites())
-
-
 def is_own(module: ModuleType) -> bool:
     """Whether a module's source may be copied. The package `jitconform` itself has a public API, and is imported."""
     return not is_library(module.__name__) and module.__name__ != "jitconform"
@@ -136,12 +126,6 @@ def seen_through(value: Any, attributes: Collection[str]) -> Any:
 def _obscurity(path: str) -> tuple[int, int]:
     path = re.sub(r"\._api\.v2", "", path)
     return len(re.findall(r"(?:^|\.)(?:_|(?:python|src|compat|experimental)\b)", path)), path.count(".")
-
-
-@cache
-def _sites() -> list[str]:
-    installed = [entry for entry in sys.path if Path(entry).name in ("site-packages", "dist-packages")]
-    return [sysconfig.get_path("purelib"), *installed]
 
 
 def _route(home: Mapping[str, Any], value: Any) -> str | None:

@@ -1,4 +1,4 @@
-"""A listing as a Python function: in a framework's own calls, or in those of `xp`."""
+"""A program as a Python function: in a framework's own calls, or in those of `xp`."""
 
 import textwrap
 from collections import Counter
@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from jitconform.diagnosis.listing import COND, CONSTANT, SCAN, Listing, Step, Term
 from jitconform.diagnosis.scripts.literals import number
 from jitconform.diagnosis.scripts.writer import Code, Writer
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
-from jitconform.ops import CATALOGUE
+from jitconform.ops.op import Op
+from jitconform.program.program import Form, Program, Step, Var
 
 _INLINED = 48
 """The longest expression that is put where it is used, and not on a line of its own."""
@@ -23,32 +23,32 @@ class Printer:
     framework: str | None
     """None for a portable function."""
     unknown_shapes: bool = False
-    _texts: dict[Term, str] = field(default_factory=dict)
+    _texts: dict[Var, str] = field(default_factory=dict)
 
-    def function(self, listing: Listing, name: str, parameters: Sequence[str]) -> str:
-        self._texts |= zip(listing.inputs, parameters, strict=True)
+    def function(self, program: Program, name: str, parameters: Sequence[str]) -> str:
+        self._texts |= zip(program.inputs, parameters, strict=True)
         signature = ", ".join(parameters if self.framework else ["xp", *parameters])
-        return block(f"def {name}({signature})", self._lines(listing, bare=len(listing.outputs) == 1))
+        return block(f"def {name}({signature})", self._lines(program, bare=len(program.outputs) == 1))
 
-    def _lines(self, listing: Listing, *, bare: bool = False) -> list[str]:
+    def _lines(self, program: Program, *, bare: bool = False) -> list[str]:
         # What a body uses from around it counts twice, or it would be moved into the loop.
-        uses = Counter([*listing.uses, *(term for step in listing.steps for body in step.bodies for term in body.uses)])
+        uses = Counter([*program.uses, *(var for step in program.steps for body in step.bodies for var in body.uses)])
         lines: list[str] = []
-        for step in listing.steps:
-            text, last = self._expression(step, lines), step.results == listing.outputs and step is listing.steps[-1]
+        for step in program.steps:
+            text, last = self._expression(step, lines), step.results == program.outputs and step is program.steps[-1]
             if not step.several and uses[step.results[0]] == 1 and (len(text) <= _INLINED or last):
                 self._texts[step.results[0]] = text
             else:
-                names = self._named(step.results, "c" if step.op == CONSTANT else "y")
+                names = self._named(step.results, "c" if step.op is Form.CONSTANT else "y")
                 lines.append(f"{f'[{names}]' if step.several else names} = {text}")
-        outputs = self._listed(listing.outputs)
+        outputs = self._listed(program.outputs)
         return [*lines, f"return {outputs if bare else f'[{outputs}]'}"]
 
     def _expression(self, step: Step, lines: list[str]) -> str:
         dialect, count = self.writer.dialect if self.framework else None, len(step.results)
-        if step.op == CONSTANT:
+        if step.op is Form.CONSTANT:
             return self._constant(step.options["value"])
-        if step.op == SCAN:
+        if step.op is Form.SCAN:
             name, body = self.writer.fresh("step"), step.bodies[0]
             carried, scanned = self._named(body.inputs[:count], "y"), self._named(body.inputs[count:], "y")
             lines.append(
@@ -57,7 +57,14 @@ class Printer:
             template = dialect.scan if dialect else "xp.scan({step}, [{init}], [{xs}])"
             init, xs = self._listed(step.operands[:count]), self._listed(step.operands[count:])
             return template.format(step=name, init=init, xs=xs)
-        if step.op == COND:
+        if step.op is Form.WHILE:
+            names = {key: self.writer.fresh(key) for key in ("condition", "step")}
+            for name, body in zip(names.values(), step.bodies, strict=True):
+                unpacking = f"[{self._named(body.inputs, 'y')}] = carry"
+                lines.append(block(f"def {name}(carry)", [unpacking, *self._lines(body, bare=body is step.bodies[0])]))
+            template = dialect.while_loop if dialect else "xp.while_loop({condition}, {step}, [{init}])"
+            return template.format(init=self._listed(step.operands), **names)
+        if step.op is Form.COND:
             names = {key: self.writer.fresh(key) for key in ("if_true", "if_false")}
             for name, body in zip(names.values(), step.bodies, strict=True):
                 lines.append(block(f"def {name}({self._named(body.inputs, 'y')})", self._lines(body)))
@@ -74,8 +81,9 @@ class Printer:
         return f"xp.asarray({self.writer.literals.array(value)})"
 
     def _call(self, step: Step) -> str:
-        op, writer = CATALOGUE[step.op], self.writer
-        operands = [Code(self._texts[term]) for term in step.operands]
+        op, writer = step.op, self.writer
+        assert isinstance(op, Op)
+        operands = [Code(self._texts[var]) for var in step.operands]
 
         def plainly(function: str, *first: Code, **options: Any) -> str:
             return str(
@@ -88,7 +96,7 @@ class Printer:
         call, alias = getattr(op, self.framework), writer.dialect.alias
         if isinstance(call, str):
             return plainly(f"{alias}.{call}", **step.options)
-        shapes = [(None,) * len(term.shape) if self.unknown_shapes else term.shape for term in step.operands]
+        shapes = [(None,) * len(var.shape) if self.unknown_shapes else var.shape for var in step.operands]
         stand_ins = [_StandIn(writer, text, shape) for text, shape in zip(operands, shapes, strict=True)]
         try:
             module = _StandIn(writer, alias)
@@ -97,12 +105,12 @@ class Printer:
             # The call looks at its operands more closely than stand-ins allow, so its source goes in the script.
             return plainly(writer.bind(call, op.name), Code(alias), **step.options)
 
-    def _named(self, terms: Sequence[Term], stem: str) -> str:
-        self._texts |= {term: self.writer.fresh(stem) for term in terms}
-        return self._listed(terms)
+    def _named(self, variables: Sequence[Var], stem: str) -> str:
+        self._texts |= {var: self.writer.fresh(stem) for var in variables}
+        return self._listed(variables)
 
-    def _listed(self, terms: Sequence[Term]) -> str:
-        return ", ".join(self._texts[term] for term in terms)
+    def _listed(self, variables: Sequence[Var]) -> str:
+        return ", ".join(self._texts[var] for var in variables)
 
 
 def block(heading: str, lines: Sequence[str]) -> str:

@@ -1,22 +1,23 @@
-"""The script that shows a specimen's failure, and passes once the fault is fixed."""
+"""The script that shows a reproducer's failure, and passes once the fault is fixed."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from jitconform.checks import gradients
-from jitconform.checks.subject import arrays_of
-from jitconform.checks.trial import Trial
+from jitconform import checks
+from jitconform.checks.trial import Trial, trials
+from jitconform.diagnosis.reproducer import RESERVED, Reproducer
 from jitconform.diagnosis.scripts.assertions import Assertions
 from jitconform.diagnosis.scripts.printing import Printer, block
 from jitconform.diagnosis.scripts.syntax import Unwritable
 from jitconform.diagnosis.scripts.writer import Writer
-from jitconform.diagnosis.specimen import RESERVED, Specimen
 from jitconform.model import dtypes
+from jitconform.model.case import Presentation
 from jitconform.model.dtypes import Array
-from jitconform.model.presentation import Presentation
+from jitconform.model.errors import NotApplicable
 from jitconform.model.result import Result
 
 
@@ -27,18 +28,20 @@ class Script:
     """What it needs beyond the framework and NumPy."""
 
 
-def write(specimen: Specimen, result: Result, title: str, absltest: bool) -> Script:
-    """In a runner, since a derivative's directions depend on what the function returns."""
-    with np.errstate(all="ignore"):
-        draft = _Draft(specimen)
-        if specimen.cell.mode:
-            draft.differentiate()
+def write(reproducer: Reproducer, result: Result, title: str, absltest: bool) -> Script:
+    """Write the script. Called in a worker, since a derivative's directions depend on what the function returns."""
+    with checks.checking():
+        draft = _Draft(reproducer)
+        if reproducer.cell.mode:
+            draft.differentiate(result)
         setup, call = draft.call()
-        steps = Assertions(draft.writer, specimen, result, draft.results, draft.variable).around(call, draft.eager_call)
-    writer, dialect = draft.writer, specimen.dialect
+        steps = Assertions(draft.writer, reproducer, result, draft.results, draft.variable).around(
+            call, draft.eager_call
+        )
+    writer, dialect = draft.writer, reproducer.dialect
     lines = [*setup, *steps]
-    if specimen.cell.device != "cpu":
-        device = specimen.cell.device
+    if reproducer.cell.device != "cpu":
+        device = reproducer.cell.device
         lines = [block(f"with {dialect.on_device.format(device=device, DEVICE=device.upper())}", lines)]
     main = "\n".join(lines)
     if absltest:
@@ -56,7 +59,7 @@ def write(specimen: Specimen, result: Result, title: str, absltest: bool) -> Scr
 class _Draft:
     """Builds up one function of flat arrays, and the arrays to call it on."""
 
-    specimen: Specimen
+    reproducer: Reproducer
     results: dict[str, str] = field(default_factory=dict)
     """By their paths in the harness, expressions for those of a derivative's results."""
     handles: dict[str, str] = field(default_factory=dict)
@@ -64,19 +67,19 @@ class _Draft:
     eager_call: str = ""
 
     def __post_init__(self) -> None:
-        specimen, source = self.specimen, self.specimen.sources.get(self.specimen.cell.framework)
-        self.how = specimen.cell.case.presentation or Presentation()
-        self.arrays, self.is_compiled = dict(specimen.arrays), bool(source and source.is_compiled)
-        self.writer = writer = Writer(specimen.dialect, [*self.arrays, *RESERVED, *(source.names if source else ())])
+        reproducer, source = self.reproducer, self.reproducer.sources.get(self.reproducer.cell.framework)
+        self.how = reproducer.presentation or Presentation()
+        self.arrays, self.is_compiled = dict(reproducer.arrays), bool(source and source.is_compiled)
+        self.writer = writer = Writer(reproducer.dialect, [*self.arrays, *RESERVED, *(source.names if source else ())])
         self.is_wide = any(dtypes.is_64_bit(array.dtype) for array in self.arrays.values())
-        if specimen.listing:
+        if reproducer.program:
             self.function, printer = (
                 writer.fresh("f"),
-                Printer(writer, specimen.cell.framework, self.how.unknown_shapes),
+                Printer(writer, reproducer.cell.framework, self.how.unknown_shapes),
             )
-            definition = printer.function(specimen.listing, self.function, list(self.arrays))
+            definition = printer.function(reproducer.program, self.function, list(self.arrays))
             writer.blocks.append(definition)
-            self.is_wide |= any(dtypes.is_64_bit(t.dtype) for s in specimen.listing.all_steps for t in s.results)
+            self.is_wide |= reproducer.program.needs_64_bits
         elif source:
             writer.imports, writer.has_state, self.function = source.imports, source.has_state, source.function
             writer.blocks += filter(None, [source.definitions])
@@ -85,17 +88,13 @@ class _Draft:
         self._primal = self.function, self._names
 
     def variable(self, name: str) -> str:
-        if (template := self.specimen.dialect.variable) is None:
+        if (template := self.reproducer.dialect.variable) is None:
             raise Unwritable(f"a script cannot name the variable {name!r}")
         return template.format(function=self._primal[0], arguments=self._primal[1], name=name)
 
-    def differentiate(self) -> None:
-        trial, dialect = Trial(self.specimen.alive(), self.specimen.cell.case.seed or 0), self.specimen.dialect
-        variables: Sequence[str] = ()
-        if self.specimen.listing:
-            derivative = gradients.differentiated(trial)[1]
-        else:
-            derivative, variables = gradients.of_native(trial, arrays_of(trial.subject.eager))
+    def differentiate(self, result: Result) -> None:
+        trial, dialect = self._failing_trial(result), self.reproducer.dialect
+        derivative, variables = trial.derivative, trial.weights
         sources = ", ".join(list(self.arrays)[position] for position in derivative.positions)
         self.handles = handles = {self.writer.fresh(name): self.variable(name) for name in variables}
 
@@ -124,14 +123,14 @@ class _Draft:
 
     def call(self) -> tuple[list[str], str]:
         """Statements that make the arguments and the compiled function, and the call of it."""
-        dialect, how, function = self.specimen.dialect, self.how, self.function
+        dialect, how, function = self.reproducer.dialect, self.how, self.function
         names = list(self.arrays)
         given, constants = names[: len(names) - how.constants], names[len(names) - how.constants :]
         arrays = dict(self.arrays)
         if how.piece is not None:
             raise Unwritable("the failure needs several calls of one compiled function")
         if how.vectorised:
-            rows = zip(arrays.items(), self.specimen.neighbours, strict=True)
+            rows = zip(arrays.items(), how.neighbours, strict=True)
             arrays = {name: np.stack([other, own, other]) for (name, own), other in rows}
             function = self._define(
                 "batched", [f"return {dialect.vectorised.format(function=function, batches=self._names)}"]
@@ -156,13 +155,21 @@ class _Draft:
     def _names(self) -> str:
         return ", ".join(self.arrays)
 
+    def _failing_trial(self, result: Result) -> Trial:
+        """A port's weights are differentiated apart from its arguments."""
+        for trial in trials(self.reproducer.loaded(), 0, resize=False):
+            with suppress(NotApplicable):
+                if trial.derivative and (not result.worst or result.worst.array in trial.derivative.names):
+                    return trial
+        raise Unwritable("the failure is not in a derivative")
+
     def _define(self, name: str, lines: list[str]) -> str:
         self.function = self.writer.fresh(name)
         self.writer.blocks.append(block(f"def {self.function}({self._names})", lines))
         return self.function
 
     def _assignment(self, name: str, array: Array, is_argument: bool) -> Iterator[str]:
-        text, tensor = self.writer.literals.assignment(name, array), self.specimen.dialect.tensor
+        text, tensor = self.writer.literals.assignment(name, array), self.reproducer.dialect.tensor
         if not is_argument or dtypes.kind(array.dtype) == "string":
             yield text
         elif found := re.fullmatch(rf"{name} = (.*)", text):

@@ -15,7 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from jitconform.backends.dialect import Dialect, Spelling
+from jitconform.backends.protocol import Dialect, Spelling
+from jitconform.backends.references import is_library
 from jitconform.diagnosis.scripts import imports, syntax
 from jitconform.diagnosis.scripts.imports import Imports
 from jitconform.diagnosis.scripts.literals import Literals, number
@@ -123,7 +124,7 @@ class Writer:
         if isinstance(value, type):
             return self._class(value, name)
         inner = inspect.unwrap(self.dialect.unwrap(value) or value)
-        if isinstance(inner, FunctionType) and not imports.is_library(inner.__globals__.get("__name__")):
+        if isinstance(inner, FunctionType) and not is_library(inner.__globals__.get("__name__")):
             node = syntax.definition(inner)
             if inner is value:
                 node.decorator_list = []
@@ -139,6 +140,8 @@ class Writer:
         if isinstance(value, type) or not dataclasses.is_dataclass(value):
             return None
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
+        if list(inspect.signature(type(value).__init__).parameters)[1:] != list(fields):
+            return None  # It has a constructor of its own, as Equinox's layers do.
         return Spelling(f"{self.write(type(value))}({self.arguments((), fields)})")
 
     def _function(self, function: FunctionType, node: ast.FunctionDef, name: str) -> str:

@@ -1,7 +1,8 @@
 """Judging a run of bit patterns about as fast as they can be computed.
 
 The oracle takes hundreds of nanoseconds for a value, and a function and its reference take ten. So two screens
-clear what the oracle is sure to accept: the correctly rounded results, and then those plainly within budget.
+clear what the oracle is sure to accept: the correctly rounded results, and then those plainly within budget. What is
+left goes to the judge of every other cell.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -11,8 +12,9 @@ from functools import cache, cached_property
 import ml_dtypes
 import numpy as np
 
-from jitconform import backends
-from jitconform.diagnosis.listing import Listing
+from jitconform import backends, checks
+from jitconform.checks.judging import compare
+from jitconform.diagnosis.reproducer import Reproducer
 from jitconform.diagnosis.sweep.tally import Bin, Sighting, Stretch, Tally
 from jitconform.model import dtypes
 from jitconform.model.arguments import Arguments
@@ -20,12 +22,12 @@ from jitconform.model.dtypes import Array, DType
 from jitconform.model.result import Blame
 from jitconform.ops import CATALOGUE
 from jitconform.ops.budgets import Application
-from jitconform.oracle.derived import DerivedOracle
-from jitconform.oracle.evaluation import Arithmetic, Evaluation
+from jitconform.ops.op import Op
+from jitconform.oracle.evaluation import Applied, Arithmetic, Evaluation
 from jitconform.oracle.faults import faults_of
-from jitconform.program.derivatives import DifferentiatingRecorder
 from jitconform.program.namespace import Namespace, on_machine
 from jitconform.program.program import Program
+from jitconform.program.recorder import record
 
 CHUNK = 2**18
 """Values in one call of the compiled function."""
@@ -59,13 +61,14 @@ class Sweep:
     def inputs(self, start: int, count: int) -> Array:
         return np.arange(start, start + count, dtype=f"u{self.dtype.itemsize}").view(self.dtype)
 
-    def listing(self, count: int) -> Listing:
-        options = CATALOGUE[self.op].samples[0].options
-        return Listing.of(lambda xp, x: getattr(xp, self.op)(x, **options), Arguments.of([self.inputs(0, count)], {}))
+    def reproducer(self, x: Array, framework: str) -> Reproducer:
+        """The op on these inputs, as a catalogue cell."""
+        program = _program(self, x.size, for_oracle=False)
+        return Reproducer.portable(program, {"x": x}, framework).with_case(single_op=True)
 
 
 def judge(sweep: Sweep, starts: Sequence[int]) -> dict[str, Tally]:
-    """In a runner: the chunks that start at these bit patterns, by framework. They share the reference's work."""
+    """Judge the chunks that start at these bit patterns, in each framework. Called in a worker."""
     tallies = {framework: Tally(judged=len(starts) * sweep.chunk) for framework in sweep.frameworks}
     examiner, span = _Examiner(sweep), min(sweep.chunk, sweep.bin_size)
     with np.errstate(all="ignore"):
@@ -82,15 +85,15 @@ def judge(sweep: Sweep, starts: Sequence[int]) -> dict[str, Tally]:
 @cache
 def _compiled(sweep: Sweep, framework: str) -> Callable[[Array], list[Array]]:
     backends.prepare(framework)
-    driver, listing = backends.driver(framework, "cpu"), sweep.listing(sweep.chunk)
-    function = driver.jit(on_machine(Namespace(driver), lambda xp, x: listing.play(xp, {}, x), driver.is_array))
+    driver, program = backends.driver(framework, "cpu"), _program(sweep, sweep.chunk, for_oracle=False)
+    function = driver.jit(on_machine(Namespace(driver), lambda xp, x: program.replay(xp, {}, x), driver.is_array))
     return lambda x: list(map(np.asarray, function(x)))
 
 
 @cache
-def _program(sweep: Sweep, count: int) -> Program:
-    recorder, arguments = DifferentiatingRecorder(), Arguments.of([sweep.inputs(0, count)], {})
-    return recorder.record(recorder.native(sweep.listing(count)), arguments)
+def _program(sweep: Sweep, count: int, *, for_oracle: bool = True) -> Program:
+    options, arguments = CATALOGUE[sweep.op].samples[0].options, Arguments.of([sweep.inputs(0, count)], {})
+    return record(lambda xp, x: getattr(xp, sweep.op)(x, **options), arguments, for_oracle=for_oracle)
 
 
 @dataclass(frozen=True)
@@ -106,14 +109,13 @@ class _Quick(Application):
 class _Examiner:
     def __init__(self, sweep: Sweep) -> None:
         self._sweep, self._program = sweep, _program(sweep, sweep.block)
-        self._nodes = list(self._program.outputs.values())
-        self._is_one_call = len({id(step.operands) for step in self._program.steps}) == 1
+        self._outputs, self._is_one_call = self._program.outputs, len(self._program.steps) == 1
         self._flushes = dtypes.is_float(sweep.dtype) and sweep.dtype != np.float16
         self._wide = dtypes.widen(sweep.inputs(0, 1)).dtype
 
     def _reference(self, wide: Array) -> Sequence[Array]:
         step = self._program.steps[0]
-        if not (self._is_one_call and step.op):
+        if not (self._is_one_call and isinstance(step.op, Op)):
             return list(Evaluation(self._program, [wide], Arithmetic(), np.random.default_rng(0)).outputs.values())
         results = step.op.evaluate([wide], step.options, self._sweep.dtype)
         return results if isinstance(results, tuple) else [results]
@@ -121,10 +123,10 @@ class _Examiner:
     def examine(self, x: Array, runs: Sequence[Sequence[Array]]) -> Iterator[Bin]:
         """What there is to say of each run, on inputs of one bin."""
         size = self._sweep.block
-        unrounded: list[list[list[tuple[Array, Array]]]] = [[[] for _ in self._nodes] for _ in runs]
+        unrounded: list[list[list[tuple[Array, Array]]]] = [[[] for _ in self._outputs] for _ in runs]
         for at in range(0, x.size, size):
             for part, right in enumerate(self._reference(x[at : at + size].astype(self._wide))):
-                rounded = right.astype(self._nodes[part].dtype, copy=False)
+                rounded = right.astype(self._outputs[part].dtype, copy=False)
                 for run, noted in zip(runs, unrounded, strict=True):
                     if (places := _unequal(run[part][at : at + size], rounded)).size:
                         noted[part].append((places + at, right.take(places)))
@@ -136,33 +138,34 @@ class _Examiner:
                 for batch in _batches(pieces)
             ]
             if any(map(len, suspects)):
-                self._ask_the_oracle(found, np.unique(np.concatenate(suspects)), x, run)
+                self._judge_suspects(found, np.unique(np.concatenate(suspects)), x, run)
             yield found
 
     def _screened(self, found: Bin, part: int, x: Array, got: Array, places: Array, right: Array) -> Array:
         """Those of `places` that are neither plainly excused nor plainly within budget."""
-        node, is_one_call, wide = self._nodes[part], self._is_one_call, x.take(places).astype(self._wide)
-        op, got, kept = node.op, got.take(places), None
-        assert op is not None
+        output, is_one_call, wide = self._outputs[part], self._is_one_call, x.take(places).astype(self._wide)
+        step, got, kept = self._program.steps[-1], got.take(places), None
+        op = step.op
+        assert isinstance(op, Op)
         # The inputs of a bin have one exponent, so the last is subnormal if any is.
         if self._flushes and abs(float(x[-1])) < dtypes.tiny(x.dtype):
             of_zero = self._reference(x[: self._sweep.block].astype(self._wide) * 0)[part][0]
             kept = _unequal(got, np.full(got.size, of_zero).astype(got.dtype))
         elif is_one_call and op.open:
-            kept = np.flatnonzero(~np.broadcast_to(node.own(op.open.where(wide, **node.options)), got.shape))
+            kept = np.flatnonzero(~Applied(op, step, output, [wide]).open_elements(got.shape))
         if kept is not None:
             found.excused += places.size - kept.size
             places, wide, got, right = (each.take(kept) for each in (places, wide, got, right))
-        if not dtypes.is_float(node.dtype) or not places.size:
+        if not dtypes.is_float(output.dtype) or not places.size:
             return places
         right = right.astype(np.float64, copy=False)
-        applied = _Quick(right, node.dtype, [wide], node.options, node.part)
+        applied = _Quick(right, output.dtype, [wide], step.options, step.part(output) if is_one_call else None)
         error = np.abs(got - right)
         # Whatever an op is composed of, its last rounding is allowed for twice over.
         budget = (op.budget(applied) if op.budget else 0 * error) if is_one_call else applied.ulp
         # No error at all, and yet other bits, is a zero of the other sign. An infinite budget counts as none.
         within = (error <= budget) & (error > 0) & (budget < np.inf)
-        if flushes := node.dtype != np.float16:
+        if flushes := output.dtype != np.float16:
             # A flushed result may be within budget by chance, and must not pass for the worst error.
             within &= got != 0
         everywhere = within.all()
@@ -173,16 +176,17 @@ class _Examiner:
             found.add(Bin(Sighting(float(ulps[at]), allowed, x[places[at]], got[at], right[at])))
         if everywhere:
             return places[:0]
-        flushed = flushes & (got == 0) & (right != 0) & (np.abs(right) < dtypes.tiny(node.dtype))
+        flushed = flushes & (got == 0) & (right != 0) & (np.abs(right) < dtypes.tiny(output.dtype))
         found.excused += int(flushed.sum())
         return np.asarray(places[~(within | flushed)])
 
-    def _ask_the_oracle(self, found: Bin, places: Array, x: Array, got: Sequence[Array]) -> None:
+    def _judge_suspects(self, found: Bin, places: Array, x: Array, got: Sequence[Array]) -> None:
         # A program is recorded for one size, so the suspects are repeated up to a power of two.
         count, padded = places.size, np.resize(places, 2 ** (places.size - 1).bit_length())
-        program, x, is_real = _program(self._sweep, padded.size), x[padded], np.arange(padded.size) < count
-        oracle = DerivedOracle(program, [x], np.random.default_rng(0), single_op=self._is_one_call)
-        comparisons = oracle.compare({path: each[padded] for path, each in zip(program.outputs, got, strict=True)}, {})
+        x, is_real = x[padded], np.arange(padded.size) < count
+        trial = checks.prepare(self._sweep.reproducer(x, self._sweep.frameworks[0]).loaded(), seed=0)
+        trial.program = _program(self._sweep, padded.size)
+        comparisons = compare(trial, {path: a[padded] for path, a in zip(trial.program.paths, got, strict=True)}, {})
         for comparison in (c.leaving_out(~is_real) for c in comparisons):
             band = comparison.band
             outside = band.rejects(comparison.got) & is_real

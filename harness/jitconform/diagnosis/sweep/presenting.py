@@ -14,6 +14,7 @@ from jitconform.diagnosis.scripts.literals import number
 from jitconform.diagnosis.sweep.judging import Sweep
 from jitconform.diagnosis.sweep.tally import Bin, Sighting, Tally
 from jitconform.model import dtypes
+from jitconform.model.wording import figure
 
 _WIDTH, _LEFT, _RIGHT, _HEIGHT = 900, 70, 870, 160
 _FLOOR = 0.5
@@ -35,7 +36,7 @@ def lines(sweep: Sweep, tally: Tally) -> Iterator[str]:
         yield "every result is exact or correctly rounded" + ", but for those below" * bool(tally.excused)
     for stretch in stretches:
         low, high = sorted((stretch.first, stretch.last))
-        kinds = ", ".join(sorted(stretch.kinds)) + (f", up to {_figure(stretch.ulp)} ULP" if stretch.ulp else "")
+        kinds = ", ".join(sorted(stretch.kinds)) + (f", up to {figure(stretch.ulp)} ULP" if stretch.ulp else "")
         yield f"over budget from {_text(low)} to {_text(high)}: {stretch.count:,} inputs ({kinds})"
     if tally.excused:
         yield f"{tally.excused:,} results differ where a rule leaves the answer open, such as for subnormals"
@@ -75,7 +76,7 @@ def plot(sweep: Sweep, tallies: Mapping[str, Tally]) -> str:
         x, y = round(_LEFT + place * step, 2), height(each.worst.ulp if each.worst else 0)
         return _Bar(x, y, budget, bool(each.wrong), words + (f"; {each.wrong.count:,} over" if each.wrong else ""))
 
-    levels = [(height(ulp), _figure(ulp)) for ulp in (_FLOOR * 2 ** (octaves * n // 4) for n in range(5))]
+    levels = [(height(ulp), figure(ulp)) for ulp in (_FLOOR * 2 ** (octaves * n // 4) for n in range(5))]
     panels = [
         _Panel(name_of(name), levels, [bar(p, i, tally.bins[i]) for p, i in enumerate(order) if i in tally.bins])
         for name, tally in tallies.items()
@@ -88,14 +89,10 @@ def plot(sweep: Sweep, tallies: Mapping[str, Tally]) -> str:
 
 
 def _words(worst: Sighting) -> str:
-    budget = "" if worst.budget is None else f" (budget {_figure(worst.budget)})"
+    budget = "" if worst.budget is None else f" (budget {figure(worst.budget)})"
     right = f"{float(worst.right):.{dtypes.bits(worst.got.dtype) // 4 + 2}g}"
-    return f"{_figure(worst.ulp)} ULP{budget} at {_text(worst.x)}: compiled {_text(worst.got)}, right {right}"
+    return f"{figure(worst.ulp)} ULP{budget} at {_text(worst.x)}: compiled {_text(worst.got)}, right {right}"
 
 
 def _text(value: Any) -> str:
     return number(value).replace("np.", "")
-
-
-def _figure(ulp: float) -> str:
-    return f"{ulp:,.0f}" if 100 <= ulp < 1e7 else f"{ulp:.3g}"

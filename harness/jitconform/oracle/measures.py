@@ -1,6 +1,7 @@
-"""How near the reference a result is, whether or not that is near enough."""
+"""What a result records beside its verdict: its accuracy, the elements that a rule excused, and its digests."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Self
@@ -9,14 +10,15 @@ import numpy as np
 
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array, Mask
-from jitconform.model.result import PROFILE_EDGES, Accuracy
+from jitconform.model.result import PROFILE_EDGES, Accuracy, Element, Excused
 from jitconform.model.run import Arrays
 from jitconform.oracle.comparison import Comparison
-from jitconform.oracle.elements import aligned, element
+from jitconform.oracle.faults import aligned, element
 
 _BINS_PER_SIGN = len(PROFILE_EDGES) + 1
 _MOST_ULPS = 1e300
 _LEFT_OUT = -1.0
+_MOST_EXAMPLES = 4
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class _Errors:
     def of(cls, c: Comparison) -> Self:
         band, error = c.band, c.band.error(c.got)
         counted = np.ravel(np.isfinite(error) & (c.wrong | ((error <= band.budget) & ~c.unjudged)))
-        # Finding an element's unit is the dear part, and many elements are exact or left out.
+        # Finding an element's unit is the slow part, and many elements are exact or left out.
         ulps, inexact = np.where(counted, 0, _LEFT_OUT), np.flatnonzero(counted & np.ravel(error > 0))
         units = dtypes.ulp(np.ravel(band.right)[inexact], band.dtype)
         ulps[inexact] = np.minimum(np.ravel(error)[inexact] / units, _MOST_ULPS)
@@ -74,3 +76,43 @@ def _bins() -> Array:
 
 def _rounded(value: float, digits: int = 3) -> float:
     return float(f"{float(value):.{digits}g}")
+
+
+def excused(comparisons: Sequence[Comparison], arguments: Arrays) -> Excused | None:
+    """The elements that a rule excused. None where each is either what the reference gives, or wrong."""
+    candidates = ((c, np.flatnonzero(c.band.rejects(c.got) & ~c.wrong)) for c in comparisons if c.rules)
+    found = [(c, positions) for c, positions in candidates if positions.size]
+    if not found:
+        return None
+    return Excused(
+        sum(positions.size for _, positions in found),
+        digest(array for c, positions in found for array in (positions, c.got.flat[positions])),
+        _examples(*found[0], arguments),
+    )
+
+
+def _examples(c: Comparison, positions: Array, arguments: Arrays) -> tuple[Element, ...]:
+    """The first for each sort of input, so that two frameworks with the same freedom show the same elements."""
+    sorts = np.zeros(positions.size, int)
+    for array in aligned(arguments, c.got.shape).values():
+        if dtypes.kind(array.dtype) != "complex":
+            values = array.flat[positions].astype(float)
+            sorts = sorts * 5 + np.select([np.isnan(values), np.isinf(values), values < 0, values == 0], [1, 2, 3, 4])
+    firsts = np.sort(np.unique(sorts, return_index=True)[1])[:_MOST_EXAMPLES]
+    return tuple(element(c, position, arguments) for position in positions[firsts])
+
+
+def digest(arrays: Iterable[Array]) -> str:
+    """A hash of dtypes, shapes and bits. All NaNs count as one, since devices differ in their sign and payload."""
+    state = hashlib.sha256()
+    for array in arrays:
+        state.update(f"{dtypes.name(array.dtype)}{array.shape}".encode())
+        state.update(repr(array.tolist()).encode() if dtypes.kind(array.dtype) == "string" else _bits(array))
+    return state.hexdigest()[:16]
+
+
+def _bits(array: Array) -> bytes:
+    if dtypes.is_inexact(array.dtype):
+        array = array.flatten().view(dtypes.real(array.dtype))
+        array[np.isnan(array)] = np.nan
+    return array.tobytes()

@@ -12,15 +12,15 @@ from jitconform.oracle.band import Band, Spread
 from jitconform.oracle.probes import typical
 
 ELEMENT_LIMIT = 10
-"""How many yardsticks one element may be off."""
+"""By how many error scales one element may be off."""
 RMS_LIMIT, RMS_ELEMENTS = 3, 16
-"""How many yardsticks an array of at least that many elements may be off, by root mean square."""
+"""By how many error scales an array of at least that many elements may be off, by root mean square."""
 STEADY_ULPS = 32
 """An element that never moves more than this is well-conditioned."""
 
 
 @dataclass(frozen=True)
-class Yardstick:
+class ErrorScale:
     """The honest error of each element of one array."""
 
     eager: Array
@@ -31,32 +31,32 @@ class Yardstick:
     signed: Mask | bool = True
 
     @classmethod
-    def of(cls, nudged: Spread, dtype: DType, random: Mask) -> Self:
-        # An integer that a nudge changes sits at a step. A float that it makes NaN merely sits at the
+    def of(cls, by_inputs: Spread, dtype: DType, random: Mask) -> Self:
+        # An integer that moving the inputs changes sits at a step. A float that it makes NaN merely sits at the
         # edge of a domain, which both runs see alike.
-        unsettled = False if dtypes.is_inexact(dtype) else nudged.unsettled.copy()
-        return cls(nudged.centre, dtype, np.where(random, 0, nudged.size), unsettled)
+        unsettled = False if dtypes.is_inexact(dtype) else by_inputs.unsettled.copy()
+        return cls(by_inputs.centre, dtype, np.where(random, 0, by_inputs.size), unsettled)
 
-    def with_shaken(self, shaken: Spread, random: Mask) -> Self:
-        """Shaking goes through a trace. Where that changes the answer by itself, it proves nothing."""
-        faithful = ~self.band(self.eager).rejects(shaken.centre) & ~random
+    def with_intermediates(self, spread: Spread, random: Mask) -> Self:
+        """Intermediates are perturbed in a trace. Where that changes the answer by itself, it proves nothing."""
+        faithful = ~self.band(self.eager).rejects(spread.centre) & ~random
         return replace(
             self,
-            size=np.maximum(self.size, np.where(faithful, shaken.size, 0)),
-            unsettled=self.unsettled | (faithful & shaken.unsettled),
-            signed=self.signed & (~faithful | shaken.signed),
+            size=np.maximum(self.size, np.where(faithful, spread.size, 0)),
+            unsettled=self.unsettled | (faithful & spread.unsettled),
+            signed=self.signed & (~faithful | spread.signed),
         )
 
-    def with_port(self, shaken: Spread) -> Self:
+    def with_port(self, spread: Spread) -> Self:
         """A port's formula may cancel where its original's does not.
 
         That spares an element from being judged relatively, but earns it no more: a port that rounds
         coarsely is at fault.
         """
-        if not dtypes.is_inexact(self.dtype) or shaken.size.shape != self.size.shape:
+        if not dtypes.is_inexact(self.dtype) or spread.size.shape != self.size.shape:
             return self
-        size = np.maximum(self.size, np.minimum(shaken.size, self._floor(self.eager)))
-        return replace(self, size=size, signed=self.signed & (shaken.signed | (shaken.centre != 0)))
+        size = np.maximum(self.size, np.minimum(spread.size, self._floor(self.eager)))
+        return replace(self, size=size, signed=self.signed & (spread.signed | (spread.centre != 0)))
 
     def with_eager_error(self, truth: Array, where: Mask) -> Self:
         error = Spread(self.eager)
@@ -77,8 +77,8 @@ class Yardstick:
             return Band(right, self.dtype, unsettled=self.unsettled)
         far_below = np.abs(right) < dtypes.eps(self.dtype) ** 2 * TAIL * typical(right)
         floor = np.where(self.steady(right) & (far_below if relative is None else relative), 0, self._floor(right))
-        yardsticks = np.maximum(np.maximum(self.size, dtypes.ulp(right, self.dtype)), floor)
-        return Band(right, self.dtype, ELEMENT_LIMIT * yardsticks, self.unsettled, self.signed)
+        scales = np.maximum(np.maximum(self.size, dtypes.ulp(right, self.dtype)), floor)
+        return Band(right, self.dtype, ELEMENT_LIMIT * scales, self.unsettled, self.signed)
 
     def _floor(self, right: Array) -> float:
         return max(typical(self.size), dtypes.eps(self.dtype) / 2 * typical(right))

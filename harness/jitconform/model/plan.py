@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from jitconform.devices.assignment import DeviceAssignment
 from jitconform.model.arguments import Arguments
+from jitconform.model.assignment import DeviceAssignment
 from jitconform.model.errors import CaseError
 
 

@@ -1,17 +1,25 @@
-"""How much memory there is, and when a worker has used too much of it."""
+"""How much memory there is, when a worker has used too much of it, and when a call is too large to judge."""
 
-from collections.abc import Iterator
+import resource
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from math import prod
 from pathlib import Path
 
 import psutil
+
+from jitconform.model.errors import CaseError
 
 GB = 10**9
 MOST_GROWTH = 0.6 * GB
 """How much a worker may gain before it is replaced. TensorFlow never frees what it has compiled."""
 PER_XDIST_WORKER = 2 * GB
 """An xdist worker, with a worker that has loaded both frameworks and is about to be replaced."""
-
+BYTES_PER_VALUE = {"arguments": 64, "results": 128}
+"""The least that judging takes, in copies at higher precision. docs/writing-cases.md has the measurement."""
+OUT_OF_MEMORY = "judging it ran out of memory; use smaller inputs, or narrow the gradients with wrt="
+_SMALL = 2**20
+"""Calls with fewer values are not worth asking the system about."""
 _LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 """By the controller's name in /proc/self/cgroup, for versions 2 and 1."""
 
@@ -19,6 +27,18 @@ _LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 def available(root: Path = Path("/")) -> int:
     """In bytes. In a container the machine's free memory says little, so its limit counts too."""
     return min([psutil.virtual_memory().available, *_container_limits(root)])
+
+
+def require_room(shapes: Iterable[tuple[int, ...]], what: str) -> None:
+    if (values := sum(map(prod, shapes))) <= _SMALL:
+        return
+    cap, needed = resource.getrlimit(resource.RLIMIT_AS)[0], values * BYTES_PER_VALUE[what]
+    room = available() if cap == resource.RLIM_INFINITY else min(available(), cap - psutil.Process().memory_info().vms)
+    if needed > room:
+        raise CaseError(
+            f"the {what} have {values:,} values, and judging takes at least {BYTES_PER_VALUE[what]} bytes for each: "
+            f"{needed / GB:.1f} GB, where {room / GB:.1f} GB is free. Use smaller inputs"
+        )
 
 
 def is_short_of_maps(pid: int, root: Path = Path("/")) -> bool:

@@ -1,23 +1,20 @@
 """What makes two failures the same one, although their programs and inputs differ."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import sqrt
 from typing import Self
 
-from jitconform.model.result import Blame, Fault, Kind, Outcome, Result
+from jitconform.model.result import ELEMENT_KINDS, Blame, Fault, Kind, Outcome, Result
 from jitconform.model.run import Phase
-
-OF_ELEMENTS = (Kind.ZERO_SIGN, Kind.INACCURATE, Kind.INFINITY, Kind.NAN_INVENTED, Kind.NAN_DROPPED)
-"""The ways in which an element can be wrong, in the order in which a result picks its worst."""
+from jitconform.model.wording import gist
 
 _GROSS = 1e6
 """In ULP. No digit is left to lose beyond it, so larger errors are all alike."""
 
 
 @dataclass(frozen=True)
-class Failure:
+class Symptom:
     outcome: Outcome
     kind: Kind | None = None
     error: str | None = None
@@ -54,15 +51,8 @@ class Failure:
 
 def worst_kind(faults: Sequence[Fault]) -> Kind | None:
     kinds = (fault.kind for fault in faults)
-    return max(kinds, key=lambda kind: OF_ELEMENTS.index(kind) if kind in OF_ELEMENTS else 0, default=None)
+    return max(kinds, key=lambda kind: ELEMENT_KINDS.index(kind) if kind in ELEMENT_KINDS else 0, default=None)
 
 
 def _words(result: Result) -> str:
-    if not result.error:
-        return ""
-    message = result.message or ""
-    if result.outcome is Outcome.CRASHED:
-        # Only a failed check says the same each time. Other last words are whatever was logged before.
-        return next(iter(re.findall(r"\w+\.(?:cc|h|cpp):\d+\]", message)[-1:]), "")
-    bare = re.sub(r"\[[^\]]*\]|\([^)]*\)|\{[^}]*\}|\S*[\d_/]\S*", " ", message)
-    return " ".join(re.findall(r"[A-Za-z]+", bare)[:20])
+    return gist(result) if result.error else ""

@@ -12,7 +12,7 @@ class UnpicklableError(Exception):
 
 
 @dataclass(frozen=True)
-class Failure:
+class CarriedError:
     error: BaseException
     printed: str
     """With its traceback, causes and notes. Pickling drops a traceback, so it is kept as text."""
@@ -37,10 +37,10 @@ class Failure:
         return _load, (pickled, self.summary, self.printed)
 
 
-def _load(pickled: bytes | None, summary: str, printed: str) -> Failure:
+def _load(pickled: bytes | None, summary: str, printed: str) -> CarriedError:
     # An exception is rebuilt by calling its class with its message. One whose constructor expects
     # something else, as JAX's tracer errors do, raises here or comes back saying something else.
     with suppress(Exception):
-        if pickled and (loaded := Failure(pickle.loads(pickled), printed)).summary == summary:
+        if pickled and (loaded := CarriedError(pickle.loads(pickled), printed)).summary == summary:
             return loaded
-    return Failure(UnpicklableError(summary), printed)
+    return CarriedError(UnpicklableError(summary), printed)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from jitconform.backends import DEVICES
+from jitconform.model.case import DEVICES
 from jitconform.model.errors import CaseError
 
 _NAME = re.compile(rf"({'|'.join(DEVICES)}):([0-9]+)")

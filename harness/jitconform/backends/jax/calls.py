@@ -1,0 +1,144 @@
+"""Making a call in JAX as its user would: placing the arguments, wrapping the function, and compiling in stages."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from types import MethodType
+from typing import Any
+
+import jax
+from jax.experimental import checkify
+
+from jitconform import runtime
+from jitconform.backends.jax.jaxprs import is_key
+from jitconform.backends.protocol import Call
+from jitconform.model import dtypes
+from jitconform.model.arguments import Slot
+from jitconform.model.case import Function
+from jitconform.model.dtypes import Array
+from jitconform.model.errors import CaseError
+from jitconform.model.nests import Container
+from jitconform.model.run import Phase, Raised, enter
+
+_NO_SUCH_OP = re.compile(
+    "is not supported, see docstring"
+    "|does not accept dtype"
+    "|Unsupported dtype"
+    "|RFFT input must be float32 or float64"
+    "|Differentiation rule for .* not implemented"
+    "|scatter_mul gradients are only implemented"
+)
+"""How JAX says that it has no such op, or no such derivative, for a dtype."""
+
+
+def unpack(value: Any) -> Container | None:
+    """A registered pytree, down to its leaves."""
+    leaves, tree = jax.tree.flatten_with_path(value)
+    if not leaves or leaves[0][1] is value:
+        return None
+
+    def source(write: Callable[[Any], str], children: Sequence[Any]) -> str:
+        like = write(tree.unflatten([0] * len(children)))
+        return f"jax.tree.unflatten(jax.tree.structure({like}), {write(list(children))})"
+
+    return Container({jax.tree_util.keystr(path): leaf for path, leaf in leaves}, tree.unflatten, source)
+
+
+def arrays_on(platform: str, call: Call, *, as_given: bool = True) -> list[Any]:
+    """The call's arrays, with the weak types of the user's own and, if `as_given`, their shardings."""
+
+    def place(array: Array, given: Any) -> Any:
+        if dtypes.kind(array.dtype) == "string":
+            return array
+        # A copy, since a device array can share its memory with NumPy's and then be donated.
+        placed = jax.device_put(array.copy())
+        if not isinstance(given, jax.Array):
+            return placed
+        if given.weak_type and given.dtype == array.dtype:
+            placed = jax.lax.full_like(given, placed, shape=array.shape)
+        stays = given.committed and all(device.platform == platform for device in given.sharding.device_set)
+        return jax.device_put(placed, given.sharding) if stays and as_given else placed
+
+    return call.placed(place)
+
+
+def with_own_keys(call: Call) -> Call:
+    """The call with copies of its typed PRNG keys, which the function may donate."""
+    keys = [slot for slot in call.arguments.statics if is_key(slot.given)]
+    with jax.ensure_compile_time_eval():
+        return replace(call, arguments=call.arguments.holding([slot.given.copy() for slot in keys], keys))
+
+
+def is_wrapped(function: Function) -> bool:
+    """True for `jax.jit`, for wrappers of it such as `nnx.jit` and `eqx.filter_jit`, and for their bound methods."""
+    return callable(getattr(_unbound(function)[0], "lower", None))
+
+
+def is_library_wrapper(function: Function) -> bool:
+    """Whether it is compiled by something around `jax.jit`, which may copy changes back into its arguments."""
+    return is_wrapped(function) and type(_unbound(function)[0]) is not type(jax.jit(abs))
+
+
+def under_compiler(call: Call, arrays: Sequence[Any], traced: Sequence[Slot] = ()) -> tuple[Any, Any, Any]:
+    """A compiled function, with its `args` and `kwargs`. `traced` are static values to trace all the same."""
+    if isinstance(call.function, jax.stages.Compiled):
+        raise CaseError("an executable cannot be run eagerly; pass the jax.jit function that it came from")
+    if is_wrapped(call.function):
+        return call.function, *with_own_keys(call).arguments.rebuild(arrays)
+    slots = [*(slot for slot in call.arguments.statics if is_key(slot.given)), *traced]
+
+    def flat(*values: Any) -> Any:
+        nest = call.arguments.holding(values[len(arrays) :], slots).rebuild(values[: len(arrays)])
+        # `jax.jit` rebuilds what it is given, which sorts the keys of each dict.
+        args, kwargs = jax.tree.map(lambda leaf: leaf, nest) if call.native else nest
+        return call.function(*args, **kwargs)
+
+    return call.wrapped.setdefault("jax", jax.jit(flat)), [*arrays, *(slot.given for slot in slots)], {}
+
+
+def lowered(function: Any, args: Sequence[Any], kwargs: Any, platform: str | None = None) -> Any:
+    """Trace and lower, entering each phase. Some wrappers can only do both at once."""
+    inner, first, named = _unbound(function)
+    enter(Phase.TRACE)
+    if not hasattr(inner, "trace"):
+        return inner.lower(*first, *args, **named | kwargs)
+    traced = inner.trace(*first, *args, **named | kwargs)
+    enter(Phase.LOWER)
+    return traced.lower(lowering_platforms=(platform,)) if platform else traced.lower()
+
+
+def launch(function: Any, args: Sequence[Any], kwargs: Any) -> Any:
+    """Compile a function and call it, entering each phase on the way."""
+    module = lowered(function, args, kwargs)
+    enter(Phase.COMPILE)
+    module.compile()
+    # The call finds that executable in the cache.
+    enter(Phase.RUN)
+    return function(*args, **kwargs)
+
+
+def throw_errors(result: Any) -> None:
+    """Raise what `set_error_if` noted, and any error that a checkified function returned for its caller to throw."""
+    jax.block_until_ready(result)
+    runtime.raise_pending()
+    for error in filter(is_checkify_error, jax.tree.leaves(result, is_leaf=is_checkify_error)):
+        error.throw()
+
+
+def is_checkify_error(value: Any) -> bool:
+    return isinstance(value, checkify.Error)
+
+
+def raised(error: Exception, phase: Phase) -> Raised:
+    return Raised.of(error, phase, missing_op=bool(_NO_SUCH_OP.search(str(error))))
+
+
+def _unbound(function: Function) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+    """The function inside a bound method or a `partial`, with the arguments that are bound to it."""
+    if isinstance(function, MethodType):
+        return function.__func__, (function.__self__,), {}
+    if isinstance(function, partial):
+        inner, args, kwargs = _unbound(function.func)
+        return inner, (*args, *function.args), kwargs | function.keywords
+    return function, (), {}

@@ -1,0 +1,175 @@
+"""The Python objects that a function can reach: through its closure, its globals, its `self` and their attributes."""
+
+import sys
+import sysconfig
+from collections import deque
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache, partial
+from pathlib import Path
+from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
+from typing import Any
+
+from jitconform.backends.installed import FRAMEWORKS
+
+MOST_OBJECTS = 200_000
+"""The search stops here, with the nearest objects found. MobileNetV2 with its optimizer is a tenth of it."""
+_LONGEST = 10_000
+"""A longer list or dict is data, not a model."""
+_ATOMS = (type(None), bool, int, float, complex, str, bytes)
+_OPAQUE = {"_pytest", "jitconform", "numpy", "pluggy", "scipy", *sys.stdlib_module_names}
+_WRAPPED = ("python_function", "__wrapped__", "fun", "variables", "state")
+"""The attributes of a framework's own objects that lead to the user's. The others lead to graphs and caches."""
+
+
+@dataclass(frozen=True, eq=False)
+class Holder:
+    """Something whose entries can be rebound: a dict, a list, a closure's cell, a module or an object."""
+
+    path: str
+    owner: Any
+    store: Any
+    """A dict or a list. None where the entries are the owner's slots."""
+    keys: Collection[str] | None = None
+    """Of a module, the globals that the function names."""
+
+    @property
+    def is_object(self) -> bool:
+        return self.owner is not self.store and not isinstance(self.owner, CellType)
+
+    def entries(self) -> dict[Any, Any]:
+        if self.store is None:
+            found = {}
+            for name, slot in _slots(type(self.owner)).items():
+                with suppress(AttributeError, ValueError):  # It is empty.
+                    found[name] = slot.__get__(self.owner)
+            return found
+        if self.keys is not None:
+            return {key: self.store[key] for key in self.keys if key in self.store}
+        return dict(enumerate(self.store) if isinstance(self.store, list) else self.store.items())
+
+    def put(self, key: Any, value: Any) -> None:
+        if self.store is None:
+            _slots(type(self.owner))[key].__set__(self.owner, value)
+        else:
+            self.store[key] = value
+
+    def remove(self, key: Any) -> None:
+        if self.store is None:
+            _slots(type(self.owner))[key].__delete__(self.owner)
+        else:
+            del self.store[key]
+
+    def path_of(self, key: Any) -> str:
+        if isinstance(self.owner, CellType):
+            return self.path
+        if self.keys is not None or self.is_object:
+            return f"{self.path}.{key}".lstrip(".")
+        return f"{self.path}[{key!r}]"
+
+
+@dataclass(frozen=True)
+class Reachable:
+    objects: list[Any] = field(default_factory=list)
+    holders: list[Holder] = field(default_factory=list)
+
+
+def reachable(roots: Mapping[str, Any]) -> Reachable:
+    """Search outward from these objects, which are given by name. None of the user's code is run."""
+    found, seen, queue = Reachable(), set(), deque(roots.items())
+    while queue and len(found.objects) < MOST_OBJECTS:
+        path, value = queue.popleft()
+        if type(value) in _ATOMS or id(value) in seen:
+            continue
+        seen.add(id(value))
+        found.objects.append(value)
+        queue += _fixed_parts(path, value)
+        for holder in _holders(path, value):
+            found.holders.append(holder)
+            queue += ((holder.path_of(key), part) for key, part in holder.entries().items())
+    return found
+
+
+def is_library(module: str | None) -> bool:
+    """Whether a module is installed, as opposed to being the user's own code or ours."""
+    package = (module or "").partition(".")[0]
+    if package.startswith(("jitconform", "__main__")):
+        return False
+    return package in sys.stdlib_module_names or _is_installed(
+        getattr(sys.modules.get(package), "__file__", None) or ""
+    )
+
+
+def _holders(path: str, value: Any) -> Iterator[Holder]:
+    kind = type(value)
+    if kind is FunctionType:
+        if _is_users(value.__globals__.get("__name__")):
+            names = list(_names(value.__code__))
+            yield Holder("", value.__globals__, value.__globals__, names)
+            for name in names:
+                if type(module := value.__globals__.get(name)) is ModuleType and _is_users(module.__name__):
+                    yield Holder(name, vars(module), vars(module), names)
+        return
+    if issubclass(kind, dict | list) and len(value) <= _LONGEST:
+        yield Holder(path, value, value)
+    is_open = kind in (CellType, SimpleNamespace) or not (_package(kind) in _OPAQUE or _is_frameworks(kind))
+    if is_open and not issubclass(kind, type | ModuleType):
+        with suppress(AttributeError):
+            yield Holder(path, value, object.__getattribute__(value, "__dict__"))
+        if _slots(kind):
+            yield Holder(path, value, None)
+
+
+def _fixed_parts(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+    kind = type(value)
+    if kind is FunctionType:
+        yield from zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
+        yield from (
+            (path, default) for default in (*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values())
+        )
+    elif kind is MethodType:
+        yield from ((path, value.__self__), (path, value.__func__))
+    elif issubclass(kind, partial):
+        yield from ((path, part) for part in (value.func, *value.args, *value.keywords.values()))
+    elif issubclass(kind, tuple):
+        yield from ((f"{path}[{index}]", part) for index, part in enumerate(value[:_LONGEST]))
+    elif _is_frameworks(kind):
+        for name in _WRAPPED:
+            with suppress(Exception):
+                yield path, getattr(value, name)
+    for base in kind.__mro__:
+        if _is_users(base.__module__):
+            yield from ((path, method) for method in vars(base).values() if type(method) is FunctionType)
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
+
+
+def _package(kind: type) -> str:
+    return str(kind.__module__).partition(".")[0]
+
+
+def _is_frameworks(kind: type) -> bool:
+    return _package(kind).removesuffix("lib") in [framework.module for framework in FRAMEWORKS.values()]
+
+
+def _is_users(module: str | None) -> bool:
+    return not is_library(module) and not str(module).startswith("jitconform.")
+
+
+def _slots(kind: type) -> dict[str, Any]:
+    if kind is CellType:
+        return {"cell_contents": vars(CellType)["cell_contents"]}
+    slotted = (vars(base) for base in kind.__mro__ if "__slots__" in vars(base))
+    return {name: slot for own in slotted for name, slot in own.items() if type(slot) is MemberDescriptorType}
+
+
+@cache
+def _is_installed(file: str) -> bool:
+    installed = [entry for entry in sys.path if Path(entry).name in ("site-packages", "dist-packages")]
+    return any(Path(file).is_relative_to(folder) for folder in (sysconfig.get_path("purelib"), *installed))

@@ -1,0 +1,157 @@
+"""Making a call in TensorFlow as its user would: placing the arguments, wrapping the function, and compiling it."""
+
+import dataclasses
+import inspect
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import tensorflow as tf
+
+from jitconform.backends.protocol import Call
+from jitconform.model.case import Function
+from jitconform.model.dtypes import Array
+from jitconform.model.errors import CaseError
+from jitconform.model.nests import Container
+from jitconform.model.run import Phase, Raised
+
+_NO_SUCH_OP = re.compile(
+    r"Cast \w+ to \w+ is not supported"
+    "|Could not find device for node"
+    "|not in (the )?list of allowed values"
+    "|No OpKernel was registered to support Op"
+    "|No WhereOp available for"
+    "|The input data type is not supported"
+    "|cannot compute InTopKV2 as input #0"
+    "|RFFT requires tf.float32 or tf.float64"
+    "|'tensor' must have dtype float32, float64, complex64, or complex128"
+    "|cannot access local variable 'out_dtype'"  # tf.linalg.eig on 16 bits, in TensorFlow 2.20
+    "|CPU implementations do not yet support dilation rates"
+    "|Gradients for grouped convolutions are not supported"
+    "|gradient registry has no entry"
+    "|No gradient defined for operation"
+)
+"""How TensorFlow says that it has no such op, or no such derivative, for a dtype."""
+_COMPOSITES = (tf.RaggedTensor, tf.SparseTensor, tf.IndexedSlices, tf.experimental.ExtensionType)
+_Polymorphic, _Concrete = tf.types.experimental.PolymorphicFunction, tf.types.experimental.ConcreteFunction
+
+
+def unpack(value: Any) -> Container | None:
+    """A composite tensor, or anything else that `tf.nest` looks into, down to its leaves."""
+    is_composite = isinstance(value, _COMPOSITES)
+    if not (is_composite or tf.nest.is_nested(value)):
+        return None
+    leaves = tf.nest.flatten(value, expand_composites=is_composite)
+    keys = [f".components[{index}]" for index in range(len(leaves))]
+    if isinstance(value, Mapping):
+        # A Hugging Face output is a dataclass too, and so gets the paths that its Flax twin has.
+        step = ".{}" if dataclasses.is_dataclass(value) else "[{!r}]"
+        nested = {key: tf.nest.is_nested(value[key]) for key in sorted(value)}
+        counts = {key: range(len(tf.nest.flatten(value[key]))) for key in nested}
+        keys = [step.format(key) + f"[{index}]" * nested[key] for key in nested for index in counts[key]]
+
+    def pack(children: Sequence[Any]) -> Any:
+        return tf.nest.pack_sequence_as(value, list(children), expand_composites=is_composite)
+
+    def source(write: Callable[[Any], str], children: Sequence[Any]) -> str:
+        like = write(value if is_composite else pack([0] * len(children)))
+        return f"tf.nest.pack_sequence_as({like}, {write(list(children))}, expand_composites={is_composite})"
+
+    return Container(dict(zip(keys, leaves, strict=True)), pack, source)
+
+
+def tensors_on(platform: str, call: Call) -> list[Any]:
+    """The call's arrays, each on the device of the user's own if that is of this platform."""
+
+    def place(array: Array, given: Any) -> Any:
+        device = given.device if isinstance(given, tf.Tensor) else ""
+        if tf.DeviceSpec.from_string(device).device_type != platform.upper():
+            return tf.constant(array)
+        with tf.device(device):
+            return tf.constant(array)
+
+    return call.placed(place)
+
+
+def is_wrapped(function: Function) -> bool:
+    return isinstance(function, _Polymorphic | _Concrete)
+
+
+def under_compiler(call: Call) -> Any:
+    """The `tf.function` that makes the call."""
+    function = call.function
+    if isinstance(function, _Concrete) and not call.jit_compile:
+        raise CaseError(
+            "a concrete function cannot be run eagerly; pass the tf.function that it came from, "
+            "or pass jit_compile=True to compile its graph and compare that with running the graph as it is"
+        )
+    if is_wrapped(function) and not call.jit_compile:
+        return function
+    if "tf" not in call.wrapped:
+        inlined, arrays = inline(function), call.arguments.arrays
+        signature = [tf.TensorSpec([None] * a.ndim, a.dtype) for a in arrays] if call.unknown_shapes else None
+        call.wrapped["tf"] = tf.function(
+            lambda *args, **kwargs: inlined(*args, **kwargs), signature, jit_compile=True, autograph=False
+        )
+    return call.wrapped["tf"]
+
+
+def flat(call: Call, *, jit_compile: bool = False) -> Any:
+    """The call as a `tf.function` of its tensors alone."""
+    inlined = inline(call.function)
+    return tf.function(lambda *tensors: call.on(tensors, inlined), jit_compile=jit_compile, autograph=False)
+
+
+def compiles(call: Call, tensors: Sequence[Any]) -> bool:
+    try:
+        return "HloModule" in flat(call, jit_compile=True).experimental_get_compiler_ir(*tensors)(stage="optimized_hlo")
+    except Exception:
+        return False
+
+
+def open_axes(call: Call, tensors: Sequence[Any]) -> list[list[int]]:
+    """For each tensor, the axes that the function's signature has None for."""
+    function = call.function
+    if isinstance(function, _Concrete):
+        specs, named = function.structured_input_signature or ((), {})
+    elif isinstance(function, _Polymorphic) and function.input_signature:
+        specs, named = function.input_signature, {}
+    else:
+        return []
+    args, kwargs = call.arguments.rebuild(tensors)
+    if isinstance(function, _Polymorphic):
+        args = inspect.signature(function).bind(*args, **kwargs).args
+    given, wanted = (
+        tf.nest.flatten([list(each[: len(specs)]), [d.get(k) for k in named]])
+        for each, d in ((args, kwargs), (specs, named))
+    )
+    shapes = {
+        id(tensor): spec.shape for tensor, spec in zip(given, wanted, strict=False) if isinstance(spec, tf.TensorSpec)
+    }
+    return [[axis for axis, size in enumerate(shapes.get(id(tensor)) or ()) if size is None] for tensor in tensors]
+
+
+def inline(function: Function) -> Function:
+    if is_portable(function):
+        return function
+    return lambda *args, **kwargs: (_call if tf.executing_eagerly() else _converted())(function, args, kwargs)
+
+
+def raised(error: Exception, phase: Phase) -> Raised:
+    return Raised.of(error, phase, missing_op=bool(_NO_SUCH_OP.search(str(error))))
+
+
+def is_portable(function: Function) -> bool:
+    """Portable functions hold no control flow on tensors, and AutoGraph would rewrite the harness."""
+    return (getattr(function, "__module__", None) or "").startswith("jitconform.")
+
+
+def _call(function: Function, args: Any, kwargs: Any) -> Any:
+    return function(*args, **kwargs)
+
+
+@cache
+def _converted() -> Any:
+    """`_call` under AutoGraph, which converts the function that it calls just as `tf.function` would."""
+    return tf.autograph.to_graph(_call)

@@ -1,0 +1,137 @@
+"""Raising against returning: the verdicts that need no look at values."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from jitconform.checks.trial import Trial, prepare
+from jitconform.model import dtypes
+from jitconform.model.case import Contract, NativeCase, PortableCase
+from jitconform.model.result import Blame, Kind, Outcome, Result, divergence
+from jitconform.model.run import Phase, Raised, Returned, Run
+
+_SLIPS = ("AttributeError", "NameError")
+"""What a mistake in an op's own call would raise. It must not pass for validation."""
+
+
+def not_compiled(reason: str) -> Result:
+    return divergence(Kind.NOT_COMPILED, f"not compiled: {reason}")
+
+
+def with_error(result: Result, raised: Raised) -> Result:
+    return replace(result, error=raised.error, phase=raised.phase)
+
+
+def unsupported(raised: Raised) -> Result:
+    result = Result(Outcome.UNSUPPORTED, f"refused at {raised.phase}: {raised}", blame=Blame.COMPILATION)
+    return with_error(result, raised)
+
+
+def compare(trial: Trial, compiled: Run, eager: Run | None, truth: Run | None) -> Result | None:
+    """The verdict, unless the compiled call returned as it should have.
+
+    `truth` is how a reference or a port's original ended; None where eager execution is the standard.
+    """
+    eagerly_too, is_portable = Blame.PORT if trial.original else Blame.OP, isinstance(trial.case, PortableCase)
+    if isinstance(compiled, Returned):
+        if isinstance(eager, Raised) and not eager.missing_op and not isinstance(truth, Returned):
+            return dropped(eager, "eagerly it raises", Blame.COMPILATION)
+        if isinstance(truth, Raised):
+            if trial.original and (truth.missing_op or _only_float32(trial, lambda t: t.original and t.original.eager)):
+                return Result(Outcome.SKIPPED, f"the port's original does not run in this dtype: {truth}")
+            return dropped(truth, f"its {'original' if trial.original else 'reference'} raises", eagerly_too)
+        return None
+
+    if isinstance(eager, Returned):
+        if compiled.phase is Phase.TRACE and _only_float32(trial, lambda t: t.function.run(t.function.driver.compiled)):
+            return Result(Outcome.SKIPPED, f"the function does not trace in {trial.cell.dtype}: {compiled}")
+        if compiled.phase is Phase.TRACE and compiled.missing_op and is_portable and not trial.cell.mode:
+            # The op is in a branch that eager execution did not take.
+            return with_error(Result(Outcome.UNDEFINED, str(compiled)), compiled)
+        if compiled.phase is not Phase.RUN:
+            return unsupported(compiled)
+        return Result(Outcome.CONFORMS) if isinstance(truth, Raised) else invented(compiled, Blame.COMPILATION)
+    assert eager is not None
+    if eager.missing_op:
+        return with_error(Result(Outcome.UNDEFINED, str(eager)), compiled)
+    if _only_float32(trial, lambda t: t.function.eager):
+        return Result(Outcome.SKIPPED, f"the function does not run in {trial.cell.dtype}: {eager}")
+    if compiled.phase is Phase.RUN and truth is not None:
+        return Result(Outcome.CONFORMS) if isinstance(truth, Raised) else invented(compiled, eagerly_too)
+    if isinstance(trial.case, PortableCase) and trial.case.single_op and compiled.phase is Phase.COMPILE:
+        # A catalogue sample is valid, so the refusal stands although the eager kernel gives up on these values.
+        return unsupported(compiled)
+    hint = "; if it should, say so with expect=" if compiled.phase is Phase.RUN else ""
+    return with_error(Result(Outcome.ERROR, f"the function raises eagerly too: {eager}{hint}"), eager)
+
+
+def expected_refusal(trial: Trial, run: Run) -> Result:
+    """Is what cannot compile refused, in the expected way?"""
+    expected, subject = trial.case.expect[trial.cell.framework], trial.subject
+    if isinstance(run, Returned):
+        return divergence(Kind.NOT_REFUSED, f"it compiles; expected {expected}", Blame.COMPILATION)
+    # That it runs without the compiler proves that the compiler is who refused.
+    if expected.runs_eagerly and isinstance(subject.eager, Raised):
+        reason = f"the function raises eagerly too: {subject.eager}; if it should, pass runs_eagerly=False"
+        return with_error(Result(Outcome.ERROR, reason), subject.eager)
+    if not expected.accepts(run):
+        reason = f"refused at {run.phase} with {run}; expected {expected}"
+        return with_error(divergence(Kind.WRONG_ERROR, reason, Blame.COMPILATION), run)
+    return with_error(Result(Outcome.CONFORMS, str(run), observed="refused"), run)
+
+
+def expected_error(trial: Trial, run: Run) -> Result:
+    """Does a runtime check still fire once it is compiled?"""
+    expected, subject = trial.case.expect[trial.cell.framework], trial.subject
+    if isinstance(run, Raised) and expected.accepts(run):
+        return with_error(Result(Outcome.CONFORMS, str(run), observed="raised"), run)
+    fires_eagerly = isinstance(subject.eager, Raised) and expected.accepts(subject.eager)
+    blame = Blame.COMPILATION if fires_eagerly else Blame.OP
+    if isinstance(run, Returned):
+        result = divergence(Kind.ERROR_DROPPED, f"it returns; expected {expected}", blame)
+        return replace(result, error=expected.error, phase=Phase.RUN, observed="dropped")
+    if fires_eagerly and run.phase is not Phase.RUN:
+        return replace(unsupported(run), observed="refused")
+    return with_error(divergence(Kind.WRONG_ERROR, f"it raises {run} at {run.phase}; expected {expected}", blame), run)
+
+
+def on_invalid_input(trial: Trial, run: Run, contract: Contract) -> Result:
+    """Does an op raise where its framework promises to, and return where it tolerates the input?"""
+    if isinstance(run, Returned):
+        if contract is Contract.TOLERATED:
+            return Result(Outcome.CONFORMS, observed="returned")
+        if isinstance(eager := trial.subject.eager, Raised) and not eager.missing_op:
+            return replace(dropped(eager, "eagerly it raises", Blame.COMPILATION), observed="dropped")
+        result = divergence(Kind.ERROR_DROPPED, "it returns, eagerly too, where an error is due", Blame.OP)
+        return replace(result, error="Exception", observed="dropped")
+    if run.error in _SLIPS:
+        return with_error(Result(Outcome.ERROR, f"the op's call raises {run}"), run)
+    eager, is_refused = trial.subject.eager, run.phase is not Phase.RUN
+    if isinstance(eager, Raised) and eager.missing_op:
+        return with_error(Result(Outcome.UNDEFINED, str(eager)), run)
+    if contract is Contract.TOLERATED and isinstance(eager, Returned):
+        result = unsupported(run) if is_refused else invented(run, Blame.COMPILATION)
+        return replace(result, observed="refused" if is_refused else "invented")
+    return with_error(Result(Outcome.CONFORMS, str(run), observed="refused" if is_refused else "raised"), run)
+
+
+def _only_float32(trial: Trial, run: Callable[[Trial], object]) -> bool:
+    """Whether a run that raised in a dtype that nobody chose returns in float32, which the function is written for."""
+    case, float32 = trial.case, dtypes.resolve("float32")
+    if (
+        not isinstance(case, NativeCase)
+        or case.chose_dtypes
+        or trial.cell.dtype == float32
+        or float32 not in case.dtypes
+    ):
+        return False
+    # A gradient's failure counts only if the function itself fails too.
+    usual = prepare(replace(trial.cell, dtype=float32), trial.seed)
+    return isinstance(run(trial), Raised) and isinstance(run(usual), Returned)
+
+
+def dropped(raised: Raised, who: str, blame: Blame) -> Result:
+    return with_error(divergence(Kind.ERROR_DROPPED, f"it returns, but {who} {raised}", blame), raised)
+
+
+def invented(raised: Raised, blame: Blame) -> Result:
+    return with_error(divergence(Kind.ERROR_INVENTED, f"it should return, but raises {raised}", blame), raised)

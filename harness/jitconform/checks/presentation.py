@@ -1,0 +1,45 @@
+"""Compiling a portable function in one of the presentations: with constant operands, vectorised, or in pieces."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jitconform.backends.protocol import Call, Driver
+from jitconform.model.arguments import Arguments
+from jitconform.model.case import Presentation
+from jitconform.model.dtypes import Array
+from jitconform.model.run import Returned, Run, Uncompiled
+
+
+def compiled(driver: Driver, call: Call, how: Presentation) -> Run | Uncompiled:
+    """The compiled run, with its arrays laid out as those of the plain call are."""
+    arrays = call.arguments.arrays
+    given, constants = arrays[: len(arrays) - how.constants], arrays[len(arrays) - how.constants :]
+
+    def flat(*held: Any) -> Any:
+        return call.on([*held, *map(driver.constant, constants)])
+
+    more: Sequence[Sequence[Array]] | None = None
+    if how.vectorised:
+        given = [np.stack([other, own, other]) for own, other in zip(given, how.neighbours, strict=True)]
+    if how.piece is not None:
+        pieces = zip(*(array.reshape(-1, *how.piece) for array in given), strict=True)
+        given, *more = ([np.asarray(piece) for piece in row] for row in pieces)
+    function, arguments = driver.vectorised(flat) if how.vectorised else flat, Arguments.of(given, {})
+    presented = replace(call, function=function, arguments=arguments, wide=call.needs_64_bits)
+    run = driver.compiled(replace(presented, unknown_shapes=how.unknown_shapes, more=more))
+    if not isinstance(run, Returned):
+        return run
+    if how.vectorised:
+        return Returned({path: np.asarray(a[1]) if a.shape[:1] == (3,) else a for path, a in run.arrays.items()})
+    return run if how.piece is None else _joined(run, how.piece)
+
+
+def _joined(run: Returned, piece: tuple[int, ...]) -> Returned:
+    """From `result[i]` for each piece to `result`. A piece of the wrong shape stands for the whole, and so shows."""
+    pieces: dict[str, list[Array]] = {}
+    for path, array in run.arrays.items():
+        pieces.setdefault(f"result{path.partition(']')[2]}", []).append(array)
+    return Returned({path: np.ravel(each) if each[0].shape == piece else each[0] for path, each in pieces.items()})

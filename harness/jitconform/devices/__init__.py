@@ -1,1 +1,0 @@
-"""Running one case on several devices: where, with which share of the arguments, and how each replica fared."""
