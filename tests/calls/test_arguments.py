@@ -180,10 +180,9 @@ def test_a_function_that_is_not_compiled_says_how_to_ask(tmp_path):
     tf.saved_model.save(module, tmp_path, signatures=module.serve)
     loaded = tf.saved_model.load(tmp_path)
 
-    for function in (module.serve, loaded.serve):
-        report = jc.check(tf=function, args=(X,), checks="values")
-        assert not report.ok and "pass jit_compile=True" in str(report) and "compilation changed" not in str(report)
     for function in (module.serve, loaded.serve, loaded.signatures["serving_default"]):
+        report = jc.check(tf=function, kwargs={"x": X}, checks="values")
+        assert not report.ok and "pass jit_compile=True" in str(report) and "compilation changed" not in str(report)
         report = jc.assert_conforms(tf=function, kwargs={"x": X}, jit_compile=True)
         assert [result.outcome for result in report.results] == ["conforms"] * 3
     assert only(tf=loaded.count, args=(X[0],), jit_compile=True).outcome == "unsupported"

@@ -162,7 +162,7 @@ def test_a_python_number_that_jit_would_trace():
     def function(x, n):
         return x * 2 if n > 0 else x
 
-    assert "static_argnums" in caveats(jax=function, args=(X, 1.5))["static-value"]
+    assert "jax.jit(f, static_argnums=1)" in caveats(jax=function, args=(X, 1.5))["static-value"]
     assert not caveats(jax=jax.jit(function, static_argnums=1), args=(X, 1.5))
     assert not caveats(tf=function, args=(X, 1.5))
     assert "the result changes" in caveats(jax=lambda x, beta: x / (1 - beta), args=(X, 0.9999))["static-value"]
@@ -188,3 +188,18 @@ def test_strict_fails_on_a_caveat_unless_it_is_allowed():
 def test_a_malformed_option(options, complaint):
     with pytest.raises(jc.CaseError, match=complaint):
         jc.check(jax=jnp.sin, args=(X,), **options)
+
+
+def test_no_caveats_makes_each_case_strict_but_for_what_it_allows(pytester):
+    pytester.makepyfile(
+        """
+        import jitconform as jc
+
+        options = {"jax": lambda x, n: x * 2 if n else x, "args": (jc.floats(3), 1), "dtypes": "float32"}
+        bare = jc.case(**options, checks="values")
+        allowed = jc.case(**options, checks="values", allow="static-value")
+        """
+    )
+    run = pytester.runpytest_subprocess("--jit-no-caveats")
+    run.assert_outcomes(passed=1, failed=1)
+    run.stdout.fnmatch_lines(["bare* conforms, but strict does not allow static-value*"])

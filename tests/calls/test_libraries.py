@@ -95,6 +95,18 @@ def test_the_weights_of_a_closed_over_module_are_differentiated_and_its_own_jit_
     assert np.array_equal(honest(IDS), before)
 
 
+def test_weights_that_have_no_derivative_are_a_caveat_and_the_arguments_are_still_checked():
+    linear = nnx.Linear(4, 4, rngs=nnx.Rngs(0))
+
+    def served(x, bug):
+        table = jax.lax.while_loop(lambda w: abs(w).sum() > 1, lambda w: w / 2, linear.kernel[...])
+        return leaks(x, bug) @ table
+
+    (result,) = jc.check(jax=lambda x: served(x, False), args=(X,), checks="gradients").results
+    assert (result.outcome, result.caveats, result.elements) == ("conforms", ("gradient-unchecked",), X.size)
+    assert failure(jax=lambda x: served(x, True), args=(X,), checks="gradients").outcome == "diverges"
+
+
 def test_a_linen_model_with_an_optax_state():
     model, adam = linen.Sequential([linen.Dense(5), linen.tanh, linen.Dense(2)]), optax.adam(1e-2)
     params = model.init(jax.random.key(0), X)

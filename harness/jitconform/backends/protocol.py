@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any, Protocol, TypeVar
 
 from jitconform.backends.references import Reachable
-from jitconform.model.arguments import Arguments
+from jitconform.model.arguments import Arguments, Slot
 from jitconform.model.case import Function
 from jitconform.model.dtypes import Array
 from jitconform.model.errors import CaseError, MissingOp
@@ -134,8 +134,8 @@ class Driver(Machine, Differentiator, Protocol):
     def widened(self, call: Call, survey: Survey) -> Run:
         """Run a trace of the call, not compiled, with every float in it in double precision."""
 
-    def with_numbers_traced(self, call: Call) -> tuple[Sequence[str], Run] | None:
-        """The Python numbers that the compiler's wrapper would trace, by their paths, and the run in which it does.
+    def with_numbers_traced(self, call: Call) -> tuple[Sequence[Slot], Run] | None:
+        """The Python numbers that the compiler's wrapper would trace, and the run in which it does.
 
         None if there are none, or if the user has wrapped the function and so has said which are static.
         """

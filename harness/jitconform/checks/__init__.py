@@ -7,7 +7,7 @@ result = judge(trial, run)    # takes a run from anywhere, such as a replica's
 
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import pairwise
 from time import perf_counter
@@ -18,12 +18,12 @@ from jitconform import backends
 from jitconform.checks import caveats, native
 from jitconform.checks.isolation import ONE_AT_A_TIME
 from jitconform.checks.judging import judge
-from jitconform.checks.trial import Trial, execute, prepare, trials
+from jitconform.checks.trial import Sources, Trial, execute, prepare, trials
 from jitconform.model import memory
 from jitconform.model.case import Cell, NativeCase, PortableCase
 from jitconform.model.errors import CaseError, NoDerivative, NotApplicable
 from jitconform.model.place import Place
-from jitconform.model.result import PASSES, Outcome, Result, Timings
+from jitconform.model.result import Outcome, Result, Timings
 from jitconform.model.run import Phase, Returned, phase_listeners
 from jitconform.oracle.measures import digest
 
@@ -78,11 +78,11 @@ def _of_all(each: Iterator[Trial]) -> Result:
             return replace(result, message=f"{result.message} (at the shapes {shapes})") if trial.resized else result
         if passed is None or passed.outcome is Outcome.SKIPPED:
             passed = result
-        elif result.outcome in PASSES and passed.elements is not None:
-            counts = {
-                name: (getattr(passed, name) or 0) + (getattr(result, name) or 0) for name in ("elements", "unjudged")
-            }
-            passed = caveats.joined(replace(passed, elements=counts["elements"], unjudged=counts["unjudged"]), result)
+        else:
+            passed = caveats.joined(passed, result)
+            if result.elements and passed.elements:
+                unjudged = (passed.unjudged or 0) + (result.unjudged or 0)
+                passed = replace(passed, elements=passed.elements + result.elements, unjudged=unjudged)
     if passed is None:
         raise inapplicable or AssertionError("a cell has at least one trial")
     return passed
@@ -91,7 +91,9 @@ def _of_all(each: Iterator[Trial]) -> Result:
 def _of_one(trial: Trial) -> Result:
     first = execute(trial)
     result = judge(trial, first)
-    if isinstance(trial.case, NativeCase) and isinstance(first, Returned) and trial.comparisons and result.ok:
+    if trial.cell.mode and result.outcome is Outcome.ERROR and isinstance(trial.case, NativeCase):
+        result = _for_plain_arguments(trial, result)
+    elif isinstance(trial.case, NativeCase) and isinstance(first, Returned) and trial.comparisons and result.ok:
         result = native.with_further_calls(trial, first, result)
     inputs = [*trial.arguments.arrays, *trial.function.initial_state.values()]
     if trial.cell.mode:
@@ -99,6 +101,18 @@ def _of_one(trial: Trial) -> Result:
         rng = replace(trial).rng
         inputs += [rng.uniform(size=4), rng.choice(2, 16)]
     return replace(result, input_digest=digest(inputs))
+
+
+def _for_plain_arguments(trial: Trial, error: Result) -> Result:
+    """The gradient raises, eagerly too. A model that only serves need not have one for its weights."""
+    if trial.case.wrt is not None or trial.sources is Sources.PLAIN_ARGUMENTS:
+        return error
+    result = replace(error, outcome=Outcome.SKIPPED)
+    if trial.sources is not Sources.WEIGHTS:
+        with suppress(NotApplicable):
+            result = _of_one(replace(trial, sources=Sources.PLAIN_ARGUMENTS))
+    why = f" in full, since that raises {error.error}"
+    return caveats.without_a_derivative(trial.cell, result, why) if result.ok else result
 
 
 @contextmanager

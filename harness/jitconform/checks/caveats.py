@@ -7,6 +7,7 @@ import numpy as np
 
 from jitconform.checks.trial import Trial
 from jitconform.model import dtypes
+from jitconform.model.arguments import Slot
 from jitconform.model.case import Caveat, Cell, NativeCase, PortableCase
 from jitconform.model.dtypes import Array
 from jitconform.model.generators import Generator
@@ -46,8 +47,8 @@ def noted(trial: Trial, result: Result) -> Result:
     return result
 
 
-def without_a_derivative(cell: Cell, result: Result) -> Result:
-    line = "the gradient was not checked; narrow it with wrt=, or leave it out with checks=('compiled', 'values')"
+def without_a_derivative(cell: Cell, result: Result, detail: str = "") -> Result:
+    line = f"the gradient was not checked{detail}; narrow it with wrt=, or leave it out with checks="
     return result if _is_catalogued(cell) else _with(result, Caveat.GRADIENT_UNCHECKED, line)
 
 
@@ -56,10 +57,16 @@ def outside_gradient(result: Result, error: str) -> Result:
     return _with(result, Caveat.GRADIENT_OUTSIDE, line)
 
 
-def static_numbers(result: Result, paths: Sequence[str], raised: Raised | None) -> Result:
+def static_numbers(result: Result, numbers: Sequence[Slot], raised: Raised | None) -> Result:
     ending = f"it raises {raised.error}" if raised else "the result changes"
-    line = f"{_listed(paths)} stayed static here, but jax.jit would trace it, and then {ending}"
-    return _with(result, Caveat.STATIC_VALUE, f"{line}; give jax.jit static_argnums or static_argnames, and check that")
+    keys = list(dict.fromkeys(slot.position[0] for slot in numbers))
+    needs = [
+        f"{option}={own if len(own) > 1 else own[0]!r}"
+        for option, kind in (("static_argnums", int), ("static_argnames", str))
+        if (own := tuple(key for key in keys if isinstance(key, kind)))
+    ]
+    line = f"{_listed([slot.path for slot in numbers])} stayed static here, but jax.jit would trace it, and then"
+    return _with(result, Caveat.STATIC_VALUE, f"{line} {ending}; check jax.jit(f, {', '.join(needs)}) instead")
 
 
 def joined(result: Result, other: Result) -> Result:

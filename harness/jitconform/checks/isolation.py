@@ -62,7 +62,8 @@ def _put_back(holder: Holder, before: dict[Any, Any], driver: Driver) -> Iterato
         if key in before and before[key] is value:
             continue
         old: Any = before.get(key)
-        if any(map(driver.is_array, optree.tree_leaves(old))):
+        # A list of variables that has grown belongs to a layer that has just been built.
+        if any(driver.is_array(leaf) and not hasattr(leaf, "assign") for leaf in optree.tree_leaves(old)):
             holder.put(key, before[key])
             yield holder.path_of(key)
         elif holder.is_object and any(map(driver.is_traced, optree.tree_leaves(value))):

@@ -85,9 +85,9 @@ def with_further_calls(trial: Trial, first: Returned, result: Result) -> Result:
     if not isinstance(again, Uncompiled) and not (isinstance(again, Returned) and identical(first, again)):
         result = _also(trial, again, result, "at the second call")
     if result.ok and not trial.resized and (traced := function.run(function.driver.with_numbers_traced)):
-        paths, run = traced
+        numbers, run = traced
         if isinstance(run, Raised) or not _within_bands(trial, run):
-            return caveats.static_numbers(result, paths, run if isinstance(run, Raised) else None)
+            return caveats.static_numbers(result, numbers, run if isinstance(run, Raised) else None)
     return result
 
 

@@ -14,7 +14,7 @@ from jitconform.checks import presentation
 from jitconform.checks.derivative import Derivative
 from jitconform.checks.isolation import global_generators_kept
 from jitconform.checks.subject import Subject
-from jitconform.model import memory
+from jitconform.model import dtypes, memory
 from jitconform.model.arguments import Arguments
 from jitconform.model.case import Case, Cell, Function, NativeCase, PortableCase, PortCase, Presentation
 from jitconform.model.dtypes import Array
@@ -30,11 +30,14 @@ from jitconform.program.recorder import record
 
 
 class Sources(Enum):
-    """What a gradient is taken for. A reference or a port's original has no counterparts of the function's weights."""
+    """What a gradient is taken for."""
 
     EVERYTHING = auto()
     ARGUMENTS = auto()
+    """A reference or a port's original has no counterparts of the function's weights."""
     WEIGHTS = auto()
+    PLAIN_ARGUMENTS = auto()
+    """Only real arrays outside the framework's containers: what is left to check if the rest has no derivative."""
 
 
 @dataclass
@@ -108,7 +111,8 @@ class Trial:
     def weights(self) -> Mapping[str, Any]:
         """By name, the function's weights that this trial differentiates."""
         function = self.function
-        if not isinstance(self.case, NativeCase) or self.case.wrt is not None or self.sources is Sources.ARGUMENTS:
+        wanted = self.sources in (Sources.EVERYTHING, Sources.WEIGHTS) and self.case.wrt is None
+        if not (wanted and isinstance(self.case, NativeCase)):
             return {}
         return function.run(lambda call: function.driver.weights(call, function.survey, function.found))
 
@@ -116,9 +120,15 @@ class Trial:
     def derivative(self) -> Derivative:
         assert self.cell.mode is not None
         positions = [] if self.sources is Sources.WEIGHTS else self.case.differentiated(self.cell.dtype)
+        is_plain = self.sources is Sources.PLAIN_ARGUMENTS
+        if is_plain:
+            slots, arrays = self.arguments.slots, self.arguments.arrays
+            positions = [p for p in positions if dtypes.is_float(arrays[p].dtype) and not slots[p].in_container]
         if not positions and not self.weights:
             raise NotApplicable("there is no floating-point argument, and no trainable weight")
+        results: Mapping[str, layout.Shaped]
         results = self.program.named_outputs if isinstance(self.case, PortableCase) else self._eager_results()
+        results = {path: array for path, array in results.items() if dtypes.is_float(array.dtype) or not is_plain}
         weights = {name: self.function.driver.to_numpy(weight) for name, weight in self.weights.items()}
         return Derivative.of(self.cell.mode, self.arguments, positions, weights, results, self.rng)
 
@@ -171,7 +181,8 @@ class Trial:
 def prepare(cell: Cell, seed: int, *, screening: bool = False) -> Trial:
     """The cell's first trial: at the case's own sizes, and against its own truth. A case's seed outranks `seed`."""
     case, seed = cell.case, seed if cell.case.seed is None else cell.case.seed
-    memory.require_room((array.shape for array in case.arguments.arrays), "arguments")
+    if cell.check in ("values", "gradients"):
+        memory.require_room((array.shape for array in case.arguments.arrays), "arguments")
     trial = Trial(cell, seed, case.arguments.draw(cell.dtype, seed), screening)
     is_port = isinstance(case, PortCase) and case.original != cell.framework
     has_other_truth = isinstance(case, NativeCase) and (case.reference or is_port)

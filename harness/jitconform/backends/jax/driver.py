@@ -118,7 +118,7 @@ class JaxDriver:
         with self.eagerly():
             return self._run(call, run)
 
-    def with_numbers_traced(self, call: Call) -> tuple[Sequence[str], Run] | None:
+    def with_numbers_traced(self, call: Call) -> tuple[Sequence[Slot], Run] | None:
         # An argument that also holds strings or functions cannot go through `jax.jit` unless it is static or filtered.
         statics = [slot for slot in call.arguments.statics if not isinstance(slot.given, jax.Array | jax.Ref)]
         untraceable = {slot.argument for slot in statics if not isinstance(slot.given, int | float | complex)}
@@ -129,7 +129,7 @@ class JaxDriver:
             run = self.compiled(replace(call), numbers)
         except CaseError as error:  # A portable function inside it has met a tracer.
             run = Raised.of(error, Phase.TRACE)
-        return None if isinstance(run, Uncompiled) else ([slot.path for slot in numbers], run)
+        return None if isinstance(run, Uncompiled) else (numbers, run)
 
     def replicas(self, call: Call, plan: Plan) -> Sequence[Run | None]:
         with self._at_precision(), self._wide_enough(call):
@@ -146,9 +146,7 @@ class JaxDriver:
 
     def weights(self, call: Call, survey: Survey, found: Reachable) -> Mapping[str, Any]:
         with self._running(call):
-            used = attempt(lambda: weights.used_by(lambda: self._called(call, self._arrays(call)), found), calls.raised)
-        # A function that cannot be traced is refused by the compiler anyway.
-        return {} if isinstance(used, Raised) else used
+            return weights.used_by(lambda: self._called(call, self._arrays(call)), found)
 
     def open_axes(self, call: Call) -> Sequence[Sequence[int]]:
         return []

@@ -36,7 +36,10 @@ def used_by(function: Callable[[], Any], found: Reachable) -> dict[str, Weight]:
     traced, arrays = as_arrays(
         lambda _: [leaf for leaf in jax.tree.leaves(function()) if isinstance(leaf, jax.Array)], list(weights.values())
     )
-    jaxpr = jax.make_jaxpr(traced)(arrays).jaxpr
+    try:
+        jaxpr = jax.make_jaxpr(traced)(arrays).jaxpr
+    except Exception:  # Differentiating them will raise too, and so say why.
+        return weights
     read = {id(var) for var in (*jaxpr.outvars, *(var for equation in jaxpr.eqns for var in equation.invars))}
     return {name: weight for (name, weight), var in zip(weights.items(), jaxpr.invars, strict=True) if id(var) in read}
 

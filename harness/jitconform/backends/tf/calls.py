@@ -10,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from jitconform.backends.protocol import Call
+from jitconform.backends.tf import graphs
 from jitconform.model.case import Function
 from jitconform.model.dtypes import Array
 from jitconform.model.errors import CaseError
@@ -81,11 +82,6 @@ def is_wrapped(function: Function) -> bool:
 def under_compiler(call: Call) -> Any:
     """The `tf.function` that makes the call."""
     function = call.function
-    if isinstance(function, _Concrete) and not call.jit_compile:
-        raise CaseError(
-            "a concrete function cannot be run eagerly; pass the tf.function that it came from, "
-            "or pass jit_compile=True to compile its graph and compare that with running the graph as it is"
-        )
     if is_wrapped(function) and not call.jit_compile:
         return function
     if "tf" not in call.wrapped:
@@ -95,6 +91,16 @@ def under_compiler(call: Call) -> Any:
             lambda *args, **kwargs: inlined(*args, **kwargs), signature, jit_compile=True, autograph=False
         )
     return call.wrapped["tf"]
+
+
+def why_not_compiled(call: Call, tensors: Sequence[Any]) -> str | None:
+    """Trace the call, and look at its graph."""
+    function = under_compiler(call)
+    if not isinstance(function, _Concrete):
+        return graphs.why_not_compiled(call.on(tensors, function.get_concrete_function))
+    if reason := graphs.why_not_compiled(function):
+        return reason
+    raise CaseError("a concrete function cannot be run eagerly; pass the tf.function that it came from")
 
 
 def flat(call: Call, *, jit_compile: bool = False) -> Any:

@@ -147,7 +147,7 @@ class TfDriver:
     def why_not_compiled(self, call: Call, *, thorough: bool = False) -> str | None:
         with self._running():
             tensors = self._tensors(call)
-            reason = graphs.why_not_compiled(call.on(tensors, calls.under_compiler(call).get_concrete_function))
+            reason = calls.why_not_compiled(call, tensors)
             return reason or ("XLA made no HLO for it" if thorough and not calls.compiles(call, tensors) else None)
 
     def refusal_to_lower(self, call: Call, platform: str) -> Raised | None:
@@ -263,7 +263,7 @@ class TfDriver:
         def run() -> T | Uncompiled:
             enter(Phase.TRACE)
             function, given = calls.under_compiler(call), tensors()
-            if reason := graphs.why_not_compiled(call.on(given, function.get_concrete_function)):
+            if reason := calls.why_not_compiled(call, given):
                 return Uncompiled(reason)
             enter(Phase.COMPILE)
             result = call.on(given, function)
