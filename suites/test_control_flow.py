@@ -21,7 +21,8 @@ VECTOR, ROWS = jc.floats(4), jc.floats(5, 4)
 
 
 def float32_case(*, checks=("values", "gradients"), **options):
-    return jc.case(**options, checks=checks, dtypes="float32")
+    # The behaviours at the end of this file test the gradients that are taken outside a compiled loop.
+    return jc.case(**options, checks=checks, dtypes="float32", allow=("gradient-outside", "static-value"))
 
 
 # Branches

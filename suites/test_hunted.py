@@ -10,7 +10,7 @@ from .frameworks import tf
 pytestmark = pytest.mark.jit_depth("default")
 
 
-@jc.case(args=(np.float32([0, 2]),), checks="gradients")
+@jc.case(args=(np.float32([0, 2]),), checks="gradients", allow="gradient-nan")
 def pole_that_is_sliced_away(xp, x):
     return xp.reciprocal(x)[1:]
 

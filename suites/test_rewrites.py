@@ -16,9 +16,10 @@ INTEGERS = np.int32([-(2**31), -(2**31) + 1, *range(-70, 70), 2**24 + 1, 2**31 -
 UNSIGNED = INTEGERS.astype(np.uint32)
 
 
-def rewrite(expression, *args, checks="values"):
+def rewrite(expression, *args, checks="values", allow=()):
     drawn = any(not isinstance(argument, np.ndarray) for argument in args)
-    return jc.case(expression, args=args, checks=checks, dtypes=("float32", "bfloat16") if drawn else None)
+    dtypes = ("float32", "bfloat16") if drawn else None
+    return jc.case(expression, args=args, checks=checks, dtypes=dtypes, allow=allow)
 
 
 # Identities that hold for real numbers, and not for NaN, infinities or signed zeros.
@@ -61,7 +62,7 @@ divide_by_pow = rewrite(lambda xp, a, b, c: a / b**c, X, X, X)
 divide_by_sqrt = rewrite(lambda xp, a, b: a / xp.sqrt(b), X, X)
 pow_of_exp = rewrite(lambda xp, a, b: xp.exp(a) ** b, X, X)
 pow_of_pow = rewrite(lambda xp, x: (x**2) ** 0.5, X)
-constant_exponents = rewrite(lambda xp, x: [x**n for n in (0, 1, 2, 3, -1)], X)
+constant_exponents = rewrite(lambda xp, x: [x**n for n in (0, 1, 2, 3, -1)], X, allow="ignores-input")
 exponent_of_a_half = rewrite(lambda xp, x: x**0.5, X)
 sqrt_of_a_square = rewrite(lambda xp, x: xp.sqrt(x * x), X)
 square_of_sqrt = rewrite(lambda xp, x: xp.square(xp.sqrt(x)), X)
@@ -76,14 +77,16 @@ compare_abs_with_zero = rewrite(lambda xp, x: abs(x) >= 0, X)
 compare_a_maximum_with_its_operand = rewrite(lambda xp, a, b: xp.maximum(a, b) >= a, X, X)
 max_after_log = rewrite(lambda xp, x: xp.max(xp.log(x + 2), axis=1), PLAIN)
 clip_to_constants = rewrite(lambda xp, x: xp.clip(x, -1, 2), X)
-clip_to_crossed_constants = rewrite(lambda xp, x: xp.clip(x, 2, -1), jc.floats(1031, scale=3))
+clip_to_crossed_constants = rewrite(lambda xp, x: xp.clip(x, 2, -1), jc.floats(1031, scale=3), allow="ignores-input")
 maximum_with_minus_infinity = rewrite(lambda xp, x: xp.maximum(x, -xp.inf), X)
 select_the_greater = rewrite(lambda xp, a, b: xp.where(a > b, a, b), X, X)
 select_on_equality = rewrite(lambda xp, a, b: xp.where(a == b, a, b), X, X)
-guarded_root = rewrite(lambda xp, x: xp.where(x > 0, xp.sqrt(x), 0), jc.floats(67), checks=("values", "gradients"))
+guarded_root = rewrite(
+    lambda xp, x: xp.where(x > 0, xp.sqrt(x), 0), jc.floats(67), checks=("values", "gradients"), allow="gradient-nan"
+)
 
 # Round trips through another dtype.
-through_bfloat16 = rewrite(lambda xp, x: x.astype("bfloat16").astype(x.dtype), X)
+through_bfloat16 = rewrite(lambda xp, x: x.astype("bfloat16").astype(x.dtype), X, allow="coarse")
 through_float16 = rewrite(lambda xp, x: x.astype("float16").astype(x.dtype), X)
 through_float64 = rewrite(lambda xp, x: x.astype("float64").astype(x.dtype), X)
 through_int32 = rewrite(lambda xp, x: x.astype("int32").astype(x.dtype), jc.floats(1031, scale=60))
@@ -96,7 +99,7 @@ divide_by_powers_of_two = rewrite(lambda xp, n: (n // 8, n // -8), INTEGERS)
 remainder_of_powers_of_two = rewrite(lambda xp, n: (n % 8, n % -8), INTEGERS)
 remainder_of_a_remainder = rewrite(lambda xp, n: n % 12 % 8, INTEGERS)
 remainder_of_a_range = rewrite(lambda xp, n: (xp.arange(len(n)) - 5) % 7 + n, INTEGERS)
-compare_unsigned_with_its_ends = rewrite(lambda xp, n: (n >= 0, n < 0, n <= 2**32 - 1), UNSIGNED)
+compare_unsigned_with_its_ends = rewrite(lambda xp, n: (n >= 0, n < 0, n <= 2**32 - 1), UNSIGNED, allow="ignores-input")
 compare_with_two_bounds = rewrite(lambda xp, n: (n < 9) & (n < -3), INTEGERS)
 
 # Moving elements.

@@ -1,18 +1,23 @@
-"""Prints the oracle's score. Exits 1 if it misses a fault in float32, or raises a false alarm."""
+"""Prints the score. Exits 1 on a missed fault in float32, a false alarm, or a check that changes a user's state."""
 
 import argparse
 import multiprocessing
+import os
+import textwrap
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
+from unittest import mock
 
 from jitconform.model.dtypes import FLOATS
 from jitconform.model.wording import describe
 
-from . import cost, runs
+from . import calls, cost, runs
 from .honest import FORMULAS, LIBRARY_CALLS
+from .pairs import PAIRS
 from .planted import PLANTED
 
 ROUTES = ("portable", "native", "port")
+SPAWN = multiprocessing.get_context("spawn")
 
 
 def main() -> int:
@@ -20,7 +25,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=3000, help="the first seed; the oracle is tuned on lower ones")
     parser.add_argument("--seeds", type=int, default=1, help="seeds for each honest function; twice that in float32")
     parser.add_argument("--dtype", action="append", choices=FLOATS, help="default: all")
-    parser.add_argument("--only", choices=("planted", "honest", "cost"), help="default: all but cost")
+    parser.add_argument("--only", choices=("planted", "honest", "calls", "cost"), help="default: all but cost")
     parser.add_argument("--workers", type=int)
     options = parser.parse_args()
     if options.only == "cost":
@@ -29,21 +34,47 @@ def main() -> int:
     dtypes = options.dtype or FLOATS
 
     failed = False
-    with ProcessPoolExecutor(options.workers, multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(options.workers, SPAWN) as pool:
 
         def gather(function, names, dtype, count):
             seeds = range(options.seed, options.seed + count)
             jobs = [pool.submit(function, name, dtype, seed) for name in names for seed in seeds]
             return [scored for job in jobs for scored in job.result()]
 
-        for dtype in (d for d in dtypes if d in ("float32", "bfloat16") and options.only != "honest"):
+        for dtype in (d for d in dtypes if d in ("float32", "bfloat16") and options.only in (None, "planted")):
             missed = report_planted(dtype, gather(runs.planted, [*PLANTED, runs.UNCOMPILED], dtype, 1))
             failed |= missed and dtype == "float32"
-        if options.only != "planted":
+        if options.only in (None, "honest"):
             counts = {dtype: options.seeds * (2 if dtype == "float32" else 1) for dtype in dtypes}
             by_dtype = {d: gather(runs.honest, [*FORMULAS, *LIBRARY_CALLS], d, count) for d, count in counts.items()}
             failed |= report_honest(by_dtype)
+    if options.only in (None, "calls"):
+        failed |= report_calls(score_calls(options.workers, options.seed))
     return int(failed)
+
+
+def score_calls(workers: int | None, seed: int) -> dict[str, calls.Verdict]:
+    """Keras chooses its backend, and JAX its number of devices, once in a process."""
+    verdicts = {}
+    for backend in ("tensorflow", "jax"):
+        names = [name for name, pair in PAIRS.items() if pair.keras_backend == backend]
+        environment = mock.patch.dict(os.environ, KERAS_BACKEND=backend, JAX_NUM_CPU_DEVICES="4")
+        with environment, ProcessPoolExecutor(workers, SPAWN) as pool:
+            verdicts.update(zip(names, pool.map(calls.score, names, [seed] * len(names)), strict=True))
+    return verdicts
+
+
+def report_calls(verdicts: dict[str, calls.Verdict]) -> bool:
+    each = verdicts.values()
+    print(f"\nFaults in calls of library code, of {len(each)} ({sum(v.cpu_seconds for v in each):.0f} s of CPU)")
+    print(f"  {'caught':<18}{sum(not v.missed for v in each)}")
+    print(f"  {'twins flagged':<18}{sum(bool(v.flagged) for v in each)}")
+    print(f"  {'state changed':<18}{sum(bool(v.damaged) for v in each)}")
+    for name, verdict in verdicts.items():
+        for label, text in (("missed", verdict.missed), ("twin flagged", verdict.flagged), ("state", verdict.damaged)):
+            if text:
+                print(f"\n{name}, {label}:\n{textwrap.indent(text, '  ')}")
+    return any(v.missed or v.flagged or v.damaged for v in each)
 
 
 def report_planted(dtype: str, cells: list[runs.Scored]) -> bool:
@@ -67,7 +98,7 @@ def report_honest(by_dtype: dict[str, list[runs.Scored]]) -> bool:
     cells = [cell for each in by_dtype.values() for cell in each]
     groups = {**by_dtype, **{route: [c for c in cells if c.route == route] for route in ROUTES}, "all": cells}
     headings = ["runs", "false alarms", *(f"allclose {t:g}" for t in runs.TOLERANCES)]
-    headings += ["unjudged elements", "inconclusive", "weaker"]
+    headings += ["unjudged elements", "inconclusive", "weaker", "with a caveat"]
     print(f"\n{'Honest runs':<12}" + "  ".join(h.rjust(5) for h in headings))
     for label, group in groups.items():
         results = [cell.result for cell in group if cell.result.outcome not in ("skipped", "undefined")]
@@ -78,8 +109,15 @@ def report_honest(by_dtype: dict[str, list[runs.Scored]]) -> bool:
             f"{sum(r.unjudged or 0 for r in results) / sum(r.elements or 0 for r in results):.2%}",
             f"{sum(r.outcome == 'inconclusive' for r in results) / len(results):.1%}",
             f"{sum(bool(r.weaker) for r in results) / len(results):.1%}",
+            f"{sum(bool(r.caveats) for r in results) / len(results):.1%}",
         ]
         print(f"{label:<12}" + "  ".join(str(f).rjust(max(len(h), 5)) for f, h in zip(figures, headings, strict=True)))
+    caveats = defaultdict(set)
+    for cell in by_dtype.get("float32", ()):
+        for caveat in cell.result.caveats:
+            caveats[caveat, cell.name].add(f"{cell.route} {cell.result.check}")
+    for (caveat, name), where in sorted(caveats.items()):
+        print(f"  {caveat} in float32: {name} ({', '.join(sorted(where))})")
     for cell in cells:
         if not cell.result.ok:
             print(f"\n{cell.name}, {cell.route}: {describe(cell.result)}")

@@ -67,4 +67,4 @@ def jax_block(params, x):
     return x + jax.nn.gelu(normalise(x) @ params["up"], approximate=False) @ params["down"]
 
 
-ported = jc.case(tf=tf_block, jax=jax_block, args=ARGS, checks=("values", "gradients"))
+ported = jc.case(tf=tf_block, jax=jax_block, args=ARGS, checks=("values", "gradients"), allow="coarse")

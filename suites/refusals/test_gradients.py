@@ -55,7 +55,11 @@ def tf_twice(x):
 
 # The gradient that arrives at `tf_double` is all ones, whatever the input.
 an_op_on_a_constant_gradient_is_folded_away = jc.case(
-    tf=TensorFlow.grad(tf_twice), reference=lambda x: np.full_like(x, 2), args=(X,), checks="values"
+    tf=TensorFlow.grad(tf_twice),
+    reference=lambda x: np.full_like(x, 2),
+    args=(X,),
+    checks="values",
+    allow="ignores-input",
 )
 
 an_op_without_a_derivative_is_refused = jc.case(

@@ -26,6 +26,7 @@ taking_out_of_range_gives_nan = jc.case(
     jax=lambda x, i: jnp.take(x, i),
     reference=lambda x, i: np.append(x, np.nan)[i],
     args=(TABLE, PAST_THE_END),
+    allow="ignores-input",
     checks="values",
 )
 

@@ -35,5 +35,6 @@ a_branch_that_python_skips_is_never_seen = jc.case(
     jax=lambda x, take: jax_double(x) if take else -x,
     reference=lambda x, take: -x,
     args=(X, False),
+    allow="static-value",
     checks="values",
 )

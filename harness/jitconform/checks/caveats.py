@@ -10,6 +10,7 @@ from jitconform.model import dtypes
 from jitconform.model.arguments import Slot
 from jitconform.model.case import Caveat, Cell, NativeCase, PortableCase
 from jitconform.model.dtypes import Array
+from jitconform.model.errors import CaseError
 from jitconform.model.generators import Generator
 from jitconform.model.result import Outcome, Result
 from jitconform.model.run import Arrays, Raised, Returned
@@ -174,7 +175,7 @@ def _ignored_input(trial: Trial) -> Iterator[str]:
         if not steady:
             return
     if has_changed:
-        line = f"{_listed([c.path for c in steady])} is the same, to within its budget, for other inputs"
+        line = f"other inputs leave {_listed([c.path for c in steady])} within the budget"
         yield f"{line}, so a constant would pass; use trained weights or larger inputs, or return an earlier layer"
 
 
@@ -190,7 +191,10 @@ def _redrawn(given: Array | Generator, drawn: Array, rng: np.random.Generator) -
 
 def _outputs(trial: Trial, arrays: Sequence[Array]) -> Arrays:
     if isinstance(trial.case, PortableCase):
-        return Evaluation(trial.program, arrays, Arithmetic(bounded=False), trial.rng).outputs
+        try:
+            return Evaluation(trial.program, arrays, Arithmetic(bounded=False), trial.rng).outputs
+        except CaseError:  # A size that the function states no longer fits the data.
+            return {}
     standard = trial.original or trial.function
     return standard.arrays(standard.eager_on(arrays))
 

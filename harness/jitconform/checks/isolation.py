@@ -58,7 +58,11 @@ def objects_kept(found: Reachable, driver: Driver) -> Iterator[list[str]]:
 
 
 def _put_back(holder: Holder, before: dict[Any, Any], driver: Driver) -> Iterator[str]:
-    for key, value in holder.entries().items():
+    now = holder.entries()
+    # NNX empties a module before it updates it, and may raise in between.
+    for key in before.keys() - now.keys() if holder.is_object else ():
+        holder.put(key, before[key])
+    for key, value in now.items():
         if key in before and before[key] is value:
             continue
         old: Any = before.get(key)

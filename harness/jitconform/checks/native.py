@@ -114,7 +114,7 @@ def _compiled_primal(trial: Trial) -> Function:
     """The function under the compiler, with its arrays as the compiled function's arguments."""
     driver, call = trial.function.driver, trial.function.call
     if driver.is_wrapped(call.function) and not call.jit_compile:
-        return call.function
+        return driver.inline(call.function) if driver.updates_arguments(call.function) else call.function
     unpack = backends.unpacker([trial.cell.framework])
 
     def primal(*args: Any, **kwargs: Any) -> Any:

@@ -40,7 +40,10 @@ def describe(result: Result, rerun: str | None = None) -> str:
 
 def led_by(result: Result, faults: Sequence[Fault]) -> Result:
     """`result`, with the message, worst element and blame of the most serious of `faults`, which are its own."""
-    fault = max((each for each in faults if each.worst), key=lambda each: each.severity, default=None)
+    arrays = {path: place for place, path in enumerate(result.wrong_arrays)}
+    positions = {(arrays.get(each.worst.array, 0), each.worst.index): each for each in faults if each.worst}
+    # Of equally serious faults, the first in the result.
+    fault = max((positions[at] for at in sorted(positions)), key=lambda each: each.severity, default=None)
     if fault is None or fault.worst is None:
         return result
     message = _error_and_budget(fault.worst) or _KINDS.get(fault.kind, "a wrong value")

@@ -113,6 +113,8 @@ def digest(arrays: Iterable[Array]) -> str:
 
 def _bits(array: Array) -> bytes:
     if dtypes.is_inexact(array.dtype):
+        # An extended float has bytes of padding, which hold anything.
         array = array.flatten().view(dtypes.real(array.dtype))
+        array = array.astype(np.float64) if array.itemsize > 8 else array
         array[np.isnan(array)] = np.nan
     return array.tobytes()

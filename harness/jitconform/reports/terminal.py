@@ -44,7 +44,9 @@ def summary(record: RunRecord, stale: Sequence[Entry], *, verbose: bool = False)
     # A failing call has failed its test, for which pytest has shown it.
     failures = new_failures(RunRecord(record.environment, tuple(items)).readable())
     yield from _section(failures, width, None if verbose else _MOST_CAUSES)
-    yield from _section(caveats(record.readable()), width, None if verbose else _MOST_CAVEATS)
+    # The caveats of the built-in suites are intended, and a user can do nothing about them.
+    own = RunRecord(record.environment, tuple(r for r in record.results if verbose or not r.built_in))
+    yield from _section(caveats(own.readable()), width, None if verbose else _MOST_CAVEATS)
     if stale:
         yield "\nStale ledger entries, whose cells ran and no longer fail that way:"
         shown = stale if verbose else stale[:_MOST_STALE]

@@ -80,6 +80,19 @@ def is_library_wrapper(function: Function) -> bool:
     return is_wrapped(function) and type(_unbound(function)[0]) is not type(jax.jit(abs))
 
 
+def traceable(function: Function) -> Function:
+    """`function`, for calling under a trace. NNX refuses to update a module from outside, so a method gets a copy."""
+    inner, first, named = _unbound(function)
+    if inner is function or not is_library_wrapper(function):
+        return function
+
+    def on_copies(*args: Any, **kwargs: Any) -> Any:
+        own, own_named = jax.tree.map(lambda leaf: leaf, (first, named))
+        return inner(*own, *args, **own_named | kwargs)
+
+    return on_copies
+
+
 def under_compiler(call: Call, arrays: Sequence[Any], traced: Sequence[Slot] = ()) -> tuple[Any, Any, Any]:
     """A compiled function, with its `args` and `kwargs`. `traced` are static values to trace all the same."""
     if isinstance(call.function, jax.stages.Compiled):

@@ -146,7 +146,7 @@ class JaxDriver:
 
     def weights(self, call: Call, survey: Survey, found: Reachable) -> Mapping[str, Any]:
         with self._running(call):
-            return weights.used_by(lambda: self._called(call, self._arrays(call)), found)
+            return weights.used_by(lambda: call.on(self._arrays(call), self.inline(call.function)), found)
 
     def open_axes(self, call: Call) -> Sequence[Sequence[int]]:
         return []
@@ -179,7 +179,7 @@ class JaxDriver:
         return None
 
     def inline(self, function: Function) -> Function:
-        return function
+        return calls.traceable(function)
 
     def jit(self, function: Function, **options: Any) -> Function:
         compiled: Function = jax.jit(function, **options)
@@ -273,7 +273,8 @@ class JaxDriver:
     def _called(self, call: Call, arrays: Sequence[Any]) -> tuple[Any, dict[str, Any]]:
         """The result, and the state that the call left in its arguments."""
         args, kwargs = calls.with_own_keys(call).arguments.rebuild(arrays)
-        return call.function(*args, **kwargs), self._state(call, args, kwargs)
+        function = self.inline(call.function) if any(map(self.is_traced, arrays)) else call.function
+        return function(*args, **kwargs), self._state(call, args, kwargs)
 
     def _state(self, call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """The arrays of the registered pytrees among the arguments, such as NNX modules, as they are after a call."""
