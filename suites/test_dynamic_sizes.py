@@ -15,7 +15,7 @@ pytestmark = pytest.mark.jit_depth("default")
 MASK = np.array([0, 1, 1, 0, 0, 1, 0, 1, 1, 0, 0, 0], bool)
 
 
-def on_selected(function, *row, mask=MASK):
+def on_selected(function, *row, mask=MASK, **options):
     """`function` of the rows that `mask` selects."""
     return jc.case(
         lambda xp, x, keep: function(xp, xp.compress(x, keep, size=int(mask.sum()))),
@@ -23,6 +23,7 @@ def on_selected(function, *row, mask=MASK):
         frameworks="tf",
         dtypes="float32",
         checks="values",
+        **options,
     )
 
 
@@ -35,7 +36,7 @@ largest_of_negatives = on_selected(lambda xp, x: xp.max(-abs(x), 0), 3)
 place_of_the_least = on_selected(lambda xp, x: xp.argmin(abs(x), 0), 3)
 log_sum_exp = on_selected(lambda xp, x: xp.logsumexp(x, 0), 3)
 inner_products = on_selected(lambda xp, x: x.T @ x, 3)
-total_of_nothing = on_selected(lambda xp, x: xp.sum(x + 1), mask=np.zeros(4, bool))
+total_of_nothing = on_selected(lambda xp, x: xp.sum(x + 1), mask=np.zeros(4, bool), allow="ignores-input")
 
 # Scans and orders.
 running_sum = on_selected(lambda xp, x: xp.cumulative_sum(x))

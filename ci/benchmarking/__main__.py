@@ -95,6 +95,14 @@ class Benchmark:
             title = f"`sweep {op}` against the compiled function and the reference alone, CPU"
             yield Row(title, _ratio(ours, plain), "at most 1.5", ours <= 1.5 * plain)
 
+    def models(self) -> Iterator[Row]:
+        from . import models  # It loads both frameworks and Keras.
+
+        for cost in models.measured():
+            figure = f"{_ratio(cost.seconds, cost.floor)}; {cost.gigabytes:.1f} GB; {cost.verdict}"
+            is_met = cost.seconds <= 3 * cost.floor and cost.gigabytes <= 6
+            yield Row(f"Checking {cost.name} against the floor, CPU", figure, "at most 3, and 6 GB", is_met)
+
     @cached_property
     def _cold(self) -> Measurement:
         return self._harness("--jit-json=cold.json")
@@ -127,9 +135,9 @@ def _speedup(slow: Measurement, fast: Measurement) -> str:
 
 
 def main() -> int:
-    parts = ("overhead", "workers", "cache", "collection", "scale", "sweep")
+    parts = ("overhead", "workers", "cache", "collection", "scale", "sweep", "models")
     parser = argparse.ArgumentParser(prog="ci/benchmark", description=__doc__)
-    parser.add_argument("--only", action="append", choices=parts, help="default: all, which takes about 15 minutes")
+    parser.add_argument("--only", action="append", choices=parts, help="default: all, which takes about 20 minutes")
     parser.add_argument("--every", type=int, default=1, metavar="N", help="use every Nth op, to try the script out")
     parser.add_argument("--whole", action="store_true", help="run the whole list ten times, not a sixth of it")
     parser.add_argument("--rounds", type=int, default=3, metavar="N", help="of the runs for overhead (default: 3)")

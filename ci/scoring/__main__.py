@@ -9,14 +9,17 @@ from concurrent.futures import ProcessPoolExecutor
 from unittest import mock
 
 from jitconform.model.dtypes import FLOATS
+from jitconform.model.result import Result
 from jitconform.model.wording import describe
 
-from . import calls, cost, runs
+from . import calls, library, lines, runs
 from .honest import FORMULAS, LIBRARY_CALLS
 from .pairs import PAIRS
 from .planted import PLANTED
 
 ROUTES = ("portable", "native", "port")
+PARTS = ("planted", "honest", "library", "lines", "calls", "pretrained")
+FULL = ("conforms", "differs")
 SPAWN = multiprocessing.get_context("spawn")
 
 
@@ -25,12 +28,9 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=3000, help="the first seed; the oracle is tuned on lower ones")
     parser.add_argument("--seeds", type=int, default=1, help="seeds for each honest function; twice that in float32")
     parser.add_argument("--dtype", action="append", choices=FLOATS, help="default: all")
-    parser.add_argument("--only", choices=("planted", "honest", "calls", "cost"), help="default: all but cost")
+    parser.add_argument("--only", choices=PARTS, help="default: all but the last, which downloads a model")
     parser.add_argument("--workers", type=int)
     options = parser.parse_args()
-    if options.only == "cost":
-        cost.report()
-        return 0
     dtypes = options.dtype or FLOATS
 
     failed = False
@@ -48,6 +48,14 @@ def main() -> int:
             counts = {dtype: options.seeds * (2 if dtype == "float32" else 1) for dtype in dtypes}
             by_dtype = {d: gather(runs.honest, [*FORMULAS, *LIBRARY_CALLS], d, count) for d, count in counts.items()}
             failed |= report_honest(by_dtype)
+        if options.only in (None, "library"):
+            failed |= report_library(
+                dict(zip(library.FUNCTIONS, pool.map(runs.of_library, library.FUNCTIONS), strict=True))
+            )
+        if options.only in (None, "lines", "pretrained"):
+            bugs = [bug for bug in lines.BUGS if (bug.model == "bert") == (options.only == "pretrained")]
+            every = [*lines.twins(bugs), *bugs]
+            failed |= report_lines(dict(zip(every, pool.map(lines.score, every), strict=True)))
     if options.only in (None, "calls"):
         failed |= report_calls(score_calls(options.workers, options.seed))
     return int(failed)
@@ -77,6 +85,35 @@ def report_calls(verdicts: dict[str, calls.Verdict]) -> bool:
     return any(v.missed or v.flagged or v.damaged for v in each)
 
 
+def report_library(verdicts: dict[str, tuple[Result, ...]]) -> bool:
+    """A function lacks a full verdict if any of its cells is weaker, inconclusive, or was not judged."""
+    alarms = {name for name, results in verdicts.items() if not all(r.ok for r in results)}
+    weak = {
+        name for name, results in verdicts.items() if any(r.ok and (r.weaker or r.outcome not in FULL) for r in results)
+    }
+    borrowing = {name for name, results in verdicts.items() if any(r.borrowed for r in results)}
+    print(f"\n{'Library functions':<18}  count  alarms  no full verdict  borrow an op")
+    for label, names in (("tuned on", verdicts.keys() - set(library.HELD_OUT)), ("held out", set(library.HELD_OUT))):
+        print(f"{label:<18}{len(names):>7}{len(names & alarms):>8}{len(names & weak):>17}{len(names & borrowing):>14}")
+    print(
+        f"  borrowed: {', '.join(sorted({op for results in verdicts.values() for r in results for op in r.borrowed}))}"
+    )
+    for name in sorted(alarms | weak):
+        for result in (r for r in verdicts[name] if not r.ok or r.weaker or r.outcome not in FULL):
+            print(f"\n{name}: {describe(result)}")
+    return any(not (r.ok or r.explained_by) for results in verdicts.values() for r in results)
+
+
+def report_lines(verdicts: dict[lines.Bug, tuple[bool, str]]) -> bool:
+    """Only an honest port that fails is a failure of the score."""
+    named = [is_right for bug, (is_right, _) in verdicts.items() if bug.right != bug.wrong]
+    print(f"\nPorting bugs put on the right line: {sum(named)} of {len(named)}")
+    for bug, (is_right, report) in verdicts.items():
+        if not is_right:
+            print(f"\n{bug.model}, {bug.wrong or 'the honest port'}, {report}")
+    return not all(is_right for bug, (is_right, _) in verdicts.items() if bug.right == bug.wrong)
+
+
 def report_planted(dtype: str, cells: list[runs.Scored]) -> bool:
     """A fault counts as caught only if it is caught by every route."""
     faults = defaultdict(list)
@@ -85,6 +122,8 @@ def report_planted(dtype: str, cells: list[runs.Scored]) -> bool:
     missed = {name: [c.route for c in each if c.result.outcome != "diverges"] for name, each in faults.items()}
     print(f"\nPlanted faults caught in {dtype}, of {len(faults)}")
     print(f"  {'jitconform':<18}{sum(not routes for routes in missed.values())}")
+    ports = [cell.result.outcome == "diverges" for cell in cells if cell.route == "port"]
+    print(f"  {'as porting bugs':<18}{sum(ports)} of {len(ports)}")
     for index, tolerance in enumerate(runs.TOLERANCES):
         caught = sum(all(c.allclose and not c.allclose[index] for c in each) for each in faults.values())
         print(f"  {f'allclose {tolerance:g}':<18}{caught}")

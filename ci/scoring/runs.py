@@ -15,6 +15,7 @@ from jitconform.model.run import Returned
 from jitconform.program.program import Var
 
 from .honest import FORMULAS, LIBRARY_CALLS
+from .library import FUNCTIONS
 from .planted import PLANTED, X
 
 TOLERANCES = (1e-6, 1e-3)
@@ -74,6 +75,12 @@ def honest(name: str, dtype: str, seed: int) -> list[Scored]:
         *_scored(name, "native", jax=pair[1], **options),
         *_scored(name, "port", tf=pair[0], jax=pair[1], frameworks="jax", **options),
     ]
+
+
+def of_library(name: str) -> tuple[jc.Result, ...]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return jc.check(**FUNCTIONS[name]()).results
 
 
 def _scored(name: str, route: str, *portable, **options) -> list[Scored]:

@@ -50,9 +50,9 @@ def test_an_ordinary_function_has_none(options):
     [
         {"jax": lambda x: None},
         {"jax": jnp.sin, "reference": np.cos, "args": (np.zeros((0, 3), f32),), "checks": "values"},
-        {"tf": lambda x: (tf.nn.dropout(x, 0.5), x), "checks": "values"},
+        {"jax": lambda x: (((x + 1e8) - 1e8) * 1e-3, x), "checks": "values"},
     ],
-    ids=["no return", "empty batch", "dropout"],
+    ids=["no return", "empty batch", "cancellation"],
 )
 def test_little_judged(options):
     assert "little-judged" in caveats(**options)
@@ -66,7 +66,7 @@ def test_a_cell_whose_values_are_all_left_open_is_inconclusive():
 
 
 def test_a_coarse_array_is_named_with_the_resolution_of_the_rest():
-    options = {"jax": lambda x: {"fine": x * 2, "rough": jnp.exp(x * 1e-4) - 1}, "checks": "values"}
+    options = {"jax": lambda x: {"fine": jnp.exp(x), "rough": jnp.exp(x * 1e-4) - 1}, "checks": "values"}
     line = caveats(**options)["coarse"]
     assert "could hide in result['rough'] (" in line and "e-07 in the rest)" in line
     assert not caveats(**options, resolution=0.5)
@@ -74,9 +74,9 @@ def test_a_coarse_array_is_named_with_the_resolution_of_the_rest():
 
 
 def test_no_independent_truth():
-    options = {"jax": lambda x: x + jnp.finfo(x.dtype).eps ** 0.25, "checks": "values"}
+    options = {"jax": lambda x: jax.pure_callback(np.sin, jax.ShapeDtypeStruct(x.shape, f32), x), "checks": "values"}
     assert list(caveats(**options)) == ["no-independent-truth"]
-    assert not caveats(**options, reference=lambda x: x + np.finfo(f32).eps ** 0.25)
+    assert not caveats(**options, reference=np.sin)
 
 
 def test_a_gradient_that_is_nan():

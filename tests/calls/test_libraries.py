@@ -99,7 +99,7 @@ def test_weights_that_have_no_derivative_are_a_caveat_and_the_arguments_are_stil
     linear = nnx.Linear(4, 4, rngs=nnx.Rngs(0))
 
     def served(x, bug):
-        table = jax.lax.while_loop(lambda w: abs(w).sum() > 1, lambda w: w / 2, linear.kernel[...])
+        table = jax.lax.nextafter(linear.kernel[...], linear.kernel[...] + 1)
         return leaks(x, bug) @ table
 
     (result,) = jc.check(jax=lambda x: served(x, False), args=(X,), checks="gradients").results
@@ -216,4 +216,4 @@ def test_a_ports_own_weights_are_differentiated_too():
     table = tf.constant(embed.embedding[...])
     options = {"tf": lambda ids: tf.gather(table, ids), "args": (IDS,), "frameworks": "jax", "checks": "gradients"}
     assert jc.assert_conforms(jax=embed, **options, strict=True).results[0].elements == 36
-    assert failure(jax=lambda ids: leaks(embed(ids), True), **options).blame == "compilation"
+    assert failure(jax=lambda ids: leaks(embed(ids), True), **options).blame == "tracing"

@@ -5,13 +5,13 @@ import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import jitconform as jc
+from jitconform.backends.jax import calls
 
 X = np.float32([[0.3, -1.2, 2.1], [0.7, 0.1, -0.4]])
 either = pytest.mark.parametrize("framework", ["tf", "jax"])
@@ -55,16 +55,13 @@ def test_noise_that_is_drawn_as_the_function_runs_is_not_frozen():
     assert result.ok
 
 
-def test_a_second_call_is_judged_too():
+def test_a_second_call_is_judged_too(monkeypatch):
+    launch = calls.launch
+
     def drifting(step):
-        calls = itertools.count()
-
-        def function(x):
-            if jax.config.jax_disable_jit:
-                return x
-            return x + jax.pure_callback(lambda: np.float32(step * next(calls)), jax.ShapeDtypeStruct((), np.float32))
-
-        return function
+        count = itertools.count()
+        monkeypatch.setattr(calls, "launch", lambda *given: launch(*given) + step * next(count))
+        return jnp.sin
 
     first, second = (jc.check(jax=drifting(step), args=(X,), checks="values").results[0] for step in (0, 1))
     assert first.outcome == "conforms" and second.message.endswith("(at the second call)")

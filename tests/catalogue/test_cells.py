@@ -12,10 +12,10 @@ import jitconform as jc
 from jitconform import backends, checks, cli
 from jitconform.api import catalogued
 from jitconform.ledger import files
+from jitconform.ledger.files import built_in_folder
 from jitconform.ledger.ledger import Ledger
 from jitconform.model.depth import Depth
 from jitconform.ops import CATALOGUE
-from jitconform.plugin.suites import built_in_folder
 
 LEDGER = Ledger(tuple(entry.under(backends.version) for entry in files.read([built_in_folder() / "ledger"])))
 

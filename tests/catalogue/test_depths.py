@@ -25,5 +25,5 @@ def test_a_mark_holds_a_case_or_some_of_its_dtypes_back(pytester, depth, count):
 
 
 def test_a_misspelt_depth_or_dtype_is_refused(pytester):
-    assert "--jit-depth is one of smoke, default, full" in str(collected(pytester, "deep").stderr)
+    assert "unknown depth 'deep'; choose from smoke, default, full" in str(collected(pytester, "deep").stderr)
     assert "the mark jit_depth takes" in str(collected(pytester, "full", ["float46"]).stderr)

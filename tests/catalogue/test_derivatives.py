@@ -10,7 +10,8 @@ from jitconform.model.depth import Depth
 from jitconform.model.errors import NotApplicable
 from jitconform.model.nests import named_leaves
 from jitconform.ops import CATALOGUE
-from jitconform.oracle.evaluation import Arithmetic, Evaluation
+from jitconform.oracle.arithmetic import Arithmetic
+from jitconform.oracle.evaluation import Evaluation
 from jitconform.program.derivatives import DifferentiatingRecorder
 
 STEP = 1e-7

@@ -2,7 +2,7 @@
 
 import pytest
 from forked_scripts import run_script
-from specimens import judged, written
+from specimens import judged, kept, programs
 
 from jitconform.diagnosis import cause as causes
 from jitconform.diagnosis import explanation
@@ -38,11 +38,12 @@ def explained(pool, run, tmp_path, monkeypatch):
     def explain(locate, *arguments, cause=False, **request):
         if not cause:
             monkeypatch.setattr(causes, "find", lambda _, __, result: causes.Cause(blame=result.blame))
-        specimens = pool.once(written, locate, *arguments)
+        imported, whole = (pool.once(each, locate, *arguments) for each in (programs, kept))
+        reproducers = [*([] if isinstance(imported, Result) else imported), *(whole or [])]
         result = pool.once(judged, locate, *arguments)
         explanation.require_failure(result)
-        found = explanation.explain(pool, specimens, result, explanation.ExplainOptions(tmp_path, **request))
-        print(found, (found.folder / "issue.md").read_text(), sep="\n")
+        options = explanation.ExplainOptions(tmp_path, **request)
+        print(found := explanation.explain(pool, reproducers, result, options, is_native=whole is not None))
         return found
 
     return explain

@@ -2,7 +2,6 @@
 
 import os
 import threading
-from collections import namedtuple
 from dataclasses import replace
 
 import numpy as np
@@ -11,17 +10,28 @@ import jitconform as jc
 from jitconform import checks
 from jitconform.api.building import build
 from jitconform.api.catalogued import cases
-from jitconform.diagnosis.explanation import reproducers_of
+from jitconform.diagnosis.locating import examine
+from jitconform.diagnosis.reproducer import Reproducer
+from jitconform.diagnosis.whole import Whole
+from jitconform.model.case import NativeCase
 from jitconform.model.depth import Depth
 from jitconform.ops import CATALOGUE
 
 
-def written(locate, *arguments):
-    return reproducers_of(locate(*arguments), 0)
+def programs(locate, *arguments):
+    return list(Reproducer.each(locate(*arguments), 0))
+
+
+def kept(locate, *arguments):
+    """As `report.explain()` takes a case whole. None for a portable one."""
+    if not isinstance((cell := locate(*arguments)).case, NativeCase):
+        return None
+    whole = Whole.pickled(replace(cell, case=replace(cell.case, seed=0)))
+    return [Reproducer.kept(cell, whole)] if whole else []
 
 
 def judged(locate, *arguments):
-    return checks.run(locate(*arguments), 0)
+    return checks.run(locate(*arguments), 0, examine=examine)
 
 
 def only_cell(function=None, *, framework, checks="values", **options):
@@ -60,10 +70,11 @@ def fault_in_a_pytree():
     import jax
 
     def function(layer, x):
-        return layer(x) * (1 + is_compiled(x))
+        return jax.numpy.log(layer(x) ** x[:2])
 
     layer = eqx.nn.Linear(3, 2, key=jax.random.key(0))
-    return only_cell(jax=function, args=(layer, jc.floats(3)), framework="jax")
+    layer = eqx.tree_at(lambda layer: layer.bias, layer, layer.bias - 9)
+    return only_cell(jax=function, args=(layer, np.float32([1, 3, 2])), framework="jax")
 
 
 def fault_at_one_size():
@@ -71,7 +82,7 @@ def fault_at_one_size():
 
     @tf.function(jit_compile=True, input_signature=[tf.TensorSpec([None])])
     def function(x):
-        return x + tf.cast(tf.equal(tf.size(x), 1) & (not tf.executing_eagerly()), x.dtype)
+        return tf.maximum(x, tf.sqrt(tf.cast(tf.size(x), x.dtype) - 2))
 
     return only_cell(tf=function, args=(jc.floats(6),), framework="tf")
 
@@ -137,43 +148,73 @@ def aborts_on_a_large_value():
     return only_cell(jax=function, args=(np.arange(12, dtype=np.float32),), framework="jax")
 
 
-Layer = namedtuple("Layer", ["weights", "bias"])
-
-
 def wrong_custom_gradient():
     import jax
 
     @jax.custom_vjp
-    def clipped(x):
+    def square(x):
         return x * x
 
-    clipped.defvjp(lambda x: (x * x, x), lambda x, g: (g * x * (3 if is_compiled(x) else 2),))
-
-    def loss(layer, x, *, scale):
-        return {"loss": clipped(layer.weights * x + layer.bias).sum() * scale}
-
-    arguments = {"args": (Layer(jc.floats(3), jc.floats(3)), jc.floats(3)), "kwargs": {"scale": 2}}
-    return only_cell(jax=loss, **arguments, wrt="layer", framework="jax", checks="gradients")
+    square.defvjp(lambda x: (x * x, x), lambda x, g: (g * x * 3,))
+    options = {"args": (jc.floats(3),), "reference": lambda x: x * x}
+    return only_cell(jax=lambda x: square(x), **options, framework="jax", checks="gradients")
 
 
-LOCK = threading.Lock()
+def holds_a_lock(is_real):
+    """The fault is a real one of XLA's, or one that only the Python function has."""
+    import jax.numpy as jnp
 
+    lock = threading.Lock()
 
-def locked(lock):
     def function(x):
         with lock:
-            return x + is_compiled(x)
+            return jnp.log(x**x) if is_real else x + is_compiled(x)
 
-    return function
-
-
-DECLARED = jc.case(jax=locked(threading.Lock()), args=(jc.floats(2),))
+    return only_cell(jax=function, args=(np.float32([-1, 2]),), framework="jax")
 
 
-def holds_a_lock(where):
-    (declared,) = DECLARED.cases("declared", Depth.DEFAULT)
-    function = {"global": locked(LOCK), "case": declared.functions["jax"], "nowhere": locked(threading.Lock())}[where]
-    return only_cell(jax=function, args=(jc.floats(2),), framework="jax")
+def deep_in_a_keras_model():
+    """Between the blocks of a transformer and a layer of one's own, a `Lambda` takes the logarithm of a power."""
+    import keras
+    import tensorflow as tf
+
+    class Scaled(keras.layers.Layer):
+        def call(self, x):
+            return x * 0.5
+
+    def block(x):
+        normed = keras.layers.LayerNormalization()(x)
+        x = x + keras.layers.MultiHeadAttention(2, 8)(normed, normed)
+        return x + keras.layers.Dense(16)(keras.layers.Dense(32, "gelu")(x))
+
+    keras.utils.set_random_seed(0)
+    given = keras.Input((6, 16))
+    x = Scaled()(block(block(given)))
+    x = keras.layers.Lambda(lambda x: tf.math.log(x ** tf.round(x / x * 3)), name="log_of_a_cube")(x)
+    return only_cell(tf=keras.Model(given, block(x)), args=(jc.floats(2, 6, 16),), framework="tf")
+
+
+def built_at_its_first_call():
+    import keras
+    import tensorflow as tf
+
+    class Net(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.dense = keras.layers.Dense(3)
+
+        def call(self, x):
+            return tf.reduce_max(self.dense(x), 0)
+
+    return only_cell(tf=Net(), args=(np.float32([[1, np.nan], [2, 3]]),), framework="tf")
+
+
+def attention_at_a_large_magnitude():
+    import jax
+
+    rng = np.random.default_rng(0)
+    q, k, v = (rng.standard_normal((14, 14), np.float32) * np.float32(scale) for scale in (1e12, 1, 1))
+    return only_cell(jax=lambda q, k, v: jax.nn.softmax(q @ k.T / np.sqrt(14)) @ v, args=(q, k, v), framework="jax")
 
 
 def slipped_port():

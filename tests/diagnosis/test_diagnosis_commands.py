@@ -17,6 +17,18 @@ import jitconform as jc
 def entropy(xp, a, b):
     return xp.sum(xp.log((a * 2) ** b) * a, axis=0)
 
+def gelu(x):
+    import tensorflow as tf
+
+    return tf.nn.gelu(x)
+
+def other_gelu(x):
+    import jax
+
+    return jax.nn.gelu(x)
+
+ported = jc.case(tf=gelu, jax=other_gelu, args=(jc.floats(5),), checks="values")
+
 @jc.behaviour
 def free_form(backend):
     pass
@@ -26,12 +38,10 @@ CHECKING = """
 import jax, numpy as np
 import jitconform as jc
 
-SHIFT = np.float32(0.1)
-
 def drifts(params, x):
-    return params["w"] * x + (SHIFT if isinstance(x, jax.core.Tracer) else 0)
+    return jax.numpy.log(params["w"] ** x)
 
-report = jc.check(jax=drifts, args=({"w": jc.floats(2)}, np.float32(3)), checks="values", dtypes="float32")
+report = jc.check(jax=drifts, args=({"w": np.float32([-1, 2])}, np.float32(3)), checks="values", dtypes="float32")
 found = report.explain(output="mine")
 print(found.confirmed, found.cure, found.folder)
 """
@@ -68,10 +78,18 @@ def test_explain_blames_the_simplifier_for_the_log_of_a_power(command):
         assert f"### {field}\n" in files["issue.md"]
 
 
+def test_explain_reaches_a_port_by_collecting_its_case_again(command):
+    status, said = command("explain", "test_mine.py::ported[values-jax-cpu-float32]")
+    assert status == 0 and "no upstream report is drafted" in said, said
+    assert f" at test_mine.py:{CASES.splitlines().index('    return jax.nn.gelu(x)') + 1}: " in said
+    (script,) = Path("explained").glob("*/*")
+    assert script.name == "reproduce.py" and "pickle" not in script.read_text()
+
+
 def test_a_failing_check_is_explained_from_a_main_program(tmp_path):
     (tmp_path / "main.py").write_text(CHECKING)
     done = subprocess.run([sys.executable, "main.py"], cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert done.stdout == "True None mine/drifts-values-jax-cpu-float32\n", done.stderr
+    assert done.stdout == "True --xla_disable_hlo_passes=algsimp mine/drifts-values-jax-cpu-float32\n", done.stderr
     assert "### System info" in (tmp_path / "mine/drifts-values-jax-cpu-float32/issue.md").read_text()
 
 

@@ -1,5 +1,6 @@
 """Explanations of real faults and of planted ones, each down to a script that fails in the same way."""
 
+import linecache
 import re
 
 import numpy as np
@@ -10,7 +11,6 @@ from jitconform.diagnosis.hunt.findings import Knowledge
 from jitconform.diagnosis.hunt.hunter import Hunter
 from jitconform.diagnosis.reproducer import Reproducer
 from jitconform.model.arguments import Arguments
-from jitconform.model.errors import InputError
 from jitconform.program.recorder import record
 from jitconform.worker.pool import Worker
 
@@ -62,7 +62,7 @@ def test_a_while_loop_is_written_and_then_shrunk_to_the_line_at_fault(explained)
     whole = explained(specimens.fault_in_a_while_loop, seconds=0)
     assert whole.confirmed and "tf.while_loop(" in whole.script.text and "specimens.py:" not in repr(whole)
     line = specimens.fault_in_a_while_loop.__code__.co_firstlineno + 3
-    assert re.findall(r"specimens.py:(\d+)", repr(explained(specimens.fault_in_a_while_loop))) == [str(line)]
+    assert [place.line for place in explained(specimens.fault_in_a_while_loop).places] == [line]
 
 
 @pytest.mark.parametrize("cell", [specimens.fault_in_a_pytree, specimens.fault_at_one_size])
@@ -91,45 +91,60 @@ def test_a_wrong_shape(explained):
 
 def test_a_refusal(explained):
     found = explained(specimens.refused_in_tf, cause=True)
-    assert found.confirmed and found.result.outcome == "unsupported" and "to 1 value" in found.shrinking
+    assert found.confirmed and found.result.outcome == "unsupported" and "kept whole" in found.shrinking
     assert "before XLA's passes run" in str(found.cause)
     assert "UniqueWithCounts" in (found.folder / "issue.md").read_text()
 
 
 def test_a_variable_that_is_left_wrong(explained):
     found = explained(specimens.variable_left_wrong, seconds=0)
-    assert found.confirmed
-    assert "@tf.function(jit_compile=True)" in found.script.text and not found.script.imports
+    assert found.confirmed and "tf.math.maximum(" in found.script.text and not found.script.imports
 
 
-def test_a_crash_is_shrunk_to_the_value_that_causes_it(explained):
+def test_a_crash_in_a_callback_is_reproduced_with_the_whole_case(explained):
     found = explained(specimens.aborts_on_a_large_value)
     assert found.confirmed and (found.result.outcome, found.result.error) == ("crashed", "SIGABRT")
-    assert re.search(r"np.array\((8|9|10|11)\.0, np.float32\)", found.script.text)
+    assert "the case is kept whole" in found.shrinking and found.script.imports == ("jitconform",)
 
 
-def test_a_native_function_is_written_out_with_all_that_it_refers_to(explained):
-    found = explained(specimens.wrong_custom_gradient, seconds=0)
-    assert found.confirmed and not found.script.imports and imports_of(found) == {"collections", "jax", "numpy"}
+def test_a_fault_deep_in_a_keras_model_is_shrunk_to_its_line(explained):
+    found = explained(specimens.deep_in_a_keras_model)
+    assert found.confirmed and imports_of(found) == {"numpy", "tensorflow"} and "to 2 ops" in found.shrinking
+    assert found.script.text.count("\n") < 25 and "pickle" not in found.script.text
+    (place,) = found.places
+    assert place.scope.endswith("log_of_a_cube") and "tf.math.log(" in linecache.getline(place.file, place.line)
 
 
-@pytest.mark.parametrize("where", ["global", "case"])
-def test_what_cannot_be_written_out_is_imported_and_named(explained, where):
-    found = explained(specimens.holds_a_lock, where, seconds=0)
-    assert found.confirmed and found.script.imports == ("specimens",)
-    assert "It imports specimens." in repr(found)
-    assert "it imports `specimens`" in (found.folder / "issue.md").read_text()
+def test_a_model_that_is_built_at_its_first_call_is_explained_with_its_known_fault(explained):
+    found = explained(specimens.built_at_its_first_call)
+    assert found.confirmed and not found.script.imports and "known fault tf-fast-min-max" in repr(found)
 
 
-def test_what_cannot_be_imported_either_is_a_clear_error(explained):
-    with pytest.raises(InputError, match="cannot be taken to a fresh process: it uses a lock, which"):
-        explained(specimens.holds_a_lock, "nowhere")
+def test_the_hlo_is_that_of_the_failing_function(explained):
+    found = explained(specimens.attention_at_a_large_magnitude, cause=True, seconds=0)
+    assert found.confirmed and found.cause.modules
+    assert all("exponential(" in module for module in found.cause.modules.values())
 
 
-def test_a_port_that_differs_is_not_blamed_on_the_compiler(explained):
+def test_a_function_that_does_not_pickle_is_explained_from_its_program(explained):
+    found = explained(specimens.holds_a_lock, True)
+    assert found.confirmed and imports_of(found) == {"jax", "numpy"}
+
+
+def test_without_a_program_or_a_pickle_there_is_no_script(explained):
+    found = explained(specimens.holds_a_lock, False)
+    assert not found.confirmed and "does not pickle" in (found.folder / "explanation.txt").read_text()
+
+
+def test_a_port_that_differs_gets_its_line_and_no_upstream_report(explained):
     found = explained(specimens.slipped_port, cause=True, seconds=0)
     assert found.confirmed and str(found.cause) == "the two functions differ, eagerly too"
-    assert "tensorflow" not in imports_of(found)
+    assert "the port first differs in" in repr(found) and not (found.folder / "issue.md").exists()
+
+
+def test_nor_does_a_wrong_custom_gradient_get_one(explained):
+    found = explained(specimens.wrong_custom_gradient, seconds=0)
+    assert found.confirmed and not (found.folder / "issue.md").exists()
 
 
 def test_a_hunt_follows_a_real_fault_to_its_pass(pool):

@@ -2,9 +2,7 @@
 
 import ast
 import dataclasses
-import functools
 import math
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,8 +17,7 @@ from jitconform.diagnosis.confirmation import ScriptRun
 from jitconform.diagnosis.reproducer import Reproducer
 from jitconform.diagnosis.scripts.printing import Printer
 from jitconform.diagnosis.scripts.script import Script
-from jitconform.diagnosis.scripts.syntax import Unwritable
-from jitconform.diagnosis.scripts.writer import Writer
+from jitconform.diagnosis.scripts.writer import Unwritable, Writer
 from jitconform.model import dtypes
 from jitconform.model.arguments import Arguments
 from jitconform.model.depth import Depth
@@ -33,10 +30,13 @@ PLAIN = dataclasses.replace(dialect("jax"), extended_dtype="np.dtype({!r})".form
 
 def remade(value):
     writer = Writer(PLAIN)
-    name = writer.bind(value, "value")
-    exec(f"{writer.imports.text('', writer.text())}\n{writer.text()}", scope := {})
-    assert not writer.imports.beyond(PLAIN)
-    return scope[name]
+    text = (
+        writer.literals.assignment("value", value)
+        if isinstance(value, np.ndarray)
+        else f"value = {writer.write(value)}"
+    )
+    exec(f"{writer.heading('', text)}\n{text}", scope := {})
+    return scope["value"]
 
 
 @settings(max_examples=200, deadline=None, derandomize=True)
@@ -64,82 +64,30 @@ def test_ordinary_numbers_are_written_as_people_would():
 OFFSET = np.float32([1, 2])
 
 
-def scaled(by):
-    return lambda x, more=by + 1: x * by + more + OFFSET
-
-
-def factorial(n):
-    return 1 if n == 0 else n * factorial(n - 1)
-
-
-@dataclasses.dataclass
-class Affine:
-    slope: float
-
-    def __call__(self, x: "np.ndarray"):
-        return self.slope * x + math.pi
-
-
-def doubled(function):
-    @functools.wraps(function)
-    def wrapper(x):
-        return 2 * function(x)
-
-    return wrapper
-
-
-@doubled
-def decorated(x):
-    return x + 1
-
-
-def shadowing():
-    numbers, first, second = np, scaled(2), scaled(5)
-    return lambda np: numbers.sum(first(np)) - second(np)
-
-
-@pytest.mark.parametrize(
-    "function",
-    [
-        scaled(3),
-        shadowing(),
-        [lambda x: x + 1, lambda x: x + 2][1],
-        (lambda y: lambda x: x - y)(4),
-        lambda x: factorial(4) * x,
-        functools.partial(scaled(3), more=7),
-        Affine(0.1),
-        Affine(0.1).__call__,
-        decorated,
-        lambda x: dtypes.widen(x),
-        np.linalg.norm,
-    ],
-)
-def test_a_function_is_written_with_all_that_it_refers_to(function):
-    x = np.float32([3, 5])
-    np.testing.assert_array_equal(remade(function)(x), function(x))
-
-
-def test_a_function_without_source_is_a_clear_error():
-    with pytest.raises(Unwritable, match="source of <lambda> is not available"):
-        remade(eval("lambda x: x", {"__name__": "__main__"}))
-
-
 def test_strings_stay_strings():
     text = "'''\"\"\"\n{x}\\"
-    assert remade({text: SimpleNamespace(text=text)})[text].text == text
+    assert remade({text: (text, slice(1, None))}) == {text: (text, slice(1, None))}
+
+
+def test_what_is_not_data_is_refused():
+    with pytest.raises(Unwritable, match="a function cannot be written"):
+        remade(remade)
 
 
 @np.errstate(all="ignore")
 def test_every_op_is_written_in_its_frameworks_own_calls():
     """An op whose call cannot be written without the harness would make a script that does not stand alone."""
+    needing = set()
     for op in CATALOGUE.values():
         case = next(case for case in cases(op, Depth.SMOKE) if case.frameworks and getattr(op, case.frameworks[0]))
         program = record(case.function, case.arguments.draw(case.dtypes[0], 0))
         for framework in case.frameworks:
             writer = Writer(dialect(framework))
             text = Printer(writer, framework).function(program, "f", [f"x{n}" for n in range(len(program.inputs))])
-            ast.parse(f"{writer.text()}\n{text}")
-            assert not writer.imports.beyond(writer.dialect) and "StandIn" not in text, op.name
+            ast.parse(text)
+            assert bool(writer.imports) == ("CATALOGUE" in text) and "StandIn" not in text, op.name
+            needing |= {op.name} if writer.imports else set()
+    assert needing == set()
 
 
 LOST = Result(

@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jitconform.ledger import files
+from jitconform.ledger.files import built_in_folder
 from jitconform.model.result import Kind, Outcome, Span
 from jitconform.model.run import Phase
-from jitconform.plugin.suites import built_in_folder
 
 GOOD = {
     "name": '"rough"',

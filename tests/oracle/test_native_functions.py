@@ -169,13 +169,13 @@ def test_dropout_with_a_key(key):
     assert outcomes(jax=dropout, args=(key, jc.floats(64), 2.01), checks="values", dtypes="float32") == ["diverges"]
 
 
-def test_tensorflows_random_streams_are_open_but_the_rest_is_judged():
+def test_tensorflows_random_streams_are_open_but_every_value_is_judged():
     def dropout(x, fault):
         return tf.nn.dropout(x, 0.05), x * (2 + fault * under_xla())
 
     options = {"checks": "values", "dtypes": "float32"}
     (result,) = jc.check(tf=dropout, args=(jc.floats(400), 0), **options).results
-    assert (result.outcome, result.rules, result.unjudged) == ("differs", ("random-streams",), 400)
+    assert (result.outcome, result.rules, result.unjudged) == ("differs", ("random-streams",), 0)
     (result,) = jc.check(tf=dropout, args=(jc.floats(400), 0.01), **options).results
     assert (result.outcome, result.worst.array) == ("diverges", "result[1]")
 

@@ -1,16 +1,17 @@
 """Seeded properties of the oracle. NumPy in the tested dtype stands in for an honest compiler."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jitconform as jc
+from jitconform import checks
 from jitconform.model import dtypes
 from jitconform.model.arguments import Arguments
 from jitconform.oracle.band import Band
 from jitconform.oracle.derived import DerivedOracle
-from jitconform.oracle.probes import moved_by_an_ulp
 from jitconform.program.recorder import record
 
 seeded = settings(max_examples=60, derandomize=True, deadline=None, database=None)
@@ -83,12 +84,10 @@ def test_generators_repeat_and_keep_strictly_inside_their_bounds(dtype, seed, lo
     assert low < first.astype(float).min() and first.astype(float).max() < low + width * max(1, abs(low) / 16)
 
 
-@seeded
-@given(floats, seeds)
-def test_perturbing_an_input_moves_it_by_one_ulp_at_most_and_leaves_round_and_special_values(dtype, seed):
-    rng = np.random.default_rng(seed)
-    kept = np.array([0.0, -0.0, 1, 2.5, -3, np.inf, -np.inf, np.nan]).astype(dtype)
-    values = jc.floats(200).sample(rng, dtype)
-    still, moved = moved_by_an_ulp([kept, values], rng, everything=False)
-    assert still.tobytes() == kept.tobytes()
-    assert set(moved.view(f"i{dtype.itemsize}") - values.view(f"i{dtype.itemsize}")) == {-1, 0, 1}
+@settings(seeded, max_examples=15)
+@given(programs, seeds)
+def test_a_function_imported_from_its_trace_has_the_truth_of_the_one_that_is_recorded(steps, seed):
+    options = {"args": (jc.floats(64), jc.floats(64)), "checks": "values", "dtypes": "float32", "seed": seed}
+    (cell,) = jc.case(jax=lambda x, y: run(steps, jnp, x, y), **options).cells(("cpu",))
+    imported = checks.prepare(cell, seed).subject.imported(()).outputs["result"]
+    np.testing.assert_allclose(imported, compare(steps, np.dtype(np.float32), seed).band.right, 1e-12)

@@ -31,7 +31,7 @@ def test_a_failure_names_the_array_the_element_and_the_culprit():
     headline, element, culprit = str(failure.value).splitlines()
     assert headline.startswith("layer[values-jax-cpu-float32] diverges: 4,404,019 ULP, budget ")
     assert element == "  result['broken'][0][2]: x = 2.1   compiled 3.1499999   right 2.1   (1 of 8 values)"
-    assert culprit == "  eager gives 2.1: compilation changed the result"
+    assert culprit == "  eager gives 2.1: tracing changed the function; turning XLA off will not help"
 
 
 def test_the_first_wrong_array_is_named_even_where_a_later_one_is_worse():
@@ -48,10 +48,11 @@ def test_a_port_may_cancel_where_its_original_does_not_but_may_not_round_coarsel
 
 
 def test_blame():
-    assert only(jax=when_compiled(jnp.sin)).blame == "compilation"
+    assert only(jax=lambda x: x * (x > 0)).blame == "compilation"
+    assert only(jax=when_compiled(jnp.sin)).blame == "tracing"
     assert only(jax=jnp.sin, reference=np.cos).blame == "op"
     assert only(tf=tf.cos, jax=jnp.sin, frameworks="jax").blame == "port"
-    assert only(tf=tf.cos, jax=when_compiled(jnp.sin, jnp.cos), frameworks="jax").blame == "compilation"
+    assert only(tf=tf.cos, jax=when_compiled(jnp.sin, jnp.cos), frameworks="jax").blame == "tracing"
     assert only(tf=tf.cos, jax=jnp.sin, frameworks="tf").outcome == "conforms"
     assert only(tf=tf.cos, jax=jnp.sin, frameworks="tf", original="jax").blame == "port"
 
@@ -122,13 +123,13 @@ def test_only_the_expected_refusal_conforms(expected, outcome):
     assert only(jax=jnp.sort, expect=expected).outcome == "diverges"
 
 
-def test_a_dtype_with_no_eager_kernel_is_judged_by_a_wider_run():
-    def factor(x, fault):
-        return tf.linalg.cholesky(x) * (1 if tf.config.functions_run_eagerly() else fault)
+def test_a_dtype_with_no_eager_kernel_is_judged_by_its_program():
+    def factor(x, other):
+        return tf.linalg.cholesky(x) * tf.reduce_max(tf.abs(other))
 
     matrix = np.float16([[4, 1], [1, 3]])
-    assert only(tf=factor, args=(matrix, 1)).outcome == "conforms"
-    assert only(tf=factor, args=(matrix, 1.1)).outcome == "diverges"
+    assert only(tf=factor, args=(matrix, np.float16([1, 2, 1]))).outcome == "conforms"
+    assert only(tf=factor, args=(matrix, np.float16([1, np.nan, 1]))).kinds == ("nan-dropped",)
 
 
 def test_a_tolerance_replaces_the_budget():
@@ -147,10 +148,9 @@ def test_a_pass_says_how_large_an_error_it_could_not_see():
     assert f"to a relative error of {coarse:.1e}" in str(report)
 
 
-def test_a_function_that_widening_changes_gets_a_weaker_verdict():
-    assert only(jax=lambda x: x + 1).weaker is None
-    changed = only(jax=lambda x: x + jnp.finfo(x.dtype).eps ** 0.25)
-    assert changed.outcome == "conforms" and changed.weaker
+def test_a_function_that_looks_at_its_dtype_gets_a_full_verdict():
+    result = only(jax=lambda x: x + jnp.finfo(x.dtype).eps ** 0.25)
+    assert (result.outcome, result.weaker) == ("conforms", None)
 
 
 @pytest.mark.parametrize("framework", ["tf", "jax"])
@@ -163,8 +163,9 @@ def test_a_function_that_casts_its_input_back_is_widened_in_its_trace(framework)
     assert result.outcome == "conforms" and not result.weaker and 0 < result.accuracy.ulp < 3
 
 
-def test_a_trace_that_has_no_wide_kernel_gets_a_weaker_verdict():
-    result = only(tf=lambda x: tf.nn.local_response_normalization(tf.cast(x, f32)[None, None, None]))
+def test_only_a_borrowed_op_that_has_no_wide_kernel_makes_a_verdict_weaker():
+    assert not only(tf=lambda x: tf.nn.local_response_normalization(x[None, None, None])).weaker
+    result = only(jax=lambda x: jax.pure_callback(np.sin, jax.ShapeDtypeStruct(x.shape, x.dtype), x))
     assert result.outcome == "conforms" and result.weaker
 
 

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from jitconform.model.result import Accuracy, Element, Fault, Kind, Outcome, Result
+from jitconform.model.place import Place
+from jitconform.model.result import Accuracy, Blocker, Difference, Element, Fault, Kind, Outcome, Result
 from jitconform.model.run import Phase
 from jitconform.reports.environment import Environment, KnownFault
 from jitconform.reports.results_file import RunRecord
@@ -50,6 +51,12 @@ def raising(*identity, outcome="unsupported", error="TypeError", phase="compile"
 def off_by(ulp, *identity, mean=None, budget=8.0, profile=(), **fields):
     accuracy = Accuracy(ulp, ulp / 4 if mean is None else mean, budget, element("1.0", "1.0"), profile)
     return cell(*identity, **{"accuracy": accuracy, "output_digest": f"off by {ulp}"} | fields)
+
+
+def located(file):
+    place = Place(file, 7, "encoder/block_3", caller=f"{file}:9")
+    difference = Difference("mul", "it is twice the original's", place, "Mul", place)
+    return wrong(blockers=(Blocker("Lu", "no kernel", "float32", place),), first_difference=difference)
 
 
 def with_caveat(result, name="coarse", message="result is judged to 1e-2 only; use float32"):

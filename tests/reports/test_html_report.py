@@ -5,7 +5,7 @@ import shutil
 from urllib.parse import urlencode
 
 import pytest
-from made_up import MARKUP, cell, off_by, raising, run, with_caveat, wrong
+from made_up import MARKUP, cell, located, off_by, raising, run, with_caveat, wrong
 from playwright.sync_api import expect, sync_playwright
 
 from jitconform.reports import html, results_file
@@ -98,6 +98,13 @@ def test_it_opens_on_the_scores_and_the_new_failures(opened):
     ]
     page.get_by_text("unsupported (TypeError at compile): a rare message").click()
     expect(page.locator("details a")).to_have_text(["✕ops::max[values-jax-cpu-int8]"])
+
+
+def test_a_cell_shows_the_lines_at_fault(opened):
+    result = located("<b>model.py")
+    page = opened(run(result), cell=result.id)
+    expect(page.locator("body")).to_contain_text("stops compilation: Lu (float32) at <b>model.py:7 in encoder/block_3")
+    expect(page.locator("body")).to_contain_text("called from <b>model.py:9: it is twice the original's")
 
 
 def test_the_verdict_is_the_runs_and_a_run_cut_short_has_no_percentage(opened):

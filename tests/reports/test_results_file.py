@@ -10,7 +10,7 @@ from pathlib import Path
 import jsonschema
 import numpy as np
 import pytest
-from made_up import MARKUP, cell, off_by, run, wrong
+from made_up import MARKUP, cell, located, off_by, run, wrong
 
 from jitconform.ledger.ledger import Ledger
 from jitconform.model.depth import Depth
@@ -35,6 +35,12 @@ def test_a_run_reads_back_as_it_was_written(file):
     record = run(off_by(1.5, profile=(None, 0.5)), wrong("log", message=MARKUP[10:] + "\né"), shard=Shard(2, 3))
     results_file.write(file, record)
     assert results_file.read(file) == record
+
+
+def test_places_are_kept_without_the_machines_folders(file):
+    results_file.write(file, run(located("/home/someone/work/model.py")))
+    jsonschema.validate(json.loads(file.read_text()), json.loads(SCHEMA.read_text()))
+    assert results_file.read(file) == run(located("model.py"))
 
 
 def test_numbers_that_json_lacks_are_encoded(file):

@@ -83,8 +83,9 @@ def test_the_same_fault_in_many_ops_is_one_cause(shown):
 
 
 def test_caveats_get_a_line_for_each_name(shown):
-    coarse = [with_caveat(cell("exp", side, dtype)) for side in ("tf", "jax") for dtype in ("float16", "bfloat16")]
-    assert shown(run(*coarse, with_caveat(cell("log"), "constant", "it ignores x")))[-3:] == [
+    own = [cell("exp", side, dtype, built_in=False) for side in ("tf", "jax") for dtype in ("float16", "bfloat16")]
+    constant = with_caveat(cell("log", built_in=False), "constant", "it ignores x")
+    assert shown(run(*map(with_caveat, own), constant, with_caveat(cell("sin"))))[-3:] == [
         "Caveats: 5 cells",
         "  4  exp (float16, bfloat16)  coarse: result is judged to 1e-2 only; use float32",
         "  1  log (float32)            constant: it ignores x",

@@ -6,18 +6,20 @@ import threading
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from jitconform import checks
 from jitconform.api.building import Options, build
+from jitconform.diagnosis import locating
 from jitconform.model.calls import recorded
 from jitconform.model.case import Cell, Function
 from jitconform.model.errors import CaseError, InputError, NotApplicable
-from jitconform.model.result import FAILURES, PASSES, Outcome, Result
+from jitconform.model.result import FAILURES, PASSES, KnownFault, Outcome, Result
 from jitconform.model.wording import describe, visible
+from jitconform.oracle.importing import Unimportable
 
 if TYPE_CHECKING:
     from jitconform.diagnosis.explanation import Explanation
@@ -34,6 +36,20 @@ class Report:
     def ok(self) -> bool:
         """Whether no outcome is a failure or an error, and a strict check found nothing that it does not allow."""
         return all(result.ok for result in self.results)
+
+    def known_faults(self) -> list[KnownFault]:
+        """The faults that the built-in ledger has for the function's ops, in these dtypes and installed versions.
+
+        Each has a `name`, `op`, `place`, `reason`, `upstream` link and the `inputs` that would set it off, and prints
+        as one line. The function is traced again. One that cannot be imported has none.
+        """
+        found: dict[tuple[str, str], KnownFault] = {}
+        judged = {result.id for result in self.results if result.elements is not None}
+        for cell in (cell for cell in self._cells if cell.name in judged):
+            with checks.checking(), suppress(Unimportable):
+                for fault in locating.known.of_ops(checks.prepare(cell, 0)):
+                    found.setdefault((fault.name, cell.framework), fault)
+        return list(found.values())
 
     def explain(
         self, result: Result | None = None, *, output: str | os.PathLike[str] = "explained", absltest: bool = False
@@ -72,7 +88,7 @@ class ConformanceError(AssertionError):
 
 
 def check(function: Function | None = None, /, **options: Unpack[Options]) -> Report:
-    """Run a function under the compilers now, and report on it. No ledger is consulted.
+    """Run a function under the compilers now, and report on it. No ledger changes an outcome.
 
     It takes the same arguments as `case`, and warns where it could not judge. On a terminal it shows which cell
     it is running. Inside a pytest run, its results are also recorded under the current test.
@@ -101,7 +117,7 @@ def _judge(function: Function | None, options: Mapping[str, Any]) -> Report:
     for number, cell in enumerate(cells, 1):
         try:
             with _showing(f"jitconform: {number} of {len(cells)}: {cell.name}"):
-                results.append(checks.run(cell, seed=0))
+                results.append(checks.run(cell, seed=0, examine=locating.examine))
         except NotApplicable as reason:
             inapplicable.append(cell.labelled(Result(Outcome.SKIPPED, str(reason))))
     # By default the checks are all that apply. One that was asked for is accounted for.

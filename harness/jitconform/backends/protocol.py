@@ -18,12 +18,17 @@ from jitconform.model.dtypes import Array
 from jitconform.model.errors import CaseError, MissingOp
 from jitconform.model.nests import Container
 from jitconform.model.plan import Plan
-from jitconform.model.run import Perturbation, Phase, Raised, Run, Uncompiled, phase_listeners
+from jitconform.model.result import Blocker
+from jitconform.model.run import Phase, Raised, Run, Uncompiled, phase_listeners
 from jitconform.ops.op import Op
+from jitconform.oracle.importing import Importer, Unmapped
 from jitconform.program.namespace import Flat as Flat
 from jitconform.program.namespace import Machine
 
 T = TypeVar("T")
+
+MAPPING_ERRORS = (Unmapped, LookupError, TypeError, ValueError)
+"""What a mapping raises for a use of its op that it does not cover, such as a new option. The op is then borrowed."""
 
 
 @dataclass(frozen=True)
@@ -72,12 +77,19 @@ class Survey:
     variables: Mapping[str, Any] = field(default_factory=dict)
     """The mutable arrays that it uses, by name."""
     draws_random: bool = False
+    has_random_state: bool = False
+    """Its draws come from a state of the framework's, so that no two runs have the same."""
     stops_gradient: bool = False
     selects: bool = False
     has_own_derivatives: bool = False
     """It has loops, branches or custom rules, which are differentiated in another way from outside a compiled call."""
     ops: frozenset[str] = frozenset()
     """The framework's own names for the ops in it."""
+
+
+class Trace(Protocol):
+    def __call__(self, xp: Importer, arrays: Sequence[Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Follow it with `xp`. Returns the results by their paths, and the final values of the variables by name."""
 
 
 class Differentiator(Protocol):
@@ -128,11 +140,14 @@ class Driver(Machine, Differentiator, Protocol):
     def as_written(self, call: Call) -> Run:
         """Just call the function, so that only what it compiles itself is compiled."""
 
-    def perturbed(self, call: Call) -> Callable[[Perturbation], Run]:
-        """Trace once, for runs that are not compiled and whose intermediate results are disturbed."""
+    def eager_with_draws(self, call: Call, trace: Trace) -> Run:
+        """An eager run, whose random draws become those of the trace's program. Asked only if it `has_random_state`."""
 
-    def widened(self, call: Call, survey: Survey) -> Run:
-        """Run a trace of the call, not compiled, with every float in it in double precision."""
+    def compiled_with_draws(self, call: Call, trace: Trace) -> Run:
+        """A compiled run in which each open draw is that of the trace's program, which has been imported."""
+
+    def draws_as_eagerly(self, trace: Trace) -> bool:
+        """Whether the open draws of the trace's program are those of the eager run."""
 
     def with_numbers_traced(self, call: Call) -> tuple[Sequence[Slot], Run] | None:
         """The Python numbers that the compiler's wrapper would trace, and the run in which it does.
@@ -151,6 +166,12 @@ class Driver(Machine, Differentiator, Protocol):
     def survey(self, call: Call) -> Survey:
         """Empty where the function cannot be traced."""
 
+    def traced(self, call: Call, survey: Survey) -> Trace:
+        """The trace that the compiler is given. Raises `Unimportable` if there is none."""
+
+    def traced_for_rules(self, call: Call) -> Trace | None:
+        """A trace that notes its custom derivatives as it is followed. None if the user has written none."""
+
     def trace_contents(self, call: Call) -> Sequence[object]:
         """The ops and constants of a fresh trace, to compare with another's. Empty if it cannot be traced."""
 
@@ -168,6 +189,12 @@ class Driver(Machine, Differentiator, Protocol):
 
     def why_not_compiled(self, call: Call, *, thorough: bool = False) -> str | None:
         """Looks at the trace, and if `thorough` at the compiler's own output too."""
+
+    def blockers(self, call: Call, survey: Survey, refusal: Raised | None) -> Sequence[Blocker]:
+        """What made the compiler refuse the call, and what it compiles to something that means less."""
+
+    def traces_without_xla(self, call: Call) -> bool:
+        """Whether a call that was refused at tracing would work with XLA turned off."""
 
     def refusal_to_lower(self, call: Call, platform: str) -> Raised | None:
         """What tracing and lowering for "cuda" or "cpu" raise. Asked only if the framework `lowers_for_cuda`."""
@@ -214,15 +241,6 @@ class Driver(Machine, Differentiator, Protocol):
 
 
 @dataclass(frozen=True)
-class Spelling:
-    """An expression for an object, and statements that finish it once `{name}` holds it."""
-
-    text: str
-    then: str = ""
-    is_state: bool = False
-
-
-@dataclass(frozen=True)
 class ReportForm:
     """A project's form for bug reports: the text for each label, over the fields of `diagnosis.issue`."""
 
@@ -258,13 +276,6 @@ class Dialect:
     """By mode: statements that return a list, from `function`, its `sources` and their `directions`."""
     conjugate: str
     """Empty unless its complex gradients are the conjugates of those that the oracle has."""
-    variable: str | None
-    """The variable called `name` among those that `function` uses."""
-    spell: Callable[[Any, Callable[[Any], str], str], Spelling | None]
-    """`(value, write, name)` for the framework's own objects. `write` gives text for what they hold."""
-    unwrap: Callable[[Any], Callable[..., Any] | None]
-    """The Python function inside one that is wrapped in the compiler."""
-    rewrap: Callable[[Any, Callable[[Any], str]], str]
     form: ReportForm
 
 

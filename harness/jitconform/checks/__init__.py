@@ -6,7 +6,7 @@ result = judge(trial, run)    # takes a run from anywhere, such as a replica's
 """
 
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import pairwise
@@ -24,24 +24,30 @@ from jitconform.model.case import Cell, NativeCase, PortableCase
 from jitconform.model.errors import CaseError, NoDerivative, NotApplicable
 from jitconform.model.place import Place
 from jitconform.model.result import Outcome, Result, Timings
-from jitconform.model.run import Phase, Returned, phase_listeners
+from jitconform.model.run import Phase, Returned, Run, Uncompiled, phase_listeners
 from jitconform.oracle.measures import digest
 
 __all__ = ["checking", "execute", "judge", "prepare", "run"]
 
 
-def run(cell: Cell, seed: int, *, screening: bool = False, resize: bool = True) -> Result:
+Examine = Callable[[Trial, Run | Uncompiled, Result], Result]
+
+
+def run(
+    cell: Cell, seed: int, *, screening: bool = False, resize: bool = True, examine: Examine | None = None
+) -> Result:
     """Check one cell. Raises `NotApplicable` where the check has nothing to look at.
 
     Args:
         screening: Spare an eager run that XLA would compile op by op, unless the compiled result is wrong.
         resize: Also call the function at other sizes, where it leaves some open.
+        examine: Adds to a trial's result where in the function its faults are.
     """
     if reason := backends.why_missing(cell.framework):
         return cell.labelled(Result(Outcome.SKIPPED, reason))
     with checking(), _phase_times() as times:
         try:
-            result = _of_all(trials(cell, seed, screening=screening, resize=resize))
+            result = _of_all(trials(cell, seed, screening=screening, resize=resize), examine)
         except CaseError as error:
             result = Result(Outcome.ERROR, f"{error}{_place_in(cell, error)}", error=type(error).__name__)
         except MemoryError:
@@ -63,13 +69,13 @@ def checking() -> Iterator[None]:
         yield
 
 
-def _of_all(each: Iterator[Trial]) -> Result:
+def _of_all(each: Iterator[Trial], examine: Examine | None) -> Result:
     """The first failure among a cell's trials; or else the first one's result, counting the values of all."""
     passed: Result | None = None
     inapplicable = None
     for trial in each:
         try:
-            result = _of_one(trial)
+            result = _of_one(trial, examine)
         except NotApplicable as reason:
             inapplicable = inapplicable or reason
             continue
@@ -88,11 +94,15 @@ def _of_all(each: Iterator[Trial]) -> Result:
     return passed
 
 
-def _of_one(trial: Trial) -> Result:
+def _of_one(trial: Trial, examine: Examine | None) -> Result:
     first = execute(trial)
     result = judge(trial, first)
-    if trial.cell.mode and result.outcome is Outcome.ERROR and isinstance(trial.case, NativeCase):
-        result = _for_plain_arguments(trial, result)
+    result = examine(trial, first, result) if examine else result
+    has_none = result.outcome is Outcome.ERROR or (
+        result.outcome is Outcome.UNDEFINED and trial.cell.mode and trial.weights
+    )
+    if trial.cell.mode and has_none and isinstance(trial.case, NativeCase):
+        result = _for_plain_arguments(trial, result, examine)
     elif isinstance(trial.case, NativeCase) and isinstance(first, Returned) and trial.comparisons and result.ok:
         result = native.with_further_calls(trial, first, result)
     inputs = [*trial.arguments.arrays, *trial.function.initial_state.values()]
@@ -103,14 +113,14 @@ def _of_one(trial: Trial) -> Result:
     return replace(result, input_digest=digest(inputs))
 
 
-def _for_plain_arguments(trial: Trial, error: Result) -> Result:
+def _for_plain_arguments(trial: Trial, error: Result, examine: Examine | None) -> Result:
     """The gradient raises, eagerly too. A model that only serves need not have one for its weights."""
     if trial.case.wrt is not None or trial.sources is Sources.PLAIN_ARGUMENTS:
         return error
     result = replace(error, outcome=Outcome.SKIPPED)
     if trial.sources is not Sources.WEIGHTS:
         with suppress(NotApplicable):
-            result = _of_one(replace(trial, sources=Sources.PLAIN_ARGUMENTS))
+            result = _of_one(replace(trial, sources=Sources.PLAIN_ARGUMENTS), examine)
     why = f" in full, since that raises {error.error}"
     return caveats.without_a_derivative(trial.cell, result, why) if result.ok else result
 

@@ -14,9 +14,10 @@ from jitconform.model.errors import CaseError
 from jitconform.model.generators import Generator
 from jitconform.model.result import Outcome, Result
 from jitconform.model.run import Arrays, Raised, Returned
+from jitconform.oracle.arithmetic import Arithmetic
+from jitconform.oracle.band import typical
 from jitconform.oracle.comparison import Comparison
-from jitconform.oracle.evaluation import Arithmetic, Evaluation
-from jitconform.oracle.probes import typical
+from jitconform.oracle.evaluation import Evaluation
 from jitconform.oracle.verdict import JUDGED_SHARE
 
 COARSE = {"float16": 0.1, "bfloat16": 0.5}
@@ -56,6 +57,10 @@ def without_a_derivative(cell: Cell, result: Result, detail: str = "") -> Result
 def outside_gradient(result: Result, error: str) -> Result:
     line = f"a gradient taken outside the compiled call raises {error}; take it inside, as this check did"
     return _with(result, Caveat.GRADIENT_OUTSIDE, line)
+
+
+def custom_derivative(result: Result, mismatch: object) -> Result:
+    return _with(result, Caveat.CUSTOM_DERIVATIVE, f"{mismatch}; mend the rule, or allow it if it is a surrogate")
 
 
 def static_numbers(result: Result, numbers: Sequence[Slot], raised: Raised | None) -> Result:
@@ -102,7 +107,7 @@ def _little_judged(trial: Trial, result: Result) -> Iterator[str]:
         unjudged, size = sum(int(c.unjudged.sum()) for c in thin), sum(c.got.size for c in thin)
         line = f"{unjudged:,} of the {size:,} values of {_listed([c.path for c in thin])} were not judged"
         if "random-streams" in result.rules:
-            yield f"{line}, as they depend on random draws; turn dropout off, or pass the noise as an argument"
+            yield f"{line}, as they depend on random draws that the runs cannot share; pass the noise as an argument"
         else:
             yield f"{line}, as they are ill-conditioned or left open; try other inputs, or a wider dtype"
 
@@ -125,29 +130,33 @@ def _limit(trial: Trial) -> float:
     if trial.case.resolution is not None:
         return trial.case.resolution
     used = [*(array.dtype for array in trial.arguments.arrays), *(c.band.dtype for c in trial.comparisons)]
+    used += trial.subject.dtypes_inside
     return max(COARSE.get(name, COARSE_OTHERWISE) for name in (*map(dtypes.name, used), "float16" * trial.cell.tf32))
 
 
 def _largest(trial: Trial) -> float:
-    """The typical size of a gradient's largest array. 0 for values, whose arrays need not share a unit."""
-    return max((typical(c.band.right) for c in trial.comparisons if trial.cell.mode), default=0.0)
+    """The typical size of a gradient's largest array. Other arrays need not share a unit, so there it is the median."""
+    sizes = [typical(c.band.right) for c in trial.comparisons if dtypes.is_inexact(c.band.dtype)] or [0.0]
+    return float(max(sizes) if trial.cell.mode else np.median(sizes))
 
 
 def _is_noise(trial: Trial, comparison: Comparison, scale: float) -> bool:
-    """Whether a gradient that is exactly zero, as for a bias before a normalisation, is held close enough to zero."""
+    """Whether an array that is zero but for rounding is held close enough to zero, beside the others.
+
+    So is the gradient for a bias before a normalisation, and the running mean after one.
+    """
     band = comparison.band
-    if not scale or np.any(band.unsettled) or not band.right.size:
+    if not scale or np.any(band.unsettled) or not band.right.size or not dtypes.is_inexact(band.dtype):
         return False
-    return bool(typical(band.right) < np.median(band.budget) <= _limit(trial) * scale)
+    budget = np.median(band.budget)
+    return bool(typical(band.right) < budget * (1 if trial.cell.mode else 1e-3) and budget <= _limit(trial) * scale)
 
 
 def _no_truth(trial: Trial, result: Result) -> Iterator[str]:
-    # In float64 the eager run is the very truth that the narrower dtypes are held to.
-    is_narrow = any(dtypes.can_widen(c.band.dtype) for c in trial.comparisons)
     if result.weaker and trial.cell.mode and trial.reference:
-        yield "the reference has no derivative, so eager differentiation was the truth; write it in plain NumPy calls"
-    elif result.weaker and is_narrow:
-        yield "the truth was the eager run in the same dtype, so an error that it shares would pass; give a reference="
+        yield "the reference has no derivative, so the truth was the trace's own; write it in plain NumPy calls"
+    elif result.weaker:
+        yield f"{result.weaker}, so an error that eager execution shares would pass; give a reference="
 
 
 def _nan_gradient(trial: Trial) -> Iterator[str]:
@@ -160,9 +169,12 @@ def _nan_gradient(trial: Trial) -> Iterator[str]:
 def _ignored_input(trial: Trial) -> Iterator[str]:
     if trial.cell.mode or not trial.comparisons:
         return
-    steady, rng = [c for c in trial.comparisons if not c.unjudged.all()], np.random.default_rng([trial.seed, 2**33])
-    count, has_changed = len(steady), False
-    for _ in range(_REDRAWS):
+    steady, rng = (
+        [c for c in trial.comparisons if not (c.unjudged.all() or c.is_indirect)],
+        np.random.default_rng([trial.seed, 2**33]),
+    )
+    count, has_changed = len(steady) + sum(c.is_indirect for c in trial.comparisons), False
+    for _ in range(_REDRAWS if steady else 0):
         pairs = zip(trial.case.arguments.arrays, trial.arguments.arrays, strict=True)
         arrays = [_redrawn(given, drawn, rng) for given, drawn in pairs]
         if all(new.tobytes() == old.tobytes() for new, old in zip(arrays, trial.arguments.arrays, strict=True)):

@@ -61,7 +61,15 @@ def compare(trial: Trial, compiled: Run, eager: Run | None, truth: Run | None) -
         # A catalogue sample is valid, so the refusal stands although the eager kernel gives up on these values.
         return unsupported(compiled)
     hint = "; if it should, say so with expect=" if compiled.phase is Phase.RUN else ""
-    return with_error(Result(Outcome.ERROR, f"the function raises eagerly too: {eager}{hint}"), eager)
+    alike = (
+        "the same"
+        if compiled.gist == eager.gist
+        else "one of that class"
+        if compiled.error == eager.error
+        else "another"
+    )
+    errors = f"{eager}; compiled, it raises {alike} at {compiled.phase}" + f": {compiled}" * (alike != "the same")
+    return with_error(Result(Outcome.ERROR, f"the function raises eagerly too: {errors}{hint}"), eager)
 
 
 def expected_refusal(trial: Trial, run: Run) -> Result:

@@ -34,9 +34,10 @@ def compare(trial: Trial, got: Arrays, eager: Arrays) -> list[Comparison]:
     one_call = case.single_op and not cell.mode and len(program.steps) == 1
     if one_call and isinstance(op := program.steps[0].op, Op) and op.factors:
         return residuals.compare(program, arrays, got, eager)
-    return DerivedOracle(program, arrays, trial.rng, one_call, bool(cell.mode), case.tolerance, cell.tf32).compare(
-        got, eager
+    oracle = DerivedOracle(
+        program, arrays, trial.rng, one_call, bool(cell.mode), case.tolerance, cell.tf32, case.single_op
     )
+    return oracle.compare(got, eager)
 
 
 def _truth(trial: Trial) -> tuple[Program, Sequence[Array]]:

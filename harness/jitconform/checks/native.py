@@ -1,42 +1,30 @@
-"""Judging a user's own function: against its reference, its original or its uncompiled runs, and over several calls."""
+"""Judging a user's own function: against its own program, its reference or its original, and over several calls."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from jitconform import backends
-from jitconform.checks import caveats, exceptions
+from jitconform.checks import caveats, custom_rules, exceptions, own_truth, ports
+from jitconform.checks.references import Twin
 from jitconform.checks.subject import Subject, identical
 from jitconform.checks.trial import Trial
 from jitconform.model import dtypes
 from jitconform.model.case import Function
-from jitconform.model.dtypes import Array
-from jitconform.model.errors import CaseError, NotApplicable
-from jitconform.model.nests import named_leaves
 from jitconform.model.result import Blame, Kind, Outcome, Result, divergence
-from jitconform.model.run import Arrays, Phase, Raised, Returned, Run, Uncompiled
-from jitconform.oracle import layout
-from jitconform.oracle.evaluation import Arithmetic, Evaluation, Noise
-from jitconform.oracle.measured import MeasuredOracle
-from jitconform.oracle.probes import Evaluator
+from jitconform.model.run import Arrays, Raised, Returned, Run, Uncompiled
+from jitconform.oracle import layout, rules
+from jitconform.oracle.comparison import Comparison
+from jitconform.oracle.importing import Unimportable
 from jitconform.oracle.verdict import verdict
 
-_PROGRAMMING_ERRORS = ("AttributeError", "NameError", "TypeError")
 _FROZEN = (
     "tracing froze Python state: two eager calls with the same arguments return other values, and the compiled "
     "function keeps what it saw as it was traced. Pass that state as an argument, or keep it in a variable"
 )
-
-
-@dataclass(frozen=True)
-class _Twin:
-    """A `reference`, or its derivative: a truth that owes nothing to the framework."""
-
-    run: Run
-    """On the widened arguments."""
-    evaluate: Evaluator
 
 
 def judge(trial: Trial, run: Run) -> Result:
@@ -47,26 +35,23 @@ def judge(trial: Trial, run: Run) -> Result:
     if isinstance(run, Returned) and is_unsteady and function.traces_differ():
         return divergence(Kind.FROZEN_STATE, _FROZEN, Blame.TRACING)
     if not trial.cell.mode:
-        return _against_truth(trial, run, original, _twin(trial, trial.reference) if trial.reference else None)
+        return _against_truth(trial, run, original, Twin.of(trial, trial.reference) if trial.reference else None)
 
     results = function.arrays(first)
     if original:
         own, theirs = layout.in_common(results, original.arrays(original.eager))
         if misshapen := layout.verdict(own, own, theirs, Blame.PORT):
             return misshapen
-    twin = _differentiated_twin(trial, trial.reference) if trial.reference else None
-    finite = all(np.isfinite(a).all() for a in (*trial.arguments.arrays, *results.values()) if dtypes.is_float(a.dtype))
-    result = _against_truth(
-        trial, run, original and trial.differentiated(original), twin, has_branches=finite and function.survey.selects
-    )
+    twin = Twin.differentiated(trial, trial.reference) if trial.reference else None
+    result = _against_truth(trial, run, original and trial.differentiated(original), twin)
     # Differentiating inside a compiled function would compile a given function that does not ask for it.
     if result.outcome in (Outcome.CONFORMS, Outcome.DIFFERS) and (
         why := function.run(function.driver.why_not_compiled)
     ):
         return exceptions.not_compiled(why)
     if trial.reference and twin is None:
-        return replace(result, weaker=result.weaker or "judged without the reference, which has no derivative")
-    return result
+        result = replace(result, weaker=result.weaker or "judged without the reference, which has no derivative")
+    return _with_custom_rules(trial, result) if trial.comparisons and not trial.resized else result
 
 
 def with_further_calls(trial: Trial, first: Returned, result: Result) -> Result:
@@ -102,7 +87,7 @@ def _also(trial: Trial, run: Run, passed: Result, when: str) -> Result:
 def _within_bands(trial: Trial, run: Returned) -> bool:
     """Whether each element is in the band of the run that passed, or was left open or excused in that."""
     arrays = trial.subject.arrays(run, trial.subject.changed_variables(run, trial.subject.eager))
-    for c in trial.comparisons:
+    for c in (c for c in trial.comparisons if not c.is_indirect):
         if c.path not in arrays or layout.mismatch({c.path: arrays[c.path]}, {c.path: c.got}):
             return False
         if (c.band.rejects(arrays[c.path]) & ~c.unjudged & ~c.band.rejects(c.got)).any():
@@ -124,85 +109,102 @@ def _compiled_primal(trial: Trial) -> Function:
     return primal
 
 
-def _against_truth(
-    trial: Trial, run: Run, original: Subject | None, twin: _Twin | None, *, has_branches: bool = False
-) -> Result:
-    subject = trial.subject
+def _with_custom_rules(trial: Trial, result: Result) -> Result:
+    """A rule that is not its function's derivative may be a surrogate. Against another truth it explains a failure."""
+    is_off_another = not result.ok and result.blame in (Blame.OP, Blame.PORT) and (trial.reference or trial.original)
+    if not (result.ok or is_off_another) or not (found := custom_rules.mismatches(trial)):
+        return result
+    if result.ok:
+        return caveats.custom_derivative(result, "; ".join(map(str, found)))
+    result = replace(result, message=f"{result.message}; {found[0]}")
+    # A port may have its surrogate from its original, and differ for another reason.
+    return result if trial.original else own_truth.blamed(result, Blame.RULE)
+
+
+def _against_truth(trial: Trial, run: Run, original: Subject | None, twin: Twin | None) -> Result:
+    subject, standard = trial.subject, original or trial.subject
     if ended := exceptions.compare(
         trial, run, subject.eager, twin.run if twin else original.eager if original else None
     ):
         return ended
     # A port's variables have no counterparts that the harness could pair them with.
     variables = [] if original or trial.cell.mode else subject.changed_variables(subject.eager, run)
-    got, eager, standard = subject.arrays(run, variables), subject.arrays(subject.eager, variables), original or subject
-    baseline = standard.baseline(variables)
-    if isinstance(standard.eager, Raised):
-        baseline = baseline.emulated_by(twin.evaluate if twin else baseline.eager, like=got)
-        if not baseline.result:
-            return Result(Outcome.INCONCLUSIVE, f"there is no eager run to compare with: {standard.eager}")
+    got, eager = subject.arrays(run, variables), subject.arrays(subject.eager, variables)
+    try:
+        if misshapen := _layout(trial, got, eager, standard, twin, variables):
+            return misshapen
+        result = _against_program(trial, got, eager, twin, variables)
+        if original and result.ok:
+            result = ports.judge(trial, original)
+    except Unimportable as reason:
+        return _against_eager(trial, got, standard.arrays(twin.run if twin else standard.eager, variables), reason)
+    borrowed = {
+        **(original.imported(()).borrowed if original and result.ok else {}),
+        **subject.imported(variables).borrowed,
+    }
+    narrow = ", ".join(name for name, is_exact in borrowed.items() if not (is_exact or twin))
+    weaker = f"{narrow} could not be computed in a wider dtype" if narrow else None
+    return replace(result, borrowed=tuple(sorted(borrowed)), weaker=weaker)
 
-    eagerly_too, right = Blame.PORT if original else Blame.OP, baseline.result
-    if original:
+
+def _layout(
+    trial: Trial, got: Arrays, eager: Arrays, standard: Subject, twin: Twin | None, variables: Collection[str]
+) -> Result | None:
+    """Structure, shapes and dtypes are those of the standard's eager run, or failing that of its program."""
+    right, subject = standard.arrays(standard.eager, variables), trial.subject
+    if isinstance(standard.eager, Raised):
+        program = standard.imported(variables)
+        right = {path: program.outputs[path].astype(var.dtype) for path, var in program.program.named_outputs.items()}
+    if standard is not subject:
         got, right = layout.in_common(got, right)
-        baseline = replace(baseline, result=right)
     if twin:
         # The twin decides structure and shapes. It runs widened, so it cannot decide dtypes.
         shaped = {p: a.astype(right[p].dtype) if p in right else a for p, a in subject.arrays(twin.run).items()}
         right = {p: a for p, a in right.items() if p not in subject.arrays(subject.eager) and p in eager} | shaped
-    if misshapen := layout.verdict(got, eager, right, eagerly_too):
-        return misshapen
-    if twin and layout.mismatch(baseline.result, right):
-        baseline = baseline.emulated_by(twin.evaluate, like=got)
-
-    oracle = MeasuredOracle(
-        baseline,
-        trial.rng,
-        twin.evaluate if twin else None,
-        port=subject.baseline(variables) if original else None,
-        gradient=trial.cell.mode is not None,
-        has_branches=has_branches,
-        tolerance=trial.case.tolerance,
-    )
-    comparisons, is_weaker = oracle.compare(got, eager)
-    trial.comparisons = comparisons
-    result = verdict(comparisons, trial.arguments.named, eagerly_too)
-    if not is_weaker:
-        return result
-    widens = any(dtypes.can_widen(array.dtype) for array in (*trial.arguments.arrays, *got.values()))
-    cause = "in float64 the function fails, narrows or changes" if widens else "no argument can be widened"
-    return replace(result, weaker=f"judged against eager execution in the same dtype: {cause}")
+    found = layout.verdict(got, eager, right, Blame.OP if standard is subject else Blame.PORT)
+    if found and found.blame is Blame.COMPILATION:
+        with suppress(Unimportable):
+            if not layout.mismatch(subject.imported(variables).program.named_outputs, got):
+                return replace(found, blame=Blame.TRACING)
+    return found
 
 
-def _twin(trial: Trial, reference: Function) -> _Twin:
-    def run(arrays: Sequence[Array]) -> Run:
-        args, kwargs = trial.arguments.rebuild([array.copy() for array in arrays])
-        try:
-            with trial.function.kept():
-                result = reference(*args, **kwargs)
-        except Exception as error:
-            return Raised.of(error, Phase.RUN)
-        leaves = named_leaves(result, backends.unpacker(trial.cell.frameworks))
-        return Returned({path: np.asarray(leaf) for path, leaf in leaves.items()})
-
-    wide = run([dtypes.widen(array) for array in trial.arguments.arrays])
-    if isinstance(wide, Raised) and wide.error in _PROGRAMMING_ERRORS:
-        raise CaseError(f"the reference raises {wide}")
-    return _Twin(wide, lambda arrays: trial.function.arrays(run(arrays)))
+def _against_program(trial: Trial, got: Arrays, eager: Arrays, twin: Twin | None, variables: Collection[str]) -> Result:
+    exact = trial.subject.imported(variables).outputs
+    standard = (lambda path, band: twin.moved(path, band, exact[path])) if twin else None
+    found = own_truth.compare(trial, got, eager, variables, standard)
+    trial.comparisons = found = _noting_unselected_branches(trial, found)
+    result = verdict(found, trial.arguments.named, Blame.OP)
+    if result.ok and not twin:
+        return own_truth.changed_by_tracing(trial, found, variables) or result
+    if twin and result.worst and result.blame is Blame.COMPILATION:
+        at, plain = result.worst, own_truth.without_xla(trial, variables)
+        if any(c.path == at.array and c.path in plain and c.band.rejects(plain[c.path])[at.index] for c in found):
+            return own_truth.blamed(result, Blame.TRACING)
+    return result
 
 
-def _differentiated_twin(trial: Trial, reference: Function) -> _Twin | None:
-    """The reference's own derivative, if it is written in NumPy calls that the catalogue has."""
-    # NumPy has no stop_gradient, so a function that uses one is meant to disagree with its twin.
-    if trial.function.survey.stops_gradient:
-        return None
-    try:
-        program = trial.recorded_derivative(lambda xp, *args, **kwargs: reference(*args, **kwargs))
-    except (CaseError, NotApplicable):
-        return None
+def _noting_unselected_branches(trial: Trial, found: list[Comparison]) -> list[Comparison]:
+    """A gradient's NaN that eager execution has too, in a function that selects and is itself finite."""
+    function = trial.function
+    if not (trial.cell.mode and function.survey.selects):
+        return found
+    arrays = (*trial.arguments.arrays, *function.arrays(function.eager).values())
+    if not all(np.isfinite(a).all() for a in arrays if dtypes.is_float(a.dtype)):
+        return found
+    both = [np.isnan(c.got) & (c.eager is not None and np.isnan(c.eager)) for c in found]
+    return [c.noting(rules.UNSELECTED_BRANCH, nan).leaving_out(nan) for c, nan in zip(found, both, strict=True)]
 
-    def evaluate(arrays: Sequence[Array]) -> Arrays:
-        narrow = [a.dtype for a in arrays] == [var.dtype for var in program.inputs] and not program.needs_64_bits
-        arithmetic = Arithmetic(bounded=False, noise=Noise.ROUNDED if narrow else None)
-        return Evaluation(program, arrays, arithmetic, trial.rng).outputs
 
-    return _Twin(Returned(evaluate([dtypes.widen(a) for a in trial.derivative.arguments.arrays])), evaluate)
+def _against_eager(trial: Trial, got: Arrays, right: Arrays, reason: Unimportable) -> Result:
+    """`right` is the reference's result, or the eager one of the function or of its original."""
+    if not right:
+        return Result(Outcome.INCONCLUSIVE, f"it has no eager run, and its trace cannot be imported: {reason}")
+    common = {path: array for path, array in got.items() if path in right}
+    shaped = {path: right[path].astype(array.dtype) for path, array in common.items()}
+    trial.comparisons = own_truth.against_eager(common, shaped)
+    if trial.function.survey.draws_random and not all(np.array_equal(common[p], shaped[p]) for p in common):
+        trial.comparisons = [c.noting(rules.RANDOM_STREAMS, c.wrong).leaving_out(c.wrong) for c in trial.comparisons]
+    result = verdict(trial.comparisons, trial.arguments.named, Blame.OP)
+    blame = Blame.PORT if trial.original else result.blame
+    return replace(result, blame=result.blame and blame, weaker=f"its trace cannot be imported: {reason}")

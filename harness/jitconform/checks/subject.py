@@ -4,16 +4,16 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
-from jitconform.backends.protocol import Call, Driver, Survey
+from jitconform.backends.protocol import Call, Driver, Survey, Trace
 from jitconform.backends.references import Reachable, reachable
 from jitconform.checks.isolation import global_generators_kept, objects_kept
 from jitconform.model import dtypes
-from jitconform.model.dtypes import Array
+from jitconform.model.dtypes import Array, DType
 from jitconform.model.errors import CaseError
-from jitconform.model.run import Arrays, Perturbation, Phase, Returned, Run, enter
-from jitconform.oracle.probes import Baseline
+from jitconform.model.run import Arrays, Phase, Returned, Run, enter
+from jitconform.oracle.importing import Imported, Importer, Manner
 
 T = TypeVar("T")
 
@@ -29,6 +29,7 @@ class Subject:
     """What to call the arrays of the result, in place of their paths."""
     unjudged_state: list[str] = field(default_factory=list, init=False)
     """The paths of the arrays that its eager run changed, and that a compiled run does not hand back."""
+    _imported: dict[tuple[tuple[str, ...], Manner], Imported] = field(default_factory=dict, init=False)
 
     @classmethod
     def native(cls, driver: Driver, call: Call) -> Self:
@@ -78,25 +79,41 @@ class Subject:
         except CaseError:
             return None
 
-    def baseline(self, variables: Collection[str]) -> Baseline:
-        """Its uncompiled runs, for the oracle. Their arrays include the final values of these variables."""
-        perturbed = self.driver.perturbed(self.call)
+    def imported(self, variables: Collection[str], manner: Manner | None = None) -> Imported:
+        """Its trace as a program, whose outputs include the final values of these variables. Raises `Unimportable`."""
+        key = tuple(variables), manner or Manner()
+        if key not in self._imported:
+            trace, _ = self._trace
 
-        def with_perturbation(perturbation: Perturbation) -> Arrays:
-            return self.arrays(self.run(lambda _: perturbed(perturbation)), variables)
+            def followed(xp: Importer, arrays: Sequence[Any]) -> dict[str, Any]:
+                results, final = trace(xp, arrays)
+                results = results if self.names is None else dict(zip(self.names, results.values(), strict=True))
+                return results | {f"variable {name!r}": final[name] for name in variables if name in final}
 
-        def widened(arrays: Sequence[Array]) -> Arrays:
-            call = replace(self.call, arguments=self.call.arguments.holding(arrays))
-            return self.arrays(self.run(lambda call: self.driver.widened(call, self.survey), call), variables)
+            with self.kept():
+                self._imported[key] = Imported.of(followed, self.call.arguments.arrays, manner)
+        return self._imported[key]
 
-        return Baseline(
-            self.call.arguments.arrays,
-            self.arrays(self.eager, variables),
-            lambda arrays: self.arrays(self.eager_on(arrays), variables),
-            with_perturbation,
-            widened,
-            self.survey.draws_random,
-        )
+    @cached_property
+    def dtypes_inside(self) -> set[DType]:
+        """Those that its imported program computes in, as under mixed precision. Asked after the import."""
+        return {var.dtype for imported in self._imported.values() for var in imported.program.computed}
+
+    @cached_property
+    def with_shared_draws(self) -> tuple[Run, Run | None]:
+        """A compiled run, and an eager one if there is one, whose open draws are those of the imported program."""
+        trace, eager = self._trace
+        compiled = self.run(lambda call: self.driver.compiled_with_draws(call, trace))
+        enter(Phase.RUN)
+        return compiled, (eager or self.eager) if self.driver.draws_as_eagerly(trace) else None
+
+    @cached_property
+    def _trace(self) -> tuple[Trace, Run | None]:
+        """The trace that is compiled. If no two eager runs draw alike, also the one whose draws it is to have."""
+        trace = self.run(lambda call: self.driver.traced(call, self.survey))
+        if not self.survey.has_random_state:
+            return trace, None
+        return trace, self.run(lambda call: self.driver.eager_with_draws(call, trace))
 
     def changed_variables(self, *runs: Run) -> list[str]:
         """The variables that any of these runs changed, and whose final values count as part of the result."""

@@ -193,7 +193,9 @@ def trials(cell: Cell, seed: int, *, screening: bool = False, resize: bool = Tru
     """All of a cell's trials: the first; one for the weights if that left them out; and those at other sizes."""
     yield (first := prepare(cell, seed, screening=screening))
     if cell.mode and first.sources is Sources.ARGUMENTS:
-        yield replace(first, sources=Sources.WEIGHTS)
+        of_weights = replace(first, sources=Sources.WEIGHTS)
+        of_weights.function = first.function
+        yield of_weights
     if resize and cell.check in ("values", "gradients"):
         for trial in at_other_sizes(first):
             functions = (trial.function, trial.original) if isinstance(cell.case, NativeCase) else ()

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,9 +13,12 @@ from jitconform import backends, checks
 from jitconform.commands.choices import seconds
 from jitconform.commands.collected import collect
 from jitconform.commands.run import isolated
-from jitconform.diagnosis.explanation import ExplainOptions, explain, reproducers_of, require_failure, require_writable
+from jitconform.diagnosis.explanation import ExplainOptions, explain, require_failure, require_writable
+from jitconform.diagnosis.locating import examine
 from jitconform.diagnosis.reproducer import Reproducer
+from jitconform.diagnosis.whole import Whole
 from jitconform.ledger.ledger import Ledger
+from jitconform.model.case import Cell, NativeCase
 from jitconform.model.errors import InputError, NotApplicable
 from jitconform.model.result import Outcome, Result
 from jitconform.model.wording import suggestion
@@ -25,7 +29,7 @@ from jitconform.worker.pytest_session import key_of
 
 T = TypeVar("T")
 
-_LABELS = ("id", "suite", "case", "check", "variant", "framework", "device", "dtype")
+_LABELS = ("id", "suite", "case", "check", "variant", "framework", "device", "dtype", "built_in")
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ class _Found:
     ledger: Ledger
     timeout: float
     memory: float
+    is_native: bool
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
@@ -64,13 +69,15 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
         with Worker(pool) as worker:
             found = _survived(worker.call(_find, query))
             pool.timeout, pool.memory, labels = found.timeout, found.memory, found.labels
-            # Before the cell runs, which may end the process.
-            reproducers = _survived(worker.call(_reproducers, query))
+            # Before the cell runs, which may end the process. So may a callback, as its function is imported.
+            kept = [_survived(worker.call(_kept, given.cell, options))] if found.is_native else []
+            programs = worker.call(_programs, given.cell, options)
+            reproducers = kept if kept and isinstance(programs, Result) else [*_survived(programs), *kept]
             progress(f"running {labels.id}")
             result = replace(worker.call(_judge, query), **{key: getattr(labels, key) for key in _LABELS})
             require_failure(result)
         request = ExplainOptions(given.output, given.absltest, given.seconds, found.ledger, progress)
-        explanation = explain(pool, reproducers, result, request)
+        explanation = explain(pool, reproducers, result, request, is_native=found.is_native)
     print(explanation)
     for entry in found.ledger.cover(result):
         print(f"The ledger knows this failure as {entry.name}" + (f": {entry.upstream}" if entry.upstream else "."))
@@ -121,17 +128,30 @@ def _item(query: _Query) -> CellItem:
 
 def _find(query: _Query) -> _Found:
     item, settings = _item(query), collect(*query.arguments).settings
-    return _Found(labelled(item, Result(Outcome.NOT_RUN)), settings.ledger, settings.timeout, settings.memory)
+    labels, is_native = labelled(item, Result(Outcome.NOT_RUN)), isinstance(item.cell.case, NativeCase)
+    return _Found(labels, settings.ledger, settings.timeout, settings.memory, is_native)
 
 
 def _judge(query: _Query) -> Result:
     item = _item(query)
     try:
-        return checks.run(item.cell, item.seed)
+        return checks.run(item.cell, item.seed, examine=None if is_built_in(item.path) else examine)
     except NotApplicable as reason:
         return Result(Outcome.SKIPPED, str(reason))
 
 
-def _reproducers(query: _Query) -> list[Reproducer]:
-    item = _item(query)
-    return reproducers_of(item.cell, item.seed)
+def _programs(cell: str, options: Sequence[str]) -> list[Reproducer]:
+    return list(Reproducer.each(collected(cell, *options), 0))
+
+
+def _kept(cell: str, options: Sequence[str]) -> Reproducer:
+    setup = f"import os\n\nfrom jitconform.commands.explain import collected\n\nos.chdir({str(Path.cwd())!r})"
+    whole = Whole(partial(collected, cell, *options), f"collected({', '.join(map(repr, (cell, *options)))})", setup)
+    return Reproducer.kept(collected(cell, *options), whole)
+
+
+def collected(cell: str, *options: str) -> Cell:
+    """The cell that the command's arguments name, with its seed."""
+    item = _item(_query(cell, options))
+    case = item.cell.case
+    return replace(item.cell, case=replace(case, seed=item.seed if case.seed is None else case.seed))

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from jitconform.commands import viewing
 from jitconform.ledger import drafts, files, unsupported
+from jitconform.ledger.files import built_in_folder
 from jitconform.ledger.ledger import Ledger
 from jitconform.model.errors import InputError
-from jitconform.plugin.suites import built_in_folder
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:

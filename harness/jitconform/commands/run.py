@@ -10,8 +10,8 @@ from typing import Any
 
 import pytest
 
+from jitconform.ledger.files import built_in_folder
 from jitconform.plugin import options
-from jitconform.plugin.suites import built_in_folder
 
 # What follows one of these is its value: `-k ops` is an expression, not the suite.
 _TAKE_A_VALUE = {"-k", "-m", "--deselect", "--ignore", *(f"--jit-{name}" for name in options.LISTS | options.VALUES)}

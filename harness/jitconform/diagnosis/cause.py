@@ -14,6 +14,7 @@ from jitconform.model.run import Phase
 from jitconform.model.wording import BLAME
 from jitconform.worker.pool import WorkerPool
 
+USERS_OWN = (Blame.PORT, Blame.TRACING, Blame.RULE)
 _LICENCES = {
     "cpu": ("--xla_cpu_enable_fast_min_max=false", "--xla_allow_excess_precision=false"),
     "gpu": ("--xla_gpu_enable_fast_min_max=false", "--xla_allow_excess_precision=false"),
@@ -75,8 +76,8 @@ class Cause:
             return f"the HLO pass {' and '.join(self.passes)}: {self.cure} cures it{also}{eagerly}"
         if self.flag:
             return f"the XLA flag {self.flag.lstrip('-').partition('=')[0]}: {self.flag} cures it{eagerly}"
-        if self.blame in (Blame.PORT, Blame.TRACING):
-            return BLAME[self.blame]
+        if self.blame in USERS_OWN:
+            return BLAME[Blame(self.blame)]
         if self.blame is Blame.OP:
             return "it is there eagerly too" + (", and no pass or flag cures it" if self.experiments else "")
         if self.history.last is None:
@@ -85,9 +86,7 @@ class Cause:
 
 
 def find(pool: WorkerPool, reproducer: Reproducer, result: Result) -> Cause:
-    if result.blame in (Blame.PORT, Blame.TRACING) or (
-        result.blame is Blame.OP and not reproducer.dialect.compiles_eager_ops
-    ):
+    if result.blame in USERS_OWN or (result.blame is Blame.OP and not reproducer.dialect.compiles_eager_ops):
         return Cause(blame=result.blame)
     if result.phase in (Phase.TRACE, Phase.LOWER):
         return Cause(blame=result.blame)
@@ -136,5 +135,5 @@ def _disabling(passes: Sequence[str]) -> str:
 
 
 def _judge_dumping(reproducer: Reproducer, folder: Path) -> Result:
-    hlo.forget_earlier_modules(folder)
-    return reproducer.judge()
+    with hlo.only_the_function(folder):
+        return reproducer.judge()

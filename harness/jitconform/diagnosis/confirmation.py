@@ -11,6 +11,7 @@ import numpy as np
 
 from jitconform.diagnosis.scripts.assertions import DUE, parsed
 from jitconform.diagnosis.symptom import worst_kind
+from jitconform.model import wording
 from jitconform.model.result import Kind, Outcome, Result
 from jitconform.worker.output import Output
 from jitconform.worker.pool import ending
@@ -56,11 +57,14 @@ class ScriptRun:
         lines = raised.string[raised.start() :].partition("\n\n------")[0].strip().splitlines()
         return self.stdout + "\n".join(line[:400] for line in lines[:20])
 
-    def shows(self, result: Result) -> bool:
+    def shows(self, result: Result, *, is_whole: bool = False) -> bool:
+        """`is_whole` is for a script that runs the cell itself again."""
         if result.outcome is Outcome.TIMED_OUT or self.code is None:
             return result.outcome is Outcome.TIMED_OUT and self.code is None
         if result.outcome is Outcome.CRASHED:
             return ending(self.code) == result.error
+        if is_whole:
+            return f"AssertionError: {wording.ending(result)}" in self.stderr
         error, kind = self._raised[1] if self._raised else None, worst_kind(result.faults)
         if kind in (Kind.ERROR_DROPPED, Kind.NOT_REFUSED):
             return error == "AssertionError" and DUE in self.log

@@ -9,21 +9,23 @@ from itertools import count
 from pathlib import Path
 
 from jitconform.diagnosis import cause as causes
-from jitconform.diagnosis import issue
-from jitconform.diagnosis.cause import Cause
+from jitconform.diagnosis import issue, locating
+from jitconform.diagnosis.cause import USERS_OWN, Cause
 from jitconform.diagnosis.confirmation import ScriptRun
 from jitconform.diagnosis.edits import programs
 from jitconform.diagnosis.reproducer import Reproducer
 from jitconform.diagnosis.scripts import script as scripts
 from jitconform.diagnosis.scripts.script import Script
-from jitconform.diagnosis.scripts.syntax import Unwritable
+from jitconform.diagnosis.scripts.writer import Unwritable
 from jitconform.diagnosis.shrinking import Shrinker
 from jitconform.diagnosis.symptom import Symptom
+from jitconform.diagnosis.whole import Whole
 from jitconform.ledger.ledger import Ledger
-from jitconform.model.case import Cell
+from jitconform.model.case import Cell, NativeCase
 from jitconform.model.errors import InputError
 from jitconform.model.place import Place
-from jitconform.model.result import FAILURES, Blame, Kind, Result
+from jitconform.model.result import FAILURES, Kind, Outcome, Result
+from jitconform.model.run import Phase
 from jitconform.model.wording import counted, describe
 from jitconform.program.program import Form
 from jitconform.worker.pool import Worker, WorkerPool
@@ -51,10 +53,10 @@ class Explanation:
     cause: Cause
     result: Result
     """Of the shrunk case."""
-    script: Script
+    script: Script | None
     shrinking: str
     places: tuple[Place, ...] = ()
-    """The lines of a portable function that the ops which are left came from."""
+    """The lines of the function that the ops which are left came from."""
 
     @property
     def cure(self) -> str | None:
@@ -67,9 +69,11 @@ class Explanation:
     def _lines(self) -> Iterator[str]:
         yield f"{self.shrinking}\n{describe(self.result)}\n\nCause: {self.cause}."
         if self.places:
-            yield f"The ops that it needs are at {', '.join(map(str, self.places))}."
+            yield f"The ops that it needs are at {'; '.join(map(str, self.places))}."
+        if self.script is None:
+            return
         for label, text in (*self.cause.modules.items(), ("", self.script.text)):
-            if text.count("\n") < _SHOWN_LINES:
+            if text.count("\n") < _SHOWN_LINES and (label or not self.script.imports):
                 yield f"\n{f'HLO {label}' if label else 'The script'}:\n" + re.sub(r"(?m)^(?=.)", "    ", text.strip())
         ran = "ran and fails in the same way" if self.confirmed else "does NOT fail in the same way: see its log"
         alone = f"It imports {', '.join(self.script.imports)}." if self.script.imports else "It stands alone."
@@ -77,25 +81,16 @@ class Explanation:
         yield f"Wrote {', '.join(sorted(file.name for file in self.folder.iterdir()))} in {self.folder}."
 
 
-def reproducers_of(cell: Cell, seed: int) -> list[Reproducer]:
-    found: list[Reproducer] = []
-    try:
-        found.extend(Reproducer.each(cell, seed))
-    except Unwritable as reason:
-        if not found:
-            raise InputError(
-                f"{cell.name} cannot be taken to a fresh process: {reason}. Declare it in a module that can be imported"
-            ) from None
-    return found
-
-
 def explain_here(cell: Cell, result: Result, request: ExplainOptions) -> Explanation:
     """For a cell that this process has."""
     require_failure(result)
     require_writable(request.output)
-    reproducers = reproducers_of(cell, 0)
-    with WorkerPool(reproducers[0].frameworks) as pool:
-        return explain(pool, reproducers, result, request)
+    seeded = replace(cell, case=replace(cell.case, seed=cell.case.seed or 0))
+    is_native, reproducers = isinstance(cell.case, NativeCase), list(Reproducer.each(cell, 0))
+    if is_native and (whole := Whole.pickled(seeded)):
+        reproducers.append(Reproducer.kept(cell, whole))
+    with WorkerPool(cell.frameworks) as pool:
+        return explain(pool, reproducers, result, request, is_native=is_native)
 
 
 def require_failure(result: Result) -> None:
@@ -103,47 +98,69 @@ def require_failure(result: Result) -> None:
         raise InputError(f"there is no fault of a framework to explain: {describe(result)}")
     if any(fault.kind is Kind.NOT_COMPILED for fault in result.faults):
         raise InputError(f"the function is not given to the compiler, which is no fault of it: {describe(result)}")
-    if result.blame is Blame.TRACING:
-        raise InputError(f"the fault is in the function, and not in a framework: {describe(result)}")
 
 
 def explain(
-    pool: WorkerPool, reproducers: Sequence[Reproducer], result: Result, request: ExplainOptions
+    pool: WorkerPool, reproducers: Sequence[Reproducer], result: Result, request: ExplainOptions, *, is_native: bool
 ) -> Explanation:
-    """`reproducers` are ways to write the cell that `result` is about."""
+    """`reproducers` are ways to take the cell that `result` is about to another process."""
     folder = _new_folder(request.output, result.id or "cell")
+    is_own = is_native and (result.blame in USERS_OWN or result.phase is Phase.TRACE)
     try:
+        request.progress("shrinking")
         with Worker(pool) as worker:
-            request.progress("shrinking")
-            shrinker = _shrinker(worker, reproducers, result, request.ledger)
+            try:
+                shrinker = _shrinker(worker, [r for r in reproducers if r.whole or not is_own], result, request.ledger)
+            except InputError as reason:
+                if not is_native:
+                    raise
+                found = Explanation(folder, False, Cause(blame=result.blame), result, None, f"No script: {reason}.")
+                (folder / "explanation.txt").write_text(f"{found}\n", "utf-8")
+                return found
             before = shrinker.reproducer
             # A script makes one call, so a case that makes many loses the others however short the time.
             if before.presentation and before.presentation.piece is not None:
                 shrinker.run([programs.plainer_calls], attempts=1)
             shrinker.run(seconds=request.seconds)
-        reproducer, result = shrinker.reproducer, shrinker.result
+            reproducer, result = shrinker.reproducer, result if before.whole else shrinker.result
+            if result.worst and reproducer.program and not result.built_in:
+                result = replace(
+                    result, explained_by=worker.call(Reproducer.judge, reproducer, locating.examine).explained_by
+                )
         request.progress("looking for the cause")
         cause = causes.find(pool, reproducer, result)
-
         request.progress("running the script")
-        title = issue.title(reproducer, result) + (f"\nIt passes with XLA_FLAGS={cause.cure}" if cause.cure else "")
-        script = pool.once(_script, reproducer, result, title, request.absltest)
-        if isinstance(script, Result):
-            raise InputError(f"no script could be written: {script.message}. The cause: {cause}")
-        (file := folder / ("reproduce_test.py" if request.absltest else "reproduce.py")).write_text(
-            script.text, "utf-8"
-        )
-        trace = ScriptRun.of(file, pool.timeout)
-        (folder / "issue.md").write_text(issue.markdown(reproducer, result, cause, script, trace.log), "utf-8")
+        script, trace = _written_and_run(pool, reproducer, result, cause, folder, request.absltest)
+        if not is_own:
+            (folder / "issue.md").write_text(issue.markdown(reproducer, result, cause, script, trace.log), "utf-8")
         for label, text in cause.modules.items():
             (folder / f"{label.split()[0] if len(cause.modules) > 1 else 'optimised'}.hlo").write_text(f"{text}\n")
     finally:
         with suppress(OSError):
             folder.rmdir()
     # Only a program that has shrunk as far as it can has none but the ops that are at fault.
-    steps = reproducer.program.all_steps if reproducer.program and not shrinker.exhausted else []
+    is_least = reproducer.program and (not shrinker.exhausted or len(reproducer.program.ops) <= 2)
+    steps = reproducer.program.all_steps if reproducer.program and is_least else []
     places = tuple(dict.fromkeys(step.place for step in steps if step.place and step.op is not Form.CONSTANT))
-    return Explanation(folder, trace.shows(result), cause, result, script, _progress(before, shrinker), places)
+    shrinking = (
+        "The fault is in the function itself, so no upstream report is drafted:"
+        if is_own
+        else _progress(before, shrinker)
+    )
+    return Explanation(
+        folder, trace.shows(result, is_whole=bool(reproducer.whole)), cause, result, script, shrinking, places
+    )
+
+
+def _written_and_run(
+    pool: WorkerPool, reproducer: Reproducer, result: Result, cause: Cause, folder: Path, absltest: bool
+) -> tuple[Script, ScriptRun]:
+    title = issue.title(reproducer, result) + (f"\nIt passes with XLA_FLAGS={cause.cure}" if cause.cure else "")
+    script = pool.once(_script, reproducer, result, title, absltest)
+    if isinstance(script, Result):
+        raise InputError(f"no script could be written: {script.message}. The cause: {cause}")
+    (file := folder / ("reproduce_test.py" if absltest else "reproduce.py")).write_text(script.text, "utf-8")
+    return script, ScriptRun.of(file, pool.timeout)
 
 
 def require_writable(folder: Path) -> None:
@@ -169,20 +186,25 @@ def _new_folder(parent: Path, name: str) -> Path:
 
 def _shrinker(worker: Worker, reproducers: Sequence[Reproducer], result: Result, ledger: Ledger) -> Shrinker:
     def judge(reproducer: Reproducer) -> Result:
-        return replace(
-            reproducer.cell.labelled(worker.call(Reproducer.judge, reproducer)),
-            id=result.id,
-            suite=result.suite,
-            dtype=result.dtype,
-        )
+        found = reproducer.cell.labelled(worker.call(_judged, reproducer))
+        return replace(found, id=result.id, suite=result.suite, dtype=result.dtype, built_in=result.built_in)
 
     # In a cell that is red, it is the part that the ledger does not cover that wants explaining.
     is_new = not ledger.cover(result)
     failure = Symptom.of(result, ledger.unexplained(result) if is_new else ())
+    why = "the case does not pickle, and its program does not show the failure"
     for reproducer in reproducers:
         if failure.recurs_in(again := judge(reproducer)):
             return Shrinker(reproducer, again, failure, judge, lambda after: is_new and bool(ledger.cover(after)))
-    raise InputError(f"the failure does not recur in a fresh process, where {describe(again)}")
+        why = f"the failure does not recur in a fresh process, where {describe(again)}"
+    raise InputError(why)
+
+
+def _judged(reproducer: Reproducer) -> Result:
+    try:
+        return reproducer.judge()
+    except Exception as error:  # A pickle may not load, and a framework may not take a trace's steps as calls.
+        return Result(Outcome.ERROR, f"{type(error).__name__}: {error}")
 
 
 def _script(reproducer: Reproducer, result: Result, title: str, absltest: bool) -> Script | Result:
@@ -198,5 +220,7 @@ def _progress(before: Reproducer, shrinker: Shrinker) -> str:
         counts = [(len(reproducer.program.ops), "op")] if reproducer.program else []
         return " and ".join(counted(n, noun) for n, noun in (*counts, (values, "value")))
 
+    if before.whole:
+        return "Its program, written in public calls, does not show the failure, so the case is kept whole:"
     limit = ", when its limit stopped it" if shrinker.exhausted else ""
     return f"Shrunk from {size(before)} to {size(shrinker.reproducer)} in {shrinker.attempts} runs{limit}:"

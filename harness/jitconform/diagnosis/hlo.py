@@ -1,7 +1,10 @@
 """What XLA's passes do to a function, read from the files that `--xla_dump_to` leaves."""
 
 import re
+import shutil
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -18,17 +21,27 @@ def dump_flags(folder: Path) -> str:
     return f'--xla_dump_to="{folder}" --xla_dump_hlo_pass_re=.* --xla_dump_disable_metadata=true'
 
 
-def forget_earlier_modules(folder: Path) -> None:
-    """Make the next function to be compiled the first that `folder` holds. Called in a worker."""
+@contextmanager
+def only_the_function(folder: Path) -> Iterator[None]:
+    """A scope after which `folder` holds only what its first compile phase dumped, and so no eager op."""
+    phases: list[Phase] = []
+    kept: set[Path] = set()
+
+    def discard() -> None:
+        for file in set(folder.glob("module_*")) - kept:
+            shutil.rmtree(file) if file.is_dir() else file.unlink()
 
     def listen(phase: Phase) -> None:
-        if phase is Phase.COMPILE and not cleared:
-            cleared.append(True)
-            for file in folder.glob("module_*"):
-                file.unlink()
+        if Phase.COMPILE not in phases and phase is Phase.COMPILE:
+            discard()
+        elif phases.count(Phase.COMPILE) == 1 and phases[-1] is Phase.COMPILE:
+            kept.update(folder.glob("module_*"))
+        phases.append(phase)
 
-    cleared: list[bool] = []
     phase_listeners.append(listen)
+    yield
+    listen(Phase.RUN)
+    discard()
 
 
 @dataclass(frozen=True)

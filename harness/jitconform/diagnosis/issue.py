@@ -60,7 +60,7 @@ def markdown(reproducer: Reproducer, result: Result, cause: Cause, script: Scrip
         "system": _fenced(facts),
         "behaviour": "\n\n".join(_behaviour(result, script, here)),
         "cause": "\n\n".join(_cause(cause)),
-        "script": _fenced(script.text, "python"),
+        "script": _fenced(scrubbed(script.text) if reproducer.whole else script.text, "python"),
         "log": _fenced(scrubbed(log)),
     }
     sections = [f"### {label}\n\n{text.format(**fields)}" for label, text in form.fields.items()]

@@ -2,7 +2,8 @@
 
 import pickle
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
 from hashlib import sha256
 from typing import Any, Self, TypeAlias
 
@@ -11,18 +12,18 @@ import numpy as np
 from jitconform import backends, checks
 from jitconform.backends.protocol import Dialect
 from jitconform.checks.trial import Trial, at_other_sizes
-from jitconform.diagnosis.native import Source
-from jitconform.diagnosis.scripts.syntax import Unwritable
+from jitconform.diagnosis.replaying import replayable
 from jitconform.diagnosis.scripts.writer import Writer
+from jitconform.diagnosis.whole import Whole
 from jitconform.model.arguments import Arguments
-from jitconform.model.case import Cell, NativeCase, PortableCase, Presentation
+from jitconform.model.case import Case, Cell, PortableCase, Presentation
 from jitconform.model.dtypes import Array
 from jitconform.model.errors import NotApplicable
 from jitconform.model.result import Outcome, Result
+from jitconform.oracle.importing import Manner, Unimportable
 from jitconform.program.program import Program
 from jitconform.program.recorder import record
 
-REFERENCE = "reference"
 RESERVED = ("xp", "jc", "self", "compiled", "eager", "got", "result", "results", "found", "row", "carry", "tape")
 """The names that scripts use for themselves."""
 _NO_ARGUMENTS = Arguments.of((), {})
@@ -31,48 +32,56 @@ _NO_ARGUMENTS = Arguments.of((), {})
 @dataclass(frozen=True)
 class Reproducer:
     cell: Cell
-    """Its case has a seed and no arguments. A portable one's function is a `Program`; a native one has none."""
+    """Its case has a seed and no arguments. Its function is a `Program`, unless the case is kept `whole`."""
     arrays: Mapping[str, Array]
     """By identifiers."""
-    sources: Mapping[str, Source] = field(default_factory=dict)
-    """A native function by its framework, with its original or its reference."""
+    whole: Whole | None = None
     fixed: frozenset[str] = frozenset()
     """The arrays that no gradient is taken for."""
     screening: bool = False
 
     @classmethod
     def each(cls, cell: Cell, seed: int) -> Iterator[Self]:
-        """The cell at each of its sizes, in each way that it can be written. Raises `Unwritable` if there is none."""
+        """The cell's programs, at each of its sizes."""
         with checks.checking():
             first = checks.prepare(cell, seed)
-            trials = [first, *at_other_sizes(first)]
-        for trial in trials:
-            yield from cls._of(trial)
+            for trial in (first, *at_other_sizes(first)):
+                with suppress(Unimportable, NotApplicable):
+                    yield from cls._recorded(trial) if isinstance(cell.case, PortableCase) else cls._imported(trial)
 
     @classmethod
-    def _of(cls, trial: Trial) -> Iterator[Self]:
-        cell, case, arguments, dialect = trial.cell, trial.case, trial.arguments, backends.dialect(trial.cell.framework)
-        names, differentiated = Writer(dialect, RESERVED), case.differentiated(cell.dtype)
-        arrays = {names.fresh(path): array for path, array in arguments.named.items()}
-        fixed = frozenset(name for position, name in enumerate(arrays) if position not in differentiated)
-        bare = cls(cell, arrays, fixed=fixed).with_case(arguments=_NO_ARGUMENTS, seed=trial.seed)
-        if isinstance(case, PortableCase):
-            program = record(case.function, arguments, invalid=bool(case.contracts))
-            yield bare.with_case(function=program.returning(*program.outputs), presentation=trial.presentation)
-            return
+    def kept(cls, cell: Cell, whole: Whole) -> Self:
+        """A native case as it is, for a failure that none of its programs shows."""
+        return cls(cell, {}, whole).with_case(arguments=_NO_ARGUMENTS, functions={}, reference=None)
 
-        assert isinstance(case, NativeCase)
-        bare, taken, truths = bare.with_case(functions={}, reference=None), [*arrays, *RESERVED], {}
-        if case.reference:
-            truths[REFERENCE] = next(Source.each(case.reference, arguments, dialect, taken))
-        for original in () if case.reference else cell.frameworks[1:]:
-            *_, truths[original] = Source.each(case.functions[original], arguments, backends.dialect(original), taken)
-        for source in Source.each(case.functions[cell.framework], arguments, dialect, taken):
-            written = replace(bare, sources={cell.framework: source, **truths})
-            if cell.mode and dialect.variable is None and case.wrt is None and differentiated:
-                # A script cannot name this framework's weights, so the gradient for the arguments is tried first.
-                yield written.with_case(wrt=())
-            yield written
+    @classmethod
+    def _recorded(cls, trial: Trial) -> Iterator[Self]:
+        cell, case, names = trial.cell, trial.case, Writer(backends.dialect(trial.cell.framework), RESERVED)
+        assert isinstance(case, PortableCase)
+        arrays = {names.fresh(path): array for path, array in trial.arguments.named.items()}
+        fixed = frozenset(name for at, name in enumerate(arrays) if at not in case.differentiated(cell.dtype))
+        program = record(case.function, trial.arguments, invalid=bool(case.contracts))
+        yield cls(cell, arrays, fixed=fixed).with_case(
+            function=program.returning(*program.outputs),
+            arguments=_NO_ARGUMENTS,
+            seed=trial.seed,
+            presentation=trial.presentation,
+        )
+
+    @classmethod
+    def _imported(cls, trial: Trial) -> Iterator[Self]:
+        """The function's own program, under the cell's check. For a gradient, then that of the gradient's trace."""
+        cell, function = trial.cell, trial.function
+        common = {each.name: getattr(cell.case, each.name) for each in fields(Case)}
+        common |= {"arguments": _NO_ARGUMENTS, "seed": trial.seed, "wrt": None}
+        plain = replace(cell, check="values", mode=None)
+        for is_derivative in (False, True) if cell.mode else (False,):
+            subject = trial.subject if is_derivative else function
+            imported = subject.imported(() if cell.mode else function.survey.variables, Manner(with_places=True))
+            if found := replayable(imported, cell.framework):
+                case = PortableCase(**common, function=found[0])
+                arrays = {f"x{n}": array for n, array in enumerate(found[1], 1)}
+                yield cls(replace(cell if cell.mode and not is_derivative else plain, case=case), arrays)
 
     @classmethod
     def portable(cls, program: Program, arrays: Mapping[str, Array], framework: str, mode: str | None = None) -> Self:
@@ -87,7 +96,7 @@ class Reproducer:
 
     @property
     def program(self) -> Program | None:
-        """None for a native function."""
+        """None for a case that is kept whole."""
         function = self.cell.case.function if isinstance(self.cell.case, PortableCase) else None
         return function if isinstance(function, Program) else None
 
@@ -109,7 +118,7 @@ class Reproducer:
 
     @property
     def frameworks(self) -> list[str]:
-        return [name for name in self.sources or [self.cell.framework] if name != REFERENCE]
+        return list(self.cell.frameworks)
 
     @property
     def fingerprint(self) -> bytes:
@@ -125,8 +134,7 @@ class Reproducer:
 
     def edited(self, program: Program | None, arrays: Mapping[str, Array]) -> Self:
         """With `program` recorded anew on these arrays, which checks it, and without those that it leaves unused."""
-        if program is None:
-            return replace(self, arrays=arrays)
+        assert program is not None
         program = record(program.pruned(), Arguments.of(list(arrays.values()), {}), invalid=self.has_invalid_input)
         # A presentation counts on the arrays that there are.
         used = set(program.inputs if self.presentation else program.uses)
@@ -134,33 +142,22 @@ class Reproducer:
         inputs = tuple(var for var in program.inputs if var in used)
         return replace(self.with_case(function=replace(program, inputs=inputs)), arrays=kept)
 
-    def judge(self) -> Result:
+    def judge(self, examine: checks.Examine | None = None) -> Result:
         """Run the cell and return its result. Called in a worker."""
         try:
-            return checks.run(self.loaded(), 0, screening=self.screening, resize=False)
+            return checks.run(self.loaded(), 0, screening=self.screening, resize=bool(self.whole), examine=examine)
         except NotApplicable as reason:
             return Result(Outcome.SKIPPED, str(reason))
-        except Unwritable as reason:
-            return Result(Outcome.ERROR, str(reason))
 
     def loaded(self) -> Cell:
         """The cell, with its functions and arguments again. Called in a worker."""
         for framework in self.frameworks:
             backends.prepare(framework)
-        names, arrays = list(self.arrays), list(self.arrays.values())
-        wrt = None if self.cell.case.wrt is None else tuple(name for name in names if name not in self.fixed)
-        if self.program:
-            arguments = Arguments.of(arrays, {}, names)
-            return self.with_case(arguments=arguments, presentation=self.presentation, wrt=wrt).cell
-        functions = {role: source.load(names)[0] for role, source in self.sources.items()}
-        args, kwargs = self.sources[self.cell.framework].load(names)[1](*arrays)
-        arguments = Arguments.of(args, kwargs, (), backends.unpacker(self.frameworks))
-        # Slots are in the order that they were in, so they can have the arrays' new names.
-        slots = tuple(replace(slot, path=n, argument=(n,)) for slot, n in zip(arguments.slots, names, strict=True))
-        reference = functions.pop(REFERENCE, None)
-        return self.with_case(
-            functions=functions, reference=reference, arguments=replace(arguments, slots=slots), wrt=wrt
-        ).cell
+        if self.whole:
+            return self.whole.load()
+        arguments = Arguments.of(list(self.arrays.values()), {}, list(self.arrays))
+        wrt = None if self.cell.case.wrt is None else tuple(name for name in self.arrays if name not in self.fixed)
+        return self.with_case(arguments=arguments, presentation=self.presentation, wrt=wrt).cell
 
 
 Proposal: TypeAlias = Callable[[], Reproducer]

@@ -13,7 +13,12 @@ from jitconform.model.result import Blame, Kind, Result
 
 Proposer = Callable[[Reproducer, Result], Iterable[Proposal]]
 
-OF_PROGRAMS: tuple[Proposer, ...] = (programs.plainer_calls, programs.earlier_outputs, programs.fewer_steps)
+OF_PROGRAMS: tuple[Proposer, ...] = (
+    programs.plainer_calls,
+    programs.halves,
+    programs.earlier_outputs,
+    programs.fewer_steps,
+)
 EVERYTHING = (*OF_PROGRAMS, inputs.smaller, inputs.plainer, programs.plainer_constants)
 
 
@@ -35,13 +40,14 @@ class Shrinker:
 
     def run(self, proposers: Iterable[Proposer] = EVERYTHING, attempts: int = 600, seconds: float = inf) -> None:
         limit, deadline, progress = self.attempts + attempts, self.clock() + seconds, self._keeps_its_meaning
+        progress &= self.reproducer.program is not None
         while progress:
             progress = False
             for proposer in proposers:
                 # After a success the proposals are made anew, and those before it are not tried again this round.
                 done = 0
                 while found := self._first(islice(proposer(self.reproducer, self.result), done, None), limit, deadline):
-                    done, progress = done + found - 1, True
+                    done, progress = (done + found - 1) * (proposer is not programs.halves), True
 
     @property
     def _keeps_its_meaning(self) -> bool:

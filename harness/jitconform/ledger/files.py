@@ -3,6 +3,8 @@
 import re
 import tomllib
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cache
+from importlib.util import find_spec
 from math import inf, nan
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -17,6 +19,7 @@ from jitconform.model import dtypes
 from jitconform.model.result import FAILURES, Kind, Outcome, Span
 from jitconform.model.run import Phase
 from jitconform.model.wording import suggestion
+from jitconform.ops import CATALOGUE
 
 FORMAT = 1
 
@@ -54,6 +57,16 @@ class _FaultTable(msgspec.Struct):
     max_ulp: float | None = None
     max_count: Annotated[int, msgspec.Meta(gt=0)] | None = None
     only_on: str | None = None
+    ops: str | tuple[str, ...] = ()
+
+
+@cache
+def built_in_folder(*, resolved: bool = True) -> Path:
+    """That of the built-in suites, which has their ledger in `ledger`."""
+    spec = find_spec("jitconform_suites")
+    assert spec is not None and spec.origin is not None
+    folder = Path(spec.origin).parent
+    return folder.resolve() if resolved else folder
 
 
 def read(paths: Iterable[Path]) -> list[Entry]:
@@ -135,6 +148,7 @@ def _entry(table: _FaultTable, file: Path) -> Entry:
         max_ulp=table.max_ulp,
         max_count=table.max_count,
         only_on=table.only_on,
+        ops=tuple(map(_nested_ops, _several(table.ops))),
     )
 
 
@@ -179,6 +193,12 @@ def _patterns(patterns: tuple[str, ...]) -> tuple[str, ...]:
         if ".py::" in pattern:
             raise LedgerError(f"{pattern!r} is a node id; a cell's id drops 'test_' and '.py' from its file")
     return tuple(pattern.strip() for pattern in patterns)
+
+
+def _nested_ops(text: str) -> tuple[str, ...]:
+    if not re.fullmatch(r"\w+(\(\w+\))?", text):
+        raise LedgerError(f'ops lists an op, or one of another, such as ["max", "log(pow)"]; {text!r} is neither')
+    return tuple(_one_of("op", name, CATALOGUE) for name in re.findall(r"\w+", text))
 
 
 def _versions(table: Mapping[str, str]) -> dict[str, SpecifierSet]:

@@ -46,6 +46,8 @@ class Entry:
     max_count: int | None = None
     only_on: str | None = None
     """In words, the machines that show it, where not all do."""
+    ops: tuple[tuple[str, ...], ...] = ()
+    """What its cells are made of, where they are not the catalogue's: an op, and then the one that feeds it."""
     out_of_range: frozenset[str] = frozenset()
     """The frameworks whose cells it does not cover in the installed versions."""
 
@@ -77,9 +79,12 @@ class Entry:
 
     def explains(self, fault: Fault, dtype: str | None = None) -> bool:
         small_enough = self.max_ulp is None or fault.ulp is None or fault.ulp <= self.max_ulp
-        spans = [span for known in self.inputs for span in _spans(known, dtype)]
-        confined = not self.inputs or any(_inside(seen, known) for seen in fault.inputs for known in spans)
+        confined = not self.inputs or any(_inside(seen, known) for seen in fault.inputs for known in self.spans(dtype))
         return fault.kind in self.kinds and small_enough and confined and fault.count <= (self.max_count or fault.count)
+
+    def spans(self, dtype: str | None) -> list[Span]:
+        """The inputs that it is confined to."""
+        return [span for known in self.inputs for span in _spans(known, dtype)]
 
     @cached_property
     def _pattern(self) -> re.Pattern[str]:

@@ -57,7 +57,6 @@ class Caveat(StrEnum):
     GRADIENT_NAN = "gradient-nan"
     GRADIENT_OUTSIDE = "gradient-outside"
     CUSTOM_DERIVATIVE = "custom-derivative"
-    """`allow` accepts this name, but no check gives it yet."""
     IGNORES_INPUT = "ignores-input"
     STATIC_VALUE = "static-value"
     STATE_UNCHECKED = "state-unchecked"

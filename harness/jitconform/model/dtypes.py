@@ -90,18 +90,31 @@ def overflow_threshold(dtype: DType) -> np.floating[Any]:
     return type(top)(top + ulp(np.asarray(top), dtype) / 2)
 
 
+@cache
+def _top_binade(dtype: DType) -> float:
+    return float(np.ldexp(0.5, np.frexp(largest(dtype))[1]))
+
+
 def ulp(values: Array, dtype: DType) -> Array:
     """The spacing of `dtype` at each of `values`, which are held in a wider type."""
-    magnitude = np.fmin(np.fmax(np.abs(values), tiny(dtype)), largest(dtype))
+    magnitude = values if values.dtype.kind == "f" else np.abs(values) * 1.0
     if magnitude.dtype == np.float64:
-        # Clearing the fraction's bits leaves the power of two, several times faster.
-        return np.asarray((magnitude.view(np.int64) >> 52 << 52).view(np.float64) * eps(dtype))
+        # Keeping only the exponent's bits leaves the power of two, several times faster.
+        power = np.asarray(np.asarray(magnitude).view(np.int64) & 0x7FF << 52).view(np.float64)
+        return np.asarray(np.minimum(np.maximum(power, tiny(dtype)), _top_binade(dtype)) * eps(dtype))
+    magnitude = np.fmin(np.fmax(np.abs(magnitude), tiny(dtype)), largest(dtype))
     return np.asarray(np.ldexp(magnitude.dtype.type(eps(dtype)), np.frexp(magnitude)[1] - 1))
 
 
 def can_widen(dtype: DType) -> bool:
     """Whether frameworks have a more precise dtype than this."""
     return is_inexact(dtype) and bits(dtype) < 64
+
+
+@cache
+def doubled(dtype: DType) -> DType:
+    """The dtype in double precision. One that is not inexact is its own."""
+    return np.dtype({"float": np.float64, "complex": np.complex128}.get(kind(dtype), dtype))
 
 
 def widen(values: Array, *, extended: bool = False) -> Array:

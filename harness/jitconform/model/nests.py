@@ -20,8 +20,6 @@ class Container:
     """By what to append to the container's path, such as `.kernel`."""
     pack: Callable[[Sequence[Any]], Any]
     """Makes another like it from other children."""
-    source: Callable[[Callable[[Any], str], Sequence[Any]], str]
-    """`pack` as Python text, from a function that writes any value and from the children."""
 
 
 Unpack: TypeAlias = Callable[[Any], Container | None]

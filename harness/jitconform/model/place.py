@@ -1,16 +1,21 @@
 """Places in the user's code."""
 
 import sys
+import sysconfig
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import sep
 from pathlib import Path
 from traceback import walk_stack
 from types import FrameType
 
 _HARNESS = f"{Path(__file__).parents[1]}{sep}"
+_CHECKS = f"{_HARNESS}checks{sep}"
+"""Every function under test is called from there, so the frames beyond are not the function's."""
+_STANDARD_LIBRARY = f"{sysconfig.get_path('stdlib')}{sep}"
+_INSTALLED = f"-packages{sep}"
 
 
 @dataclass(frozen=True)
@@ -19,9 +24,25 @@ class Place:
     line: int
     scope: str = ""
     """The layer or name scope, such as `encoder/block_3`, where there is one."""
+    backward: bool = False
+    """Whether the step belongs to the derivative of that line."""
+    in_library: bool = False
+    """No frame is the user's own, so this is an installed package's line."""
+    caller: str = ""
+    """The user's line that called this one, as `file:line`, where there is one."""
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}" + (f" in {self.scope}" if self.scope else "")
+        return f"{self.file}:{self.line}" + f" in {self.scope}" * bool(self.scope) + ", backward" * self.backward
+
+    def inside(self, call: "Place | None") -> "Place":
+        """The place in a function or a loop's body that was called at `call`. A user's line outranks a library's."""
+        if call is None:
+            return self
+        line = self if self.file and (not self.in_library or call.in_library or not call.file) else call
+        scope = self.scope if self.scope.startswith(call.scope) else "/".join(filter(None, (call.scope, self.scope)))
+        if line is self and not self.caller and call.file and not call.in_library and call.line != self.line:
+            line = replace(line, caller=f"{call.file}:{call.line}")
+        return replace(line, scope=scope, backward=self.backward or call.backward)
 
 
 _fixed: ContextVar[tuple[Place | None] | None] = ContextVar("place", default=None)
@@ -49,3 +70,25 @@ def _innermost(frames: Iterable[tuple[FrameType, int]], outermost: FrameType | N
         if not frame.f_code.co_filename.startswith(_HARNESS):
             return Place(frame.f_code.co_filename, line)
     return None
+
+
+def among(frames: Iterable[tuple[str, int]], framework: str) -> Place:
+    """The user's innermost line, or failing that a library's. The place has no file if there is neither.
+
+    `frames` start with the innermost, and `framework` is the folder of the one that traced them.
+    """
+    found = Place("", 0)
+    for file, line in frames:
+        if file.startswith(_CHECKS):
+            break
+        if file.startswith((framework, _HARNESS, "<frozen")) or "__autograph_generated" in file:
+            continue
+        if _INSTALLED not in file and not file.startswith(_STANDARD_LIBRARY):
+            own = Place(file.removeprefix(f"{Path.cwd()}{sep}"), line)
+            if not found.file or found.in_library:
+                found = own
+            elif own != found:
+                return replace(found, caller=str(own))
+        elif _INSTALLED in file and not found.file:
+            found = Place(file.rpartition(_INSTALLED)[2], line, in_library=True)
+    return found

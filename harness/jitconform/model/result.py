@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Self
 
+from jitconform.model.place import Place
 from jitconform.model.run import Phase
 
 
@@ -61,6 +62,7 @@ class Blame(StrEnum):
     TRACING = "tracing"
     OP = "op"
     PORT = "port"
+    RULE = "rule"
 
 
 @dataclass(frozen=True)
@@ -145,6 +147,51 @@ class Excused:
 
 
 @dataclass(frozen=True)
+class KnownFault:
+    """An entry of the built-in ledger, and the step of a user's function that it applies to."""
+
+    name: str
+    op: str
+    reason: str
+    inputs: str = ""
+    """In words, those that set it off, where the entry is confined to some."""
+    upstream: str | None = None
+    place: Place | None = None
+
+    def __str__(self) -> str:
+        at, inputs = f" at {self.place}" * bool(self.place), f" Inputs: {self.inputs}." * bool(self.inputs)
+        return f"{self.name}, in {self.op}{at}: {self.reason}{inputs}" + f" {self.upstream}" * bool(self.upstream)
+
+
+@dataclass(frozen=True)
+class Blocker:
+    """An op that stops compilation, or that `compiles` and then means something else."""
+
+    op: str
+    reason: str
+    dtype: str | None = None
+    place: Place | None = None
+    way_round: str | None = None
+    compiles: bool = False
+
+    def __str__(self) -> str:
+        what = self.op + f" ({self.dtype})" * bool(self.dtype) + f" at {self.place}" * bool(self.place)
+        return f"{what}: {self.reason}" + f"; {self.way_round}" * bool(self.way_round)
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The first step of a port that parts from its original."""
+
+    op: str
+    how: str
+    """In words, how its value differs from the original's."""
+    place: Place | None = None
+    original_op: str | None = None
+    original_place: Place | None = None
+
+
+@dataclass(frozen=True)
 class Timings:
     """Wall-clock seconds."""
 
@@ -184,11 +231,16 @@ class Result:
     blame: Blame | None = None
     rules: tuple[str, ...] = ()
     observed: str | None = None
+    explained_by: tuple[KnownFault, ...] = ()
+    blockers: tuple[Blocker, ...] = ()
+    first_difference: Difference | None = None
 
     elements: int | None = None
     unjudged: int | None = None
     resolution: float | None = None
+    compiled_resolution: float | None = None
     weaker: str | None = None
+    borrowed: tuple[str, ...] = ()
     caveats: tuple[str, ...] = ()
     caveat_messages: tuple[str, ...] = ()
     disallowed: tuple[str, ...] = ()

@@ -63,11 +63,18 @@ class Raised:
     @property
     def gist(self) -> str:
         """The line that says what went wrong, without the graph bookkeeping around it."""
-        lines = [line.strip() for line in self.text.splitlines() if line.strip()] or [""]
-        # AutoGraph and graph execution put a stack first and the cause last.
-        line = lines[-1] if lines[0].startswith(("in user code", "Graph execution error")) else lines[0]
-        line = re.sub(r"\{\{(function_)?node [^}]*\}\} ?|\[_XlaMustCompile[^\]]*\]", "", line)
-        return line.removeprefix(f"{self.error}: ")[:300]
+        text = re.sub(r"\x1b\[\d*m|\{\{(function_)?node [^}]*\}\} ?|\[_XlaMustCompile[^\]]*\]", "", self.text)
+        text = text.partition("Arguments received by")[0]
+        lines = [line.strip() for line in text.splitlines() if line.strip()] or [""]
+        # AutoGraph and graph execution put a stack first and the cause last. Keras first names each layer on the way.
+        causes = [line for line in lines if not line.startswith("[[")] or lines
+        line = causes[-1] if lines[0].startswith(("in user code", "Graph execution error")) else lines[0]
+        if layers := [at for at, each in enumerate(lines[:-1]) if "Exception encountered when calling" in each]:
+            line = f"{lines[layers[-1]]} {lines[layers[-1] + 1]}"
+        reason = re.search(
+            r"attributes didn't match\) Requested Attributes: (.*?)(, _|, index|\)|$)", text, re.MULTILINE
+        )
+        return line.removeprefix(f"{self.error}: ")[:300] + (f" with {reason[1]})" if reason else "")
 
     def __str__(self) -> str:
         return f"{self.error}: {self.gist}"
@@ -81,20 +88,3 @@ class Uncompiled:
 
 
 Run: TypeAlias = Returned | Raised
-
-
-@dataclass(frozen=True)
-class Perturbation:
-    """What to disturb inside a function, to learn which elements of its result depend on it."""
-
-    seed: int = 0
-    rounding: bool = False
-    """Move the result of each arithmetic op by about its rounding error."""
-    ideal: bool = False
-    """Round each elementary function correctly. A framework with eager kernels of its own declines."""
-    conversions: bool = False
-    """Give arbitrary values to conversions from float to integer that are out of range."""
-    draws: float | None = None
-    """Fix at this level, from 0 to 1, each random draw whose stream may change with compilation."""
-    all_draws: bool = False
-    """Fix the other draws too."""

@@ -10,6 +10,7 @@ from dataclasses import replace
 from difflib import get_close_matches
 
 from jitconform.model.errors import InputError
+from jitconform.model.place import Place
 from jitconform.model.result import FAILURES, Blame, Element, Fault, Kind, Outcome, Result
 
 BLAME = {
@@ -17,6 +18,7 @@ BLAME = {
     Blame.TRACING: "tracing changed the function; turning XLA off will not help",
     Blame.OP: "the framework's op is wrong eagerly too",
     Blame.PORT: "the two functions differ, eagerly too",
+    Blame.RULE: "the function's own derivative rule is wrong; turning XLA off will not help",
 }
 _KINDS = {
     Kind.ZERO_SIGN: "a zero has the wrong sign",
@@ -79,6 +81,22 @@ def evidence(result: Result) -> str:
 def caveats_of(result: Result) -> list[tuple[str, str]]:
     """Each caveat's name and message."""
     return list(zip(result.caveats, result.caveat_messages, strict=False))
+
+
+def located(result: Result) -> Iterator[str]:
+    """The lines that name places in the user's code."""
+    if first := result.first_difference:
+        yield f"the port first differs in {first.op}{_at(first.place)}: {first.how}"
+        if first.original_op:
+            yield f"the original has {first.original_op}{_at(first.original_place)}"
+    for blocker in result.blockers:
+        yield f"{'changes meaning' if blocker.compiles else 'stops compilation'}: {blocker}"
+    for fault in result.explained_by:
+        yield f"known fault {fault}"
+
+
+def _at(line: Place | None) -> str:
+    return f" at {line}" + f", called from {line.caller}" * bool(line.caller) if line else ""
 
 
 def way_to_allow(result: Result) -> str | None:
@@ -167,13 +185,18 @@ def _position(element: Element) -> str:
 
 
 def _sensitivity(result: Result) -> str:
-    return f" (to a relative error of {result.resolution:.1e})" if result.resolution else ""
+    compiled = f"; its compiled values to {result.compiled_resolution:.1e}" if result.compiled_resolution else ""
+    return f" (to a relative error of {result.resolution:.1e}{compiled})" if result.resolution else ""
 
 
 def _details(result: Result) -> Iterator[str]:
     if worst := result.worst:
         share = f"({sum(fault.count for fault in result.faults):,} of {result.elements:,} values)"
-        values = [*worst.inputs, f"compiled {worst.compiled}", f"right {worst.right}", share]
+        # Without an eager value, these are the values of the two programs in double precision.
+        got, right = (
+            ("port", "original") if result.blame is Blame.PORT and worst.eager is None else ("compiled", "right")
+        )
+        values = [*worst.inputs, f"{got} {worst.compiled}", f"{right} {worst.right}", share]
         yield f"{_position(worst)}: {'   '.join(values)}"
         if len(result.wrong_arrays) > 1:
             yield f"{len(result.wrong_arrays)} arrays are wrong, the first being {result.wrong_arrays[0]}"
@@ -181,8 +204,11 @@ def _details(result: Result) -> Iterator[str]:
             yield ("" if worst.eager is None else f"eager gives {worst.eager}: ") + BLAME[result.blame]
     elif result.blame and result.faults:
         yield BLAME[result.blame]
+    yield from located(result)
     if result.unjudged and result.elements and result.ok and not result.message:
         yield f"{result.unjudged:,} of {result.elements:,} values are ill-conditioned or at a kink, and not judged"
+    if result.borrowed:
+        yield f"the truth borrows the framework's own {', '.join(result.borrowed)}"
     if result.weaker:
         yield f"weaker verdict: {result.weaker}"
     for name, message in caveats_of(result):

@@ -22,6 +22,8 @@ class Application:
     """Which result this is, where the op has several."""
     tf32: bool = False
     """Whether a sum of products may cut its float32 operands to TF32."""
+    is_typical: bool = False
+    """Whether a long sum is allowed its typical error and not its worst, which would compound through a deep model."""
 
     @property
     def ulp(self) -> Array:
@@ -56,18 +58,25 @@ def ulps(count: float, half: float = 1) -> Budget:
     return lambda applied: (half if applied.is_half else count) * applied.ulp * (applied.result != 0)
 
 
-def accumulated(terms: Callable[[Application], tuple[Array, int]], *, widens: bool = False) -> Budget:
+def accumulated(
+    terms: Callable[[Application], tuple[Array, int]], *, widens: bool = False, is_plain: bool = True
+) -> Budget:
     """The budget of a sum, taken in any order. `terms` gives the sum of the terms' magnitudes, and their number.
 
     Rounding errors behave like a random walk, so n terms cost about sqrt(n) roundings of the sum of
     magnitudes. A long 16-bit sum is only usable if it accumulates in float32 or in short blocks: it
     gets float32's allowance, plus one rounding if the op `widens`, else that of a block of 32.
+
+    That is the worst case, in which the partial sums are as large as they can be. Typically they run straight to the
+    result, which costs sqrt(n) roundings of that, and wander around it by sqrt(n) terms, which costs about one
+    rounding of the sum of magnitudes. This holds if the op's result `is_plain`ly the sum.
     """
 
     def budget(applied: Application) -> Array:
         magnitudes, count = terms(applied)
         unit = min(dtypes.eps(applied.dtype), dtypes.eps(np.dtype(np.float32))) / 2
-        allowed = (1 + np.sqrt(count)) * unit * magnitudes + np.where(magnitudes == 0, 0, applied.ulp / 2)
+        rounded = np.sqrt(count) * (np.abs(applied.result) if applied.is_typical and is_plain else magnitudes)
+        allowed = unit * (magnitudes + rounded) + np.where(magnitudes == 0, 0, applied.ulp / 2)
         if applied.is_half and not widens:
             block = magnitudes + np.sqrt(min(count, 32)) * np.abs(applied.result)
             allowed = allowed + dtypes.eps(applied.dtype) / 2 * block

@@ -9,6 +9,8 @@ from jitconform.model import dtypes
 from jitconform.model.case import Tolerance
 from jitconform.model.dtypes import Array, DType, Mask
 
+_ENOUGH = 2**16
+
 
 @dataclass(frozen=True)
 class Band:
@@ -34,8 +36,12 @@ class Band:
         right = self.right
         if not dtypes.is_inexact(self.dtype):
             return np.asarray((got == right) | (np.any(self.budget) and self.error(got) <= self.budget))
+        close = (
+            (np.abs(got.astype(right.dtype, copy=False) - right) <= self.budget) & np.isfinite(right) & np.isfinite(got)
+        )
+        if not np.any(self.signed) and close.all():
+            return np.asarray(close)
         got = got.astype(right.dtype)
-        close = (np.abs(got - right) <= self.budget) & np.isfinite(right) & np.isfinite(got)
         overflows = np.abs(right) + self.budget >= dtypes.overflow_threshold(self.dtype)
         if not dtypes.is_float(self.dtype):
             # C leaves most of the non-finite complex results open, beyond their being non-finite.
@@ -49,12 +55,11 @@ class Band:
         """Elements whose budget exceeds both their own value and the array's typical one, so that they show little."""
         if not dtypes.is_inexact(self.dtype) or not self.right.size:
             return np.zeros(self.right.shape, bool)
-        magnitude = np.where(np.isfinite(self.right), np.abs(self.right), 0)
-        too_loose = np.isfinite(self.right) & (self.budget > np.maximum(magnitude, dtypes.tiny(self.dtype)))
+        magnitude = np.abs(self.right)
+        too_loose = (self.budget > magnitude) & (self.budget > dtypes.tiny(self.dtype))
         if not too_loose.any():
             return np.asarray(too_loose)
-        # In a sparse array, such as a one-hot code or an embedding's gradient, the zeros say nothing of the scale.
-        return np.asarray(too_loose & (self.budget > np.median(magnitude[magnitude > 0] if magnitude.any() else 0)))
+        return np.asarray(too_loose & (self.budget > median(magnitude)))
 
     def for_gradient(self) -> Self:
         """A derivative's zero has no sign, and where it is not finite it does not exist."""
@@ -70,24 +75,46 @@ class Spread:
     """How far several evaluations of one array stray from `centre`."""
 
     def __init__(self, centre: Array) -> None:
-        self.centre = centre
+        self.centre, self.runs = centre, 0
         self.size = np.zeros(centre.shape, np.abs(centre).dtype if dtypes.is_inexact(centre.dtype) else float)
         self.unsettled = np.zeros(centre.shape, bool)
         self.signed = np.ones(centre.shape, bool)
 
     def add(self, other: Array) -> None:
-        centre = self.centre
+        centre, self.runs = self.centre, self.runs + 1
         if not dtypes.is_inexact(centre.dtype):
             self.unsettled |= other != centre
             return
-        other = other.astype(centre.dtype)
-        finite = np.isfinite(other) & np.isfinite(centre)
-        self.size = np.maximum(self.size, np.where(finite, np.abs(other - centre), 0))
-        self.unsettled |= ~finite & differ(other, centre)
-        if dtypes.is_float(centre.dtype):
-            self.signed &= (other == 0) & (np.signbit(other) == np.signbit(centre))
+        deviation = np.abs(other.astype(centre.dtype, copy=False) - centre)
+        if not (finite := np.isfinite(deviation)).all():
+            deviation, self.unsettled = np.where(finite, deviation, 0), self.unsettled | ~finite & differ(other, centre)
+        self.size = np.maximum(self.size, deviation)
+        if dtypes.is_float(centre.dtype) and self.signed.any():
+            self.signed = self.signed & (other == 0) & (np.signbit(other) == np.signbit(centre))
 
 
 def differ(a: Array, b: Array) -> Mask:
     """Elementwise inequality, under which NaN equals NaN."""
     return np.asarray((a != b) & ((a == a) | (b == b)))
+
+
+def thinned(values: Array, among: Mask) -> Array:
+    """Those of the values that `among` selects. Of very many, an even sample, which serves as well for a statistic."""
+    step = int(np.count_nonzero(among)) // _ENOUGH | 1
+    return np.asarray(np.ravel(values)[::step][np.ravel(among)[::step]])
+
+
+def median(magnitudes: Array) -> float:
+    """Of those that are finite and not zero. In a sparse array, such as a one-hot code, the zeros say nothing."""
+    some = thinned(magnitudes, (magnitudes > 0) & (magnitudes < np.inf))
+    return float(np.median(some)) if some.size else 0.0
+
+
+def typical(values: Array) -> float:
+    """The root mean square of the finite values, with the largest tenth cut down to the rest."""
+    magnitudes = np.abs(thinned(values, np.isfinite(values)))
+    magnitudes = magnitudes if magnitudes.any() else np.abs(values[np.isfinite(values)])
+    if not magnitudes.any():
+        return 0.0
+    top = np.quantile(magnitudes[magnitudes > 0], 0.9, method="lower")
+    return float(top * np.sqrt(np.mean(np.square(np.minimum(magnitudes, top) / top))))

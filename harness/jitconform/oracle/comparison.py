@@ -8,7 +8,7 @@ import numpy as np
 
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array, Mask
-from jitconform.oracle.band import Band
+from jitconform.oracle.band import Band, thinned
 from jitconform.oracle.rules import REWRITE, SUBNORMALS, Rule
 
 
@@ -21,6 +21,8 @@ class Comparison:
     wrong: Mask
     unjudged: Mask
     rules: tuple[str, ...] = ()
+    is_indirect: bool = False
+    """`got` is not the compiled run's own array, but a residual of it, or comes from a run with other draws."""
 
     @classmethod
     def of(cls, path: str, band: Band, got: Array, eager: Array | None) -> Self:
@@ -40,7 +42,8 @@ class Comparison:
             return None
         magnitude = np.abs(band.right)
         counted = ~self.unjudged & (magnitude >= dtypes.tiny(band.dtype)) & np.isfinite(magnitude)
-        return float(np.median(np.asarray(band.budget / magnitude)[counted])) if counted.any() else None
+        shares = thinned(np.broadcast_to(band.budget, counted.shape), counted) / thinned(magnitude, counted)
+        return float(np.median(shares)) if shares.size else None
 
     @property
     def eager_differs(self) -> bool:
@@ -57,6 +60,12 @@ class Comparison:
 
     def leaving_out(self, elements: Mask) -> Self:
         return replace(self, wrong=np.asarray(self.wrong & ~elements), unjudged=self.unjudged | elements)
+
+    def rejecting(self, elements: Mask, band: Band) -> Self:
+        """With further elements that are wrong, by a narrower `band`."""
+        if not elements.any():
+            return self
+        return replace(self, band=band, wrong=np.asarray(self.wrong | elements), unjudged=self.unjudged & ~elements)
 
     def excusing_underflow(self) -> Self:
         """To a device that flushes them, subnormals and zero are one value."""

@@ -1,8 +1,11 @@
-"""Judging a portable function, by a budget derived from its ops' own."""
+"""The oracle: a program's right answer, with a budget that is derived from its ops' own."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import cycle, islice
+from math import prod
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,13 +14,20 @@ from jitconform.model.case import Tolerance
 from jitconform.model.dtypes import Array, Mask
 from jitconform.model.run import Arrays
 from jitconform.oracle import rules
-from jitconform.oracle.band import Band, Spread, differ
+from jitconform.oracle.arithmetic import Applied, Arithmetic, Noise
+from jitconform.oracle.band import Band, Spread, differ, median, typical
 from jitconform.oracle.comparison import Comparison, any_wrong
-from jitconform.oracle.evaluation import Applied, Arithmetic, Evaluation, Noise
-from jitconform.program.program import Program
+from jitconform.oracle.evaluation import Evaluation
+from jitconform.oracle.importing import Imported
+from jitconform.program.program import Program, Var
 
-LOOKS = (8, 32, 256)
+LOOKS, LOOKS_IF_LARGE = (8, 32, 256), (2, 4, 8, 16, 32)
 """Runs in all after each look. A few runs can miss a step, so suspect elements are looked at again."""
+LARGE = 3_000_000
+"""In elements computed, where a step counts as `_STEP` more. A run with noise then takes about a quarter second."""
+_STEP = 1500
+_POOLED = 1000
+"""By how much an element of a large program may be lifted, at most, to its array's median deviation."""
 MARGIN = 2
 """The budget over the largest deviation seen. Sampling falls short of the worst case."""
 
@@ -43,70 +53,156 @@ class DerivedOracle:
     gradient: bool = False
     tolerance: Tolerance | None = None
     tf32: bool = False
+    catalogued: bool = False
+    """It is a cell of the catalogue, in which sums get their whole budget."""
+    imported: Imported | None = None
+    base: Arithmetic = field(default_factory=Arithmetic)
+    """What all runs have in common."""
+    adjusted: Callable[[str, Band], Band] | None = None
+    """Makes of an array's band, by its path, the one that it is held to. Another function is then the standard."""
+    signs: Mapping[str, Mask | bool] = field(default_factory=dict)
+    """By path, the elements at which the sign of a zero may be judged, where that is not all."""
+    in_magnitude: frozenset[str] = frozenset()
+    """The paths of arrays whose signs are not unique, and of which only the absolute values are compared."""
+
+    @classmethod
+    def of(cls, imported: Imported, rng: np.random.Generator, **options: Any) -> Self:
+        return cls(imported.program, imported.arrays, rng, imported=imported, **options)
 
     def compare(self, got: Arrays, eager: Arrays) -> list[Comparison]:
-        exact = self._evaluate(Arithmetic())
-        left_open = self._open_elements(exact)
-        for look, bands in enumerate(self._bands(Arithmetic(), exact)):
-            found = [Comparison.of(path, band, got[path], eager.get(path)) for path, band in bands.items()]
+        """One comparison for each of the program's outputs that `got` has."""
+        for look, bands in enumerate(self.bands()):
+            found = [
+                Comparison.of(path, band, got[path], eager.get(path)) for path, band in bands.items() if path in got
+            ]
+            left_open = self._not_settled_by(found) if self.adjusted else self.open_elements
             found = [_excuse_open(comparison, left_open).excusing_underflow() for comparison in found]
             # An eager result out of its band only makes a `differs`, which is not worth the last look.
             if not any_wrong(found) and (look or not any(_eager_wrong(c, left_open).any() for c in found)):
                 break
         found = self._excuse_arithmetic(found)
+        found = self._with_lost_numbers(found) if self.imported else found
         return [c.noting_exact_rewrite().noting(rules.EAGER_WRONG, _eager_wrong(c, left_open)) for c in found]
 
-    def _evaluate(self, arithmetic: Arithmetic) -> Evaluation:
-        # A single op's overflow is judged by its band, which allows either answer at the threshold.
-        arithmetic = replace(arithmetic, bounded=False) if self.single_op else arithmetic
-        return Evaluation(self.program, self.arrays, replace(arithmetic, tf32=self.tf32), self.rng)
+    def bands(self) -> Iterator[dict[str, Band]]:
+        """The bands after each look. A later call starts from the last look that was taken."""
+        return self._bands(self.base, self._exact, self._spreads)
 
-    def _bands(self, arithmetic: Arithmetic, exact: Evaluation) -> Iterator[dict[str, Band]]:
-        """The bands after each look."""
+    def outputs(self, arrays: Sequence[Array]) -> Arrays:
+        """What the program makes of other arrays, without overflow."""
+        return self._evaluate(replace(self.base, bounded=False), arrays).outputs
+
+    @cached_property
+    def open_elements(self) -> dict[str, dict[str, Mask]]:
+        """By rule and array, the elements that change when the values that the rule leaves open do."""
+        exact, outputs = self._exact, self.program.named_outputs
+        if self.single_op:
+            return {
+                r: {path: _last(exact, var).open_elements() for path, var in outputs.items()} for r in exact.open_rules
+            }
+        masks: dict[str, dict[str, Mask]] = {}
+        for rule in sorted(exact.open_rules):
+            masks[rule] = {path: np.zeros(right.shape, bool) for path, right in exact.outputs.items()}
+            for _ in range(4 if self._is_large else 16 if rule == _KINK else 48):
+                for path, value in self._evaluate(replace(self.base, scramble=rule)).outputs.items():
+                    masks[rule][path] |= differ(value, exact.outputs[path])
+        return masks
+
+    def leaving_out_kinks(self, found: list[Comparison]) -> list[Comparison]:
+        """Leave out the wrong elements of a gradient that jump when the inputs move a little.
+
+        At a kink each framework has a convention of its own, and a trace has only the one.
+        """
+        for _ in range(4):
+            if not (self.gradient and any_wrong(found)):
+                break
+            moved, own = self.outputs([_beside(array, self.rng) for array in self.arrays]), self._exact.outputs
+            found = [c.leaving_out(c.wrong & _jumps(moved[c.path], own[c.path])) if c.path in own else c for c in found]
+        return found
+
+    def _not_settled_by(self, found: list[Comparison]) -> dict[str, dict[str, Mask]]:
+        """An open element that has the other function's value is right."""
+        return {rule: {c.path: masks[c.path] & c.wrong for c in found} for rule, masks in self.open_elements.items()}
+
+    @cached_property
+    def _is_large(self) -> bool:
+        is_large = sum(_STEP + prod(step.results[0].shape) for step in self.program.steps) > LARGE
+        return is_large and not self.catalogued
+
+    @cached_property
+    def _exact(self) -> Evaluation | Imported:
+        if self.imported and not self.in_magnitude and (self.base.bounded or not self.imported.left_the_range):
+            return self.imported
+        return self._evaluate(self.base)
+
+    @cached_property
+    def _spreads(self) -> dict[str, Spread]:
+        return {} if self.single_op else {path: Spread(right) for path, right in self._exact.outputs.items()}
+
+    def _evaluate(self, arithmetic: Arithmetic, arrays: Sequence[Array] | None = None) -> Evaluation | Imported:
+        # A single op's overflow is judged by its band, which allows either answer at the threshold.
+        arithmetic = self._own(replace(arithmetic, bounded=False) if self.single_op else arithmetic)
+        run: Evaluation | Imported
+        if self.imported and self.imported.depends_on_rounding:
+            run = self.imported.again(arrays or self.arrays, arithmetic, self.rng)
+            # A run that went another way may have results of other shapes, which say nothing of these.
+            for path, right in self.imported.outputs.items():
+                if path not in run.outputs or run.outputs[path].shape != right.shape:
+                    run.outputs[path] = right
+        else:
+            run = Evaluation(self.program, arrays or self.arrays, arithmetic, self.rng)
+        run.outputs.update({path: np.abs(run.outputs[path]) for path in self.in_magnitude})
+        return run
+
+    def _own(self, arithmetic: Arithmetic) -> Arithmetic:
+        is_steady = self.imported and self._is_large and not self.imported.depends_on_rounding
+        is_plain = arithmetic.noise and not (arithmetic.flush_inputs or arithmetic.flush_results)
+        kept = self.imported.kept_budgets if self.imported and is_steady and is_plain else None
+        return replace(arithmetic, kept_budgets=kept, tf32=self.tf32, worst_case_sums=self.catalogued or self.single_op)
+
+    def _bands(
+        self, arithmetic: Arithmetic, exact: Evaluation | Imported, spreads: dict[str, Spread] | None = None
+    ) -> Iterator[dict[str, Band]]:
         outputs = self.program.named_outputs
         if self.single_op:
-            yield {path: self._own_band(exact.applied(var), exact.outputs[path]) for path, var in outputs.items()}
+            yield {path: self._own_band(_last(exact, var), exact.outputs[path]) for path, var in outputs.items()}
             return
-        spreads = {path: Spread(right) for path, right in exact.outputs.items()}
-        for done, total in zip((0, *LOOKS), LOOKS, strict=False):
-            for noise in islice(cycle(_NOISES), total - done):
-                for path, value in self._evaluate(replace(arithmetic, noise=noise)).outputs.items():
-                    spreads[path].add(value)
-            yield {
-                path: self._finish(Band(s.centre, outputs[path].dtype, MARGIN * s.size, s.unsettled, s.signed))
-                for path, s in spreads.items()
-            }
+        spreads = spreads or {path: Spread(right) for path, right in exact.outputs.items()}
+
+        def band(path: str, s: Spread) -> Band:
+            dtype = dtypes.real(outputs[path].dtype) if path in self.in_magnitude else outputs[path].dtype
+            # Among millions of elements, a few runs leave some with a deviation far below their due.
+            size = np.maximum(s.size, np.minimum(_POOLED * s.size, median(s.size))) if self._is_large else s.size
+            own = Band(s.centre, dtype, MARGIN * size, s.unsettled, s.signed & self.signs.get(path, True))
+            return self._finish(self.adjusted(path, own) if self.adjusted else own)
+
+        for total in LOOKS_IF_LARGE if self._is_large else LOOKS:
+            done = max((spread.runs for spread in spreads.values()), default=0)
+            if total < done:
+                continue
+            for noise in islice(cycle(_NOISES), done, total):
+                run = self._evaluate(replace(arithmetic, noise=noise)).outputs
+                for path, spread in spreads.items():
+                    spread.add(run.pop(path))
+            yield {path: band(path, spread) for path, spread in spreads.items()}
 
     def _own_band(self, applied: Applied, right: Array) -> Band:
-        budget = applied.budget(right, self.tf32)
+        budget = applied.budget(right, self._own(self.base))
         return self._finish(Band(right, applied.result.dtype, budget, signed=applied.op.signs_zero))
 
     def _finish(self, band: Band) -> Band:
         return (band.for_gradient() if self.gradient else band).within(self.tolerance)
 
-    def _open_elements(self, exact: Evaluation) -> dict[str, dict[str, Mask]]:
-        """By rule and array, the elements that change when the values that the rule leaves open do."""
-        met, outputs = exact.open_rules, self.program.named_outputs
-        if self.single_op:
-            return {rule: {path: exact.applied(var).open_elements() for path, var in outputs.items()} for rule in met}
-        masks: dict[str, dict[str, Mask]] = {}
-        for rule in sorted(met):
-            runs = [self._evaluate(Arithmetic(scramble=rule)).outputs for _ in range(16 if rule == _KINK else 48)]
-            masks[rule] = {
-                path: np.asarray(np.any([differ(run[path], right) for run in runs], axis=0))
-                for path, right in exact.outputs.items()
-            }
-        return masks
-
     def _excuse_arithmetic(self, found: list[Comparison]) -> list[Comparison]:
         """Excuse the wrong elements that another allowed arithmetic both changes and explains."""
-        for rule, arithmetic in _ALLOWED_ARITHMETICS:
+        for rule, allowed in _ALLOWED_ARITHMETICS:
             if not any_wrong(found):
                 return found
+            arithmetic = replace(allowed, rounded_constants=self.base.rounded_constants)
             exact = self._evaluate(arithmetic)
             if self.single_op and arithmetic.flush_inputs:
                 found = [c.excusing(rule, self._as_for_zero(c, exact)) for c in found]
-            changed = {c.path: _changed(exact.outputs[c.path], c.band.right) for c in found}
+            changed = {c.path: _changed(exact.outputs[c.path], self._exact.outputs[c.path]) for c in found}
             if not any((c.wrong & changed[c.path]).any() for c in found):
                 continue
             for bands in self._bands(arithmetic, exact):
@@ -118,13 +214,30 @@ class DerivedOracle:
         if not (self.gradient and any_wrong(found)):
             return found
         found, naive = self._leave_out_poles(found), self._evaluate(_ZERO_TIMES_NAN).outputs
-        return [c.excusing(rules.UNSELECTED_BRANCH, np.isnan(naive[c.path]) & _nan_eagerly_too(c)) for c in found]
+        nan = {c.path: np.isnan(naive[c.path]) & ~np.isnan(self._exact.outputs[c.path]) for c in found}
+        return [c.excusing(rules.UNSELECTED_BRANCH, nan[c.path] & _nan_eagerly_too(c)) for c in found]
 
-    def _as_for_zero(self, comparison: Comparison, flushed: Evaluation) -> Mask:
+    def _with_lost_numbers(self, found: list[Comparison]) -> list[Comparison]:
+        """A fused multiply-add may cost digits, but is no excuse for a NaN or an infinity that eager execution lacks.
+
+        In a softmax of large scores, `x - max(x)` is above zero if only one of the two sees `x` rounded.
+        """
+        lost = {c.path: mask for c in found if (mask := _only_compiled_is_not_finite(c)).any()}
+        for masks in self.open_elements.values() if lost else ():
+            lost = {path: mask & ~masks[path] for path, mask in lost.items()}
+        if not any(mask.any() for mask in lost.values()):
+            return found
+        for bands in self._bands(replace(self.base, alike_for_each_use=True), self._exact):
+            lost = {c.path: lost[c.path] & bands[c.path].rejects(c.got) for c in found if c.path in lost}
+            if not any(mask.any() for mask in lost.values()):
+                return found
+        return [c.rejecting(lost[c.path], bands[c.path]) if c.path in lost else c for c in found]
+
+    def _as_for_zero(self, comparison: Comparison, flushed: Evaluation | Imported) -> Mask:
         """A subnormal that is read as zero may be handed back as it came, or land on a value that is left open."""
         var, got = self.program.named_outputs[comparison.path], dtypes.widen(comparison.got)
         handed_back = (got != 0) & (dtypes.flush(got, var.dtype) == 0) & (flushed.outputs[comparison.path] == 0)
-        return np.asarray(handed_back | flushed.applied(var).open_elements())
+        return np.asarray(handed_back | _last(flushed, var).open_elements())
 
     def _leave_out_of_range(self, found: list[Comparison]) -> list[Comparison]:
         """Where the higher precision overflows too, the exact answer is unknown, and a rewrite may have found it."""
@@ -139,7 +252,7 @@ class DerivedOracle:
             if not any(mask.any() for mask in suspect.values()):
                 break
             arrays = [dtypes.widen(a) + step if dtypes.is_inexact(a.dtype) else a for a in self.arrays]
-            beside = Evaluation(self.program, arrays, Arithmetic(bounded=False), self.rng).outputs
+            beside = self.outputs(arrays)
             found = [c.leaving_out(suspect[c.path] & (np.abs(beside[c.path]) > 1)) for c in found]
         return found
 
@@ -154,6 +267,23 @@ class DerivedOracle:
         return found
 
 
+def _last(run: Evaluation | Imported, result: Var) -> Applied:
+    assert isinstance(run, Evaluation)
+    return run.applied(result)
+
+
+def _beside(array: Array, rng: np.random.Generator) -> Array:
+    if not dtypes.is_inexact(array.dtype):
+        return array
+    wide = dtypes.widen(array)
+    return np.asarray(wide + _BESIDE * rng.uniform(-1, 1, wide.shape) * np.where(wide == 0, typical(wide) or 1, wide))
+
+
+def _jumps(moved: Array, own: Array) -> Mask:
+    """Whether it changed by far more than its inputs did."""
+    return np.asarray(np.abs(moved - own) > _BESIDE**0.5 * (np.abs(own) + typical(own)))
+
+
 def _flushes_to(value: Array, comparison: Comparison) -> Mask:
     return ~_changed(dtypes.flush(value, comparison.band.dtype), comparison.got.astype(value.dtype))
 
@@ -163,6 +293,13 @@ def _changed(value: Array, right: Array) -> Mask:
     if value.dtype.kind != "f":
         return differ(value, right)
     return np.asarray(differ(value, right) | ((right == 0) & (np.signbit(value) != np.signbit(right))))
+
+
+def _only_compiled_is_not_finite(c: Comparison) -> Mask:
+    """Among the elements that were not judged."""
+    if c.eager is None or not dtypes.is_inexact(c.band.dtype) or not np.any(c.band.unsettled):
+        return np.zeros((), bool)
+    return np.asarray(c.band.unsettled & np.isfinite(c.band.right) & np.isfinite(c.eager) & ~np.isfinite(c.got))
 
 
 def _nan_eagerly_too(comparison: Comparison) -> Mask:

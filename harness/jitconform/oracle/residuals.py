@@ -14,8 +14,13 @@ from jitconform.oracle.comparison import Comparison
 from jitconform.program.program import Program
 
 
-def compare(program: Program, arrays: Sequence[Array], got: Arrays, eager: Arrays) -> list[Comparison]:
-    """One comparison for each identity. `program` is one call of an op that has `factors`."""
+def compare(
+    program: Program, arrays: Sequence[Array], got: Arrays, eager: Arrays, slack: float = 0
+) -> list[Comparison]:
+    """One comparison for each identity. `program` is one call of an op that has `factors`.
+
+    `slack` is the error of the operands themselves, relative to their largest element.
+    """
     step = program.steps[0]
     op, dtype = step.op, step.tested
     assert isinstance(op, Op) and op.factors is not None
@@ -29,14 +34,14 @@ def compare(program: Program, arrays: Sequence[Array], got: Arrays, eager: Array
         return identities(tuple(map(widened, results.values())), *operands, **step.options)
 
     eagerly = of(eager) if [a.shape for a in eager.values()] == [a.shape for a in got.values()] else {}
-    return [_comparison(name, identity, eagerly.get(name), dtype) for name, identity in of(got).items()]
+    return [_comparison(name, identity, eagerly.get(name), dtype, slack) for name, identity in of(got).items()]
 
 
-def _comparison(name: str, identity: Identity, eager: Identity | None, tested: DType) -> Comparison:
+def _comparison(name: str, identity: Identity, eager: Identity | None, tested: DType, slack: float) -> Comparison:
     value = np.asarray(identity.value)
     right = np.broadcast_to(identity.right, value.shape).astype(value.dtype)
     dtype = np.result_type(tested, np.complex64) if value.dtype.kind == "c" else dtypes.real(tested)
-    band = Band(right, dtype, identity.epsilons * dtypes.eps(tested), signed=False)
+    band = Band(right, dtype, identity.epsilons * (dtypes.eps(tested) + slack / 4), signed=False)
     # The right side may hold factors too, as in A V = V diag(w), so an eager run counts by its own residual.
     eagerly = None if eager is None else np.asarray(eager.value + (right - eager.right))
     comparison = Comparison.of(name, band, value, eagerly)

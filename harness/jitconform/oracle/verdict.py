@@ -8,7 +8,7 @@ from jitconform.model.wording import led_by
 from jitconform.oracle.comparison import Comparison
 from jitconform.oracle.faults import faults_of
 from jitconform.oracle.measures import accuracy, digest, excused
-from jitconform.oracle.rules import RANDOM_STREAMS, RULES
+from jitconform.oracle.rules import RANDOM_STREAMS, REWRITE, RULES
 
 JUDGED_SHARE = 0.25
 """With fewer of its elements judged than this, a cell that shows no fault is inconclusive."""
@@ -41,7 +41,7 @@ def verdict(comparisons: list[Comparison], arguments: Arrays, eagerly_too: Blame
         return led_by(result, faults)
     result = replace(result, resolution=max(filter(None, (c.resolution for c in comparisons)), default=None))
     statements = "; ".join(RULES[rule].statement for rule in applied)
-    is_meant = applied and (single_op or RANDOM_STREAMS.name in applied)
+    is_meant = applied and (single_op or {RANDOM_STREAMS.name, REWRITE.name} & set(applied))
     if elements - unjudged < JUDGED_SHARE * elements and not is_meant:
         why = f"not judged: {statements}" if applied else "too ill-conditioned to judge"
         return replace(result, outcome=Outcome.INCONCLUSIVE, message=f"{unjudged:,} of {elements:,} values are {why}")

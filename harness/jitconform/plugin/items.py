@@ -23,9 +23,11 @@ class CellItem(pytest.Item):
 
     def runtest(self) -> None:
         from jitconform import checks
+        from jitconform.diagnosis.locating import examine
 
         try:
-            self.result = checks.run(self.cell, self.seed)
+            # A built-in case is a few ops, and its faults are in the ledger under its own name.
+            self.result = checks.run(self.cell, self.seed, examine=None if is_built_in(self.path) else examine)
         except NotApplicable as reason:
             self.result = Result(Outcome.SKIPPED, str(reason))
         if options.value(self.config, "no-caveats"):

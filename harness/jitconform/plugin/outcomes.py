@@ -9,13 +9,13 @@ import pytest
 
 from jitconform.api.behaviours import Undefined, take_result
 from jitconform.backends import FRAMEWORKS
+from jitconform.ledger.files import built_in_folder
 from jitconform.model.result import Kind, Outcome, Result, divergence
 from jitconform.model.run import Phase, Raised
 from jitconform.model.wording import caveats_of, describe, led_by, rerun_command
 from jitconform.plugin import RESULT, options
 from jitconform.plugin.items import CellItem, backend_of, labelled, name_in_file
 from jitconform.plugin.settings import Settings
-from jitconform.plugin.suites import built_in_folder
 from jitconform.reports import results_file
 
 

@@ -13,6 +13,7 @@ import pytest
 from jitconform import backends
 from jitconform.backends.gpus import cards
 from jitconform.ledger import files
+from jitconform.ledger.files import built_in_folder
 from jitconform.ledger.ledger import Entry, Ledger
 from jitconform.model import dtypes
 from jitconform.model.depth import DEPTHS, Depth
@@ -20,7 +21,6 @@ from jitconform.model.errors import InputError
 from jitconform.model.shard import Shard
 from jitconform.model.wording import chosen
 from jitconform.plugin import LEDGER, options
-from jitconform.plugin.suites import built_in_folder
 from jitconform.reports import outputs
 from jitconform.reports.environment import Environment
 

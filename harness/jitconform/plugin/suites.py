@@ -2,16 +2,9 @@
 
 import os
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 
-
-@cache
-def built_in_folder(*, resolved: bool = True) -> Path:
-    spec = find_spec("jitconform_suites")
-    assert spec is not None and spec.origin is not None
-    folder = Path(spec.origin).parent
-    return folder.resolve() if resolved else folder
+from jitconform.ledger.files import built_in_folder
 
 
 @cache

@@ -1,10 +1,11 @@
 """The one intermediate form: a function as a list of steps. It can be evaluated, edited, pickled and printed."""
 
 import copyreg
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from functools import partial
+from functools import cached_property, partial
+from math import prod
 from typing import Any, Self
 
 from jitconform.model import dtypes
@@ -20,6 +21,10 @@ class Var:
 
     shape: tuple[int, ...]
     dtype: DType
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
 
 
 class Form(StrEnum):
@@ -45,6 +50,8 @@ class Step:
     several: bool = False
     """Whether its results come as a sequence, even if there is one."""
     place: Place | None = None
+    traced_as: str = ""
+    """The framework's name for the op that the step was imported from. It is kept only along with the place."""
 
     @property
     def name(self) -> str:
@@ -114,6 +121,16 @@ class Program:
             yield from step.uses
         yield from self.outputs
 
+    @cached_property
+    def last_uses(self) -> list[list[Var]]:
+        """For each step, those of the program's own variables that nothing needs after it."""
+        own = {*self.inputs, *(var for step in self.steps for var in step.results)}.difference(self.outputs)
+        last = {var: position for position, step in enumerate(self.steps) for var in (*step.results, *step.uses)}
+        finished: list[list[Var]] = [[] for _ in self.steps]
+        for var in own.intersection(last):
+            finished[last[var]].append(var)
+        return finished
+
     @property
     def all_steps(self) -> list[Step]:
         """The steps with those of their bodies, each body before its own step."""
@@ -140,6 +157,20 @@ class Program:
         """The part of the program that computes these."""
         paths = tuple(f"result[{n}]" for n in range(len(outputs))) if len(outputs) > 1 else ("result",)
         return replace(self, outputs=outputs, paths=paths).pruned()
+
+    @cached_property
+    def makers(self) -> dict[Var, Step]:
+        return {var: step for step in self.steps for var in step.results}
+
+    @cached_property
+    def positions(self) -> dict[Step, int]:
+        return {step: position for position, step in enumerate(self.steps)}
+
+    def part(self, steps: Collection[Step], outputs: Sequence[Var]) -> Self:
+        """Some of its steps as a program. Whatever else they use is an input."""
+        kept = replace(self, steps=tuple(step for step in self.steps if step in steps)).returning(*outputs)
+        own = {var for step in kept.all_steps for var in (*step.results, *(v for b in step.bodies for v in b.inputs))}
+        return replace(kept, inputs=tuple(var for var in dict.fromkeys(kept.uses) if var not in own))
 
     def pruned(self) -> Self:
         """The program without the steps that no output depends on."""

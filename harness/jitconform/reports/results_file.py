@@ -12,6 +12,7 @@ from typing import Any, Self
 import msgspec
 
 from jitconform.model.errors import InputError
+from jitconform.model.place import Place
 from jitconform.model.result import Result
 from jitconform.model.wording import shortened
 from jitconform.reports import outputs
@@ -196,5 +197,20 @@ def _scrubbed(result: Result) -> Result:
     texts = result.message, result.observed, result.caveat_messages
     message, observed = (text and scrubbed(text) for text in texts[:2])
     caveats = tuple(map(scrubbed, result.caveat_messages))
+    if result.blockers or result.explained_by or result.first_difference:
+        result = _with_places_scrubbed(result)
     unchanged = (message, observed, caveats) == texts
     return result if unchanged else replace(result, message=message, observed=observed, caveat_messages=caveats)
+
+
+def _with_places_scrubbed(result: Result) -> Result:
+    def short(place: Place | None) -> Place | None:
+        return place and replace(place, file=scrubbed(place.file), caller=scrubbed(place.caller))
+
+    first = result.first_difference
+    return replace(
+        result,
+        blockers=tuple(replace(b, reason=scrubbed(b.reason), place=short(b.place)) for b in result.blockers),
+        explained_by=tuple(replace(fault, place=short(fault.place)) for fault in result.explained_by),
+        first_difference=first and replace(first, place=short(first.place), original_place=short(first.original_place)),
+    )

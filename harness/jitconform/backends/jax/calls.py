@@ -1,9 +1,10 @@
 """Making a call in JAX as its user would: placing the arguments, wrapping the function, and compiling in stages."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import partial, wraps
 from types import MethodType
 from typing import Any
 
@@ -21,6 +22,8 @@ from jitconform.model.errors import CaseError
 from jitconform.model.nests import Container
 from jitconform.model.run import Phase, Raised, enter
 
+LONGEST_UNROLLED = 32
+"""The most rows of a scan that an eager run takes one by one."""
 _NO_SUCH_OP = re.compile(
     "is not supported, see docstring"
     "|does not accept dtype"
@@ -37,12 +40,7 @@ def unpack(value: Any) -> Container | None:
     leaves, tree = jax.tree.flatten_with_path(value)
     if not leaves or leaves[0][1] is value:
         return None
-
-    def source(write: Callable[[Any], str], children: Sequence[Any]) -> str:
-        like = write(tree.unflatten([0] * len(children)))
-        return f"jax.tree.unflatten(jax.tree.structure({like}), {write(list(children))})"
-
-    return Container({jax.tree_util.keystr(path): leaf for path, leaf in leaves}, tree.unflatten, source)
+    return Container({jax.tree_util.keystr(path): leaf for path, leaf in leaves}, tree.unflatten)
 
 
 def arrays_on(platform: str, call: Call, *, as_given: bool = True) -> list[Any]:
@@ -129,6 +127,29 @@ def launch(function: Any, args: Sequence[Any], kwargs: Any) -> Any:
     # The call finds that executable in the cache.
     enter(Phase.RUN)
     return function(*args, **kwargs)
+
+
+@contextmanager
+def long_scans_as_one_op() -> Iterator[None]:
+    """A scope in which `jax.lax.scan` keeps a long scan whole under `disable_jit`, as it does in plain eager code.
+
+    Unrolled, it would compile a slice for each of its rows. The body still runs under `disable_jit`.
+    """
+    own = jax.lax.scan
+
+    @wraps(own)
+    def scan(f: Function, init: Any, xs: Any = None, length: int | None = None, *args: Any, **kwargs: Any) -> Any:
+        rows = length or max((len(x) for x in jax.tree.leaves(xs) if getattr(x, "ndim", 0)), default=0)
+        if not jax.config.jax_disable_jit or rows <= LONGEST_UNROLLED:
+            return own(f, init, xs, length, *args, **kwargs)
+        with jax.disable_jit(False):
+            return own(lambda *given: jax.disable_jit()(f)(*given), init, xs, length, *args, **kwargs)
+
+    jax.lax.scan = scan
+    try:
+        yield
+    finally:
+        jax.lax.scan = own
 
 
 def throw_errors(result: Any) -> None:

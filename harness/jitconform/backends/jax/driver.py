@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import jax
@@ -13,8 +12,8 @@ from jax.extend.core import Primitive, primitives
 
 from jitconform import runtime
 from jitconform.backends import protocol, variables
-from jitconform.backends.jax import calls, jaxprs, replicas, weights, widening
-from jitconform.backends.jax.perturbation import perturbable
+from jitconform.backends.jax import blockers, calls, jaxprs, replicas, weights
+from jitconform.backends.jax.importing.trace import JaxTrace
 from jitconform.backends.protocol import Call, Flat, Survey, attempt, call_op, misplaced
 from jitconform.backends.references import Reachable
 from jitconform.model import dtypes
@@ -24,8 +23,10 @@ from jitconform.model.dtypes import Array, DType
 from jitconform.model.errors import CaseError, SetupError
 from jitconform.model.nests import Container, named_leaves
 from jitconform.model.plan import Plan
-from jitconform.model.run import Perturbation, Phase, Raised, Returned, Run, Uncompiled, enter
+from jitconform.model.result import Blocker
+from jitconform.model.run import Phase, Raised, Returned, Run, Uncompiled, enter
 from jitconform.ops.op import Op
+from jitconform.oracle.importing import Unimportable
 from jitconform.program.namespace import ScanStep
 
 
@@ -86,7 +87,7 @@ class JaxDriver:
             return attempt(run, calls.raised)
 
     def eager(self, call: Call) -> Run:
-        with self.eagerly():
+        with self.eagerly(), calls.long_scans_as_one_op():
             # On one device, so that a fault of the partitioner is not in both runs. Some functions need their mesh.
             run = self._run(call, lambda: self._called(call, self._arrays(call, as_given=False)))
             is_placed = any(getattr(slot.given, "committed", False) for slot in call.arguments.slots)
@@ -95,28 +96,14 @@ class JaxDriver:
     def as_written(self, call: Call) -> Run:
         return self._run(call, lambda: self._called(call, self._arrays(call)))
 
-    def perturbed(self, call: Call) -> Callable[[Perturbation], Run]:
-        @cache
-        def trace() -> Callable[[Perturbation], Any]:
-            return perturbable(
-                lambda *arrays: self._called(call, arrays), self._arrays(call, as_given=False), self._tf32
-            )
+    def eager_with_draws(self, call: Call, trace: protocol.Trace) -> Run:
+        return self.eager(call)
 
-        def run(perturbation: Perturbation) -> Run:
-            with self.eagerly():
-                return self._run(call, lambda: trace()(perturbation))
+    def compiled_with_draws(self, call: Call, trace: protocol.Trace) -> Run:
+        raise NotImplementedError("JAX's draws do not change with compilation")
 
-        return run
-
-    def widened(self, call: Call, survey: Survey) -> Run:
-        def run() -> Any:
-            arrays = self._arrays(call, as_given=False)
-            traced, result = jaxprs.of_arrays(lambda *arrays: self._called(call, arrays), arrays)
-            with jax.enable_x64(True):
-                return result(widening.run(traced, arrays))
-
-        with self.eagerly():
-            return self._run(call, run)
+    def draws_as_eagerly(self, trace: protocol.Trace) -> bool:
+        return True
 
     def with_numbers_traced(self, call: Call) -> tuple[Sequence[Slot], Run] | None:
         # An argument that also holds strings or functions cannot go through `jax.jit` unless it is static or filtered.
@@ -139,8 +126,29 @@ class JaxDriver:
         traced = self._traced(call)
         return Survey() if traced is None else jaxprs.survey(traced)
 
+    def traced(self, call: Call, survey: Survey) -> JaxTrace:
+        names: list[list[str]] = []
+
+        def flat(*arrays: Any) -> list[Any]:
+            function, args, kwargs = calls.under_compiler(call, arrays)
+            leaves = self.named_leaves(self.inline(function)(*args, **kwargs))
+            state = self._state(call, args, kwargs) if calls.is_library_wrapper(function) else {}
+            names[:] = list(leaves), list(state)
+            return [*leaves.values(), *state.values()]
+
+        with self._running(call):
+            made = attempt(lambda: jax.make_jaxpr(flat)(*self._arrays(call)), calls.raised)
+        if isinstance(made, Raised):
+            raise Unimportable(f"tracing it raises {made}")
+        return JaxTrace(made, names[0], names[1], survey.variables)
+
+    def traced_for_rules(self, call: Call) -> JaxTrace | None:
+        with suppress(Unimportable):
+            return trace if (trace := self.traced(call, Survey())).has_custom_rules else None
+        return None
+
     def trace_contents(self, call: Call) -> Sequence[object]:
-        with self.eagerly():
+        with self.eagerly(), calls.long_scans_as_one_op():
             traced = self._traced(call)
         return [] if traced is None else jaxprs.contents(traced)
 
@@ -167,6 +175,12 @@ class JaxDriver:
             # Equinox keeps JAX's executable inside its own.
             text = getattr(executable, "compiled", executable).as_text()
             return None if "HloModule" in text else "XLA made no executable for it"
+
+    def blockers(self, call: Call, survey: Survey, refusal: Raised | None) -> Sequence[Blocker]:
+        return blockers.of_refusal(call, refusal) if refusal else []
+
+    def traces_without_xla(self, call: Call) -> bool:
+        return True
 
     def refusal_to_lower(self, call: Call, platform: str) -> Raised | None:
         with self._running(call):

@@ -1,6 +1,9 @@
 """What a jaxpr says about its function."""
 
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -8,8 +11,10 @@ import numpy as np
 from jax.extend.core import Literal, jaxprs_in_params
 
 from jitconform.backends.protocol import Survey
+from jitconform.model.place import Place, among
 
-_CALLS = ("checkpoint", "closed_call", "custom_jvp_call", "custom_vjp_call", "jit", "remat2")
+JAX = str(Path(jax.__file__).parent)
+
 _OWN_DERIVATIVES = {"cond", "custom_jvp_call", "custom_vjp_call", "scan", "while"}
 
 
@@ -21,47 +26,16 @@ def equations(jaxpr: Any) -> Iterator[Any]:
             yield from equations(inner)
 
 
-def of_arrays(function: Callable[..., Any], arrays: Sequence[Any]) -> tuple[Any, Callable[[Sequence[Any]], Any]]:
-    """A jaxpr that returns the arrays of the function's result, and a function that makes that result from them."""
-    noted: list[Any] = []
-
-    def arrays_only(*arrays: Any) -> Any:
-        leaves, nest = jax.tree.flatten(function(*arrays))
-        noted[:] = nest, [None if isinstance(leaf, jax.Array) else leaf for leaf in leaves]
-        return [leaf for leaf in leaves if isinstance(leaf, jax.Array)]
-
-    def result(computed: Sequence[Any]) -> Any:
-        remaining = iter(computed)
-        return noted[0].unflatten(next(remaining) if leaf is None else leaf for leaf in noted[1])
-
-    return jax.make_jaxpr(arrays_only)(*arrays), result
-
-
-def evaluate(
-    closed: Any,
-    arguments: Sequence[Any],
-    bind: Callable[[Any, Sequence[Any]], Any],
-    convert: Callable[[Any, Any], Any] = lambda value, aval: value,
-) -> list[Any]:
-    """Run a jaxpr and the functions that it calls, with `bind(equation, operands)` for each primitive.
-
-    `convert(value, aval)` is applied to each value as it is read.
-    """
-    jaxpr = getattr(closed, "jaxpr", closed)
-    values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*getattr(closed, "consts", ()), *arguments), strict=True))
-
-    def read(variables: Sequence[Any]) -> list[Any]:
-        return [convert(v.val if isinstance(v, Literal) else values[v], v.aval) for v in variables]
-
-    for equation in jaxpr.eqns:
-        params, operands = equation.params, read(equation.invars)
-        if equation.primitive.name in _CALLS:
-            results = evaluate(params["call_jaxpr" if "call_jaxpr" in params else "jaxpr"], operands, bind, convert)
-        else:
-            results = bind(equation, operands)
-            results = results if equation.primitive.multiple_results else [results]
-        values.update(zip(equation.outvars, results, strict=True))
-    return read(jaxpr.outvars)
+def place_of(equation: Any) -> Place:
+    """Within its own jaxpr. See `Place.inside`."""
+    source = equation.source_info
+    frames = ((frame.file_name, frame.line_num) for frame in (source.traceback.frames if source.traceback else ()))
+    # The stack reads as `transpose(jvp(encoder))/block_3`. An einsum opens a scope with its subscripts.
+    stack = str(source.name_stack)
+    scope = (
+        name for name in re.sub(r"\w+\(|\)", "", stack).split("/") if name and "," not in name and "->" not in name
+    )
+    return replace(among(frames, JAX), scope="/".join(scope), backward="transpose(" in stack)
 
 
 def survey(traced: Any) -> Survey:

@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -55,11 +55,7 @@ def unpack(value: Any) -> Container | None:
     def pack(children: Sequence[Any]) -> Any:
         return tf.nest.pack_sequence_as(value, list(children), expand_composites=is_composite)
 
-    def source(write: Callable[[Any], str], children: Sequence[Any]) -> str:
-        like = write(value if is_composite else pack([0] * len(children)))
-        return f"tf.nest.pack_sequence_as({like}, {write(list(children))}, expand_composites={is_composite})"
-
-    return Container(dict(zip(keys, leaves, strict=True)), pack, source)
+    return Container(dict(zip(keys, leaves, strict=True)), pack)
 
 
 def tensors_on(platform: str, call: Call) -> list[Any]:

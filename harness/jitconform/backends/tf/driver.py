@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,15 +12,18 @@ from jitconform import runtime
 from jitconform.backends import protocol
 from jitconform.backends.protocol import Call, Flat, Survey, attempt, call_op, misplaced
 from jitconform.backends.references import Reachable
-from jitconform.backends.tf import calls, graphs, private, replicas, widening
-from jitconform.backends.tf.perturbation import perturbable
+from jitconform.backends.tf import blockers, calls, graphs, places, private, replicas
+from jitconform.backends.tf.draws import with_fixed_draws
+from jitconform.backends.tf.importing.trace import TfTrace, has_custom_rules
 from jitconform.model.case import Function
 from jitconform.model.dtypes import Array, DType
 from jitconform.model.errors import SetupError
 from jitconform.model.nests import Container, named_leaves
 from jitconform.model.plan import Plan
-from jitconform.model.run import Perturbation, Phase, Raised, Returned, Run, Uncompiled, enter
+from jitconform.model.result import Blocker
+from jitconform.model.run import Phase, Raised, Returned, Run, Uncompiled, enter
 from jitconform.ops.op import Op
+from jitconform.oracle.importing import Unimportable
 from jitconform.program.namespace import ScanStep
 
 T = TypeVar("T")
@@ -75,34 +77,19 @@ class TfDriver:
     def as_written(self, call: Call) -> Run:
         return self._run(lambda: call.on(self._tensors(call)))
 
-    def perturbed(self, call: Call) -> Callable[[Perturbation], Run]:
-        trace = cache(lambda: perturbable(lambda: call.on(self._tensors(call), self.inline(call.function)), self._tf32))
-
-        def run(perturbation: Perturbation) -> Run:
-            if perturbation.ideal:
-                return Raised.of(NotImplementedError("eager kernels are not XLA's"), Phase.RUN)
-            with self.eagerly():
-                return self._run(lambda: trace()(perturbation))
-
-        return run
-
-    def widened(self, call: Call, survey: Survey) -> Run:
-        leaves: dict[str, Any] = {}
-
-        def flat() -> list[Any]:
-            leaves.update(self.named_leaves(call.on(self._tensors(call), self.inline(call.function))))
-            return list(leaves.values())
+    def compiled_with_draws(self, call: Call, trace: protocol.Trace) -> Run:
+        assert isinstance(trace, TfTrace)
 
         def run() -> Returned:
-            with self.eagerly():
-                concrete = tf.function(flat, autograph=False).get_concrete_function()
-            tensors, variables = widening.run(concrete, survey.variables)
-            arrays = dict(zip(leaves, map(self.to_numpy, tensors), strict=True))
-            return Returned(arrays, {name: self.to_numpy(variable) for name, variable in variables.items()})
+            with with_fixed_draws(trace.concrete, trace.draws) as function:
+                return Returned(dict(zip(trace.paths, map(self.to_numpy, function(*self._tensors(call))), strict=True)))
 
-        enter(Phase.RUN)
+        enter(Phase.COMPILE)
         with self._running():
             return attempt(run, calls.raised)
+
+    def draws_as_eagerly(self, trace: protocol.Trace) -> bool:
+        return isinstance(trace, TfTrace) and trace.draws.are_eagers
 
     def with_numbers_traced(self, call: Call) -> None:
         """`tf.function` never traces a Python number."""
@@ -121,8 +108,28 @@ class TfDriver:
 
     def survey(self, call: Call) -> Survey:
         with self._running(), suppress(Exception):
-            return graphs.survey(calls.flat(call).get_concrete_function(*self._tensors(call)))
+            return graphs.survey(self._concrete(call, calls.under_compiler(call))[0])
         return Survey()
+
+    def traced(self, call: Call, survey: Survey) -> TfTrace:
+        with self._running():
+            made = attempt(lambda: self._concrete(call, calls.under_compiler(call)), calls.raised)
+        if isinstance(made, Raised):
+            raise Unimportable(f"tracing it raises {made}")
+        return TfTrace(*made, survey.variables)
+
+    def traced_for_rules(self, call: Call) -> TfTrace | None:
+        with self._running(), suppress(Exception):
+            if has_custom_rules(self._concrete(call, calls.under_compiler(call))[0].graph.as_graph_def()):
+                # With every function inlined, the graph is not one that the user's functions keep.
+                with self.eagerly():
+                    return TfTrace(*self._concrete(call, self.inline(call.function)), {})
+        return None
+
+    def eager_with_draws(self, call: Call, trace: protocol.Trace) -> Run:
+        assert isinstance(trace, TfTrace)
+        with trace.draws.watching():
+            return self.eager(call)
 
     def trace_contents(self, call: Call) -> Sequence[object]:
         with self._running(), self.eagerly(), suppress(Exception):
@@ -149,6 +156,22 @@ class TfDriver:
             tensors = self._tensors(call)
             reason = calls.why_not_compiled(call, tensors)
             return reason or ("XLA made no HLO for it" if thorough and not calls.compiles(call, tensors) else None)
+
+    def blockers(self, call: Call, survey: Survey, refusal: Raised | None) -> Sequence[Blocker]:
+        if refusal and refusal.phase is Phase.TRACE:
+            return [Blocker("the call", refusal.gist, place=place)] if (place := places.of_error(refusal)).file else []
+        if not (refusal or survey.ops & blockers.SILENT_OPS):
+            return []
+        with self._running():
+            return blockers.of_graph(self._concrete(call, calls.under_compiler(call))[0].graph, self._platform, refusal)
+
+    def traces_without_xla(self, call: Call) -> bool:
+        def trace() -> Any:
+            function = getattr(call.function, "python_function", call.function)
+            return calls.flat(replace(call, function=function)).get_concrete_function(*self._tensors(call))
+
+        with self._running():
+            return not isinstance(attempt(trace, calls.raised), Raised)
 
     def refusal_to_lower(self, call: Call, platform: str) -> Raised | None:
         raise NotImplementedError("TensorFlow lowers a function only for a device that it sees")
@@ -277,6 +300,19 @@ class TfDriver:
         if isinstance(ending, Raised) and ending.phase is Phase.COMPILE and calls.compiles(call, tensors()):
             return replace(ending, phase=Phase.RUN)
         return ending
+
+    def _concrete(self, call: Call, function: Function) -> tuple[Any, list[str]]:
+        """A concrete function that calls `function` on the call's tensors and returns a list, and that list's paths."""
+        paths: list[str] = []
+
+        def flat(*tensors: Any) -> list[Any]:
+            leaves = self.named_leaves(call.on(tensors, function))
+            paths[:] = leaves
+            return list(leaves.values())
+
+        return tf.function(flat, autograph=False).get_concrete_function(
+            *map(tf.TensorSpec.from_tensor, self._tensors(call))
+        ), paths
 
     def _run(self, thunk: Callable[[], Any]) -> Run:
         enter(Phase.RUN)

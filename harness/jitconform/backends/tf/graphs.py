@@ -1,6 +1,7 @@
 """What a traced graph says about its function."""
 
 import re
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -12,9 +13,15 @@ _OWN_DERIVATIVES = {"Case", "IdentityN", "If", "StatelessCase", "StatelessIf", "
 _ASK = "; to ask what would happen if it were, pass jit_compile=True"
 
 RANDOM_OP = re.compile(
-    r"(?!.*Get(KeyCounter|Alg))(Stateless|Stateful)?(Parameterized)?"
+    r"(?!.*(GetKeyCounter|GetAlg|Grad))(Stateless|Stateful)?(Parameterized)?"
     r"(Random|Uniform|StandardNormal|TruncatedNormal|Multinomial|Shuffle$)"
 )
+
+
+def draws_are_open(op: str, inputs: Sequence[Any], value: Callable[[Any], int]) -> bool:
+    """Whether XLA may change a random op's stream. It may not if the op names its algorithm."""
+    takes_algorithm = op.startswith("Stateless") and op.endswith("V2") and len(inputs) > 3
+    return not takes_algorithm or value(inputs[3]) == tf.random.Algorithm.AUTO_SELECT.value
 
 
 def why_not_compiled(concrete: Any) -> str | None:
@@ -36,6 +43,7 @@ def survey(concrete: Any) -> Survey:
     return Survey(
         variables,
         draws_random=any(map(RANDOM_OP.match, ops)),
+        has_random_state=any(RANDOM_OP.match(op) and not op.startswith("Stateless") for op in ops),
         stops_gradient="StopGradient" in ops,
         selects=bool(ops & {"Select", "SelectV2", "Maximum", "Minimum"}),
         has_own_derivatives=bool(ops & _OWN_DERIVATIVES),

@@ -1,7 +1,8 @@
 """The driver's uses of TensorFlow's private API. tests/oracle and tests/plugin fail when one of these moves."""
 
+import inspect
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from hashlib import sha256
@@ -9,6 +10,7 @@ from itertools import count
 from typing import Any
 
 from tensorflow.python.eager import context
+from tensorflow.python.eager import execute as eager_execute
 from tensorflow.python.framework import op_callbacks, ops
 
 
@@ -49,8 +51,8 @@ def _counter(name: str) -> Iterator[int]:
 
 
 @contextmanager
-def replacing_outputs(callback: Callable[..., Any]) -> Iterator[None]:
-    """A scope in which `callback` may replace the outputs of each op as it is added to a graph."""
+def watching_ops(callback: Callable[..., None]) -> Iterator[None]:
+    """A scope in which `callback` sees each op, as it runs eagerly or is added to a graph."""
     op_callbacks.add_op_callback(callback)
     try:
         yield
@@ -68,6 +70,43 @@ def registered(functions: Sequence[Any]) -> Iterator[None]:
     finally:
         for function in functions:
             context.context().remove_function(function.signature.name)
+
+
+def function_graph(name: str, *graphs: Any) -> Any:
+    """The graph of a function that one of these calls. Only the Python object has the tracebacks of its ops."""
+    for graph in graphs:
+        while graph is not None:
+            if function := graph._get_function(name):
+                return function.graph
+            graph = getattr(graph, "outer_graph", None)
+    raise KeyError(name)
+
+
+def execute(op: str, outputs: int, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Sequence[Any]:
+    """Run an op's eager kernel. `tf.raw_ops` has no custom ops, and takes other arguments than a node has."""
+    flat = tuple(part for pair in attributes.items() for part in pair)
+    return eager_execute.execute(op.encode(), outputs, list(inputs), flat, context.context()) or []
+
+
+def gradient_function(op: Any) -> Any:
+    return ops.get_gradient_function(op)
+
+
+def gradient_name(op: Any) -> str:
+    """The name of the function that makes the op's gradient. Empty if it has none."""
+    try:
+        return str(getattr(gradient_function(op), "__name__", ""))
+    except LookupError:
+        return ""
+
+
+def custom_gradient(name: str) -> Any:
+    """The user's function behind a gradient that `tf.custom_gradient` registered. None for any other name."""
+    try:
+        registered = ops.gradient_registry.lookup(name)
+        return inspect.getclosurevars(inspect.getclosurevars(registered).nonlocals["tape_grad_fn"]).nonlocals["grad_fn"]
+    except (LookupError, TypeError):
+        return None
 
 
 def kernels() -> Any:

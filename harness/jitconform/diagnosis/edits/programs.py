@@ -17,6 +17,9 @@ from jitconform.ops import CATALOGUE
 from jitconform.oracle.evaluation import values_of
 from jitconform.program.program import Form, Program, Step, Var
 
+_LONG = 12
+"""The most steps that are only taken away one by one."""
+
 
 def plainer_calls(reproducer: Reproducer, result: Result) -> Iterator[Proposal]:
     """Without a derivative or a presentation."""
@@ -32,6 +35,22 @@ def plainer_calls(reproducer: Reproducer, result: Result) -> Iterator[Proposal]:
         yield partial(replace, reproducer, cell=replace(cell, check="values", mode=None))
     if cell.mode and "-" in cell.mode:
         yield partial(replace, reproducer, cell=replace(cell, mode=cell.mode.partition("-")[2]))
+
+
+def halves(reproducer: Reproducer, result: Result) -> Iterator[Proposal]:
+    """Of a long program: the part that the worst array needs, or a stretch of its steps on their true operands."""
+    program = _editable(reproducer)
+    if (
+        program is None
+        or reproducer.presentation
+        or len(steps := [s for s in program.steps if s.op is not Form.CONSTANT]) <= _LONG
+    ):
+        return
+    if result.worst and len(program.outputs) > 1 and (worst := program.named_outputs.get(result.worst.array)):
+        yield partial(reproducer.edited, program.returning(worst), reproducer.arrays)
+    # In quarters. The stretches overlap, since a fault may need the steps on both sides of a cut.
+    for start, end in ((0, 2), (2, 4), (1, 3), (0, 3), (1, 4)):
+        yield partial(_stretch, reproducer, program, set(steps[len(steps) * start // 4 : len(steps) * end // 4]))
 
 
 def earlier_outputs(reproducer: Reproducer, _: Result) -> Iterator[Proposal]:
@@ -87,6 +106,16 @@ def _cut(reproducer: Reproducer, program: Program, var: Var) -> Reproducer:
     # A vectorised batch then repeats its row, since there are no neighbours for the new input.
     how = reproducer.presentation and replace(reproducer.presentation, neighbours=())
     return reproducer.with_case(presentation=how).edited(cut, {**reproducer.arrays, name: value})
+
+
+def _stretch(reproducer: Reproducer, program: Program, steps: set[Step]) -> Reproducer:
+    later = {*program.outputs, *(var for step in program.steps if step not in steps for var in step.uses)}
+    outputs = [var for step in program.steps if step in steps for var in step.results if var in later]
+    part = program.part(steps | {step for step in program.steps if step.op is Form.CONSTANT}, outputs)
+    values = values_of(program.returning(*part.inputs), list(reproducer.arrays.values()))
+    own, taken = dict(zip(program.inputs, reproducer.arrays, strict=True)), reproducer.arrays.keys() | reproducer.fixed
+    fresh = (name for n in count(1) if (name := f"x{n}") not in taken)
+    return reproducer.edited(part, {own.get(var) or next(fresh): x for var, x in zip(part.inputs, values, strict=True)})
 
 
 def _bypassed(reproducer: Reproducer, program: Program, result: Var, operand: Var) -> Reproducer:

@@ -37,12 +37,12 @@ def text(finding: Finding) -> str:
     arrays = [writer.literals.assignment(key.upper(), array) for key, array in reproducer.arrays.items()]
     options = [f"args=({', '.join(key.upper() for key in reproducer.arrays)}{',' * (len(arrays) == 1)})"]
     options += [f'checks="{cell.check}"', *([f'gradients="{cell.mode}"'] if cell.mode else [])]
-    body = "\n".join([*writer.blocks, *arrays, "", "", f"@jc.case({', '.join(options)}, seed=0)", function])
+    body = "\n".join([*arrays, "", "", f"@jc.case({', '.join(options)}, seed=0)", function])
 
     story = f"{title(finding)}. Cause: {finding.cause}."
     comments = [
         *textwrap.wrap(story, 118, break_on_hyphens=False),
         f"Found by: jitconform hunt --replay {finding.seed}",
     ]
-    imports = writer.imports.text("import ml_dtypes" if "ml_dtypes." in body else "", body)
+    imports = writer.heading("import ml_dtypes" if "ml_dtypes." in body else "", body)
     return "\n".join(f"# {line}" for line in comments) + f"\n\n{imports}\n\nimport jitconform as jc\n\n{body}\n"

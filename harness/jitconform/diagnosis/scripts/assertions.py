@@ -1,7 +1,7 @@
 """The end of a script: the calls, and the assertion that the fault breaks."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from math import copysign, inf, isfinite
 from typing import Any
@@ -9,11 +9,9 @@ from typing import Any
 from jitconform.diagnosis.reproducer import Reproducer
 from jitconform.diagnosis.scripts.literals import number
 from jitconform.diagnosis.scripts.printing import block
-from jitconform.diagnosis.scripts.syntax import Unwritable
-from jitconform.diagnosis.scripts.writer import Writer
+from jitconform.diagnosis.scripts.writer import Unwritable, Writer
 from jitconform.diagnosis.symptom import worst_kind
 from jitconform.model.result import Blame, Element, Kind, Result
-from jitconform.ops.op import Op
 
 DUE = "it returns, where an error is due"
 
@@ -24,15 +22,10 @@ class Assertions:
     reproducer: Reproducer
     result: Result
     results: Mapping[str, str]
-    variable: Callable[[str], str]
 
     def around(self, call: str, eager_call: str) -> list[str]:
         result, kind = self.result, worst_kind(self.result.faults)
-        # A second run would start from what the first did to the variables.
-        compares = result.blame is Blame.COMPILATION and not self.writer.has_state
-        dialect = self.writer.dialect
-        scoped = dialect.compiles_eager_ops or self.reproducer.sources
-        eagerly = dialect.eagerly.format(call=eager_call) if scoped else f"eager = {eager_call}"
+        compares, eagerly = result.blame is Blame.COMPILATION, self.writer.dialect.eagerly.format(call=eager_call)
 
         if kind in (Kind.ERROR_DROPPED, Kind.NOT_REFUSED):
             note = [f"# Without the compiler it raises {result.error}."] if compares and result.error else []
@@ -61,21 +54,18 @@ class Assertions:
 
     def _element(self, worst: Element) -> str:
         index = ", ".join(map(str, (*[1] * self._is_batched, *worst.index)))
-        if worst.array in self.results or worst.array.startswith(("result", "variable ")):
+        if worst.array in self.results or worst.array.startswith("result"):
             return f"{self._array(worst.array)}{f'[{index}]' if index else ''}.item()"
         return f"np.asarray({self._residual(worst.array)})[{', '.join(map(str, worst.index)) or '()'}].item()"
 
     def _array(self, path: str) -> str:
-        tensor = self.variable(path[len("variable '") : -1]) if path.startswith("variable ") else path
-        return self.writer.dialect.to_numpy.format(tensor=self.results.get(path, tensor))
+        return self.writer.dialect.to_numpy.format(tensor=self.results.get(path, path))
 
     def _residual(self, identity: str) -> str:
         """A decomposition is judged by what its factors satisfy, so the script computes that too."""
         program, writer = self.reproducer.program, self.writer
         assert program is not None
         step, names = program.steps[-1], dict(zip(program.inputs, self.reproducer.arrays, strict=True))
-        factors = step.op.factors if isinstance(step.op, Op) else None
-        assert factors is not None
 
         def wide(tensor: str) -> str:
             return f"{writer.dialect.to_numpy.format(tensor=tensor)}{'[1]' * self._is_batched} * np.longdouble(1)"
@@ -84,7 +74,8 @@ class Assertions:
             wide(f"result[{n}]" if len(step.results) > 1 else "result") for n in range(len(step.results))
         )
         operands = ", ".join(wide(names[var]) for var in step.operands)
-        call = f"{writer.write(factors.identities)}(({results},), {operands}, {writer.arguments((), step.options)})"
+        identities = f"{writer.catalogued(step.name)}.factors.identities"
+        call = f"{identities}(({results},), {operands}, {writer.arguments((), step.options)})"
         return f"{call}[{identity!r}].value"
 
     def _within_budget(self, worst: Element) -> str:

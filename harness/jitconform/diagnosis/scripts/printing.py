@@ -2,7 +2,7 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -71,7 +71,7 @@ class Printer:
             template = dialect.cond if dialect else "xp.cond({condition}, {if_true}, {if_false}, {operands})"
             condition, operands = self._texts[step.operands[0]], self._listed(step.operands[1:])
             return template.format(condition=condition, operands=operands, **names)
-        return self._call(step)
+        return self._call(step, lines)
 
     def _constant(self, value: Array) -> str:
         if self.framework:
@@ -80,7 +80,7 @@ class Printer:
             return f"xp.asarray({number(value[()])}, xp.{value.dtype.name})"
         return f"xp.asarray({self.writer.literals.array(value)})"
 
-    def _call(self, step: Step) -> str:
+    def _call(self, step: Step, lines: list[str]) -> str:
         op, writer = step.op, self.writer
         assert isinstance(op, Op)
         operands = [Code(self._texts[var]) for var in step.operands]
@@ -97,13 +97,26 @@ class Printer:
         if isinstance(call, str):
             return plainly(f"{alias}.{call}", **step.options)
         shapes = [(None,) * len(var.shape) if self.unknown_shapes else var.shape for var in step.operands]
-        stand_ins = [_StandIn(writer, text, shape) for text, shape in zip(operands, shapes, strict=True)]
+        before: list[str] = []
+
+        def unpacked(text: str) -> list[str]:
+            """The call takes apart what the framework returns, which has an array for each of the op's results."""
+            names = [writer.fresh("part") for _ in step.results]
+            before.append(f"{', '.join(names)} = {text}")
+            return names
+
+        module = _StandIn(writer, alias, unpacked)
+        stand_ins = [module._then(text) for text in operands]
+        for each, shape, var in zip(stand_ins, shapes, step.operands, strict=True):
+            # JAX's dtypes are NumPy's, and its calls make constants of them.
+            vars(each).update(shape=shape, ndim=len(shape), **{"dtype": var.dtype} if alias == "jax" else {})
         try:
-            module = _StandIn(writer, alias)
-            return writer.write(_as_code(op.apply(lambda *xs, **kw: call(module, *xs, **kw), stand_ins, step.options)))
+            text = writer.write(_as_code(op.apply(lambda *xs, **kw: call(module, *xs, **kw), stand_ins, step.options)))
         except Exception:
-            # The call looks at its operands more closely than stand-ins allow, so its source goes in the script.
-            return plainly(writer.bind(call, op.name), Code(alias), **step.options)
+            # The call looks at its operands more closely than stand-ins allow.
+            return plainly(f"{writer.catalogued(op.name)}.{self.framework}", Code(alias), **step.options)
+        lines += before
+        return text
 
     def _named(self, variables: Sequence[Var], stem: str) -> str:
         self._texts |= {var: self.writer.fresh(stem) for var in variables}
@@ -124,10 +137,8 @@ def _operator(template: str) -> Callable[..., "_StandIn"]:
 class _StandIn:
     """A framework's module, or one of its arrays, that writes down what is done to it."""
 
-    def __init__(self, writer: Writer, text: str, shape: tuple[int | None, ...] | None = None) -> None:
-        self._writer, self._text = writer, text
-        if shape is not None:
-            self.shape, self.ndim = shape, len(shape)
+    def __init__(self, writer: Writer, text: str, unpacked: Callable[[str], list[str]]) -> None:
+        self._writer, self._text, self._unpacked = writer, text, unpacked
 
     def __getattr__(self, name: str) -> "_StandIn":
         if name.startswith("_"):
@@ -146,14 +157,23 @@ class _StandIn:
 
         return self._then(f"{self._text}[{', '.join(map(part, key if isinstance(key, tuple) else [key])) or '()'}]")
 
+    def __iter__(self) -> Iterator["_StandIn"]:
+        if not self._text.endswith(")"):
+            self._refuse()
+        return map(self._then, self._unpacked(self._text))
+
+    def __len__(self) -> int:
+        return int(vars(self).get("shape", [None])[0])
+
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError("a stand-in has no value")
 
-    __bool__ = __iter__ = __len__ = __array__ = __index__ = __eq__ = __str__ = __format__ = _refuse
+    __bool__ = __array__ = __index__ = __eq__ = __str__ = __format__ = _refuse
     __add__, __sub__, __mul__, __neg__ = map(_operator, ("({} + {})", "({} - {})", "({} * {})", "(-{})"))
+    __matmul__, __floordiv__, __rfloordiv__ = map(_operator, ("({} @ {})", "({} // {})", "({1} // {0})"))
 
     def _then(self, text: str) -> "_StandIn":
-        return _StandIn(self._writer, text)
+        return _StandIn(self._writer, text, self._unpacked)
 
     def _written(self, value: Any) -> str:
         return self._writer.write(_as_code(value))

@@ -2,22 +2,18 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from jitconform import checks
-from jitconform.checks.trial import Trial, trials
 from jitconform.diagnosis.reproducer import RESERVED, Reproducer
 from jitconform.diagnosis.scripts.assertions import Assertions
 from jitconform.diagnosis.scripts.printing import Printer, block
-from jitconform.diagnosis.scripts.syntax import Unwritable
-from jitconform.diagnosis.scripts.writer import Writer
+from jitconform.diagnosis.scripts.writer import Unwritable, Writer
 from jitconform.model import dtypes
 from jitconform.model.case import Presentation
 from jitconform.model.dtypes import Array
-from jitconform.model.errors import NotApplicable
 from jitconform.model.result import Result
 
 
@@ -30,29 +26,30 @@ class Script:
 
 def write(reproducer: Reproducer, result: Result, title: str, absltest: bool) -> Script:
     """Write the script. Called in a worker, since a derivative's directions depend on what the function returns."""
+    if whole := reproducer.whole:
+        return _script(title, whole.preamble, [], [f"rerun({whole.expression})"], absltest)
     with checks.checking():
         draft = _Draft(reproducer)
         if reproducer.cell.mode:
-            draft.differentiate(result)
+            draft.differentiate()
         setup, call = draft.call()
-        steps = Assertions(draft.writer, reproducer, result, draft.results, draft.variable).around(
-            call, draft.eager_call
-        )
-    writer, dialect = draft.writer, reproducer.dialect
-    lines = [*setup, *steps]
-    if reproducer.cell.device != "cpu":
-        device = reproducer.cell.device
+        lines = [*setup, *Assertions(draft.writer, reproducer, result, draft.results).around(call, draft.eager_call)]
+    dialect, device = reproducer.dialect, reproducer.cell.device
+    if device != "cpu":
         lines = [block(f"with {dialect.on_device.format(device=device, DEVICE=device.upper())}", lines)]
+    heading = draft.writer.heading(dialect.imports, "\n".join([*draft.functions, *lines]))
+    return _script(title, f"{heading}\n\n{dialect.wide * draft.is_wide}", draft.functions, lines, absltest)
+
+
+def _script(title: str, heading: str, functions: list[str], lines: list[str], absltest: bool) -> Script:
     main = "\n".join(lines)
     if absltest:
-        writer.imports.lines.add("from absl.testing import absltest")
-        lines = [*(f"global {name}" for name in draft.handles), *lines]
+        heading = f"from absl.testing import absltest\n{heading}"
         case = block("class CompilationTest(absltest.TestCase)", [block("def test_keeps_the_meaning(self)", lines)])
         main = f'{case}\n\n\nif __name__ == "__main__":\n    absltest.main()'
-    body = "\n\n\n".join([*writer.blocks, main])
     comment = "\n".join(f"# {line}" for line in title.splitlines())
-    top = [comment, writer.imports.text(dialect.imports, body), dialect.wide if draft.is_wide else ""]
-    return Script("\n\n".join(filter(None, top)) + f"\n\n\n{body}\n", writer.imports.beyond(dialect))
+    text = "\n\n\n".join([f"{comment}\n\n{heading.strip()}", *functions, main])
+    return Script(f"{text}\n", ("jitconform",) if "from jitconform" in heading else ())
 
 
 @dataclass
@@ -62,42 +59,20 @@ class _Draft:
     reproducer: Reproducer
     results: dict[str, str] = field(default_factory=dict)
     """By their paths in the harness, expressions for those of a derivative's results."""
-    handles: dict[str, str] = field(default_factory=dict)
-    """By the globals that are to hold them, expressions for the variables that are differentiated."""
     eager_call: str = ""
 
     def __post_init__(self) -> None:
-        reproducer, source = self.reproducer, self.reproducer.sources.get(self.reproducer.cell.framework)
-        self.how = reproducer.presentation or Presentation()
-        self.arrays, self.is_compiled = dict(reproducer.arrays), bool(source and source.is_compiled)
-        self.writer = writer = Writer(reproducer.dialect, [*self.arrays, *RESERVED, *(source.names if source else ())])
-        self.is_wide = any(dtypes.is_64_bit(array.dtype) for array in self.arrays.values())
-        if reproducer.program:
-            self.function, printer = (
-                writer.fresh("f"),
-                Printer(writer, reproducer.cell.framework, self.how.unknown_shapes),
-            )
-            definition = printer.function(reproducer.program, self.function, list(self.arrays))
-            writer.blocks.append(definition)
-            self.is_wide |= reproducer.program.needs_64_bits
-        elif source:
-            writer.imports, writer.has_state, self.function = source.imports, source.has_state, source.function
-            writer.blocks += filter(None, [source.definitions])
-            if source.arguments != self._names or not source.function.isidentifier():
-                self._define("f", [f"return {source.function}({source.arguments})"])
-        self._primal = self.function, self._names
+        reproducer, program = self.reproducer, self.reproducer.program
+        assert program is not None
+        self.how, self.arrays = reproducer.presentation or Presentation(), dict(reproducer.arrays)
+        self.writer = Writer(reproducer.dialect, [*self.arrays, *RESERVED])
+        self.is_wide, self.function = program.needs_64_bits, self.writer.fresh("f")
+        printer = Printer(self.writer, reproducer.cell.framework, self.how.unknown_shapes)
+        self.functions = [printer.function(program, self.function, list(self.arrays))]
 
-    def variable(self, name: str) -> str:
-        if (template := self.reproducer.dialect.variable) is None:
-            raise Unwritable(f"a script cannot name the variable {name!r}")
-        return template.format(function=self._primal[0], arguments=self._primal[1], name=name)
-
-    def differentiate(self, result: Result) -> None:
-        trial, dialect = self._failing_trial(result), self.reproducer.dialect
-        derivative, variables = trial.derivative, trial.weights
+    def differentiate(self) -> None:
+        derivative, dialect = checks.prepare(self.reproducer.loaded(), 0).derivative, self.reproducer.dialect
         sources = ", ".join(list(self.arrays)[position] for position in derivative.positions)
-        self.handles = handles = {self.writer.fresh(name): self.variable(name) for name in variables}
-
         call = f"{self.function}({self._names})"
         picked = [path.replace("result", call, 1) for path in derivative.outputs]
         results = f"[{picked[0]}]"
@@ -110,16 +85,13 @@ class _Draft:
             self.arrays |= zip(names, directions, strict=True)
             conjugated = is_complex and dialect.conjugate and mode == "reverse"
             given = ", ".join(dialect.conjugate.format(name) if conjugated else name for name in names)
-            extra = (", " if sources and handles else "") + ", ".join(handles)
-            lines = dialect.derivatives[mode].format(
-                sources=sources, variables=extra, results=results, directions=given
-            )
+            lines = dialect.derivatives[mode].format(sources=sources, results=results, directions=given)
             self._define("gradient" if mode == "reverse" else "pushforward", [lines])
             results = f"{self.function}({self._names})"
             if conjugated:
                 self._define("conjugated", [f"return [{dialect.conjugate.format('each')} for each in {results}]"])
                 results = f"{self.function}({self._names})"
-        self.results, self.is_compiled = {name: f"result[{n}]" for n, name in enumerate(derivative.names)}, False
+        self.results = {name: f"result[{n}]" for n, name in enumerate(derivative.names)}
 
     def call(self) -> tuple[list[str], str]:
         """Statements that make the arguments and the compiled function, and the call of it."""
@@ -145,27 +117,16 @@ class _Draft:
         lines = [line for name in names for line in self._assignment(name, arrays[name], name in given)]
         specs = (dialect.spec.format(shape=[None] * arrays[n].ndim, dtype=arrays[n].dtype.name) for n in given)
         options = dialect.signature.format(specs=", ".join(specs)) if how.unknown_shapes else ""
-        if self.is_compiled:
-            return lines, f"{function}({', '.join(given)})"
         compiled = dialect.jit.format(function=function.replace("lambda :", "lambda:"), options=options)
-        lines += [f"{handle} = {lookup}" for handle, lookup in self.handles.items()]
         return [*lines, f"compiled = {compiled}"], f"compiled({', '.join(given)})"
 
     @property
     def _names(self) -> str:
         return ", ".join(self.arrays)
 
-    def _failing_trial(self, result: Result) -> Trial:
-        """A port's weights are differentiated apart from its arguments."""
-        for trial in trials(self.reproducer.loaded(), 0, resize=False):
-            with suppress(NotApplicable):
-                if trial.derivative and (not result.worst or result.worst.array in trial.derivative.names):
-                    return trial
-        raise Unwritable("the failure is not in a derivative")
-
     def _define(self, name: str, lines: list[str]) -> str:
         self.function = self.writer.fresh(name)
-        self.writer.blocks.append(block(f"def {self.function}({self._names})", lines))
+        self.functions.append(block(f"def {self.function}({self._names})", lines))
         return self.function
 
     def _assignment(self, name: str, array: Array, is_argument: bool) -> Iterator[str]:

@@ -23,7 +23,8 @@ from jitconform.model.result import Blame
 from jitconform.ops import CATALOGUE
 from jitconform.ops.budgets import Application
 from jitconform.ops.op import Op
-from jitconform.oracle.evaluation import Applied, Arithmetic, Evaluation
+from jitconform.oracle.arithmetic import Applied, Arithmetic
+from jitconform.oracle.evaluation import Evaluation
 from jitconform.oracle.faults import faults_of
 from jitconform.program.namespace import Namespace, on_machine
 from jitconform.program.program import Program

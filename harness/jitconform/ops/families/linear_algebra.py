@@ -58,13 +58,13 @@ def _einsum_budget(applied: Application) -> Array:
     """A dot product's budget for a plain product of two operands; otherwise a sum's, since steps are rounded."""
     product = partial(_einsum, subscripts=applied.options["subscripts"])
     count = int(product([np.ones(x.shape) for x in applied.operands]).max(initial=1))
-    terms, output = _spelled_out(applied.options["subscripts"], applied.operands)
+    terms, output = spelled_out(applied.options["subscripts"], applied.operands)
     if len(terms) == 2 and set(terms[0]) ^ set(terms[1]) <= set(output):
         return products(applied, lambda *pair, subscripts: product(pair), count)
     return accumulated(lambda a: (product([np.abs(x) for x in a.operands]), count))(applied)
 
 
-def _spelled_out(subscripts: str, arrays: Sequence[Any]) -> tuple[list[str], str]:
+def spelled_out(subscripts: str, arrays: Sequence[Any]) -> tuple[list[str], str]:
     """Expand the subscripts to a letter for every axis of each operand, and of the result."""
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
     if not arrow:
@@ -77,7 +77,7 @@ def _spelled_out(subscripts: str, arrays: Sequence[Any]) -> tuple[list[str], str
 
 def _einsum_pullback(xp: Any, g: Any, arrays: list[Any], subscripts: str) -> tuple[Any, ...]:
     """For each operand, an einsum with the cotangent in its place, spread over its other axes and its diagonals."""
-    terms, output = _spelled_out(subscripts, arrays)
+    terms, output = spelled_out(subscripts, arrays)
     pulled = []
     for place, (x, term) in enumerate(zip(arrays, terms, strict=True)):
         others = ",".join([output, *terms[:place], *terms[place + 1 :]])

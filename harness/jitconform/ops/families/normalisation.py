@@ -57,7 +57,10 @@ def _local_response_norm(xp: Any, x: Any, radius: int = 2, bias: float = 1, alph
 
 
 def _sparse_cross_entropy(xp: Any, logits: Any, labels: Any) -> Any:
-    return -xp.sum(xp.where(labels[..., None] == xp.arange(logits.shape[-1]), _log_softmax(xp, logits, -1), 0), -1)
+    return -xp.sum(
+        xp.where(labels[..., None] == xp.arange(logits.shape[-1], dtype=labels.dtype), _log_softmax(xp, logits, -1), 0),
+        -1,
+    )
 
 
 def _distributions(rng: np.random.Generator, dtype: DType) -> Array:

@@ -54,7 +54,7 @@ def product_budget(count: Count) -> Budget:
 
 def logsumexp_budget(count: Count) -> Budget:
     """The budget of logsumexp: the relative errors of the exponentials, 4 ULP, and of their sum become absolute."""
-    return accumulated(lambda a: (4 + np.abs(a.result), count(a)))
+    return accumulated(lambda a: (4 + np.abs(a.result), count(a)), is_plain=False)
 
 
 def prod_pullback(xp: Any, g: Any, x: Any, axis: Any, keepdims: bool = False) -> Any:
@@ -190,7 +190,7 @@ OPS = [
        kinds=(*INTEGER, *BOOL), samples=_one_axis()),
     # A reducer that JAX does not recognise, so that it lowers the general reduction.
     Op("reduce_or", lambda x, axis: np.bitwise_or.reduce(x, axis, x.dtype),
-       jax=lambda jax, x, axis: jax.lax.reduce(x, x.dtype.type(0), lambda a, b: a | b, [from_front(axis, x)]),
+       jax=lambda jax, x, axis: jax.lax.reduce(x, x.dtype.type(0), jax.lax.bitwise_or, [from_front(axis, x)]),
        kinds=INTEGER, samples=_one_axis()),
     Op("add_n", lambda arrays: reduce(np.add, arrays), tf="math.add_n", kinds=NUMBER, arity=None, signs_zero=False,
        budget=accumulated(lambda a: (reduce(np.add, map(np.abs, a.operands)), len(a.operands))),

@@ -71,7 +71,7 @@ def _scatter_nd(updates: Array, indices: Array, shape: Sequence[int]) -> Array:
     return result
 
 
-def _stitch(arrays: list[Array], places: Sequence[Sequence[int]]) -> Array:
+def stitch(arrays: list[Array], places: Sequence[Sequence[int]]) -> Array:
     """`tf.dynamic_stitch`: put each array's rows at its places, where later rows overwrite earlier ones."""
     every = np.concatenate(places)
     return _index_update(np.zeros((every.max() + 1, *arrays[0].shape[1:]), arrays[0].dtype), every, np.concat(arrays))
@@ -176,7 +176,7 @@ OPS = [
        tf=lambda tf, x, length: tf.math.bincount(x, minlength=length, maxlength=length, dtype=tf.int64),
        jax="numpy.bincount", kinds=INTEGER, samples=sample(integers(300, high=19), length=17),
        invalid=invalid("negative_index", ordinary(30), length=9, defined_in=["jax"], in_dtype="int64")),
-    Op("dynamic_stitch", _stitch, tf=lambda tf, arrays, places: tf.dynamic_stitch(list(places), arrays), kinds=ANY,
+    Op("dynamic_stitch", stitch, tf=lambda tf, arrays, places: tf.dynamic_stitch(list(places), arrays), kinds=ANY,
        arity=None, pullback=MOVES,
        samples=sample([with_specials(5, 3), with_specials(3, 3)], places=([6, 0, 3, 2, 7], [1, 5, 4]))
        + sample([ordinary(3, 2), ordinary(2, 2)], places=([0, 1, 2], [1, 3]), variant="repeated")),

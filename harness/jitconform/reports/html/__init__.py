@@ -6,7 +6,7 @@ Every judgement is made here. The page's scripts only filter and draw.
 import json
 import shlex
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import fields
 from importlib.resources import files
 from pathlib import Path
@@ -16,7 +16,7 @@ import jinja2
 
 from jitconform.model import dtypes
 from jitconform.model.result import PROFILE_EDGES, Result
-from jitconform.model.wording import BLAME, rerun_command, way_to_allow
+from jitconform.model.wording import BLAME, located, rerun_command, way_to_allow
 from jitconform.oracle.rules import RULES
 from jitconform.reports import outputs
 from jitconform.reports.comparison import SIDES, comparison, paired
@@ -59,10 +59,15 @@ def _page_data(record: RunRecord) -> dict[str, Any]:
     twins = [(positions[id(pair.tf)], positions[id(pair.jax)]) for pair in paired(results) if pair.tf and pair.jax]
     differences = comparison(record).sections if set(SIDES) <= set(frameworks) else []
     shared = {name: _shared(getattr(result, name) for result in results) for name in _FIELDS}
+    derived: dict[str, Callable[[Result], Hashable]] = {
+        "standing": standing,
+        "advice": way_to_allow,
+        "located": lambda result: tuple(located(result)),
+    }
     return {
         "ids": list(_distinct(result.id or "" for result in results)),
         "reruns": [_rerun(result, environment) for result in results],
-        "fields": shared | {"standing": _shared(map(standing, results)), "advice": _shared(map(way_to_allow, results))},
+        "fields": shared | {name: _shared(map(derive, results)) for name, derive in derived.items()},
         "twins": twins,
         "attention": [_section(section, positions) for section in (new_failures(record), caveats(record))],
         "differences": [_section(section, positions) for section in differences if section.groups],

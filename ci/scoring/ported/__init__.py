@@ -1,0 +1,1 @@
+"""Keras models with their Flax ports. `scoring.lines` plants bugs in copies of these files."""

@@ -1,0 +1,145 @@
+"""What both importers write in the catalogue's ops: indexing, contractions, windows and decompositions."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from jitconform.model import dtypes
+from jitconform.model.dtypes import Array
+from jitconform.ops.matrices import xp_adjoint
+from jitconform.ops.windows import Windows
+from jitconform.oracle.importing import Importer, Unmapped
+
+
+def reshaped(xp: Importer, x: Any, shape: Sequence[int]) -> Any:
+    return x if x.shape == tuple(shape) else xp.reshape(x, tuple(shape))
+
+
+def permuted(xp: Importer, x: Any, axes: Sequence[int]) -> Any:
+    return x if list(axes) == list(range(x.ndim)) else xp.permute_dims(x, tuple(axes))
+
+
+def cast(xp: Importer, x: Any, dtype: Any) -> Any:
+    return x if x.dtype == dtype else xp.astype(x, dtype)
+
+
+def filled(xp: Importer, shape: Sequence[int], value: Any, dtype: Any) -> Any:
+    """A broadcast scalar, which unlike `xp.full` takes no memory."""
+    return xp.broadcast_to(xp.asarray(value, dtype), tuple(shape))
+
+
+def flat(xp: Importer, x: Any) -> Any:
+    return reshaped(xp, x, [x.size])
+
+
+def positions(shape: Sequence[int]) -> Array:
+    """Each element's place in the flattened array."""
+    return np.arange(prod(shape)).reshape(shape)
+
+
+def picked(xp: Importer, x: Any, places: Array, fill: Any = 0) -> Any:
+    """The elements of the flattened `x` at `places`, and `fill` where a place is negative."""
+    if not x.size:
+        return filled(xp, places.shape, fill, x.dtype)
+    taken = xp.take(flat(xp, x), xp.asarray(np.asarray(places)))
+    return xp.where(np.asarray(places >= 0), taken, xp.asarray(fill, x.dtype)) if (places < 0).any() else taken
+
+
+def rearranged(xp: Importer, move: Callable[..., Array], *arrays: Any, fill: Any = 0) -> Any:
+    """What `move`, a NumPy function that only copies elements, makes of the arrays. Its zeros become `fill`."""
+    starts = np.cumsum([1, *(x.size for x in arrays)])
+    places = move(*(start + positions(x.shape) for start, x in zip(starts, arrays, strict=False)))
+    joined = xp.concat([flat(xp, x) for x in arrays]) if len(arrays) > 1 else arrays[0]
+    return picked(xp, joined, np.asarray(places) - 1, fill)
+
+
+def scattered(xp: Importer, how: str, x: Any, places: Array, updates: Any) -> Any:
+    """`x`, with each update combined into its place by the op `index_{how}`. One at a negative place is dropped."""
+    updates = xp.broadcast_to(updates, places.shape) if updates.shape != places.shape else updates
+    if how == "subtract":
+        how, updates = "add", -updates
+    combine = getattr(xp, f"index_{how}")
+    return reshaped(xp, combine(flat(xp, x), xp.asarray(places.ravel()), flat(xp, updates)), x.shape)
+
+
+def contracted(xp: Importer, a: Any, b: Any, summed: Sequence[Sequence[int]], batch: Sequence[Sequence[int]]) -> Any:
+    """StableHLO's `dot_general`, as one matrix product. The axes are the batch, then the rest of `a`, then of `b`."""
+    free = [[n for n in range(x.ndim) if n not in (*s, *t)] for x, s, t in zip((a, b), summed, batch, strict=True)]
+
+    def grouped(x: Any, *groups: Sequence[int]) -> Any:
+        sizes = [prod(x.shape[axis] for axis in group) for group in groups]
+        return reshaped(xp, permuted(xp, x, [axis for group in groups for axis in group]), sizes[not groups[0] :])
+
+    product = xp.matmul(grouped(a, batch[0], free[0], summed[0]), grouped(b, batch[1], summed[1], free[1]))
+    return reshaped(xp, product, [*(a.shape[n] for n in (*batch[0], *free[0])), *(b.shape[n] for n in free[1])])
+
+
+def summed_up(values: Sequence[Any]) -> Any:
+    return reduce(lambda total, value: total + value, values)
+
+
+def first_maximum(xp: Importer, x: Any, windows: Windows) -> Any:
+    """For each window and tap, whether the window's first largest element is there."""
+    taps = np.arange(windows.taps, dtype=np.int32)[:, None]
+    return xp.argmax(xp.gathered(x, windows, -np.inf), -2)[..., None, :] == taps
+
+
+def to_first_maximum(xp: Importer, g: Any, x: Any, windows: Windows) -> Any:
+    """The gradient of a max pool of `x`."""
+    return xp.overlaid(xp.where(first_maximum(xp, x, windows), g[..., None, :], 0), windows)
+
+
+def at_first_maximum(xp: Importer, t: Any, x: Any, windows: Windows) -> Any:
+    """The tangent of a max pool of `x`."""
+    return xp.sum(xp.where(first_maximum(xp, x, windows), xp.gathered(t, windows, 0), 0), -2)
+
+
+def hermitian(xp: Importer, a: Any, *, lower: bool = True) -> Any:
+    """The matrix that one triangle of `a` stands for, within the backward error of a decomposition."""
+    own = np.tri(a.shape[-1], dtype=bool) if lower else np.tri(a.shape[-1], dtype=bool).T
+    moved = xp.perturbed(xp.where(own, a, xp_adjoint(xp, a)))
+    return xp.where(own, moved, xp_adjoint(xp, moved))
+
+
+def solved_triangular(xp: Importer, a: Any, b: Any, *, lower: bool, unit_diagonal: bool = False) -> Any:
+    triangle = (xp.tril if lower else xp.triu)(a)
+    if unit_diagonal:
+        triangle = xp.where(np.eye(a.shape[-1], dtype=bool), 1, triangle)
+    return xp.solve_triangular(xp.perturbed(triangle), b, lower)
+
+
+def transformed(xp: Importer, kind: str, x: Any, lengths: Sequence[int]) -> Any:
+    """A Fourier transform over the last axes, of an `x` that has these lengths already. `kind` is as in `irfft`."""
+    if len(lengths) == 1:
+        return xp.irfft(x, lengths[0]) if kind == "irfft" else getattr(xp, kind)(x)
+    if kind == "irfft" and lengths[-1] % 2:
+        raise Unmapped
+    return getattr(xp, f"{kind}n")(x, len(lengths))
+
+
+def polygamma(xp: Importer, orders: Any, x: Any) -> Any:
+    """The catalogue has the order as an option, so each one that occurs is a step."""
+    wanted, x = xp.known(orders).astype(float), xp.broadcast_to(x, np.broadcast_shapes(orders.shape, x.shape))
+    each = np.unique(wanted)
+    if not each.size or (each < 0).any() or (each % 1 != 0).any():
+        raise Unmapped
+    values = [xp.polygamma(x, int(n)) if n else xp.digamma(x) for n in each]
+    for n, value in zip(each[1:], values[1:], strict=True):
+        values[0] = xp.where(np.asarray(wanted == n), value, values[0])
+    return values[0]
+
+
+def in_float32(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function(xp, *arrays)`, computed in float32 for 16-bit arrays and rounded once, as a fused kernel does."""
+
+    def fused(xp: Importer, *arrays: Any, **options: Any) -> Any:
+        dtype = arrays[0].dtype
+        if not dtypes.is_float(dtype) or dtypes.bits(dtype) > 16:
+            return function(xp, *arrays, **options)
+        wider = (xp.astype(x, "float32") if x.dtype == dtype else x for x in arrays)
+        return function(xp, *wider, **options)
+
+    return fused

@@ -1,0 +1,82 @@
+"""Slices, gathers and scatters, with StableHLO's meaning. The places are worked out from the indices' values."""
+
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from jitconform.backends import compositions as c
+from jitconform.model.dtypes import Array
+from jitconform.oracle.importing import Unmapped
+
+
+def _window(xp: Any, x: Any, starts: Sequence[Any], sizes: Sequence[int]) -> tuple[slice, ...]:
+    firsts = (min(max(int(xp.known(s)), 0), n - size) for s, n, size in zip(starts, x.shape, sizes, strict=True))
+    return tuple(slice(first, first + size) for first, size in zip(firsts, sizes, strict=True))
+
+
+def _dynamic_update_slice(xp: Any, x: Any, update: Any, *starts: Any) -> Any:
+    return c.scattered(xp, "update", x, c.positions(x.shape)[_window(xp, x, starts, update.shape)], update)
+
+
+def _places(
+    shape: Sequence[int], indices: Array, sizes: dict[int, int], numbers: Sequence[Sequence[int]], *, clamp: bool
+) -> Array:
+    """For each element of the slices, its place in the flattened operand; -1 throughout a slice that sticks out.
+
+    Args:
+        sizes: By axis, those of a slice. The axes that a slice does not keep are left out.
+        numbers: The dimension numbers, which are in the same order for a gather and for a scatter.
+    """
+    window_axes, _, indexed, batching, batching_in_indices = numbers
+    batch = indices.shape[:-1]
+    starts = {axis: indices[..., k].astype(np.int64) for k, axis in enumerate(indexed)}
+    counters = np.indices(batch, sparse=True)
+    starts |= {axis: counters[own] for axis, own in zip(batching, batching_in_indices, strict=True)}
+    first, is_inside = np.zeros(batch, np.int64), np.ones(batch, bool)
+    for axis, start in starts.items():
+        inside = np.clip(start, 0, shape[axis] - sizes.get(axis, 1))
+        first, is_inside = first + inside * prod(shape[axis + 1 :]), is_inside & (clamp | (inside == start))
+    widen = (..., *[None] * len(sizes))
+    steps = zip(sizes, np.indices(list(sizes.values()), sparse=True), strict=True)
+    places = np.where(is_inside[widen], first[widen] + sum(n * prod(shape[axis + 1 :]) for axis, n in steps), -1)
+    return np.moveaxis(places, range(len(batch), places.ndim), window_axes)
+
+
+def _kept_axes(x: Any, numbers: Sequence[Sequence[int]]) -> list[int]:
+    return [axis for axis in range(x.ndim) if axis not in (*numbers[1], *numbers[3])]
+
+
+def _gather(xp: Any, x: Any, indices: Any, dimension_numbers: Any, slice_sizes: Any, mode: Any, **p: Any) -> Any:
+    sizes = {axis: slice_sizes[axis] for axis in _kept_axes(x, dimension_numbers)}
+    fills = mode.name == "FILL_OR_DROP"
+    places = _places(x.shape, xp.known(indices), sizes, dimension_numbers, clamp=not fills)
+    return c.picked(xp, x, places, p["fill_value"] if fills else 0)
+
+
+def _scatter(how: str) -> Callable[..., Any]:
+    def scatter(xp: Any, x: Any, indices: Any, updates: Any, dimension_numbers: Any, mode: Any, **p: Any) -> Any:
+        if how == "update" and p["update_jaxpr"] is not None:
+            raise Unmapped
+        own = (updates.shape[axis] for axis in dimension_numbers[0])
+        sizes = dict(zip(_kept_axes(x, dimension_numbers), own, strict=True))
+        places = _places(x.shape, xp.known(indices), sizes, dimension_numbers, clamp=mode.name == "CLIP")
+        return c.scattered(xp, how, x, places, updates)
+
+    return scatter
+
+
+def _slice(xp: Any, x: Any, start_indices: Any, limit_indices: Any, strides: Any) -> Any:
+    return x[tuple(map(slice, start_indices, limit_indices, strides or [1] * x.ndim))]
+
+
+_SCATTERS = {"": "update", "-add": "add", "-sub": "subtract", "-mul": "multiply", "-max": "max", "-min": "min"}
+
+PRIMITIVES: dict[str, Callable[..., Any]] = {
+    "slice": _slice,
+    "dynamic_slice": lambda xp, x, *starts, slice_sizes: x[_window(xp, x, starts, slice_sizes)],
+    "dynamic_update_slice": _dynamic_update_slice,
+    "gather": _gather,
+    **{f"scatter{suffix}": _scatter(how) for suffix, how in _SCATTERS.items()},
+}

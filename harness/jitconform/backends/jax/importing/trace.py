@@ -1,0 +1,333 @@
+"""Following a jaxpr: its calls, loops, branches, refs and keys."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Literal, jaxprs_in_params
+
+from jitconform.backends import compositions as c
+from jitconform.backends.jax.importing.primitives import PRIMITIVES
+from jitconform.backends.jax.jaxprs import JAX, equations, is_key, place_of
+from jitconform.backends.protocol import MAPPING_ERRORS
+from jitconform.model import dtypes
+from jitconform.model.dtypes import Array
+from jitconform.model.place import Place, among
+from jitconform.oracle.importing import MOST_STEPS, CustomRule, Importer, Origin, Unimportable, is_numeric
+from jitconform.program.namespace import Value
+
+_CALLS = ("call", "checkpoint", "closed_call", "custom_jvp_call", "custom_vjp_call", "jit", "remat2")
+_CUSTOM = ("custom_jvp_call", "custom_vjp_call")
+_SHARED_DRAWS = ("_bernoulli", "_normal", "_truncated_normal", "_uniform")
+"""The functions of `jax.random` whose value is a quantile that their bits choose."""
+
+
+@dataclass
+class _Ref:
+    value: Any
+
+
+@dataclass(frozen=True)
+class JaxTrace:
+    jaxpr: Any
+    """Closed. It takes the call's arrays."""
+    paths: Sequence[str]
+    """Of the results, which come first among its outputs."""
+    state: Sequence[str]
+    """The names of the other outputs, which are what the call left in its arguments."""
+    refs: Mapping[str, Any]
+
+    def __call__(self, xp: Importer, arrays: Sequence[Value]) -> tuple[dict[str, Any], dict[str, Any]]:
+        follower = _Follower(xp)
+        made = (
+            xp.asarray(np.array(jax.random.key_data(x))) if is_key(x) else x for x in follower.run(self.jaxpr, arrays)
+        )
+        results, state = (dict(zip(names, made, strict=False)) for names in (self.paths, self.state))
+        return results, state | {name: follower.constant(ref).value for name, ref in self.refs.items()}
+
+    @property
+    def has_custom_rules(self) -> bool:
+        return any(map(_is_users_rule, equations(self.jaxpr)))
+
+
+class _Follower:
+    """Values are `xp`'s arrays, `_Ref`s, or anything else, such as keys, that JAX itself computes with."""
+
+    def __init__(self, xp: Importer) -> None:
+        self._xp, self._functions = xp, list[str]()
+        self._constants: dict[int, Any] = {}
+        self._plans: dict[int, list[tuple[Any, list[Any]]]] = {}
+        self._seen: set[int] = set()
+        self._places: dict[int, Place] = {}
+
+    def run(self, closed: Any, operands: Sequence[Any]) -> list[Any]:
+        jaxpr = getattr(closed, "jaxpr", closed)
+        given = (*map(self.constant, getattr(closed, "consts", ())), *operands)
+        values = dict(zip((*jaxpr.constvars, *jaxpr.invars), given, strict=True))
+
+        def read(variables: Sequence[Any]) -> list[Any]:
+            return [self._literal(var) if isinstance(var, Literal) else values[var] for var in variables]
+
+        around = self._xp.place
+        for equation, finished in self._plan(jaxpr):
+            if self._xp.manner.with_places:
+                own = self._places.get(id(equation)) or self._places.setdefault(id(equation), place_of(equation))
+                self._xp.move_to(own.inside(around), equation.primitive.name)
+            values.update(zip(equation.outvars, self._equation(equation, read(equation.invars)), strict=True))
+            for var in finished:
+                del values[var]
+        self._xp.move_to(around)
+        return read(jaxpr.outvars)
+
+    def constant(self, value: Any) -> Any:
+        if id(value) not in self._constants:
+            is_ref = isinstance(value, jax.Ref)
+            made = _Ref(self._xp.given(np.array(value[...]))) if is_ref else self._imported(value)
+            self._constants[id(value)] = value, made
+        return self._constants[id(value)][1]
+
+    def _literal(self, literal: Any) -> Any:
+        if id(literal) not in self._constants:
+            value = literal.val if is_key(literal.val) else np.asarray(literal.val, literal.aval.dtype)
+            self._constants[id(literal)] = literal, self._imported(value)
+        return self._constants[id(literal)][1]
+
+    def _imported(self, value: Any) -> Any:
+        array = _to_numpy(value)
+        return self._xp.asarray(array) if is_numeric(array) else value
+
+    def _plan(self, jaxpr: Any) -> list[tuple[Any, list[Any]]]:
+        """The equations that matter, each with the variables that nothing needs after it."""
+        if id(jaxpr) not in self._plans:
+            needed, plan = {var for var in jaxpr.outvars if not isinstance(var, Literal)}, []
+            for equation in reversed(jaxpr.eqns):
+                if needed.intersection(equation.outvars) or _writes(equation):
+                    used = {var for var in equation.invars if not isinstance(var, Literal)}
+                    plan.append((equation, list(used - needed)))
+                    needed |= used
+            self._plans[id(jaxpr)] = plan[::-1]
+        return self._plans[id(jaxpr)]
+
+    def _equation(self, equation: Any, operands: list[Any]) -> Sequence[Any]:
+        name, params = equation.primitive.name, equation.params
+        if name in _CALLS:
+            return self._call(equation, operands)
+        if own := _OWN.get(name):
+            return own(self, equation, operands, **params)
+        is_plain = all(isinstance(x, Value) for x in operands) and all(map(_holds_numbers, equation.outvars))
+        if is_plain and name in PRIMITIVES and not self._xp.manner.by_kernels:
+            try:
+                results = PRIMITIVES[name](self._xp, *operands, **params)
+                pairs = list(zip([results] if isinstance(results, Value) else results, equation.outvars, strict=True))
+                if all(x.shape == var.aval.shape for x, var in pairs):
+                    return [c.cast(self._xp, x, var.aval.dtype) for x, var in pairs]
+            except MAPPING_ERRORS:
+                pass
+        return self._borrowed(equation, operands)
+
+    def _call(self, equation: Any, operands: list[Any]) -> list[Any]:
+        self._functions.append(equation.params.get("name", ""))
+        results = self.run(_callee(equation), operands)
+        self._functions.pop()
+        if self._xp.custom_rules is not None and _is_users_rule(equation) and id(equation) not in self._seen:
+            self._seen.add(id(equation))
+            if all(isinstance(x, Value) for x in results) and not any(isinstance(x, _Ref) for x in operands):
+                self._xp.custom_rules.append(_custom_rule(self._xp, equation, operands, results))
+        return results
+
+    def _borrowed(self, equation: Any, operands: Sequence[Any]) -> list[Any]:
+        if any(isinstance(x, _Ref) for x in operands):
+            raise Unimportable(f"{equation.primitive.name} takes a ref")
+        is_array = [isinstance(x, Value) for x in operands]
+        others = [None if each else x for each, x in zip(is_array, operands, strict=True)]
+        name, made = equation.primitive.name, list[list[Any]]()
+
+        def kernel(arrays: Sequence[Array], is_wide: bool) -> list[Any]:
+            if is_wide and name.endswith("callback"):
+                raise TypeError("a callback has the one signature")
+            # An effect happens once, whatever the oracle tries.
+            if not (made and equation.effects):
+                given, params = iter(arrays), {key: _doubled(p) if is_wide else p for key, p in equation.params.items()}
+                with jax.enable_x64(is_wide or any(map(_is_64_bit, (*equation.invars, *equation.outvars)))):
+                    pairs = zip(is_array, others, strict=True)
+                    results = _bound(
+                        equation, [jax.numpy.asarray(next(given)) if each else x for each, x in pairs], params
+                    )
+                made[:] = [list(map(_to_numpy, results))]
+            return made[0]
+
+        return self._xp.borrow(name, kernel, [x for x in operands if isinstance(x, Value)])
+
+    def _random_bits(self, equation: Any, operands: list[Any], **_: Any) -> list[Any]:
+        (bits,), level = self._borrowed(equation, operands), self._xp.manner.level
+        drawing = [name for name in self._functions if name.startswith("_") and hasattr(jax.random, name[1:])]
+        can_be_shared = bool(drawing) and drawing[0] in _SHARED_DRAWS
+        if level and can_be_shared:
+            quantile = level.of_coins if drawing[0] == "_bernoulli" else level.quantile
+            bits = self._xp.asarray(np.full(bits.shape, int(quantile * 256**bits.dtype.itemsize), bits.dtype))
+        return [self._xp.drawn(bits, Origin.DRAW if can_be_shared else Origin.OTHER_DRAW)]
+
+    def _cond(self, equation: Any, operands: list[Any], branches: Any, **_: Any) -> list[Any]:
+        return self.run(branches[int(np.clip(self._xp.known(operands[0]), 0, len(branches) - 1))], operands[1:])
+
+    def _while(self, equation: Any, operands: list[Any], cond_nconsts: int, body_nconsts: int, **p: Any) -> list[Any]:
+        xp, start = self._xp, cond_nconsts + body_nconsts
+        carry = operands[start:]
+        for _ in range(MOST_STEPS):
+            (goes_on,) = self.run(p["cond_jaxpr"], [*operands[:cond_nconsts], *carry])
+            if not (mask := xp.known(goes_on)).any():
+                return carry
+            after = self.run(p["body_jaxpr"], [*operands[cond_nconsts:start], *carry])
+            # Under vmap each row has its own condition.
+            carry = after if mask.all() else [self._rows(mask, *pair) for pair in zip(after, carry, strict=True)]
+        raise Unimportable("a loop does not end")
+
+    def _rows(self, mask: Array, chosen: Any, other: Any) -> Any:
+        where = self._xp.where if isinstance(chosen, Value) else jax.numpy.where
+        return where(mask.reshape(mask.shape + (1,) * (chosen.ndim - mask.ndim)), chosen, other)
+
+    def _scan(self, equation: Any, operands: list[Any], jaxpr: Any, length: int, reverse: bool, **p: Any) -> list[Any]:
+        constants, count = _scan_counts(equation, p)
+        carry, xs, rows = operands[constants : constants + count], operands[constants + count :], []
+        for index in range(length)[:: -1 if reverse else 1]:
+            results = self.run(jaxpr, [*operands[:constants], *carry, *(x[index] for x in xs)])
+            carry = results[:count]
+            rows.append(results[count:])
+        if not rows:
+            return [*carry, *(c.filled(self._xp, v.aval.shape, 0, v.aval.dtype) for v in equation.outvars[count:])]
+        columns = zip(*rows[:: -1 if reverse else 1], strict=True)
+        return [*carry, *((self._xp if isinstance(each[0], Value) else jax.numpy).stack(each) for each in columns)]
+
+    def _linear_solve(self, equation: Any, operands: list[Any], const_lengths: Any, jaxprs: Any) -> list[Any]:
+        """The operands are the constants of `matvec`, `vecmat`, `solve` and `transpose_solve`, and then the vectors."""
+        start = const_lengths.matvec + const_lengths.vecmat
+        constants = operands[start : start + const_lengths.solve]
+        return self.run(jaxprs.solve, [*constants, *operands[sum(const_lengths) :]])
+
+    def _access(self, equation: Any, operands: list[Any], **params: Any) -> list[Any]:
+        """`get`, `swap` and `addupdate`. JAX's own `get` on a ref of positions says which elements are meant."""
+        xp, name, ref = self._xp, equation.primitive.name, operands[0]
+        indices = [xp.known(x) for x in operands[1 + (name != "get") :]]
+        places = jax.new_ref(jax.numpy.asarray(c.positions(ref.value.shape), np.int32))
+        places = np.asarray(jax.extend.core.primitives.get_p.bind(places, *indices, **params))
+        before = c.picked(xp, ref.value, places)
+        if name != "get":
+            ref.value = c.scattered(xp, "update" if name == "swap" else "add", ref.value, places, operands[1])
+        return [before][: len(equation.outvars)]
+
+
+_OWN: dict[str, Callable[..., Sequence[Any]]] = {
+    "cond": _Follower._cond,
+    "while": _Follower._while,
+    "scan": _Follower._scan,
+    "custom_linear_solve": _Follower._linear_solve,
+    "random_bits": _Follower._random_bits,
+    # The branches of the `cond` that it feeds mean the same, and the last is for any platform.
+    "platform_index": lambda self, equation, operands, platforms: [self._xp.asarray(_platform_index(platforms))],
+    "empty2": lambda self, equation, operands, dtype, **_: [self._xp.zeros((), dtype)],
+    "new_ref": lambda self, equation, operands, **_: [_Ref(operands[0])],
+    "freeze": lambda self, equation, operands, **_: [operands[0].value],
+    **dict.fromkeys(("get", "swap", "addupdate"), _Follower._access),
+}
+
+
+def _platform_index(platforms: Sequence[Any]) -> int:
+    return next(index for index, names in enumerate(platforms) if names is None or jax.default_backend() in names)
+
+
+def _scan_counts(equation: Any, params: Mapping[str, Any]) -> tuple[int, int]:
+    """How many of a scan's operands are constants, and how many are carried."""
+    if "num_consts" in params:
+        return params["num_consts"], params["num_carry"]
+    constants, carried, _ = params["ft_in"].unpack()
+    return len(constants), len(carried)
+
+
+def _callee(equation: Any) -> Any:
+    return equation.params["call_jaxpr" if "call_jaxpr" in equation.params else "jaxpr"]
+
+
+def _writes(equation: Any) -> bool:
+    inner = (each for jaxpr in jaxprs_in_params(equation.params) for each in equations(jaxpr))
+    return bool(equation.effects) and any(e.primitive.name in ("swap", "addupdate") for e in (equation, *inner))
+
+
+def _holds_numbers(var: Any) -> bool:
+    dtype = getattr(var.aval, "dtype", None)
+    return isinstance(dtype, np.dtype) and dtype.itemsize > 0
+
+
+def _is_64_bit(var: Any) -> bool:
+    return _holds_numbers(var) and dtypes.is_64_bit(var.aval.dtype)
+
+
+def _to_numpy(value: Any) -> Any:
+    return np.asarray(value) if hasattr(value, "dtype") and not is_key(value) else value
+
+
+def _doubled(parameter: Any) -> Any:
+    return dtypes.doubled(parameter) if isinstance(parameter, np.dtype) and parameter.itemsize else parameter
+
+
+def _bound(equation: Any, operands: Sequence[Any], params: Mapping[str, Any]) -> list[Any]:
+    primitive = equation.primitive
+    named = primitive.get_bind_params(params)
+    functions, named = named if isinstance(named, tuple) else ((), named)
+    with equation.ctx.manager:
+        results = primitive.bind(*functions, *operands, **named)
+    return list(results) if primitive.multiple_results else [results]
+
+
+def _definition(function: Any) -> Place:
+    """The first line of a jaxpr's function, or of a backward rule."""
+    info = getattr(function, "jaxpr", function).debug_info
+    return among([(info.func_filename or JAX, info.func_lineno or 0)], JAX)
+
+
+def _is_users_rule(equation: Any) -> bool:
+    """JAX's own rules, as for `relu` and `logaddexp`, are the catalogue's business."""
+    return equation.primitive.name in _CUSTOM and bool(_definition(_callee(equation)).file)
+
+
+def _custom_rule(xp: Importer, equation: Any, operands: Sequence[Any], results: Sequence[Value]) -> CustomRule:
+    moves = [isinstance(x, Value) and dtypes.is_inexact(x.dtype) for x in operands]
+    fixed = [xp.known(x) if isinstance(x, Value) else x for x in operands]
+    returned = [position for position, x in enumerate(results) if dtypes.is_inexact(x.dtype)]
+
+    def with_fixed(floats: Sequence[Any], convert: Callable[[Any], Any]) -> list[Any]:
+        given = iter(floats)
+        return [next(given) if each else convert(x) for each, x in zip(moves, fixed, strict=True)]
+
+    def forward(xp: Importer, floats: Sequence[Value]) -> list[Value]:
+        follower = _Follower(xp)
+        made = follower.run(_callee(equation), with_fixed(floats, follower.constant))
+        return [made[position] for position in returned]
+
+    def pulled(cotangents: Sequence[Array], *floats: Any) -> Any:
+        def function(*floats: Any) -> list[Any]:
+            made = _bound(equation, with_fixed(floats, lambda x: x), equation.params)
+            return [made[position] for position in returned]
+
+        return jax.vjp(function, *floats)[1](list(cotangents))
+
+    def backward(xp: Importer, floats: Sequence[Value], cotangents: Sequence[Array]) -> list[tuple[Value, Place]]:
+        with jax.enable_x64(any(map(_is_64_bit, equation.invars))):
+            traced = jax.make_jaxpr(partial(pulled, cotangents))(*(np.zeros(x.shape, x.dtype) for x in floats))
+        makers = {var: each for each in traced.jaxpr.eqns for var in each.outvars}
+        lines = [None if isinstance(var, Literal) else _line(makers.get(var)) for var in traced.jaxpr.outvars]
+        made = _Follower(xp).run(traced, floats)
+        # JAX gives the steps of a `custom_vjp` rule the line of its call.
+        rule = _definition(equation.params["bwd"]) if "bwd" in equation.params else None
+        lines = [rule] * len(lines) if rule and rule.file else lines
+        return [(x, line or _definition(_callee(equation))) for x, line in zip(made, lines, strict=True)]
+
+    floats = [x for each, x in zip(moves, operands, strict=True) if each]
+    return CustomRule(equation, floats, [results[position] for position in returned], forward, backward)
+
+
+def _line(equation: Any) -> Place | None:
+    place = equation and place_of(equation)
+    return Place(place.file, place.line) if place and place.file else None

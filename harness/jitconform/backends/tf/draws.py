@@ -1,0 +1,97 @@
+"""Random draws whose stream XLA may change, made the same in the eager run, in the program and under the compiler."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import count
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from jitconform.backends.tf import private
+from jitconform.backends.tf.graphs import RANDOM_OP, draws_are_open
+from jitconform.model.dtypes import Array
+
+_copies = count()
+
+
+class Draws:
+    """Each random op of a graph has one array: what the eager run drew in its turn, if it drew at all."""
+
+    def __init__(self) -> None:
+        self.arrays: dict[tuple[str, str], Array] = {}
+        """By the names of the op's function and of the op."""
+        self.are_eagers = True
+        """False if an op runs more than once, as in a loop, or has no counterpart in the eager run."""
+        self._seen: dict[str, deque[Array]] = defaultdict(deque)
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """A scope in which the draws of eager ops are noted."""
+
+        def note(op: str, inputs: Any, attrs: Any, outputs: Any, op_name: Any = None, graph: Any = None) -> None:
+            if graph is None and RANDOM_OP.match(op) and draws_are_open(op, inputs, int):
+                self._seen[op].append(np.asarray(outputs[0].numpy()))
+
+        with private.watching_ops(note):
+            yield
+
+    def start(self) -> Callable[[str, Any, Callable[[], Array]], Array]:
+        """The draws for one pass through the graph, from an op's function, its node and its kernel."""
+        met: set[tuple[str, str]] = set()
+
+        def draw(function: str, node: Any, kernel: Callable[[], Array]) -> Array:
+            key = function, node.op.name
+            if key not in self.arrays:
+                own, seen = kernel(), self._seen[node.type]
+                fits = bool(seen) and (seen[0].shape, seen[0].dtype) == (own.shape, own.dtype)
+                self.arrays[key], self.are_eagers = (
+                    seen.popleft() if fits else own,
+                    self.are_eagers and (fits or node.type.startswith("Stateless")),
+                )
+            self.are_eagers &= key not in met
+            met.add(key)
+            return self.arrays[key]
+
+        return draw
+
+
+@contextmanager
+def with_fixed_draws(concrete: Any, draws: Draws) -> Iterator[Callable[..., Any]]:
+    """A compiled copy of a concrete function, in which each random op is a constant."""
+    graph, suffix = concrete.graph.as_graph_def(), f"_fixed{next(_copies)}"
+    # The functions are registered under their own names already.
+    names = {function.signature.name: function.signature.name + suffix for function in graph.library.function}
+    bodies = {"": graph.node} | {function.signature.name: function.node_def for function in graph.library.function}
+    for function in graph.library.function:
+        function.signature.name = names[function.signature.name]
+    for name, nodes in bodies.items():
+        for node in nodes:
+            node.op = names.get(node.op, node.op)
+            for attribute in node.attr.values():
+                _rename(attribute, names)
+            if (array := draws.arrays.get((name, node.name))) is not None:
+                _make_constant(node, array)
+
+    def copy(*tensors: Any) -> Any:
+        given = (*tensors, *concrete.captured_inputs)
+        inputs = {own.name: tf.identity(x) for own, x in zip(concrete.inputs, given, strict=True)}
+        return tf.graph_util.import_graph_def(graph, inputs, [output.name for output in concrete.outputs]) or []
+
+    with private.registered(graph.library.function):
+        yield tf.function(copy, jit_compile=True, autograph=False)
+
+
+def _rename(attribute: Any, names: Mapping[str, str]) -> None:
+    functions: Sequence[Any] = [attribute.func] if attribute.HasField("func") else attribute.list.func
+    for function in functions:
+        function.name = names.get(function.name, function.name)
+
+
+def _make_constant(node: Any, array: Array) -> None:
+    tensor, node.op = tf.make_tensor_proto(array), "Const"
+    node.input[:] = [name for name in node.input if name.startswith("^")]
+    node.ClearField("attr")
+    node.attr["dtype"].type = tensor.dtype
+    node.attr["value"].tensor.CopyFrom(tensor)

@@ -1,0 +1,202 @@
+"""Following a graph: its calls, loops and branches, its random draws, and the ops that are borrowed."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import scipy
+import tensorflow as tf
+
+from jitconform.backends import compositions as c
+from jitconform.backends.protocol import MAPPING_ERRORS
+from jitconform.backends.tf import private
+from jitconform.backends.tf.graphs import RANDOM_OP, draws_are_open
+from jitconform.backends.tf.importing import arrays, containers, layers, maths
+from jitconform.backends.tf.importing.containers import Optional, TensorList, Variable
+from jitconform.backends.tf.importing.nodes import Node, Schedule, listed
+from jitconform.backends.tf.places import Places
+from jitconform.model import dtypes
+from jitconform.model.dtypes import Array
+from jitconform.oracle.importing import MOST_STEPS, Importer, Origin, Unimportable, is_numeric
+from jitconform.program.namespace import Value
+
+OPS = {**maths.OPS, **arrays.OPS, **layers.OPS}
+_UNCHANGED = (
+    "CheckNumerics CheckNumericsV2 DebugIdentityV2 DeepCopy EnsureShape GuaranteeConst Identity IdentityN "
+    "PlaceholderWithDefault PreventGradient Snapshot XlaOptimizationBarrier XlaSharding"
+)
+_QUANTILES: dict[str, Callable[[float], Any]] = {
+    "TruncatedNormal": lambda q: scipy.special.ndtri(scipy.special.ndtr(-2) + q * scipy.special.erf(2**0.5)),
+    "Normal": lambda q: scipy.special.ndtri(q),
+    "Uniform": lambda q: q,
+}
+
+Draw = Callable[[str, Node, Callable[[], Array]], Array]
+"""The array that a random op draws, from the name of its function, its node and its kernel."""
+
+
+class Library:
+    """The schedules of a trace's functions, by name. The trace's own graph is called ""."""
+
+    def __init__(self, graph: Any) -> None:
+        self._graphs, self._schedules = {"": graph}, dict[str, Schedule]()
+        self.places = Places()
+
+    def graph(self, name: str, caller: Node | None = None) -> Any:
+        if name not in self._graphs:
+            assert caller is not None
+            self._graphs[name] = private.function_graph(name, caller.op.graph, self._graphs[""])
+        return self._graphs[name]
+
+    def schedule(self, name: str) -> Schedule:
+        if name not in self._schedules:
+            graph = self._graphs[name]
+            self._schedules[name] = Schedule.of(graph.get_operations(), graph.outputs, {x.name for x in graph.inputs})
+        return self._schedules[name]
+
+
+class Follower:
+    """Values are `xp`'s arrays, containers, or anything else, such as strings, that TensorFlow itself computes with."""
+
+    def __init__(self, xp: Importer, library: Library, draw: Draw) -> None:
+        self.xp, self._library, self._draw = xp, library, draw
+        self._functions = [""]
+        self._constants: dict[Node, Any] = {}
+        self._variables: dict[int, Variable] = {}
+
+    def call(self, name: str, operands: Sequence[Any], caller: Node | None = None) -> list[Any]:
+        graph = self._library.graph(name, caller)
+        # Taking a function's gradient adds to its graph's outputs, and a loop's to its inputs, after it was called.
+        values = dict(zip((x.name for x in graph.inputs), operands, strict=False))
+        self._functions.append(name)
+        self.run(self._library.schedule(name), values)
+        self._functions.pop()
+        return [values[x.name] for x in graph.outputs]
+
+    def run(self, schedule: Schedule, values: dict[str, Any]) -> None:
+        around = self.xp.place
+        for node, finished in zip(schedule.nodes, schedule.finished, strict=True):
+            if self.xp.manner.with_places:
+                self.xp.move_to(self._library.places.of(node.op).inside(around), node.type)
+            values.update(zip(node.outputs, self.node(node, [values[name] for name in node.inputs]), strict=False))
+            for name in finished:
+                values.pop(name, None)
+        self.xp.move_to(around)
+
+    def node(self, node: Node, operands: list[Any]) -> Sequence[Any]:
+        if own := _OWN.get(node.type):
+            return own(self, node, operands)
+        if RANDOM_OP.match(node.type):
+            return self._random(node, operands)
+        if node.type in ("ZerosLike", "AddN") and isinstance(operands[0], TensorList | Optional):
+            is_sum = node.type == "AddN"
+            return [containers.added(tuple(operands)) if is_sum else containers.zeros_like(self.xp, operands[0])]
+        if node.type in containers.OPS:
+            operands = [self._variable(node, x) if tf.is_tensor(x) else x for x in operands]
+            return _as_list(containers.OPS[node.type](self.xp, node, *operands))
+        if node.type in OPS and all(isinstance(x, Value) for x in operands) and not self.xp.manner.by_kernels:
+            try:
+                results = _as_list(OPS[node.type](self.xp, node, *operands))
+                # An op returns empty arrays in place of the results that it was not asked for.
+                results += [self.xp.zeros(0)] * (len(node.outputs) - len(results))
+                return [c.cast(self.xp, x, dtype) for x, dtype in zip(results, node.dtypes, strict=True)]
+            except MAPPING_ERRORS:
+                pass
+        return self._borrowed(node, operands)
+
+    def imported(self, value: Any) -> Any:
+        return self.xp.asarray(value) if is_numeric(value) else value
+
+    def _variable(self, node: Node, handle: Any) -> Variable:
+        """One that the function captures only as it is called, so that its trace does not list it."""
+        if id(handle) not in self._variables:
+            with private.eager_mode():
+                value = tf.raw_ops.ReadVariableOp(resource=handle, dtype=node["dtype"])
+                self._variables[id(handle)] = Variable(self.xp.given(np.asarray(value.numpy())))
+        return self._variables[id(handle)]
+
+    def _constant(self, node: Node, operands: list[Any]) -> list[Any]:
+        if node not in self._constants:
+            self._constants[node] = self.imported(np.asarray(tf.make_ndarray(node["value"])))
+        return [self._constants[node]]
+
+    def _if(self, node: Node, operands: list[Any]) -> list[Any]:
+        condition = self.xp.known(operands[0])
+        holds = bool(condition.size if condition.ndim else condition)
+        return self.call(node["then_branch" if holds else "else_branch"].name, operands[1:], node)
+
+    def _case(self, node: Node, operands: list[Any]) -> list[Any]:
+        branches, index = node["branches"], listed(self.xp, operands[0])
+        return self.call(branches[index if 0 <= index < len(branches) else -1].name, operands[1:], node)
+
+    def _while(self, node: Node, carry: list[Any]) -> list[Any]:
+        for _ in range(MOST_STEPS):
+            if not self.xp.known(self.call(node["cond"].name, carry, node)[0]):
+                return carry
+            carry = self.call(node["body"].name, carry, node)
+        raise Unimportable("a loop does not end")
+
+    def _random(self, node: Node, operands: list[Any]) -> list[Any]:
+        xp, level = self.xp, self.xp.manner.level
+        quantile = next((f for name, f in _QUANTILES.items() if name in node.type), None)
+        if "Parameterized" in node.type or not dtypes.is_float(node.dtypes[0] or np.dtype(bool)):
+            quantile = None
+        origin = Origin.DRAW if quantile else Origin.OTHER_DRAW
+        if draws_are_open(node.type, operands, lambda x: listed(xp, x)):
+            array = self._draw(self._functions[-1], node, lambda: xp.known(self._borrowed(node, operands)[0]))
+            drawn, origin, xp.borrowed_ops[node.type] = xp.asarray(array), origin | Origin.OPEN_DRAW, True
+        else:
+            (drawn,), xp.borrowed_ops[node.type] = self._borrowed(node, operands), True
+        if level and quantile:
+            drawn = c.filled(xp, drawn.shape, quantile(level.quantile), drawn.dtype)
+        return [xp.drawn(drawn, origin)]
+
+    def _borrowed(self, node: Node, operands: Sequence[Any]) -> list[Any]:
+        """A variable among the operands is copied, and gets what the op leaves in the copy."""
+        if any(isinstance(x, TensorList | Optional) for x in operands):
+            raise Unimportable(f"{node.type} takes a TensorList")
+        values = [x.value if isinstance(x, Variable) else x for x in operands]
+        others = [None if isinstance(x, Value) else x for x in values]
+        variables = {position: x for position, x in enumerate(operands) if isinstance(x, Variable)}
+        attributes = {each.name: node.op.get_attr(each.name) for each in node.op.op_def.attr}
+
+        def kernel(arrays: Sequence[Array], is_wide: bool) -> list[Any]:
+            with private.eager_mode(), tf.device("CPU:0"):
+                given = iter(arrays)
+                inputs = [tf.convert_to_tensor(next(given) if x is None else x) for x in others]
+                copies = {position: tf.Variable(inputs[position]) for position in variables}
+                inputs = [copies[position].handle if position in copies else x for position, x in enumerate(inputs)]
+                named = tf.nest.map_structure(_doubled, attributes) if is_wide else attributes
+                results = [*private.execute(node.type, len(node.outputs), inputs, named), *copies.values()]
+                return [x if x.dtype in (tf.resource, tf.variant) else np.asarray(x.numpy()) for x in results]
+
+        results = self.xp.borrow(node.type, kernel, [x for x in values if isinstance(x, Value)])
+        for variable, value in zip(variables.values(), results[len(node.outputs) :], strict=True):
+            variable.value = value
+        return results
+
+
+def _as_list(results: Any) -> list[Any]:
+    return list(results) if isinstance(results, list | tuple) else [results]
+
+
+def _doubled(attribute: Any) -> Any:
+    is_inexact = isinstance(attribute, tf.DType) and (attribute.is_floating or attribute.is_complex)
+    return (tf.float64 if attribute.is_floating else tf.complex128) if is_inexact else attribute
+
+
+def _each(names: str, handler: Callable[..., Sequence[Any]]) -> Mapping[str, Callable[..., Sequence[Any]]]:
+    return dict.fromkeys(names.split(), handler)
+
+
+_OWN = {
+    "Const": Follower._constant,
+    **_each(_UNCHANGED, lambda self, node, operands: operands),
+    **_each("PartitionedCall StatefulPartitionedCall", lambda self, node, xs: self.call(node["f"].name, xs, node)),
+    **_each("If StatelessIf", Follower._if),
+    **_each("Case StatelessCase", Follower._case),
+    **_each("While StatelessWhile", Follower._while),
+    # It stands in a branch for a value that only the other branch's gradient needs.
+    **_each("FakeParam", lambda self, node, operands: [None]),
+    **_each("DisableCopyOnRead", lambda self, node, operands: []),
+}

@@ -1,0 +1,85 @@
+"""A graph's ops in an order in which they can run, as plain objects that are quick to visit in a loop."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from jitconform.model.dtypes import DType
+from jitconform.oracle.importing import Importer
+
+Mapping = Callable[..., Any]
+
+_ONLY_READ = {"Identity", "IdentityN", "ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape"}
+
+
+class Node:
+    """`node["axis"]` is an attribute."""
+
+    def __init__(self, op: Any) -> None:
+        self.op, self.type = op, op.type
+        self.inputs, self.outputs = [x.name for x in op.inputs], [x.name for x in op.outputs]
+        self.dtypes = [numpy_dtype(x.dtype) for x in op.outputs]
+        self._attributes: dict[str, Any] = {}
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._attributes:
+            value = self.op.get_attr(name)
+            self._attributes[name] = value.decode() if isinstance(value, bytes) else value
+        return self._attributes[name]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        try:
+            return self[name]
+        except ValueError:
+            return default
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The nodes that some tensors need, and those that change a variable."""
+
+    nodes: Sequence[Node]
+    finished: Sequence[Sequence[str]] = field(repr=False)
+    """For each node, the tensors that nothing needs after it."""
+
+    @classmethod
+    def of(cls, ops: Sequence[Any], wanted: Iterable[Any], given: Collection[str]) -> "Schedule":
+        """`ops` are in the order in which they were made, which is the program's. `given` names tensors at hand."""
+        needed, nodes, finished = {x.name for x in wanted}, [], []
+        for op in reversed(list(_in_order(ops))):
+            if any(x.name in needed and x.name not in given for x in op.outputs) or _may_write(op):
+                nodes.append(node := Node(op))
+                finished.append([name for name in {*node.inputs, *node.outputs} if name not in needed])
+                needed.update(node.inputs)
+        return cls(nodes[::-1], finished[::-1])
+
+
+def numpy_dtype(dtype: Any) -> DType | None:
+    """None for strings, resources and variants."""
+    return np.dtype(dtype.as_numpy_dtype) if dtype.is_numeric or dtype.is_bool else None
+
+
+def listed(xp: Importer, x: Any) -> Any:
+    """The value of a shape, an axis or the like, as Python numbers."""
+    return xp.known(x).tolist()
+
+
+def _may_write(op: Any) -> bool:
+    return op.type not in _ONLY_READ and any(x.dtype == tf.resource for x in op.inputs)
+
+
+def _in_order(ops: Sequence[Any]) -> Iterator[Any]:
+    """Each after its inputs. Taking a loop's gradient gives the loop inputs that are made after it."""
+    own, done = {op.name for op in ops}, set[str]()
+    stack = [(op, False) for op in reversed(ops)]
+    while stack:
+        op, is_ready = stack.pop()
+        if is_ready:
+            yield op
+        elif op.name in own and op.name not in done:
+            done.add(op.name)
+            before = (*(x.op for x in op.inputs), *op.control_inputs)
+            stack += [(op, True), *((each, False) for each in before if each.name not in done)]

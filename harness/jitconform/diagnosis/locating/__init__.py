@@ -1,0 +1,41 @@
+"""Where in a user's function a failure comes from. `checks.run` asks about each trial, if it is given `examine`."""
+
+import warnings
+from dataclasses import replace
+
+from jitconform.checks import own_truth
+from jitconform.checks.trial import Trial
+from jitconform.diagnosis.locating import known, ports
+from jitconform.model.case import NativeCase
+from jitconform.model.result import Blame, Outcome, Result
+from jitconform.model.run import Phase, Raised, Run, Uncompiled
+from jitconform.oracle.importing import Unimportable
+
+
+def examine(trial: Trial, run: Run | Uncompiled, result: Result) -> Result:
+    """`result` with the places that are at fault. Its outcome stays, whatever happens."""
+    try:
+        return _located(trial, run, result)
+    except Unimportable:
+        return result
+    except Exception as error:
+        warnings.warn(f"jitconform could not locate the failure of {trial.cell.name}: {error!r}", stacklevel=1)
+        return result
+
+
+def _located(trial: Trial, run: Run | Uncompiled, result: Result) -> Result:
+    if result.blame is Blame.PORT and trial.original and (result.worst or result.layout):
+        return replace(result, first_difference=ports.first_difference(trial, trial.original, result))
+    if result.worst and result.blame in (Blame.COMPILATION, Blame.OP):
+        result = replace(result, explained_by=known.explaining(trial, result))
+    if not isinstance(trial.case, NativeCase) or isinstance(run, Uncompiled) or trial.cell.check == "lowering":
+        return result
+    refusal = run if isinstance(run, Raised) and result.outcome is Outcome.UNSUPPORTED else None
+    if not (refusal or trial.cell.check == "values" or not result.ok) or (isinstance(run, Raised) and not refusal):
+        return result
+    subject, driver = trial.subject, trial.subject.driver
+    if refusal and refusal.phase is Phase.TRACE and not subject.run(driver.traces_without_xla):
+        result = replace(
+            own_truth.blamed(result, Blame.TRACING), message=f"{result.message} (so does plain tf.function)"
+        )
+    return replace(result, blockers=tuple(subject.run(lambda call: driver.blockers(call, subject.survey, refusal))))

@@ -1,0 +1,169 @@
+"""The known faults of a function's ops, and whether one of them is why the function fails."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from jitconform import checks
+from jitconform.checks.trial import Trial
+from jitconform.ledger import by_op
+from jitconform.ledger.by_op import OpFault
+from jitconform.model import dtypes
+from jitconform.model.arguments import Arguments
+from jitconform.model.case import Cell, NativeCase, PortableCase
+from jitconform.model.dtypes import Array
+from jitconform.model.result import Kind, KnownFault, Result
+from jitconform.ops import CATALOGUE
+from jitconform.ops.op import Op
+from jitconform.oracle.arithmetic import Arithmetic
+from jitconform.oracle.comparison import Comparison
+from jitconform.oracle.derived import DerivedOracle
+from jitconform.oracle.evaluation import Evaluation, values_at
+from jitconform.oracle.importing import Manner
+from jitconform.program.program import Form, Program, Step, Var
+
+_PASSING_ON = ("broadcast_to", "reshape")
+_TRIES_EACH, _TRIES = 4, 24
+"""How many steps are compiled on their own: for one entry, and in all."""
+
+
+@dataclass(frozen=True)
+class _Suspect:
+    fault: OpFault
+    step: Step
+    alone: Program
+    """The step, with its constants and the op that feeds it."""
+
+    @property
+    def known(self) -> KnownFault:
+        entry, op = self.fault.entry, " of ".join(self.fault.ops)
+        return KnownFault(entry.name, op, entry.reason, by_op.inputs_in_words(entry), entry.upstream, self.step.place)
+
+
+def of_ops(trial: Trial) -> list[KnownFault]:
+    """Each known fault of the cell's check that one of the function's ops has, at the first such step."""
+    _, called, _ = _programs(trial, of_function=True)
+    found: dict[str, KnownFault] = {}
+    for suspect in _suspects(called, trial.cell, trial.cell.check):
+        found.setdefault(suspect.fault.entry.name, suspect.known)
+    return list(found.values())
+
+
+def explaining(trial: Trial, result: Result) -> tuple[KnownFault, ...]:
+    """The known faults that account for the result's worst element.
+
+    A step is compiled alone on its real operands, and must fail as its entry says. With its wrong values in their
+    place, the function's program must then give what the compiled function gave.
+    """
+    assert result.worst is not None
+    failed = next((c for c in trial.comparisons if c.path == result.worst.array), None)
+    program, called, arrays = _programs(trial)
+    if failed is None or failed.path not in program.paths:
+        return ()
+    output = program.named_outputs[failed.path]
+    program = replace(program.returning(output), paths=(failed.path,))
+    suspects = _set_off(list(_suspects(called.returning(output), trial.cell, "values")), program, arrays)
+    patched, found = program, dict[str, KnownFault]()
+    for suspect in suspects:
+        if not (wrong := _fails_alone(suspect, values_at(patched, arrays, suspect.alone.inputs), trial.cell)):
+            continue
+        before, patched = patched, _with_values(patched, suspect.alone.outputs[0], wrong)
+        if _changes(before, patched, arrays, result.worst.index):
+            found.setdefault(suspect.fault.entry.name, suspect.known)
+            oracle = DerivedOracle(patched, arrays, trial.rng, gradient=bool(trial.cell.mode))
+            if not oracle.compare({failed.path: failed.got}, {})[0].wrong[result.worst.index]:
+                return tuple(found.values())
+    return ()
+
+
+def _programs(trial: Trial, *, of_function: bool = False) -> tuple[Program, Program, Sequence[Array]]:
+    """The program for the oracle, the one with each op as it was called, and their inputs."""
+    if isinstance(trial.case, NativeCase):
+        subject = trial.function if of_function else trial.subject
+        variables = () if trial.cell.mode else subject.changed_variables(subject.eager)
+        imported = subject.imported(variables, Manner(with_places=True))
+        return imported.program, imported.as_called, imported.arrays
+    if trial.cell.mode and not of_function:
+        return trial.derivative_program, trial.derivative_program, trial.derivative.arguments.arrays
+    return trial.program, trial.program, trial.arguments.arrays
+
+
+def _suspects(program: Program, cell: Cell, check: str) -> Iterator[_Suspect]:
+    def source(var: Var) -> list[Step]:
+        """The steps back to the one that computes it."""
+        step = program.makers.get(var)
+        return [] if step is None else [step, *(source(step.operands[0]) if step.name in _PASSING_ON else ())]
+
+    for step in (step for step in program.steps if isinstance(step.op, Op) and getattr(step.op, cell.framework)):
+        for fault in by_op.built_in().get(step.name, ()):
+            if not fault.reaches(check, cell.framework, cell.device, dtypes.name(step.tested)):
+                continue
+            chains = [chain for chain in map(source, step.operands) if chain]
+            feeders = [chain for chain in chains if chain[-1].name in fault.ops[1:]]
+            chains += [chain for feeder in feeders for chain in map(source, feeder[-1].operands) if chain]
+            constants = [chain for chain in chains if chain[-1].op is Form.CONSTANT]
+            if (feeders or len(fault.ops) == 1) and (constants or "constant" not in fault.variant):
+                steps = {step, *(each for chain in (*feeders, *constants) for each in chain)}
+                alone = Program((), tuple(sorted(steps, key=program.positions.__getitem__)), ())
+                yield _Suspect(fault, step, alone.part(steps, step.results[:1]))
+
+
+def _set_off(suspects: Sequence[_Suspect], program: Program, arrays: Sequence[Array]) -> list[_Suspect]:
+    """The first few whose operands are among their entry's inputs, and whose results could show its fault."""
+    watched: dict[Var, list[int]] = {}
+    for position, suspect in enumerate(suspects):
+        for var in suspect.alone.all_vars:
+            watched.setdefault(var, []).append(position)
+    has_inputs, could_show = set[int](), set[int]()
+
+    def watch(var: Var, value: Array) -> None:
+        for position in watched.get(var, ()):
+            entry, is_result = suspects[position].fault.entry, var in suspects[position].alone.outputs
+            x = np.stack([value.real, value.imag]) if value.dtype.kind == "c" else value.astype(float)
+            spans = entry.spans(dtypes.name(var.dtype))
+            inside = (np.isnan(x) if np.isnan(s.low) else (s.low <= x) & (x <= s.high) for s in spans)
+            if not entry.inputs or (not is_result and any(each.any() for each in inside)):
+                has_inputs.add(position)
+            shown = {Kind.NAN_DROPPED: np.isnan(x).any(), Kind.ZERO_SIGN: (x == 0).any()} if is_result else {}
+            if is_result and any(shown.get(kind, True) for kind in entry.kinds):
+                could_show.add(position)
+
+    if suspects:
+        Evaluation(program, arrays, Arithmetic(), np.random.default_rng(0), watch)
+    tries, chosen = Counter[str](), []
+    for suspect in (suspects[position] for position in sorted(has_inputs & could_show)):
+        tries[suspect.fault.entry.name] += 1
+        chosen += [suspect] * (tries[suspect.fault.entry.name] <= _TRIES_EACH)
+    return chosen[:_TRIES]
+
+
+def _fails_alone(suspect: _Suspect, operands: Sequence[Array], cell: Cell) -> Comparison | None:
+    """Its result, in which `wrong` marks the elements that are wrong in the entry's way."""
+    entry, dtype = replace(suspect.fault.entry, inputs=(), max_count=None), suspect.step.tested
+    case = PortableCase(
+        name=entry.name,
+        function=suspect.alone,
+        frameworks=(cell.framework,),
+        arguments=Arguments.of(operands, {}),
+        dtypes=(dtype,),
+    )
+    trial = checks.prepare(Cell(case, "values", cell.framework, cell.device, dtype), 0, screening=True)
+    faults = checks.judge(trial, checks.execute(trial)).faults
+    return trial.comparisons[0] if trial.comparisons and faults and all(map(entry.explains, faults)) else None
+
+
+def _with_values(program: Program, var: Var, found: Comparison) -> Program:
+    """The program in which `var` has the wrong elements of `found`."""
+    maker, right = program.makers[var], replace(var)
+    mask, got = (Step(Form.CONSTANT, (), (Var(x.shape, x.dtype),), {"value": x}) for x in (found.wrong, found.got))
+    chosen = Step(CATALOGUE["where"], (*mask.results, *got.results, right), (var,))
+    renamed = replace(maker, results=tuple(right if each is var else each for each in maker.results))
+    at = program.positions[maker]
+    return replace(program, steps=(*program.steps[:at], renamed, mask, got, chosen, *program.steps[at + 1 :]))
+
+
+def _changes(before: Program, after: Program, arrays: Sequence[Array], index: tuple[int, ...]) -> bool:
+    one, other = (values_at(program, arrays, program.outputs)[0][index] for program in (before, after))
+    return bool(one.tobytes() != other.tobytes())

@@ -1,0 +1,71 @@
+"""A native case as it was declared, for a failure that its imported program does not show."""
+
+import copyreg
+import io
+import pickle
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import cloudpickle
+
+from jitconform import checks
+from jitconform.diagnosis.locating import examine
+from jitconform.diagnosis.scripts.literals import packed
+from jitconform.model.case import Cell
+from jitconform.model.wording import describe, ending
+
+LARGEST = 50_000_000
+"""The most bytes of a case that a script will carry."""
+
+
+@dataclass(frozen=True)
+class Whole:
+    """How another process gets a cell. The cell has its seed."""
+
+    load: Callable[[], Cell]
+    expression: str
+    """The same for a script."""
+    setup: str
+    """Statements that the expression needs."""
+
+    @classmethod
+    def pickled(cls, cell: Cell) -> Self | None:
+        """For a cell that `check` made, which cannot be collected. None if it is too large, or does not pickle."""
+        try:
+            _Pickler(buffer := io.BytesIO()).dump(cell)
+        except Exception:  # An object may refuse in any way.
+            return None
+        if len(data := buffer.getvalue()) > LARGEST:
+            return None
+        own = [
+            str(Path(folder).resolve()) for folder in sys.path if not folder.startswith((sys.prefix, sys.base_prefix))
+        ]
+        setup = f"import base64, pickle, sys, zlib\n\nsys.path[:0] = {own!r}"
+        return cls(partial(pickle.loads, data), f"pickle.loads({packed(data)})", setup)
+
+    @property
+    def preamble(self) -> str:
+        return f"{self.setup}\n\nfrom jitconform.diagnosis.whole import rerun"
+
+
+def rerun(cell: Cell) -> None:
+    """The body of such a case's script. Raises `AssertionError` if the cell fails."""
+    print(describe(result := checks.run(cell, 0, examine=examine)))
+    if not result.ok:
+        raise AssertionError(ending(result))
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        # Keras pickles a model by saving it, and then cannot load its `Lambda` and custom layers.
+        # JAX's `custom_vjp` pickles, but cannot be made again without its function.
+        if (
+            getattr(type(value).__reduce__, "__module__", "").startswith("keras.")
+            or type(value).__name__ == "custom_vjp"
+        ):
+            return copyreg._reconstructor, (type(value), object, None), vars(value)  # type: ignore[attr-defined]
+        return super().reducer_override(value)

@@ -1,0 +1,73 @@
+"""The ops that imported programs have beside the catalogue's, or in place of them.
+
+A framework builds `solve`, `pinv` and their like from decompositions. The catalogue's budget for a factor grows with
+the condition number, and the next step would multiply that by the condition number again. So here the backward error
+is applied once, to the matrix, by `perturbed`, and the factors are only rounded.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from jitconform.model import dtypes
+from jitconform.model.dtypes import Array
+from jitconform.ops import CATALOGUE, WITH_CALCULUS
+from jitconform.ops.budgets import Application, Budget, ulps
+from jitconform.ops.matrices import backward_error, norm
+from jitconform.ops.op import Op
+from jitconform.ops.samples import ordinary, sample
+
+Kernel = Callable[[Sequence[Array]], tuple[Array, ...]]
+
+
+def _backward_budget(applied: Application) -> Array:
+    """An n by n matrix of errors of this size, with random signs, has the norm of the backward error."""
+    x = applied.operands[0]
+    return np.broadcast_to(backward_error(applied) * norm(x) / (2 * np.sqrt(max(*x.shape[-2:], 1))), x.shape)
+
+
+def _rounded(*orthonormal: int) -> Budget:
+    """A factor is rounded. The `orthonormal` ones, by position, are products of up to n reflections or rotations."""
+
+    def budget(applied: Application) -> Array:
+        if applied.part in orthonormal:
+            return np.full(applied.result.shape, backward_error(applied) / 4)
+        return ulps(2)(applied)
+
+    return budget
+
+
+def _borrowed_budget(applied: Application) -> Array:
+    """Nothing is known of the op. Allow what a composed function gets, and four times what rounding its operands does.
+
+    Both have the array's typical size as their floor, since a sum inside the op may cancel.
+    """
+    rng, eps = np.random.default_rng(0), dtypes.eps(applied.dtype)
+    moved = applied.options["kernel"]([x * (1 + eps * rng.choice([-1, 1], x.shape)) for x in applied.operands])
+    other = moved[applied.part or 0]
+    change = np.abs(other - applied.result) if other.shape == applied.result.shape else 0
+    error = np.nan_to_num(8 * applied.ulp + 4 * change, posinf=0)
+    return np.asarray(np.maximum(error, np.median(error) if error.size else 0))
+
+
+def borrowed(name: str) -> Op:
+    """An op that a framework's own kernel evaluates. Its option `kernel` takes the operands and returns a tuple."""
+    return replace(_BORROWED, name=name)
+
+
+_BORROWED = Op(
+    "borrowed",
+    lambda arrays, kernel: kernel(arrays),
+    arity=None,
+    budget=_borrowed_budget,
+    signs_zero=False,
+    samples=sample([ordinary()]),
+)
+_ORTHONORMAL = {"cholesky": (), "lu": (), "solve_triangular": (), "qr": (0,), "eigh": (1,), "svd": (0, 2)}
+
+IMPORTED = {
+    **WITH_CALCULUS,
+    **{name: replace(CATALOGUE[name], budget=_rounded(*parts), open=None) for name, parts in _ORTHONORMAL.items()},
+    "perturbed": Op("perturbed", lambda x: x, budget=_backward_budget, samples=sample(ordinary(2, 2))),
+}

@@ -1,0 +1,341 @@
+"""Importing a framework's trace as a program.
+
+The trace is followed on the call's own values, and each step is computed as it is noted. So an importer can read any
+shape, index or condition: loops are unrolled, and only the branches that are taken appear. Where such a value depends
+on rounding, a run with noise may go another way, and then follows the trace anew.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Flag, auto
+from functools import partial, reduce
+from operator import or_
+from typing import Any, NoReturn, Self
+
+import numpy as np
+
+from jitconform.model import dtypes
+from jitconform.model.dtypes import Array, DType
+from jitconform.model.place import Place
+from jitconform.ops.imported import IMPORTED, borrowed
+from jitconform.ops.op import Composed, Op
+from jitconform.oracle.arithmetic import Arithmetic, Calculator, widened
+from jitconform.program.namespace import Namespace, Value
+from jitconform.program.program import Form, Program, Step, Var
+
+MOST_STEPS = 1_000_000
+"""Of an imported program, with its loops unrolled."""
+_SHARED_CONSTANT = 16
+"""A constant of at most so many elements is noted once, however often a loop makes it."""
+
+Kernel = Callable[[Sequence[Array], bool], Sequence[Array]]
+"""A framework's own op, from its operands and whether it is to compute in double precision."""
+
+
+class Unmapped(Exception):
+    """An importer has no mapping for a step as it is used here, so the step is borrowed."""
+
+
+class Unimportable(Exception):
+    """A trace cannot be followed, not even with the framework's own kernels."""
+
+
+class Origin(Flag):
+    """What a value depends on."""
+
+    NOTHING = 0
+    ROUNDING = auto()
+    DRAW = auto()
+    """A uniform or normal random draw."""
+    OTHER_DRAW = auto()
+    """A draw of another distribution, which two frameworks cannot be made to share."""
+    OPEN_DRAW = auto()
+    """A draw, of either sort, whose stream compilation may change."""
+
+
+@dataclass(slots=True, eq=False)
+class Held:
+    var: Var
+    value: Array
+    origin: Origin
+
+
+@dataclass(frozen=True)
+class Level:
+    """Stands for all random draws: each is this quantile of its distribution."""
+
+    quantile: float
+    of_coins: float
+    """The quantile behind a Bernoulli draw. JAX keeps an element if its draw is low, and TensorFlow if it is high."""
+
+
+@dataclass(frozen=True)
+class Manner:
+    """How a trace is followed."""
+
+    by_kernels: bool = False
+    """Every op is the framework's own eager kernel, in its own dtype. That is the trace without XLA."""
+    level: Level | None = None
+    with_places: bool = False
+    """Each step gets its place. That takes time, so it is done only to say where something is wrong."""
+
+
+@dataclass(frozen=True)
+class CustomRule:
+    """One use of a function that has a derivative of its own."""
+
+    site: object
+    """The framework's op, which a loop may meet many times."""
+    operands: Sequence[Value]
+    """The inexact ones."""
+    results: Sequence[Value]
+    forward: Callable[["Importer", Sequence[Value]], Sequence[Value]]
+    backward: Callable[["Importer", Sequence[Value], Sequence[Array]], Sequence[tuple[Value, Place]]]
+    """From the operands and the results' cotangents: each operand's cotangent, and the line that makes it."""
+
+
+Trace = Callable[["Importer", Sequence[Any]], Mapping[str, Any]]
+"""A framework's trace, followed with `xp` on a call's arrays. It returns the results by their paths."""
+
+
+class _Machine:
+    """Notes each op, and computes it."""
+
+    def __init__(self, calculator: Calculator) -> None:
+        self.calculator, self.steps = calculator, list[Step]()
+        self.place: Place | None = None
+        self.traced_as = ""
+        self.wholes: list[tuple[range, Step]] = []
+        """Each call of a composed op as one step, with the positions of the steps that it was noted as."""
+        self._constants: dict[tuple[Any, ...], Held] = {}
+
+    def constant(self, value: Array) -> Held:
+        key = (value.dtype, value.shape, value.tobytes()) if value.size <= _SHARED_CONSTANT else ()
+        if key in self._constants:
+            return self._constants[key]
+        self.steps.append(step := Step(Form.CONSTANT, (), (Var(value.shape, value.dtype),), {"value": value}))
+        held = Held(step.results[0], self.calculator.constant(step), Origin.NOTHING)
+        return self._constants.setdefault(key, held) if key else held
+
+    def describe(self, held: Held) -> tuple[tuple[int, ...], DType]:
+        return held.var.shape, held.var.dtype
+
+    def apply(self, op: Op, operands: Sequence[Held], options: Mapping[str, Any]) -> Any:
+        if isinstance(op.reference, Composed):
+            xp, start = Namespace(self, IMPORTED), len(self.steps)
+            result = op.apply(partial(op.reference.function, xp), list(map(xp.wrap, operands)), options)
+            several = isinstance(result, tuple | list)
+            made = tuple(each.held for each in (result if several else [result]))
+            if self.place:
+                variables = (tuple(x.var for x in each) for each in (operands, made))
+                whole = Step(op, next(variables), next(variables), options, several=several, place=self._line)
+                self.wholes.append((range(start, len(self.steps)), whole))
+            return made if several else made[0]
+        tested = operands[op.data][0].var.dtype
+        values = [widened(x.value, x.var.dtype) for x in operands]
+        exact = op.evaluate(values, options, tested)
+        each = list(map(np.asarray, exact if isinstance(exact, tuple) else [exact]))
+        results = [Var(x.shape, op.result_dtype(x, tested, options)) for x in each]
+        step = Step(op, tuple(x.var for x in operands), tuple(results), options, several=isinstance(exact, tuple))
+        made = self.noted(step, operands, values, each)
+        return made if step.several else made[0]
+
+    def noted(
+        self, step: Step, operands: Sequence[Held], values: Sequence[Array], exact: Sequence[Array]
+    ) -> tuple[Held, ...]:
+        assert isinstance(step.op, Op)
+        if len(self.steps) >= MOST_STEPS:
+            raise Unimportable(f"with its loops unrolled it has more than {MOST_STEPS:,} steps")
+        op, step = step.op, replace(step, place=self._line, traced_as=self.traced_as) if self.place else step
+        self.steps.append(step)
+        origin = reduce(or_, {x.origin for x in operands})
+        if op.budget and any(dtypes.is_inexact(var.dtype) for var in step.results):
+            origin |= Origin.ROUNDING
+        made = zip(step.results, self.calculator.results(step, values, exact), strict=True)
+        return tuple(Held(var, value, origin) for var, value in made)
+
+    @property
+    def _line(self) -> Place | None:
+        return self.place if self.place and self.place.file else None
+
+    def _unrolled(self, *args: Any) -> NoReturn:
+        raise NotImplementedError("an importer follows loops and branches itself")
+
+    scan = cond = while_loop = _unrolled
+
+
+class Importer(Namespace):
+    """The `xp` that importers write in. Beside the ops it can read a value, and borrow a kernel."""
+
+    _machine: _Machine
+
+    def __init__(self, arithmetic: Arithmetic, rng: np.random.Generator, manner: Manner | None = None) -> None:
+        super().__init__(_Machine(Calculator(arithmetic, rng)), IMPORTED)
+        self.manner, self.inputs = manner or Manner(), dict[Var, Array]()
+        self.custom_rules: list[CustomRule] | None = None
+        """Set to a list, it collects them."""
+        self.borrowed_ops: dict[str, bool] = {}
+        """By name, whether each could be computed in double precision, or has no need to be."""
+        self.read = Origin.NOTHING
+        """What the values that were read depend on."""
+
+    def given(self, array: Array, dtype: DType | None = None) -> Value:
+        """A new input of the program, such as an argument or a variable. It stands for `dtype`, or for its own."""
+        self.inputs[var := Var(array.shape, dtype or array.dtype)] = array
+        return self.wrap(Held(var, array, Origin.NOTHING))
+
+    def known(self, x: Value) -> Array:
+        """The value of `x` in its own dtype. The program is then right only for that value."""
+        self.read |= x.held.origin
+        return np.asarray(x.held.value).astype(x.dtype, copy=False)
+
+    def drawn(self, x: Value, origin: Origin) -> Value:
+        """`x`, marked as a random draw."""
+        return self.wrap(replace(x.held, origin=x.held.origin | origin))
+
+    def borrow(self, name: str, kernel: Kernel, operands: Sequence[Value]) -> list[Any]:
+        """The results of a framework's own op. One that is not an array of numbers is returned as it is.
+
+        Raises `Unimportable` if the op does.
+        """
+        floats = [x for x in operands if dtypes.is_inexact(x.dtype)]
+        fixed = [None if dtypes.is_inexact(x.dtype) else self.known(x) for x in operands]
+
+        def run(is_wide: bool, arrays: Sequence[Array]) -> tuple[Any, ...]:
+            pairs = zip(arrays, floats, strict=False)
+            cast = (a.astype(dtypes.doubled(x.dtype) if is_wide else x.dtype) for a, x in pairs)
+            return tuple(kernel([next(cast) if each is None else each for each in fixed], is_wide))
+
+        values = [widened(x.held.value, x.dtype) for x in floats]
+        try:
+            narrow = run(False, values)
+        except Exception as error:
+            raise Unimportable(f"{name} raises {type(error).__name__} on its own") from error
+        is_exact = self.manner.by_kernels or not any(is_numeric(x) and dtypes.is_inexact(x.dtype) for x in narrow)
+        if not all(map(is_numeric, narrow)) or not narrow or self.manner.by_kernels or (is_exact and not floats):
+            self.read |= reduce(or_, (x.held.origin for x in floats), Origin.NOTHING)
+            if any(map(is_numeric, narrow)):
+                self.borrowed_ops.setdefault(name, is_exact)
+            return [self.asarray(x) if is_numeric(x) else x for x in narrow]
+
+        wide = _in_double_precision(partial(run, True), values, narrow) if floats else None
+        is_narrow = wide is None and any(dtypes.can_widen(x.dtype) for x in narrow)
+        self.borrowed_ops[name] = self.borrowed_ops.get(name, True) and not is_narrow
+        held = [x.held for x in floats or [self.asarray(0.0)]]
+        results, options = tuple(Var(x.shape, x.dtype) for x in narrow), {"kernel": partial(run, wide is not None)}
+        step = Step(borrowed(name), tuple(x.var for x in held), results, options, several=True)
+        return list(map(self.wrap, self._machine.noted(step, held, values or [held[0].value], wide or narrow)))
+
+    def program(self, outputs: Iterable[Value], paths: Iterable[str] = ()) -> Program:
+        """The steps so far that these outputs need."""
+        variables = tuple(x.held.var for x in outputs)
+        return Program(tuple(self.inputs), tuple(self._machine.steps), variables, tuple(paths)).pruned()
+
+    def as_called(self, program: Program) -> Program:
+        """The `program` that it gave, with the same variables, but with a composed op such as `softmax` as one step."""
+        steps: list[Step | None] = list(self._machine.steps)
+        for positions, whole in self._machine.wholes:
+            parts = [at for at in positions if self._machine.steps[at].op is not Form.CONSTANT]
+            if {var for at in parts for var in self._machine.steps[at].results}.issuperset(whole.results):
+                for at in parts:
+                    steps[at] = whole if at == parts[-1] else None
+        return replace(program, steps=tuple(filter(None, steps))).pruned()
+
+    @property
+    def place(self) -> Place | None:
+        """That of the steps which are noted from now on."""
+        return self._machine.place
+
+    def move_to(self, place: Place | None, op: str = "") -> None:
+        """The next steps come from this op of the framework's."""
+        self._machine.place, self._machine.traced_as = place, op
+
+    @property
+    def calculator(self) -> Calculator:
+        return self._machine.calculator
+
+
+def is_numeric(value: Any) -> bool:
+    """Whether it is a NumPy array of numbers or booleans, as opposed to strings, keys or handles."""
+    return isinstance(value, np.ndarray) and dtypes.kind(value.dtype) != "string" and value.dtype.itemsize > 0
+
+
+def _in_double_precision(
+    run: Callable[[Sequence[Array]], tuple[Array, ...]], values: Sequence[Array], narrow: Sequence[Array]
+) -> tuple[Array, ...] | None:
+    """None if the op has no such kernel, or returns a narrower dtype all the same."""
+    try:
+        wide = run(values)
+    except Exception:
+        return None
+    pairs = zip(wide, narrow, strict=True)
+    return wide if all((a.shape, a.dtype) == (b.shape, dtypes.doubled(b.dtype)) for a, b in pairs) else None
+
+
+@dataclass(frozen=True)
+class Imported:
+    """A trace as a program, with the values that it has in one arithmetic."""
+
+    trace: Trace
+    manner: Manner
+    count: int
+    """Of the program's inputs, how many are the call's arrays. The rest are variables."""
+    program: Program
+    arrays: Sequence[Array]
+    outputs: dict[str, Array]
+    open_rules: set[str]
+    left_the_range: bool
+    origins: Mapping[str, Origin] = field(repr=False)
+    """By path."""
+    borrowed: Mapping[str, bool]
+    """By name, whether each op was as good as exact."""
+    depends_on_rounding: bool
+    """Whether a run with noise might have given another program."""
+    as_called: Program = field(repr=False)
+    """See `Importer.as_called`. Without places it is `program`."""
+    kept_budgets: dict[tuple[Var, DType], Array] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def of(
+        cls,
+        trace: Trace,
+        arrays: Sequence[Array],
+        manner: Manner | None = None,
+        arithmetic: Arithmetic | None = None,
+        rng: np.random.Generator | None = None,
+        stand_for: Sequence[Var] | None = None,
+    ) -> Self:
+        """Raises `Unimportable`. `stand_for` gives the arrays' dtypes, if they are widened."""
+        xp = Importer(arithmetic or Arithmetic(), rng or np.random.default_rng(0), manner)
+        like: Sequence[Var | Array] = stand_for or arrays
+        try:
+            results = trace(xp, [xp.given(array, x.dtype) for array, x in zip(arrays, like, strict=False)])
+        except (Unimportable, MemoryError):
+            raise
+        except Exception as error:  # Whatever a trace holds, its function still gets a verdict, which says this.
+            raise Unimportable(f"following it raises {type(error).__name__}: {error}") from error
+        numbers = {path: x for path, x in results.items() if isinstance(x, Value)}
+        # A draw that an index or a branch depends on may reach any result.
+        draws = xp.read & ~Origin.ROUNDING
+        program = xp.program(numbers.values(), numbers)
+        return cls(
+            trace,
+            xp.manner,
+            len(arrays),
+            program,
+            list(xp.inputs.values()),
+            {path: widened(x.held.value, x.dtype) for path, x in numbers.items()},
+            xp.calculator.open_rules,
+            xp.calculator.left_the_range,
+            {path: x.held.origin | draws for path, x in numbers.items()},
+            xp.borrowed_ops,
+            Origin.ROUNDING in xp.read,
+            xp.as_called(program) if xp.manner.with_places else program,
+        )
+
+    def again(self, arrays: Sequence[Array], arithmetic: Arithmetic, rng: np.random.Generator) -> Self:
+        """The trace followed anew. A run that goes astray, as into a loop that never ends, has no outputs."""
+        try:
+            return self.of(self.trace, arrays[: self.count], self.manner, arithmetic, rng, self.program.inputs)
+        except Unimportable:
+            return replace(self, outputs={})

@@ -1,0 +1,91 @@
+"""A failure names the ledger's entry that explains it, and a pass can list those of its ops."""
+
+import jax.numpy as jnp
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import jitconform as jc
+from jitconform.ledger import by_op, files
+from jitconform.ops import CATALOGUE
+
+NAN = np.float32([1, np.nan, -3, 2])
+MASK = np.array([False, True, False, True])
+
+
+def only(*portable, **options):
+    (result,) = jc.check(*portable, checks="values", **options).results
+    return result
+
+
+def largest(x):
+    y = tf.abs(x)
+    return tf.reduce_max(y) * 2
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        {"jax": lambda x, mask: x * mask},
+        {"tf": lambda x, mask: x * tf.cast(mask, x.dtype)},
+        {"jax": lambda x, mask: 1 / (jnp.tanh(x) * mask)},
+    ],
+)
+def test_a_failure_names_its_known_fault_and_stays_a_failure(function):
+    result = only(**function, args=(np.float32([-1, 1, 2, 3]), MASK))
+    assert result.outcome == "diverges" and not result.known
+    assert [fault.name for fault in result.explained_by] == ["xla-mask-becomes-select"]
+    assert "https://github.com/openxla/xla/issues/2438" in repr(jc.Report((result,)))
+
+
+def test_the_known_fault_has_its_line():
+    (fault,) = only(tf=largest, args=(NAN,)).explained_by
+    assert (fault.name, fault.op) == ("tf-fast-min-max-in-reductions", "max")
+    assert fault.place.line == largest.__code__.co_firstlineno + 2
+
+
+def test_so_it_is_for_a_portable_function():
+    result = only(lambda xp, x: xp.max(abs(x)) + 1, args=(NAN,), frameworks="tf")
+    assert [fault.name for fault in result.explained_by] == ["tf-fast-min-max-in-reductions"]
+
+
+def test_a_known_fault_that_is_set_off_but_is_not_the_cause_is_not_named():
+    def function(x, mask):
+        return jnp.sum(x * mask) + 1
+
+    args = np.float32([-1, 1, 2, 3]), MASK
+    result = only(jax=function, args=args, reference=lambda x, mask: np.sum(x * mask))
+    assert result.outcome == "diverges" and not result.explained_by
+
+
+def test_one_deep_in_a_keras_model_is_named_with_its_layer():
+    layers = [keras.layers.Rescaling(2.0), keras.layers.GlobalMaxPooling1D(name="pool"), keras.layers.Dense(3)]
+    model = keras.Sequential([keras.Input((4, 1)), *layers], name="net")
+    (fault,) = only(tf=model, args=(NAN.reshape(1, 4, 1),)).explained_by
+    assert (fault.name, fault.place.scope) == ("tf-fast-min-max-in-reductions", "net/pool")
+
+
+def test_a_passing_function_lists_the_known_faults_of_its_ops():
+    report = jc.check(tf=largest, args=(np.float32([1, 2]),))
+    found = {fault.name: fault for fault in report.known_faults()}
+    assert report.ok and "nan" in found["tf-fast-min-max-in-reductions"].inputs
+    assert {fault.op for fault in found.values()} <= {"abs", "max", "multiply"}
+
+
+def test_faults_of_other_frameworks_dtypes_and_ops_are_not_listed():
+    assert jc.check(tf=largest, args=(np.int32([1, 2]),)).known_faults() == []
+    assert not any(f.name.startswith("tf-") for f in jc.check(jax=jnp.max, args=(NAN[2:],)).known_faults())
+    assert not any("mask" in f.name for f in jc.check(jax=jnp.multiply, args=(NAN[2:],) * 2).known_faults())
+
+
+def test_the_ledger_is_indexed_by_the_catalogues_ops():
+    assert len(by_op.built_in()) > 50 and set(by_op.built_in()) <= set(CATALOGUE)
+
+
+@pytest.mark.parametrize(("ops", "complaint"), [("mulitply", "did you mean 'multiply'"), ("log(pow", "is neither")])
+def test_an_entrys_ops_are_checked(tmp_path, ops, complaint):
+    entry = f'name = "a"\ncells = "f[*]"\nreason = "r"\noutcome = "diverges"\nkind = "infinity"\nops = "{ops}"'
+    (tmp_path / "ledger.toml").write_text(f"[[fault]]\n{entry}")
+    with pytest.raises(files.LedgerError, match=complaint):
+        files.read([tmp_path])
