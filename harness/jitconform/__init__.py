@@ -14,11 +14,13 @@ _EXPORTS = {
     "api.declarations": ("case", "catalogue"),
     "api.expectations": ("raises", "refused", "tolerance"),
     "api.immediate": ("ConformanceError", "Report", "assert_conforms", "check"),
+    "api.own_ops": ("op",),
     "api.replicated": ("ReplicaError", "assert_replicas_conform"),
     "model.assignment": ("DeviceAssignment",),
     "model.errors": ("CaseError",),
     "model.generators": ("booleans", "floats", "integers"),
     "model.result": ("Outcome", "Result"),
+    "targets.both_backends": ("check_backends",),
     "runtime": ("RuntimeCheckError", "raise_if_error", "set_error_if"),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
@@ -35,6 +37,7 @@ if TYPE_CHECKING:
     from jitconform.api.immediate import Report as Report
     from jitconform.api.immediate import assert_conforms as assert_conforms
     from jitconform.api.immediate import check as check
+    from jitconform.api.own_ops import op as op
     from jitconform.api.replicated import ReplicaError as ReplicaError
     from jitconform.api.replicated import assert_replicas_conform as assert_replicas_conform
     from jitconform.model.assignment import DeviceAssignment as DeviceAssignment
@@ -47,6 +50,7 @@ if TYPE_CHECKING:
     from jitconform.runtime import RuntimeCheckError as RuntimeCheckError
     from jitconform.runtime import raise_if_error as raise_if_error
     from jitconform.runtime import set_error_if as set_error_if
+    from jitconform.targets.both_backends import check_backends as check_backends
 
     __version__: str
 else:

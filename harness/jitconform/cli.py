@@ -10,6 +10,7 @@ from jitconform.model.errors import InputError
 
 COMMANDS = {
     "run": "run the built-in suites; takes suites, ids and pytest options",
+    "check": "check a .keras file, a SavedModel or module:function, with nothing to write",
     "merge": "join the results files of a sharded run",
     "compare": "set TensorFlow beside JAX",
     "diff": "show what changed between two runs",

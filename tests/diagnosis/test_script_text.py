@@ -85,7 +85,7 @@ def test_every_op_is_written_in_its_frameworks_own_calls():
             writer = Writer(dialect(framework))
             text = Printer(writer, framework).function(program, "f", [f"x{n}" for n in range(len(program.inputs))])
             ast.parse(text)
-            assert bool(writer.imports) == ("CATALOGUE" in text) and "StandIn" not in text, op.name
+            assert bool(writer.imports) == ("op_named" in text) and "StandIn" not in text, op.name
             needing |= {op.name} if writer.imports else set()
     assert needing == set()
 

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import jitconform as jc
 from jitconform import checks
+from jitconform.api.building import build
 from jitconform.model import dtypes
 from jitconform.model.arguments import Arguments
 from jitconform.oracle.band import Band
@@ -88,6 +89,6 @@ def test_generators_repeat_and_keep_strictly_inside_their_bounds(dtype, seed, lo
 @given(programs, seeds)
 def test_a_function_imported_from_its_trace_has_the_truth_of_the_one_that_is_recorded(steps, seed):
     options = {"args": (jc.floats(64), jc.floats(64)), "checks": "values", "dtypes": "float32", "seed": seed}
-    (cell,) = jc.case(jax=lambda x, y: run(steps, jnp, x, y), **options).cells(("cpu",))
+    (cell,) = build(None, {"jax": lambda x, y: run(steps, jnp, x, y), **options}).cells(("cpu",))
     imported = checks.prepare(cell, seed).subject.imported(()).outputs["result"]
     np.testing.assert_allclose(imported, compare(steps, np.dtype(np.float32), seed).band.right, 1e-12)

@@ -53,6 +53,7 @@ class Options(TypedDict, total=False):
     strict: bool
     allow: Sequence[str]
     resolution: float
+    speed: bool
 
 
 def build(portable: Function | None, given: Mapping[str, Any]) -> Case:
@@ -66,8 +67,8 @@ def build(portable: Function | None, given: Mapping[str, Any]) -> Case:
     _require(options, "reference", callable, "a function")
     _require(options, "tolerance", lambda t: isinstance(t, Tolerance), "jitconform.tolerance(...)")
     _require(options, "seed", lambda seed: isinstance(seed, int) and seed >= 0, "an integer from 0 up")
-    _require(options, "strict", lambda strict: isinstance(strict, bool), "True or False")
-    _require(options, "jit_compile", lambda compiles: isinstance(compiles, bool), "True or False")
+    for switch in ("strict", "jit_compile", "speed"):
+        _require(options, switch, lambda value: isinstance(value, bool), "True or False")
     _require(options, "resolution", lambda limit: type(limit) in (int, float) and 0 < limit < inf, "a positive number")
     _require(options, "matmul", lambda matmul: isinstance(matmul, str), "'highest' or 'tf32'")
 
@@ -92,6 +93,7 @@ def build(portable: Function | None, given: Mapping[str, Any]) -> Case:
         if several(options.get("allow", ()))
         else (),
         "allows_tf32": matmul == "tf32",
+        "speed": options.get("speed", False),
         "seed": options.get("seed"),
     }
     if portable is not None:

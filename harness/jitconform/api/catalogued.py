@@ -77,7 +77,7 @@ def _case(op: Op, sample: Sample, tested: Sequence[DType], *, differentiated: bo
         operands = (*operands[-shift:], *operands[:-shift])
         if differentiated and op.onto_domain:
             operands = op.onto_domain(xp, *operands)
-        result = getattr(xp, op.name)(*operands, **sample.options)
+        result = xp[op](*operands, **sample.options)
         return op.factors.unique(xp, *result) if differentiated and op.factors and op.factors.unique else result
 
     return PortableCase(

@@ -114,7 +114,7 @@ class _Unfinished(Declaration):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Declaration:
         self.was_called = True
-        return _recorded(_Single(args[0], self._options))
+        return recorded(_Single(args[0], self._options))
 
 
 class _Catalogue(Declaration):
@@ -139,16 +139,16 @@ def case(function: Function | None = None, /, **options: Unpack[Options]) -> Dec
     `pytest.mark.parametrize` passes more keyword arguments to its functions; see docs/many-cases.md.
     """
     if function is None and not FRAMEWORKS.keys() & options.keys():
-        return _recorded(_Unfinished(options))
-    return _recorded(_Single(function, options))
+        return recorded(_Unfinished(options))
+    return recorded(_Single(function, options))
 
 
 def catalogue(*families: str) -> Declaration:
     """Declare a case for each op of these families of the catalogue, or of all of them."""
-    return _recorded(_Catalogue(choose("family", families or list(FAMILIES), FAMILIES)))
+    return recorded(_Catalogue(choose("family", families or list(FAMILIES), FAMILIES)))
 
 
-def _recorded(declaration: Declaration) -> Declaration:
+def recorded(declaration: Declaration) -> Declaration:
     if "pytest" in sys.modules:
         module = declaration.origin.module
         made.setdefault(id(module) if module else None, []).append(declaration)

@@ -43,7 +43,7 @@ class Report:
         Each has a `name`, `op`, `place`, `reason`, `upstream` link and the `inputs` that would set it off, and prints
         as one line. The function is traced again. One that cannot be imported has none.
         """
-        found: dict[tuple[str, str], KnownFault] = {}
+        found = {(fault.name, result.framework): fault for result in self.results for fault in result.faults_of_ops}
         judged = {result.id for result in self.results if result.elements is not None}
         for cell in (cell for cell in self._cells if cell.name in judged):
             with checks.checking(), suppress(Unimportable):
@@ -63,7 +63,8 @@ class Report:
         result = result or next((each for each in self.results if each.outcome in FAILURES), None)
         if result is None or result not in self.results:
             raise InputError("the report has no such failure to explain")
-        cell = next(cell for cell in self._cells if cell.name == result.id)
+        if not (cell := next((cell for cell in self._cells if cell.name == result.id), None)):
+            raise InputError("the model was in another process; call check on it under that backend, and explain that")
         return explain_here(cell, result, ExplainOptions(Path(output), absltest))
 
     def __repr__(self) -> str:
@@ -116,7 +117,7 @@ def _judge(function: Function | None, options: Mapping[str, Any]) -> Report:
     cells = tuple(case.cells(case.devices or ("cpu",)))
     for number, cell in enumerate(cells, 1):
         try:
-            with _showing(f"jitconform: {number} of {len(cells)}: {cell.name}"):
+            with showing(f"jitconform: {number} of {len(cells)}: {cell.name}"):
                 results.append(checks.run(cell, seed=0, examine=locating.examine))
         except NotApplicable as reason:
             inapplicable.append(cell.labelled(Result(Outcome.SKIPPED, str(reason))))
@@ -133,7 +134,7 @@ def _judge(function: Function | None, options: Mapping[str, Any]) -> Report:
 
 
 @contextmanager
-def _showing(progress: str) -> Iterator[None]:
+def showing(progress: str) -> Iterator[None]:
     """Show a line at the cursor, if stderr is a terminal, and then erase it. Threads would draw over each other."""
     stream = sys.stderr
     is_terminal = hasattr(stream, "isatty") and stream.isatty() and os.environ.get("TERM") != "dumb"

@@ -87,6 +87,17 @@ class Survey:
     """The framework's own names for the ops in it."""
 
 
+@dataclass(frozen=True)
+class Contenders:
+    """One call with and without XLA. Each function makes it and waits for its results; neither has run yet."""
+
+    with_xla: Callable[[], object]
+    without_xla: Callable[[], object]
+    peak_bytes: Callable[[], int | None] = lambda: None
+    fixed: Callable[[], Sequence[str]] = tuple
+    """The paths of the arrays whose values, and not only their shapes, are compiled in."""
+
+
 class Trace(Protocol):
     def __call__(self, xp: Importer, arrays: Sequence[Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """Follow it with `xp`. Returns the results by their paths, and the final values of the variables by name."""
@@ -192,6 +203,9 @@ class Driver(Machine, Differentiator, Protocol):
 
     def blockers(self, call: Call, survey: Survey, refusal: Raised | None) -> Sequence[Blocker]:
         """What made the compiler refuse the call, and what it compiles to something that means less."""
+
+    def contenders(self, call: Call) -> AbstractContextManager[Contenders]:
+        """A scope in which the call can be timed."""
 
     def traces_without_xla(self, call: Call) -> bool:
         """Whether a call that was refused at tracing would work with XLA turned off."""

@@ -15,7 +15,8 @@ from time import perf_counter
 import numpy as np
 
 from jitconform import backends
-from jitconform.checks import caveats, native
+from jitconform.backends.intercepting import not_intercepted
+from jitconform.checks import caveats, native, speed
 from jitconform.checks.isolation import ONE_AT_A_TIME
 from jitconform.checks.judging import judge
 from jitconform.checks.trial import Sources, Trial, execute, prepare, trials
@@ -65,7 +66,7 @@ def run(
 def checking() -> Iterator[None]:
     """The scope for preparing, executing and judging. Other threads wait to enter it."""
     # NaN, infinities and overflow are the oracle's daily business.
-    with ONE_AT_A_TIME, np.errstate(all="ignore"):
+    with ONE_AT_A_TIME, np.errstate(all="ignore"), not_intercepted():
         yield
 
 
@@ -101,10 +102,14 @@ def _of_one(trial: Trial, examine: Examine | None) -> Result:
     has_none = result.outcome is Outcome.ERROR or (
         result.outcome is Outcome.UNDEFINED and trial.cell.mode and trial.weights
     )
-    if trial.cell.mode and has_none and isinstance(trial.case, NativeCase):
+    can_be_called = isinstance(trial.case, NativeCase) and not trial.function.is_replayed
+    if trial.cell.mode and has_none and can_be_called:
         result = _for_plain_arguments(trial, result, examine)
-    elif isinstance(trial.case, NativeCase) and isinstance(first, Returned) and trial.comparisons and result.ok:
+    elif can_be_called and isinstance(first, Returned) and trial.comparisons and result.ok:
         result = native.with_further_calls(trial, first, result)
+    is_whole = not trial.resized and trial.sources is not Sources.WEIGHTS
+    if trial.case.speed and is_whole and trial.cell.check in ("values", "gradients") and isinstance(first, Returned):
+        result = replace(result, speed=speed.measured(trial))
     inputs = [*trial.arguments.arrays, *trial.function.initial_state.values()]
     if trial.cell.mode:
         # A derivative's directions are drawn too. Some draws like theirs stand for them.

@@ -14,6 +14,7 @@ from jitconform.model.errors import CaseError
 from jitconform.model.generators import Generator
 from jitconform.model.result import Outcome, Result
 from jitconform.model.run import Arrays, Raised, Returned
+from jitconform.model.wording import listed
 from jitconform.oracle.arithmetic import Arithmetic
 from jitconform.oracle.band import typical
 from jitconform.oracle.comparison import Comparison
@@ -71,7 +72,7 @@ def static_numbers(result: Result, numbers: Sequence[Slot], raised: Raised | Non
         for option, kind in (("static_argnums", int), ("static_argnames", str))
         if (own := tuple(key for key in keys if isinstance(key, kind)))
     ]
-    line = f"{_listed([slot.path for slot in numbers])} stayed static here, but jax.jit would trace it, and then"
+    line = f"{listed([slot.path for slot in numbers])} stayed static here, but jax.jit would trace it, and then"
     return _with(result, Caveat.STATIC_VALUE, f"{line} {ending}; check jax.jit(f, {', '.join(needs)}) instead")
 
 
@@ -105,7 +106,7 @@ def _little_judged(trial: Trial, result: Result) -> Iterator[str]:
         if (~c.unjudged).sum() < JUDGED_SHARE * c.got.size and not _is_noise(trial, c, scale)
     ]:
         unjudged, size = sum(int(c.unjudged.sum()) for c in thin), sum(c.got.size for c in thin)
-        line = f"{unjudged:,} of the {size:,} values of {_listed([c.path for c in thin])} were not judged"
+        line = f"{unjudged:,} of the {size:,} values of {listed([c.path for c in thin])} were not judged"
         if "random-streams" in result.rules:
             yield f"{line}, as they depend on random draws that the runs cannot share; pass the noise as an argument"
         else:
@@ -120,7 +121,7 @@ def _coarse(trial: Trial) -> Iterator[str]:
     if coarse := [path for path, found in resolved.items() if found > _limit(trial)]:
         rest = max((found for path, found in resolved.items() if path not in coarse), default=None)
         line = f"a relative error of {max(resolved[path] for path in coarse):.1e} could hide in "
-        line += _listed(sorted(coarse, key=lambda path: -resolved[path])) + (
+        line += listed(sorted(coarse, key=lambda path: -resolved[path])) + (
             f" ({rest:.1e} in the rest)" if rest else ""
         )
         yield f"{line}; try better-conditioned inputs or a wider dtype, or accept it with resolution="
@@ -162,12 +163,12 @@ def _no_truth(trial: Trial, result: Result) -> Iterator[str]:
 def _nan_gradient(trial: Trial) -> Iterator[str]:
     nan = [c.path for c in trial.comparisons if trial.cell.mode and np.isnan(c.got).any()]
     if nan and not any(np.isnan(a).any() for a in trial.arguments.arrays if dtypes.is_inexact(a.dtype)):
-        line = f"the {_listed(nan)} has NaN, eagerly too, and is not judged there"
+        line = f"the {listed(nan)} has NaN, eagerly too, and is not judged there"
         yield f"{line}; keep each op's input in its domain, also in a branch that `where` does not select"
 
 
 def _ignored_input(trial: Trial) -> Iterator[str]:
-    if trial.cell.mode or not trial.comparisons:
+    if trial.cell.mode or not trial.comparisons or trial.function.is_replayed:
         return
     steady, rng = (
         [c for c in trial.comparisons if not (c.unjudged.all() or c.is_indirect)],
@@ -187,7 +188,7 @@ def _ignored_input(trial: Trial) -> Iterator[str]:
         if not steady:
             return
     if has_changed:
-        line = f"other inputs leave {_listed([c.path for c in steady])} within the budget"
+        line = f"other inputs leave {listed([c.path for c in steady])} within the budget"
         yield f"{line}, so a constant would pass; use trained weights or larger inputs, or return an earlier layer"
 
 
@@ -218,19 +219,13 @@ def _fits(comparison: Comparison, other: Array | None) -> bool:
 
 
 def _unchecked_state(trial: Trial) -> Iterator[str]:
-    if (
-        trial.cell.mode
-        or not isinstance(trial.case, NativeCase)
-        or not isinstance(eager := trial.function.eager, Returned)
-    ):
+    if trial.cell.mode or not isinstance(trial.case, NativeCase) or trial.function.is_replayed:
+        return
+    if not isinstance(eager := trial.function.eager, Returned):
         return
     function, returned = trial.function, {array.tobytes() for array in eager.arrays.values()}
     judged = () if trial.original else function.changed_variables(eager)
     floats = {name: array for name, array in eager.variables.items() if dtypes.is_inexact(array.dtype)}
     lost = [name for name, array in floats.items() if name not in judged and array.tobytes() not in returned]
     if paths := [*function.unjudged_state, *lost]:
-        yield f"the function changes {_listed(paths)}, which was put back but not judged; return the new state too"
-
-
-def _listed(paths: Sequence[str]) -> str:
-    return ", ".join(paths[:3]) + (f" and {len(paths) - 3:,} more" if len(paths) > 3 else "")
+        yield f"the function changes {listed(paths)}, which was put back but not judged; return the new state too"

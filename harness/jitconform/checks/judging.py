@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from jitconform.checks import caveats, exceptions, native
+from jitconform.checks import caveats, exceptions, intercepted, native
 from jitconform.checks.trial import Trial
 from jitconform.model import memory
 from jitconform.model.case import Contract, PortableCase
@@ -50,7 +50,10 @@ def _values(trial: Trial, run: Run) -> Result:
     """Are the values right? Shape, dtype, and raising against returning come with it. So it is for derivatives."""
     if isinstance(run, Returned):
         memory.require_room((array.shape for array in run.arrays.values()), "results")
-    result = _portable(trial, run) if isinstance(trial.case, PortableCase) else native.judge(trial, run)
+    if isinstance(trial.case, PortableCase):
+        result = _portable(trial, run)
+    else:
+        result = (intercepted if trial.function.is_replayed else native).judge(trial, run)
     if result.accuracy and result.accuracy.profile and not _is_elementwise(trial):
         result = replace(result, accuracy=replace(result.accuracy, profile=()))
     return caveats.noted(trial, result)

@@ -138,13 +138,8 @@ def _against_truth(trial: Trial, run: Run, original: Subject | None, twin: Twin 
             result = ports.judge(trial, original)
     except Unimportable as reason:
         return _against_eager(trial, got, standard.arrays(twin.run if twin else standard.eager, variables), reason)
-    borrowed = {
-        **(original.imported(()).borrowed if original and result.ok else {}),
-        **subject.imported(variables).borrowed,
-    }
-    narrow = ", ".join(name for name, is_exact in borrowed.items() if not (is_exact or twin))
-    weaker = f"{narrow} could not be computed in a wider dtype" if narrow else None
-    return replace(result, borrowed=tuple(sorted(borrowed)), weaker=weaker)
+    theirs = original.imported(()).borrowed if original and result.ok else {}
+    return own_truth.with_borrowed(result, {**theirs, **subject.imported(variables).borrowed}, has_twin=bool(twin))
 
 
 def _layout(

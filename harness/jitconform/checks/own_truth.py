@@ -1,6 +1,6 @@
 """Holding a native function's compiled run to the program that its own trace is."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -126,6 +126,13 @@ def without_xla(trial: Trial, variables: Collection[str]) -> Arrays:
     except Unimportable:
         return {}
     return {path: plain.outputs[path].astype(var.dtype) for path, var in plain.program.named_outputs.items()}
+
+
+def with_borrowed(result: Result, borrowed: Mapping[str, bool], *, has_twin: bool = False) -> Result:
+    """`borrowed` is as in `Imported`."""
+    narrow = ", ".join(name for name, is_exact in borrowed.items() if not (is_exact or has_twin))
+    weaker = f"{narrow} could not be computed in a wider dtype" if narrow else None
+    return replace(result, borrowed=tuple(sorted(borrowed)), weaker=weaker)
 
 
 def blamed(result: Result, blame: Blame) -> Result:

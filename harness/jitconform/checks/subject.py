@@ -27,6 +27,10 @@ class Subject:
     """The user's objects that the function can reach."""
     names: Sequence[str] | None = None
     """What to call the arrays of the result, in place of their paths."""
+    manner: Manner = field(default_factory=Manner)
+    """How it is imported, unless a caller says otherwise."""
+    is_replayed: bool = False
+    """Its function calls a finished trace, and so has no eager run."""
     unjudged_state: list[str] = field(default_factory=list, init=False)
     """The paths of the arrays that its eager run changed, and that a compiled run does not hand back."""
     _imported: dict[tuple[tuple[str, ...], Manner], Imported] = field(default_factory=dict, init=False)
@@ -81,7 +85,7 @@ class Subject:
 
     def imported(self, variables: Collection[str], manner: Manner | None = None) -> Imported:
         """Its trace as a program, whose outputs include the final values of these variables. Raises `Unimportable`."""
-        key = tuple(variables), manner or Manner()
+        key = tuple(variables), manner or self.manner
         if key not in self._imported:
             trace, _ = self._trace
 
@@ -91,7 +95,7 @@ class Subject:
                 return results | {f"variable {name!r}": final[name] for name in variables if name in final}
 
             with self.kept():
-                self._imported[key] = Imported.of(followed, self.call.arguments.arrays, manner)
+                self._imported[key] = Imported.of(followed, self.call.arguments.arrays, key[1])
         return self._imported[key]
 
     @cached_property
@@ -105,7 +109,7 @@ class Subject:
         trace, eager = self._trace
         compiled = self.run(lambda call: self.driver.compiled_with_draws(call, trace))
         enter(Phase.RUN)
-        return compiled, (eager or self.eager) if self.driver.draws_as_eagerly(trace) else None
+        return compiled, (eager or self.eager) if self.driver.draws_as_eagerly(trace) and not self.is_replayed else None
 
     @cached_property
     def _trace(self) -> tuple[Trace, Run | None]:

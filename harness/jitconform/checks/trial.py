@@ -16,13 +16,23 @@ from jitconform.checks.isolation import global_generators_kept
 from jitconform.checks.subject import Subject
 from jitconform.model import dtypes, memory
 from jitconform.model.arguments import Arguments
-from jitconform.model.case import Case, Cell, Function, NativeCase, PortableCase, PortCase, Presentation
+from jitconform.model.case import (
+    Case,
+    Cell,
+    Function,
+    InterceptedCase,
+    NativeCase,
+    PortableCase,
+    PortCase,
+    Presentation,
+)
 from jitconform.model.dtypes import Array
 from jitconform.model.errors import CaseError, NotApplicable
 from jitconform.model.nests import named_leaves
 from jitconform.model.run import Raised, Returned, Run, Uncompiled
 from jitconform.oracle import layout
 from jitconform.oracle.comparison import Comparison
+from jitconform.oracle.importing import Manner
 from jitconform.program.derivatives import DifferentiatingRecorder
 from jitconform.program.namespace import Namespace, on_machine
 from jitconform.program.program import Program
@@ -167,6 +177,9 @@ class Trial:
 
     def _function_in(self, framework: str) -> Subject:
         case, driver = self.case, backends.driver(framework, self.cell.device, self.cell.tf32)
+        if isinstance(case, InterceptedCase):
+            call, manner = Call(case.functions[framework], self.arguments), Manner(most_work=case.most_work)
+            return Subject(driver, call, driver.survey(call), names=case.result_names, manner=manner, is_replayed=True)
         if isinstance(case, NativeCase):
             call = Call(case.functions[framework], self.arguments, native=True, jit_compile=case.jit_compile)
             return Subject.native(driver, call)
@@ -222,7 +235,10 @@ def at_other_sizes(first: Trial) -> Iterator[Trial]:
 def execute(trial: Trial) -> Run | Uncompiled:
     """Compile the trial's subject and run it. A `lowering` cell is only lowered, and then returns no arrays."""
     case, cell = trial.case, trial.cell
-    if isinstance(case, NativeCase) and cell.check in ("values", "gradients"):
+    if isinstance(case, InterceptedCase):
+        if case.run:
+            return case.run(trial.function.survey.variables)
+    elif isinstance(case, NativeCase) and cell.check in ("values", "gradients"):
         # Before the compiler has had any chance to damage the function's state.
         _ = trial.function.eager_twice
     subject = trial.subject

@@ -3,6 +3,8 @@
 import argparse
 import os
 import re
+import shlex
+import sys
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -12,6 +14,7 @@ import pytest
 
 from jitconform.ledger.files import built_in_folder
 from jitconform.plugin import options
+from jitconform.targets.target import model_in
 
 # What follows one of these is its value: `-k ops` is an expression, not the suite.
 _TAKE_A_VALUE = {"-k", "-m", "--deselect", "--ignore", *(f"--jit-{name}" for name in options.LISTS | options.VALUES)}
@@ -30,7 +33,13 @@ class _RemoteRoots:
         gateway.remote_exec(_FIND_ROOT).waitclose()
 
 
-def main(_: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
+def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
+    words = (word for before, word in pairwise(["", *arguments]) if before not in _TAKE_A_VALUE and word[:1] != "-")
+    for model in filter(None, (model_in(Path(word)) for word in words if word)):
+        print(
+            f"{parser.prog}: {model} is a model; try {shlex.join(['jitconform', 'check', str(model)])}", file=sys.stderr
+        )
+        return pytest.ExitCode.USAGE_ERROR
     return int(pytest.main(isolated(arguments), plugins=[_RemoteRoots()]))
 
 

@@ -18,6 +18,7 @@ from jitconform.model.errors import InputError
 from jitconform.model.result import Outcome, Result
 from jitconform.model.wording import suggestion
 from jitconform.ops import CATALOGUE
+from jitconform.program.program import op_named
 from jitconform.reports import outputs
 from jitconform.worker.pool import Worker, WorkerPool, cores
 
@@ -29,13 +30,14 @@ _TIMEOUT = 3600
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
-    parser.add_argument("op", help="an elementwise op of the catalogue with one operand, such as exp")
+    parser.add_argument("op", help="an elementwise op of one operand: the catalogue's, such as exp, or file.py:name")
     parser.add_argument("--dtype", default="float32", metavar="DTYPE", help="(default: float32)")
     parser.add_argument("--plot", type=Path, metavar="PATH", help="the SVG file (default: sweep-OP-DTYPE.svg)")
     choices.add_frameworks(parser)
     given = parser.parse_args(arguments)
     given.dtype = choices.one_of("dtype", given.dtype, _DTYPES)
-    sweep, plot = _checked(given), given.plot or Path(f"sweep-{given.op}-{given.dtype}.svg")
+    sweep = _checked(given)
+    plot = given.plot or Path(f"sweep-{sweep.entry.name}-{given.dtype}.svg")
     outputs.require_usable(plot, outputs.PLOT)
 
     with WorkerPool(sweep.frameworks, _TIMEOUT) as pool:
@@ -59,13 +61,18 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
 
 def _checked(given: argparse.Namespace) -> Sweep:
     unary = [name for name, op in CATALOGUE.items() if op.elementwise and op.arity == 1]
-    if given.op not in unary:
+    if given.op not in unary and ":" not in given.op:
         hint = f"those are {', '.join(sorted(unary))}" if given.op in CATALOGUE else suggestion(given.op, unary)
         raise InputError(f"{given.op!r} is no elementwise op of one operand; {hint}")
-    op, dtype = CATALOGUE[given.op], dtypes.resolve(given.dtype)
+    op, dtype = op_named(given.op), dtypes.resolve(given.dtype)
+    if op.arity != 1:
+        raise InputError(f"{op.name} has {op.arity} operands, and a sweep takes one")
     if not op.takes(dtype):
         raise InputError(f"{op.name} takes {' or '.join(op.kinds)} arrays, not {dtype}")
-    return Sweep(op.name, dtype, choices.frameworks(given))
+    frameworks = tuple(name for name in choices.frameworks(given) if getattr(op, name) or not op.home)
+    if not frameworks:
+        raise InputError(f"{op.name} has no function for that framework")
+    return Sweep(given.op, dtype, frameworks)
 
 
 def _ending(pool: WorkerPool, sweep: Sweep, framework: str) -> Result | None:

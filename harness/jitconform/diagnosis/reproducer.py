@@ -16,7 +16,7 @@ from jitconform.diagnosis.replaying import replayable
 from jitconform.diagnosis.scripts.writer import Writer
 from jitconform.diagnosis.whole import Whole
 from jitconform.model.arguments import Arguments
-from jitconform.model.case import Case, Cell, PortableCase, Presentation
+from jitconform.model.case import Case, Cell, InterceptedCase, PortableCase, Presentation
 from jitconform.model.dtypes import Array
 from jitconform.model.errors import NotApplicable
 from jitconform.model.result import Outcome, Result
@@ -52,7 +52,8 @@ class Reproducer:
     @classmethod
     def kept(cls, cell: Cell, whole: Whole) -> Self:
         """A native case as it is, for a failure that none of its programs shows."""
-        return cls(cell, {}, whole).with_case(arguments=_NO_ARGUMENTS, functions={}, reference=None)
+        own = {"run": None} if isinstance(cell.case, InterceptedCase) else {}
+        return cls(cell, {}, whole).with_case(arguments=_NO_ARGUMENTS, functions={}, reference=None, **own)
 
     @classmethod
     def _recorded(cls, trial: Trial) -> Iterator[Self]:

@@ -26,7 +26,7 @@ def draft(results: Iterable[Result], versions: Mapping[str, str | None], ledger:
     for result in results:
         # No ledger is consulted for a call of `check`, and none can allow a caveat.
         is_known = result.known or ledger.cover(replace(result, disallowed=()))
-        if result.outcome in FAILURES and not is_known and not result.caller:
+        if result.outcome in FAILURES and not is_known and (result.is_intercepted or not result.caller):
             new = replace(result, faults=ledger.unexplained(result))
             how = (new.outcome, new.error, new.phase, new.kinds, _quoted(new))
             causes[new.suite, new.case, new.framework, how].append(new)

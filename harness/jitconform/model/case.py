@@ -10,7 +10,7 @@ from jitconform.model import dtypes
 from jitconform.model.arguments import Arguments
 from jitconform.model.dtypes import Array, DType
 from jitconform.model.result import Result
-from jitconform.model.run import Phase, Raised
+from jitconform.model.run import Phase, Raised, Returned
 
 Function: TypeAlias = Callable[..., Any]
 
@@ -113,6 +113,8 @@ class Case:
     """The caveats that do not fail a strict check."""
     seed: int | None = None
     allows_tf32: bool = False
+    speed: bool = False
+    """Whether its calls are also timed."""
     family: str | None = None
     variant: str | None = None
 
@@ -162,7 +164,7 @@ class PortableCase(Case):
 
 @dataclass(frozen=True, kw_only=True)
 class NativeCase(Case):
-    """A framework's own function, judged against `reference` or else against its uncompiled runs."""
+    """A framework's own function, judged against `reference` or else against its imported trace."""
 
     functions: Mapping[str, Function]
     reference: Function | None = None
@@ -180,6 +182,19 @@ class PortCase(NativeCase):
 
     original: str
     """The framework whose function is the truth."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class InterceptedCase(NativeCase):
+    """A call that a test has made. Its function replays the trace, so none of the test's Python runs again."""
+
+    run: Callable[[Mapping[str, Any]], Returned] | None
+    """What the call gave, from the function's variables by name. None if it was not compiled."""
+    identity: str
+    """The same for two calls with the same trace, in any process."""
+    result_names: tuple[str, ...] | None = None
+    most_work: int | None = None
+    """See `Manner`."""
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,9 @@ from typing import Self
 from jitconform.model.place import Place
 from jitconform.model.run import Phase
 
+INTERCEPTED = "intercepted"
+"""The variant of a call that an ordinary test made."""
+
 
 class Outcome(StrEnum):
     CONFORMS = "conforms"
@@ -200,6 +203,35 @@ class Timings:
 
 
 @dataclass(frozen=True)
+class Quartiles:
+    low: float
+    median: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Speed:
+    """Whether XLA is worth it. Times are wall-clock seconds."""
+
+    compile: float
+    """What the first compiled call takes beyond a later one. That includes tracing."""
+    with_xla: Quartiles
+    without_xla: Quartiles
+    """In TensorFlow a plain `tf.function`; in JAX one op after another."""
+    calls: int
+    """How many of each were timed."""
+    pays_after: int | None
+    """The number of calls from which XLA has saved time. None unless its quartiles are wholly below the other's."""
+    peak_bytes: int | None = None
+    recompiles: tuple[str, ...] = ()
+    """In words, the changes of its arguments that make it compile again."""
+
+    @property
+    def is_slower(self) -> bool:
+        return self.without_xla.high < self.with_xla.low
+
+
+@dataclass(frozen=True)
 class Result:
     """Plain data about one cell or behaviour. docs/results.md describes each field."""
 
@@ -232,6 +264,7 @@ class Result:
     rules: tuple[str, ...] = ()
     observed: str | None = None
     explained_by: tuple[KnownFault, ...] = ()
+    faults_of_ops: tuple[KnownFault, ...] = ()
     blockers: tuple[Blocker, ...] = ()
     first_difference: Difference | None = None
 
@@ -250,6 +283,7 @@ class Result:
     input_digest: str | None = None
     output_digest: str | None = None
     timings: Timings | None = field(default=None, compare=False)
+    speed: Speed | None = field(default=None, compare=False)
 
     @property
     def ok(self) -> bool:
@@ -260,6 +294,10 @@ class Result:
     def fails_the_run(self) -> bool:
         """Whether it is not `ok`, and neither the ledger nor its test expects that."""
         return not (self.ok or self.known or self.xfail)
+
+    @property
+    def is_intercepted(self) -> bool:
+        return bool(self.caller and (self.variant or "").startswith(INTERCEPTED))
 
     @property
     def kinds(self) -> tuple[Kind, ...]:

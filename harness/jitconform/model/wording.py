@@ -11,7 +11,7 @@ from difflib import get_close_matches
 
 from jitconform.model.errors import InputError
 from jitconform.model.place import Place
-from jitconform.model.result import FAILURES, Blame, Element, Fault, Kind, Outcome, Result
+from jitconform.model.result import FAILURES, Blame, Element, Fault, Kind, Outcome, Quartiles, Result, Speed
 
 BLAME = {
     Blame.COMPILATION: "compilation changed the result",
@@ -36,7 +36,11 @@ def describe(result: Result, rerun: str | None = None) -> str:
     name = (result.id or "").removeprefix(f"{result.suite}::")
     verdict = ", ".join(filter(None, (result.outcome, _not_allowed(result))))
     headline = f"{name} {verdict}" + (f": {result.message}" if result.message else _sensitivity(result))
-    details = [*_details(result), *([f"rerun: {rerun}"] if rerun else [])]
+    details = [
+        *_details(result),
+        *(timed(result.speed) if result.speed else ()),
+        *([f"rerun: {rerun}"] if rerun else []),
+    ]
     return "\n".join([headline, *details]).replace("\n", "\n  ")
 
 
@@ -99,6 +103,37 @@ def _at(line: Place | None) -> str:
     return f" at {line}" + f", called from {line.caller}" * bool(line.caller) if line else ""
 
 
+def timed(speed: Speed) -> Iterator[str]:
+    worth = "it is slower" if speed.is_slower else "the difference is within the spread"
+    worth = f"it pays after {counted(speed.pays_after, 'call')}" if speed.pays_after else worth
+    yield f"a call takes {spread(speed.with_xla)} with XLA and {spread(speed.without_xla)} without: {worth}"
+    memory = f", and a call {megabytes(speed.peak_bytes)}" if speed.peak_bytes else ""
+    again = f"; it compiles again for {' and '.join(speed.recompiles)}" if speed.recompiles else ""
+    yield f"compiling takes {duration(speed.compile)}{memory}{again}"
+
+
+def spread(times: Quartiles) -> str:
+    factor, _ = _unit(times.median)
+    return f"{duration(times.median)} ({figure(times.low * factor)} to {figure(times.high * factor)})"
+
+
+def duration(seconds: float) -> str:
+    factor, unit = _unit(seconds)
+    return f"{figure(seconds * factor)} {unit}"
+
+
+def _unit(seconds: float) -> tuple[float, str]:
+    return (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
+
+
+def megabytes(count: int) -> str:
+    return f"{figure(count / 1e6)} MB"
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
+
+
 def way_to_allow(result: Result) -> str | None:
     """What would make a strict check accept the result."""
     caveats = tuple(name for name in result.disallowed if name in result.caveats)
@@ -125,6 +160,11 @@ def gist(result: Result) -> str:
 
 def rerun_command(result: Result, options: Iterable[str], pytest: Sequence[str] = ("pytest",)) -> str:
     """The shell command that runs the item of this result again. `pytest` is how a user's own tests are started."""
+    if result.is_intercepted:
+        options = ["--jit-intercept-all" if "plain" in (result.variant or "") else "--jit-intercept", *options]
+    target, _, cell = (result.nodeid or "").partition("::")
+    if cell and not target.endswith(".py") and not result.built_in:
+        return shlex.join(["jitconform", "check", target, "-k", cell, *options])
     built_in = ["jitconform", "run", result.caller or result.id]
     return shlex.join([*map(str, built_in if result.built_in else [*pytest, result.nodeid or result.id]), *options])
 
@@ -155,9 +195,9 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def figure(ulps: float) -> str:
-    """An error in units in the last place, to about three digits."""
-    return f"{ulps:,.0f}" if 100 <= ulps < 1e7 else f"{ulps:.3g}"
+def figure(number: float) -> str:
+    """To about three digits."""
+    return f"{number:,.0f}" if 100 <= number < 1e7 else f"{number:.3g}"
 
 
 def visible(text: str) -> str:

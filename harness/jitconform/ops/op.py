@@ -116,6 +116,9 @@ class Op:
     signs_zero: bool = True
     """False where the sign of a zero result depends on an order or an initial value."""
 
+    home: str | None = None
+    """For a user's own op, which is in no catalogue: its declaration, as `file.py:name`."""
+
     def __post_init__(self) -> None:
         if not self.samples:
             object.__setattr__(self, "samples", elementwise(self.arity or 1))

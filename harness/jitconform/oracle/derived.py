@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import cycle, islice
-from math import prod
 from typing import Any, Self
 
 import numpy as np
@@ -24,8 +23,7 @@ from jitconform.program.program import Program, Var
 LOOKS, LOOKS_IF_LARGE = (8, 32, 256), (2, 4, 8, 16, 32)
 """Runs in all after each look. A few runs can miss a step, so suspect elements are looked at again."""
 LARGE = 3_000_000
-"""In elements computed, where a step counts as `_STEP` more. A run with noise then takes about a quarter second."""
-_STEP = 1500
+"""In `Step.work`. A run with noise then takes about a quarter second."""
 _POOLED = 1000
 """By how much an element of a large program may be lifted, at most, to its array's median deviation."""
 MARGIN = 2
@@ -126,8 +124,7 @@ class DerivedOracle:
 
     @cached_property
     def _is_large(self) -> bool:
-        is_large = sum(_STEP + prod(step.results[0].shape) for step in self.program.steps) > LARGE
-        return is_large and not self.catalogued
+        return sum(step.work for step in self.program.steps) > LARGE and not self.catalogued
 
     @cached_property
     def _exact(self) -> Evaluation | Imported:
@@ -176,7 +173,8 @@ class DerivedOracle:
             own = Band(s.centre, dtype, MARGIN * size, s.unsettled, s.signed & self.signs.get(path, True))
             return self._finish(self.adjusted(path, own) if self.adjusted else own)
 
-        for total in LOOKS_IF_LARGE if self._is_large else LOOKS:
+        # Rounded constants move everything at once, so there a step shows in about every other run.
+        for total in LOOKS_IF_LARGE if self._is_large else LOOKS[:2] if self.base.only_constants else LOOKS:
             done = max((spread.runs for spread in spreads.values()), default=0)
             if total < done:
                 continue

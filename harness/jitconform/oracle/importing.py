@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Flag, auto
 from functools import partial, reduce
+from math import inf
 from operator import or_
 from typing import Any, NoReturn, Self
 
@@ -38,6 +39,10 @@ class Unmapped(Exception):
 
 class Unimportable(Exception):
     """A trace cannot be followed, not even with the framework's own kernels."""
+
+
+class TooLarge(Unimportable):
+    """It is past `Manner.most_work`."""
 
 
 class Origin(Flag):
@@ -78,6 +83,8 @@ class Manner:
     level: Level | None = None
     with_places: bool = False
     """Each step gets its place. That takes time, so it is done only to say where something is wrong."""
+    most_work: int | None = None
+    """Past so much `Step.work` in all, the trace is unimportable."""
 
 
 @dataclass(frozen=True)
@@ -101,8 +108,8 @@ Trace = Callable[["Importer", Sequence[Any]], Mapping[str, Any]]
 class _Machine:
     """Notes each op, and computes it."""
 
-    def __init__(self, calculator: Calculator) -> None:
-        self.calculator, self.steps = calculator, list[Step]()
+    def __init__(self, calculator: Calculator, most_work: int | None) -> None:
+        self.calculator, self.steps, self._work_left = calculator, list[Step](), most_work or inf
         self.place: Place | None = None
         self.traced_as = ""
         self.wholes: list[tuple[range, Step]] = []
@@ -146,6 +153,9 @@ class _Machine:
         assert isinstance(step.op, Op)
         if len(self.steps) >= MOST_STEPS:
             raise Unimportable(f"with its loops unrolled it has more than {MOST_STEPS:,} steps")
+        self._work_left -= step.work
+        if self._work_left < 0:
+            raise TooLarge("it is too large")
         op, step = step.op, replace(step, place=self._line, traced_as=self.traced_as) if self.place else step
         self.steps.append(step)
         origin = reduce(or_, {x.origin for x in operands})
@@ -170,7 +180,7 @@ class Importer(Namespace):
     _machine: _Machine
 
     def __init__(self, arithmetic: Arithmetic, rng: np.random.Generator, manner: Manner | None = None) -> None:
-        super().__init__(_Machine(Calculator(arithmetic, rng)), IMPORTED)
+        super().__init__(_Machine(Calculator(arithmetic, rng), manner.most_work if manner else None), IMPORTED)
         self.manner, self.inputs = manner or Manner(), dict[Var, Array]()
         self.custom_rules: list[CustomRule] | None = None
         """Set to a list, it collects them."""

@@ -11,6 +11,9 @@ from jitconform.plugin.listening import CallRecorder, RunLog
 
 RESULT = "jitconform_result"
 """The attribute that carries a result on a pytest report, from process to process."""
+CALLS_INTERCEPTED = "jitconform_intercepted"
+"""The one that carries a test's intercepted calls: for each, its identity, the test's position and its result."""
+INTERCEPTOR = "jitconform-interceptor"
 SCOPE = "__jitconform_scope__"
 DECLARATIONS = "jitconform.api.declarations"
 """The module of `case`. It is looked up, never imported, by whatever runs in projects that have no case."""
@@ -22,6 +25,17 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     options.add(parser)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """Before any of the project's modules can have made a compiled function."""
+    if options.intercepts(early_config):
+        from jitconform.plugin.intercepting import Interceptor
+        from jitconform.worker.pytest_session import PLUGIN_NAME
+
+        if not early_config.pluginmanager.has_plugin(PLUGIN_NAME):
+            early_config.pluginmanager.register(Interceptor(), INTERCEPTOR)
+
+
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "jit_depth(depth, dtypes=()): the least --jit-depth at which it, or its cells of those dtypes, run"
@@ -30,7 +44,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(CallRecorder(strict=bool(options.value(config, "no-caveats"))))
     config.pluginmanager.register(RunLog(), "jitconform-log")
     if options.any_given(config):
-        _activate(config)
+        activate(config)
 
 
 @pytest.hookimpl(optionalhook=True, wrapper=True)
@@ -56,7 +70,7 @@ class _LazyActivation:
 
         found = cases_under(collector, name, obj)
         if found or is_behaviour(name, obj):
-            _activate(self._config)
+            activate(self._config)
         collection: Any = self._config.pluginmanager.get_plugin("jitconform-collection")
         return [item for placed in found for item in collection.cells(collector, placed)] if found else None
 
@@ -92,12 +106,12 @@ class _LazyActivation:
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, node: Any) -> None:
         for manifest in self._manifests.pop(node.gateway.id):
-            _activate(self._config)
+            activate(self._config)
             controller: Any = self._config.pluginmanager.get_plugin("jitconform-controller")
             controller.receive_manifest(node.gateway.id, manifest)
 
 
-def _activate(config: pytest.Config) -> None:
+def activate(config: pytest.Config) -> None:
     """Register the rest of the plugin, once."""
     if not config.pluginmanager.has_plugin("jitconform-collection"):
         for name, part in _parts(config).items():
@@ -122,6 +136,8 @@ def _parts(config: pytest.Config) -> dict[str, object]:
     from jitconform.plugin.recording import Recording, Termination
     from jitconform.plugin.workers import XdistController, XdistWorker
 
+    if interceptor := config.pluginmanager.get_plugin(INTERCEPTOR):
+        vars(interceptor)["settings"] = settings
     if settings.shard:
         found["sharding"] = Sharding(settings.shard)
     if hasattr(config, "workerinput"):

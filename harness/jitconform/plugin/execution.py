@@ -8,6 +8,7 @@ from collections.abc import Generator
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
+from math import inf
 from time import time
 from typing import Any, Literal
 
@@ -37,6 +38,7 @@ from jitconform.worker.pytest_session import (
 )
 from jitconform.worker.supervisor import Worker
 
+_TIMEOUT = pytest.StashKey[float]()
 _CACHED_CHECKS = ("values", "gradients")
 """The other checks, and behaviours, are about compilation itself."""
 _NOT_COLLECTED = "the worker did not collect this item; does its module import, and name its items, alike twice?"
@@ -69,6 +71,14 @@ class Execution:
             item.session.shouldfail = f"jitconform cannot run: {error}"
         return True
 
+    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    def pytest_timeout_set_timer(self, item: pytest.Item, settings: Any) -> bool | None:
+        """The supervisor keeps pytest-timeout's limit. Its own timer would fire in the wrong process."""
+        if not target_of(item) or self._debugging or (self._is_worker and settings.func_only):
+            return None
+        item.stash[_TIMEOUT] = settings.timeout
+        return True
+
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
         with ExitStack() as scopes:
@@ -94,14 +104,16 @@ class Execution:
             self._worker.close()
 
     def _runs(self, item: pytest.Item) -> bool:
-        """False where pytest will not call the item, so that it needs no worker."""
-        return not (item.get_closest_marker("skip") or self._config.getoption("setuponly", False))
+        """Whether the item needs the worker. It does not if pytest will not call it."""
+        is_called = not (item.get_closest_marker("skip") or self._config.getoption("setuponly", False))
+        return is_called and getattr(item, "needs_worker", True)
 
     def _launcher(self) -> PytestLauncher:
         settings, invocation = self._settings, self._config.invocation_params
         xdist_worker = re.sub(r"\D", "", getattr(self._config, "workerinput", {}).get("workerid", ""))
         return PytestLauncher(
-            args=tuple(map(str, invocation.args)),
+            # Without that option, each worker would start by erasing what the others have measured.
+            args=("--cov-append",) * self._config.pluginmanager.has_plugin("_cov") + tuple(map(str, invocation.args)),
             files=tuple(dict.fromkeys(str(each.path) for each in self._items if target_of(each))),
             directory=invocation.dir,
             environment=variables.for_worker(int(xdist_worker or 0)),
@@ -122,7 +134,7 @@ class Execution:
 
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         start = time()
-        answer = self._worker.call(run_item, request, needs=request.needs)
+        answer = self._worker.call(run_item, request, needs=request.needs, timeout=item.stash.get(_TIMEOUT, inf))
         if isinstance(answer, ItemReports) and answer.reports:
             reports = self._received(item, answer)
         else:

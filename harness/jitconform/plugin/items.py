@@ -1,5 +1,6 @@
 """Cells as pytest items, and what identifies any item of ours."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,20 +17,28 @@ from jitconform.worker.pytest_session import key_of
 
 
 class CellItem(pytest.Item):
+    needs_worker = True
+    """False for one that has a supervised worker of its own."""
+    own_options: Sequence[str] = ()
+    """What a rerun needs besides the run's options."""
+
     def __init__(self, *, cell: Cell, seed: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.cell, self.seed = cell, seed
         self.result: Result | None = None
 
-    def runtest(self) -> None:
+    def judged(self) -> Result:
         from jitconform import checks
         from jitconform.diagnosis.locating import examine
 
         try:
             # A built-in case is a few ops, and its faults are in the ledger under its own name.
-            self.result = checks.run(self.cell, self.seed, examine=None if is_built_in(self.path) else examine)
+            return checks.run(self.cell, self.seed, examine=None if is_built_in(self.path) else examine)
         except NotApplicable as reason:
-            self.result = Result(Outcome.SKIPPED, str(reason))
+            return Result(Outcome.SKIPPED, str(reason))
+
+    def runtest(self) -> None:
+        self.result = self.judged()
         if options.value(self.config, "no-caveats"):
             self.result = self.result.strictly(self.cell.case.allow)
         if not self.result.ok:

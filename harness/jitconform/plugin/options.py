@@ -20,12 +20,16 @@ VALUES = {
     "shard": ("K/N", "run the Kth of N equal parts of the selection"),
     "json": ("PATH", "write every result to this file"),
     "html": ("PATH", "write a report to this file, as one HTML page"),
+    "intercept-calls": ("N", "intercept at most this many functions and signatures in one test (default: 20)"),
+    "intercept-size": ("N", "leave out an intercepted call that computes more values than this (default: 3000000)"),
 }
 FLAGS = {
+    "intercept": "check the calls that ordinary tests make to jax.jit and tf.function(jit_compile=True) functions",
+    "intercept-all": "as --jit-intercept, and ask whether each plain tf.function would survive jit_compile=True",
     "strict": "fail the run if a ledger entry is stale",
     "no-caveats": "fail a cell or a check that is inconclusive, or has a caveat that its case does not allow",
 }
-_TYPES = {"seed": "int", "timeout": "float", "memory": "float"}
+_TYPES = {"seed": "int", "timeout": "float", "memory": "float", "intercept-calls": "int", "intercept-size": "int"}
 
 
 def add(parser: pytest.Parser) -> None:
@@ -61,6 +65,12 @@ def value(config: pytest.Config, name: str) -> Any:
 def place(config: pytest.Config, name: str) -> str:
     """Where `value` comes from, for a message about it."""
     return f"{_key(name)} in {config.inipath}" if on_command_line(config, name) is None else f"--jit-{name}"
+
+
+def intercepts(config: pytest.Config) -> bool:
+    """It may be asked before the command line has been read in full."""
+    keys = map(_key, ("intercept", "intercept-all"))
+    return any(getattr(config.known_args_namespace, key, None) or config.getini(key) for key in keys)
 
 
 def to_repeat(config: pytest.Config) -> Iterator[str]:

@@ -96,4 +96,4 @@ def _rerun(item: pytest.Item, result: Result) -> str:
     # `python -m` makes the current folder importable, and the file may rely on it.
     program = ["python", "-m", "pytest"] if Path(sys.argv[0]).name == "__main__.py" else ["pytest"]
     as_typed = replace(result, nodeid=f"{file}::{name_in_file(item)}", built_in=is_installed_run)
-    return rerun_command(as_typed, options.to_repeat(item.config), program)
+    return rerun_command(as_typed, [*getattr(item, "own_options", ()), *options.to_repeat(item.config)], program)

@@ -36,8 +36,11 @@ _Name = tuple[str | None, str | None]
 
 class Recording:
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
-        self._config, self._settings = config, settings
+        self._config, self.settings = config, settings
+        self.summary: Callable[..., Iterator[str]] | None = None
+        """Stands in for `terminal.summary`."""
         self._results: dict[_Name, Result] = {}
+        self._first_calls: dict[str, tuple[int, Result]] = {}
         self._record: RunRecord | None = None
         self._set_aside: list[Path] = []
         self._unwritten: dict[Path, str] = {}
@@ -53,7 +56,7 @@ class Recording:
     @cached_property
     def environment(self) -> Environment:
         """This process's environment, unless it has been replaced by that of xdist's workers."""
-        return self._settings.environment()
+        return self.settings.environment()
 
     def expect(self, placeholders: Iterable[Mapping[str, Any]]) -> None:
         """Count every collected item as not run, unless its result has come."""
@@ -65,6 +68,17 @@ class Recording:
         xfail = report.skipped and not result.ok and not result.known
         result = replace(result, xfail=xfail, timings=result.timings or Timings(round(report.duration, 4)))
         self._results[_name(result)] = _graver(self._results.get(_name(result), NOT_RUN), result)
+
+    def record_intercepted(self, identity: str | None, position: int, result: Result) -> None:
+        """Each of xdist's workers judges a trace once. The earliest test keeps it, as it does in a run without them."""
+        result = replace(result, known=tuple(entry.name for entry in self.settings.ledger.cover(result)))
+        self._results[_name(result)] = result
+        if identity:
+            calls = [self._first_calls.get(identity), (position, result)]
+            self._first_calls[identity], *later = sorted(filter(None, calls), key=lambda call: call[0])
+            for _, again in later:
+                if again.ok and _name(again) != _name(self._first_calls[identity][1]):
+                    del self._results[_name(again)]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
@@ -101,11 +115,14 @@ class Recording:
         # pytest itself says why it stopped. It has listed the rest too, which matter here only beside a score.
         said = (ErrorKind.STOPPED, *(() if record.results else (ErrorKind.COLLECTION, ErrorKind.TEST)))
         record = replace(record, errors=tuple(e for e in record.errors if e.kind not in said or e == _SOME_NOT_RUN))
-        if lines := list(terminal.summary(record, self._stale, verbose=self._config.get_verbosity() > 0)):
+        lines = list((self.summary or terminal.summary)(record, self._stale, verbose=self._config.get_verbosity() > 0))
+        if options.intercepts(self._config) and not any(result.is_intercepted for result in record.results):
+            lines.append("No test called a compiled function, so nothing was intercepted.")
+        if lines:
             terminalreporter.section("jitconform")
             terminalreporter.line("\n".join(lines).lstrip("\n"))
-        if self._settings.html and self._settings.html not in self._unwritten:
-            terminalreporter.line(f"\nReport: {self._settings.html.as_uri()}")
+        if self.settings.html and self.settings.html not in self._unwritten:
+            terminalreporter.line(f"\nReport: {self.settings.html.as_uri()}")
 
     def pytest_unconfigure(self) -> None:
         # Files are still set aside only if the run was refused.
@@ -121,14 +138,14 @@ class Recording:
         assert isinstance(log, RunLog)
         results, status = (*self._results.values(), *log.calls()), int(session.exitstatus)
         errors = [] if status == ExitCode.OK else list(self._errors(log, session))
-        if self._settings.strict:
+        if self.settings.strict:
             errors += [RunError(ErrorKind.STALE, "which --jit-strict forbids", entry.name) for entry in self._stale]
         if status in (ExitCode.OK, ExitCode.NO_TESTS_COLLECTED):
             if status or self._lacks_cells(results):
                 status, errors = ExitCode.NO_TESTS_COLLECTED, [RunError(ErrorKind.NO_CELLS, "No cell was selected.")]
             elif any(result.outcome is Outcome.NOT_RUN for result in results):
                 status, errors = ExitCode.TESTS_FAILED, [_SOME_NOT_RUN]
-            elif errors:
+            elif errors or any(result.is_intercepted and result.fails_the_run for result in results):
                 status = ExitCode.TESTS_FAILED
         elif not errors and not any(result.fails_the_run for result in results):
             errors = [RunError(ErrorKind.STATUS, f"pytest exited with status {status}")]
@@ -136,6 +153,8 @@ class Recording:
 
     def _lacks_cells(self, results: tuple[Result, ...]) -> bool:
         """Whether an option was typed that has nothing to apply to. An output needs only calls of `check`."""
+        if options.intercepts(self._config):
+            return False
         names = () if self._results else (*options.LISTS, "strict", *(() if results else ("json", "html")))
         return any(options.on_command_line(self._config, name) for name in names)
 
@@ -146,7 +165,7 @@ class Recording:
             yield RunError(ErrorKind.INTERNAL, log.internal_error)
         if not log.uncollected and (why := log.interruption or session.shouldfail or session.shouldstop):
             yield RunError(ErrorKind.STOPPED, str(why))
-        explained = {result.nodeid for result in self._results.values() if result.fails_the_run}
+        explained = {r.nodeid for r in self._results.values() if r.fails_the_run and not r.is_intercepted}
         yield from (
             RunError(ErrorKind.TEST, why, nodeid) for nodeid, why in log.failed.items() if nodeid not in explained
         )
@@ -158,7 +177,7 @@ class Recording:
         results = list(self._results.values())
         # A user's own case may bear the name of a built-in one, and says nothing about that one's entry.
         ran_built_in = any(result.built_in for result in results)
-        return [e for e in self._settings.ledger.stale(results) if ran_built_in or not is_built_in(e.file)]
+        return [e for e in self.settings.ledger.stale(results) if ran_built_in or not is_built_in(e.file)]
 
 
 def _name(result: Result) -> _Name:

@@ -28,6 +28,13 @@ Number = TypeVar("Number", int, float)
 
 
 @dataclass(frozen=True)
+class Intercepting:
+    plain_too: bool
+    calls: int
+    size: int
+
+
+@dataclass(frozen=True)
 class Settings:
     frameworks: tuple[str, ...]
     devices: tuple[str, ...]
@@ -45,6 +52,7 @@ class Settings:
     no_caveats: bool
     json: Path | None
     html: Path | None
+    intercept: Intercepting
 
     @classmethod
     def of(cls, config: pytest.Config) -> Self:
@@ -72,6 +80,11 @@ class Settings:
             no_caveats=bool(options.value(config, "no-caveats")),
             json=written.get("json"),
             html=written.get("html"),
+            intercept=Intercepting(
+                bool(options.value(config, "intercept-all")),
+                _number(config, "intercept-calls", 20, lambda limit: limit > 0, "a positive integer"),
+                _number(config, "intercept-size", 3_000_000, lambda limit: limit > 0, "a positive integer"),
+            ),
         )
 
     def environment(self) -> Environment:

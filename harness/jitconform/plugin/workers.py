@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from jitconform.model.result import Outcome
-from jitconform.plugin import CHANNEL, LEDGER, RESULT
+from jitconform.plugin import CALLS_INTERCEPTED, CHANNEL, LEDGER, RESULT
 from jitconform.plugin.items import labelled, target_of
 from jitconform.plugin.recording import NOT_RUN, Recording
 from jitconform.plugin.settings import Settings
@@ -45,7 +45,10 @@ class XdistController:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if hasattr(report, RESULT):
+        for identity, position, result in getattr(report, CALLS_INTERCEPTED, ()):
+            self._recording.record_intercepted(identity, position, results_file.decode(result))
+        # pytest-rerunfailures reports the attempts that do not count too.
+        if hasattr(report, RESULT) and str(report.outcome) != "rerun":
             self._recording.record(report)
             self._waiting.pop(report.nodeid, None)
 

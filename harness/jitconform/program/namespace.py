@@ -61,6 +61,10 @@ class Namespace:
             raise AttributeError(name)
         raise CaseError(f"xp has no {name!r}; {suggestion(name, self._ops)}")
 
+    def __getitem__(self, op: Op) -> Any:
+        """The call of an op, which may be a user's own."""
+        return partial(self._call, op) if op.home else getattr(self, op.name)
+
     def wrap(self, held: Any) -> "Value":
         return Value(self, held, *self._machine.describe(held))
 

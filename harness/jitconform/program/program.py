@@ -4,12 +4,14 @@ import copyreg
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from math import prod
 from typing import Any, Self
 
 from jitconform.model import dtypes
 from jitconform.model.dtypes import DType
+from jitconform.model.errors import InputError
+from jitconform.model.loading import named
 from jitconform.model.place import Place, placed_at
 from jitconform.ops import WITH_CALCULUS
 from jitconform.ops.op import Op
@@ -58,6 +60,11 @@ class Step:
         return self.op.name if isinstance(self.op, Op) else self.op.value
 
     @property
+    def work(self) -> int:
+        """What it costs to evaluate, in values. Calling NumPy at all costs as much as 1,500 of them."""
+        return 1500 + self.results[0].size
+
+    @property
     def tested(self) -> DType:
         """The dtype of an op's data operands."""
         assert isinstance(self.op, Op)
@@ -79,7 +86,7 @@ class Step:
         bodies = [partial(body.replay, xp, known) for body in self.bodies]
         with placed_at(self.place):
             if isinstance(self.op, Op):
-                result = self.op.apply(getattr(xp, self.name), operands, self.options)
+                result = self.op.apply(xp[self.op], operands, self.options)
             elif self.op is Form.CONSTANT:
                 result = xp.asarray(self.options["value"])
             elif self.op is Form.COND:
@@ -201,9 +208,15 @@ class Program:
         return replace(self, steps=tuple(steps), outputs=each(self.outputs)).pruned()
 
 
-def _op_named(name: str) -> Op:
-    return WITH_CALCULUS[name]
+@cache
+def op_named(name: str) -> Op:
+    """One of the catalogue's, or a user's own by its `home`."""
+    if ":" not in name:
+        return WITH_CALCULUS[name]
+    if not isinstance(op := getattr(named(name), "op_at", lambda _: None)(name), Op):
+        raise InputError(f"{name} is not an op that jitconform.op made")
+    return op
 
 
 # An op is full of lambdas, so it travels to a worker by name.
-copyreg.pickle(Op, lambda op: (_op_named, (op.name,)))
+copyreg.pickle(Op, lambda op: (op_named, (op.home or op.name,)))

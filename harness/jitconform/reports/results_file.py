@@ -197,7 +197,7 @@ def _scrubbed(result: Result) -> Result:
     texts = result.message, result.observed, result.caveat_messages
     message, observed = (text and scrubbed(text) for text in texts[:2])
     caveats = tuple(map(scrubbed, result.caveat_messages))
-    if result.blockers or result.explained_by or result.first_difference:
+    if result.blockers or result.explained_by or result.faults_of_ops or result.first_difference:
         result = _with_places_scrubbed(result)
     unchanged = (message, observed, caveats) == texts
     return result if unchanged else replace(result, message=message, observed=observed, caveat_messages=caveats)
@@ -212,5 +212,6 @@ def _with_places_scrubbed(result: Result) -> Result:
         result,
         blockers=tuple(replace(b, reason=scrubbed(b.reason), place=short(b.place)) for b in result.blockers),
         explained_by=tuple(replace(fault, place=short(fault.place)) for fault in result.explained_by),
+        faults_of_ops=tuple(replace(fault, place=short(fault.place)) for fault in result.faults_of_ops),
         first_difference=first and replace(first, place=short(first.place), original_place=short(first.original_place)),
     )

@@ -34,7 +34,7 @@ def standing(result: Result) -> Standing:
         return Standing.NOT_RUN
     if result.fails_the_run:
         return Standing.FAILED
-    return Standing.EXPECTED if result.caller else Standing.KNOWN
+    return Standing.EXPECTED if result.caller and not result.known else Standing.KNOWN
 
 
 def counting(results: Sequence[Result]) -> list[Result]:

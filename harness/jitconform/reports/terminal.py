@@ -9,15 +9,15 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from jitconform.ledger.ledger import Entry
-from jitconform.model.result import Result
-from jitconform.model.wording import counted, shortened, visible
+from jitconform.model.result import Outcome, Result
+from jitconform.model.wording import counted, describe, rerun_command, shortened, visible
 from jitconform.reports import screen
 from jitconform.reports.environment import Environment
 from jitconform.reports.groups import Section, caveats, is_new_failure, new_failures
 from jitconform.reports.results_file import RunRecord
 from jitconform.reports.scores import Standing, by_suite, frameworks_of, standing, tallies
 
-_MOST_SUITES, _MOST_CAUSES, _MOST_CAVEATS, _MOST_STALE = 16, 10, 5, 5
+_MOST_SUITES, _MOST_CAUSES, _MOST_CAVEATS, _MOST_STALE, _MOST_INTERCEPTED = 16, 10, 5, 5, 5
 _LONGEST_SUITE, _UNLIMITED = 40, 1000
 
 _Headings = Mapping[str, Sequence[Standing]]
@@ -39,8 +39,10 @@ def summary(record: RunRecord, stale: Sequence[Entry], *, verbose: bool = False)
     if items := [result for result in record.results if not result.caller]:
         table = _table(items, record.environment, _WIDE)
         yield from table if max(map(len, table)) <= width else _table(items, record.environment, _NARROW)
-    if calls := [result for result in record.results if result.caller]:
+    if calls := [result for result in record.results if result.caller and not result.is_intercepted]:
         yield _calls(calls)
+    if intercepted := [result for result in record.results if result.is_intercepted]:
+        yield from _intercepted(RunRecord(record.environment, tuple(intercepted)).readable().results, verbose)
     # A failing call has failed its test, for which pytest has shown it.
     failures = new_failures(RunRecord(record.environment, tuple(items)).readable())
     yield from _section(failures, width, None if verbose else _MOST_CAUSES)
@@ -62,6 +64,23 @@ def _calls(calls: Sequence[Result]) -> str:
     parts = {**_NARROW, "failed in a test that did not": [Standing.EXPECTED]}
     totals = ", ".join(f"{n:,} {name}" for name, some in parts.items() if (n := sum(counts[each] for each in some)))
     return f"{counted(len(calls), 'cell')} checked inside {counted(len({r.caller for r in calls}), 'test')}: {totals}"
+
+
+def _intercepted(results: Sequence[Result], verbose: bool) -> Iterator[str]:
+    """Their tests have passed, so pytest has shown none of these failures."""
+    judged = [result for result in results if result.outcome is not Outcome.SKIPPED]
+    counts = Counter("FAILED" if r.fails_the_run else "known" if r.known else str(r.outcome) for r in judged)
+    totals = ", ".join(f"{n:,} {name}" for name, n in counts.most_common())
+    yield f"Intercepted and judged {counted(len(judged), 'call')}" + f": {totals}" * bool(totals)
+    reasons = Counter((r.message or "").partition(":")[0] for r in results if r.outcome is Outcome.SKIPPED)
+    yield from (f"  {n:,} left out: {visible(reason)}" for reason, n in reasons.most_common())
+    failures = [result for result in judged if result.fails_the_run]
+    for result in failures if verbose else failures[:_MOST_INTERCEPTED]:
+        headline, *details = map(visible, describe(result, rerun_command(result, ())).splitlines())
+        yield from ("", headline, *(f"  {line}" for line in details))
+    yield from _and_more(0 if verbose else max(len(failures) - _MOST_INTERCEPTED, 0))
+    if failures:
+        yield f"\nThe run fails for {counted(len(failures), 'intercepted call')}, whatever their tests say."
 
 
 def _suites(results: Sequence[Result]) -> Mapping[str, Sequence[Result]]:

@@ -10,7 +10,7 @@ run the user's `__main__` again, and they outlive a parent that is killed.
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import AbstractContextManager
 from functools import partial
@@ -40,13 +40,20 @@ T = TypeVar("T")
 class WorkerPool(AbstractContextManager["WorkerPool"]):
     """The `Launcher` of workers that have these frameworks imported. Threads may share it."""
 
-    def __init__(self, frameworks: Iterable[str], timeout: float = 300, memory: float = 8) -> None:
+    def __init__(
+        self,
+        frameworks: Iterable[str],
+        timeout: float = 300,
+        memory: float = 8,
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
         self.timeout, self.memory, self.teardown_seconds = timeout, memory, 0.0
         self._scratch = TemporaryDirectory(prefix="jitconform-", ignore_cleanup_errors=True)
         self._numbers, self._lock = count(), Lock()
         self._control, theirs = Pipe()
         # A cache would serve code without compiling it, and threads of NumPy's would not survive a fork.
         own = {"JAX_ENABLE_COMPILATION_CACHE": "false", "OPENBLAS_NUM_THREADS": "1", "TMPDIR": self._scratch.name}
+        own.update(environment or {})
         with theirs:
             self._server = spawn(_main, theirs, env=os.environ | own, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL)
         drivers = [f"jitconform.backends.{name}.driver" for name in frameworks]

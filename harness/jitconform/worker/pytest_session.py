@@ -166,6 +166,9 @@ class WorkerSession:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
         sys.stdout = sys.__stdout__
+        # A fork of this process would hang, and the item is isolated already.
+        if forked := self._config.pluginmanager.get_plugin("pytest_forked"):
+            self._config.pluginmanager.unregister(forked)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> NoReturn:
@@ -194,6 +197,9 @@ class WorkerSession:
                         scopes.enter_context(backends.caching(need.framework, request.cached_as or ""))
                 item.ihook.pytest_runtest_protocol(item=item, nextitem=next_item)
             self._unfinished = next_item and item
+        # pytest-cov saves its data as the session ends, which this one never does.
+        if (coverage := sys.modules.get("coverage")) and (measuring := coverage.Coverage.current()):
+            measuring.save()
         return self._answer
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:

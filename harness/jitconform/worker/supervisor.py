@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import partial
+from math import inf
 from multiprocessing.connection import Connection
 from pathlib import Path
 from time import monotonic
@@ -60,12 +61,19 @@ class Worker(AbstractContextManager["Worker"]):
     def close(self) -> None:
         self._stop(self._launcher.teardown_seconds)
 
-    def call(self, function: Callable[..., T], *arguments: Any, needs: Sequence[Callable[[], None]] = ()) -> T | Result:
+    def call(
+        self,
+        function: Callable[..., T],
+        *arguments: Any,
+        needs: Sequence[Callable[[], None]] = (),
+        timeout: float = inf,
+    ) -> T | Result:
         """What a module-level function returns in the worker, or a result that says how the worker died.
 
         Each of `needs` is called first, once in each process and outside the limits. If one fails, that is a
-        `SetupError`.
+        `SetupError`. `timeout` may shorten the launcher's.
         """
+        self._timeout = min(timeout, self._launcher.timeout)
         if self._process and self._is_spent(self._process):
             self.close()
         try:
@@ -124,7 +132,7 @@ class Worker(AbstractContextManager["Worker"]):
         self._resident, self._is_warm = process.resident, False
 
     def _within_limits(self, process: Process, message: object) -> Answer:
-        start, timeout, gigabytes = monotonic(), self._launcher.timeout, self._launcher.memory
+        start, timeout, gigabytes = monotonic(), self._timeout, self._launcher.memory
         try:
             answer = process.ask(message, timeout, self._resident + gigabytes * memory.GB)
         except Died as death:

@@ -14,7 +14,7 @@ from jitconform import runtime
 from jitconform.backends import protocol, variables
 from jitconform.backends.jax import blockers, calls, jaxprs, replicas, weights
 from jitconform.backends.jax.importing.trace import JaxTrace
-from jitconform.backends.protocol import Call, Flat, Survey, attempt, call_op, misplaced
+from jitconform.backends.protocol import Call, Contenders, Flat, Survey, attempt, call_op, misplaced
 from jitconform.backends.references import Reachable
 from jitconform.model import dtypes
 from jitconform.model.arguments import Slot
@@ -178,6 +178,24 @@ class JaxDriver:
 
     def blockers(self, call: Call, survey: Survey, refusal: Raised | None) -> Sequence[Blocker]:
         return blockers.of_refusal(call, refusal) if refusal else []
+
+    @contextmanager
+    def contenders(self, call: Call) -> Iterator[Contenders]:
+        def leaves(*arrays: Any) -> list[Any]:
+            return list(self.named_leaves(self._called(call, arrays)[0]).values())
+
+        def op_by_op() -> None:
+            with jax.disable_jit(calls.is_wrapped(call.function)), calls.long_scans_as_one_op():
+                jax.block_until_ready(leaves(*arrays))
+
+        def peak_bytes() -> int | None:
+            if not (used := compiled.lower(*arrays).compile().memory_analysis()):
+                return None
+            return int(used.argument_size_in_bytes + used.output_size_in_bytes + used.temp_size_in_bytes)
+
+        with self._running(call):
+            arrays, compiled = self._arrays(call), jax.jit(leaves)
+            yield Contenders(lambda: jax.block_until_ready(compiled(*arrays)), op_by_op, peak_bytes)
 
     def traces_without_xla(self, call: Call) -> bool:
         return True

@@ -10,9 +10,9 @@ import tensorflow as tf
 
 from jitconform import runtime
 from jitconform.backends import protocol
-from jitconform.backends.protocol import Call, Flat, Survey, attempt, call_op, misplaced
+from jitconform.backends.protocol import Call, Contenders, Flat, Survey, attempt, call_op, misplaced
 from jitconform.backends.references import Reachable
-from jitconform.backends.tf import blockers, calls, graphs, places, private, replicas
+from jitconform.backends.tf import blockers, calls, graphs, places, private, replicas, speed
 from jitconform.backends.tf.draws import with_fixed_draws
 from jitconform.backends.tf.importing.trace import TfTrace, has_custom_rules
 from jitconform.model.case import Function
@@ -164,6 +164,11 @@ class TfDriver:
             return []
         with self._running():
             return blockers.of_graph(self._concrete(call, calls.under_compiler(call))[0].graph, self._platform, refusal)
+
+    @contextmanager
+    def contenders(self, call: Call) -> Iterator[Contenders]:
+        with self._running():
+            yield speed.contenders(call, self._tensors(call), self.eagerly)
 
     def traces_without_xla(self, call: Call) -> bool:
         def trace() -> Any:

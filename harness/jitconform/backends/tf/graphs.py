@@ -24,6 +24,11 @@ def draws_are_open(op: str, inputs: Sequence[Any], value: Callable[[Any], int]) 
     return not takes_algorithm or value(inputs[3]) == tf.random.Algorithm.AUTO_SELECT.value
 
 
+def must_compile(concrete: Any) -> bool:
+    attributes = concrete.function_def.attr
+    return "_XlaMustCompile" in attributes and bool(attributes["_XlaMustCompile"].b)
+
+
 def why_not_compiled(concrete: Any) -> str | None:
     if tf.config.functions_run_eagerly():
         return "tf.config.run_functions_eagerly is on"

@@ -11,7 +11,9 @@ from typing import Any
 
 from tensorflow.python.eager import context
 from tensorflow.python.eager import execute as eager_execute
+from tensorflow.python.eager.polymorphic_function.concrete_function import ConcreteFunction
 from tensorflow.python.framework import op_callbacks, ops
+from tensorflow.python.ops import control_flow_util
 
 
 def eager_mode() -> Any:
@@ -107,6 +109,25 @@ def custom_gradient(name: str) -> Any:
         return inspect.getclosurevars(inspect.getclosurevars(registered).nonlocals["tape_grad_fn"]).nonlocals["grad_fn"]
     except (LookupError, TypeError):
         return None
+
+
+def around_calls(wrapper: Callable[[Any, Sequence[Any], Callable[..., Any]], Any]) -> Callable[[], None]:
+    """Send each call of a traced function through `wrapper(concrete, inputs, call)`. Returns what undoes that.
+
+    `call(*inputs)` runs the function. Here, unlike in `tf.function`'s own call, it has been traced and has not run yet.
+    """
+    own = ConcreteFunction._call_flat
+
+    def call_flat(concrete: Any, tensor_inputs: Sequence[Any], captured_inputs: Sequence[Any]) -> Any:
+        return wrapper(concrete, tensor_inputs, lambda *inputs: own(concrete, list(inputs), captured_inputs))
+
+    ConcreteFunction._call_flat = call_flat
+    return lambda: setattr(ConcreteFunction, "_call_flat", own)
+
+
+def is_traced_for_xla(graph: Any) -> bool:
+    """Whether the graph that is being built is, or is inside, that of a function with `jit_compile=True`."""
+    return bool(control_flow_util.GraphOrParentsInXlaContext(graph))
 
 
 def kernels() -> Any:

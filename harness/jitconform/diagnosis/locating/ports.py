@@ -1,8 +1,8 @@
 """The first line at which a port parts from its original."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import islice, permutations
+from itertools import combinations, islice, permutations
 
 import numpy as np
 
@@ -52,11 +52,15 @@ class _Pair:
     def difference(self, forward: "_Pair | None" = None) -> Difference | None:
         """`forward` is the pair of the functions, if this is that of their derivatives."""
         needed = set(self.own.program.returning(*self._wrong_outputs).steps)
-        step = next((step for step in self.own.frontier if step in needed), None)
+        suspects = [step for step in self.own.frontier if step in needed]
         if forward and (stopped := forward._stopped()):
             return _difference(stopped, "the original lets the gradient through", None)
-        if step is None:
+        if not suspects:
             return self._at_the_end()
+        step = next((step for step in suspects if not self._is_early(step)), None)
+        if step is None and (found := self._repeated(needed)):
+            return found
+        step = step or suspects[0]
         beside = [each for var in step.operands for each in self._users_of_twins(var)]
         alike = next((each for each in beside if self._is_like(step, each)), None)
         found = self._rearranged(step, alike) if alike else self._left_out(step)
@@ -93,6 +97,26 @@ class _Pair:
         sources = dict.fromkeys(map(self.theirs.source, self.own.twins.get(self.own.source(var), ())))
         return [step for twin in sources for step in self.theirs.users.get(twin, ()) if not self.theirs.agrees(step)]
 
+    def _is_early(self, step: Step) -> bool:
+        """Whether the original has no step yet on these operands, since each of its own waits for a value that the port
+        lacks. The port then only groups its terms in another way, and the bug is in that value."""
+        beside = [each for var in step.operands for each in self._users_of_twins(var)]
+        return bool(beside) and not any(self.theirs.agreeing.issuperset(each.operands) for each in beside)
+
+    def _repeated(self, needed: Collection[Step]) -> Difference | None:
+        """A step that computes a value for the second time, where the original computes another from its operand."""
+        for other in self.theirs.frontier:
+            for var in (var for var in other.operands if self.theirs.depths[var] > 1):
+                twins = dict.fromkeys(map(self.own.source, self.theirs.twins.get(self.theirs.source(var), ())))
+                users = (step for twin in twins for step in self.own.users.get(twin, ()) if step in needed)
+                alike = sorted(
+                    (s for s in users if _family(s) == _family(other)), key=self.own.program.positions.__getitem__
+                )
+                for earlier, step in combinations(alike, 2):
+                    if np.array_equal(*(self.own.prints[each.results[0]] for each in (earlier, step))):
+                        return _difference(step, f"it repeats the value of {earlier.place or 'an earlier step'}", other)
+        return None
+
     def _is_like(self, step: Step, other: Step) -> bool:
         """Whether it is the same op on the same arrays. Its options and its scalars may differ."""
         arrays = [x for x in step.operands if self.own.source(x).size > 1]
@@ -128,7 +152,7 @@ class _Pair:
         chain, made = [first], set[Var]()
         for step in islice(chain, _AHEAD):
             new = set(map(self.theirs.source, step.operands)) - self.theirs.agreeing
-            if _is_elementwise(step) and step.results[0].size == size and new <= made:
+            if _is_elementwise(step) and step.results[0].size == size and (step is first or new <= made):
                 made.update(step.results)
                 chain += self.theirs.users.get(step.results[0], ())
         return chain[1:]

@@ -12,6 +12,7 @@ from jitconform.diagnosis.scripts.printing import block
 from jitconform.diagnosis.scripts.writer import Unwritable, Writer
 from jitconform.diagnosis.symptom import worst_kind
 from jitconform.model.result import Blame, Element, Kind, Result
+from jitconform.ops.op import Op
 
 DUE = "it returns, where an error is due"
 
@@ -74,7 +75,8 @@ class Assertions:
             wide(f"result[{n}]" if len(step.results) > 1 else "result") for n in range(len(step.results))
         )
         operands = ", ".join(wide(names[var]) for var in step.operands)
-        identities = f"{writer.catalogued(step.name)}.factors.identities"
+        assert isinstance(step.op, Op)
+        identities = f"{writer.catalogued(step.op)}.factors.identities"
         call = f"{identities}(({results},), {operands}, {writer.arguments((), step.options)})"
         return f"{call}[{identity!r}].value"
 

@@ -114,7 +114,7 @@ class Printer:
             text = writer.write(_as_code(op.apply(lambda *xs, **kw: call(module, *xs, **kw), stand_ins, step.options)))
         except Exception:
             # The call looks at its operands more closely than stand-ins allow.
-            return plainly(f"{writer.catalogued(op.name)}.{self.framework}", Code(alias), **step.options)
+            return plainly(f"{writer.catalogued(op)}.{self.framework}", Code(alias), **step.options)
         lines += before
         return text
 

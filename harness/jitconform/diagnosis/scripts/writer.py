@@ -11,6 +11,7 @@ import numpy as np
 
 from jitconform.backends.protocol import Dialect
 from jitconform.diagnosis.scripts.literals import Literals, number
+from jitconform.ops.op import Op
 
 
 class Code(str):
@@ -62,10 +63,10 @@ class Writer:
     def arguments(self, args: Iterable[Any], kwargs: Mapping[str, Any]) -> str:
         return ", ".join([*map(self.write, args), *(f"{key}={self.write(value)}" for key, value in kwargs.items())])
 
-    def catalogued(self, op: str) -> str:
-        """An expression for an entry of the catalogue. The script then needs jitconform."""
-        self.imports.add("from jitconform.ops import CATALOGUE")
-        return f"CATALOGUE[{op!r}]"
+    def catalogued(self, op: Op) -> str:
+        """An expression for an op. The script then needs jitconform."""
+        self.imports.add("from jitconform.program.program import op_named")
+        return f"op_named({op.home or op.name!r})"
 
     def heading(self, framework: str, body: str) -> str:
         """The imports of a module that goes on with `body`. `framework` is the statement for that."""

@@ -20,14 +20,13 @@ from jitconform.model import dtypes
 from jitconform.model.arguments import Arguments
 from jitconform.model.dtypes import Array, DType
 from jitconform.model.result import Blame
-from jitconform.ops import CATALOGUE
 from jitconform.ops.budgets import Application
 from jitconform.ops.op import Op
 from jitconform.oracle.arithmetic import Applied, Arithmetic
 from jitconform.oracle.evaluation import Evaluation
 from jitconform.oracle.faults import faults_of
 from jitconform.program.namespace import Namespace, on_machine
-from jitconform.program.program import Program
+from jitconform.program.program import Program, op_named
 from jitconform.program.recorder import record
 
 CHUNK = 2**18
@@ -42,6 +41,10 @@ class Sweep:
     op: str
     dtype: DType
     frameworks: tuple[str, ...]
+
+    @property
+    def entry(self) -> Op:
+        return op_named(self.op)
 
     @property
     def size(self) -> int:
@@ -93,8 +96,8 @@ def _compiled(sweep: Sweep, framework: str) -> Callable[[Array], list[Array]]:
 
 @cache
 def _program(sweep: Sweep, count: int, *, for_oracle: bool = True) -> Program:
-    options, arguments = CATALOGUE[sweep.op].samples[0].options, Arguments.of([sweep.inputs(0, count)], {})
-    return record(lambda xp, x: getattr(xp, sweep.op)(x, **options), arguments, for_oracle=for_oracle)
+    options, arguments = sweep.entry.samples[0].options, Arguments.of([sweep.inputs(0, count)], {})
+    return record(lambda xp, x: xp[sweep.entry](x, **options), arguments, for_oracle=for_oracle)
 
 
 @dataclass(frozen=True)

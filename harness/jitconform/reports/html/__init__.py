@@ -16,7 +16,7 @@ import jinja2
 
 from jitconform.model import dtypes
 from jitconform.model.result import PROFILE_EDGES, Result
-from jitconform.model.wording import BLAME, located, rerun_command, way_to_allow
+from jitconform.model.wording import BLAME, located, rerun_command, timed, way_to_allow
 from jitconform.oracle.rules import RULES
 from jitconform.reports import outputs
 from jitconform.reports.comparison import SIDES, comparison, paired
@@ -62,6 +62,7 @@ def _page_data(record: RunRecord) -> dict[str, Any]:
     derived: dict[str, Callable[[Result], Hashable]] = {
         "standing": standing,
         "advice": way_to_allow,
+        "timed": lambda result: tuple(timed(result.speed)) if result.speed else (),
         "located": lambda result: tuple(located(result)),
     }
     return {

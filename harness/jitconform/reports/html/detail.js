@@ -58,6 +58,7 @@ function detailView(cell) {
     part("In your code", cell.located.map((line) => h("p", { class: "entry" }, line))),
     cell.known.map(entry),
     part("Caveats", cell.caveats.map((name, at) => h("p", { class: "entry" }, h("code", {}, name), " ", cell.caveat_messages[at]))),
+    part("Speed", cell.timed.map((line) => h("p", { class: "entry" }, line))),
     cell.advice && note(cell.advice),
     twin && h("p", { class: "chips" }, chip(twin, `${shortName(twin)}: `, [twin.outcome, accuracyWords(twin)].filter(Boolean).join(", "))),
     plot(cell),

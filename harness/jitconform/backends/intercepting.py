@@ -1,0 +1,66 @@
+"""What the frameworks' interceptors share. Each is the `install` of its backend's module `intercepting`."""
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from jitconform.model.arguments import Arguments
+from jitconform.model.case import Function, InterceptedCase
+
+Replay: TypeAlias = Callable[[], AbstractContextManager[InterceptedCase]]
+"""A scope in which a call can be judged as it was made. Entering it may raise `NotApplicable`."""
+
+UNDER_A_TRACE, RAISED = "it was called under another trace", "it raised"
+_is_paused = ContextVar("is_paused", default=False)
+
+
+@dataclass
+class Heard:
+    """A function's first call with some signature. An interceptor sets either `replay` or `left_out`."""
+
+    framework: str
+    name: str
+    is_compiled: bool = True
+    replay: Replay | None = None
+    left_out: str = RAISED
+
+
+class Listener(Protocol):
+    plain_too: bool
+    """Whether it also wants TensorFlow's functions that do not ask for XLA."""
+
+    def wants(self, heard: Heard, function: object, signature: Hashable, values: int, seen: set[Hashable]) -> bool:
+        """Whether the call is to be recorded. `seen` is for the listener, and lives as long as the function."""
+
+
+def is_paused() -> bool:
+    return _is_paused.get()
+
+
+@contextmanager
+def not_intercepted() -> Iterator[None]:
+    token = _is_paused.set(True)
+    try:
+        yield
+    finally:
+        _is_paused.reset(token)
+
+
+def case_of(heard: Heard, function: Function, arguments: Arguments, device: str, **own: Any) -> InterceptedCase:
+    return InterceptedCase(
+        name=heard.name,
+        frameworks=(heard.framework,),
+        functions={heard.framework: function},
+        arguments=arguments,
+        dtypes=(arguments.arrays[0].dtype if arguments.arrays else np.dtype(np.float32),),
+        chose_dtypes=True,
+        devices=(device,),
+        checks=("values",),
+        # The test did not ask for more than the frameworks' default precision.
+        allows_tf32=True,
+        **own,
+    )

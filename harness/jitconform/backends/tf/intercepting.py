@@ -1,0 +1,177 @@
+"""Recording the calls of `tf.function`s, also of the steps that Keras's `fit`, `evaluate` and `predict` make."""
+
+import re
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from hashlib import sha256
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import tensorflow as tf
+
+from jitconform import backends
+from jitconform.backends import intercepting
+from jitconform.backends.intercepting import Heard, Listener
+from jitconform.backends.tf import graphs, private
+from jitconform.model.arguments import Arguments
+from jitconform.model.case import InterceptedCase
+from jitconform.model.errors import NotApplicable
+from jitconform.model.run import Returned
+
+_FEEDING = re.compile("multi_step_on_(iterator|data)|one_step_on_data_distributed|(train|test|predict)_function")
+"""Keras's uncompiled functions, which only take batches from an iterator and call the step on them."""
+_BODY = re.compile(r"(\w+_)?(while_body|cond_true|cond_false)_\d+")
+_HANDLES = (tf.resource, tf.variant)
+
+
+@dataclass
+class _Function:
+    is_compiled: bool
+    seen: set[Hashable] = field(default_factory=set)
+
+
+def install(listener: Listener) -> Callable[[], None]:
+    """Returns the function that undoes it."""
+    known: WeakKeyDictionary[Any, _Function] = WeakKeyDictionary()
+
+    def wrapper(concrete: Any, inputs: Sequence[Any], call: Callable[..., Any]) -> Any:
+        __tracebackhide__ = True
+        name = concrete.graph.name
+        if intercepting.is_paused() or _FEEDING.fullmatch(name) or name == "initialize_variables":
+            return call(*inputs)
+        function = known.get(concrete) or known.setdefault(concrete, _Function(graphs.must_compile(concrete)))
+        if not (function.is_compiled or listener.plain_too):
+            return call(*inputs)
+        made = _Call(listener, concrete, function, call, inputs)
+        if tf.executing_eagerly():
+            return made.now()
+        around = list(_graphs_around())
+        functions = [graph.name for graph in around if not _BODY.fullmatch(graph.name)]
+        return made.in_the_graph() if functions and all(map(_FEEDING.fullmatch, functions)) else made.unrecorded(around)
+
+    return private.around_calls(wrapper)
+
+
+def _graphs_around() -> Iterator[Any]:
+    graph = tf.compat.v1.get_default_graph()
+    while graph.building_function:
+        yield graph
+        graph = graph.outer_graph
+
+
+@dataclass
+class _Call:
+    listener: Listener
+    concrete: Any
+    function: _Function
+    call: Callable[..., Any]
+    inputs: Sequence[Any]
+
+    def now(self) -> Any:
+        __tracebackhide__ = True
+        if not (heard := self._heard(self._arrays)):
+            return self.call(*self.inputs)
+        if tf.distribute.has_strategy():
+            heard.left_out = "it was called under a distribution strategy"
+            return self.call(*self.inputs)
+        before = self._state()
+        result = self.call(*self.inputs)
+        heard.replay = partial(self._replayed, heard, self._arrays, before, _copied(result), self._state())
+        return result
+
+    def in_the_graph(self) -> Any:
+        """Add an op after the call, which records it whenever the graph runs."""
+        if tf.distribute.has_strategy():
+            return self.unrecorded([])
+        before = self._state()
+        result = self.call(*self.inputs)
+        nest = (self._arrays, before, result, self._state())
+        flat = tf.nest.flatten(nest, expand_composites=True)
+
+        def record(*tensors: Any) -> None:
+            rest = iter(tensors)
+            values = [next(rest) if tf.is_tensor(each) else each for each in flat]
+            arrays, *others = tf.nest.pack_sequence_as(nest, values, expand_composites=True)
+            if heard := self._heard(arrays):
+                heard.replay = partial(self._replayed, heard, arrays, *others)
+
+        tf.py_function(record, list(filter(tf.is_tensor, flat)), [])
+        return result
+
+    def unrecorded(self, around: Sequence[Any]) -> Any:
+        """Inside a function that is itself judged, it is not left out."""
+        __tracebackhide__ = True
+        is_covered = around and (self.listener.plain_too or private.is_traced_for_xla(around[0]))
+        if not is_covered and (heard := self._heard(None)):
+            heard.left_out = intercepting.UNDER_A_TRACE
+        return self.call(*self.inputs)
+
+    @property
+    def _arrays(self) -> list[Any]:
+        return list(filter(_is_array, self.inputs))
+
+    @property
+    def _variables(self) -> list[Any]:
+        return [*self.concrete.variables, *(each for each in self.inputs if isinstance(each, tf.Variable))]
+
+    def _state(self) -> list[Any]:
+        """TensorFlow copies a variable's buffer before it writes to one that has been read."""
+        return [tf.raw_ops.ReadVariableOp(resource=each.handle, dtype=each.dtype) for each in self._variables]
+
+    def _heard(self, arrays: Sequence[Any] | None) -> Heard | None:
+        heard = Heard("tf", re.sub(r"_\d+$", "", self.concrete.graph.name).strip("<>"), self.function.is_compiled)
+        shapes = None if arrays is None else tuple(tuple(x.shape) for x in arrays)
+        size = sum(x.shape.num_elements() or 0 for x in (*arrays, *self._variables)) if arrays is not None else 0
+        return heard if self.listener.wants(heard, self.concrete, shapes, size, self.function.seen) else None
+
+    @contextmanager
+    def _replayed(
+        self, heard: Heard, arrays: Sequence[Any], before: Sequence[Any], result: Any, after: Sequence[Any]
+    ) -> Iterator[InterceptedCase]:
+        if any(tf.is_symbolic_tensor(each) and not _is_array(each) for each in self.inputs):
+            raise NotApplicable(intercepting.UNDER_A_TRACE)
+        on_gpu = any("GPU" in x.device for x in tf.nest.flatten(result, expand_composites=True) if tf.is_tensor(x))
+        driver, variables = backends.driver("tf", device := "gpu" if on_gpu else "cpu"), self._variables
+
+        def function(*tensors: Any) -> Any:
+            rest = iter(tensors)
+            return self.call(*(next(rest) if _is_array(each) else each for each in self.inputs))
+
+        def run(named: Mapping[str, Any]) -> Returned:
+            final = {id(variable): driver.to_numpy(value) for variable, value in zip(variables, after, strict=True)}
+            results = {path: driver.to_numpy(leaf) for path, leaf in driver.named_leaves(result).items()}
+            pairs = ((name, final[id(each)], driver.to_numpy(each)) for name, each in named.items())
+            return Returned(results, {name: new for name, new, old in pairs if new.tobytes() != old.tobytes()})
+
+        names = [x.op.name for x, each in zip(self.concrete.inputs, self.inputs, strict=False) if _is_array(each)]
+        arguments = Arguments.of([np.array(x.numpy()) for x in arrays], {}, names)
+        graph = re.sub(rb"_\d+", b"", self.concrete.graph.as_graph_def().SerializeToString(deterministic=True))
+        text = f"{heard.name} {[x.shape for x in arrays]} {self.function.is_compiled}".encode()
+        captured = [x.numpy().tobytes() for x in self.concrete.captured_inputs if x.dtype.is_numeric]
+        own = {"run": run if self.function.is_compiled else None}
+        with _holding(variables, before, self._state()):
+            identity = sha256(b"".join([text, graph, *captured])).hexdigest()
+            yield intercepting.case_of(heard, function, arguments, device, identity=identity, **own)
+
+
+def _is_array(value: Any) -> bool:
+    return not isinstance(value, tf.Variable) and value.dtype not in _HANDLES
+
+
+def _copied(result: Any) -> Any:
+    """Tensors never change, but the test may change the lists and dicts around them."""
+    return tf.nest.map_structure(lambda leaf: leaf, result)
+
+
+@contextmanager
+def _holding(variables: Sequence[Any], values: Sequence[Any], now: Sequence[Any]) -> Iterator[None]:
+    try:
+        for variable, value in zip(variables, values, strict=True):
+            variable.assign(value)
+        yield
+    finally:
+        for variable, value in zip(variables, now, strict=True):
+            variable.assign(value)

@@ -1,0 +1,58 @@
+"""Is XLA worth it? Timing a call with and without it. No verdict depends on this."""
+
+from collections.abc import Callable, Iterator, Sequence
+from math import ceil
+from time import perf_counter
+
+import numpy as np
+
+from jitconform.backends.protocol import Call, Contenders
+from jitconform.checks.trial import Trial
+from jitconform.model.result import Quartiles, Speed
+from jitconform.model.wording import listed
+
+_FEWEST, _MOST, _SECONDS = 5, 200, 1.0
+"""Rounds are timed until so many seconds have passed."""
+
+
+def measured(trial: Trial) -> Speed | None:
+    """None if either way of calling it raises."""
+    subject = trial.subject
+
+    def timed(call: Call) -> Speed:
+        with subject.driver.contenders(call) as contenders:
+            return of(contenders, tuple(_recompiles(trial, contenders.fixed())))
+
+    try:
+        return subject.run(timed)
+    except Exception:  # The verdict has said so already, or it concerns only the call without XLA.
+        return None
+
+
+def of(contenders: Contenders, recompiles: tuple[str, ...] = ()) -> Speed:
+    both = contenders.with_xla, contenders.without_xla
+    first, _warming = ([_seconds(each) for each in both] for _ in range(2))
+    rounds: list[list[float]] = []
+    while len(rounds) < _FEWEST or (len(rounds) < _MOST and sum(map(sum, rounds)) < _SECONDS):
+        # They take turns to go first, so that a change in the machine's load falls on both.
+        order = -1 if len(rounds) % 2 else 1
+        rounds.append([_seconds(each) for each in both[::order]][::order])
+    compiled, plain = (Quartiles(*map(float, each)) for each in np.quantile(rounds, [0.25, 0.5, 0.75], axis=0).T)
+    compiling, starting = max(first[0] - compiled.median, 0), max(first[1] - plain.median, 0)
+    is_faster = compiled.high < plain.low
+    pays_after = max(ceil((compiling - starting) / (plain.median - compiled.median)), 1) if is_faster else None
+    return Speed(compiling, compiled, plain, len(rounds), pays_after, contenders.peak_bytes(), recompiles)
+
+
+def _seconds(call: Callable[[], object]) -> float:
+    start = perf_counter()
+    call()
+    return perf_counter() - start
+
+
+def _recompiles(trial: Trial, fixed: Sequence[str]) -> Iterator[str]:
+    if shaped := [path for path, array in trial.arguments.named.items() if array.ndim]:
+        yield f"each new shape of {listed(shaped)}"
+    statics = [slot.path for slot in trial.arguments.statics if isinstance(slot.given, int | float | complex | str)]
+    if values := [*statics, *(path for path in fixed if not trial.cell.mode)]:
+        yield f"each new value of {listed(values)}"

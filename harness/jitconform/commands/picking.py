@@ -1,0 +1,119 @@
+"""The one cell that an id names. Finding it imports the user's modules, and may run one of their tests."""
+
+import io
+import re
+from collections.abc import Sequence
+from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+
+import pytest
+
+from jitconform import backends
+from jitconform.commands.collected import collect
+from jitconform.commands.run import isolated
+from jitconform.model.case import Cell
+from jitconform.model.errors import InputError, NotApplicable
+from jitconform.model.result import INTERCEPTED, Outcome, Result
+from jitconform.model.wording import suggestion
+from jitconform.plugin import INTERCEPTOR
+from jitconform.plugin.intercepting import under
+from jitconform.plugin.items import CellItem, labelled
+from jitconform.plugin.settings import Settings
+from jitconform.plugin.suites import is_built_in
+from jitconform.worker.pytest_session import key_of
+
+_REPLAYS = ExitStack()
+"""An intercepted call's state, which a worker keeps until it ends."""
+
+
+@dataclass(frozen=True)
+class Picked:
+    cell: Cell
+    """With its seed."""
+    labels: Result
+    settings: Settings
+
+
+@dataclass(frozen=True)
+class Query:
+    name: str
+    arguments: tuple[str, ...]
+    """For pytest."""
+    classes: str = ""
+    """Those that hold the cell, as in its id: `TestA::TestB`."""
+
+    @classmethod
+    def of(cls, cell: str, options: Sequence[str]) -> Self:
+        """Only the cell's file is collected, so that a mistyped name can be answered with those that there are."""
+        if call := re.fullmatch(rf"(.*?)::(.*)::(.*-{INTERCEPTED}(-plain)?(-\d+)?\])", cell):
+            if not (file := _own_file(call[1])):
+                raise InputError(f"there is no file for {call[1]}; run this in the folder that pytest ran in")
+            return cls(call[3], (f"{file}::{call[2]}", "--jit-intercept" + "-all" * bool(call[4]), *options))
+        head, bracket, tail = cell.partition("[")
+        place, _, case = head.rpartition("::")
+        (place, _, classes), name = place.partition("::"), f"{case}{bracket}{tail}"
+        device = [f"--jit-device={each}" for each in backends.DEVICES if re.search(rf"-{each}[-\]]", name)]
+        if file := _own_file(place):
+            return cls(name, (str(file), *device, *options), classes)
+        arguments = isolated([place] if place else [])
+        if place and arguments[-2] == place:
+            raise InputError(f"{place} is neither a file nor a built-in suite")
+        return cls(name, (*arguments, *device, *options), classes)
+
+    def picked(self) -> Picked:
+        """Called in a worker."""
+        found = _intercepted(self) if f"-{INTERCEPTED}" in self.name else _collected(self)
+        # In each call, since a worker that has grown is replaced between two.
+        for framework in found.cell.frameworks:
+            if not backends.why_missing(framework):
+                backends.prepare(framework)
+        case = found.cell.case
+        seeded = replace(case, seed=found.settings.seed if case.seed is None else case.seed)
+        return replace(found, cell=replace(found.cell, case=seeded))
+
+
+def _own_file(place: str) -> Path | None:
+    """In an id, a user's file lacks its `test_` and `.py`."""
+    path = Path(place or "_")
+    own = [path] if place.endswith(".py") else [path.with_name(f"test_{path.name}.py"), Path(f"{place}.py")]
+    return next((file for file in own if place and file.is_file() and not is_built_in(file)), None)
+
+
+def _collected(query: Query) -> Picked:
+    collected = collect(*query.arguments)
+    named = [item for item in collected.items if item.name == query.name]
+    named = [item for item in named if "::".join(key_of(item)[1:-1]) == query.classes] or named
+    if not named:
+        names = [item.name for item in collected.items]
+        of_case = [name for name in names if name.startswith(f"{query.name}[")]
+        raise InputError(f"there is no cell {query.name}; {suggestion(query.name, of_case or names)}")
+    if len(named) > 1:
+        raise InputError(f"several cells are called so: {', '.join(item.nodeid for item in named)}")
+    if not isinstance(item := named[0], CellItem):
+        raise InputError(f"{query.name} is a behaviour, which has no inputs to shrink; its source is its reproduction")
+    return Picked(item.cell, labelled(item, Result(Outcome.NOT_RUN)), collected.settings)
+
+
+@cache
+def _intercepted(query: Query) -> Picked:
+    """Runs the test again, and takes the call before it is judged."""
+
+    class Listener:
+        def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[Any]) -> None:
+            interceptor: Any = item.config.pluginmanager.get_plugin(INTERCEPTOR)
+            for variant, heard in interceptor.take() if call.when == "teardown" else ():
+                if query.name.startswith(f"{heard.name}[") and query.name.endswith(f"-{variant}]"):
+                    with suppress(NotApplicable):
+                        cell = interceptor.cell(variant, heard, _REPLAYS)
+                        labels = under(item, cell.labelled(Result(Outcome.NOT_RUN)))
+                        found.append(Picked(cell, labels, interceptor.settings))
+
+    found: list[Picked] = []
+    with redirect_stdout(said := io.StringIO()), redirect_stderr(said):
+        pytest.main(["-qq", "-n0", *query.arguments], plugins=[Listener()])
+    if not found:
+        raise InputError(f"{query.arguments[0]} makes no call {query.name} that can be judged")
+    return found[0]

@@ -1,0 +1,106 @@
+"""A user's elementwise function as an op. Its derivative comes from differences of its reference."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from jitconform.model import dtypes
+from jitconform.model.dtypes import Array
+from jitconform.ops.budgets import Application
+from jitconform.ops.elementwise import Range, elementwise, map_operand
+from jitconform.ops.op import Op, Open
+from jitconform.ops.samples import Sample
+
+REFERENCES_ERROR = 8
+"""In ULP of float64, which is what the reference computes in."""
+SLOPE_FACTOR = 4
+"""How many times the op's own budget its derivative gets."""
+_REACH = 100
+_STEP, _SCALE_AT_ZERO = 2.0**-13, 2.0**-6
+"""A difference is taken over `_STEP` times the operand."""
+
+
+def own_op(
+    home: str,
+    reference: Callable[..., Any],
+    names: Sequence[str],
+    functions: Mapping[str, Callable[..., Any]],
+    ulp: float,
+    within: Sequence[Range | None],
+    kinds: tuple[str, ...],
+) -> Op:
+    def in_float64(*operands: Array) -> Array:
+        return np.asarray(reference(*(x.astype(np.float64) for x in operands)))
+
+    def is_outside(*operands: Array) -> Array:
+        pairs = ((x, limits) for x, limits in zip(operands, within, strict=False) if limits)
+        return np.asarray(reduce(np.logical_or, (~((low <= x) & (x <= high)) for x, (low, high) in pairs)))
+
+    def budget(applied: Application) -> Array:
+        return np.asarray((ulp + REFERENCES_ERROR * (dtypes.bits(applied.dtype) == 64)) * applied.ulp)
+
+    def made(name: str, function: Callable[..., Any], **more: Any) -> Op:
+        parameters = [inspect.Parameter(each, inspect.Parameter.POSITIONAL_ONLY) for each in names]
+        vars(signed := partial(function))["__signature__"] = inspect.Signature(parameters)
+        is_open = Open("outside-domain", is_outside) if any(within) else None
+        return Op(name, signed, kinds=kinds, arity=len(names), open=is_open, home=home, **more)
+
+    name, slopes = home.rpartition(":")[2], [_Slope(in_float64, at, ulp) for at in range(len(names))]
+    slope_ops = [made(f"slope of {name}", slope.value, budget=slope.budget) for slope in slopes]
+    return made(
+        name,
+        in_float64,
+        budget=budget,
+        samples=_samples(len(names), within),
+        slopes=lambda xp, *operands: tuple(xp[each](*operands) for each in slope_ops),
+        # Nothing says which zero a formula of the user's is to give.
+        signs_zero=False,
+        **{framework: partial(_called, function) for framework, function in functions.items()},
+    )
+
+
+def _samples(arity: int, within: Sequence[Range | None]) -> list[Sample]:
+    samples = elementwise(arity, *(each and _near(*each) for each in within))
+    # The few values of a presentation are mostly special, and would leave too little to judge inside the domain.
+    for position, limits in ((at, each) for at, each in enumerate(within) if each):
+        samples = map_operand(samples, position, partial(np.clip, a_min=limits[0], a_max=limits[1]), "small")
+    return samples
+
+
+def _near(low: float, high: float) -> Range:
+    """A range to draw from. That of a domain without an end is cut."""
+    return max(low, min(high, 0) - _REACH), min(high, max(low, 0) + _REACH)
+
+
+def _called(function: Callable[..., Any], module: object, *operands: Any) -> Any:
+    return function(*operands)
+
+
+class _Slope:
+    """By one operand."""
+
+    def __init__(self, function: Callable[..., Array], position: int, ulp: float) -> None:
+        self._function, self._position, self._ulp = function, position, ulp
+
+    def value(self, *operands: Array) -> Array:
+        step, (far_left, left, _, right, far_right) = self._around(operands)
+        return np.asarray((8 * (right - left) - (far_right - far_left)) / (12 * step))
+
+    def budget(self, applied: Application) -> Array:
+        """A derivative is often formed from the op's rounded result, or from a rounded operand, and inherits those."""
+        step, (far_left, left, centre, right, far_right) = self._around(applied.operands)
+        x, bend = np.abs(applied.operands[self._position]), np.abs(left - 2 * centre + right)
+        scale = np.abs(applied.result) + x * bend / step**2 + np.abs(centre) / np.maximum(x, 1)
+        # The fourth difference is large at a kink, where any slope between the two sides will do.
+        roughness = np.abs(far_left - 4 * left + 6 * centre - 4 * right + far_right)
+        noise = 2 * REFERENCES_ERROR * dtypes.ulp(centre, np.dtype(np.float64))
+        return np.asarray(SLOPE_FACTOR * self._ulp * dtypes.eps(applied.dtype) * scale + (roughness + noise) / step)
+
+    def _around(self, operands: Sequence[Array]) -> tuple[Array, list[Array]]:
+        at, x = self._position, operands[self._position].astype(np.float64)
+        step = np.exp2(np.floor(np.log2(_STEP * np.where(x == 0, _SCALE_AT_ZERO, np.abs(x)))))
+        values = (self._function(*operands[:at], x + n * step, *operands[at + 1 :]) for n in range(-2, 3))
+        return step, [value.astype(np.float64) for value in values]

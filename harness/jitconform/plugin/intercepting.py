@@ -1,0 +1,157 @@
+"""`--jit-intercept`: hearing the compiled calls that a test makes, and judging them once it has ended."""
+
+import sys
+import threading
+import warnings
+from collections import Counter
+from collections.abc import Callable, Generator, Hashable
+from contextlib import ExitStack
+from dataclasses import replace
+from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
+from typing import Any
+
+import pytest
+
+from jitconform.backends.installed import FRAMEWORKS
+from jitconform.backends.intercepting import Heard
+from jitconform.model.case import Cell
+from jitconform.model.errors import NotApplicable
+from jitconform.model.result import INTERCEPTED, Outcome, Result
+from jitconform.plugin import CALLS_INTERCEPTED
+from jitconform.plugin.items import id_of, name_in_file, target_of
+from jitconform.plugin.settings import Settings
+from jitconform.plugin.suites import suite_of
+from jitconform.reports import results_file
+
+
+class Interceptor:
+    """In the process that runs the tests. It is made before any `conftest.py` is read, and given `settings` later."""
+
+    settings: Settings
+
+    def __init__(self) -> None:
+        self._heard: dict[Hashable, tuple[object, str, Heard | None]] | None = None
+        """This test's calls, each with its function, its variant and, unless an earlier test made it, its record."""
+        self._names: Counter[tuple[str, bool]] = Counter()
+        self._judged: set[str] = set()
+        self._positions: dict[pytest.Item, int] = {}
+        self._lock, self._installed = threading.RLock(), ExitStack()
+        for name, framework in FRAMEWORKS.items():
+            self._installed.enter_context(_AfterImport(framework.module, lambda name=name: self._install(name)))
+
+    @property
+    def plain_too(self) -> bool:
+        return self._heard is not None and self.settings.intercept.plain_too
+
+    def wants(self, heard: Heard, function: object, signature: Hashable, values: int, seen: set[Hashable]) -> bool:
+        with self._lock:
+            if self._heard is None or (key := (id(function), signature)) in self._heard:
+                return False
+            # Every call is numbered, so that an id does not depend on what other tests this process has run.
+            self._names[name := (heard.name, heard.is_compiled)] += 1
+            variant = INTERCEPTED + "-plain" * (not heard.is_compiled) + f"-{self._names[name]}".removesuffix("-1")
+            self._heard[key] = function, variant, None if signature in seen else heard
+            if len(self._heard) > self.settings.intercept.calls:
+                heard.left_out = "it is past --jit-intercept-calls"
+            elif values > self.settings.intercept.size:
+                heard.left_out = "it is past --jit-intercept-size"
+            elif signature not in seen:
+                seen.add(signature)
+                return True
+            return False
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self._positions = {item: position for position, item in enumerate(session.items)}
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        self._heard, self._names = None if target_of(item) else {}, Counter()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[Any]) -> Generator[None, Any, Any]:
+        report = yield
+        if call.when == "teardown" and (calls := self.take()):
+            # pytest-timeout's limit is for the test.
+            if cancel := getattr(item.config.hook, "pytest_timeout_cancel_timer", None):
+                cancel(item=item)
+            with warnings.catch_warnings(action="ignore"):
+                judged = [found for each in calls if (found := self._judged_once(*each))]
+            sent = [[key, self._positions.get(item, 0), results_file.encode(under(item, r))] for key, r in judged]
+            setattr(report, CALLS_INTERCEPTED, sent)
+        return report
+
+    def pytest_unconfigure(self) -> None:
+        self._installed.close()
+
+    def take(self) -> list[tuple[str, Heard]]:
+        """The calls of the test that has ended, each with its variant."""
+        with self._lock:
+            calls, self._heard = self._heard or {}, None
+        return [(variant, heard) for _, variant, heard in calls.values() if heard]
+
+    def cell(self, variant: str, heard: Heard, scopes: ExitStack) -> Cell:
+        """It can be judged until `scopes` close. Raises `NotApplicable` for a call that was left out."""
+        if not heard.replay:
+            raise NotApplicable(heard.left_out)
+        case = replace(scopes.enter_context(heard.replay()), variant=variant, most_work=self.settings.intercept.size)
+        (cell,) = case.cells(case.devices or ())
+        return cell
+
+    def _install(self, framework: str) -> None:
+        self._installed.callback(import_module(f"jitconform.backends.{framework}.intercepting").install(self))
+
+    def _judged_once(self, variant: str, heard: Heard) -> tuple[str | None, Result] | None:
+        """The identity of the call's trace, and its result. None if that trace has been judged."""
+        from jitconform import checks
+        from jitconform.diagnosis.locating import examine
+
+        identity = None
+        try:
+            with ExitStack() as scopes:
+                cell = self.cell(variant, heard, scopes)
+                if (identity := getattr(cell.case, "identity", "")) in self._judged:
+                    return None
+                self._judged.add(identity)
+                result = checks.run(cell, self.settings.seed, resize=False, examine=examine)
+            return identity, result.strictly() if self.settings.no_caveats else result
+        except NotApplicable as reason:
+            why = str(reason)
+        except Exception as error:  # A test may do anything with a framework, and must not fail of being watched.
+            why = f"it could not be judged: {type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+        labels: dict[str, Any] = {"case": heard.name, "check": "values", "framework": heard.framework}
+        name = f"{heard.name}[values-{heard.framework}-{variant}]"
+        return identity, Result(Outcome.SKIPPED, why, id=name, variant=variant, **labels)
+
+
+def under(item: pytest.Item, result: Result) -> Result:
+    suite, test = suite_of(item.path, item.config.rootpath), id_of(item)
+    case = f"{name_in_file(item)}::{result.case}"
+    return replace(result, id=f"{test}::{result.id}", nodeid=item.nodeid, suite=suite, case=case, caller=test)
+
+
+class _AfterImport:
+    """A scope in which `then` is called once a module is imported. A `conftest.py` may have variables to set first."""
+
+    def __init__(self, module: str, then: Callable[..., None]) -> None:
+        self._module, self._then = module, then
+
+    def __enter__(self) -> None:
+        sys.meta_path.insert(0, self)
+        if self._module in sys.modules:
+            self._then()
+
+    def __exit__(self, *_: object) -> None:
+        sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name != self._module or not (spec := PathFinder.find_spec(name, path)) or not spec.loader:
+            return None
+        own = spec.loader.exec_module
+
+        def exec_module(module: Any) -> None:
+            own(module)
+            self._then()
+
+        spec.loader.exec_module = exec_module  # type: ignore[method-assign]
+        return spec

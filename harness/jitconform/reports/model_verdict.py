@@ -1,0 +1,110 @@
+"""The screen that `jitconform check` ends on: safe or not, and why."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from textwrap import wrap
+
+from jitconform.ledger.ledger import Entry
+from jitconform.model.result import FAILURES, PASSES, Blame, Outcome, Result, Speed
+from jitconform.model.wording import (
+    caveats_of,
+    counted,
+    duration,
+    evidence,
+    located,
+    megabytes,
+    shortened,
+    spread,
+    visible,
+)
+from jitconform.reports import screen as terminal
+from jitconform.reports.results_file import RunRecord
+
+_MOST, _MOST_LINES = 3, 2
+"""Entries in a list, and lines for an entry."""
+
+
+def screen(
+    target: str, notes: Sequence[str], record: RunRecord, stale: Sequence[Entry], *, verbose: bool = False
+) -> Iterator[str]:
+    results, width = record.results, terminal.size()[0]
+
+    def section(title: str, entries: Iterable[str]) -> Iterator[str]:
+        found = list(dict.fromkeys(entries))
+        shown = found if verbose else found[:_MOST]
+        if found:
+            yield f"{title}:" if shown == found else f"{title} ({len(shown)} of {len(found)}; -v lists all):"
+        for entry in shown:
+            lines = None if verbose else _MOST_LINES
+            yield from wrap(visible(entry), width, initial_indent="  ", subsequent_indent="    ", max_lines=lines)
+
+    yield shortened(f"{target}: {_verdict(results)}", width)
+    yield from (shortened(note, width) for note in notes[:_MOST])
+    yield from _table(record)
+    blockers = [blocker for result in results for blocker in result.blockers]
+    failures = [r for r in results if not r.ok and all(blocker.compiles for blocker in r.blockers)]
+    yield from section("Stops compilation", (str(each) for each in blockers if not each.compiles))
+    yield from section("Failures", (f"{_name(r)}: {next(located(r), None) or evidence(r)}" for r in failures))
+    yield from section("Compiles, but changes meaning", (str(each) for each in blockers if each.compiles))
+    yield from section("Not checked", (f"{_name(r)}: {why}" for r in results if (why := _gap(r))))
+    yield from section("Caveats", (f"{name}: {text}" for r in results for name, text in caveats_of(r)))
+    faults = {fault.name: fault for result in results for fault in result.faults_of_ops}
+    yield from section("Known faults of its ops, which these inputs need not set off", map(str, faults.values()))
+    yield from _speeds({_name(result): result.speed for result in _in_order(results) if result.speed})
+    again = (each for result in results if result.speed for each in result.speed.recompiles)
+    yield from section("It compiles again for", again)
+    yield from section("Stale ledger entries", (entry.name for entry in stale))
+    yield from section(record.verdict, record.complaints(everything=verbose) if record.errors else ())
+
+
+def _verdict(results: Sequence[Result]) -> str:
+    if wrong := [result for result in results if result.outcome in FAILURES]:
+        known = f", {count} as the ledger knows" if (count := sum(bool(r.known) for r in wrong)) else ""
+        what = "NOT SAFE across backends" if all(r.blame is Blame.PORT for r in wrong) else "NOT SAFE under XLA"
+        return f"{what}: {len(wrong)} of {counted(len(results), 'check')} failed{known}"
+    is_unfinished = any(result.outcome in (Outcome.ERROR, Outcome.NOT_RUN, Outcome.INCONCLUSIVE) for result in results)
+    if is_unfinished or not any(result.outcome in PASSES and result.elements for result in results):
+        return "NO VERDICT, since not all of it could be judged"
+    has_gaps = any(r.caveats or r.blockers or _gap(r) for r in results)
+    return "safe under XLA on these inputs" + ", with the caveats below" * has_gaps
+
+
+def _gap(result: Result) -> str | None:
+    if result.outcome in (Outcome.SKIPPED, Outcome.INCONCLUSIVE):
+        return None if result.caveats else result.message
+    return None if result.caveats else result.weaker
+
+
+def _name(result: Result) -> str:
+    device = f" on {result.device}" * (result.device != "cpu")
+    return f"{result.case} {result.check} in {result.framework}{device}"
+
+
+def _table(record: RunRecord) -> Iterator[str]:
+    columns = sorted({(r.framework or "", r.device or "") for r in record.results}, reverse=True)
+    rows = {"": [f"{record.environment.title(framework)}, {device}" for framework, device in columns]}
+    for result in _in_order(record.results):
+        row = rows.setdefault(visible(f"{result.case} {result.check}"), [""] * len(columns))
+        sharpness = f" to {result.resolution:.0e}" if result.resolution and result.ok else ""
+        row[columns.index((result.framework or "", result.device or ""))] = (
+            f"{result.outcome}{sharpness}" + ", known" * bool(result.known)
+        )
+    yield from _aligned(rows) if columns else ()
+
+
+def _speeds(speeds: Mapping[str, Speed]) -> Iterator[str]:
+    rows = {"A call, with its quartiles": ["with XLA", "without", "compiling", "pays after", "memory"]}
+    for name, speed in speeds.items():
+        pays = counted(speed.pays_after, "call") if speed.pays_after else "never" if speed.is_slower else "unclear"
+        times = spread(speed.with_xla), spread(speed.without_xla), duration(speed.compile)
+        rows[name] = [*times, pays, megabytes(speed.peak_bytes) if speed.peak_bytes else ""]
+    yield from _aligned(rows) if speeds else ()
+
+
+def _in_order(results: Sequence[Result]) -> list[Result]:
+    return sorted(results, key=lambda r: (r.case or "", r.check != "compiled", r.check != "values"))
+
+
+def _aligned(rows: Mapping[str, Sequence[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in (rows, *zip(*rows.values(), strict=True))]
+    for label, row in rows.items():
+        yield "  " + "  ".join(text.ljust(size) for text, size in zip((label, *row), widths, strict=True)).rstrip()

@@ -1,0 +1,58 @@
+"""`check_backends`: what `jitconform check` does for a Keras model, as a function."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cloudpickle
+
+from jitconform import backends
+from jitconform.api.building import build as build_case
+from jitconform.api.immediate import Report, showing
+from jitconform.model.calls import recorded
+from jitconform.model.errors import CaseError, InputError
+from jitconform.targets.checker import Checker
+from jitconform.targets.target import Target
+
+
+def check_backends(
+    build: Callable[[], Any],
+    /,
+    *,
+    inputs: Any = None,
+    labels: Any = None,
+    checks: Sequence[str] | None = None,
+    seed: int = 0,
+    strict: bool = False,
+    allow: Sequence[str] = (),
+    resolution: float | None = None,
+    speed: bool = False,
+) -> Report:
+    """Check a Keras 3 model under TensorFlow and under JAX, and compare the two as a port.
+
+    Each backend runs in a process of its own, with the weights that TensorFlow's had. A compiled model's training
+    step is checked too. The arguments that are not listed here are those of `check`.
+
+    Args:
+        build: A function without arguments that returns the model. It is pickled, and called in both processes.
+        inputs: What the model is called on, as NumPy arrays or generators. By default it is drawn from its signature.
+        labels: What the training step is to predict, as NumPy arrays. By default they are drawn to suit the loss.
+    """
+    __tracebackhide__ = True
+    if not callable(build) or hasattr(build, "stateless_call"):
+        raise CaseError("check_backends takes a function that builds the model, since a model has its backend already")
+    given = {"checks": checks, "seed": seed, "strict": strict, "allow": allow, "resolution": resolution, "speed": speed}
+    # It raises for a bad option now, and not after the frameworks have started.
+    checked = build_case(None, {"tf": lambda: None, **given})
+    options = {key: value for key, value in (given | {"checks": checked.checks}).items() if value is not None}
+    name = getattr(build, "__name__", type(build).__name__).strip("<>")
+    with Checker(Target(name, options=options, pickled=cloudpickle.dumps((build, inputs, labels)))) as checker:
+        try:
+            with showing(f"jitconform: loading {name}"):
+                checker.load(tuple(backends.FRAMEWORKS), lambda _: None)
+        except InputError as error:
+            raise CaseError(str(error)) from None
+        results, cells = [], list(checker.cells(("cpu",)))
+        for number, cell in enumerate(cells, 1):
+            with showing(f"jitconform: {number} of {len(cells)}: {cell.name}"):
+                results.append(recorded(checker.judged(cell, seed), cell.case))
+    return Report(tuple(results))

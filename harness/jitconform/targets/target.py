@@ -1,0 +1,98 @@
+"""What to check, as plain data that is sent to a worker."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+from zipfile import is_zipfile
+
+import cloudpickle
+
+from jitconform.model.errors import InputError
+
+T = TypeVar("T")
+
+KERAS_BACKENDS = {"tf": "tensorflow", "jax": "jax"}
+_KINDS = "a .keras file, a SavedModel's folder or module:name"
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What the user says about the inputs. In each list, a value has its input's name or None."""
+
+    shapes: Sequence[tuple[str | None, tuple[int | None, ...]]] = ()
+    ranges: Sequence[tuple[str | None, tuple[float, float]]] = ()
+    dtypes: Sequence[tuple[str | None, str]] = ()
+    file: Path | None = None
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    """As it was typed."""
+    wishes: Wishes = field(default_factory=Wishes)
+    custom: Sequence[str] = ()
+    """The modules that define its custom layers."""
+    unsafe: bool = False
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """For its cases."""
+    pickled: bytes | None = None
+    """In place of a name to load: a function that builds a model, its inputs or None, and its labels or None."""
+
+    @property
+    def is_saved_model(self) -> bool:
+        return self.pickled is None and Path(self.name).is_dir()
+
+    @property
+    def is_keras_file(self) -> bool:
+        return self.pickled is None and Path(self.name).is_file()
+
+    def require_usable(self) -> None:
+        """Refuse what can be refused without loading a framework."""
+        path = Path(self.name)
+        if self.is_saved_model and not holds_a_saved_model(path):
+            inside = model_in(path)
+            raise InputError(
+                f"{path} has no saved_model.pb; " + (f"did you mean {inside}?" if inside else f"give {_KINDS}")
+            )
+        if self.is_keras_file and path.suffix != ".keras":
+            hints = {
+                ".h5": "load it in Keras and save it as .keras, since safe mode does not cover HDF5",
+                ".pb": "give the SavedModel's folder",
+                ".py": f"name a function or a model in it, as {path}:name",
+            }
+            raise InputError(
+                f"{path} is not a kind of file that can be checked; {hints.get(path.suffix, f'give {_KINDS}')}"
+            )
+        if self.is_keras_file and not is_zipfile(path):
+            raise InputError(f"{path} is truncated, or is no Keras 3 file")
+        if not path.exists() and ":" not in self.name:
+            raise InputError(f"{path} does not exist; give {_KINDS}")
+
+
+def holds_a_saved_model(folder: Path) -> bool:
+    return any(os.path.isfile(folder / name) for name in ("saved_model.pb", "saved_model.pbtxt"))
+
+
+def model_in(path: Path) -> Path | None:
+    """`path` if it is a model. Or else the first model in it, if it is a folder with no tests."""
+    inside = sorted(path.iterdir()) if os.path.isdir(path) else []
+    has_tests = any(next(path.rglob(pattern), None) for pattern in ("test_*.py", "*_test.py") if inside)
+    found = (each for each in (path, *(() if has_tests else inside)) if os.path.exists(each))
+    return next((each for each in found if each.suffix == ".keras" or holds_a_saved_model(each)), None)
+
+
+@dataclass(frozen=True)
+class Shared:
+    """A folder through which all workers get the same weights and inputs, and JAX's gets TensorFlow's graphs."""
+
+    folder: Path
+
+    def value(self, key: str, make: Callable[[], T]) -> T:
+        """What the first worker to ask for it made."""
+        path = self.folder / f"{key}.pickle"
+        if not path.exists():
+            path.write_bytes(cloudpickle.dumps(make()))
+        found: T = cloudpickle.loads(path.read_bytes())
+        return found

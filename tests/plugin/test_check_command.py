@@ -1,0 +1,157 @@
+"""`jitconform check` and `check_backends`, on models as Keras and TensorFlow save them."""
+
+import shlex
+
+import numpy as np
+import pytest
+
+import jitconform as jc
+from jitconform import cli
+
+LAYERS = """
+    import keras
+
+    class Forked(keras.layers.Layer):
+        def call(self, x):
+            if keras.backend.backend() == "jax":
+                return keras.ops.leaky_relu(x, 0.3)
+            return keras.ops.leaky_relu(x, 0.2)
+
+    class Bicubic(keras.layers.Layer):
+        def call(self, x):
+            import tensorflow as tf
+
+            return tf.image.resize(x, (5, 5), "bicubic")
+"""
+SAVE = """
+    import keras, layers
+    from keras.layers import Dense, Embedding, Lambda
+
+    text = keras.Sequential([keras.Input((None, 3), name="ids"), Embedding(37, 2), Dense(3, "softmax")])
+    text.compile("sgd", "sparse_categorical_crossentropy")
+    text.save("text.keras")
+    text.export("exported")
+    keras.Sequential([keras.Input((4,)), Dense(4), layers.Forked(), Dense(2)]).save("forked.keras")
+    keras.Sequential([keras.Input((4, 4, 1)), layers.Bicubic()]).save("bicubic.keras")
+    keras.Sequential([keras.Input((4,)), Lambda(lambda x: open("ran", "w") and x)]).save("lambda.keras")
+"""
+FUNCTIONS = """
+    import os
+    import jax.numpy as jnp
+
+    def log_of_power(x, n):
+        return jnp.log(x**n)
+
+    def dies():
+        os.abort()
+"""
+
+
+@pytest.fixture(scope="module")
+def models(project):
+    made = project({"layers.py": LAYERS, "save.py": SAVE, "functions.py": FUNCTIONS})
+    assert made.run("python save.py", KERAS_BACKEND="tensorflow").status == 0
+    (made.folder / "ran").unlink()
+    return made
+
+
+def screen(run):
+    return run.output.partition("= jitconform =")[2].splitlines()[1:]
+
+
+def test_an_honest_model_is_safe_under_both_backends_on_valid_ids(models):
+    run = models.run("jitconform check text.keras -n auto --jit-json=r.json --jit-html=r.html")
+    assert run.status == 0 and (models.folder / "r.html").exists()
+    checks = ("inference[compiled", "inference[values", "inference[gradients", "training[values")
+    cells = {name.partition("-cpu")[0]: outcome for name, outcome in run.outcomes.items()}
+    assert cells == {f"{check}-{framework}": "conforms" for check in checks for framework in ("tf", "jax")}
+    assert screen(run)[:2] == [
+        "text.keras: safe under XLA on these inputs",
+        "Inputs: ids float32[?, ?, 3] from 0 to 36",
+    ]
+    assert len(screen(run)) < 24 and "Known faults of its ops" in run.output
+    # Only a port has two resolutions.
+    assert run.results["training[values-jax-cpu-float32]"]["compiled_resolution"]
+
+
+def test_backends_that_differ_are_named_at_their_line(models):
+    run = models.run("jitconform check forked.keras --custom layers.py -k values-jax --jit-json=r.json")
+    (result,) = run.results.values()
+    assert (run.status, result["blame"], result["first_difference"]["place"]["line"]) == (1, "port", 7)
+    assert screen(run)[0].startswith("forked.keras: NOT SAFE across backends")
+    rerun = shlex.split(run.output.partition("rerun: ")[2].splitlines()[0])
+    assert rerun[2:] == ["forked.keras", "-k", "inference[values-jax-cpu-float32]", "--custom", "layers.py"]
+
+
+def test_blockers_are_listed_and_a_backend_that_cannot_run_it_is_skipped(models):
+    run = models.run("jitconform check bicubic.keras --custom layers -k values --jit-json=r.json")
+    assert (run.status, [*run.outcomes.values()]) == (1, ["skipped", "unsupported"])
+    assert "ResizeBicubic (float32) at layers.py:14" in "".join(screen(run))
+    assert "it calls TensorFlow's own ops" in "".join(screen(run))
+
+
+def test_a_saved_model_is_checked_by_its_signature_and_timed_on_request(models):
+    run = models.run("jitconform check exported -k values --speed --jit-json=r.json")
+    (result,) = run.results.values()
+    assert (run.status, result["case"]) == (0, "serving_default") and "from 0 to 36" in run.output
+    assert result["speed"]["calls"] >= 5 and "pays after" in run.output
+
+
+@pytest.mark.parametrize(("sign", "status"), [(1, 0), (-1, 1)])
+def test_a_function_is_checked_on_real_inputs(models, sign, status):
+    np.savez(models.folder / "real.npz", x=np.float32([2 * sign, 3]), n=np.float32(3))
+    run = models.run("jitconform check functions:log_of_power --inputs real.npz --jit-framework=jax -k values")
+    assert run.status == status and ("NOT SAFE under XLA" in run.output) == bool(status)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("lambda.keras --jit-framework=tf", "pass --unsafe if you trust it"),
+        ("forked.keras --jit-framework=jax", "needs the class Forked; pass the module"),
+        ("functions:log_of_power --jit-framework=jax", "the shape of x is not known"),
+        ("functions:dies --jit-framework=jax", "crashed: SIGABRT"),
+    ],
+)
+def test_what_does_not_load_gets_one_line(models, arguments, message):
+    run = models.run(f"jitconform check {arguments}")
+    assert run.status == 4 and run.says_only(message) and len(run.output.strip().splitlines()) == 1
+    assert not (models.folder / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("check missing.keras", "does not exist"),
+        ("check cut.keras", "is truncated"),
+        ("check layers.py", "as layers.py:name"),
+        ("check exported/saved_model.pb", "give the SavedModel's folder"),
+        ("check exported/variables", "has no saved_model.pb"),
+        ("check text.keras --shape 3,a", "a shape is made of"),
+        ("check text.keras --range 1,0", "two rising numbers"),
+        ("check text.keras --inputs layers.py", "cannot be read as an .npz"),
+        ("run exported", "try jitconform check exported"),
+        ("run text.keras", "try jitconform check text.keras"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_loads(models, monkeypatch, capsys, arguments, message):
+    monkeypatch.chdir(models.folder)
+    (models.folder / "cut.keras").write_bytes((models.folder / "text.keras").read_bytes()[:2000])
+    assert cli.main(arguments.split()) == 4
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+def test_the_library_gives_both_backends_the_same_weights():
+    def build():
+        import keras
+
+        model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)])
+        model.set_weights([np.random.default_rng().normal(size=each.shape) for each in model.weights])
+        return model
+
+    report = jc.check_backends(build, inputs=jc.floats(2, 3), checks="values", strict=True)
+    assert report.ok and [result.framework for result in report.results] == ["tf", "jax"]
+    assert report.results[1].compiled_resolution and report.known_faults()
+    with pytest.raises(jc.CaseError, match="unknown check"):
+        jc.check_backends(build, checks="value")
