@@ -65,7 +65,7 @@ printing_a_constant_is_refused = jc.case(
 @jc.behaviour(frameworks=["tf"])
 def without_xla_staged_printing_goes_past_python_to_descriptor_2(backend, capfd):
     plain = tf.function(tf_announce)
-    with contextlib.redirect_stderr(io.StringIO()) as redirected:
+    with tf.device("CPU:0"), contextlib.redirect_stderr(io.StringIO()) as redirected:
         plain(backend.array(70))
         plain(backend.array(80))
     assert "x is" not in redirected.getvalue()

@@ -27,6 +27,10 @@ jobs:
       - run: ci/test
       - run: ci/conformance --jit-json=results.json --jit-html=report.html
         if: ${{ !cancelled() }}
+      - run: ci/gpu-compile --jit-depth=smoke
+        if: ${{ !cancelled() }}
+      - run: ci/gpu-rehearse --jit-depth=smoke
+        if: ${{ !cancelled() }}
       - name: Publish the summary
         if: ${{ !cancelled() && hashFiles('results.json') != '' }}
         run: |

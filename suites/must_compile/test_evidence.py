@@ -106,7 +106,9 @@ def the_harness_rejects_a_disabled_compiler(backend):
 @jc.behaviour(frameworks=["tf"])
 @pytest.mark.parametrize("jit_compile", [False, None])
 def the_harness_rejects_a_function_that_does_not_ask(backend, jit_compile):
-    report = jc.check(tf=tf.function(double, jit_compile=jit_compile), args=(X,), checks="compiled")
+    report = jc.check(
+        tf=tf.function(double, jit_compile=jit_compile), args=(X,), checks="compiled", devices=backend.device
+    )
     assert [result.outcome for result in report.results] == ["diverges"]
 
 

@@ -138,7 +138,7 @@ def library_functions_bring_equations_of_their_own(backend, name):
 def an_inlined_function_is_still_compiled(backend):
     inlined, x = backend.jit(double, inline=True), backend.array(1.0)
     backend.observe("marked" if compiled_calls(backend, inlined, x) else "not marked")
-    jc.assert_conforms(jax=inlined, args=(x,), checks="compiled")
+    jc.assert_conforms(jax=inlined, args=(x,), checks="compiled", devices=backend.device)
 
 
 def saved_and_loaded(function, x, folder):
@@ -173,6 +173,7 @@ def a_saved_mark_is_enforced(backend, tmp_path):
     x = backend.array(3.0)
     plain = saved_and_loaded(tf.function(tf_double), x, tmp_path / "plain")
     compiled = saved_and_loaded(backend.jit(tf_double), x, tmp_path / "compiled")
-    assert backend.numpy(plain.function(x)) == 6
+    with tf.device("CPU:0"):  # Only the host has strings.
+        assert backend.numpy(plain.function(x)) == 6
     with pytest.raises(tf.errors.InvalidArgumentError, match="AsString"):
         compiled.function(x)

@@ -35,11 +35,18 @@ string_formatting_is_refused = jc.case(
     expect=unsupported("StringFormat"),
 )
 
+# A device other than the host refuses the copy, before the compiler is asked.
+NO_STRING_ARGUMENTS = jc.refused(
+    "InvalidArgumentError",
+    phase="compile",
+    match=r"(?s)unsupported operations.*\b_Arg\b|Can't copy Tensor with type string",
+)
+
 a_string_argument_is_refused = jc.case(
     tf=lambda words: tf.strings.length(words),
     jax=lambda words: np.strings.str_len(words),
     args=(np.array(["jit", "conform"]),),
-    expect={"tf": unsupported("_Arg"), "jax": jc.refused("TypeError", phase="trace", match="abstract array")},
+    expect={"tf": NO_STRING_ARGUMENTS, "jax": jc.refused("TypeError", phase="trace", match="abstract array")},
 )
 
 a_string_result_is_refused = jc.case(

@@ -92,7 +92,7 @@ a_check_that_is_not_checkified_is_refused = jc.case(
 def checking_every_op_for_nan_is_refused(backend):
     tf.debugging.enable_check_numerics()
     try:
-        with pytest.raises(tf.errors.InvalidArgumentError, match="Detected Infinity or NaN"):
+        with tf.device("CPU:0"), pytest.raises(tf.errors.InvalidArgumentError, match="Detected Infinity or NaN"):
             tf.function(lambda x: tf.sqrt(x))(MIXED)
         with pytest.raises(
             tf.errors.InvalidArgumentError, match=r"(?s)unsupported operations.*(DebugNumericSummary|CheckNumerics)V2"

@@ -16,6 +16,7 @@ from jitconform.api import catalogued
 from jitconform.api.building import build
 from jitconform.backends.jax import driver as jax_driver
 from jitconform.backends.protocol import Call
+from jitconform.backends.tf import calls as tf_calls
 from jitconform.backends.tf import driver as tf_driver
 from jitconform.model.arguments import Arguments
 from jitconform.model.depth import Depth
@@ -43,7 +44,7 @@ def test_a_jax_result_on_the_cpu_is_caught(monkeypatch):
 @pytest.mark.parametrize(("dtype", "platform"), [(tf.int32, "gpu"), (tf.float32, "cpu")])
 def test_only_int32_may_be_in_the_hosts_memory(dtype, platform):
     tensor = SimpleNamespace(dtype=dtype, device="/job:a/device:GPU:0", backing_device="/job:a/device:CPU:0")
-    assert tf_driver._platform_of(tensor) == platform
+    assert tf_calls.platform_of(tf_calls.device_of(tensor)) == platform
 
 
 @pytest.fixture

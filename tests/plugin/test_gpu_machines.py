@@ -49,7 +49,7 @@ def test_a_driver_without_cards(install, script):
 
 def test_workers_spread_over_the_cards_and_still_see_all(install):
     install(TWO_CARDS)
-    visible = [variables.for_worker(worker)["CUDA_VISIBLE_DEVICES"] for worker in range(3)]
+    visible = [variables.for_worker(["gpu"], worker)["CUDA_VISIBLE_DEVICES"] for worker in range(3)]
     assert visible == ["GPU-aa,GPU-bb", "GPU-bb,GPU-aa", "GPU-aa,GPU-bb"]
 
 

@@ -8,8 +8,10 @@ from typing import Any, TypedDict
 import numpy as np
 
 from jitconform.backends import DEVICES, FRAMEWORKS, unpacker
+from jitconform.backends.installed import why_no_gpu_compiler
 from jitconform.model import dtypes
 from jitconform.model.arguments import Arguments
+from jitconform.model.cards import CARDS
 from jitconform.model.case import (
     CHECKS,
     Case,
@@ -54,6 +56,7 @@ class Options(TypedDict, total=False):
     allow: Sequence[str]
     resolution: float
     speed: bool
+    compile_for: Sequence[str]
 
 
 def build(portable: Function | None, given: Mapping[str, Any]) -> Case:
@@ -94,8 +97,11 @@ def build(portable: Function | None, given: Mapping[str, Any]) -> Case:
         else (),
         "allows_tf32": matmul == "tf32",
         "speed": options.get("speed", False),
+        "cards": choose("card", options["compile_for"], CARDS) if "compile_for" in options else (),
         "seed": options.get("seed"),
     }
+    if common["cards"] and (reason := why_no_gpu_compiler(common["frameworks"])):
+        raise CaseError(reason)
     if portable is not None:
         return PortableCase(function=portable, **common)
     common |= {

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -88,6 +89,7 @@ def _case(op: Op, sample: Sample, tested: Sequence[DType], *, differentiated: bo
         dtypes=tuple(tested),
         checks=("values",),
         single_op=True,
+        for_gpu=op.for_gpu and partial(op.for_gpu, **sample.options),
         variant=sample.variant,
     )
 

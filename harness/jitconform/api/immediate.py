@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from jitconform import checks
+from jitconform import backends, checks
 from jitconform.api.building import Options, build
+from jitconform.backends.references import reachable
 from jitconform.diagnosis import locating
 from jitconform.model.calls import recorded
 from jitconform.model.case import Cell, Function
@@ -114,7 +115,7 @@ def _judge(function: Function | None, options: Mapping[str, Any]) -> Report:
     except CaseError as error:
         raise error.with_traceback(None) from None
     results, inapplicable = [], []
-    cells = tuple(case.cells(case.devices or ("cpu",)))
+    cells = tuple(case.cells(case.devices or (_home(options),)))
     for number, cell in enumerate(cells, 1):
         try:
             with showing(f"jitconform: {number} of {len(cells)}: {cell.name}"):
@@ -131,6 +132,12 @@ def _judge(function: Function | None, options: Mapping[str, Any]) -> Report:
     for result in unjudged:
         warnings.warn(describe(result), stacklevel=3)
     return Report(tuple(results), cells)
+
+
+def _home(options: Mapping[str, Any]) -> str:
+    """Compiled code can use a variable only on its own device."""
+    roots = {name: options[name] for name in ("tf", "args", "kwargs") if name in options}
+    return ("tf" in roots and backends.home_of(reachable(roots).objects)) or "cpu"
 
 
 @contextmanager

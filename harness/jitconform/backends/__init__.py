@@ -54,6 +54,14 @@ def caching(name: str, cell: str) -> AbstractContextManager[None]:
     return driver_class(name).caching(cell)
 
 
+def home_of(objects: Iterable[object]) -> str | None:
+    """The device of the variables among these objects: the GPU if any is there. None if there is none."""
+    loaded = [driver_class(name) for name, framework in FRAMEWORKS.items() if framework.module in sys.modules]
+    return max(
+        filter(None, (each.home_of(value) for value in objects for each in loaded)), key=DEVICES.index, default=None
+    )
+
+
 def unpacker(names: Iterable[str]) -> Unpack:
     """Takes apart the containers of these frameworks. One that is not loaded has none, and stays unloaded."""
     # JAX goes first: it takes only what was registered with it, and TensorFlow takes any mapping or sequence.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import takewhile
 
+REHEARSAL = "JITCONFORM_REHEARSAL"
 _QUERY = ("nvidia-smi", "--query-gpu=uuid,name,driver_version", "--format=csv,noheader")
 
 
@@ -15,6 +16,11 @@ class Cards:
     """Those that a process may use, as `CUDA_VISIBLE_DEVICES` names them."""
     model: str | None = None
     """With the driver's version."""
+
+
+def is_rehearsal() -> bool:
+    """Whether a device of the CPU's that is not the host stands in for the GPU. `ci/gpu-rehearse` asks for that."""
+    return bool(os.environ.get(REHEARSAL))
 
 
 @cache

@@ -1,6 +1,7 @@
 """Which frameworks there are, and in which versions. Finding out imports none of them."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
@@ -32,6 +33,14 @@ _COMPILER_PACKAGES = re.compile("tensorflow|tf.nightly|jax|nvidia")
 def why_missing(name: str) -> str | None:
     framework = FRAMEWORKS[name]
     return None if find_spec(framework.module) else f"{framework.title} is not installed"
+
+
+def why_no_gpu_compiler(frameworks: Collection[str]) -> str | None:
+    """JAX's GPU compiler comes in packages of its own. TensorFlow's is in its wheel."""
+    has_both = version("jax-cuda12-plugin") and version("nvidia-cuda-nvcc-cu12")
+    if has_both or "jax" not in frameworks or why_missing("jax"):
+        return None
+    return "compiling for a GPU needs JAX's CUDA plugin, but no card: pip install 'jitconform[gpu-compile]'"
 
 
 @cache

@@ -140,6 +140,10 @@ class Driver(Machine, Differentiator, Protocol):
     def unpack(value: Any) -> Container | None:
         """One of the framework's own containers, taken apart. None for anything else."""
 
+    @staticmethod
+    def home_of(value: Any) -> str | None:
+        """For a variable that compiled code can use only on its own device, "cpu" or "gpu"."""
+
     # Runs
 
     def compiled(self, call: Call) -> Run | Uncompiled:
@@ -213,6 +217,11 @@ class Driver(Machine, Differentiator, Protocol):
     def refusal_to_lower(self, call: Call, platform: str) -> Raised | None:
         """What tracing and lowering for "cuda" or "cpu" raise. Asked only if the framework `lowers_for_cuda`."""
 
+    def refusal_on_a_gpu(self, call: Call, card: str | None) -> Raised | None:
+        """What compiling for a GPU raises, on a machine without one. TensorFlow is given no card."""
+
+    def blockers_on_a_gpu(self, call: Call, card: str | None, refusal: Raised) -> Sequence[Blocker]: ...
+
     def why_undefined(self, plan: Plan) -> str | None:
         """Why the framework has no way to carry out such a plan, whatever the function."""
 
@@ -275,7 +284,10 @@ class Dialect:
     to_numpy: str
     wide: str
     """Turns 64-bit dtypes on."""
-    on_device: str
+    only_the_cpu: str
+    on_gpu: str
+    """A scope."""
+    without_tf32: str
     jit: str
     signature: str
     """Options of `jit` that hide the sizes of these `specs`."""

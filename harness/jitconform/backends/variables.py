@@ -4,6 +4,7 @@ They must be in place before the process starts: a test module may import a fram
 """
 
 import os
+from collections.abc import Collection
 from pathlib import Path
 
 from jitconform.backends.gpus import cards
@@ -18,13 +19,20 @@ def share_gpus() -> None:
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 
-def for_worker(number: int) -> dict[str, str]:
-    """Another card comes first for each worker. The rest stay visible, for tests of several."""
-    ids = cards().ids
-    if len(ids) < 2:
-        return {}
-    first = number % len(ids)
-    return {"CUDA_VISIBLE_DEVICES": ",".join(ids[first:] + ids[:first])}
+def for_worker(devices: Collection[str], number: int = 0) -> dict[str, str]:
+    """A run on the CPU alone opens no card, so a broken one cannot stop it.
+
+    Otherwise another card comes first for each worker. The rest stay visible, for tests of several.
+    """
+    if "gpu" not in devices:
+        return {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
+    # An autotuner picks kernels by their timings, so that no run would repeat another. A later flag of the user's wins.
+    found = {"XLA_FLAGS": f"--xla_gpu_autotune_level=0 {os.environ.get('XLA_FLAGS', '')}".strip()}
+    found["TF_CUDNN_USE_AUTOTUNE"] = os.environ.get("TF_CUDNN_USE_AUTOTUNE", "0")
+    if len(ids := cards().ids) > 1:
+        first = number % len(ids)
+        found["CUDA_VISIBLE_DEVICES"] = ",".join(ids[first:] + ids[:first])
+    return found
 
 
 def for_caching(folder: Path) -> dict[str, str]:

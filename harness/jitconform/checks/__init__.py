@@ -103,7 +103,7 @@ def _of_one(trial: Trial, examine: Examine | None) -> Result:
         result.outcome is Outcome.UNDEFINED and trial.cell.mode and trial.weights
     )
     can_be_called = isinstance(trial.case, NativeCase) and not trial.function.is_replayed
-    if trial.cell.mode and has_none and can_be_called:
+    if trial.cell.check == "gradients" and has_none and can_be_called:
         result = _for_plain_arguments(trial, result, examine)
     elif can_be_called and isinstance(first, Returned) and trial.comparisons and result.ok:
         result = native.with_further_calls(trial, first, result)

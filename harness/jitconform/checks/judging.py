@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from jitconform.checks import caveats, exceptions, intercepted, native
+from jitconform.checks import caveats, compile_only, exceptions, intercepted, native
 from jitconform.checks.trial import Trial
 from jitconform.model import memory
 from jitconform.model.case import Contract, PortableCase
 from jitconform.model.dtypes import Array
-from jitconform.model.result import Blame, Outcome, Result
+from jitconform.model.result import COMPILE_ONLY, Blame, Outcome, Result
 from jitconform.model.run import Arrays, Phase, Raised, Returned, Run, Uncompiled
 from jitconform.ops.op import Op
 from jitconform.oracle import layout, residuals
@@ -35,7 +35,15 @@ def compare(trial: Trial, got: Arrays, eager: Arrays) -> list[Comparison]:
     if one_call and isinstance(op := program.steps[0].op, Op) and op.factors:
         return residuals.compare(program, arrays, got, eager)
     oracle = DerivedOracle(
-        program, arrays, trial.rng, one_call, bool(cell.mode), case.tolerance, cell.tf32, case.single_op
+        program,
+        arrays,
+        trial.rng,
+        one_call,
+        bool(cell.mode),
+        case.tolerance,
+        cell.tf32,
+        case.single_op,
+        on_gpu=cell.device == "gpu",
     )
     return oracle.compare(got, eager)
 
@@ -115,7 +123,8 @@ def _lowering(trial: Trial, run: Run) -> Result:
 def _invalid(trial: Trial, run: Run) -> Result:
     """Does an op do with invalid inputs what its framework promises?"""
     assert isinstance(trial.case, PortableCase)
-    contract = trial.case.contracts[trial.cell.framework]
+    contracts, cell = trial.case.contracts, trial.cell
+    contract = contracts.get(f"{cell.framework}-{cell.device}", contracts[cell.framework])
     if contract is not Contract.DEFINED:
         return exceptions.on_invalid_input(trial, run, contract)
     result = _values(trial, run)
@@ -128,6 +137,7 @@ _CHECKS: dict[str, Callable[[Trial, Run], Result]] = {
     "gradients": _values,
     "invalid": _invalid,
     "lowering": _lowering,
+    COMPILE_ONLY: compile_only.judge,
     "refusal": exceptions.expected_refusal,
     "errors": exceptions.expected_error,
 }

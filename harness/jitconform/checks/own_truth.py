@@ -27,7 +27,13 @@ _COARSER, _MANY = 32, 16
 def oracle_for(trial: Trial, imported: Imported, **options: object) -> DerivedOracle:
     cell = trial.cell
     return DerivedOracle.of(
-        imported, trial.rng, gradient=bool(cell.mode), tolerance=trial.case.tolerance, tf32=cell.tf32, **options
+        imported,
+        trial.rng,
+        gradient=bool(cell.mode),
+        tolerance=trial.case.tolerance,
+        tf32=cell.tf32,
+        on_gpu=cell.device == "gpu",
+        **options,
     )
 
 

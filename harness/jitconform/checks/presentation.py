@@ -13,8 +13,7 @@ from jitconform.model.dtypes import Array
 from jitconform.model.run import Returned, Run, Uncompiled
 
 
-def compiled(driver: Driver, call: Call, how: Presentation) -> Run | Uncompiled:
-    """The compiled run, with its arrays laid out as those of the plain call are."""
+def presented(driver: Driver, call: Call, how: Presentation) -> Call:
     arrays = call.arguments.arrays
     given, constants = arrays[: len(arrays) - how.constants], arrays[len(arrays) - how.constants :]
 
@@ -28,8 +27,13 @@ def compiled(driver: Driver, call: Call, how: Presentation) -> Run | Uncompiled:
         pieces = zip(*(array.reshape(-1, *how.piece) for array in given), strict=True)
         given, *more = ([np.asarray(piece) for piece in row] for row in pieces)
     function, arguments = driver.vectorised(flat) if how.vectorised else flat, Arguments.of(given, {})
-    presented = replace(call, function=function, arguments=arguments, wide=call.needs_64_bits)
-    run = driver.compiled(replace(presented, unknown_shapes=how.unknown_shapes, more=more))
+    made = replace(call, function=function, arguments=arguments, wide=call.needs_64_bits)
+    return replace(made, unknown_shapes=how.unknown_shapes, more=more)
+
+
+def compiled(driver: Driver, call: Call, how: Presentation) -> Run | Uncompiled:
+    """The compiled run, with its arrays laid out as those of the plain call are."""
+    run = driver.compiled(presented(driver, call, how))
     if not isinstance(run, Returned):
         return run
     if how.vectorised:

@@ -29,6 +29,7 @@ from jitconform.model.case import (
 from jitconform.model.dtypes import Array
 from jitconform.model.errors import CaseError, NotApplicable
 from jitconform.model.nests import named_leaves
+from jitconform.model.result import COMPILE_ONLY
 from jitconform.model.run import Raised, Returned, Run, Uncompiled
 from jitconform.oracle import layout
 from jitconform.oracle.comparison import Comparison
@@ -88,7 +89,11 @@ class Trial:
     def original(self) -> Subject | None:
         """The function that this cell's is a port of, where that is what it must agree with."""
         case = self.case
-        if not isinstance(case, PortCase) or case.original == self.cell.framework or self.sources is Sources.WEIGHTS:
+        if (
+            not isinstance(case, PortCase)
+            or case.original not in self.cell.frameworks[1:]
+            or self.sources is Sources.WEIGHTS
+        ):
             return None
         if case.reference or ((expected := case.expect.get(case.original)) and not expected.runs_eagerly):
             return None
@@ -109,6 +114,12 @@ class Trial:
         if not how or not how.vectorised or how.neighbours:
             return how
         return replace(how, neighbours=tuple(self.case.arguments.draw(self.cell.dtype, self.seed + 1).arrays))
+
+    @property
+    def presented(self) -> Call:
+        """The subject's call as the compiler gets it."""
+        subject, how = self.subject, self.presentation
+        return presentation.presented(subject.driver, subject.call, how) if how else subject.call
 
     @cached_property
     def program(self) -> Program:
@@ -176,13 +187,18 @@ class Trial:
         return layout.in_common(results, self.original.arrays(self.original.eager))[0] if self.original else results
 
     def _function_in(self, framework: str) -> Subject:
-        case, driver = self.case, backends.driver(framework, self.cell.device, self.cell.tf32)
+        case, driver = self.case, backends.driver(framework, self.cell.runs_on, self.cell.tf32)
         if isinstance(case, InterceptedCase):
             call, manner = Call(case.functions[framework], self.arguments), Manner(most_work=case.most_work)
             return Subject(driver, call, driver.survey(call), names=case.result_names, manner=manner, is_replayed=True)
         if isinstance(case, NativeCase):
             call = Call(case.functions[framework], self.arguments, native=True, jit_compile=case.jit_compile)
-            return Subject.native(driver, call)
+            subject = Subject.native(driver, call)
+            if (
+                home := backends.home_of(subject.survey.variables.values())
+            ) and home != self.cell.runs_on == self.cell.device:
+                raise NotApplicable(f"its variables are on the {home.upper()}")
+            return subject
         assert isinstance(case, PortableCase)
         # Invalid inputs need not be recordable.
         wide = not case.contracts and self.program.needs_64_bits
@@ -196,10 +212,13 @@ def prepare(cell: Cell, seed: int, *, screening: bool = False) -> Trial:
     case, seed = cell.case, seed if cell.case.seed is None else cell.case.seed
     if cell.check in ("values", "gradients"):
         memory.require_room((array.shape for array in case.arguments.arrays), "arguments")
-    trial = Trial(cell, seed, case.arguments.draw(cell.dtype, seed), screening)
+    arguments = case.arguments.draw(cell.dtype, seed)
+    if cell.device == "gpu" and isinstance(case, PortableCase) and case.for_gpu:
+        arguments = arguments.holding([case.for_gpu(array) for array in arguments.arrays])
+    trial = Trial(cell, seed, arguments, screening)
     is_port = isinstance(case, PortCase) and case.original != cell.framework
     has_other_truth = isinstance(case, NativeCase) and (case.reference or is_port)
-    return replace(trial, sources=Sources.ARGUMENTS) if has_other_truth else trial
+    return replace(trial, sources=Sources.ARGUMENTS) if has_other_truth and cell.check != COMPILE_ONLY else trial
 
 
 def trials(cell: Cell, seed: int, *, screening: bool = False, resize: bool = True) -> Iterator[Trial]:
@@ -233,7 +252,7 @@ def at_other_sizes(first: Trial) -> Iterator[Trial]:
 
 
 def execute(trial: Trial) -> Run | Uncompiled:
-    """Compile the trial's subject and run it. A `lowering` cell is only lowered, and then returns no arrays."""
+    """Compile the trial's subject and run it. A cell that is only lowered or compiled returns no arrays."""
     case, cell = trial.case, trial.cell
     if isinstance(case, InterceptedCase):
         if case.run:
@@ -244,6 +263,8 @@ def execute(trial: Trial) -> Run | Uncompiled:
     subject = trial.subject
     if cell.check == "lowering":
         return subject.driver.refusal_to_lower(subject.call, "cuda") or Returned({})
+    if cell.check == COMPILE_ONLY:
+        return subject.run(partial(subject.driver.refusal_on_a_gpu, card=cell.card), trial.presented) or Returned({})
     if isinstance(case, PortableCase) and cell.mode:
         # Where the oracle has no derivative, there is nothing to compile for.
         _ = trial.derivative_program

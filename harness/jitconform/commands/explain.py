@@ -1,6 +1,7 @@
 """`jitconform explain`: from a failing cell to a bug report."""
 
 import argparse
+import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from jitconform import backends, checks
+from jitconform.backends import variables
 from jitconform.commands.choices import seconds
 from jitconform.commands.picking import Query
 from jitconform.diagnosis.explanation import ExplainOptions, explain, require_failure, require_writable
@@ -18,7 +20,7 @@ from jitconform.diagnosis.whole import Whole
 from jitconform.ledger.ledger import Ledger
 from jitconform.model.case import Cell, NativeCase
 from jitconform.model.errors import InputError, NotApplicable
-from jitconform.model.result import Outcome, Result
+from jitconform.model.result import COMPILE_ONLY, Outcome, Result
 from jitconform.worker.pool import Worker, WorkerPool
 
 T = TypeVar("T")
@@ -44,13 +46,18 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     parser.add_argument("--seconds", type=seconds, default=300.0, help="the time allowed for shrinking (default: 300)")
     given, options = parser.parse_known_args(arguments)
     require_writable(given.output)
+    if f"[{COMPILE_ONLY}-" in given.cell:
+        raise InputError(
+            "a cell that is only compiled has nothing to shrink; its message names the ops that were refused"
+        )
     query = Query.of(given.cell, options)
 
     def progress(step: str) -> None:
         print(f"{step} ...", file=sys.stderr, flush=True)
 
     named = [name for name in backends.FRAMEWORKS if f"-{name}-" in query.name and not backends.why_missing(name)]
-    with WorkerPool(named) as pool:
+    device = "gpu" if re.search(r"-gpu[-\]]", given.cell) else "cpu"
+    with WorkerPool(named, environment=variables.for_worker([device])) as pool:
         with Worker(pool) as worker:
             found = _survived(worker.call(_find, query))
             pool.timeout, pool.memory, labels = found.timeout, found.memory, found.labels

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 
+from jitconform.backends import variables
 from jitconform.diagnosis import cause as causes
 from jitconform.diagnosis import issue, locating
 from jitconform.diagnosis.cause import USERS_OWN, Cause
@@ -89,7 +90,7 @@ def explain_here(cell: Cell, result: Result, request: ExplainOptions) -> Explana
     is_native, reproducers = isinstance(cell.case, NativeCase), list(Reproducer.each(cell, 0))
     if is_native and (whole := Whole.pickled(seeded)):
         reproducers.append(Reproducer.kept(cell, whole))
-    with WorkerPool(cell.frameworks) as pool:
+    with WorkerPool(cell.frameworks, environment=variables.for_worker([cell.runs_on])) as pool:
         return explain(pool, reproducers, result, request, is_native=is_native)
 
 

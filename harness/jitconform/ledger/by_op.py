@@ -33,7 +33,9 @@ class OpFault:
     """A pattern too. Empty where the plain call has the fault."""
 
     def reaches(self, check: str, framework: str, device: str, dtype: str) -> bool:
-        is_named = fnmatchcase(f"{check}-{framework}-{device}-{dtype}", self.labels)
+        reached = self.entry.devices
+        devices = [device] if not reached else [device, "cpu"] if device in reached else []
+        is_named = any(fnmatchcase(f"{check}-{framework}-{each}-{dtype}", self.labels) for each in devices)
         return is_named and framework not in self.entry.out_of_range
 
 

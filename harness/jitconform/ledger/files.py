@@ -13,7 +13,7 @@ import msgspec
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from jitconform.backends.installed import DEVICES, FRAMEWORKS
-from jitconform.ledger.ledger import MAGNITUDES, Entry
+from jitconform.ledger.ledger import EXPECTED, MAGNITUDES, SEEN, Entry
 from jitconform.ledger.unsupported import OpsTable
 from jitconform.model import dtypes
 from jitconform.model.result import FAILURES, Kind, Outcome, Span
@@ -56,6 +56,7 @@ class _FaultTable(msgspec.Struct):
     inputs: str | tuple[Any, ...] = ()
     max_ulp: float | None = None
     max_count: Annotated[int, msgspec.Meta(gt=0)] | None = None
+    devices: dict[str, str] = msgspec.field(default_factory=dict)
     only_on: str | None = None
     ops: str | tuple[str, ...] = ()
 
@@ -147,6 +148,10 @@ def _entry(table: _FaultTable, file: Path) -> Entry:
         inputs=tuple(map(_span, _several(table.inputs))),
         max_ulp=table.max_ulp,
         max_count=table.max_count,
+        devices={
+            _one_of("device", name, DEVICES): _one_of("state", state, (SEEN, EXPECTED))
+            for name, state in table.devices.items()
+        },
         only_on=table.only_on,
         ops=tuple(map(_nested_ops, _several(table.ops))),
     )

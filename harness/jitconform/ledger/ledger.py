@@ -13,9 +13,10 @@ from packaging.version import Version
 
 from jitconform.backends.installed import FRAMEWORKS
 from jitconform.model import dtypes
-from jitconform.model.result import FAILURES, PASSES, Fault, Kind, Outcome, Result, Span
+from jitconform.model.result import COMPILE_ONLY, FAILURES, PASSES, Fault, Kind, Outcome, Result, Span
 from jitconform.model.run import Phase
 
+SEEN, EXPECTED = "seen", "expected"
 MAGNITUDES: dict[str, Callable[[float, float], tuple[float, float]]] = {
     "subnormal": lambda tiny, largest: (5e-324, nextafter(tiny, 0)),
     "barely-normal": lambda tiny, largest: (tiny, 4 * tiny),
@@ -44,6 +45,8 @@ class Entry:
     """Ranges, and the names of `MAGNITUDES`."""
     max_ulp: float | None = None
     max_count: int | None = None
+    devices: Mapping[str, str] = field(default_factory=dict)
+    """Those that its cause reaches, each as `SEEN` or `EXPECTED`. Without any, its patterns alone decide."""
     only_on: str | None = None
     """In words, the machines that show it, where not all do."""
     ops: tuple[tuple[str, ...], ...] = ()
@@ -67,7 +70,16 @@ class Entry:
         return replace(self, out_of_range=frozenset(filter(is_out, FRAMEWORKS)))
 
     def names(self, result: Result) -> bool:
-        return result.framework not in self.out_of_range and bool(self._pattern.fullmatch(result.id or ""))
+        if result.framework in self.out_of_range or (self.devices and result.device not in self.devices):
+            return False
+        if result.check == COMPILE_ONLY and self.outcome is Outcome.DIVERGES:
+            return False
+        ids = (result.id or "", result.id_on_cpu) if self.devices and result.device == "gpu" else (result.id or "",)
+        return any(map(self._pattern.fullmatch, ids))
+
+    def is_due(self, result: Result) -> bool:
+        """Whether it names the cell, on a device where it has been seen."""
+        return self.devices.get(result.device or "") != EXPECTED and self.names(result)
 
     def ends_like(self, result: Result) -> bool:
         return (
@@ -119,7 +131,7 @@ class Ledger:
         used = {name for result in results for name in result.known}
         ran = [result for result in results if result.outcome in (*PASSES, *FAILURES)]
         due = (entry for entry in self.entries if entry.name not in used and not entry.only_on)
-        unused = ((entry, list(filter(entry.names, ran))) for entry in due)
+        unused = ((entry, list(filter(entry.is_due, ran))) for entry in due)
         return [entry for entry, cells in unused if cells and all(r.ok or r.known for r in cells)]
 
     def _candidates(self, result: Result) -> tuple[Entry, ...]:

@@ -4,12 +4,13 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum, auto
+from itertools import product
 from typing import Any, TypeAlias
 
 from jitconform.model import dtypes
 from jitconform.model.arguments import Arguments
 from jitconform.model.dtypes import Array, DType
-from jitconform.model.result import Result
+from jitconform.model.result import COMPILE_ONLY, Result
 from jitconform.model.run import Phase, Raised, Returned
 
 Function: TypeAlias = Callable[..., Any]
@@ -115,6 +116,8 @@ class Case:
     allows_tf32: bool = False
     speed: bool = False
     """Whether its calls are also timed."""
+    cards: tuple[str, ...] = ()
+    """If there are any, it is compiled for these GPUs and not run."""
     family: str | None = None
     variant: str | None = None
 
@@ -131,11 +134,14 @@ class Case:
         ]
 
     def cells(self, devices: tuple[str, ...]) -> Iterator["Cell"]:
-        for dtype in self.dtypes:
-            for framework in self.frameworks:
-                for check, mode in self._checks(framework, dtype):
-                    for device in devices:
-                        yield Cell(self, check, framework, device, dtype, mode)
+        for dtype, framework in product(self.dtypes, self.frameworks):
+            for check, mode in self._checks(framework, dtype):
+                if not self.cards:
+                    yield from (Cell(self, check, framework, device, dtype, mode) for device in devices)
+                elif check in ("values", "gradients") and "gpu" in (self.devices or DEVICES):
+                    # What TensorFlow can do without a GPU is the same for every card.
+                    cards = [None] if framework == "tf" else self.cards
+                    yield from (Cell(self, COMPILE_ONLY, framework, "gpu", dtype, mode, card) for card in cards)
 
     def _checks(self, framework: str, dtype: DType) -> Iterator[tuple[str, str | None]]:
         if expected := self.expect.get(framework):
@@ -159,7 +165,9 @@ class PortableCase(Case):
     """A catalogue op, held to its own budget."""
     presentation: Presentation | None = None
     contracts: Mapping[str, Contract] = field(default_factory=dict)
-    """By framework, where the inputs are invalid."""
+    """Where the inputs are invalid: by framework, or by that and a device, as in `tf-gpu`."""
+    for_gpu: Callable[[Array], Array] | None = None
+    """Makes of each drawn array one that a GPU's library takes."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -208,11 +216,17 @@ class Cell:
     dtype: DType
     mode: str | None = None
     """How a gradient is taken."""
+    card: str | None = None
+
+    @property
+    def runs_on(self) -> str:
+        return "cpu" if self.check == COMPILE_ONLY else self.device
 
     @property
     def frameworks(self) -> tuple[str, ...]:
         """Those that it runs: its own, and a port's original."""
-        return tuple(dict.fromkeys((self.framework, getattr(self.case, "original", self.framework))))
+        original = None if self.check == COMPILE_ONLY else getattr(self.case, "original", None)
+        return tuple(dict.fromkeys((self.framework, original or self.framework)))
 
     @property
     def tf32(self) -> bool:
@@ -221,7 +235,7 @@ class Cell:
 
     @property
     def variant(self) -> str | None:
-        return "-".join(filter(None, (self.case.variant, self.mode))) or None
+        return "-".join(filter(None, (self.case.variant, self.mode, self.card))) or None
 
     @property
     def name(self) -> str:
@@ -239,6 +253,7 @@ class Cell:
             variant=self.variant,
             framework=self.framework,
             device=self.device,
+            card=self.card,
             tested_dtype=dtypes.name(self.dtype),
             dtype=next(map(dtypes.name, self.case.arguments.dtypes_under(self.dtype)), None),
         )

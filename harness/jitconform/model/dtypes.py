@@ -19,6 +19,8 @@ INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uin
 NAMES = (*FLOATS, *COMPLEX, *INTEGERS, "bool")
 NARROW = ("float8_e4m3fn", "float8_e5m2", "int4", "uint4")
 """Dtypes that only casts are tested on."""
+HAS_EXTENDED = bool(np.finfo(np.longdouble).eps < np.finfo(np.float64).eps)
+"""Whether NumPy has a float that is wider than float64. On Apple silicon it has none."""
 
 
 def resolve(dtype: Any) -> DType:

@@ -10,6 +10,9 @@ from jitconform.model.run import Phase
 
 INTERCEPTED = "intercepted"
 """The variant of a call that an ordinary test made."""
+COMPILE_ONLY = "compile_only"
+"""The check that compiles for a GPU, and executes nothing."""
+ONLY_ON_THE_GPU = "refused on the GPU alone"
 
 
 class Outcome(StrEnum):
@@ -246,6 +249,7 @@ class Result:
     variant: str | None = None
     framework: str | None = None
     device: str | None = None
+    card: str | None = None
     dtype: str | None = None
     tested_dtype: str | None = None
     family: str | None = None
@@ -298,6 +302,17 @@ class Result:
     @property
     def is_intercepted(self) -> bool:
         return bool(self.caller and (self.variant or "").startswith(INTERCEPTED))
+
+    @property
+    def id_on_cpu(self) -> str:
+        """The id of the cell that runs the same call on the CPU."""
+        case, bracket, labels = (self.id or "").partition("[")
+        if self.check == COMPILE_ONLY:
+            labels = labels.removesuffix("]").removesuffix(f"-{self.card}") + "]"
+            labels = labels.replace(
+                COMPILE_ONLY, "gradients" if labels.endswith(("reverse]", "forward]")) else "values", 1
+            )
+        return case + bracket + labels.replace(f"{self.framework}-gpu", f"{self.framework}-cpu", 1)
 
     @property
     def kinds(self) -> tuple[Kind, ...]:

@@ -24,6 +24,7 @@ class Application:
     """Whether a sum of products may cut its float32 operands to TF32."""
     is_typical: bool = False
     """Whether a long sum is allowed its typical error and not its worst, which would compound through a deep model."""
+    on_gpu: bool = False
 
     @property
     def ulp(self) -> Array:
@@ -56,6 +57,11 @@ def ulps(count: float, half: float = 1) -> Budget:
     A result that is exactly zero must be returned as zero.
     """
     return lambda applied: (half if applied.is_half else count) * applied.ulp * (applied.result != 0)
+
+
+def from_the_rounded_result(budget: Budget) -> Budget:
+    """CUDA counts a function's error from the correctly rounded result, which is itself up to half an ULP off."""
+    return lambda applied: budget(applied) + (applied.ulp / 2 if applied.on_gpu and not applied.is_half else 0)
 
 
 def accumulated(

@@ -116,6 +116,9 @@ class Op:
     signs_zero: bool = True
     """False where the sign of a zero result depends on an order or an initial value."""
 
+    for_gpu: Callable[..., Any] | None = None
+    """`(operand, **options)`, which makes of a drawn operand one that a GPU's library takes."""
+
     home: str | None = None
     """For a user's own op, which is in no catalogue: its declaration, as `file.py:name`."""
 

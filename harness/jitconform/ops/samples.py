@@ -54,7 +54,7 @@ class Invalid:
     defined_in: tuple[str, ...] = ()
     """The frameworks that document the reference's answer for them."""
     tolerated_in: tuple[str, ...] = ()
-    """Those that promise neither an error nor a particular value."""
+    """Those that promise neither an error nor a particular value. `"tf-gpu"` is TensorFlow on that device alone."""
     dtype: str | None = None
     """The dtype to test it in. None for the op's usual one."""
 

@@ -49,6 +49,7 @@ class Arithmetic:
     """Every use of a value sees the same one. Otherwise a sum may see it unrounded, as a fused multiply-add does."""
     scramble: str | None = None
     """A rule, whose open elements get arbitrary values."""
+    on_gpu: bool = False
     tf32: bool = False
     worst_case_sums: bool = False
     """Sums err by their whole budget, and not by what is typical. That is how the catalogue's cells are judged."""
@@ -101,8 +102,11 @@ class Applied:
             return kept[self.result, dtype]
         part, is_typical = step.part(self.result), not arithmetic.worst_case_sums
         allowed = self.op.budget(
-            Application(value, dtype, self.operands, step.options, part, arithmetic.tf32, is_typical)
+            Application(value, dtype, self.operands, step.options, part, arithmetic.tf32, is_typical, arithmetic.on_gpu)
         )
+        if dtypes.bits(dtype) == 64 and not dtypes.HAS_EXTENDED:
+            # The reference has been rounded as often as the op, and nothing shows whether a result was exact.
+            allowed = 2 * np.maximum(allowed, dtypes.ulp(value, dtype) / 2 * (value != 0))
         allowed = np.where(np.isfinite(allowed) & np.isfinite(value), allowed, 0)
         if kept is not None and allowed.min(initial=1, where=allowed > 0) > dtypes.tiny(np.dtype(np.float32)):
             kept[self.result, dtype] = allowed.astype(np.float32)

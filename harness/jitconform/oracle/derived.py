@@ -53,6 +53,7 @@ class DerivedOracle:
     tf32: bool = False
     catalogued: bool = False
     """It is a cell of the catalogue, in which sums get their whole budget."""
+    on_gpu: bool = False
     imported: Imported | None = None
     base: Arithmetic = field(default_factory=Arithmetic)
     """What all runs have in common."""
@@ -155,7 +156,13 @@ class DerivedOracle:
         is_steady = self.imported and self._is_large and not self.imported.depends_on_rounding
         is_plain = arithmetic.noise and not (arithmetic.flush_inputs or arithmetic.flush_results)
         kept = self.imported.kept_budgets if self.imported and is_steady and is_plain else None
-        return replace(arithmetic, kept_budgets=kept, tf32=self.tf32, worst_case_sums=self.catalogued or self.single_op)
+        return replace(
+            arithmetic,
+            kept_budgets=kept,
+            tf32=self.tf32,
+            on_gpu=self.on_gpu,
+            worst_case_sums=self.catalogued or self.single_op,
+        )
 
     def _bands(
         self, arithmetic: Arithmetic, exact: Evaluation | Imported, spreads: dict[str, Spread] | None = None

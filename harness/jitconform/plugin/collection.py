@@ -81,6 +81,7 @@ class Collection:
             marks = [getattr(pytest.mark, m.name).with_args(*m.args, **m.kwargs) for m in (*own, *variant.marks)]
             for case in declaration.cases(placed.name, self._settings.depth, variant.parameters):
                 case = replace(case, variant=variant.id) if variant.id else case
+                case = replace(case, cards=self._settings.cards) if self._settings.cards else case
                 for cell in case.cells(self._devices(case.devices or backends.DEVICES)):
                     # Left to derive the id, pytest does not split the brackets off, and --lf never finds the cell.
                     name = cell.name

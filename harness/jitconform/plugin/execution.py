@@ -81,11 +81,14 @@ class Execution:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        """A behaviour has its device as the default, and so do the fixtures that it sets up."""
         with ExitStack() as scopes:
             target = target_of(item)
-            if target and not isinstance(item, CellItem):
+            if target and not isinstance(item, CellItem) and self._runs(item):
                 scopes.enter_context(backends.driver(target.framework, target.device).on_device())
             return (yield)
+
+    pytest_runtest_setup = pytest_runtest_call
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[Any]) -> Any:
@@ -116,7 +119,7 @@ class Execution:
             args=("--cov-append",) * self._config.pluginmanager.has_plugin("_cov") + tuple(map(str, invocation.args)),
             files=tuple(dict.fromkeys(str(each.path) for each in self._items if target_of(each))),
             directory=invocation.dir,
-            environment=variables.for_worker(int(xdist_worker or 0)),
+            environment=variables.for_worker(settings.devices, int(xdist_worker or 0)),
             settings=replace(settings, shard=None),
             cache=settings.cache and cache.folder_for_this_machine(settings.cache),
             timeout=settings.timeout,

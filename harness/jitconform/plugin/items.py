@@ -72,7 +72,7 @@ def scope_of(test: Any) -> Any:
 def target_of(item: pytest.Item) -> Target | None:
     """None for an item that is not ours."""
     if isinstance(item, CellItem):
-        return Target(item.cell.framework, item.cell.device)
+        return Target(item.cell.framework, item.cell.runs_on)
     if not (scope := scope_of(item)):
         return None
     backend = backend_of(item)

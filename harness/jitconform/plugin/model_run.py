@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -31,8 +32,11 @@ class ModelRun:
         activate(config)
         recording: Any = config.pluginmanager.get_plugin("jitconform-recording")
         self._settings: Settings = recording.settings
+        target = replace(self._target, options={**self._target.options, "compile_for": self._settings.cards or None})
         config.add_cleanup(self._scopes.close)
-        self._checker = self._scopes.enter_context(Checker(self._target, self._settings.timeout, self._settings.memory))
+        self._checker = self._scopes.enter_context(
+            Checker(target, self._settings.devices, self._settings.timeout, self._settings.memory)
+        )
         try:
             self._checker.load(self._settings.frameworks, _progress)
         except (InputError, CaseError, SetupError) as error:
@@ -44,7 +48,7 @@ class ModelRun:
         name = self._target.name.rstrip("/")
         file = _Model.from_parent(session, path=Path(name).absolute(), nodeid=name)
         items: list[pytest.Item] = []
-        for cell in self._checker.cells(self._settings.devices):
+        for cell in self._checker.cells():
             item = _Item.from_parent(
                 file, name=cell.name, nodeid=f"{name}::{cell.name}", cell=cell, seed=self._settings.seed
             )

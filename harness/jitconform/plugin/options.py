@@ -8,6 +8,7 @@ import pytest
 LISTS = {
     "framework": ("tf|jax", "run only under these frameworks (default: both)"),
     "device": ("cpu|gpu", "run on these devices (default: the CPU, and the GPU if there is one)"),
+    "compile-for": ("h100|a100|t4", "compile each cell for these GPUs, which need not be there, and run nothing"),
     "dtype": ("DTYPE", "run only the cells of these dtypes, and no behaviours"),
     "ledger": ("PATH|none", "a ledger file or folder to add to the built-in one; none turns all off"),
 }
@@ -76,7 +77,7 @@ def intercepts(config: pytest.Config) -> bool:
 def to_repeat(config: pytest.Config) -> Iterator[str]:
     """The options on the command line that a rerun of one cell needs. A filter matters only if it overrides one."""
     filters = [name for name in ("framework", "dtype") if in_configuration(config, name)]
-    for name in ("device", "depth", "seed", "timeout", "memory", "ledger", *filters):
+    for name in ("device", "compile-for", "depth", "seed", "timeout", "memory", "ledger", *filters):
         given = on_command_line(config, name) or []
         yield from (f"--jit-{name}={each}" for each in (given if isinstance(given, list) else [given]))
     if on_command_line(config, "no-caveats"):

@@ -32,7 +32,7 @@ class Selection:
         if target is None:
             return True
         dtype = dtypes.name(item.cell.dtype) if isinstance(item, CellItem) else None
-        if settings.depth < _least_depth(item, dtype):
+        if settings.depth < _least_depth(item, dtype) or (settings.cards and dtype is None):
             return False
         in_dtypes = not settings.dtypes or dtype in settings.dtypes
         return target.framework in settings.frameworks and target.device in settings.devices and in_dtypes

@@ -11,11 +11,13 @@ from typing import Any, Self, TypeVar
 import pytest
 
 from jitconform import backends
-from jitconform.backends.gpus import cards
+from jitconform.backends.gpus import cards, is_rehearsal
+from jitconform.backends.installed import why_no_gpu_compiler
 from jitconform.ledger import files
 from jitconform.ledger.files import built_in_folder
-from jitconform.ledger.ledger import Entry, Ledger
+from jitconform.ledger.ledger import EXPECTED, Entry, Ledger
 from jitconform.model import dtypes
+from jitconform.model.cards import CARDS
 from jitconform.model.depth import DEPTHS, Depth
 from jitconform.model.errors import InputError
 from jitconform.model.shard import Shard
@@ -39,6 +41,8 @@ class Settings:
     frameworks: tuple[str, ...]
     devices: tuple[str, ...]
     chose_devices: bool
+    cards: tuple[str, ...]
+    """If there are any, cells are compiled for these and not run."""
     dtypes: tuple[str, ...]
     """Empty for all."""
     depth: Depth
@@ -62,12 +66,17 @@ class Settings:
         if all(map(backends.why_missing, backends.FRAMEWORKS)):
             raise pytest.UsageError("jitconform needs TensorFlow or JAX, and neither is installed")
         devices = _names(config, "device", backends.DEVICES)
+        compiled_for = _names(config, "compile-for", CARDS)
+        if compiled_for and (lack := why_no_gpu_compiler(frameworks or backends.FRAMEWORKS)):
+            raise pytest.UsageError(f"{options.place(config, 'compile-for')}: {lack}")
+        devices = ("cpu",) if compiled_for else devices
         # The files are the controller's to write. A worker may be on another machine.
         written = {} if hasattr(config, "workerinput") else _outputs(config)
         return cls(
             frameworks=frameworks or tuple(backends.FRAMEWORKS),
             devices=devices or (("cpu", "gpu") if cards().ids else ("cpu",)),
             chose_devices=bool(devices),
+            cards=compiled_for,
             dtypes=_names(config, "dtype", dtypes.NAMES),
             depth=_depth(config),
             seed=_number(config, "seed", 0, lambda seed: seed >= 0, "an integer from 0 up"),
@@ -182,6 +191,8 @@ def _ledger(config: pytest.Config) -> Sequence[Entry]:
     if "none" in options.value(config, "ledger"):
         return ()
     try:
-        return files.read([built_in_folder() / "ledger", *_ledger_paths(config)])
+        entries = files.read([built_in_folder() / "ledger", *_ledger_paths(config)])
     except files.LedgerError as error:
         raise pytest.UsageError(f"ledger {error}") from None
+    # The stand-in for a GPU has the CPU's own faults too.
+    return [replace(e, devices={"gpu": EXPECTED, **e.devices}) if e.devices and is_rehearsal() else e for e in entries]

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from jitconform.backends import FRAMEWORKS
-from jitconform.model.result import DEATHS, FAILURES, PASSES, Kind, Outcome, Result
+from jitconform.model.result import COMPILE_ONLY, DEATHS, FAILURES, ONLY_ON_THE_GPU, PASSES, Kind, Outcome, Result
 from jitconform.model.wording import counted, ending, figure, place, subject, variant
 from jitconform.oracle.rules import EAGER_WRONG
 from jitconform.reports import precision
@@ -21,6 +21,7 @@ from jitconform.reports.groups import (
     grouped,
     in_brief,
     largest_first,
+    named,
     rarity,
 )
 from jitconform.reports.results_file import RunRecord
@@ -62,7 +63,10 @@ def paired(results: Sequence[Result]) -> list[Pair]:
 def _question(result: Result) -> Hashable:
     """A case may expect an error of one framework and values of the other. Those cells answer the same question."""
     check = "values" if result.check in _EXPECTATIONS else result.check
-    return result.suite, result.built_in, result.case, check, result.variant, result.dtype, result.device
+    variant = result.variant
+    if result.card:  # TensorFlow's one cell stands for every card.
+        variant = (variant or "").removesuffix(result.card).removesuffix("-") or None
+    return result.suite, result.built_in, result.case, check, variant, result.dtype, result.device
 
 
 def comparison(record: RunRecord, *, each_cell: bool = False) -> Document:
@@ -73,6 +77,7 @@ def comparison(record: RunRecord, *, each_cell: bool = False) -> Document:
     strictly_failed = [r for r in record.results if r.disallowed and r.fails_the_run and not _fails(r)]
     titles = {side: FRAMEWORKS[side].title for side in SIDES}
     sections = [
+        Section("The GPU differs from the CPU", _unlike_the_cpu(record)),
         *(Section(f"Only {titles[s]} compiles", _only_in(s, pairs, environment)) for s in SIDES),
         *(Section(f"{titles[s]} is wrong", _wrong_in(s, pairs, environment)) for s in SIDES),
         Section("Both are wrong", _wrong_in_both(both, environment)),
@@ -91,6 +96,25 @@ def comparison(record: RunRecord, *, each_cell: bool = False) -> Document:
         sections.append(Section("Each cell", _cell_by_cell(record.results)))
     where = f" on {', '.join(environment.devices)}" if environment.devices else ""
     return Document(" and ".join(map(environment.title, SIDES)) + where, notes, sections)
+
+
+def _unlike_the_cpu(record: RunRecord) -> list[CellGroup]:
+    """The GPU's cells that fail where the CPU's pass, and the reverse. One that was only compiled has asked the CPU."""
+    on_cpu = {r.id: r for r in record.results if r.device == "cpu" and r.outcome not in NO_VERDICT}
+
+    def change(result: Result) -> str | None:
+        if result.observed == ONLY_ON_THE_GPU:
+            return f"{ending(result)} on the GPU; the CPU compiles it"
+        other = on_cpu.get(result.id_on_cpu)
+        if not other or result.outcome in NO_VERDICT or ending(result) == ending(other):
+            return None
+        is_comparable = result.check != COMPILE_ONLY or other.outcome is not Outcome.DIVERGES
+        differs = is_comparable and (_fails(result) or _fails(other))
+        return f"{ending(result)} on the GPU; {ending(other)} on the CPU" if differs else None
+
+    groups = grouped((r for r in record.results if r.device == "gpu"), lambda r: (r.framework, change(r)))
+    found = (named([CellGroup(in_brief(cells), what, cells)], side) for (side, what), cells in groups.items() if what)
+    return largest_first(group for (group,) in found)
 
 
 def _is_turned_down(result: Result) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from jitconform.backends import FRAMEWORKS, version
-from jitconform.backends.gpus import cards
+from jitconform.backends.gpus import REHEARSAL, cards
 from jitconform.ledger.ledger import Ledger
 from jitconform.model.depth import Depth
 from jitconform.model.shard import Shard
@@ -19,6 +19,7 @@ _PACKAGES = ("jitconform", "tensorflow", "jax", "jaxlib", "numpy", "scipy", "ml_
 _FLAGS = (
     *("XLA_FLAGS", "TF_XLA_FLAGS", "TF_ENABLE_ONEDNN_OPTS", "TF_DETERMINISTIC_OPS", "NVIDIA_TF32_OVERRIDE"),
     *("JAX_ENABLE_X64", "JAX_DEFAULT_MATMUL_PRECISION", "JAX_DEFAULT_PRNG_IMPL", "JAX_DISABLE_JIT", "JAX_PLATFORMS"),
+    REHEARSAL,
 )
 """The environment variables that change what is compiled. A list, since others may hold anything."""
 _VECTOR_UNITS = ("avx512f", "avx2", "avx", "sve", "asimd")

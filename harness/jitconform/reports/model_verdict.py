@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from textwrap import wrap
 
 from jitconform.ledger.ledger import Entry
-from jitconform.model.result import FAILURES, PASSES, Blame, Outcome, Result, Speed
+from jitconform.model.result import COMPILE_ONLY, FAILURES, PASSES, Blame, Outcome, Result, Speed
 from jitconform.model.wording import (
     caveats_of,
     counted,
@@ -60,8 +60,11 @@ def _verdict(results: Sequence[Result]) -> str:
     if wrong := [result for result in results if result.outcome in FAILURES]:
         known = f", {count} as the ledger knows" if (count := sum(bool(r.known) for r in wrong)) else ""
         what = "NOT SAFE across backends" if all(r.blame is Blame.PORT for r in wrong) else "NOT SAFE under XLA"
+        what = "DOES NOT COMPILE for the GPU" if all(r.check == COMPILE_ONLY for r in wrong) else what
         return f"{what}: {len(wrong)} of {counted(len(results), 'check')} failed{known}"
     is_unfinished = any(result.outcome in (Outcome.ERROR, Outcome.NOT_RUN, Outcome.INCONCLUSIVE) for result in results)
+    if not is_unfinished and any(r.check == COMPILE_ONLY and r.outcome in PASSES for r in results):
+        return "compiles for the GPU; nothing was executed, so no value was checked"
     if is_unfinished or not any(result.outcome in PASSES and result.elements for result in results):
         return "NO VERDICT, since not all of it could be judged"
     has_gaps = any(r.caveats or r.blockers or _gap(r) for r in results)
@@ -75,20 +78,27 @@ def _gap(result: Result) -> str | None:
 
 
 def _name(result: Result) -> str:
-    device = f" on {result.device}" * (result.device != "cpu")
-    return f"{result.case} {result.check} in {result.framework}{device}"
+    device = f" on {result.card or result.device}" * (result.device != "cpu")
+    return f"{_row(result)} in {result.framework}{device}"
+
+
+def _row(result: Result) -> str:
+    """The case and the check. A cell that is only compiled goes by the check that would run it."""
+    return f"{result.case} {result.id_on_cpu.rpartition('[')[2].partition('-')[0]}"
 
 
 def _table(record: RunRecord) -> Iterator[str]:
-    columns = sorted({(r.framework or "", r.device or "") for r in record.results}, reverse=True)
+    columns = sorted(set(map(_column, record.results)), reverse=True)
     rows = {"": [f"{record.environment.title(framework)}, {device}" for framework, device in columns]}
     for result in _in_order(record.results):
-        row = rows.setdefault(visible(f"{result.case} {result.check}"), [""] * len(columns))
+        row = rows.setdefault(visible(_row(result)), [""] * len(columns))
         sharpness = f" to {result.resolution:.0e}" if result.resolution and result.ok else ""
-        row[columns.index((result.framework or "", result.device or ""))] = (
-            f"{result.outcome}{sharpness}" + ", known" * bool(result.known)
-        )
+        row[columns.index(_column(result))] = f"{result.outcome}{sharpness}" + ", known" * bool(result.known)
     yield from _aligned(rows) if columns else ()
+
+
+def _column(result: Result) -> tuple[str, str]:
+    return result.framework or "", result.card or result.device or ""
 
 
 def _speeds(speeds: Mapping[str, Speed]) -> Iterator[str]:

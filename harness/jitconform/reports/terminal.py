@@ -8,8 +8,9 @@ from rich.console import Group
 from rich.table import Column, Table
 from rich.text import Text
 
+from jitconform.backends.gpus import REHEARSAL
 from jitconform.ledger.ledger import Entry
-from jitconform.model.result import Outcome, Result
+from jitconform.model.result import COMPILE_ONLY, Outcome, Result
 from jitconform.model.wording import counted, describe, rerun_command, shortened, visible
 from jitconform.reports import screen
 from jitconform.reports.environment import Environment
@@ -39,6 +40,10 @@ def summary(record: RunRecord, stale: Sequence[Entry], *, verbose: bool = False)
     if items := [result for result in record.results if not result.caller]:
         table = _table(items, record.environment, _WIDE)
         yield from table if max(map(len, table)) <= width else _table(items, record.environment, _NARROW)
+    if count := sum(result.check == COMPILE_ONLY for result in record.results):
+        yield f"{counted(count, 'cell')} only compiled for a GPU. Nothing was executed there, and no value was checked."
+    if REHEARSAL in record.environment.flags:
+        yield "This was a rehearsal: a device of the CPU's stood in for the GPU."
     if calls := [result for result in record.results if result.caller and not result.is_intercepted]:
         yield _calls(calls)
     if intercepted := [result for result in record.results if result.is_intercepted]:

@@ -51,7 +51,7 @@ def check_backends(
                 checker.load(tuple(backends.FRAMEWORKS), lambda _: None)
         except InputError as error:
             raise CaseError(str(error)) from None
-        results, cells = [], list(checker.cells(("cpu",)))
+        results, cells = [], list(checker.cells())
         for number, cell in enumerate(cells, 1):
             with showing(f"jitconform: {number} of {len(cells)}: {cell.name}"):
                 results.append(recorded(checker.judged(cell, seed), cell.case))

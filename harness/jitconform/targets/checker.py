@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from jitconform import backends
+from jitconform.backends import variables
 from jitconform.model.case import Cell
 from jitconform.model.errors import InputError
 from jitconform.model.result import Outcome, Result
@@ -20,9 +21,12 @@ TIMEOUT = 1800
 
 
 class Checker(AbstractContextManager["Checker"]):
-    def __init__(self, target: Target, timeout: float = TIMEOUT, memory: float = 8) -> None:
+    def __init__(
+        self, target: Target, devices: tuple[str, ...] = ("cpu",), timeout: float = TIMEOUT, memory: float = 8
+    ) -> None:
         self.target, self._limits, self._scopes = target, (timeout, memory), ExitStack()
         self._shared = Shared(Path(self._scopes.enter_context(TemporaryDirectory(prefix="jitconform-"))))
+        self._devices = devices
         self._workers: dict[str, Worker] = {}
         self._offers: dict[str, Offer] = {}
         self._unsuitable: dict[str, str] = {}
@@ -35,7 +39,10 @@ class Checker(AbstractContextManager["Checker"]):
         wanted = [name for name in KERAS_BACKENDS if name in frameworks and not backends.why_missing(name)]
         if self.target.is_saved_model and "tf" not in wanted:
             raise InputError(f"{self.target.name} is a SavedModel, which needs TensorFlow")
-        self._shared.value("is-compared", lambda: len(wanted) > 1 and not self.target.is_saved_model)
+        self._shared.value(
+            "is-compared",
+            lambda: len(wanted) > 1 and not (self.target.is_saved_model or self.target.options.get("compile_for")),
+        )
         for framework in wanted:
             progress(f"loading {self.target.name} under {backends.FRAMEWORKS[framework].title}")
             found = self._worker(framework, wanted).call(serving.described, self._job(framework))
@@ -55,14 +62,14 @@ class Checker(AbstractContextManager["Checker"]):
     def notes(self) -> list[str]:
         return list(dict.fromkeys(note for offer in self._offers.values() for note in offer.notes))
 
-    def cells(self, devices: tuple[str, ...]) -> Iterator[Cell]:
+    def cells(self) -> Iterator[Cell]:
         """Those of a Keras model include a cell for whatever could not be checked, which is skipped with the reason."""
         for framework in KERAS_BACKENDS:
             own = self._offers.get(framework, Offer())
-            yield from (cell for case in own.cases for cell in case.cells(devices))
+            yield from (cell for case in own.cases for cell in case.cells(self._devices))
             first = next(iter(self._offers.values())).cases[0]
             for name in self._gaps(framework):
-                yield from replace(first, name=name, frameworks=(framework,), checks=("values",)).cells(devices)
+                yield from replace(first, name=name, frameworks=(framework,), checks=("values",)).cells(self._devices)
 
     def judged(self, cell: Cell, seed: int) -> Result:
         if reason := self._gaps(cell.framework).get(cell.case.name):
@@ -81,7 +88,11 @@ class Checker(AbstractContextManager["Checker"]):
 
     def _worker(self, framework: str, wanted: Sequence[str]) -> Worker:
         loaded = wanted[: wanted.index(framework) + 1]
-        pool = WorkerPool(loaded, *self._limits, environment={"KERAS_BACKEND": KERAS_BACKENDS[framework]})
+        pool = WorkerPool(
+            loaded,
+            *self._limits,
+            environment=variables.for_worker(self._devices) | {"KERAS_BACKEND": KERAS_BACKENDS[framework]},
+        )
         self._workers[framework] = self._scopes.enter_context(Worker(self._scopes.enter_context(pool)))
         return self._workers[framework]
 

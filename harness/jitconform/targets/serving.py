@@ -44,7 +44,7 @@ def judged(job: Job, outline: Cell, seed: int) -> Result:
     faults: list[KnownFault] = []
 
     def examine(trial: Trial, run: Run | Uncompiled, result: Result) -> Result:
-        if cell.check != "compiled" and not trial.resized and trial.sources is not Sources.WEIGHTS:
+        if cell.check in ("values", "gradients") and not trial.resized and trial.sources is not Sources.WEIGHTS:
             with suppress(Unimportable):
                 faults.extend(locating.known.of_ops(trial))
         return locating.examine(trial, run, result)
@@ -60,7 +60,9 @@ def judged(job: Job, outline: Cell, seed: int) -> Result:
 def _outline(case: Case) -> Case:
     """With an empty array for each of its own, and no function."""
     arguments = Arguments.of([np.empty(0, dtype) for dtype in case.arguments.dtypes_under(case.dtypes[0])], {})
-    kept = {name: getattr(case, name) for name in ("name", "frameworks", "dtypes", "checks", "strict", "allow")}
+    kept = {
+        name: getattr(case, name) for name in ("name", "frameworks", "dtypes", "checks", "strict", "allow", "cards")
+    }
     return NativeCase(functions={}, arguments=arguments, **kept)
 
 

@@ -25,6 +25,7 @@ from tempfile import TemporaryDirectory
 from threading import Event, Lock
 from typing import Any, NoReturn, TypeVar
 
+from jitconform.backends import variables
 from jitconform.model.errors import InputError
 from jitconform.model.result import Result
 from jitconform.worker.output import Capture
@@ -38,7 +39,10 @@ T = TypeVar("T")
 
 
 class WorkerPool(AbstractContextManager["WorkerPool"]):
-    """The `Launcher` of workers that have these frameworks imported. Threads may share it."""
+    """The `Launcher` of workers that have these frameworks imported. Threads may share it.
+
+    Unless it is given an `environment`, they see only the CPU.
+    """
 
     def __init__(
         self,
@@ -53,7 +57,7 @@ class WorkerPool(AbstractContextManager["WorkerPool"]):
         self._control, theirs = Pipe()
         # A cache would serve code without compiling it, and threads of NumPy's would not survive a fork.
         own = {"JAX_ENABLE_COMPILATION_CACHE": "false", "OPENBLAS_NUM_THREADS": "1", "TMPDIR": self._scratch.name}
-        own.update(environment or {})
+        own.update(environment or variables.for_worker(["cpu"]))
         with theirs:
             self._server = spawn(_main, theirs, env=os.environ | own, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL)
         drivers = [f"jitconform.backends.{name}.driver" for name in frameworks]

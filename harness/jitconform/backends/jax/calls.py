@@ -12,6 +12,7 @@ import jax
 from jax.experimental import checkify
 
 from jitconform import runtime
+from jitconform.backends.gpus import is_rehearsal
 from jitconform.backends.jax.jaxprs import is_key
 from jitconform.backends.protocol import Call
 from jitconform.model import dtypes
@@ -30,6 +31,7 @@ _NO_SUCH_OP = re.compile(
     "|Unsupported dtype"
     "|RFFT input must be float32 or float64"
     "|Differentiation rule for .* not implemented"
+    "|MLIR translation rule for primitive .* not found for platform"
     "|scatter_mul gradients are only implemented"
 )
 """How JAX says that it has no such op, or no such derivative, for a dtype."""
@@ -41,6 +43,15 @@ def unpack(value: Any) -> Container | None:
     if not leaves or leaves[0][1] is value:
         return None
     return Container({jax.tree_util.keystr(path): leaf for path, leaf in leaves}, tree.unflatten)
+
+
+def device_on(platform: str) -> Any:
+    """In a rehearsal the last CPU device stands in for the GPU."""
+    return jax.devices("cpu")[-1] if platform == "gpu" and is_rehearsal() else jax.devices(platform)[0]
+
+
+def platform_of(device: Any) -> str:
+    return "gpu" if is_rehearsal() and device.id and device == device_on("gpu") else str(device.platform)
 
 
 def arrays_on(platform: str, call: Call, *, as_given: bool = True) -> list[Any]:
@@ -55,7 +66,7 @@ def arrays_on(platform: str, call: Call, *, as_given: bool = True) -> list[Any]:
             return placed
         if given.weak_type and given.dtype == array.dtype:
             placed = jax.lax.full_like(given, placed, shape=array.shape)
-        stays = given.committed and all(device.platform == platform for device in given.sharding.device_set)
+        stays = given.committed and all(platform_of(device) == platform for device in given.sharding.device_set)
         return jax.device_put(placed, given.sharding) if stays and as_given else placed
 
     return call.placed(place)

@@ -1,5 +1,6 @@
 """JAX as scripts write it, and its form for bug reports."""
 
+from jitconform.backends.gpus import is_rehearsal
 from jitconform.backends.protocol import Dialect, ReportForm
 
 DIALECT = Dialect(
@@ -11,7 +12,9 @@ DIALECT = Dialect(
     tensor="jax.numpy.asarray({array})",
     to_numpy="np.asarray({tensor})",
     wide='jax.config.update("jax_enable_x64", True)',
-    on_device='jax.default_device(jax.devices("{device}")[0])',
+    only_the_cpu='jax.config.update("jax_platforms", "cpu")',
+    on_gpu="jax.default_device({})".format('jax.devices("cpu")[-1]' if is_rehearsal() else 'jax.devices("gpu")[0]'),
+    without_tf32='jax.config.update("jax_default_matmul_precision", "highest")',
     jit="jax.jit({function}{options})",
     signature="",
     spec="",

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,7 +13,7 @@ from jax.extend.core import Primitive, primitives
 
 from jitconform import runtime
 from jitconform.backends import protocol, variables
-from jitconform.backends.jax import blockers, calls, jaxprs, replicas, weights
+from jitconform.backends.jax import absent_gpu, blockers, calls, jaxprs, replicas, weights
 from jitconform.backends.jax.importing.trace import JaxTrace
 from jitconform.backends.protocol import Call, Contenders, Flat, Survey, attempt, call_op, misplaced
 from jitconform.backends.references import Reachable
@@ -38,7 +39,7 @@ class JaxDriver:
     def __init__(self, device: str, tf32: bool = False) -> None:
         self._platform, self._tf32 = device, tf32
         try:
-            self._device = jax.devices(device)[0]
+            self._device = calls.device_on(device)
         except RuntimeError:
             raise SetupError(f"JAX sees no {device.upper()}") from None
 
@@ -66,6 +67,11 @@ class JaxDriver:
     @staticmethod
     def unpack(value: Any) -> Container | None:
         return calls.unpack(value)
+
+    @staticmethod
+    def home_of(value: Any) -> str | None:
+        """JAX moves an array to where it is needed, so none ties a function to a device."""
+        return None
 
     @staticmethod
     def devices(platform: str) -> Sequence[str]:
@@ -181,8 +187,7 @@ class JaxDriver:
 
     @contextmanager
     def contenders(self, call: Call) -> Iterator[Contenders]:
-        def leaves(*arrays: Any) -> list[Any]:
-            return list(self.named_leaves(self._called(call, arrays)[0]).values())
+        leaves = partial(self._leaves, call)
 
         def op_by_op() -> None:
             with jax.disable_jit(calls.is_wrapped(call.function)), calls.long_scans_as_one_op():
@@ -206,6 +211,17 @@ class JaxDriver:
                 lambda: calls.lowered(*calls.under_compiler(call, self._arrays(call)), platform), calls.raised
             )
         return replace(ending, phase=Phase.LOWER) if isinstance(ending, Raised) else None
+
+    def refusal_on_a_gpu(self, call: Call, card: str | None) -> Raised | None:
+        assert card is not None
+        with self._running(call):
+            return absent_gpu.refusal(partial(self._leaves, call), self._arrays(call, as_given=False), card)
+
+    def blockers_on_a_gpu(self, call: Call, card: str | None, refusal: Raised) -> Sequence[Blocker]:
+        if refusal.phase is Phase.TRACE or card is None or (traced := self._traced(call)) is None:
+            return self.blockers(call, Survey(), self.refusal_to_lower(call, "cpu"))
+        with self._running(call):
+            return absent_gpu.blockers(traced, card)
 
     def why_undefined(self, plan: Plan) -> str | None:
         return None
@@ -308,6 +324,10 @@ class JaxDriver:
         function = self.inline(call.function) if any(map(self.is_traced, arrays)) else call.function
         return function(*args, **kwargs), self._state(call, args, kwargs)
 
+    def _leaves(self, call: Call, *arrays: Any) -> list[Any]:
+        result, state = self._called(call, arrays)
+        return [*self.named_leaves(result).values(), *state.values()]
+
     def _state(self, call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """The arrays of the registered pytrees among the arguments, such as NNX modules, as they are after a call."""
         slots = call.arguments.slots
@@ -332,7 +352,9 @@ class JaxDriver:
 
     def _misplaced(self, result: Any) -> Uncompiled | None:
         arrays = ((path, leaf) for path, leaf in self.named_leaves(result).items() if self.is_array(leaf))
-        return misplaced({path: next(iter(array.devices())).platform for path, array in arrays}, self._platform)
+        return misplaced(
+            {path: calls.platform_of(next(iter(array.devices()))) for path, array in arrays}, self._platform
+        )
 
     def _returned(self, result: Any, state: Mapping[str, Any]) -> Returned:
         arrays = {path: self.to_numpy(leaf) for path, leaf in self.named_leaves(result).items()}

@@ -88,7 +88,7 @@ class _Jitted:
         statics = tuple((key, every.pop(key)) for key in keys if key in every)
         named = {key: every.pop(key) for key in kwargs if key in every}
         leaves, tree = jax.tree.flatten((list(every.values()), named))
-        signature: Hashable = (
+        signature: Any = (
             tree,
             statics,
             tuple((getattr(x, "shape", ()), getattr(x, "dtype", type(x))) for x in leaves),

@@ -56,6 +56,13 @@ def of_graph(graph: Any, platform: str, refusal: Raised | None) -> list[Blocker]
     return list(dict.fromkeys(blocker for blocker in found if refusal or blocker.compiles))
 
 
+def only_on_a_gpu(graph: Any) -> list[Blocker]:
+    """The blockers of a graph that compiles for the CPU."""
+    supposed = Raised.of(ValueError(), Phase.COMPILE)
+    on_cpu, on_gpu = (of_graph(graph, platform, supposed) for platform in ("cpu", "gpu"))
+    return [blocker for blocker in on_gpu if blocker not in on_cpu]
+
+
 class _Search:
     def __init__(self, graph: Any, platform: str, refusal: Raised | None) -> None:
         self.found: list[Blocker] = []

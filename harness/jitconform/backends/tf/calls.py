@@ -9,6 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from jitconform.backends.gpus import is_rehearsal
 from jitconform.backends.protocol import Call
 from jitconform.backends.tf import graphs
 from jitconform.model.case import Function
@@ -58,12 +59,27 @@ def unpack(value: Any) -> Container | None:
     return Container(dict(zip(keys, leaves, strict=True)), pack)
 
 
+def device_type(platform: str) -> str:
+    """In a rehearsal XLA's own CPU device stands in for the GPU. Like a GPU, it has memory of its own."""
+    return "XLA_CPU" if platform == "gpu" and is_rehearsal() else platform.upper()
+
+
+def platform_of(device: str) -> str:
+    kind = str(tf.DeviceSpec.from_string(device).device_type)
+    return "gpu" if kind == device_type("gpu") else kind.lower()
+
+
+def device_of(tensor: Any) -> str:
+    """Where its memory is. TensorFlow keeps int32 in the host's, so for that it is where it was computed."""
+    return str(tensor.device if tensor.dtype == tf.int32 else tensor.backing_device)
+
+
 def tensors_on(platform: str, call: Call) -> list[Any]:
     """The call's arrays, each on the device of the user's own if that is of this platform."""
 
     def place(array: Array, given: Any) -> Any:
         device = given.device if isinstance(given, tf.Tensor) else ""
-        if tf.DeviceSpec.from_string(device).device_type != platform.upper():
+        if tf.DeviceSpec.from_string(device).device_type != device_type(platform):
             return tf.constant(array)
         with tf.device(device):
             return tf.constant(array)

@@ -1,5 +1,6 @@
 """TensorFlow as scripts write it, and its form for bug reports."""
 
+from jitconform.backends.gpus import is_rehearsal
 from jitconform.backends.protocol import Dialect, ReportForm
 
 DIALECT = Dialect(
@@ -11,7 +12,9 @@ DIALECT = Dialect(
     tensor="tf.constant({array})",
     to_numpy="{tensor}.numpy()",
     wide="",
-    on_device='tf.device("{DEVICE}:0")',
+    only_the_cpu='tf.config.set_visible_devices([], "GPU")',
+    on_gpu='tf.device("/device:XLA_CPU:0")' if is_rehearsal() else 'tf.device("GPU:0")',
+    without_tf32="tf.config.experimental.enable_tensor_float_32_execution(False)",
     jit="tf.function({function}, jit_compile=True{options})",
     signature=", input_signature=[{specs}]",
     spec="tf.TensorSpec({shape}, {dtype!r})",

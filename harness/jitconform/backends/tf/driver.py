@@ -10,14 +10,15 @@ import tensorflow as tf
 
 from jitconform import runtime
 from jitconform.backends import protocol
+from jitconform.backends.gpus import is_rehearsal
 from jitconform.backends.protocol import Call, Contenders, Flat, Survey, attempt, call_op, misplaced
 from jitconform.backends.references import Reachable
-from jitconform.backends.tf import blockers, calls, graphs, places, private, replicas, speed
+from jitconform.backends.tf import absent_gpu, blockers, calls, graphs, places, private, replicas, speed
 from jitconform.backends.tf.draws import with_fixed_draws
 from jitconform.backends.tf.importing.trace import TfTrace, has_custom_rules
 from jitconform.model.case import Function
 from jitconform.model.dtypes import Array, DType
-from jitconform.model.errors import SetupError
+from jitconform.model.errors import NotApplicable, SetupError
 from jitconform.model.nests import Container, named_leaves
 from jitconform.model.plan import Plan
 from jitconform.model.result import Blocker
@@ -35,7 +36,7 @@ class TfDriver:
     inventory_title = "ops with an XLA kernel"
 
     def __init__(self, device: str, tf32: bool = False) -> None:
-        if not tf.config.list_physical_devices(device.upper()):
+        if not tf.config.list_physical_devices(calls.device_type(device)):
             raise SetupError(f"TensorFlow sees no {device.upper()}")
         self._platform, self._tf32 = device, tf32
 
@@ -63,6 +64,12 @@ class TfDriver:
         return calls.unpack(value)
 
     @staticmethod
+    def home_of(value: Any) -> str | None:
+        # Some integer variables stay on the host, whatever their model's device.
+        is_tied = issubclass(type(value), tf.Variable) and value.dtype.is_floating and value.device
+        return calls.platform_of(value.device) if is_tied else None
+
+    @staticmethod
     def devices(platform: str) -> Sequence[str]:
         return replicas.devices(platform)
 
@@ -71,8 +78,10 @@ class TfDriver:
             return self._launch(call, lambda result: self._misplaced(result) or self._returned(result))
 
     def eager(self, call: Call) -> Run:
+        # The stand-in for a GPU has only XLA's kernels.
+        driver = TfDriver("cpu") if self._platform == "gpu" and is_rehearsal() else self
         with self.eagerly():
-            return self.as_written(call)
+            return driver.as_written(call)
 
     def as_written(self, call: Call) -> Run:
         return self._run(lambda: call.on(self._tensors(call)))
@@ -181,6 +190,24 @@ class TfDriver:
     def refusal_to_lower(self, call: Call, platform: str) -> Raised | None:
         raise NotImplementedError("TensorFlow lowers a function only for a device that it sees")
 
+    def refusal_on_a_gpu(self, call: Call, card: str | None) -> Raised | None:
+        def lower() -> None:
+            enter(Phase.TRACE)
+            concrete, _ = self._concrete(call, calls.under_compiler(call))
+            enter(Phase.COMPILE)
+            absent_gpu.lower(concrete, self._tensors(call))
+
+        if not tf.test.is_built_with_cuda():
+            raise NotApplicable("this build of TensorFlow has no GPU kernels; install tensorflow, not tensorflow-cpu")
+        with self._running():
+            return attempt(lower, calls.raised)
+
+    def blockers_on_a_gpu(self, call: Call, card: str | None, refusal: Raised) -> Sequence[Blocker]:
+        if refusal.phase is Phase.TRACE:
+            return self.blockers(call, Survey(), refusal)
+        with self._running():
+            return blockers.of_graph(self._concrete(call, calls.under_compiler(call))[0].graph, "gpu", refusal)
+
     def why_undefined(self, plan: Plan) -> str | None:
         if plan.assignment.partitions == 1:
             return None
@@ -210,7 +237,7 @@ class TfDriver:
 
     @contextmanager
     def on_device(self) -> Iterator[None]:
-        with tf.device(f"/{self._platform.upper()}:0"), self._at_precision():
+        with tf.device(f"/device:{calls.device_type(self._platform)}:0"), self._at_precision():
             yield
 
     @contextmanager
@@ -327,7 +354,7 @@ class TfDriver:
     def _misplaced(self, result: Any) -> Uncompiled | None:
         """Where TensorFlow cannot use the device that it was asked for, it takes the CPU without a word."""
         tensors = self.named_leaves(result).items()
-        return misplaced({path: _platform_of(tensor) for path, tensor in tensors}, self._platform)
+        return misplaced({path: calls.platform_of(calls.device_of(tensor)) for path, tensor in tensors}, self._platform)
 
     def _returned(self, result: Any) -> Returned:
         runtime.raise_pending()
@@ -343,12 +370,6 @@ DRIVER: type[protocol.Driver] = TfDriver
 def _compile_something() -> None:
     with private.eager_mode():
         tf.function(tf.negative, jit_compile=True, autograph=False)(tf.constant(1.0))
-
-
-def _platform_of(tensor: Any) -> str:
-    # TensorFlow keeps int32 in the host's memory, whichever device computed it.
-    device = tensor.device if tensor.dtype == tf.int32 else tensor.backing_device
-    return str(tf.DeviceSpec.from_string(device).device_type).lower()
 
 
 def _dense(derivatives: Sequence[Any], like: Sequence[Any]) -> list[Any]:

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from jitconform.backends.protocol import Call
+from jitconform.backends.tf.calls import device_of
 from jitconform.model.plan import Collective, Plan
 from jitconform.model.run import Phase, Raised, Returned, Run, Uncompiled
 
@@ -53,8 +54,7 @@ def _exchange(homes: Sequence[str], results: Sequence[Tensors], collective: Coll
 
 
 def _returned(tensors: Tensors, outside_xla: str | None = None) -> Returned:
-    # `device` is where the op that made a tensor was placed; `backing_device` is where its memory is.
-    homes = {path: [_name(tensor.backing_device)] for path, tensor in tensors.items()}
+    homes = {path: [_name(device_of(tensor))] for path, tensor in tensors.items()}
     return Returned({path: np.array(tensor.numpy()) for path, tensor in tensors.items()}, {}, homes, outside_xla)
 
 

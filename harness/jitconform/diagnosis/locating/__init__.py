@@ -2,12 +2,14 @@
 
 import warnings
 from dataclasses import replace
+from functools import partial
 
 from jitconform.checks import own_truth
 from jitconform.checks.trial import Trial
 from jitconform.diagnosis.locating import known, ports
 from jitconform.model.case import NativeCase
-from jitconform.model.result import Blame, Outcome, Result
+from jitconform.model.errors import NotApplicable
+from jitconform.model.result import COMPILE_ONLY, Blame, Outcome, Result
 from jitconform.model.run import Phase, Raised, Run, Uncompiled
 from jitconform.oracle.importing import Unimportable
 
@@ -16,7 +18,7 @@ def examine(trial: Trial, run: Run | Uncompiled, result: Result) -> Result:
     """`result` with the places that are at fault. Its outcome stays, whatever happens."""
     try:
         return _located(trial, run, result)
-    except Unimportable:
+    except (Unimportable, NotApplicable):
         return result
     except Exception as error:
         warnings.warn(f"jitconform could not locate the failure of {trial.cell.name}: {error!r}", stacklevel=1)
@@ -24,6 +26,11 @@ def examine(trial: Trial, run: Run | Uncompiled, result: Result) -> Result:
 
 
 def _located(trial: Trial, run: Run | Uncompiled, result: Result) -> Result:
+    if trial.cell.check == COMPILE_ONLY:
+        if not (isinstance(run, Raised) and result.outcome is Outcome.UNSUPPORTED):
+            return result
+        search = partial(trial.subject.driver.blockers_on_a_gpu, card=trial.cell.card, refusal=run)
+        return replace(result, blockers=tuple(trial.subject.run(search)))
     if result.blame is Blame.PORT and trial.original and (result.worst or result.layout):
         return replace(result, first_difference=ports.first_difference(trial, trial.original, result))
     if result.worst and result.blame in (Blame.COMPILATION, Blame.OP):

@@ -113,7 +113,7 @@ class _Pair:
                     (s for s in users if _family(s) == _family(other)), key=self.own.program.positions.__getitem__
                 )
                 for earlier, step in combinations(alike, 2):
-                    if np.array_equal(*(self.own.prints[each.results[0]] for each in (earlier, step))):
+                    if np.array_equal(self.own.prints[earlier.results[0]], self.own.prints[step.results[0]]):
                         return _difference(step, f"it repeats the value of {earlier.place or 'an earlier step'}", other)
         return None
 

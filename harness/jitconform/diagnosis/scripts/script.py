@@ -34,11 +34,12 @@ def write(reproducer: Reproducer, result: Result, title: str, absltest: bool) ->
             draft.differentiate()
         setup, call = draft.call()
         lines = [*setup, *Assertions(draft.writer, reproducer, result, draft.results).around(call, draft.eager_call)]
-    dialect, device = reproducer.dialect, reproducer.cell.device
-    if device != "cpu":
-        lines = [block(f"with {dialect.on_device.format(device=device, DEVICE=device.upper())}", lines)]
+    dialect, cell = reproducer.dialect, reproducer.cell
+    if cell.device == "gpu":
+        lines = [block(f"with {dialect.on_gpu}", lines)]
+    setting = dialect.only_the_cpu if cell.device == "cpu" else "" if cell.tf32 else dialect.without_tf32
     heading = draft.writer.heading(dialect.imports, "\n".join([*draft.functions, *lines]))
-    return _script(title, f"{heading}\n\n{dialect.wide * draft.is_wide}", draft.functions, lines, absltest)
+    return _script(title, f"{heading}\n\n{setting}\n{dialect.wide * draft.is_wide}", draft.functions, lines, absltest)
 
 
 def _script(title: str, heading: str, functions: list[str], lines: list[str], absltest: bool) -> Script:

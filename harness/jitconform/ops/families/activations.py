@@ -38,7 +38,7 @@ def _gelu(x: Array, approximate: bool = False) -> Array:
     number = x.dtype.type
     if approximate:
         return np.asarray(x * sigmoid(np.sqrt(2 / np.arctan(number(1))) * (x + number(_CUBIC) * x**3)))
-    return np.asarray(x * erfc(-x / np.sqrt(number(2))) / 2)
+    return np.asarray(x * (erfc(-x / np.sqrt(number(2))) / 2))
 
 
 def _gelu_budget(applied: Application) -> Array:

@@ -46,7 +46,9 @@ def _conv_op(name: str, reference: Callable[..., Array], count: Callable[..., in
     """An op for a convolution or one of its two gradients. `count` gives the number of products in each sum."""
 
     def budget(applied: Application) -> Array:
-        return products(applied, reference, count(*applied.operands, applied.options["groups"]))
+        own = products(applied, reference, count(*applied.operands, applied.options["groups"]))
+        # cuDNN may use Winograd's method or an FFT. Those spread the error of large sums over their small neighbours.
+        return own + own.max(initial=0, where=np.isfinite(own)) if applied.on_gpu else own
 
     return Op(name, reference, kinds=NUMBER, arity=2, budget=budget, signs_zero=False, pullback=pullback)
 

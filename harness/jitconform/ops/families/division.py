@@ -1,5 +1,6 @@
 """Quotients and remainders."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,10 @@ def _floor_divide_budget(applied: Application) -> Array:
     x1, x2 = applied.operands
     rounded = dtypes.flush((x1 / x2).astype(applied.dtype).astype(x1.dtype), applied.dtype)
     either = np.fmax(np.abs(np.floor(rounded) - applied.result), np.abs(x1 // x2 - applied.result))
+    if applied.on_gpu:
+        # There a / a can be just under 1, so the quotient may be on either side of an integer that it is near.
+        error = DIVISION(replace(applied, result=x1 / x2))
+        either = np.fmax(either, np.floor(x1 / x2 + error) - np.floor(x1 / x2 - error))
     return np.asarray(np.fmax(np.where(np.isfinite(either), either, 0), np.rint(DIVISION(applied))))
 
 

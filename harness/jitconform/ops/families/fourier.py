@@ -27,6 +27,16 @@ def _budget(applied: Application) -> Array:
     return np.asarray((4 + stages) * dtypes.eps(applied.dtype) * (typical + np.sqrt(squares)))
 
 
+def _hermitian(x: Array, n: int | None = None, rank: int | None = None) -> Array:
+    """The spectrum of a real signal, which cuFFT assumes. The terms of frequency 0 and n / 2 mirror themselves."""
+    x, length = x.copy(), n or 2 * (x.shape[-1] - 1)
+    for at in (at for at in (0, length / 2) if at in range(x.shape[-1])):
+        column, axes = x[..., int(at)], _last((rank or 1) - 1)
+        mirrored = np.roll(np.flip(column, axes), 1, axes) if axes else column
+        x[..., int(at)] = (column + mirrored.conj()) / 2
+    return x
+
+
 def _transform(name: str, reference: Callable[..., Array], kinds: tuple[str, ...], **fields: Any) -> Op:
     return Op(name, reference, kinds=kinds, budget=_budget, signs_zero=False, **{"pullback": LINEAR, **fields})
 
@@ -64,7 +74,7 @@ OPS = [
                tf=lambda tf, x, n: tf.signal.rfft(x, n and [n]), jax="numpy.fft.rfft",
                samples=_lengths() + _EMPTY + _CROPPED + _PADDED),
     _transform("irfft", lambda x, n=None: scipy.fft.irfft(x, n), COMPLEX,
-               tf=lambda tf, x, n: tf.signal.irfft(x, n and [n]), jax="numpy.fft.irfft",
+               tf=lambda tf, x, n: tf.signal.irfft(x, n and [n]), jax="numpy.fft.irfft", for_gpu=_hermitian,
                samples=_lengths(2) + _CROPPED + _PADDED),
     _transform("fftn", lambda x, rank=2: scipy.fft.fftn(x, axes=_last(rank)), COMPLEX, tf=_tf_by_rank("fft"),
                jax=_jax_by_rank("fftn"), pullback=lambda xp, g, x, rank: xp.fftn(g, rank), samples=_RANKS),
@@ -73,7 +83,7 @@ OPS = [
     _transform("rfftn", lambda x, rank=2: scipy.fft.rfftn(x, axes=_last(rank)), FLOAT, tf=_tf_by_rank("rfft"),
                jax=_jax_by_rank("rfftn"), samples=_RANKS),
     _transform("irfftn", lambda x, rank=2: scipy.fft.irfftn(x, axes=_last(rank)), COMPLEX, tf=_tf_by_rank("irfft"),
-               jax=_jax_by_rank("irfftn"), samples=_RANKS),
+               jax=_jax_by_rank("irfftn"), for_gpu=lambda x, rank=2: _hermitian(x, rank=rank), samples=_RANKS),
     _transform("dct", lambda x, norm=None: scipy.fft.dct(x, norm=norm), _WIDE, tf="signal.dct", jax="scipy.fft.dct",
                samples=_lengths(3) + sample(ordinary(3, 7), norm="ortho", variant="ortho")),
     # Unless it is orthonormal, TensorFlow scales the inverse in another way than SciPy does.

@@ -25,10 +25,14 @@ from jitconform.ops.samples import (
 
 
 def out_of_range(x: Any, shape: tuple[int, ...], *others: Any, **options: Any) -> list[Invalid]:
-    """Invalid inputs with indices of this shape beyond either end of `x`. JAX defines their result."""
+    """Invalid inputs with indices of this shape beyond either end of `x`. JAX defines their result.
+
+    TensorFlow documents an error on the CPU alone. On a GPU it gives 0, or ignores the index.
+    """
     beyond, before = indices(*shape, low=max(x.shape), high=99), indices(*shape, low=-2, high=0)
-    return invalid("out_of_range", x, beyond, *others, defined_in=["jax"], **options) + invalid(
-        "negative_index", x, before, *others, defined_in=["jax"], **options
+    options |= {"defined_in": ["jax"], "tolerated_in": ["tf-gpu"]}
+    return invalid("out_of_range", x, beyond, *others, **options) + invalid(
+        "negative_index", x, before, *others, **options
     )
 
 

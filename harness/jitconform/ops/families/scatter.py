@@ -132,7 +132,9 @@ def _segment_samples(filler: Filler = ordinary) -> list[Sample]:
 
 _SUM, _ADD, _UPDATED = _segment(np.add, 0), _index(np.add), slice(0, None, 2)
 _BAD_INDICES = out_of_range(ordinary(4, 3), (2,), ordinary(2, 3))
-_BAD_SEGMENT = invalid("out_of_range", ordinary(3, 2), np.array([0, 2, 1], np.int32), count=2, defined_in=["jax"])
+_BAD_SEGMENT = invalid(
+    "out_of_range", ordinary(3, 2), np.array([0, 2, 1], np.int32), count=2, defined_in=["jax"], tolerated_in=["tf-gpu"]
+)
 # TensorFlow documents the last finite number for the extreme of no floats, where JAX has an infinity.
 _NO_ROWS = Open("outside-domain", lambda x, ids, count: (_hits(x, ids, count) == 0) & dtypes.is_float(x.dtype))
 
@@ -158,7 +160,8 @@ OPS = [
        kinds=NUMBER, arity=2, data=slice(1), signs_zero=False, pullback=LINEAR,
        budget=accumulated(lambda a: (_scatter_nd(abs(a.operands[0]), a.operands[1], **a.options), len(a.operands[1]))),
        samples=sample(with_specials(30, 3), indices(30, 2, high=4), shape=(5, 4, 3)),
-       invalid=invalid("out_of_range", ordinary(2), np.array([[0, 1], [0, 3]], np.int32), shape=(2, 3))),
+       invalid=invalid("out_of_range", ordinary(2), np.array([[0, 1], [0, 3]], np.int32), shape=(2, 3),
+                       tolerated_in=["tf-gpu"])),
     Op("segment_sum", _SUM, tf=_tf_segment("sum"), jax=_jax_segment("sum"), kinds=NUMBER, arity=2, data=slice(1),
        budget=accumulated(lambda a: (_SUM(abs(a.operands[0]), a.operands[1], **a.options), _most_hits(a))),
        signs_zero=False, pullback=LINEAR, samples=_segment_samples(), invalid=_BAD_SEGMENT),

@@ -12,7 +12,7 @@ import numpy as np
 from jitconform.model import dtypes
 from jitconform.model.depth import Depth
 from jitconform.model.dtypes import Array
-from jitconform.ops.budgets import Application, ulps
+from jitconform.ops.budgets import Application, from_the_rounded_result, ulps
 from jitconform.ops.elementwise import elementwise, from_parts, map_operand
 from jitconform.ops.families.complex import allowing_flushed_terms, by_kind, is_complex
 from jitconform.ops.families.division import DIVISION, quotient
@@ -77,7 +77,8 @@ OPS = [
        budget=by_kind(ROOT, COMPOSED), slopes=lambda xp, x: -0.5 * xp.rsqrt(x) / x),
     Op("cbrt", np.cbrt, jax="numpy.cbrt", budget=ROOT, slopes=lambda xp, x: xp.cbrt(x) / (3 * x)),
     Op("pow", _pow, tf="math.pow", jax="numpy.pow", kinds=NUMBER, arity=2,
-       budget=by_kind(KERNEL, lambda a: _complex_power_budget(a.operands[1] * np.log(a.operands[0]), a)),
+       budget=by_kind(from_the_rounded_result(KERNEL),
+                      lambda a: _complex_power_budget(a.operands[1] * np.log(a.operands[0]), a)),
        slopes=lambda xp, a, b: (b * a ** (b - 1), xp.chain(a**b, xp.log(a))), open=Open("outside-domain", _no_power),
        samples=map_operand(elementwise(2), 1, lambda x: x if dtypes.is_inexact(x.dtype) else x % 64),
        invalid=invalid("negative_exponent", fixed([2, 3]), fixed([-1, 2]), tolerated_in=["jax"], in_dtype="int32")),
@@ -102,7 +103,8 @@ OPS = [
        slopes=lambda xp, x: xp.cos(x)),
     Op("cos", np.cos, tf="math.cos", jax="numpy.cos", kinds=INEXACT, budget=_TRIGONOMETRIC,
        slopes=lambda xp, x: -xp.sin(x)),
-    Op("tan", np.tan, tf="math.tan", jax="numpy.tan", kinds=INEXACT, budget=_TRIGONOMETRIC,
+    Op("tan", np.tan, tf="math.tan", jax="numpy.tan", kinds=INEXACT,
+       budget=by_kind(from_the_rounded_result(KERNEL), COMPOSED),
        slopes=lambda xp, x: 1 + xp.square(xp.tan(x))),
     Op("asin", np.arcsin, tf="math.asin", jax="numpy.asin", kinds=INEXACT, budget=COMPOSED,
        slopes=lambda xp, x: xp.rsqrt(1 - x * x), samples=elementwise(1, (-1, 1))),
