@@ -12,13 +12,13 @@ from jitconform.model.dtypes import FLOATS
 from jitconform.model.result import Result
 from jitconform.model.wording import describe
 
-from . import calls, library, lines, runs
+from . import calls, hiding, library, lines, runs
 from .honest import FORMULAS, LIBRARY_CALLS
 from .pairs import PAIRS
 from .planted import PLANTED
 
 ROUTES = ("portable", "native", "port")
-PARTS = ("planted", "honest", "library", "lines", "calls", "pretrained")
+PARTS = ("planted", "honest", "library", "lines", "calls", "ledger", "pretrained")
 FULL = ("conforms", "differs")
 SPAWN = multiprocessing.get_context("spawn")
 
@@ -56,6 +56,9 @@ def main() -> int:
             bugs = [bug for bug in lines.BUGS if (bug.model == "bert") == (options.only == "pretrained")]
             every = [*lines.twins(bugs), *bugs]
             failed |= report_lines(dict(zip(every, pool.map(lines.score, every), strict=True)))
+        if options.only in (None, "ledger"):
+            names = hiding.candidates()
+            failed |= report_hiding(dict(zip(names, pool.map(hiding.hidden, names, chunksize=8), strict=True)))
     if options.only in (None, "calls"):
         failed |= report_calls(score_calls(options.workers, options.seed))
     return int(failed)
@@ -102,6 +105,15 @@ def report_library(verdicts: dict[str, tuple[Result, ...]]) -> bool:
         for result in (r for r in verdicts[name] if not r.ok or r.weaker or r.outcome not in FULL):
             print(f"\n{name}: {describe(result)}")
     return any(not (r.ok or r.explained_by) for results in verdicts.values() for r in results)
+
+
+def report_hiding(verdicts: dict[str, tuple[float, list[str]] | None]) -> bool:
+    known = {name: verdict for name, verdict in verdicts.items() if verdict}
+    green = {name: (share, plants) for name, (share, plants) in known.items() if plants}
+    print(f"\nKnown cells in which a planted fault stays green: {len(green)} of {len(known)}")
+    for name, (share, plants) in green.items():
+        print(f"  {name}, {share:.0%} wrong already: {', '.join(plants)}")
+    return any(share <= hiding.GARBAGE for share, _ in green.values())
 
 
 def report_lines(verdicts: dict[lines.Bug, tuple[bool, str]]) -> bool:

@@ -1,6 +1,7 @@
 """The `jitconform` command. Each subcommand is a module of `commands`, imported only when it is chosen."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -16,6 +17,7 @@ COMMANDS = {
     "diff": "show what changed between two runs",
     "report": "write a results file as one HTML page",
     "ledger": "draft ledger entries for new failures",
+    "faults": "list and search the known faults, the most serious first",
     "coverage": "list the ops and primitives that the suites reach, and the rest",
     "explain": "shrink a failing cell, find its cause and write a bug report",
     "hunt": "look for new faults with generated programs",
@@ -39,5 +41,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except InputError as error:
         print(f"{own.prog}: {error}", file=sys.stderr)
         return 2
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except KeyboardInterrupt:
         return 130

@@ -3,6 +3,7 @@
 import re
 import tomllib
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
 from math import inf, nan
@@ -16,7 +17,7 @@ from jitconform.backends.installed import DEVICES, FRAMEWORKS
 from jitconform.ledger.ledger import EXPECTED, MAGNITUDES, SEEN, Entry
 from jitconform.ledger.unsupported import OpsTable
 from jitconform.model import dtypes
-from jitconform.model.result import FAILURES, Kind, Outcome, Span
+from jitconform.model.result import FAILURES, Kind, Outcome, Severity, Span
 from jitconform.model.run import Phase
 from jitconform.model.wording import suggestion
 from jitconform.ops import CATALOGUE
@@ -56,6 +57,10 @@ class _FaultTable(msgspec.Struct):
     inputs: str | tuple[Any, ...] = ()
     max_ulp: float | None = None
     max_count: Annotated[int, msgspec.Meta(gt=0)] | None = None
+    max_share: Annotated[float, msgspec.Meta(gt=0, lt=1)] | None = None
+    severity: str | None = None
+    way_round: str | None = None
+    part_of: str | None = None
     devices: dict[str, str] = msgspec.field(default_factory=dict)
     only_on: str | None = None
     ops: str | tuple[str, ...] = ()
@@ -86,7 +91,18 @@ def read(paths: Iterable[Path]) -> list[Entry]:
             raise LedgerError(f"{file}: not UTF-8, which TOML requires") from None
         except (tomllib.TOMLDecodeError, LedgerError) as error:
             raise LedgerError(f"{file}: {error}") from None
-    return list(entries.values())
+    return [_with_its_cause(entry, entries) for entry in entries.values()]
+
+
+def _with_its_cause(entry: Entry, entries: Mapping[str, Entry]) -> Entry:
+    if entry.part_of is None:
+        return entry
+    wholes = [name for name, each in entries.items() if not each.part_of]
+    if entry.part_of not in wholes:
+        complaint = f"part_of must name an entry that is no part itself; {suggestion(entry.part_of, wholes)}"
+        raise LedgerError(f"{entry.file}: entry {entry.name!r}: {complaint}")
+    shared = ("severity", "way_round", "upstream")
+    return replace(entry, **{key: getattr(entry, key) or getattr(entries[entry.part_of], key) for key in shared})
 
 
 def _entries(document: Mapping[str, Any], file: Path) -> Iterator[Entry]:
@@ -148,6 +164,10 @@ def _entry(table: _FaultTable, file: Path) -> Entry:
         inputs=tuple(map(_span, _several(table.inputs))),
         max_ulp=table.max_ulp,
         max_count=table.max_count,
+        max_share=table.max_share,
+        severity=Severity(_one_of("severity", table.severity, list(map(str, Severity)))) if table.severity else None,
+        way_round=table.way_round and " ".join(table.way_round.split()),
+        part_of=table.part_of,
         devices={
             _one_of("device", name, DEVICES): _one_of("state", state, (SEEN, EXPECTED))
             for name, state in table.devices.items()
@@ -160,7 +180,7 @@ def _entry(table: _FaultTable, file: Path) -> Entry:
 def _confined(entry: Entry) -> Entry:
     """`entry`, if it says enough about how its cells fail that another fault in them would show."""
     kinds, diverges = set(entry.kinds), entry.outcome is Outcome.DIVERGES
-    bounded = entry.inputs or entry.max_ulp or entry.max_count
+    bounded = entry.inputs or entry.max_ulp or entry.max_count or entry.max_share
     demands = (
         (entry.max_ulp is not None and not 0 < entry.max_ulp < inf, "max_ulp must be a positive, finite number"),
         (diverges and not kinds, f"say how the cells diverge, with a kind from {', '.join(Kind)}"),

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from math import copysign, isnan, nextafter
+from math import copysign, inf, isnan, nextafter
 from pathlib import Path
 from typing import Self
 
@@ -13,7 +13,7 @@ from packaging.version import Version
 
 from jitconform.backends.installed import FRAMEWORKS
 from jitconform.model import dtypes
-from jitconform.model.result import COMPILE_ONLY, FAILURES, PASSES, Fault, Kind, Outcome, Result, Span
+from jitconform.model.result import COMPILE_ONLY, FAILURES, PASSES, Fault, Kind, Outcome, Result, Severity, Span
 from jitconform.model.run import Phase
 
 SEEN, EXPECTED = "seen", "expected"
@@ -45,6 +45,11 @@ class Entry:
     """Ranges, and the names of `MAGNITUDES`."""
     max_ulp: float | None = None
     max_count: int | None = None
+    max_share: float | None = None
+    severity: Severity | None = None
+    way_round: str | None = None
+    part_of: str | None = None
+    """The entry whose cause it shares, and whose severity, way round and link it has unless it gives its own."""
     devices: Mapping[str, str] = field(default_factory=dict)
     """Those that its cause reaches, each as `SEEN` or `EXPECTED`. Without any, its patterns alone decide."""
     only_on: str | None = None
@@ -94,6 +99,12 @@ class Entry:
         confined = not self.inputs or any(_inside(seen, known) for seen in fault.inputs for known in self.spans(dtype))
         return fault.kind in self.kinds and small_enough and confined and fault.count <= (self.max_count or fault.count)
 
+    def explained(self, result: Result) -> list[Fault]:
+        """The result's faults that it accounts for. None, if together they are more than its share of the elements."""
+        found = [fault for fault in result.faults if self.explains(fault, result.dtype)]
+        most = self.max_share * result.elements if self.max_share and result.elements else inf
+        return found if sum(fault.count for fault in found) <= most else []
+
     def spans(self, dtype: str | None) -> list[Span]:
         """The inputs that it is confined to."""
         return [span for known in self.inputs for span in _spans(known, dtype)]
@@ -116,12 +127,13 @@ class Ledger:
             return candidates
         if self.unexplained(result):
             return ()
-        return tuple(entry for entry in candidates if any(entry.explains(f, result.dtype) for f in result.faults))
+        return tuple(entry for entry in candidates if entry.explained(result))
 
     def unexplained(self, result: Result) -> tuple[Fault, ...]:
         """The result's faults that no entry accounts for."""
         candidates = self._candidates(result) if result.faults else ()
-        return tuple(f for f in result.faults if not any(entry.explains(f, result.dtype) for entry in candidates))
+        explained = {id(fault) for entry in candidates for fault in entry.explained(result)}
+        return tuple(fault for fault in result.faults if id(fault) not in explained)
 
     def naming(self, result: Result) -> tuple[Entry, ...]:
         return tuple(entry for entry in self.entries if entry.names(result))

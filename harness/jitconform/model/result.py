@@ -152,6 +152,24 @@ class Excused:
     examples: tuple[Element, ...]
 
 
+class Severity(StrEnum):
+    """How much a known fault matters, the most first."""
+
+    CRITICAL = "critical"
+    """Wrong on ordinary inputs, a crash or a hang."""
+    MAJOR = "major"
+    """Many digits lost, an error dropped, or a refusal."""
+    MINOR = "minor"
+    """Only at NaN, infinity or extreme values."""
+    COSMETIC = "cosmetic"
+    """The sign of a zero, subnormals, or a few ULP."""
+
+
+def rank(severity: Severity | None) -> int:
+    """For sorting. A fault that nobody has rated comes with the major ones."""
+    return list(Severity).index(severity or Severity.MAJOR)
+
+
 @dataclass(frozen=True)
 class KnownFault:
     """An entry of the built-in ledger, and the step of a user's function that it applies to."""
@@ -163,10 +181,13 @@ class KnownFault:
     """In words, those that set it off, where the entry is confined to some."""
     upstream: str | None = None
     place: Place | None = None
+    severity: Severity | None = None
+    way_round: str | None = None
 
     def __str__(self) -> str:
         at, inputs = f" at {self.place}" * bool(self.place), f" Inputs: {self.inputs}." * bool(self.inputs)
-        return f"{self.name}, in {self.op}{at}: {self.reason}{inputs}" + f" {self.upstream}" * bool(self.upstream)
+        rest = "".join(f" {each}" for each in (self.way_round, self.upstream) if each)
+        return f"{self.name}, in {self.op}{at}: {self.reason}{inputs}{rest}"
 
 
 @dataclass(frozen=True)

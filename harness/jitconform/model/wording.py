@@ -5,7 +5,7 @@ Nothing reads these words back: whatever they say is a field of the result too.
 
 import re
 import shlex
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 
@@ -28,6 +28,18 @@ _KINDS = {
 }
 _SUBJECTS = {"gradients": "{} gradient", "invalid": "{} on invalid input"}
 _SYNONYMS = {"tensorflow": "tf"}
+SPELLINGS = {
+    **{
+        f"{short}{bits}": [f"{long}{bits}"]
+        for short, long in (("f", "float"), ("fp", "float"), ("i", "int"))
+        for bits in (8, 16, 32, 64)
+    },
+    **{f"reduce_{op}": [op] for op in ("sum", "prod", "max", "min", "mean")},
+    "bf16": ["bfloat16"], "half": ["float16"], "double": ["float64"], "c64": ["complex64"], "c128": ["complex128"],
+    "cumsum": ["cumulative_sum"], "cumprod": ["cumulative_prod"], "gather": ["::take"], "tensorflow": ["tf"],
+    "derivative": ["gradient", "slope"], "gradient": ["slope"], "segfault": ["crashed"],
+}
+"""What people search for, and what the project calls it."""
 _LONGEST_LIST, _GIST_WORDS = 300, 20
 
 
@@ -183,6 +195,23 @@ def chosen(what: str, typed: Iterable[str], allowed: Collection[str]) -> tuple[s
                 raise InputError(f"unknown {what} {word!r}; {suggestion(word, allowed)}")
             names.append(name)
     return tuple(dict.fromkeys(names))
+
+
+def searched(texts: Mapping[str, str], typed: Iterable[str]) -> list[str]:
+    """The keys of the texts that have each word. A word that no text has is tried in its other spellings.
+
+    Those of a dotted name, such as `tf.math.cumsum`, include its last part.
+    """
+
+    def spellings(word: str) -> Iterator[str]:
+        last = word.rpartition(".")[2].lstrip("#") or word
+        yield from (word, last, *SPELLINGS.get(last, ()))
+
+    found = list(texts)
+    for word in (word for each in typed for word in each.lower().split()):
+        wanted = [word] if any(word in text.lower() for text in texts.values()) and word not in SPELLINGS else [*spellings(word)]
+        found = [key for key in found if any(each in texts[key].lower() for each in wanted)]
+    return found
 
 
 def suggestion(given: object, allowed: Collection[str]) -> str:

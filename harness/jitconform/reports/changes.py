@@ -29,6 +29,8 @@ GATING = (Fate.REGRESSED, Fate.MISSING)
 _QUIET = (Fate.UNCHANGED, Fate.OTHER_INPUTS, Fate.DRIFTED)
 _SKIPS = (Outcome.SKIPPED, Outcome.INCONCLUSIVE)
 _COMPARED_LENGTH = 250
+_MORE_VALUES, _FEW, _LARGER_ERROR = 1.5, 2, 4
+"""Another release rounds in other places, which moves a few values across their budget and changes their errors."""
 
 
 @dataclass(frozen=True)
@@ -128,6 +130,19 @@ def _is_reworded(old: Result, new: Result) -> bool:
 
 
 def _is_worse(old: Result, new: Result, fate: Fate, entries: set[str]) -> bool:
-    """Whether a failure has become a crash or a hang, or has outgrown a ledger entry that is still there."""
+    """Whether a failure has become a crash or a hang, has grown, or has outgrown a ledger entry that is there."""
     outgrown = bool(old.known) and not new.known and entries.issuperset(old.known) and fate is not Fate.UNCHANGED
-    return outgrown or (new.outcome in DEATHS and old.outcome not in DEATHS)
+    has_grown = (
+        fate in (Fate.DRIFTED, Fate.ERROR_CHANGED) and old.input_digest == new.input_digest and _has_grown(old, new)
+    )
+    return outgrown or has_grown or (new.outcome in DEATHS and old.outcome not in DEATHS)
+
+
+def _has_grown(old: Result, new: Result) -> bool:
+    """Whether its values are wrong in a new way, in many more places, or by much more."""
+    if not (old.worst and new.worst):
+        return False
+    counts = [sum(fault.count for fault in each.faults) for each in (old, new)]
+    errors = [max(fault.ulp or 0 for fault in each.faults) for each in (old, new)]
+    is_wider = counts[1] > _MORE_VALUES * counts[0] + _FEW
+    return bool(set(new.kinds) - set(old.kinds)) or is_wider or errors[1] > _LARGER_ERROR * errors[0]

@@ -10,8 +10,9 @@ from typing import Self
 
 from jitconform.backends import FRAMEWORKS, version
 from jitconform.backends.gpus import REHEARSAL, cards
-from jitconform.ledger.ledger import Ledger
+from jitconform.ledger.ledger import Entry, Ledger
 from jitconform.model.depth import Depth
+from jitconform.model.result import Severity
 from jitconform.model.shard import Shard
 from jitconform.reports.scrubbing import scrubbed
 
@@ -32,6 +33,16 @@ class KnownFault:
     name: str
     reason: str
     upstream: str | None = None
+    severity: Severity | None = None
+    way_round: str | None = None
+    versions: str | None = None
+    """In words."""
+    part_of: str | None = None
+
+    @classmethod
+    def of(cls, entry: Entry) -> Self:
+        versions = "; ".join(f"{package} {allowed}" for package, allowed in entry.versions.items()) or None
+        return cls(entry.name, entry.reason, entry.upstream, entry.severity, entry.way_round, versions, entry.part_of)
 
     @property
     def link(self) -> str | None:
@@ -69,7 +80,7 @@ class Environment:
             seed=seed,
             depth=str(depth),
             shard=shard,
-            ledger=tuple(KnownFault(entry.name, entry.reason, entry.upstream) for entry in ledger.entries),
+            ledger=tuple(map(KnownFault.of, ledger.entries)),
         )
 
     def title(self, framework: str) -> str:

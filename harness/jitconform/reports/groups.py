@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias, TypeVar
 
 from jitconform.model import dtypes
-from jitconform.model.result import Outcome, Result
+from jitconform.model.result import Outcome, Result, rank
 from jitconform.model.wording import caveats_of, ending, evidence, gist, subject, variant
 from jitconform.reports.environment import Environment, KnownFault
 from jitconform.reports.results_file import RunRecord
@@ -107,9 +107,12 @@ def rarity(result: Result) -> tuple[bool, ...]:
 
 
 def by_cause(failures: Sequence[Result], environment: Environment) -> list[CellGroup]:
-    """Failures in a group for each cause. Those that the ledger does not know come first."""
+    """Failures in a group for each cause. Those that the ledger does not know come first, then the most serious."""
     new = _by_likeness([result for result in failures if not result.known])
-    return largest_first(new) + largest_first(_by_entry(failures, environment))
+    known = largest_first(_by_entry(failures, environment))
+    return largest_first(new) + sorted(
+        known, key=lambda group: rank(group.faults[0].severity if group.faults else None)
+    )
 
 
 def named(groups: Iterable[CellGroup], framework: str | None) -> list[CellGroup]:
@@ -149,10 +152,12 @@ def likeness(result: Result) -> str:
 
 def _by_entry(failures: Sequence[Result], environment: Environment) -> Iterator[CellGroup]:
     ledger = {fault.name: fault for fault in environment.ledger}
-    covered = ((_table_or_entry(name, result), result) for result in failures for name in result.known)
+    parts = {name: fault.part_of for name, fault in ledger.items() if fault.part_of}
+    causes = ((r, dict.fromkeys(_table_or_entry(parts.get(name, name), r) for name in r.known)) for r in failures)
+    covered = ((name, result) for result, names in causes for name in names)
     for name, pairs in grouped(covered, lambda each: each[0]).items():
         results = [result for _, result in pairs]
-        if name not in results[0].known:
+        if name not in (parts.get(each, each) for each in results[0].known):
             yield CellGroup(in_brief(results), f"{ending(results[0])}, though it runs eagerly", results)
             continue
         # Where a cell has several faults, its worst element may belong to another.

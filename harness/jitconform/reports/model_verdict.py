@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from textwrap import wrap
 
 from jitconform.ledger.ledger import Entry
-from jitconform.model.result import COMPILE_ONLY, FAILURES, PASSES, Blame, Outcome, Result, Speed
+from jitconform.model.result import COMPILE_ONLY, FAILURES, PASSES, Blame, Outcome, Result, Speed, rank
 from jitconform.model.wording import (
     caveats_of,
     counted,
@@ -48,7 +48,8 @@ def screen(
     yield from section("Not checked", (f"{_name(r)}: {why}" for r in results if (why := _gap(r))))
     yield from section("Caveats", (f"{name}: {text}" for r in results for name, text in caveats_of(r)))
     faults = {fault.name: fault for result in results for fault in result.faults_of_ops}
-    yield from section("Known faults of its ops, which these inputs need not set off", map(str, faults.values()))
+    ranked = (f"{fault.severity}: {fault}" for fault in sorted(faults.values(), key=lambda fault: rank(fault.severity)))
+    yield from section("Known faults of its ops, which these inputs need not set off", ranked)
     yield from _speeds({_name(result): result.speed for result in _in_order(results) if result.speed})
     again = (each for result in results if result.speed for each in result.speed.recompiles)
     yield from section("It compiles again for", again)

@@ -14,7 +14,7 @@ from jitconform.model import dtypes
 from jitconform.model.arguments import Arguments
 from jitconform.model.case import Cell, NativeCase, PortableCase
 from jitconform.model.dtypes import Array
-from jitconform.model.result import Kind, KnownFault, Result
+from jitconform.model.result import Kind, KnownFault, Result, rank
 from jitconform.ops import CATALOGUE
 from jitconform.ops.op import Op
 from jitconform.oracle.arithmetic import Arithmetic
@@ -39,7 +39,16 @@ class _Suspect:
     @property
     def known(self) -> KnownFault:
         entry, op = self.fault.entry, " of ".join(self.fault.ops)
-        return KnownFault(entry.name, op, entry.reason, by_op.inputs_in_words(entry), entry.upstream, self.step.place)
+        return KnownFault(
+            entry.name,
+            op,
+            entry.reason,
+            by_op.inputs_in_words(entry),
+            entry.upstream,
+            self.step.place,
+            entry.severity,
+            entry.way_round,
+        )
 
 
 def of_ops(trial: Trial) -> list[KnownFault]:
@@ -48,7 +57,7 @@ def of_ops(trial: Trial) -> list[KnownFault]:
     found: dict[str, KnownFault] = {}
     for suspect in _suspects(called, trial.cell, trial.cell.check):
         found.setdefault(suspect.fault.entry.name, suspect.known)
-    return list(found.values())
+    return sorted(found.values(), key=lambda fault: rank(fault.severity))
 
 
 def explaining(trial: Trial, result: Result) -> tuple[KnownFault, ...]:
@@ -141,7 +150,7 @@ def _set_off(suspects: Sequence[_Suspect], program: Program, arrays: Sequence[Ar
 
 def _fails_alone(suspect: _Suspect, operands: Sequence[Array], cell: Cell) -> Comparison | None:
     """Its result, in which `wrong` marks the elements that are wrong in the entry's way."""
-    entry, dtype = replace(suspect.fault.entry, inputs=(), max_count=None), suspect.step.tested
+    entry, dtype = replace(suspect.fault.entry, inputs=(), max_count=None, max_share=None), suspect.step.tested
     case = PortableCase(
         name=entry.name,
         function=suspect.alone,
