@@ -9,8 +9,6 @@ from . import constructs
 from .frameworks import jax, tf
 from .markers import ATTRIBUTE, compiled_calls, graph_of, library, must_compile
 
-pytestmark = pytest.mark.jit_depth("default")
-
 X = np.array([1.0, 2.0, -3.0], np.float32)
 DIRECTION = np.array([2.0, -1.0, 0.5], np.float32)
 

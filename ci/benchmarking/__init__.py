@@ -1,1 +1,1 @@
-"""The benchmark and the soak test. docs/speed.md has their methods and figures."""
+"""The benchmark and the soak test. docs/figures.md has their methods and figures."""

@@ -103,6 +103,16 @@ class Benchmark:
             is_met = cost.seconds <= 3 * cost.floor and cost.gigabytes <= 6
             yield Row(f"Checking {cost.name} against the floor, CPU", figure, "at most 3, and 6 GB", is_met)
 
+    def runtime_checks(self) -> Iterator[Row]:
+        from . import runtime_checks
+
+        for count in (1, 200):
+            plain, checkified, ours = runtime_checks.microseconds(count)
+            figure = f"{ours:.0f} µs; {checkified:.0f} with `checkify`; {plain:.0f} with neither"
+            yield Row(
+                f"A call of {count} arrays with `set_error_if`", figure, "twice `checkify`", ours <= 2 * checkified
+            )
+
     @cached_property
     def _cold(self) -> Measurement:
         return self._harness("--jit-json=cold.json")
@@ -135,7 +145,7 @@ def _speedup(slow: Measurement, fast: Measurement) -> str:
 
 
 def main() -> int:
-    parts = ("overhead", "workers", "cache", "collection", "scale", "sweep", "models")
+    parts = ("overhead", "workers", "cache", "collection", "scale", "sweep", "models", "runtime_checks")
     parser = argparse.ArgumentParser(prog="ci/benchmark", description=__doc__)
     parser.add_argument("--only", action="append", choices=parts, help="default: all, which takes about 20 minutes")
     parser.add_argument("--every", type=int, default=1, metavar="N", help="use every Nth op, to try the script out")

@@ -20,7 +20,7 @@ def schema() -> str:
     document = {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "A jitconform results file",
-        "description": "results.md describes each field. A later release may add fields.",
+        "description": "reference/results.md describes each field. A later release may add fields.",
         "type": "object",
         "required": ["format", *root["required"]],
         "properties": {"format": {"const": FORMAT}, **root["properties"]},

@@ -10,7 +10,7 @@ from playwright.sync_api import sync_playwright
 from jitconform.reports import html
 from jitconform.reports.results_file import RunRecord
 
-_SHOWN = {"view": "ops", "cell": "ops::softplus[values-tf-cpu-float16]"}
+_SHOWN = {"view": "faults", "cell": "ops::sinh[values-jax-cpu-float32]"}
 
 
 def take(record: RunRecord, picture: Path) -> None:
@@ -20,10 +20,11 @@ def take(record: RunRecord, picture: Path) -> None:
         report = Path(folder, "report.html")
         html.write(report, record)
         page = playwright.chromium.launch(executable_path=chromium, timeout=0).new_page(
-            viewport={"width": 1680, "height": 900}
+            viewport={"width": 1400, "height": 760}
         )
         page.set_default_timeout(0)
         page.goto(f"{report.as_uri()}#{urlencode(_SHOWN)}")
         if not page.locator(".plot").count():
             raise SystemExit(f"The screenshot needs a run that has {_SHOWN['cell']}, with its profile.")
+        page.evaluate("scrollTo(0, 0)")
         page.screenshot(path=picture)

@@ -136,9 +136,11 @@ def library_functions_bring_equations_of_their_own(backend, name):
 
 @jc.behaviour(frameworks=["jax"])
 def an_inlined_function_is_still_compiled(backend):
-    inlined, x = backend.jit(double, inline=True), backend.array(1.0)
+    seen = []
+    inlined, x = backend.jit(lambda x: seen.append(x) or x * 2, inline=True), backend.array(1.0)
+    assert [backend.numpy(inlined(x)) for _ in range(2)] == [2, 2]
+    assert len(seen) == 1 and isinstance(seen[0], jax.core.Tracer)
     backend.observe("marked" if compiled_calls(backend, inlined, x) else "not marked")
-    jc.assert_conforms(jax=inlined, args=(x,), checks="compiled", devices=backend.device)
 
 
 def saved_and_loaded(function, x, folder):

@@ -7,8 +7,6 @@ import jitconform as jc
 
 from ..frameworks import checkify, jax, jnp, lax, tf
 
-pytestmark = pytest.mark.jit_depth("default")
-
 POSITIVE = np.array([1.0, 4.0], np.float32)
 MIXED = np.array([1.0, -4.0], np.float32)
 

@@ -137,7 +137,7 @@ def test_any_value_gives_an_entry_or_a_message(read, key, value):
 
 
 def test_the_built_in_ledger_and_the_manuals_examples_are_well_formed(read):
-    page = (Path(__file__).parents[2] / "docs/ledger.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/ledger.md").read_text()
     examples = re.findall(r"```toml\n(\[\[fault.*?)```", page, re.DOTALL)
     assert len(read("".join(examples))) == page.count("\n[[fault]]") > 0
     assert files.read([built_in_folder() / "ledger"])

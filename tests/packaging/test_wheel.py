@@ -97,7 +97,9 @@ def test_the_model_libraries_import_under_the_installed_jax():
 
 
 def test_the_manual_lists_every_dependency_but_the_frameworks():
-    (listed,) = re.findall(r"^pip install (.*absl-py.*)", (CHECKOUT / "docs/ci.md").read_text(), re.MULTILINE)
+    (listed,) = re.findall(
+        r"^pip install (.*absl-py.*)", (CHECKOUT / "docs/reference/running.md").read_text(), re.MULTILINE
+    )
     assert {canonicalize_name(name) for name in listed.split()} == DEPENDENCIES - {"tensorflow", "jax", "jaxlib"}
 
 

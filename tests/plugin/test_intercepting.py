@@ -114,13 +114,15 @@ TF_TESTS = """
     def test_plain():
         @tf.function
         def survives(x):
-            return x * 2
+            return x * weight
 
         @tf.function
         def does_not(x):
             return tf.image.resize(x, (3, 3), "bicubic")
 
+        weight = tf.Variable(2.0)
         survives(tf.ones(2)), does_not(tf.ones((2, 2, 1)))
+        weight = None
 """
 OPTIONS = "--jit-intercept --jit-intercept-calls=3 --jit-intercept-size=300000 --jit-json=r.json"
 FAULT = "test_passes_over_a_miscompile::log_of_power[values-jax-cpu-float32-intercepted]"

@@ -110,7 +110,7 @@ def test_a_result_says_which_cell_it_is_about(run):
 
 
 def test_the_manual_describes_every_field_and_outcome(run):
-    page = (Path(__file__).parents[2] / "docs/results.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/results.md").read_text()
     result = run.results["far_off[values-jax-cpu-float32]"]
     names = {*run.document, *run.document["environment"], *result, *result["worst"], *result["faults"][0], *Outcome}
     assert names - set(re.findall("`([^`]+)`", page)) == set()

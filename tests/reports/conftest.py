@@ -1,11 +1,17 @@
 import re
+import shutil
 from dataclasses import dataclass
 from itertools import count
+from urllib.parse import urlencode
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 from jitconform import cli
-from jitconform.reports import results_file
+from jitconform.reports import html, results_file
+
+PATIENCE = 60_000
+"""In milliseconds. It bounds a hang, and measures nothing."""
 
 
 @dataclass(frozen=True)
@@ -46,3 +52,44 @@ def command(tmp_path, capsys, monkeypatch):
         return Answer(cli.main(words), *capsys.readouterr())
 
     return call
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("there is no chromium on PATH")
+    expect.set_options(timeout=PATIENCE)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, timeout=PATIENCE)
+
+
+@pytest.fixture(scope="module")
+def tab(browser):
+    tab = browser.new_page(offline=True)
+    tab.set_default_timeout(PATIENCE)
+    return tab
+
+
+@pytest.fixture
+def opened(tab, tmp_path):
+    """Opens a run's report. The test fails if the page throws, opens a dialog or asks for anything but itself."""
+    report, troubles = tmp_path / "report.html", []
+    listeners = {
+        "pageerror": lambda error: troubles.append(error),
+        "dialog": lambda dialog: (troubles.append(dialog.message), dialog.dismiss()),
+        "request": lambda request: request.url.startswith(report.as_uri()) or troubles.append(request.url),
+    }
+
+    def open_at(record, width=1400, **state):
+        html.write(report, record)
+        tab.set_viewport_size({"width": width, "height": 900})
+        tab.goto("about:blank")  # Or a second page at the same address would not be loaded.
+        tab.goto(f"{report.as_uri()}#{urlencode(state)}")
+        return tab
+
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    yield open_at
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    assert troubles == []

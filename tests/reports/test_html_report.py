@@ -1,19 +1,14 @@
 """The HTML report, in a real browser."""
 
 import shlex
-import shutil
-from urllib.parse import urlencode
 
-import pytest
 from made_up import MARKUP, cell, located, off_by, raising, run, with_caveat, wrong
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from jitconform.reports import html, results_file
+from jitconform.reports import results_file
 from jitconform.reports.environment import KnownFault
 from jitconform.reports.results_file import ErrorKind, RunError
 
-PATIENCE = 120_000
-"""In milliseconds. It bounds a hang, and measures nothing."""
 MAX_IN_TF = "ops::max[values-tf-cpu-float32]"
 
 
@@ -44,46 +39,6 @@ RUN = run(
 )
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("there is no chromium on PATH")
-    expect.set_options(timeout=PATIENCE)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, timeout=PATIENCE)
-
-
-@pytest.fixture(scope="module")
-def tab(browser):
-    tab = browser.new_page(offline=True, viewport={"width": 1400, "height": 900})
-    tab.set_default_timeout(PATIENCE)
-    return tab
-
-
-@pytest.fixture
-def opened(tab, tmp_path):
-    """Opens a run's report. The test fails if the page throws, opens a dialog or asks for anything but itself."""
-    report, troubles = tmp_path / "report.html", []
-    listeners = {
-        "pageerror": lambda error: troubles.append(error),
-        "dialog": lambda dialog: (troubles.append(dialog.message), dialog.dismiss()),
-        "request": lambda request: request.url.startswith(report.as_uri()) or troubles.append(request.url),
-    }
-
-    def open_at(record, **state):
-        html.write(report, record)
-        tab.goto("about:blank")  # Or a second page at the same address would not be loaded.
-        tab.goto(f"{report.as_uri()}#{urlencode(state)}")
-        return tab
-
-    for event, listener in listeners.items():
-        tab.on(event, listener)
-    yield open_at
-    for event, listener in listeners.items():
-        tab.remove_listener(event, listener)
-    assert troubles == []
-
-
 def rows(page, selector):
     script = "rows => rows.map(row => [...row.cells].map(cell => cell.textContent.trim()))"
     return page.locator(f"{selector} tr").evaluate_all(script)
@@ -109,7 +64,7 @@ def test_a_cell_shows_the_lines_at_fault(opened):
 
 def test_the_verdict_is_the_runs_and_a_run_cut_short_has_no_percentage(opened):
     page = opened(run(cell()))
-    expect(page.locator("#verdict")).to_have_text("The run passed")
+    expect(page.locator("#verdict")).to_have_text("The run passed: no new failure, 0 known faults")
     expect(page.locator("body")).to_contain_text("100%")
     page = opened(run(cell(), errors=(RunError(ErrorKind.COLLECTION, MARKUP[10:], "test_two.py"),)))
     expect(page.locator("#verdict.not-passed")).to_contain_text("test_two.py could not be collected: img src=x")
@@ -119,7 +74,7 @@ def test_the_verdict_is_the_runs_and_a_run_cut_short_has_no_percentage(opened):
 def test_caveats_are_listed_filtered_searched_and_explained(opened):
     strict = with_caveat(cell("log"), "constant", "it ignores x").strictly()
     page = opened(run(cell("sin"), with_caveat(cell()), strict, no_caveats=True))
-    expect(page.locator("#verdict")).to_have_text("The run failed")
+    expect(page.locator("#verdict")).to_have_text("The run failed: 1 new failure, 0 known faults")
     expect(page.locator("#view h2")).to_have_text(["Not in the ledger", "Caveats"])
     listed = page.locator(".cells a")
     page.get_by_label("Caveats or none").select_option("any")
@@ -137,7 +92,7 @@ def test_caveats_are_listed_filtered_searched_and_explained(opened):
 def test_a_check_that_its_test_expects_to_fail_is_shown_and_counts_neither_way(opened):
     call = wrong("test_it::f", caller="mine::test_it", xfail=True, built_in=False, nodeid="test_mine.py::test_it")
     page = opened(run(cell(), call), cell=call.id)
-    expect(page.locator("#verdict")).to_have_text("The run passed")
+    expect(page.locator("#verdict")).to_contain_text("The run passed")
     expect(page.locator(".card")).to_contain_text("1 of 1 right")
     expect(page.locator(".verdict")).to_have_text("○diverges, in a test that did not fail")
     expect(page.locator(".command")).to_have_text("pytest test_mine.py::test_it")
@@ -227,7 +182,7 @@ def test_names_and_messages_stay_text(opened):
     odd = wrong(name, "tf", name, known=("__proto__",), **fields)
     ledger = (KnownFault("__proto__", name, "javascript:alert(1)"),)
     page = opened(run(odd, raising(name, "jax", name, **fields), ledger=ledger, versions={"jax": name}, cpu=name))
-    for title in ("Score", "Ops", "Refusals", "TF and JAX", "All cells"):
+    for title in ("Score", "Your code", "Faults", "Ops", "Refusals", "TF and JAX", "All cells"):
         page.get_by_role("link", name=title, exact=True).click()
         expect(page.locator("[aria-current]")).to_have_text(title)
         assert "<img src=x onerror=alert(1)> <b>*a*" in page.locator("main").text_content()

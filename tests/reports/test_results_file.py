@@ -80,7 +80,7 @@ def test_the_schema_and_the_manual_have_every_field(monkeypatch):
     assert SCHEMA.read_text() == import_module("documents.schema").schema(), "run ci/docs"
     schema = json.loads(SCHEMA.read_text())
     words = {w for each in (schema, *schema["$defs"].values()) for w in each.get("properties") or each.get("enum", ())}
-    assert words - set(re.findall("`([^`]+)`", (ROOT / "docs/results.md").read_text())) == set()
+    assert words - set(re.findall("`([^`]+)`", (ROOT / "docs/reference/results.md").read_text())) == set()
 
 
 def test_fields_may_be_added_or_left_out(file):

@@ -33,7 +33,7 @@ MODES = ("reverse", "forward", "reverse-reverse", "forward-reverse", "reverse-fo
 
 
 class Options(TypedDict, total=False):
-    """The keyword arguments of `case`, `check` and `assert_conforms`; see docs/writing-cases.md."""
+    """The keyword arguments of `case`, `check` and `assert_conforms`. The docstring of `check` describes them."""
 
     tf: Function
     jax: Function

@@ -1,4 +1,4 @@
-"""From an op of the catalogue to its cases at each depth. docs/catalogue.md has this as a table."""
+"""From an op of the catalogue to its cases at each depth. docs/reference/catalogue.md has this as a table."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

@@ -136,7 +136,7 @@ def case(function: Function | None = None, /, **options: Unpack[Options]) -> Dec
     takes native functions; with both, they are a port and must agree.
 
     Bind it to a name of the test module or of a test class, alone or in lists, tuples and dicts.
-    `pytest.mark.parametrize` passes more keyword arguments to its functions; see docs/many-cases.md.
+    `pytest.mark.parametrize` passes more keyword arguments to its functions; see docs/reference/cases.md.
     """
     if function is None and not FRAMEWORKS.keys() & options.keys():
         return recorded(_Unfinished(options))

@@ -18,7 +18,8 @@ from jitconform.diagnosis import locating
 from jitconform.model.calls import recorded
 from jitconform.model.case import Cell, Function
 from jitconform.model.errors import CaseError, InputError, NotApplicable
-from jitconform.model.result import FAILURES, PASSES, KnownFault, Outcome, Result
+from jitconform.model.findings import KnownFault
+from jitconform.model.result import FAILURES, PASSES, Outcome, Result
 from jitconform.model.wording import describe, visible
 from jitconform.oracle.importing import Unimportable
 
@@ -90,10 +91,49 @@ class ConformanceError(AssertionError):
 
 
 def check(function: Function | None = None, /, **options: Unpack[Options]) -> Report:
-    """Run a function under the compilers now, and report on it. No ledger changes an outcome.
+    """Compile a function with XLA now, and check it against the same function computed by NumPy in float64.
 
-    It takes the same arguments as `case`, and warns where it could not judge. On a terminal it shows which cell
-    it is running. Inside a pytest run, its results are also recorded under the current test.
+    It runs in this process, so it does not survive a crash, and no ledger changes an outcome. It warns where it could
+    not judge. Inside a pytest run, its results are also recorded under the current test.
+
+    Args:
+        function: A portable function, whose first parameter is `xp`. Give this, or else `tf`, `jax` or both.
+        tf: A TensorFlow function, a `tf.function` or a Keras model.
+        jax: A JAX function, jitted or not. With `tf` too, one of the two is checked as a port of the other.
+        args: The inputs: arrays, generators such as `floats(4, 8)`, and any nest of them. Other values are static.
+        kwargs: The same, by keyword.
+        reference: A NumPy version of `tf` or `jax`, which then gives the right answer. It is called with float64.
+        original: Which side of a port is right. By default "tf".
+        checks: Any of "compiled", "values" and "gradients". By default all that apply. "values" also covers the
+            result's structure, shapes and dtypes, and confirms that the call was compiled.
+        dtypes: What the generators draw. By default the four float dtypes, or float32 alone with `expect`.
+        frameworks: Which are judged. By default all that have a function.
+        devices: "cpu", "gpu" or both. By default where the function's TensorFlow variables are, or else the CPU. For
+            a case, the default is the run's devices.
+        gradients: "reverse", which is the default, or "forward". For second order join two, the outermost first, as
+            in "forward-reverse".
+        wrt: The arguments to differentiate, by name or position. By default every float array, and the weights.
+        expect: `refused(...)` or `raises(...)`, or a dict of them by framework. That check then replaces the others.
+        tolerance: `tolerance(rtol=, atol=, reason=)`, in place of the budget that is worked out for each element.
+        matmul: "tf32" lets a GPU multiply float32 as TF32, and budgets for that. By default "highest".
+        seed: What the generators draw from. By default 0, or for a case `--jit-seed`.
+        jit_compile: Compile a `tf.function` or a SavedModel's function that does not ask for XLA itself.
+        strict: Fail on an inconclusive result, and on any caveat that `allow` does not name.
+        allow: The caveats that a strict check accepts.
+        resolution: The relative error beyond which a pass has the caveat "coarse".
+        speed: Also time the call with and without XLA. No verdict depends on that.
+        compile_for: GPUs, from "h100", "a100" and "t4". The function is then compiled for them, and not run.
+
+    Returns:
+        A `Report`. Its `ok` is the verdict, and printing it explains each result.
+
+    Raises:
+        CaseError: The arguments are malformed.
+
+    Example:
+        >>> import jax, jitconform as jc
+        >>> jc.check(jax=jax.nn.softmax, args=(jc.floats(4, 8),), dtypes="float32").ok
+        True
     """
     __tracebackhide__ = True
     return _judge(function, options)

@@ -16,9 +16,9 @@ from jitconform.model.arguments import Arguments, Slot
 from jitconform.model.case import Function
 from jitconform.model.dtypes import Array
 from jitconform.model.errors import CaseError, MissingOp
+from jitconform.model.findings import Blocker
 from jitconform.model.nests import Container
 from jitconform.model.plan import Plan
-from jitconform.model.result import Blocker
 from jitconform.model.run import Phase, Raised, Run, Uncompiled, phase_listeners
 from jitconform.ops.op import Op
 from jitconform.oracle.importing import Importer, Unmapped

@@ -24,8 +24,9 @@ from jitconform.model import memory
 from jitconform.model.case import Cell, NativeCase, PortableCase
 from jitconform.model.errors import CaseError, NoDerivative, NotApplicable
 from jitconform.model.place import Place
-from jitconform.model.result import Outcome, Result, Timings
+from jitconform.model.result import Outcome, Result
 from jitconform.model.run import Phase, Returned, Run, Uncompiled, phase_listeners
+from jitconform.model.timings import Timings
 from jitconform.oracle.measures import digest
 
 __all__ = ["checking", "execute", "judge", "prepare", "run"]

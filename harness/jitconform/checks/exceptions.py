@@ -1,5 +1,6 @@
 """Raising against returning: the verdicts that need no look at values."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -9,7 +10,9 @@ from jitconform.model.case import Contract, NativeCase, PortableCase
 from jitconform.model.result import Blame, Kind, Outcome, Result, divergence
 from jitconform.model.run import Phase, Raised, Returned, Run
 
-_SLIPS = ("AttributeError", "NameError")
+_REJECTIONS = {"ValueError", "TypeError", "IndexError", "InvalidArgumentError", "OutOfRangeError", "UnimplementedError"}
+"""How the frameworks reject an input. Any other class is an internal error."""
+_SLIP = re.compile("^(Attribute|Name)Error|unexpected keyword|positional argument|multiple values for argument")
 """What a mistake in an op's own call would raise. It must not pass for validation."""
 
 
@@ -111,7 +114,7 @@ def on_invalid_input(trial: Trial, run: Run, contract: Contract) -> Result:
             return replace(dropped(eager, "eagerly it raises", Blame.COMPILATION), observed="dropped")
         result = divergence(Kind.ERROR_DROPPED, "it returns, eagerly too, where an error is due", Blame.OP)
         return replace(result, error="Exception", observed="dropped")
-    if run.error in _SLIPS:
+    if _SLIP.search(str(run)):
         return with_error(Result(Outcome.ERROR, f"the op's call raises {run}"), run)
     eager, is_refused = trial.subject.eager, run.phase is not Phase.RUN
     if isinstance(eager, Raised) and eager.missing_op:
@@ -119,7 +122,10 @@ def on_invalid_input(trial: Trial, run: Run, contract: Contract) -> Result:
     if contract is Contract.TOLERATED and isinstance(eager, Returned):
         result = unsupported(run) if is_refused else invented(run, Blame.COMPILATION)
         return replace(result, observed="refused" if is_refused else "invented")
-    return with_error(Result(Outcome.CONFORMS, str(run), observed="refused" if is_refused else "raised"), run)
+    result = Result(Outcome.CONFORMS, str(run))
+    if _REJECTIONS.isdisjoint(run.classes):
+        result = divergence(Kind.WRONG_ERROR, f"it ends in an internal error: {run}", Blame.COMPILATION)
+    return with_error(replace(result, observed="refused" if is_refused else "raised"), run)
 
 
 def _only_float32(trial: Trial, run: Callable[[Trial], object]) -> bool:

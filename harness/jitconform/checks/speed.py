@@ -8,7 +8,7 @@ import numpy as np
 
 from jitconform.backends.protocol import Call, Contenders
 from jitconform.checks.trial import Trial
-from jitconform.model.result import Quartiles, Speed
+from jitconform.model.timings import Quartiles, Speed
 from jitconform.model.wording import listed
 
 _FEWEST, _MOST, _SECONDS = 5, 200, 1.0

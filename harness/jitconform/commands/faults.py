@@ -11,7 +11,7 @@ from jitconform import backends
 from jitconform.ledger import files
 from jitconform.ledger.ledger import Entry
 from jitconform.model.errors import InputError
-from jitconform.model.result import Severity, rank
+from jitconform.model.findings import Severity, rank
 from jitconform.model.wording import chosen, counted, searched, visible
 from jitconform.reports import screen
 from jitconform.reports.environment import KnownFault

@@ -1,6 +1,7 @@
 """Reading ledger files, and refusing entries that would cover more than they should."""
 
 import re
+import sys
 import tomllib
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -17,7 +18,8 @@ from jitconform.backends.installed import DEVICES, FRAMEWORKS
 from jitconform.ledger.ledger import EXPECTED, MAGNITUDES, SEEN, Entry
 from jitconform.ledger.unsupported import OpsTable
 from jitconform.model import dtypes
-from jitconform.model.result import FAILURES, Kind, Outcome, Severity, Span
+from jitconform.model.findings import Severity
+from jitconform.model.result import FAILURES, Kind, Outcome, Span
 from jitconform.model.run import Phase
 from jitconform.model.wording import suggestion
 from jitconform.ops import CATALOGUE
@@ -41,29 +43,60 @@ class LedgerError(ValueError):
     """A ledger file is malformed. The message names the file, the entry and the cause."""
 
 
-class _FaultTable(msgspec.Struct):
+class FaultTable(msgspec.Struct):
     """A `[[fault]]` table, as it is written."""
 
     name: str = ""
+    """Required. Unique among all the ledger files of a run."""
     cells: str | tuple[str, ...] = ()
+    """Required. Patterns for the ids of the cells."""
     reason: str = ""
+    """Required. What is wrong, and why."""
     outcome: str = ""
+    """Required. `diverges`, `unsupported`, `crashed` or `timed-out`. An `error` is the case's fault, and cannot be
+    covered."""
     versions: dict[str, str] = msgspec.field(default_factory=dict)
+    """A version range for any of `tensorflow`, `jax`, `jaxlib` and `keras`. Outside it the entry is ignored. Where both
+    `tensorflow` and `jax` have one, each framework's cells answer to their own. A nightly counts as the release that it
+    leads to."""
     upstream: str | None = None
+    """A link to the upstream report."""
     error: str | None = None
+    """The exception's own class, not a base of it; or the signal."""
     phase: str | None = None
+    """`trace`, `lower`, `compile` or `run`."""
     message: str | None = None
+    """Plain text that the result's `message` must contain."""
     kind: str | tuple[str, ...] = ()
+    """One kind of divergence, or a list."""
     inputs: str | tuple[Any, ...] = ()
+    """The inputs that the wrong elements are confined to: ranges `[low, high]`, and `"nan"`, `"inf"`, `"-inf"`, `"0"`
+    and `"-0"`. Also, for either sign and relative to the cell's dtype: `"subnormal"`; `"barely-normal"`, up to four
+    times the smallest normal number; `"tiny"`, up to its square root; and `"huge"`, from the square root of the
+    largest."""
     max_ulp: float | None = None
+    """The largest error of an `inaccurate` element."""
     max_count: Annotated[int, msgspec.Meta(gt=0)] | None = None
+    """The most wrong elements in one of the result's `faults`."""
+    max_error: Annotated[float, msgspec.Meta(gt=0, le=sys.float_info.max)] | None = None
+    """The largest absolute error of an `inaccurate` element. It suits a fault that cancels to near zero."""
     max_share: Annotated[float, msgspec.Meta(gt=0, lt=1)] | None = None
+    """The largest share of a cell's elements, from 0 to 1, that this entry's faults may be together."""
     severity: str | None = None
+    """`critical`, `major`, `minor` or `cosmetic`."""
     way_round: str | None = None
+    """What a user can do about it."""
     part_of: str | None = None
+    """The entry whose cause this one shares. It then has that one's severity, way round and link, and is listed under
+    it."""
     devices: dict[str, str] = msgspec.field(default_factory=dict)
+    """The devices that its cause reaches, each `seen` or `expected`."""
     only_on: str | None = None
+    """In words, the machines that show the fault, where not all do, such as "CPUs without FMA". The entry is then never
+    stale."""
     ops: str | tuple[str, ...] = ()
+    """The catalogue's ops that have the fault, where `cells` does not name them. `"log(pow)"` is a `log` whose operand
+    is a `pow`."""
 
 
 @cache
@@ -117,7 +150,7 @@ def _entries(document: Mapping[str, Any], file: Path) -> Iterator[Entry]:
         for number, table in enumerate(tables, 1):
             try:
                 for fault in [table] if kind == "fault" else _ops_table(table).as_faults():
-                    yield _confined(_entry(_typed(fault, _FaultTable), file))
+                    yield _confined(_entry(_typed(fault, FaultTable), file))
             except LedgerError as error:
                 raise LedgerError(f"entry {table.get('name') or number!r}: {error}") from None
 
@@ -143,7 +176,7 @@ def _ops_table(written: Mapping[str, Any]) -> OpsTable:
     return table
 
 
-def _entry(table: _FaultTable, file: Path) -> Entry:
+def _entry(table: FaultTable, file: Path) -> Entry:
     for key, value in msgspec.structs.asdict(table).items():
         if isinstance(value, str):
             if not value.strip():
@@ -164,6 +197,7 @@ def _entry(table: _FaultTable, file: Path) -> Entry:
         inputs=tuple(map(_span, _several(table.inputs))),
         max_ulp=table.max_ulp,
         max_count=table.max_count,
+        max_error=table.max_error,
         max_share=table.max_share,
         severity=Severity(_one_of("severity", table.severity, list(map(str, Severity)))) if table.severity else None,
         way_round=table.way_round and " ".join(table.way_round.split()),
@@ -180,7 +214,7 @@ def _entry(table: _FaultTable, file: Path) -> Entry:
 def _confined(entry: Entry) -> Entry:
     """`entry`, if it says enough about how its cells fail that another fault in them would show."""
     kinds, diverges = set(entry.kinds), entry.outcome is Outcome.DIVERGES
-    bounded = entry.inputs or entry.max_ulp or entry.max_count or entry.max_share
+    bounded = entry.inputs or entry.max_ulp or entry.max_count or entry.max_share or entry.max_error
     demands = (
         (entry.max_ulp is not None and not 0 < entry.max_ulp < inf, "max_ulp must be a positive, finite number"),
         (diverges and not kinds, f"say how the cells diverge, with a kind from {', '.join(Kind)}"),

@@ -13,7 +13,8 @@ from packaging.version import Version
 
 from jitconform.backends.installed import FRAMEWORKS
 from jitconform.model import dtypes
-from jitconform.model.result import COMPILE_ONLY, FAILURES, PASSES, Fault, Kind, Outcome, Result, Severity, Span
+from jitconform.model.findings import Severity
+from jitconform.model.result import COMPILE_ONLY, FAILURES, PASSES, Fault, Kind, Outcome, Result, Span
 from jitconform.model.run import Phase
 
 SEEN, EXPECTED = "seen", "expected"
@@ -28,7 +29,7 @@ MAGNITUDES: dict[str, Callable[[float, float], tuple[float, float]]] = {
 
 @dataclass(frozen=True)
 class Entry:
-    """One known fault. docs/ledger.md describes each field."""
+    """One known fault. `files.FaultTable` describes each field."""
 
     name: str
     cells: tuple[str, ...]
@@ -45,6 +46,7 @@ class Entry:
     """Ranges, and the names of `MAGNITUDES`."""
     max_ulp: float | None = None
     max_count: int | None = None
+    max_error: float | None = None
     max_share: float | None = None
     severity: Severity | None = None
     way_round: str | None = None
@@ -96,6 +98,7 @@ class Entry:
 
     def explains(self, fault: Fault, dtype: str | None = None) -> bool:
         small_enough = self.max_ulp is None or fault.ulp is None or fault.ulp <= self.max_ulp
+        small_enough &= self.max_error is None or fault.error is None or fault.error <= self.max_error
         confined = not self.inputs or any(_inside(seen, known) for seen in fault.inputs for known in self.spans(dtype))
         return fault.kind in self.kinds and small_enough and confined and fault.count <= (self.max_count or fault.count)
 

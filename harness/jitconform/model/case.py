@@ -49,7 +49,7 @@ class ExpectedError:
 
 
 class Caveat(StrEnum):
-    """What a pass may not have seen. docs/caveats.md describes each."""
+    """What a pass may not have seen. docs/concepts.md describes each."""
 
     LITTLE_JUDGED = "little-judged"
     COARSE = "coarse"

@@ -16,7 +16,7 @@ MOST_GROWTH = 0.6 * GB
 PER_XDIST_WORKER = 2 * GB
 """An xdist worker, with a worker that has loaded both frameworks and is about to be replaced."""
 BYTES_PER_VALUE = {"arguments": 64, "results": 128}
-"""The least that judging takes, in copies at higher precision. docs/models.md has the measurement."""
+"""The least that judging takes, in copies at higher precision."""
 OUT_OF_MEMORY = "judging it ran out of memory; use smaller inputs, or narrow the gradients with wrt="
 _SMALL = 2**20
 """Calls with fewer values are not worth asking the system about."""

@@ -1,11 +1,13 @@
 """Places in the user's code."""
 
+import linecache
+import os
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from os import sep
 from pathlib import Path
 from traceback import walk_stack
@@ -15,12 +17,14 @@ _HARNESS = f"{Path(__file__).parents[1]}{sep}"
 _CHECKS = f"{_HARNESS}checks{sep}"
 """Every function under test is called from there, so the frames beyond are not the function's."""
 _STANDARD_LIBRARY = f"{sysconfig.get_path('stdlib')}{sep}"
+_LONGEST_LINE = 200
 _INSTALLED = f"-packages{sep}"
 
 
 @dataclass(frozen=True)
 class Place:
     file: str
+    """In a results file, one outside the working folder keeps only its name."""
     line: int
     scope: str = ""
     """The layer or name scope, such as `encoder/block_3`, where there is one."""
@@ -30,6 +34,13 @@ class Place:
     """No frame is the user's own, so this is an installed package's line."""
     caller: str = ""
     """The user's line that called this one, as `file:line`, where there is one."""
+    source: tuple[str, ...] = field(default=(), compare=False)
+    """In a result, the text of the user's line, with two lines on either side."""
+
+    def with_source(self) -> "Place":
+        lines = (linecache.getline(os.path.abspath(self.file), self.line + offset) for offset in range(-2, 3))
+        source = () if self.in_library else tuple(line.rstrip()[:_LONGEST_LINE] for line in lines)
+        return replace(self, source=source) if any(source) else self
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}" + f" in {self.scope}" * bool(self.scope) + ", backward" * self.backward

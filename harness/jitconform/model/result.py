@@ -1,12 +1,14 @@
 """What a cell or a behaviour came to."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Self
 
+from jitconform.model.findings import Blocker, Difference, KnownFault
 from jitconform.model.place import Place
 from jitconform.model.run import Phase
+from jitconform.model.timings import Speed, Timings
 
 INTERCEPTED = "intercepted"
 """The variant of a call that an ordinary test made."""
@@ -17,16 +19,29 @@ ONLY_ON_THE_GPU = "refused on the GPU alone"
 
 class Outcome(StrEnum):
     CONFORMS = "conforms"
+    """As the reference says; where a refusal or an error is expected, exactly that one. In pytest: passed."""
     DIFFERS = "differs"
+    """Different where a cited rule leaves the answer open, or right where eager execution is wrong. In pytest:
+    passed."""
     UNDEFINED = "undefined"
+    """The framework lacks the op for this dtype, eagerly too. In pytest: passed."""
     DIVERGES = "diverges"
+    """A wrong value, gradient, shape or dtype; not compiled; an error dropped or invented; a behaviour's assertion. In
+    pytest: failed."""
     UNSUPPORTED = "unsupported"
+    """It runs eagerly, but the compiler refuses it. In pytest: failed."""
     CRASHED = "crashed"
+    """The process died. In pytest: failed."""
     TIMED_OUT = "timed-out"
+    """It was stopped at the time limit. In pytest: failed."""
     ERROR = "error"
+    """The case, a fixture or the harness is at fault. In pytest: error."""
     INCONCLUSIVE = "inconclusive"
+    """Too few elements were well-conditioned enough to judge. In pytest: skipped."""
     SKIPPED = "skipped"
+    """For the reason in `message`. In pytest: skipped."""
     NOT_RUN = "not-run"
+    """The run ended first. This fails the run. In pytest: not reported."""
 
     def __repr__(self) -> str:
         return repr(self.value)
@@ -42,21 +57,37 @@ class Kind(StrEnum):
     """The ways to diverge."""
 
     INACCURATE = "inaccurate"
+    """A finite value beyond its budget, or a wrong integer."""
     NAN_DROPPED = "nan-dropped"
+    """A number where NaN is right."""
     NAN_INVENTED = "nan-invented"
+    """NaN where a number is right."""
     INFINITY = "infinity"
+    """An infinity on one side only, or of the wrong sign."""
     ZERO_SIGN = "zero-sign"
+    """A zero of the wrong sign."""
     SHAPE = "shape"
+    """An array has the wrong shape."""
     DTYPE = "dtype"
+    """An array has the wrong dtype."""
     STRUCTURE = "structure"
+    """The nest of arrays is wrong."""
     DEVICE = "device"
+    """The result is on another device."""
     NOT_COMPILED = "not-compiled"
+    """The call did not go through the compiler."""
     FROZEN_STATE = "frozen-state"
+    """Two eager calls differ because of Python state, which tracing fixes."""
     NOT_REFUSED = "not-refused"
+    """The compiler accepted what it should refuse."""
     ERROR_DROPPED = "error-dropped"
+    """It returns where it should raise."""
     ERROR_INVENTED = "error-invented"
+    """It raises where it should return."""
     WRONG_ERROR = "wrong-error"
+    """It raises, but not the expected error."""
     ASSERTION = "assertion"
+    """A behaviour's assertion failed."""
 
 
 ELEMENT_KINDS = (Kind.ZERO_SIGN, Kind.INACCURATE, Kind.INFINITY, Kind.NAN_INVENTED, Kind.NAN_DROPPED)
@@ -84,13 +115,15 @@ class Element:
     """One element of a result, with its values as the shortest text that identifies them."""
 
     array: str
+    """Its array's path in the result."""
     index: tuple[int, ...]
     inputs: tuple[str, ...]
+    """The arguments at this element, as text. So are the next three."""
     compiled: str
     right: str
     eager: str | None
     budget: float | None = None
-    """The absolute error that it is allowed."""
+    """The absolute error that is allowed."""
     error_ulp: float | None = None
     budget_ulp: float | None = None
     """Its error and its budget in units in the last place, for a float that is inaccurate."""
@@ -102,11 +135,19 @@ class Fault:
 
     kind: Kind
     count: int = 1
+    """How many elements; 1 for a whole call."""
     ulp: float | None = None
+    """For `inaccurate`, the largest error in units in the last place; for integers, the largest difference."""
     inputs: tuple[Span, ...] = ()
+    """The `low` and `high` of each argument over those elements, for up to three arguments that are scalars or have the
+    result's shape."""
     worst: Element | None = None
+    """The group's worst element."""
     blame: Blame | None = None
     """Who is at fault for the group's worst element."""
+
+    error: float | None = None
+    """For `inaccurate`, the largest absolute error."""
 
     @property
     def severity(self) -> tuple[int, float]:
@@ -134,13 +175,16 @@ class Accuracy:
     """The error of the finite elements that were judged, right or wrong, in units in the last place."""
 
     ulp: float
+    """The largest. A sum that cancels can be many units off and well within its budget."""
     mean_ulp: float
     budget: float
     """Of the element with the largest error."""
     at: Element | None = None
     """That element, unless every one is exact."""
     profile: tuple[float | None, ...] = ()
-    """The largest error in each bin of the first argument, from the most negative to the most positive."""
+    """For an elementwise function that is not exact, the largest error in each of 56 bins of the first argument, from
+    the most negative to the most positive; null where nothing was judged. The bins of each sign are divided at 2 to the
+    powers -512, -128, -64, -32, -16, -12, -8, -6, each from -4 to 8, 12, 16, 32, 64, 128 and 512."""
 
 
 @dataclass(frozen=True)
@@ -152,163 +196,111 @@ class Excused:
     examples: tuple[Element, ...]
 
 
-class Severity(StrEnum):
-    """How much a known fault matters, the most first."""
-
-    CRITICAL = "critical"
-    """Wrong on ordinary inputs, a crash or a hang."""
-    MAJOR = "major"
-    """Many digits lost, an error dropped, or a refusal."""
-    MINOR = "minor"
-    """Only at NaN, infinity or extreme values."""
-    COSMETIC = "cosmetic"
-    """The sign of a zero, subnormals, or a few ULP."""
-
-
-def rank(severity: Severity | None) -> int:
-    """For sorting. A fault that nobody has rated comes with the major ones."""
-    return list(Severity).index(severity or Severity.MAJOR)
-
-
-@dataclass(frozen=True)
-class KnownFault:
-    """An entry of the built-in ledger, and the step of a user's function that it applies to."""
-
-    name: str
-    op: str
-    reason: str
-    inputs: str = ""
-    """In words, those that set it off, where the entry is confined to some."""
-    upstream: str | None = None
-    place: Place | None = None
-    severity: Severity | None = None
-    way_round: str | None = None
-
-    def __str__(self) -> str:
-        at, inputs = f" at {self.place}" * bool(self.place), f" Inputs: {self.inputs}." * bool(self.inputs)
-        rest = "".join(f" {each}" for each in (self.way_round, self.upstream) if each)
-        return f"{self.name}, in {self.op}{at}: {self.reason}{inputs}{rest}"
-
-
-@dataclass(frozen=True)
-class Blocker:
-    """An op that stops compilation, or that `compiles` and then means something else."""
-
-    op: str
-    reason: str
-    dtype: str | None = None
-    place: Place | None = None
-    way_round: str | None = None
-    compiles: bool = False
-
-    def __str__(self) -> str:
-        what = self.op + f" ({self.dtype})" * bool(self.dtype) + f" at {self.place}" * bool(self.place)
-        return f"{what}: {self.reason}" + f"; {self.way_round}" * bool(self.way_round)
-
-
-@dataclass(frozen=True)
-class Difference:
-    """The first step of a port that parts from its original."""
-
-    op: str
-    how: str
-    """In words, how its value differs from the original's."""
-    place: Place | None = None
-    original_op: str | None = None
-    original_place: Place | None = None
-
-
-@dataclass(frozen=True)
-class Timings:
-    """Wall-clock seconds."""
-
-    total: float
-    compile: float | None = None
-
-
-@dataclass(frozen=True)
-class Quartiles:
-    low: float
-    median: float
-    high: float
-
-
-@dataclass(frozen=True)
-class Speed:
-    """Whether XLA is worth it. Times are wall-clock seconds."""
-
-    compile: float
-    """What the first compiled call takes beyond a later one. That includes tracing."""
-    with_xla: Quartiles
-    without_xla: Quartiles
-    """In TensorFlow a plain `tf.function`; in JAX one op after another."""
-    calls: int
-    """How many of each were timed."""
-    pays_after: int | None
-    """The number of calls from which XLA has saved time. None unless its quartiles are wholly below the other's."""
-    peak_bytes: int | None = None
-    recompiles: tuple[str, ...] = ()
-    """In words, the changes of its arguments that make it compile again."""
-
-    @property
-    def is_slower(self) -> bool:
-        return self.without_xla.high < self.with_xla.low
-
-
 @dataclass(frozen=True)
 class Result:
-    """Plain data about one cell or behaviour. docs/results.md describes each field."""
+    """What became of one cell or behaviour."""
 
     outcome: Outcome
+    """How it ended."""
     message: str | None = None
+    """The verdict in words, or the reason for a skip. Folders, addresses, log noise and TensorFlow's serial numbers are
+    taken out."""
 
     id: str | None = None
+    """The suite and the item's name, as `ops::exp[values-tf-cpu-float16]`. It is the same in a checkout and an
+    installed run."""
     nodeid: str | None = None
+    """pytest's id in this run."""
     suite: str | None = None
+    """The file without `test_` and `.py`, from the built-in suites' folder or else from pytest's root folder."""
     case: str | None = None
+    """The name of the case, the op or the behaviour."""
     check: str | None = None
+    """`compiled`, `values`, `gradients`, `invalid`, `lowering`, `compile_only`, `refusal`, `errors` or `behaviour`."""
     variant: str | None = None
+    """An op's option, a gradient's mode or a behaviour's parameters."""
     framework: str | None = None
+    """`tf` or `jax`: the side that was judged."""
     device: str | None = None
+    """`cpu` or `gpu`."""
     card: str | None = None
+    """The GPU that a JAX cell was only compiled for."""
     dtype: str | None = None
+    """NumPy's name for the dtype of the first array argument. Null for a behaviour."""
     tested_dtype: str | None = None
+    """The dtype in the cell's name, which differs from `dtype` if the first array is an index or a mask."""
     family: str | None = None
+    """For a catalogue op, its family."""
     built_in: bool = False
+    """Whether the suite is one of jitconform's own."""
     caller: str | None = None
+    """For a call of `check`, or an intercepted call, the id of the test that it was made in."""
     known: tuple[str, ...] = ()
+    """The names of the ledger entries that cover the failure."""
     xfail: bool = False
+    """Whether an `xfail` mark excuses the failure; for a call of `check`, whether it failed in a test that did not."""
 
     phase: Phase | None = None
+    """Where it raised, crashed or was stopped: `trace`, `lower`, `compile` or `run`."""
     error: str | None = None
+    """The exception's class; for a crash, the signal or the exit status."""
     faults: tuple[Fault, ...] = ()
+    """The ways in which it diverges."""
     wrong_arrays: tuple[str, ...] = ()
+    """The path of each array of the result that has wrong elements."""
     worst: Element | None = None
+    """The worst wrong element. Where the ledger explains some of the faults, it and `message` are those of the rest."""
     layout: Layout | None = None
+    """For a wrong shape or dtype, what was due."""
     blame: Blame | None = None
+    """`compilation` if eager execution is right, `tracing` if the trace is wrong without XLA too, `op` if eager
+    execution is wrong too, `rule` if a custom derivative is wrong, `port` if a port's two functions differ eagerly
+    too."""
     rules: tuple[str, ...] = ()
+    """The names of the rules that left a difference open."""
     observed: str | None = None
+    """What a behaviour recorded with `backend.observe`."""
     explained_by: tuple[KnownFault, ...] = ()
+    """The known faults that cause the failure."""
     faults_of_ops: tuple[KnownFault, ...] = ()
+    """From `jitconform check`: the known faults of the function's ops, whether or not they showed."""
     blockers: tuple[Blocker, ...] = ()
+    """What stops compilation, or compiles and changes meaning."""
     first_difference: Difference | None = None
+    """Where a port first differs from its original."""
 
     elements: int | None = None
+    """How many elements were compared."""
     unjudged: int | None = None
+    """How many of them were ill-conditioned or at a kink."""
     resolution: float | None = None
+    """The relative error that a typical element could have had without being seen."""
     compiled_resolution: float | None = None
+    """For a port, `resolution` is that of the two programs in float64. This is that of its compiled run."""
     weaker: str | None = None
+    """Why the verdict rests on the framework where an independent truth was wanted."""
     borrowed: tuple[str, ...] = ()
+    """The ops that the framework's own kernels computed for the truth."""
     caveats: tuple[str, ...] = ()
+    """The names of what the verdict did not see."""
     caveat_messages: tuple[str, ...] = ()
+    """A line for each caveat."""
     disallowed: tuple[str, ...] = ()
+    """In a strict check, the caveats that fail it, and `inconclusive` if that is its outcome."""
 
     accuracy: Accuracy | None = None
+    """For a result with floats, whether it passes or not."""
     latitude: Excused | None = None
+    """The elements that differ from the reference, and that a rule excuses."""
     input_digest: str | None = None
+    """Of the arguments, the variables that the function uses, and a gradient's directions. It cannot see a constant
+    that the function closes over."""
     output_digest: str | None = None
+    """Of the compiled result. Null where there was none to judge, or its random stream is open."""
     timings: Timings | None = field(default=None, compare=False)
+    """Only this and `speed` change when a run is repeated."""
     speed: Speed | None = field(default=None, compare=False)
+    """On request, the time of a call with and without XLA."""
 
     @property
     def ok(self) -> bool:
@@ -323,6 +315,23 @@ class Result:
     @property
     def is_intercepted(self) -> bool:
         return bool(self.caller and (self.variant or "").startswith(INTERCEPTED))
+
+    def with_places(self, change: Callable[[Place], Place]) -> Self:
+        """The result, with each place in it changed."""
+
+        def at(place: Place | None) -> Place | None:
+            return place and change(place)
+
+        first = self.first_difference
+        if not (first or self.blockers or self.explained_by or self.faults_of_ops):
+            return self
+        return replace(
+            self,
+            blockers=tuple(replace(blocker, place=at(blocker.place)) for blocker in self.blockers),
+            explained_by=tuple(replace(fault, place=at(fault.place)) for fault in self.explained_by),
+            faults_of_ops=tuple(replace(fault, place=at(fault.place)) for fault in self.faults_of_ops),
+            first_difference=first and replace(first, place=at(first.place), original_place=at(first.original_place)),
+        )
 
     @property
     def id_on_cpu(self) -> str:

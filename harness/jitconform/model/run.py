@@ -69,6 +69,8 @@ class Raised:
         # AutoGraph and graph execution put a stack first and the cause last. Keras first names each layer on the way.
         causes = [line for line in lines if not line.startswith("[[")] or lines
         line = causes[-1] if lines[0].startswith(("in user code", "Graph execution error")) else lines[0]
+        if re.fullmatch(r"[A-Z_]+:", line) and len(lines) > 1:  # XLA's status code, with its text on the next line.
+            line = f"{line} {lines[1]}"
         if layers := [at for at, each in enumerate(lines[:-1]) if "Exception encountered when calling" in each]:
             line = f"{lines[layers[-1]]} {lines[layers[-1] + 1]}"
         reason = re.search(

@@ -6,12 +6,14 @@ Nothing reads these words back: whatever they say is a field of the result too.
 import re
 import shlex
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
 
 from jitconform.model.errors import InputError
 from jitconform.model.place import Place
-from jitconform.model.result import FAILURES, Blame, Element, Fault, Kind, Outcome, Quartiles, Result, Speed
+from jitconform.model.result import FAILURES, Blame, Element, Fault, Kind, Outcome, Result
+from jitconform.model.timings import Quartiles, Speed
 
 BLAME = {
     Blame.COMPILATION: "compilation changed the result",
@@ -35,9 +37,18 @@ SPELLINGS = {
         for bits in (8, 16, 32, 64)
     },
     **{f"reduce_{op}": [op] for op in ("sum", "prod", "max", "min", "mean")},
-    "bf16": ["bfloat16"], "half": ["float16"], "double": ["float64"], "c64": ["complex64"], "c128": ["complex128"],
-    "cumsum": ["cumulative_sum"], "cumprod": ["cumulative_prod"], "gather": ["::take"], "tensorflow": ["tf"],
-    "derivative": ["gradient", "slope"], "gradient": ["slope"], "segfault": ["crashed"],
+    "bf16": ["bfloat16"],
+    "half": ["float16"],
+    "double": ["float64"],
+    "c64": ["complex64"],
+    "c128": ["complex128"],
+    "cumsum": ["cumulative_sum"],
+    "cumprod": ["cumulative_prod"],
+    "gather": ["::take"],
+    "tensorflow": ["tf"],
+    "derivative": ["gradient", "slope"],
+    "gradient": ["slope"],
+    "segfault": ["crashed"],
 }
 """What people search for, and what the project calls it."""
 _LONGEST_LIST, _GIST_WORDS = 300, 20
@@ -101,14 +112,18 @@ def caveats_of(result: Result) -> list[tuple[str, str]]:
 
 def located(result: Result) -> Iterator[str]:
     """The lines that name places in the user's code."""
+    return (words for words, _ in places(result))
+
+
+def places(result: Result) -> Iterator[tuple[str, Place | None]]:
     if first := result.first_difference:
-        yield f"the port first differs in {first.op}{_at(first.place)}: {first.how}"
+        yield f"the port first differs in {first.op}{_at(first.place)}: {first.how}", first.place
         if first.original_op:
-            yield f"the original has {first.original_op}{_at(first.original_place)}"
+            yield f"the original has {first.original_op}{_at(first.original_place)}", first.original_place
     for blocker in result.blockers:
-        yield f"{'changes meaning' if blocker.compiles else 'stops compilation'}: {blocker}"
+        yield f"{'changes meaning' if blocker.compiles else 'stops compilation'}: {blocker}", blocker.place
     for fault in result.explained_by:
-        yield f"known fault {fault}"
+        yield f"known fault {fault}", fault.place
 
 
 def _at(line: Place | None) -> str:
@@ -209,7 +224,11 @@ def searched(texts: Mapping[str, str], typed: Iterable[str]) -> list[str]:
 
     found = list(texts)
     for word in (word for each in typed for word in each.lower().split()):
-        wanted = [word] if any(word in text.lower() for text in texts.values()) and word not in SPELLINGS else [*spellings(word)]
+        wanted = (
+            [word]
+            if any(word in text.lower() for text in texts.values()) and word not in SPELLINGS
+            else [*spellings(word)]
+        )
         found = [key for key in found if any(each in texts[key].lower() for each in wanted)]
     return found
 
@@ -246,6 +265,10 @@ def _not_allowed(result: Result) -> str:
 def _error_and_budget(element: Element) -> str:
     if element.error_ulp is None:
         return ""
+    # An ULP of zero is the smallest subnormal, which would make any error look enormous.
+    with suppress(ValueError):
+        if complex(element.right) == 0:
+            return f"off by {abs(complex(element.compiled)):.3g}, budget {element.budget or 0:.3g}"
     return f"{figure(element.error_ulp)} ULP, budget {figure(element.budget_ulp or 0)}"
 
 

@@ -81,6 +81,7 @@ class DerivedOracle:
                 break
         found = self._excuse_arithmetic(found)
         found = self._with_lost_numbers(found) if self.imported else found
+        found = list(map(self._with_own_nans, found)) if self.adjusted and not self.gradient else found
         return [c.noting_exact_rewrite().noting(rules.EAGER_WRONG, _eager_wrong(c, left_open)) for c in found]
 
     def bands(self) -> Iterator[dict[str, Band]]:
@@ -237,6 +238,18 @@ class DerivedOracle:
             if not any(mask.any() for mask in lost.values()):
                 return found
         return [c.rejecting(lost[c.path], bands[c.path]) if c.path in lost else c for c in found]
+
+    def _with_own_nans(self, c: Comparison) -> Comparison:
+        """A function that gives NaN, and does so in exact arithmetic too, is not one whose standard has a number there.
+
+        Noise would leave that unjudged, since it turns 0 / 0 into an infinity.
+        """
+        if not dtypes.is_inexact(c.band.dtype):
+            return c
+        is_lost = np.isnan(self._exact.outputs[c.path]) & np.isnan(c.got) & np.isfinite(c.band.right) & c.unjudged
+        for masks in self.open_elements.values() if is_lost.any() else ():
+            is_lost &= ~masks[c.path]
+        return c.rejecting(np.asarray(is_lost), replace(c.band, unsettled=c.band.unsettled & ~is_lost))
 
     def _as_for_zero(self, comparison: Comparison, flushed: Evaluation | Imported) -> Mask:
         """A subnormal that is read as zero may be handed back as it came, or land on a value that is left open."""

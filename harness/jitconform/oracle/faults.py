@@ -45,7 +45,8 @@ def faults_of(comparison: Comparison, arguments: Arrays, eagerly_too: Blame) -> 
         spans = tuple(Span(float(v.min()), float(v.max())) for v in (part[group].astype(float) for part in parts))
         ulp = float(ulps[group].max()) if kind is Kind.INACCURATE else None
         blame = eagerly_too if eager_is_wrong[worst.index] else Blame.COMPILATION
-        return Fault(kind, group.size, ulp, spans, worst, blame)
+        error = float(min(errors[group].max(), np.finfo(float).max)) if kind is Kind.INACCURATE else None
+        return Fault(kind, group.size, ulp, spans, worst, blame, error)
 
     return [fault(np.flatnonzero(keys == key)) for key in np.unique(keys)]
 

@@ -15,7 +15,8 @@ from pytest import ExitCode
 
 from jitconform.ledger.ledger import Entry
 from jitconform.model.errors import InputError
-from jitconform.model.result import Outcome, Result, Timings
+from jitconform.model.result import Outcome, Result
+from jitconform.model.timings import Timings
 from jitconform.plugin import RESULT, options
 from jitconform.plugin.items import labelled, target_of
 from jitconform.plugin.listening import RunLog

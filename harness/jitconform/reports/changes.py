@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from jitconform.model.result import DEATHS, PASSES, Outcome, Result
+from jitconform.model.result import DEATHS, PASSES, Kind, Outcome, Result
 from jitconform.reports.results_file import RunError, RunRecord
 
 
@@ -145,4 +145,4 @@ def _has_grown(old: Result, new: Result) -> bool:
     counts = [sum(fault.count for fault in each.faults) for each in (old, new)]
     errors = [max(fault.ulp or 0 for fault in each.faults) for each in (old, new)]
     is_wider = counts[1] > _MORE_VALUES * counts[0] + _FEW
-    return bool(set(new.kinds) - set(old.kinds)) or is_wider or errors[1] > _LARGER_ERROR * errors[0]
+    return bool(set(new.kinds) - {*old.kinds, Kind.ZERO_SIGN}) or is_wider or errors[1] > _LARGER_ERROR * errors[0]

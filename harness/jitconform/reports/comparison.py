@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from jitconform.backends import FRAMEWORKS
+from jitconform.model.findings import rank
 from jitconform.model.result import COMPILE_ONLY, DEATHS, FAILURES, ONLY_ON_THE_GPU, PASSES, Kind, Outcome, Result
 from jitconform.model.wording import counted, ending, figure, place, subject, variant
 from jitconform.oracle.rules import EAGER_WRONG
@@ -117,6 +118,11 @@ def _unlike_the_cpu(record: RunRecord) -> list[CellGroup]:
     return largest_first(group for (group,) in found)
 
 
+def disagree(one: Result, other: Result) -> bool:
+    """Whether two frameworks end differently. One may rightly refuse what the other rightly compiles."""
+    return one.outcome is not other.outcome or _is_turned_down(one) != _is_turned_down(other)
+
+
 def _is_turned_down(result: Result) -> bool:
     refused = result.check == "refusal" and Kind.NOT_REFUSED not in result.kinds and result.outcome not in DEATHS
     return refused or result.outcome in (Outcome.UNDEFINED, Outcome.UNSUPPORTED)
@@ -182,11 +188,16 @@ def _fails(result: Result | None) -> bool:
 
 
 def _wrong_in(side: str, pairs: Sequence[Pair], environment: Environment) -> list[CellGroup]:
-    """A fault that the other framework was tested for and is free of comes before one that it has no test for."""
+    """New failures come first, and then the most serious. Among equals, those that the other framework is free of."""
     chosen = [p for p in pairs if _fails(p[side]) and not _fails(p[_OTHER[side]]) and not _is_lacking(p, side)]
     answered = {id(pair[side]) for pair in chosen if pair[_OTHER[side]]}
     groups = by_cause([result for pair in chosen if (result := pair[side])], environment)
-    return sorted(groups, key=lambda g: (bool(g.faults), -sum(id(result) in answered for result in g.results)))
+
+    def order(group: CellGroup) -> tuple[bool, int, int]:
+        is_known, severity = bool(group.results[0].known), group.faults[0].severity if group.faults else None
+        return is_known, rank(severity), -sum(id(result) in answered for result in group.results)
+
+    return sorted(groups, key=order)
 
 
 def _wrong_in_both(both: Sequence[Both], environment: Environment) -> list[CellGroup]:

@@ -12,7 +12,7 @@ from jitconform.backends import FRAMEWORKS, version
 from jitconform.backends.gpus import REHEARSAL, cards
 from jitconform.ledger.ledger import Entry, Ledger
 from jitconform.model.depth import Depth
-from jitconform.model.result import Severity
+from jitconform.model.findings import Severity
 from jitconform.model.shard import Shard
 from jitconform.reports.scrubbing import scrubbed
 
@@ -52,19 +52,26 @@ class KnownFault:
 
 @dataclass(frozen=True)
 class Environment:
-    """The versions, the machine and the options of a run. docs/results.md describes each field."""
+    """The versions, the machine and the options of a run. It names no host and no user."""
 
     versions: Mapping[str, str | None] = field(default_factory=dict)
+    """Of jitconform, tensorflow, jax, jaxlib, numpy, scipy and ml_dtypes; null for one that is missing."""
     python: str | None = None
     platform: str | None = None
     cpu: str | None = None
+    """The model, and the widest vector instructions that it has."""
     gpu: str | None = None
+    """The model, if the run used one."""
     devices: tuple[str, ...] = ()
+    """The devices that the run selected."""
     flags: Mapping[str, str] = field(default_factory=dict)
+    """The environment variables that change what is compiled, such as `XLA_FLAGS`, where they are set."""
     seed: int = 0
     depth: str = str(Depth.DEFAULT)
     shard: Shard | None = None
+    """Null, or the `number` and `count` of `--jit-shard`."""
     ledger: tuple[KnownFault, ...] = ()
+    """Each ledger entry that was loaded."""
     no_caveats: bool = False
 
     @classmethod

@@ -1,12 +1,13 @@
 """Cells grouped by what they have in common, so that one cause reads as one line, and the documents made of them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias, TypeVar
 
 from jitconform.model import dtypes
-from jitconform.model.result import Outcome, Result, rank
+from jitconform.model.findings import rank
+from jitconform.model.result import Outcome, Result
 from jitconform.model.wording import caveats_of, ending, evidence, gist, subject, variant
 from jitconform.reports.environment import Environment, KnownFault
 from jitconform.reports.results_file import RunRecord
@@ -77,7 +78,7 @@ def in_brief(results: Sequence[Result]) -> str:
     subjects = grouped(results, subject)
     alike = grouped(subjects, lambda name: _dtypes(subjects[name]))
     if len(alike) > _MOST_DTYPE_SETS:
-        return ", ".join(subjects)
+        return ", ".join(f"{name} ({which})" if (which := _dtypes(cells)) else name for name, cells in subjects.items())
     if len(subjects) == 1:
         variants = sorted(set(map(variant, results)))
         named = ", ".join(variants) if all(variants) and len(variants) <= _MOST_VARIANTS else ""
@@ -153,8 +154,7 @@ def likeness(result: Result) -> str:
 def _by_entry(failures: Sequence[Result], environment: Environment) -> Iterator[CellGroup]:
     ledger = {fault.name: fault for fault in environment.ledger}
     parts = {name: fault.part_of for name, fault in ledger.items() if fault.part_of}
-    causes = ((r, dict.fromkeys(_table_or_entry(parts.get(name, name), r) for name in r.known)) for r in failures)
-    covered = ((name, result) for result, names in causes for name in names)
+    covered = ((name, result) for result in failures for name in causes(result, parts))
     for name, pairs in grouped(covered, lambda each: each[0]).items():
         results = [result for _, result in pairs]
         if name not in (parts.get(each, each) for each in results[0].known):
@@ -164,6 +164,11 @@ def _by_entry(failures: Sequence[Result], environment: Environment) -> Iterator[
         alone = [result for result in results if len(result.known) == 1]
         what = f"{name}: {_example(alone, results)}".removesuffix(": ") if alone else name
         yield CellGroup(in_brief(results), what, results, [ledger.get(name) or KnownFault(name, "")])
+
+
+def causes(result: Result, parts: Mapping[str, str]) -> list[str]:
+    """The known faults that cover a result. `parts` has, for each entry that is a part of another, that one's name."""
+    return list(dict.fromkeys(_table_or_entry(parts.get(name, name), result) for name in result.known))
 
 
 def _table_or_entry(name: str, result: Result) -> str:

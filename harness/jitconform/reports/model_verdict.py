@@ -4,7 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from textwrap import wrap
 
 from jitconform.ledger.ledger import Entry
-from jitconform.model.result import COMPILE_ONLY, FAILURES, PASSES, Blame, Outcome, Result, Speed, rank
+from jitconform.model.findings import rank
+from jitconform.model.result import COMPILE_ONLY, FAILURES, PASSES, Blame, Outcome, Result
+from jitconform.model.timings import Speed
 from jitconform.model.wording import (
     caveats_of,
     counted,
@@ -37,7 +39,7 @@ def screen(
             lines = None if verbose else _MOST_LINES
             yield from wrap(visible(entry), width, initial_indent="  ", subsequent_indent="    ", max_lines=lines)
 
-    yield shortened(f"{target}: {_verdict(results)}", width)
+    yield shortened(f"{target}: {verdict(results)}", width)
     yield from (shortened(note, width) for note in notes[:_MOST])
     yield from _table(record)
     blockers = [blocker for result in results for blocker in result.blockers]
@@ -57,7 +59,7 @@ def screen(
     yield from section(record.verdict, record.complaints(everything=verbose) if record.errors else ())
 
 
-def _verdict(results: Sequence[Result]) -> str:
+def verdict(results: Sequence[Result]) -> str:
     if wrong := [result for result in results if result.outcome in FAILURES]:
         known = f", {count} as the ledger knows" if (count := sum(bool(r.known) for r in wrong)) else ""
         what = "NOT SAFE across backends" if all(r.blame is Blame.PORT for r in wrong) else "NOT SAFE under XLA"
@@ -68,6 +70,8 @@ def _verdict(results: Sequence[Result]) -> str:
         return "compiles for the GPU; nothing was executed, so no value was checked"
     if is_unfinished or not any(result.outcome in PASSES and result.elements for result in results):
         return "NO VERDICT, since not all of it could be judged"
+    if any(result.disallowed for result in results):
+        return "NOT ACCEPTED: the check is strict, and has a caveat"
     has_gaps = any(r.caveats or r.blockers or _gap(r) for r in results)
     return "safe under XLA on these inputs" + ", with the caveats below" * has_gaps
 

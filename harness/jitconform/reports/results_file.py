@@ -12,7 +12,6 @@ from typing import Any, Self
 import msgspec
 
 from jitconform.model.errors import InputError
-from jitconform.model.place import Place
 from jitconform.model.result import Result
 from jitconform.model.wording import shortened
 from jitconform.reports import outputs
@@ -31,13 +30,21 @@ class ErrorKind(StrEnum):
     """What can fail a run, other than a cell."""
 
     COLLECTION = "collection"
+    """A file could not be collected, as when it does not import. `where` is its node id."""
     INTERNAL = "internal"
+    """pytest, or a plugin, had an internal error."""
     STOPPED = "stopped"
+    """A signal, `-x`, or a framework that cannot be loaded ended the run."""
     UNFINISHED = "unfinished"
+    """The run is going on, or was killed."""
     TEST = "test"
+    """An ordinary test failed, or an item passed against `xfail(strict=True)`. `where` is its node id."""
     STALE = "stale"
+    """A ledger entry is stale, under `--jit-strict`. `where` is its name."""
     NO_CELLS = "no-cells"
+    """No cell was selected. `merge` overlooks this in a shard."""
     STATUS = "status"
+    """pytest failed for some other reason, such as a coverage threshold."""
 
 
 _CUT_SHORT = (ErrorKind.COLLECTION, ErrorKind.INTERNAL, ErrorKind.STOPPED, ErrorKind.UNFINISHED)
@@ -73,9 +80,11 @@ class RunRecord:
 
     environment: Environment
     results: tuple[Result, ...]
+    """Ordered by id."""
     status: int | None = None
     """pytest's exit status. None in a file from before statuses and caveats were recorded."""
     errors: tuple[RunError, ...] = ()
+    """Whatever failed the run, other than a cell. The first four kinds cut a run short."""
 
     @property
     def passed(self) -> bool:
@@ -197,21 +206,10 @@ def _scrubbed(result: Result) -> Result:
     texts = result.message, result.observed, result.caveat_messages
     message, observed = (text and scrubbed(text) for text in texts[:2])
     caveats = tuple(map(scrubbed, result.caveat_messages))
-    if result.blockers or result.explained_by or result.faults_of_ops or result.first_difference:
-        result = _with_places_scrubbed(result)
+    result = result.with_places(lambda place: replace(place, file=scrubbed(place.file), caller=scrubbed(place.caller)))
+    if result.blockers:
+        result = replace(
+            result, blockers=tuple(replace(each, reason=scrubbed(each.reason)) for each in result.blockers)
+        )
     unchanged = (message, observed, caveats) == texts
     return result if unchanged else replace(result, message=message, observed=observed, caveat_messages=caveats)
-
-
-def _with_places_scrubbed(result: Result) -> Result:
-    def short(place: Place | None) -> Place | None:
-        return place and replace(place, file=scrubbed(place.file), caller=scrubbed(place.caller))
-
-    first = result.first_difference
-    return replace(
-        result,
-        blockers=tuple(replace(b, reason=scrubbed(b.reason), place=short(b.place)) for b in result.blockers),
-        explained_by=tuple(replace(fault, place=short(fault.place)) for fault in result.explained_by),
-        faults_of_ops=tuple(replace(fault, place=short(fault.place)) for fault in result.faults_of_ops),
-        first_difference=first and replace(first, place=short(first.place), original_place=short(first.original_place)),
-    )

@@ -17,7 +17,7 @@ from jitconform.reports.groups import CellGroup, Document, Section
 
 _CUT = "Cut to fit the screen. --all shows everything; --family and --op narrow it."
 _WHERE_SHARE = 0.4
-_GAP = 2
+_GAP, _MOST_LINES = 2, 3
 
 
 def size() -> tuple[int, int]:
@@ -106,14 +106,14 @@ def _details(group: CellGroup, width: int) -> Iterator[str]:
 def _within(sections: Sequence[Section], rows: Rows, room: int) -> Iterator[Text]:
     room -= len(sections) + 1
     wanted = {
-        (index, rank): len(rows.lines(group))
+        (index, rank): min(len(rows.lines(group)), _MOST_LINES)
         for index, section in enumerate(sections)
         for rank, group in enumerate(section.groups[: max(room, 1)])
     }
-    # Each section gets a line. Then come the urgent ones, and then the others: in each, a line for each
-    # group by turns, and then the rest of each group. Blank lines take what is left.
+    # Each section gets a line. Then each urgent group gets one, and then the rest of its lines. The other groups follow
+    # by turns, each of them whole, since a line that is cut says little. Blank lines take what is left.
     turns = sorted(
-        (rank + line > 0, not sections[index].urgent, line, rank, index)
+        (rank + line > 0, not sections[index].urgent, line if sections[index].urgent else 0, rank, index)
         for (index, rank), lines in wanted.items()
         for line in range(lines)
     )

@@ -19,8 +19,9 @@ from jitconform.model import loading
 from jitconform.model.arguments import Arguments
 from jitconform.model.case import Case, Cell, Function, NativeCase
 from jitconform.model.errors import InputError, NotApplicable
+from jitconform.model.findings import KnownFault
 from jitconform.model.nests import named_leaves
-from jitconform.model.result import KnownFault, Outcome, Result
+from jitconform.model.result import Outcome, Result
 from jitconform.model.run import Phase, Raised, Run, Uncompiled
 from jitconform.oracle.importing import Unimportable
 from jitconform.targets.inputs import Input, Unsuitable

@@ -14,8 +14,8 @@ from jitconform.backends.jax import calls, jaxprs
 from jitconform.backends.protocol import attempt
 from jitconform.model.cards import CARDS, Card
 from jitconform.model.errors import NotApplicable
+from jitconform.model.findings import Blocker
 from jitconform.model.place import Place
-from jitconform.model.result import Blocker
 from jitconform.model.run import Phase, Raised, enter
 
 _NEEDS_MORE = {

@@ -5,8 +5,8 @@ from traceback import walk_tb
 
 from jitconform.backends.jax.jaxprs import JAX
 from jitconform.backends.protocol import Call
+from jitconform.model.findings import Blocker
 from jitconform.model.place import among
-from jitconform.model.result import Blocker
 from jitconform.model.run import Raised
 
 _ARGUMENTS = re.compile(r"depends on the values? of the arguments? (.*)\.$", re.MULTILINE)

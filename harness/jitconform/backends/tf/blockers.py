@@ -13,8 +13,8 @@ import tensorflow as tf
 from jitconform.backends.tf import private
 from jitconform.backends.tf.graphs import RANDOM_OP
 from jitconform.backends.tf.places import TENSORFLOW, Places
+from jitconform.model.findings import Blocker
 from jitconform.model.place import Place
-from jitconform.model.result import Blocker
 from jitconform.model.run import Phase, Raised
 
 SILENT_OPS = frozenset({"Assert", "CheckNumerics", "CheckNumericsV2", "TensorListSetItem"})

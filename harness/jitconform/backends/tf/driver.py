@@ -19,9 +19,9 @@ from jitconform.backends.tf.importing.trace import TfTrace, has_custom_rules
 from jitconform.model.case import Function
 from jitconform.model.dtypes import Array, DType
 from jitconform.model.errors import NotApplicable, SetupError
+from jitconform.model.findings import Blocker
 from jitconform.model.nests import Container, named_leaves
 from jitconform.model.plan import Plan
-from jitconform.model.result import Blocker
 from jitconform.model.run import Phase, Raised, Returned, Run, Uncompiled, enter
 from jitconform.ops.op import Op
 from jitconform.oracle.importing import Unimportable

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from hashlib import sha256
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -113,8 +113,9 @@ class _Call:
     def _arrays(self) -> list[Any]:
         return list(filter(_is_array, self.inputs))
 
-    @property
+    @cached_property
     def _variables(self) -> list[Any]:
+        """A trace holds them weakly, and the test may have dropped them by the time that the call is judged."""
         return [*self.concrete.variables, *(each for each in self.inputs if isinstance(each, tf.Variable))]
 
     def _state(self) -> list[Any]:

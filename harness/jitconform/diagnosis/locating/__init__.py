@@ -9,6 +9,7 @@ from jitconform.checks.trial import Trial
 from jitconform.diagnosis.locating import known, ports
 from jitconform.model.case import NativeCase
 from jitconform.model.errors import NotApplicable
+from jitconform.model.place import Place
 from jitconform.model.result import COMPILE_ONLY, Blame, Outcome, Result
 from jitconform.model.run import Phase, Raised, Run, Uncompiled
 from jitconform.oracle.importing import Unimportable
@@ -17,7 +18,7 @@ from jitconform.oracle.importing import Unimportable
 def examine(trial: Trial, run: Run | Uncompiled, result: Result) -> Result:
     """`result` with the places that are at fault. Its outcome stays, whatever happens."""
     try:
-        return _located(trial, run, result)
+        return _located(trial, run, result).with_places(Place.with_source)
     except (Unimportable, NotApplicable):
         return result
     except Exception as error:

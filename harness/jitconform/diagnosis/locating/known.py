@@ -14,7 +14,8 @@ from jitconform.model import dtypes
 from jitconform.model.arguments import Arguments
 from jitconform.model.case import Cell, NativeCase, PortableCase
 from jitconform.model.dtypes import Array
-from jitconform.model.result import Kind, KnownFault, Result, rank
+from jitconform.model.findings import KnownFault, rank
+from jitconform.model.result import Kind, Result
 from jitconform.ops import CATALOGUE
 from jitconform.ops.op import Op
 from jitconform.oracle.arithmetic import Arithmetic

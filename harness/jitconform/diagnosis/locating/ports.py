@@ -12,7 +12,8 @@ from jitconform.checks.trial import Trial
 from jitconform.diagnosis.locating.alignment import REARRANGING, Side, is_selecting
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
-from jitconform.model.result import Difference, Result
+from jitconform.model.findings import Difference
+from jitconform.model.result import Result
 from jitconform.ops.op import Op
 from jitconform.program.program import Step, Var
 

@@ -3,6 +3,7 @@
 const data = JSON.parse(document.getElementById("data").textContent);
 const ledger = new Map(data.ledger);
 const rules = new Map(data.rules);
+const synonyms = new Map(Object.entries(data.spellings));
 const frameworks = new Map(data.frameworks.map((framework) => [framework.name, framework]));
 
 // A cell is its position. Its fields are looked up when they are read, so 50,000 load at once.
@@ -20,7 +21,9 @@ class Cell {
     if (this.#words) return this.#words;
     const parts = [this.id, this.family, this.outcome, this.message, this.error, this.observed, ...this.caveats, ...this.caveat_messages];
     const kinds = this.faults.map((fault) => fault.kind);
-    return (this.#words = [...parts, ...kinds, ...this.known, ...this.rules].join(" ").toLowerCase());
+    const entries = [...this.known, ...this.causes].map((name) => [name, ...Object.values(ledger.get(name) ?? {})]);
+    const lines = this.located.map(([words]) => words);
+    return (this.#words = [...parts, ...kinds, ...entries.flat(), ...lines, ...this.rules].join(" ").toLowerCase());
   }
 }
 for (const [name, { values, which }] of Object.entries(data.fields)) {
@@ -33,7 +36,10 @@ for (const [name, { values, which }] of Object.entries(data.fields)) {
 
 const cells = data.ids.map((_, position) => new Cell(position));
 const cellsById = new Map(cells.map((cell) => [cell.id, cell]));
-for (const [first, second] of data.twins) [cells[first].twin, cells[second].twin] = [cells[second], cells[first]];
+for (const [first, second, disagrees] of data.twins) {
+  Object.assign(cells[first], { twin: cells[second], disagrees });
+  Object.assign(cells[second], { twin: cells[first], disagrees });
+}
 
 const state = () => new URLSearchParams(location.hash.slice(1));
 
@@ -52,7 +58,7 @@ const FILTERS = {
   caveat: (cell, name) => (name === "any" ? cell.caveats.length > 0 : cell.caveats.includes(name)),
   standing: (cell, name) => {
     if (name === "failing") return cell.standing === "known" || cell.standing === "failed";
-    return name === "disagree" ? cell.twin && cell.twin.outcome !== cell.outcome : cell.standing === name;
+    return name === "disagree" ? cell.disagrees : cell.standing === name;
   },
 };
 
@@ -64,7 +70,15 @@ function selected() {
     if (wanted) found = found.filter((cell) => accepts(cell, wanted));
   }
   const terms = (now.get("q") ?? "").toLowerCase().split(/\s+/).filter(Boolean);
-  return terms.length ? found.filter((cell) => terms.every((term) => cell.words.includes(term))) : found;
+  for (const wanted of terms.map(spellings)) found = found.filter((cell) => wanted.some((word) => cell.words.includes(word)));
+  return found;
+}
+
+// A word that no cell has is tried in other spellings. Those of a dotted name, such as tf.math.cumsum, include its last part.
+function spellings(word) {
+  if (!synonyms.has(word) && cells.some((cell) => cell.words.includes(word))) return [word];
+  const last = word.split(".").at(-1).replace(/^#/, "") || word;
+  return [word, last, ...(synonyms.get(last) ?? [])];
 }
 
 function grouped(items, key) {

@@ -15,15 +15,17 @@ function elementFacts(element) {
 function faultList(faults) {
   const number = (value) => (typeof value === "number" ? String(Number(value.toPrecision(4))).replace("e+", "e") : value);
   const span = ({ low, high }) => (low === high ? number(low) : `${number(low)} to ${number(high)}`);
-  const row = ({ kind, count: elements, ulp, inputs }) =>
-    h("tr", {}, [kind, count(elements), ulp === null ? "" : figure(ulp), inputs.map(span).join("; ")].map((words) => h("td", {}, words)));
+  const row = ({ kind, count: elements, ulp, inputs, worst }) =>
+    h("tr", {}, [kind, count(elements), ulp === null || Number(worst?.right) === 0 ? "" : figure(ulp), inputs.map(span).join("; ")].map((words) => h("td", {}, words)));
   const rest = faults.length - MOST_FAULTS;
   const table = h("table", { class: "list" }, headings("kind", "values", "ULP", "inputs"), faults.slice(0, MOST_FAULTS).map(row));
   return [table, rest > 0 && note(`and ${counted(rest, "more group")}`)];
 }
 
-function accuracyWords({ accuracy }) {
-  if (!accuracy) return null;
+// The accuracy is that of the finite values, so it says nothing of a cell that fails in another way.
+function accuracyWords({ accuracy, faults }) {
+  if (!accuracy || (faults.length && !faults.some(({ kind }) => kind === "inaccurate"))) return null;
+  if (Number(accuracy.ulp) > 1e4 && Number(accuracy.at?.right) === 0) return `${accuracy.at.compiled} where 0 is right`;
   return Number(accuracy.ulp) ? `at most ${figure(accuracy.ulp)} ULP, mean ${figure(accuracy.mean_ulp)}` : "exact";
 }
 
@@ -55,17 +57,17 @@ function detailView(cell) {
     note(subtitle.filter(Boolean).join(" · ")),
     h("p", { class: "verdict" }, mark(cell.standing), h("strong", {}, cell.outcome), standing && `, ${standing}`),
     cell.message && !(cell.outcome === "differs" && cell.rules.length) && h("p", { class: "message" }, cell.message),
-    part("In your code", cell.located.map((line) => h("p", { class: "entry" }, line))),
+    part("In your code", cell.located.map(located)),
     cell.known.map(entry),
     part("Caveats", cell.caveats.map((name, at) => h("p", { class: "entry" }, h("code", {}, name), " ", cell.caveat_messages[at]))),
-    part("Speed", cell.timed.map((line) => h("p", { class: "entry" }, line))),
+    part("Speed", speedPlot([cell]), cell.timed.map((line) => h("p", { class: "entry" }, line))),
     cell.advice && note(cell.advice),
     twin && h("p", { class: "chips" }, chip(twin, `${shortName(twin)}: `, [twin.outcome, accuracyWords(twin)].filter(Boolean).join(", "))),
     plot(cell),
     part("Worst wrong value", cell.worst && elementFacts(cell.worst)),
     cell.blame && note(`Blame: ${data.blame[cell.blame]}.`),
     part("Least accurate value", !cell.worst && accuracy?.at && elementFacts(accuracy.at)),
-    part("Rerun", h("pre", { class: "command" }, cell.rerun)),
+    part("Rerun", command(cell.rerun)),
     part("Wrong values", cell.worst && faultList(cell.faults)),
     part("Left open", cell.rules.map(rule), latitude && [note(`${counted(latitude.count, "value")}, such as:`), h("ul", {}, latitude.examples.map(excused))]),
     part("Other checks and variants", relatives(cell)),

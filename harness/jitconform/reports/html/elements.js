@@ -2,8 +2,8 @@
 
 const MARKS = new Map([
   ["conforms", ["✓", "conforms"]],
-  ["differs", ["≈", "differs within the rules"]],
-  ["undefined", ["–", "undefined there"]],
+  ["differs", ["≈", "differs, where that is allowed"]],
+  ["undefined", ["–", "the framework lacks it"]],
   ["known", ["▲", "known failure"]],
   ["failed", ["✕", "new failure"]],
   ["skipped", ["·", "skipped"]],
@@ -48,12 +48,29 @@ function legend() {
 }
 
 function entry(name) {
-  const { reason, link: href } = ledger.get(name) ?? {};
+  const { reason, way_round, link: href } = ledger.get(name) ?? {};
   const upstream = href && [" ", h("a", { href, rel: "noreferrer" }, "Upstream")];
-  return h("p", { class: "entry" }, h("code", {}, name), " ", reason, upstream);
+  return h("p", { class: "entry" }, h("code", {}, name), " ", reason, way_round && ` ${way_round}`, upstream);
+}
+
+// What is said of a line of the user's, and the source around it.
+function located([words, place]) {
+  const line = (text, at) => h(at === 2 ? "mark" : "span", {}, `${String(place.line + at - 2).padStart(4)}  ${text}\n`);
+  const source = place?.source.length > 0 && place.source.map((text, at) => place.line + at > 2 && line(text, at));
+  return h("div", { class: "entry" }, words, source && h("pre", { class: "source", tabindex: 0 }, source));
+}
+
+function command(text) {
+  const shown = h("pre", { class: "command", tabindex: 0 }, text);
+  async function copy({ target }) {
+    getSelection().selectAllChildren(shown);
+    target.textContent = await navigator.clipboard?.writeText(text).then(() => "Copied", () => null) ?? "Selected: press Ctrl+C";
+  }
+  return [shown, h("button", { type: "button", class: "copy", onclick: copy }, "Copy the command")];
 }
 
 // A table that draws its rows a page at a time. `draw` may give several for an item.
+// It starts with enough of them to show the cell in the address.
 function pagedTable(attributes, head, items, draw) {
   const body = h("tbody");
   const more = h("button", { type: "button", class: "more", onclick: () => extend() });
@@ -64,7 +81,10 @@ function pagedTable(attributes, head, items, draw) {
     more.hidden = drawn >= items.length;
     more.textContent = `Show more (${count(items.length - drawn)} left)`;
   }
-  extend();
+  const chosen = cellsById.get(state().get("cell"));
+  const needed = chosen ? items.findIndex((item) => [item].flat(2).includes(chosen)) : 0;
+  do extend();
+  while (drawn <= needed);
   return [h("table", attributes, head && h("thead", {}, head), body), more];
 }
 

@@ -1,7 +1,10 @@
 // Tabs, filters, and keeping the page in step with its address.
 
+const hasFaults = data.fields.causes.values.some((names) => names.length);
 const VIEWS = new Map([
   ["score", ["Score", (chosen) => findingsView(data.attention, chosen)]],
+  ...(data.own.length ? [["own", ["Your code", ownView]]] : []),
+  ...(hasFaults ? [["faults", ["Faults", faultsView]]] : []),
   ["ops", ["Ops", matrixView]],
   ["checks", ["Runtime checks", checksView]],
   ["refusals", ["Refusals", refusalsView]],
@@ -13,7 +16,9 @@ const byId = (id) => document.getElementById(id);
 const form = byId("filters");
 const present = (field) => data.fields[field].values.filter(Boolean);
 const option = (value, words = value) => h("option", { value }, words);
-const currentView = () => (VIEWS.has(state().get("view")) ? state().get("view") : "score");
+// A run of a model alone opens on that model.
+const FIRST_VIEW = data.own.length && data.own.length <= 5 && !data.fields.built_in.values.includes(true) ? "own" : "score";
+const currentView = () => (VIEWS.has(state().get("view")) ? state().get("view") : FIRST_VIEW);
 
 function addFilters() {
   const folders = (suite) => suite.split("/").map((_, end, parts) => parts.slice(0, end + 1).join("/"));
@@ -35,19 +40,25 @@ function addFilters() {
   form.append(h("button", { type: "reset" }, "Clear"));
 }
 
-function applyFilters(values) {
+let isTyping = false;
+
+// Each change is a step for Back to undo. The letters of one search count as one.
+function applyFilters(values, typed = false) {
   // The score is the whole run's, so filtering moves to the cells themselves.
   const view = currentView() === "score" && Object.values(values).some(Boolean) ? "cells" : state().get("view");
-  history.replaceState(null, "", address({ ...values, view }));
+  history[typed && isTyping ? "replaceState" : "pushState"](null, "", address({ ...values, view }));
+  isTyping = typed;
   render();
 }
 
-let drawn = null;
+let [drawn, drawnView, opened] = [null, null, null];
 
 function render() {
   const view = currentView();
-  const tab = ([name, [title]]) => h("a", { href: address({ view: name }), "aria-current": name === view && "page" }, title);
+  const tab = ([name, [title]]) => h("a", { href: address({ view: name, fault: null }), "aria-current": name === view && "page" }, title);
+  const wasOnTab = byId("tabs").contains(document.activeElement);
   byId("tabs").replaceChildren(...[...VIEWS].map(tab));
+  if (wasOnTab) byId("tabs").querySelector("[aria-current]").focus();
   // Opening a cell leaves the view, and the place in it, as they are.
   if (drawn !== address({ cell: null })) {
     drawn = address({ cell: null });
@@ -59,6 +70,9 @@ function render() {
     const empty = view !== "score" && note("Nothing here matches.");
     byId("view").replaceChildren(h("div", {}, content.length ? content : empty));
     byId("overview").hidden = view !== "score";
+    if (drawnView !== view) scrollTo(0, 0);
+    drawnView = view;
+    document.querySelector(".linked")?.scrollIntoView();
   }
   renderDetail(state().get("cell"));
 }
@@ -70,13 +84,22 @@ function renderDetail(id) {
   panel.scrollTop = 0;
   for (const old of document.querySelectorAll(".chosen")) old.classList.remove("chosen");
   for (const now of document.querySelectorAll(`main [data-cell="${cell?.position}"]`)) now.classList.add("chosen");
+  if (id === (opened?.id ?? null)) return;
+  // The keyboard goes to the detail, and comes back to the link that it left.
+  const left = opened && document.querySelector(`main [data-cell="${opened.position}"]`);
+  document.querySelector(".chosen")?.scrollIntoView({ block: "nearest" });
+  (id ? panel : left)?.focus({ preventScroll: Boolean(id) });
+  opened = cell ?? null;
 }
 
 addFilters();
-form.addEventListener("input", () => applyFilters(Object.fromEntries(new FormData(form))));
+form.addEventListener("input", ({ target }) => applyFilters(Object.fromEntries(new FormData(form)), target.name === "q"));
 form.addEventListener("reset", () => applyFilters(Object.fromEntries([...new FormData(form).keys()].map((name) => [name, ""]))));
 form.addEventListener("submit", (event) => event.preventDefault());
-addEventListener("hashchange", render);
+addEventListener("hashchange", () => {
+  isTyping = false;
+  render();
+});
 addEventListener("click", (event) => {
   const target = event.target.closest("a[data-cell]");
   if (!target || event.ctrlKey || event.metaKey || event.shiftKey) return;
@@ -84,7 +107,13 @@ addEventListener("click", (event) => {
   location.hash = address({ cell: cells[target.dataset.cell].id });
 });
 addEventListener("keydown", (event) => {
-  if (event.key === "Escape" && state().has("cell") && !form.contains(event.target)) location.hash = address({ cell: null });
+  if (form.contains(event.target)) return;
+  if (event.key === "Escape" && state().has("cell")) location.hash = address({ cell: null });
+  if (event.key === "/") {
+    event.preventDefault();
+    form.elements.q.focus();
+  }
 });
+// A link to a cell alone opens on the list that has its row.
+if (state().has("cell") && !state().has("view")) history.replaceState(null, "", address({ view: "cells" }));
 render();
-document.querySelector(".chosen")?.scrollIntoView({ block: "nearest" });

@@ -22,11 +22,13 @@ function edgeName(edge) {
 
 function plot(cell) {
   const series = [cell, cell.twin].filter((each) => each?.accuracy?.profile.length === 2 * BINS_PER_SIGN);
-  if (!series.length) return null;
+  // Only a finite error has a height. The line is the budget of the worst one, so a cell that fails has a point above it.
+  const inaccurate = cell.faults.filter(({ kind, worst }) => kind === "inaccurate" && worst?.budget_ulp != null);
+  if (!series.length || (cell.faults.length && !(inaccurate.length && series[0] === cell))) return null;
   const points = series.map((each) => each.accuracy.profile.flatMap((ulp, bin) => (ulp === null ? [] : [{ bin, ulp: Number(ulp) }])));
   const bins = points.flat().map(({ bin }) => bin);
   const [first, last] = [Math.min(...bins), Math.max(...bins) + 1];
-  const budget = Number(series[0].accuracy.budget);
+  const budget = inaccurate.length ? Math.min(...inaccurate.map(({ worst }) => Number(worst.budget_ulp))) : Number(series[0].accuracy.budget);
   const highest = Math.max(4, ...[budget, ...points.flat().map(({ ulp }) => ulp)].filter(Number.isFinite));
   const [low, high] = [Math.log10(SMALLEST_ERROR), Math.ceil(Math.log10(highest))];
   const [right, floor] = [PLOT.width - PLOT.right, PLOT.height - PLOT.bottom];
@@ -72,7 +74,7 @@ function plot(cell) {
     svg("text", { x: right - 2, y: y(budget) - 4, "text-anchor": "end" }, `budget ${figure(budget)}`),
   ];
   const titles = [
-    svg("text", { x: 4, y: 14 }, "largest error, ULP"),
+    svg("text", { x: 4, y: 14 }, "largest error, in units in the last place (ULP)"),
     svg("text", { x: (PLOT.left + right) / 2, y: PLOT.height - 6, "text-anchor": "middle" }, `${argument}, in bins that widen away from 1`),
   ];
   const box = { viewBox: `0 0 ${PLOT.width} ${PLOT.height}`, role: "img", "aria-label": label, class: "plot" };

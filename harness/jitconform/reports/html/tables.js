@@ -39,7 +39,10 @@ function pivot(some) {
   return [h("h2", {}, some[0].case), pagedTable({ class: "list pivot" }, headings("", columns), rows, draw)];
 }
 
-const checkWord = (cell) => cell.observed ?? cell.faults[0]?.kind.replace("error-", "") ?? cell.outcome;
+function checkWord(cell) {
+  if (cell.observed === "refused" && cell.outcome === "conforms") return "rejected";
+  return cell.observed ?? cell.faults[0]?.kind.replace("error-", "") ?? cell.outcome;
+}
 
 function checksView(chosen) {
   const shown = chosen.filter(isRuntimeCheck);
@@ -49,7 +52,7 @@ function checksView(chosen) {
   const inGrids = new Set(grids.flat());
   const rest = shown.filter((cell) => !inGrids.has(cell));
   const meaning = "Raised: it fires on a violating input, and only then. Dropped: it never fires. " +
-    "Invented: it fires on a sound input. Refused: it fails with some other error.";
+    "Rejected: the bad input is caught before the call runs, which is right. Invented: it fires on a sound input. Refused: it fails with some other error.";
   const others = rest.length > 0 && [h("h2", {}, "Single checks and invalid inputs"), sideBySide(rest, checkWord)];
   return [note(meaning), legend(), grids.sort((a, b) => b.length - a.length).map(pivot), others];
 }
@@ -86,10 +89,21 @@ function findingsView(sections, chosen) {
 }
 
 function findingRow([finding, some]) {
-  const parts = [["number", count(some.length)], ["where", finding.where], ["what", finding.what]];
+  // The row's own words are about all of its cells, so a filtered row speaks of those that are left.
+  const isWhole = some.length === finding.cells.length;
+  const where = isWhole ? finding.where : inBrief(some);
+  const what = isWhole || !some[0].evidence ? finding.what : [...finding.known, some[0].evidence].join(": ");
+  const parts = [["number", count(some.length)], ["where", where], ["what", what]];
   const summary = h("summary", {}, parts.map(([name, words]) => h("span", { class: name }, words)));
   function fill({ target }) {
     if (target.children.length === 1) target.append(h("div", {}, finding.known.map(entry), cellList(some)));
   }
-  return h("tr", {}, h("td", {}, h("details", { ontoggle: fill }, summary)));
+  const details = h("details", { ontoggle: fill, open: some.some((cell) => cell.id === state().get("cell")) }, summary);
+  if (details.open) fill({ target: details });
+  return h("tr", {}, h("td", {}, details));
+}
+
+function inBrief(some) {
+  const named = ([name, own]) => [name, ...(own[0].dtype ? [`(${[...new Set(own.map((cell) => cell.dtype))].join(", ")})`] : [])].join(" ");
+  return [...grouped(some, (cell) => cell.case)].map(named).join(", ");
 }

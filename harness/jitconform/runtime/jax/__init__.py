@@ -1,6 +1,6 @@
 """`set_error_if` in JAX. This module implements `jitconform.runtime.api.TracingSupport`.
 
-The first check that is traced patches some of JAX's global rules. docs/runtime-checks.md lists them.
+The first check that is traced patches some of JAX's global rules. docs/reference/runtime-checks.md lists them.
 """
 
 from types import FrameType
