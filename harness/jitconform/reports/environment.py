@@ -57,7 +57,9 @@ class Environment:
     versions: Mapping[str, str | None] = field(default_factory=dict)
     """Of jitconform, tensorflow, jax, jaxlib, numpy, scipy and ml_dtypes; null for one that is missing."""
     python: str | None = None
+    """Its version."""
     platform: str | None = None
+    """The system, and the processor's architecture."""
     cpu: str | None = None
     """The model, and the widest vector instructions that it has."""
     gpu: str | None = None
@@ -67,6 +69,7 @@ class Environment:
     flags: Mapping[str, str] = field(default_factory=dict)
     """The environment variables that change what is compiled, such as `XLA_FLAGS`, where they are set."""
     seed: int = 0
+    """This, `depth` and `no_caveats` are as the options gave them."""
     depth: str = str(Depth.DEFAULT)
     shard: Shard | None = None
     """Null, or the `number` and `count` of `--jit-shard`."""
