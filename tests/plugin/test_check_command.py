@@ -90,6 +90,11 @@ def test_blockers_are_listed_and_a_backend_that_cannot_run_it_is_skipped(models)
     assert "it calls TensorFlow's own ops" in "".join(screen(run))
 
 
+def test_it_says_whether_a_model_compiles_for_a_gpu_and_that_nothing_ran(models):
+    run = models.run("jitconform check text.keras --jit-compile-for=t4 --jit-framework=tf")
+    assert run.status == 0 and screen(run)[0].startswith("text.keras: compiles for the GPU; nothing was executed")
+
+
 def test_a_saved_model_is_checked_by_its_signature_and_timed_on_request(models):
     run = models.run("jitconform check exported -k values --speed --jit-json=r.json")
     (result,) = run.results.values()

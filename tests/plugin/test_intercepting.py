@@ -173,7 +173,7 @@ def test_a_divergence_fails_the_run_and_no_test(jax_run):
 
 
 def test_a_drafted_entry_covers_it_and_workers_give_the_same_results(jax_project, jax_run, capsys):
-    draft = jax_project.run("jitconform ledger first.json").output
+    draft = jax_project.run("jitconform ledger first.json").output.partition("Drafts:")[0]
     jax_project.write("known.toml", draft.replace('reason = ""', 'reason = "The sign is lost."'))
     run = jax_project.run(f"pytest -n2 {OPTIONS} --jit-ledger=known.toml")
     assert (run.status, run.outcomes) == (0, jax_run.outcomes)

@@ -31,7 +31,7 @@ _NO_SUCH_OP = re.compile(
     "|Unsupported dtype"
     "|RFFT input must be float32 or float64"
     "|Differentiation rule for .* not implemented"
-    "|MLIR translation rule for primitive .* not found for platform"
+    "|MLIR translation rule for primitive .* not found for platform cuda"
     "|scatter_mul gradients are only implemented"
 )
 """How JAX says that it has no such op, or no such derivative, for a dtype."""
