@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from .. import constructs
+from ..devices.hardware import devices
 from ..frameworks import jax, tf
 
 SCENARIOS = {}
@@ -126,18 +127,17 @@ def another_device(rig):
         return lambda x: call(jax.device_put(x, device))
 
     def on_the_device(x):
-        with tf.device(device.name):
+        with tf.device(device):
             return call(x)
 
     return on_the_device
 
 
 def _two_devices(backend):
-    kind = backend.device
-    devices = tf.config.list_logical_devices(kind.upper()) if backend.name == "tf" else jax.devices(kind)
-    if len(devices) < 2:
-        pytest.skip(f"this needs two {kind.upper()}s")
-    return devices[:2]
+    found = devices(backend, backend.device)
+    if len(found) < 2:
+        pytest.skip(f"this needs two {backend.device.upper()}s")
+    return found[:2]
 
 
 @jax_scenario

@@ -194,5 +194,5 @@ def _ledger(config: pytest.Config) -> Sequence[Entry]:
         entries = files.read([built_in_folder() / "ledger", *_ledger_paths(config)])
     except files.LedgerError as error:
         raise pytest.UsageError(f"ledger {error}") from None
-    # The stand-in for a GPU has the CPU's own faults too.
-    return [replace(e, devices={"gpu": EXPECTED, **e.devices}) if e.devices and is_rehearsal() else e for e in entries]
+    # The stand-in for a GPU has the CPU's own faults, and none of the GPU's.
+    return [replace(e, devices={**e.devices, "gpu": EXPECTED}) if e.devices and is_rehearsal() else e for e in entries]
