@@ -57,7 +57,12 @@ REPORTED = {
         "inaccurate",
         lambda: abs(xla(tf.nn.gelu, np.float64(1)) - 0.8413447460685429) > 1e-9,
     ),
-    "take[invalid-tf-cpu-float32-out_of_range]": ("error-dropped", lambda: returns(tf.gather, f32([1, 2, 4]), 3)),
+    "gather_nd[invalid-tf-cpu-float32-out_of_range]": ("error-dropped", lambda: returns(tf.gather_nd, f32([1]), [3])),
+    "pow[values-tf-cpu-int32-large_exponents]": ("inaccurate", lambda: xla(tf.pow, 0, 64) == 1),
+    "sinc[gradients-jax-cpu-float32-reverse]": (
+        "inaccurate",
+        lambda: not -4e-6 < jax.grad(jnp.sinc)(1e-6) < -3e-6,
+    ),
     "floor_divide[invalid-tf-cpu-int32-by_zero]": ("error-dropped", lambda: returns(tf.math.floordiv, 9, 0)),
     "solve[invalid-tf-cpu-float32-singular]": (
         "error-dropped",
@@ -138,12 +143,52 @@ def only_eagerly(jax, a, b):
         ("flip[invalid-jax-cpu-float32-bad_axis]", lambda jax, x, axis: jax.misspelt, "error", None),
         ("floor_divide[invalid-jax-cpu-int32-by_zero]", None, "conforms", "returned"),
         ("floor_divide[invalid-jax-cpu-int32-by_zero]", only_eagerly, "unsupported", "refused"),
+        ("floor_divide[invalid-jax-cpu-int32-by_zero]", lambda jax, a, b: a * 0 - 1, "diverges", "returned"),
+        ("floor_divide[invalid-jax-cpu-int32-by_zero]", lambda jax, a, b: (a // b)[1:], "diverges", "returned"),
     ],
 )
 def test_an_invalid_input_is_held_to_the_contract(name, call, outcome, observed, plant):
     if call:
         plant(name.partition("[")[0], "jax", call)
     assert ((result := run(name)).outcome, result.observed) == (outcome, observed)
+
+
+def has_nan(x):
+    return jnp.isnan(x).any(-1)
+
+
+@pytest.mark.parametrize(
+    ("name", "open_choice", "impossible"),
+    [
+        (
+            "argmax[values-jax-cpu-float32]",
+            lambda jax, x, axis: jnp.where(has_nan(x), 1, jnp.argmax(x, axis)),
+            lambda jax, x, axis: jnp.where(has_nan(x), -12345, jnp.argmax(x, axis)),
+        ),
+        (
+            "sort[values-jax-cpu-float32-negative_nan]",
+            lambda jax, x, **options: jnp.roll(jnp.sort(x), 1),
+            lambda jax, x, **options: jnp.roll(jnp.sort(x), 3),
+        ),
+    ],
+)
+def test_the_order_of_nan_excuses_only_an_order(name, open_choice, impossible, plant):
+    for call, outcome in ((open_choice, "differs"), (impossible, "diverges")):
+        plant(name.partition("[")[0], "jax", call)
+        assert run(name).outcome == outcome
+
+
+@pytest.mark.parametrize(
+    ("mode", "faulty"),
+    [
+        ("reverse", lambda jax, x: jnp.log(1 + x) + jax.lax.stop_gradient(jnp.log2(x) - jnp.log(1 + x))),
+        ("reverse-reverse", lambda jax, x: jnp.log2(x) + 1e-4 * (x - jax.lax.stop_gradient(x)) ** 2),
+    ],
+)
+def test_the_default_depth_checks_two_derivatives_of_a_composed_function(mode, faulty, plant):
+    assert run(name := f"log2[gradients-jax-cpu-float32-{mode}]", Depth.DEFAULT).ok
+    plant("log2", "jax", faulty)
+    assert run(name, Depth.DEFAULT).outcome == "diverges"
 
 
 @pytest.mark.parametrize("framework", ["tf", "jax"])
@@ -184,3 +229,9 @@ def test_coverage_counts_what_the_selected_cells_trace(capsys):
     reached = [line.split()[1:] for line in capsys.readouterr().out.splitlines() if line.startswith("  Reached:")]
     assert "Sin" in reached[0] and "Cos" not in reached[0] and reached[1] == ["cos", "mul", "sin"]
     assert cli.main(["coverage", "ops", "-k", "nothing_has_this_name"]) == 2
+
+
+def test_coverage_counts_behaviours_and_notices_an_op_without_a_reason(capsys):
+    assert cli.main(["coverage", "--reached", "--strict", "kernels/primitives::a_collective_joins_the_rows"]) == 1
+    reached, _, rest = capsys.readouterr().out.partition("Left out, since")
+    assert "ppermute" in reached.split() and "sin" in rest.partition("Not reached:")[2].split()

@@ -20,6 +20,8 @@ CASES = [
     for op in CATALOGUE.values()
     for case in catalogued.cases(op, Depth.FULL)
     if case.checks == ("gradients",) and case.gradients == ("reverse",) and op.name != "stop_gradient"
+    # Those derivatives are differences already; see test_smooth.py.
+    if not op.second_order
     for dtype in ("float64", "complex128")
     if op.takes(np.dtype(dtype)) and (dtype == "float64" or len(case.dtypes) > 1)
 ]

@@ -25,9 +25,14 @@ def drawn(arity, dtype, seed=0):
         return [x.sample(np.random.default_rng([seed, place]), np.dtype(dtype)) for place, x in operands]
 
 
-def test_there_are_200_ops_and_at_least_half_are_not_elementwise():
-    assert len(CATALOGUE) == sum(map(len, FAMILIES.values())) >= 200
-    assert 2 * sum(op.elementwise for op in CATALOGUE.values()) <= len(CATALOGUE)
+def test_there_are_300_ops_and_140_are_not_elementwise():
+    assert len(CATALOGUE) == sum(map(len, FAMILIES.values())) >= 300
+    assert sum(not op.elementwise for op in CATALOGUE.values()) >= 140
+
+
+def test_a_tolerated_input_says_what_the_result_keeps():
+    tolerated = [(op.name, each) for op in CATALOGUE.values() if not op.factors for each in op.invalid]
+    assert [name for name, each in tolerated if {"tf", "jax"} & set(each.tolerated_in) and each.keeps is None] == []
 
 
 def test_no_op_is_hidden_by_a_method_of_xp():

@@ -37,7 +37,7 @@ def on_each(op, labels, result, *arrays):
 
 
 def test_a_bad_index_must_raise_on_the_cpu_alone():
-    assert on_each("take", "invalid-tf-{}-float32-out_of_range", np.zeros((2, 3))) == [False, True]
+    assert on_each("gather_nd", "invalid-tf-{}-float32-out_of_range", np.zeros(3)) == [False, True]
 
 
 @pytest.mark.parametrize(("quotient", "verdicts"), [(0, [False, True]), (3, [False, False])])

@@ -82,3 +82,12 @@ def test_that_sample_would_notice_an_entry_that_is_too_wide(monkeypatch):
         hiding, "_collected", lambda: replace(collected, settings=replace(collected.settings, ledger=wide))
     )
     assert hiding.hidden("ops::sinh[values-tf-cpu-float32]")[1] == list(hiding.PLANTS)
+
+
+def test_every_built_in_entry_for_wrong_values_is_confined():
+    def is_confined(entry):
+        by_size = (entry.max_ulp or entry.max_error) and entry.kinds == (Kind.INACCURATE,)
+        return entry.inputs or entry.max_share or entry.max_count or by_size
+
+    of_values = {Kind.INACCURATE, Kind.ZERO_SIGN, Kind.INFINITY, Kind.NAN_INVENTED, Kind.NAN_DROPPED}
+    assert [entry.name for entry in BUILT_IN if of_values & set(entry.kinds) and not is_confined(entry)] == []

@@ -14,6 +14,9 @@ import pytest
 import tensorflow as tf
 
 import jitconform as jc
+from jitconform import checks
+from jitconform.api import building
+from jitconform.model.run import Returned
 
 f32 = np.float32
 X = f32([[0.3, -1.2, 2.1], [0.7, 0.1, -0.4]])
@@ -180,11 +183,13 @@ def test_tensorflows_random_streams_are_open_but_every_value_is_judged():
     assert (result.outcome, result.worst.array) == ("diverges", "result[1]")
 
 
-def test_a_named_algorithm_must_repeat_its_stream():
-    def noisy(x, fault):
-        return x + tf.random.stateless_uniform(x.shape, [1, 2 + fault * under_xla()], alg="philox")
+def test_a_named_algorithm_need_not_repeat_its_stream_but_what_is_around_it_is_judged():
+    def noisy(x, fault=0):
+        return x * (1 + fault * under_xla()) + tf.random.stateless_uniform(x.shape, [1, 2], alg="philox")
 
-    conforms(tf=noisy, args=(X, 0), checks="values")
+    (cell,) = building.build(None, {"tf": noisy, "args": (X,), "checks": "values"}).cells(("cpu",))
+    with checks.checking():
+        assert checks.judge(checks.prepare(cell, 0), Returned({"result": X + f32(0.5)})).outcome == "differs"
     assert outcomes(tf=noisy, args=(X, 1), checks="values") == ["diverges"]
 
 
@@ -290,3 +295,10 @@ assert not {"jitconform.runtime.jax.private", "tensorflow"} & sys.modules.keys()
 """
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
+
+
+def test_a_gamma_draw_is_the_one_that_the_function_made():
+    def mixed(x, fault):
+        return x * jax.random.gamma(jax.random.key(0), 0.2, x.shape) * (1 + fault * (not jax.config.jax_disable_jit))
+
+    assert [jc.check(jax=mixed, args=(X, fault), checks="values").ok for fault in (0.0, 0.01)] == [True, False]

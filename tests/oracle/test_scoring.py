@@ -2,11 +2,10 @@
 
 import pytest
 from scoring import calls, runs
+from scoring.planted import PLANTED
 
 
-@pytest.mark.parametrize(
-    "fault", ["epsilon 1e-3 for 1e-5", "matmul in bfloat16", "half rounds up", "tail cut off", "gradient off by 1%"]
-)
+@pytest.mark.parametrize("fault", PLANTED)
 def test_a_planted_fault_is_caught_by_every_route(fault):
     found = {cell.route: cell.result.outcome for cell in runs.planted(fault, "float32", 0)}
     assert found == {"portable": "diverges", "native": "diverges", "port": "diverges"}

@@ -21,6 +21,7 @@ from jitconform.model.case import (
     NativeCase,
     PortableCase,
     PortCase,
+    Presentation,
     Tolerance,
 )
 from jitconform.model.dtypes import DType
@@ -57,6 +58,7 @@ class Options(TypedDict, total=False):
     resolution: float
     speed: bool
     compile_for: Sequence[str]
+    shard_axis: int
 
 
 def build(portable: Function | None, given: Mapping[str, Any]) -> Case:
@@ -102,6 +104,8 @@ def build(portable: Function | None, given: Mapping[str, Any]) -> Case:
     }
     if common["cards"] and (reason := why_no_gpu_compiler(common["frameworks"])):
         raise CaseError(reason)
+    if "shard_axis" in options:
+        return _sharded(portable, options, common)
     if portable is not None:
         return PortableCase(function=portable, **common)
     common |= {
@@ -110,6 +114,20 @@ def build(portable: Function | None, given: Mapping[str, Any]) -> Case:
         "jit_compile": options.get("jit_compile", False),
     }
     return PortCase(original=original, **common) if len(functions) > 1 else NativeCase(**common)
+
+
+def _sharded(portable: Function | None, options: Mapping[str, Any], common: Mapping[str, Any]) -> PortableCase:
+    if portable is None:
+        raise CaseError("shard_axis= is for a portable function; give a JAX function arrays that are sharded")
+    _require(options, "shard_axis", lambda axis: type(axis) is int, "an axis, such as 0")
+    able = [name for name, framework in FRAMEWORKS.items() if framework.shards]
+    own = {
+        "frameworks": choose("framework that shards", options.get("frameworks", able), able),
+        "checks": common["checks"] or ("values", "gradients"),
+    }
+    return PortableCase(
+        function=portable, presentation=Presentation(sharded=options["shard_axis"]), **{**common, **own}
+    )
 
 
 def choose(what: str, given: Any, allowed: Collection[str]) -> tuple[str, ...]:

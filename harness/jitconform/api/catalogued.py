@@ -65,6 +65,8 @@ def _run_cases(op: Op, depth: Depth) -> Iterator[PortableCase]:
             yield _gradients(op, first, smooth if depth is Depth.FULL else usual, "reverse")
         if first.gradients and depth is Depth.FULL:
             yield _gradients(op, first, usual, "forward", "reverse-reverse")
+        elif op.second_order:
+            yield _gradients(op, first, usual, "reverse-reverse")
         if depth is Depth.FULL:
             yield from (_gradients(op, sample, usual, "reverse") for sample in others if sample.gradients)
 
@@ -120,6 +122,11 @@ def _presentations(op: Op, tested: Sequence[DType], depth: Depth) -> Iterator[Po
     yield presented("constant", Presentation(constants=count))
     if first.elementwise:
         yield presented("scalar", Presentation(piece=()))
+    # An elementwise op needs nothing from another shard, so it leaves the partitioner little to get wrong.
+    axes = {"sharded": 0} if first.elementwise or depth < Depth.FULL else {"sharded": 0, "sharded_last": -1}
+    for name, axis in axes.items() if depth is Depth.FULL or not first.elementwise else ():
+        split = presented(name, Presentation(sharded=axis))
+        yield replace(split, frameworks=tuple(each for each in split.frameworks if FRAMEWORKS[each].shards))
     if depth < Depth.FULL:
         return
     if count > 1:
@@ -158,4 +165,4 @@ def _invalid(op: Op, invalid: Invalid, usual: Sequence[DType]) -> PortableCase:
     contracts |= dict.fromkeys(invalid.tolerated_in, Contract.TOLERATED)
     contracts |= dict.fromkeys(invalid.defined_in, Contract.DEFINED)
     case = _case(op, invalid.sample, [dtypes.resolve(invalid.dtype)] if invalid.dtype else usual)
-    return replace(case, checks=("invalid",), contracts=contracts)
+    return replace(case, checks=("invalid",), contracts=contracts, keeps=invalid.keeps)

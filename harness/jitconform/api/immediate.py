@@ -123,6 +123,8 @@ def check(function: Function | None = None, /, **options: Unpack[Options]) -> Re
         resolution: The relative error beyond which a pass has the caveat "coarse".
         speed: Also time the call with and without XLA. No verdict depends on that.
         compile_for: GPUs, from "h100", "a100" and "t4". The function is then compiled for them, and not run.
+        shard_axis: A portable function is then compiled by JAX alone, with its arguments and results split along that
+            axis among all the devices. With one device it is skipped.
 
     Returns:
         A `Report`. Its `ok` is the verdict, and printing it explains each result.

@@ -15,7 +15,7 @@ from jitconform.model import dtypes as known_dtypes
 from jitconform.model.case import Case, Function
 from jitconform.model.depth import Depth
 from jitconform.model.errors import CaseError
-from jitconform.ops.op import Op
+from jitconform.ops.op import Op, usual_names
 from jitconform.ops.own import own_op
 
 _MOST_OPERANDS = 3
@@ -78,6 +78,6 @@ def op(
 
 def _operands(reference: Function) -> list[str]:
     if isinstance(reference, np.ufunc):
-        return ["x"] if reference.nin == 1 else [f"x{n + 1}" for n in range(reference.nin)]
+        return usual_names(reference.nin)
     parameters = inspect.signature(reference).parameters.values()
     return [each.name for each in parameters if each.kind < each.VAR_POSITIONAL and each.default is each.empty]

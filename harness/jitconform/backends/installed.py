@@ -18,11 +18,13 @@ class Framework:
     """Whether it traces a function without the sizes of its arguments."""
     lowers_for_cuda: bool = False
     """Whether it lowers a function for CUDA on a machine without a GPU."""
+    shards: bool = False
+    """Whether it has XLA partition a function among CPUs or GPUs."""
 
 
 FRAMEWORKS = {
     "tf": Framework("TensorFlow", "tensorflow", unknown_shapes=True),
-    "jax": Framework("JAX", "jax", lowers_for_cuda=True),
+    "jax": Framework("JAX", "jax", lowers_for_cuda=True, shards=True),
 }
 
 _OTHER_DISTRIBUTIONS = {"tensorflow": ("tensorflow-cpu", "tf-nightly", "tf-nightly-cpu")}

@@ -235,6 +235,9 @@ class Driver(Machine, Differentiator, Protocol):
     def vectorised(self, function: Function) -> Function:
         """`function` over the first axis of each of its arguments."""
 
+    def sharded(self, function: Function, axis: int) -> Function:
+        """`function` with its arguments and results split along `axis` among the devices, for XLA to partition."""
+
     def eagerly(self) -> AbstractContextManager[Any]:
         """A scope in which compiled functions run op by op."""
 
@@ -295,6 +298,10 @@ class Dialect:
     eagerly: str
     """Statements around an indented or plain `call`, which set `eager`."""
     vectorised: str
+    sharded: str
+    """Statements that return `function` of its `arguments`, all split along `axis`."""
+    cpus: str
+    """Makes `count` CPU devices."""
     scan: str
     cond: str
     while_loop: str

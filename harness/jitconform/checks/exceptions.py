@@ -1,19 +1,27 @@
-"""Raising against returning: the verdicts that need no look at values."""
+"""Raising against returning, and what an op does with invalid inputs."""
 
 import re
 from collections.abc import Callable
 from dataclasses import replace
+
+import numpy as np
 
 from jitconform.checks.trial import Trial, prepare
 from jitconform.model import dtypes
 from jitconform.model.case import Contract, NativeCase, PortableCase
 from jitconform.model.result import Blame, Kind, Outcome, Result, divergence
 from jitconform.model.run import Phase, Raised, Returned, Run
+from jitconform.oracle import layout
+from jitconform.oracle.band import Band
+from jitconform.oracle.comparison import Comparison
+from jitconform.oracle.verdict import verdict
 
 _REJECTIONS = {"ValueError", "TypeError", "IndexError", "InvalidArgumentError", "OutOfRangeError", "UnimplementedError"}
 """How the frameworks reject an input. Any other class is an internal error."""
 _SLIP = re.compile("^(Attribute|Name)Error|unexpected keyword|positional argument|multiple values for argument")
 """What a mistake in an op's own call would raise. It must not pass for validation."""
+_FEW_ULP = 8
+"""For the valid elements beside an invalid one. Of the largest of them, which is a few operations from the inputs."""
 
 
 def not_compiled(reason: str) -> Result:
@@ -109,7 +117,7 @@ def on_invalid_input(trial: Trial, run: Run, contract: Contract) -> Result:
     """Does an op raise where its framework promises to, and return where it tolerates the input?"""
     if isinstance(run, Returned):
         if contract is Contract.TOLERATED:
-            return Result(Outcome.CONFORMS, observed="returned")
+            return replace(_valid_elements(trial, run), observed="returned")
         if isinstance(eager := trial.subject.eager, Raised) and not eager.missing_op:
             return replace(dropped(eager, "eagerly it raises", Blame.COMPILATION), observed="dropped")
         result = divergence(Kind.ERROR_DROPPED, "it returns, eagerly too, where an error is due", Blame.OP)
@@ -126,6 +134,23 @@ def on_invalid_input(trial: Trial, run: Run, contract: Contract) -> Result:
     if _REJECTIONS.isdisjoint(run.classes):
         result = divergence(Kind.WRONG_ERROR, f"it ends in an internal error: {run}", Blame.COMPILATION)
     return with_error(replace(result, observed="refused" if is_refused else "raised"), run)
+
+
+def _valid_elements(trial: Trial, run: Returned) -> Result:
+    """An invalid element may come out as anything, but must not spoil the others or the result's shape."""
+    assert isinstance(trial.case, PortableCase)
+    if trial.case.keeps is None:
+        eager = trial.subject.arrays(trial.subject.eager)
+        return (eager and layout.verdict(run.arrays, eager, eager, Blame.OP)) or Result(Outcome.CONFORMS)
+    ((path, got),), listed = run.arrays.items(), np.array(trial.case.keeps, object)
+    is_open = np.asarray(np.frompyfunc(lambda x: x is None, 1, 1)(listed), bool)
+    right = np.where(is_open, 0, listed).astype(got.dtype)
+    if misshapen := layout.verdict(run.arrays, {}, {path: right}, Blame.OP):
+        return misshapen
+    largest = float(np.abs(right[np.isfinite(right)]).max(initial=0))
+    budget = _FEW_ULP * dtypes.eps(got.dtype) * largest if dtypes.is_inexact(got.dtype) else 0
+    band = Band(dtypes.widen(right), got.dtype, budget, is_open, signed=False)
+    return verdict([Comparison.of(path, band, got, None)], {}, Blame.OP)
 
 
 def _only_float32(trial: Trial, run: Callable[[Trial], object]) -> bool:

@@ -1,4 +1,4 @@
-"""Compiling a portable function in one of the presentations: with constant operands, vectorised, or in pieces."""
+"""Compiling a portable function in a presentation: with constant operands, vectorised, sharded or in pieces."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,6 +19,9 @@ def presented(driver: Driver, call: Call, how: Presentation) -> Call:
 
     def flat(*held: Any) -> Any:
         return call.on([*held, *map(driver.constant, constants)])
+
+    if how.sharded is not None:
+        flat = driver.sharded(flat, how.sharded)
 
     more: Sequence[Sequence[Array]] | None = None
     if how.vectorised:

@@ -269,7 +269,7 @@ def execute(trial: Trial) -> Run | Uncompiled:
         # Where the oracle has no derivative, there is nothing to compile for.
         _ = trial.derivative_program
     if how := trial.presentation:
-        return presentation.compiled(subject.driver, subject.call, how)
+        return subject.run(partial(presentation.compiled, subject.driver, how=how))
     return subject.run(subject.driver.compiled)
 
 

@@ -4,38 +4,49 @@ import argparse
 import logging
 import os
 import textwrap
+import tomllib
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from jitconform import backends, checks
+from jitconform.commands.behaviour_ops import compiled_by_behaviours
 from jitconform.commands.collected import collect
 from jitconform.commands.run import isolated
+from jitconform.ledger.files import built_in_folder
 from jitconform.model import dtypes
 from jitconform.model.case import Cell, PortableCase
 from jitconform.model.errors import CaseError, InputError, NotApplicable
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
-    parser.usage = "%(prog)s [--reached] [suites, ids and pytest options]"
-    parser.epilog = "The selected cases are traced, not compiled. Behaviours are not counted."
+    parser.usage = "%(prog)s [--reached] [--strict] [suites, ids and pytest options]"
+    parser.epilog = "The selected cases are traced, not compiled. The selected behaviours are run."
     parser.add_argument("--reached", action="store_true", help="also list what is reached")
+    parser.add_argument("--strict", action="store_true", help="exit with 1 if an op is not reached and has no reason")
     options, selection = parser.parse_known_args(arguments)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    cells = [item.cell for item in collect("--jit-depth=default", *isolated(selection)).cells]
-    if not cells:
+    chosen = ["--jit-depth=default", *isolated(selection)]
+    collected = collect(*chosen)
+    if not collected.items:
         raise InputError("no case was selected")
+    by_behaviours = compiled_by_behaviours(chosen) if len(collected.items) > len(collected.cells) else {}
+    reasons, status = tomllib.loads((built_in_folder() / "unreached.toml").read_text()), 0
     for name, framework in backends.FRAMEWORKS.items():
-        if backends.why_missing(name) or not (own := [cell for cell in cells if cell.framework == name]):
+        own = [item.cell for item in collected.cells if item.cell.framework == name]
+        if backends.why_missing(name) or not (own or by_behaviours.get(name)):
             continue
         driver = backends.driver_class(name)
         every, title = driver.inventory(), driver.inventory_title
         with _quietly():
-            found = every & _reached(own)
+            found = every & (_reached(own) | by_behaviours.get(name, set()))
         print(f"{framework.title} {backends.version(framework.module)}: {len(found)} of {len(every)} {title}")
-        for label, names in (*([("Reached", found)] if options.reached else ()), ("Not reached", every - found)):
-            print(_paragraph(label, names))
-    return 0
+        groups = {"Reached": found} if options.reached else {}
+        groups |= {f"Left out, since {why}": every.intersection(ops) - found for why, ops in reasons[name].items()}
+        groups["Not reached"] = unexplained = every.difference(found, *reasons[name].values())
+        print("\n".join(_paragraph(label, names) for label, names in groups.items() if names))
+        status |= options.strict and bool(unexplained)
+    return status
 
 
 def _reached(cells: Iterable[Cell]) -> set[str]:

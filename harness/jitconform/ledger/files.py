@@ -79,7 +79,8 @@ class FaultTable(msgspec.Struct):
     max_count: Annotated[int, msgspec.Meta(gt=0)] | None = None
     """The most wrong elements in one of the result's `faults`."""
     max_error: Annotated[float, msgspec.Meta(gt=0, le=sys.float_info.max)] | None = None
-    """The largest absolute error of an `inaccurate` element. It suits a fault that cancels to near zero."""
+    """The largest error of an `inaccurate` element: absolute where the right value is at most 1 or an integer, and else
+    relative. It suits a fault that cancels to near zero."""
     max_share: Annotated[float, msgspec.Meta(gt=0, lt=1)] | None = None
     """The largest share of a cell's elements, from 0 to 1, that this entry's faults may be together."""
     severity: str | None = None

@@ -70,7 +70,7 @@ class Contract(Enum):
     DEFINED = auto()
     """The reference's answer."""
     TOLERATED = auto()
-    """Neither an error nor a particular value."""
+    """Neither an error nor a particular value, but the elements that have valid inputs stay right."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +85,8 @@ class Presentation:
     """The other two rows of that batch. By default they are drawn, with the next seed."""
     unknown_shapes: bool = False
     """The function is traced without the sizes of its operands' axes."""
+    sharded: int | None = None
+    """The axis along which each operand and result is split among the devices, if it has that axis."""
     piece: tuple[int, ...] | None = None
     """An elementwise function is compiled for this shape, and called on one piece of its operands after another."""
 
@@ -166,6 +168,8 @@ class PortableCase(Case):
     presentation: Presentation | None = None
     contracts: Mapping[str, Contract] = field(default_factory=dict)
     """Where the inputs are invalid: by framework, or by that and a device, as in `tf-gpu`."""
+    keeps: Any = None
+    """As in the catalogue's `Invalid`."""
     for_gpu: Callable[[Array], Array] | None = None
     """Makes of each drawn array one that a GPU's library takes."""
 

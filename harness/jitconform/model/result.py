@@ -145,9 +145,8 @@ class Fault:
     """The group's worst element."""
     blame: Blame | None = None
     """Who is at fault for the group's worst element."""
-
     error: float | None = None
-    """For `inaccurate`, the largest absolute error."""
+    """For `inaccurate`, the largest error: absolute for integers and right values up to 1, and else relative."""
 
     @property
     def severity(self) -> tuple[int, float]:

@@ -52,13 +52,16 @@ def _borrowed_budget(applied: Application) -> Array:
 
 
 def borrowed(name: str) -> Op:
-    """An op that a framework's own kernel evaluates. Its option `kernel` takes the operands and returns a tuple."""
+    """An op that a framework's own kernel evaluates.
+
+    Its option `kernel` takes the operands and returns a tuple. `is_narrow` says that it has no wider dtype to run in.
+    """
     return replace(_BORROWED, name=name)
 
 
 _BORROWED = Op(
     "borrowed",
-    lambda arrays, kernel: kernel(arrays),
+    lambda arrays, kernel, is_narrow: kernel(arrays),
     arity=None,
     budget=_borrowed_budget,
     signs_zero=False,

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -35,6 +35,8 @@ class Open:
     rule: str
     where: Callable[..., Any]
     """A mask, from the reference's operands and options; a tuple of masks where the result is a tuple."""
+    among: Callable[..., Any] | None = None
+    """`(result, *operands, **options)` to a mask of the results that are possible at all, such as indices in range."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,17 @@ class Factors:
     """`(xp, *results)` to arrays on which all right results agree. Gradients are taken of these."""
 
 
+def of_operands(function: Callable[..., Any], names: Sequence[str]) -> Callable[..., Any]:
+    """`function` with a signature that names its operands, as an op's reference needs."""
+    parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in names]
+    vars(signed := partial(function))["__signature__"] = inspect.Signature(parameters)
+    return signed
+
+
+def usual_names(arity: int) -> list[str]:
+    return ["x"] if arity == 1 else [f"x{n + 1}" for n in range(arity)]
+
+
 @dataclass(frozen=True, eq=False)
 class Op:
     name: str
@@ -111,6 +124,8 @@ class Op:
     onto_domain: Callable[..., tuple[Any, ...]] | None = None
     """`(xp, *operands)` to operands that the op is defined on, such as Hermitian ones. Gradients are taken through it,
     since off the domain each framework has a convention of its own."""
+    second_order: bool = False
+    """Whether its second derivative is checked at the default depth too."""
     fuses: bool = False
     """Whether it may receive an operand unrounded, as the sum in a fused multiply-add does."""
     signs_zero: bool = True
@@ -166,8 +181,7 @@ class Op:
         if isinstance(self.reference, Composed):
             return list(inspect.signature(self.reference.function).parameters.values())[1:]
         if isinstance(self.reference, np.ufunc):
-            names = ["x"] if self.arity == 1 else [f"x{n + 1}" for n in range(self.reference.nin)]
-            return [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in names]
+            return [inspect.Parameter(x, inspect.Parameter.POSITIONAL_ONLY) for x in usual_names(self.reference.nin)]
         return list(inspect.signature(self.reference).parameters.values())
 
     @cached_property

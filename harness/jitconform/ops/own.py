@@ -1,6 +1,5 @@
 """A user's elementwise function as an op. Its derivative comes from differences of its reference."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
@@ -11,7 +10,7 @@ from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
 from jitconform.ops.budgets import Application
 from jitconform.ops.elementwise import Range, elementwise, map_operand
-from jitconform.ops.op import Op, Open
+from jitconform.ops.op import Op, Open, of_operands
 from jitconform.ops.samples import Sample
 
 REFERENCES_ERROR = 8
@@ -43,10 +42,8 @@ def own_op(
         return np.asarray((ulp + REFERENCES_ERROR * (dtypes.bits(applied.dtype) == 64)) * applied.ulp)
 
     def made(name: str, function: Callable[..., Any], **more: Any) -> Op:
-        parameters = [inspect.Parameter(each, inspect.Parameter.POSITIONAL_ONLY) for each in names]
-        vars(signed := partial(function))["__signature__"] = inspect.Signature(parameters)
         is_open = Open("outside-domain", is_outside) if any(within) else None
-        return Op(name, signed, kinds=kinds, arity=len(names), open=is_open, home=home, **more)
+        return Op(name, of_operands(function, names), kinds=kinds, arity=len(names), open=is_open, home=home, **more)
 
     name, slopes = home.rpartition(":")[2], [_Slope(in_float64, at, ulp) for at in range(len(names))]
     slope_ops = [made(f"slope of {name}", slope.value, budget=slope.budget) for slope in slopes]

@@ -57,6 +57,8 @@ class Invalid:
     """Those that promise neither an error nor a particular value. `"tf-gpu"` is TensorFlow on that device alone."""
     dtype: str | None = None
     """The dtype to test it in. None for the op's usual one."""
+    keeps: Any = None
+    """What a framework that tolerates it still has to return: nested lists, with None for each element that is open."""
 
 
 def sample(*operands: Any, variant: str | None = None, **options: Any) -> list[Sample]:
@@ -89,11 +91,12 @@ def invalid(
     *operands: Any,
     defined_in: Sequence[str] = (),
     tolerated_in: Sequence[str] = (),
+    keeps: Any = None,
     in_dtype: str | None = None,
     **options: Any,
 ) -> list[Invalid]:
     """One invalid input, in a list as for `sample`. See `Invalid` for the arguments."""
-    return [Invalid(Sample(operands, options, variant), tuple(defined_in), tuple(tolerated_in), in_dtype)]
+    return [Invalid(Sample(operands, options, variant), tuple(defined_in), tuple(tolerated_in), in_dtype, keeps)]
 
 
 def operand(shape: Shape, draw: Draw, for_gradients: Draw | None = None, small: Draw | None = None) -> Operand:

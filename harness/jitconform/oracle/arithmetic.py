@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from functools import reduce
+from functools import partial, reduce
 from math import prod
 from typing import Any
 
@@ -91,6 +91,13 @@ class Applied:
         masks = self.op.apply(self.op.open.where, self.operands, self.step.options)
         mask = masks[self.step.part(self.result) or 0] if isinstance(masks, tuple) else masks
         return np.broadcast_to(mask, shape or self.result.shape)
+
+    def impossible(self, got: Array) -> Array:
+        """A mask of the open elements that hold what even the rule does not allow."""
+        if self.op.open is None or self.op.open.among is None:
+            return np.zeros(self.result.shape, bool)
+        possible = self.op.apply(partial(self.op.open.among, dtypes.widen(got)), self.operands, self.step.options)
+        return np.asarray(self.open_elements() & ~possible)
 
     def budget(self, value: Array, arithmetic: Arithmetic, dtype: DType | None = None) -> Array:
         """The error that the op may make where its exact result is `value`, by default in the result's dtype."""
@@ -187,7 +194,8 @@ class Calculator:
 
     def _rounds(self, step: Step) -> bool:
         """Whether the step errs as its own dtype does."""
-        return not self._arithmetic.only_constants or step.results[0] in self._of_constants
+        is_narrow = bool(step.options.get("is_narrow"))
+        return is_narrow or not self._arithmetic.only_constants or step.results[0] in self._of_constants
 
     def _finished(self, applied: Applied, value: Array) -> Array:
         """The reference's `value`, as this arithmetic leaves it."""

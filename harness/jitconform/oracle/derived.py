@@ -80,6 +80,7 @@ class DerivedOracle:
             if not any_wrong(found) and (look or not any(_eager_wrong(c, left_open).any() for c in found)):
                 break
         found = self._excuse_arithmetic(found)
+        found = list(map(self._with_impossible, found)) if self.single_op else found
         found = self._with_lost_numbers(found) if self.imported else found
         found = list(map(self._with_own_nans, found)) if self.adjusted and not self.gradient else found
         return [c.noting_exact_rewrite().noting(rules.EAGER_WRONG, _eager_wrong(c, left_open)) for c in found]
@@ -222,6 +223,9 @@ class DerivedOracle:
         found, naive = self._leave_out_poles(found), self._evaluate(_ZERO_TIMES_NAN).outputs
         nan = {c.path: np.isnan(naive[c.path]) & ~np.isnan(self._exact.outputs[c.path]) for c in found}
         return [c.excusing(rules.UNSELECTED_BRANCH, nan[c.path] & _nan_eagerly_too(c)) for c in found]
+
+    def _with_impossible(self, c: Comparison) -> Comparison:
+        return c.rejecting(_last(self._exact, self.program.named_outputs[c.path]).impossible(c.got), c.band)
 
     def _with_lost_numbers(self, found: list[Comparison]) -> list[Comparison]:
         """A fused multiply-add may cost digits, but is no excuse for a NaN or an infinity that eager execution lacks.

@@ -28,6 +28,8 @@ def faults_of(comparison: Comparison, arguments: Arrays, eagerly_too: Blame) -> 
         kinds = np.select([np.isnan(right), np.isnan(got), infinite, got == right], [4, 3, 2, 1], 0)
     errors = unit if dtypes.kind(band.dtype) == "string" else band.error(comparison.got)[wrong]
     ulps = np.where(kinds == 0, np.minimum(errors / unit, np.finfo(float).max), 0).astype(float)
+    sizes = np.maximum(np.abs(right), 1) if dtypes.is_inexact(band.dtype) else 1
+    scaled = np.where(kinds == 0, np.minimum(errors / sizes, np.finfo(float).max), 0).astype(float)
     budgets = (np.broadcast_to(band.budget, shape)[wrong] / unit).astype(float)
     eager_is_wrong = np.ones(shape, bool) if comparison.eager is None else band.rejects(comparison.eager)
 
@@ -45,7 +47,7 @@ def faults_of(comparison: Comparison, arguments: Arrays, eagerly_too: Blame) -> 
         spans = tuple(Span(float(v.min()), float(v.max())) for v in (part[group].astype(float) for part in parts))
         ulp = float(ulps[group].max()) if kind is Kind.INACCURATE else None
         blame = eagerly_too if eager_is_wrong[worst.index] else Blame.COMPILATION
-        error = float(min(errors[group].max(), np.finfo(float).max)) if kind is Kind.INACCURATE else None
+        error = float(scaled[group].max()) if kind is Kind.INACCURATE else None
         return Fault(kind, group.size, ulp, spans, worst, blame, error)
 
     return [fault(np.flatnonzero(keys == key)) for key in np.unique(keys)]

@@ -232,7 +232,8 @@ class Importer(Namespace):
         is_narrow = wide is None and any(dtypes.can_widen(x.dtype) for x in narrow)
         self.borrowed_ops[name] = self.borrowed_ops.get(name, True) and not is_narrow
         held = [x.held for x in floats or [self.asarray(0.0)]]
-        results, options = tuple(Var(x.shape, x.dtype) for x in narrow), {"kernel": partial(run, wide is not None)}
+        results = tuple(Var(x.shape, x.dtype) for x in narrow)
+        options = {"kernel": partial(run, wide is not None), "is_narrow": is_narrow}
         step = Step(borrowed(name), tuple(x.var for x in held), results, options, several=True)
         return list(map(self.wrap, self._machine.noted(step, held, values or [held[0].value], wide or narrow)))
 

@@ -37,18 +37,13 @@ INTEGER_DIVISION = Rule(
 )
 ORDER_OF_NAN = Rule(
     "order-of-nan",
-    "NaN is unordered, so the position of an extreme among NaNs is unspecified",
+    "NaN is unordered, so its place in an order, and the position of an extreme among NaNs, are unspecified",
     "StableHLO specification, 'reduce', whose order is open",
 )
 OVERSIZED_SHIFT = Rule(
     "oversized-shift",
     "a shift by a negative count, or by the integer's width or more, gives an implementation-defined value",
-    "tf.bitwise.left_shift; StableHLO specification, 'shift_left'",
-)
-ORDER_OF_TIES = Rule(
-    "order-of-ties",
-    "an unstable sort or selection may order equal elements either way",
-    "StableHLO specification, 'sort'",
+    "tf.bitwise.left_shift and right_shift; JAX's shifts promise nothing there",
 )
 ORDER_OF_UPDATES = Rule(
     "order-of-updates",
@@ -63,7 +58,7 @@ OUTSIDE_DOMAIN = Rule(
 RANDOM_STREAMS = Rule(
     "random-streams",
     "random draws may change with compilation, and between frameworks",
-    "StableHLO specification, 'rng'; tf.random.stateless_uniform, argument 'alg'",
+    "StableHLO specification, 'rng'; tf.random.stateless_uniform, on XLA",
 )
 UNSELECTED_BRANCH = Rule(
     "unselected-branch",

@@ -62,8 +62,8 @@ class Namespace:
         raise CaseError(f"xp has no {name!r}; {suggestion(name, self._ops)}")
 
     def __getitem__(self, op: Op) -> Any:
-        """The call of an op, which may be a user's own."""
-        return partial(self._call, op) if op.home else getattr(self, op.name)
+        """The call of an op, which need not be in the catalogue."""
+        return partial(self._call, op) if CATALOGUE.get(op.name) is not op else getattr(self, op.name)
 
     def wrap(self, held: Any) -> "Value":
         return Value(self, held, *self._machine.describe(held))

@@ -26,7 +26,7 @@ from jitconform.model.run import Phase, Raised, enter
 LONGEST_UNROLLED = 32
 """The most rows of a scan that an eager run takes one by one."""
 _NO_SUCH_OP = re.compile(
-    "is not supported, see docstring"
+    r"is not supported, see docstring|x\.dtype=\w+ is not supported"
     "|does not accept dtype"
     "|Unsupported dtype"
     "|RFFT input must be float32 or float64"

@@ -20,6 +20,18 @@ DIALECT = Dialect(
     spec="",
     eagerly="with jax.disable_jit():\n    eager = {call}",
     vectorised="jax.vmap({function})({batches})",
+    sharded=(
+        "def split(x, axis={axis}):\n"
+        "    axes = [None] * x.ndim\n"
+        "    if -x.ndim <= axis < x.ndim:\n"
+        '        axes[axis] = "all"\n'
+        '    mesh = jax.sharding.Mesh(jax.devices(), ("all",))\n'
+        "    return jax.lax.with_sharding_constraint(x, jax.NamedSharding(mesh, jax.P(*axes)))\n"
+        "\n"
+        "# Split along an axis that it lacks, a result is gathered.\n"
+        "return jax.tree.map(lambda y: split(split(y), y.ndim), {function}(*map(split, [{arguments}])))"
+    ),
+    cpus='jax.config.update("jax_num_cpu_devices", {count})',
     scan="jax.lax.scan(lambda carry, x: ({step}(carry, x),) * 2, [{init}], [{xs}])[1]",
     cond="jax.lax.cond({condition}, {if_true}, {if_false}, {operands})",
     while_loop="jax.lax.while_loop({condition}, {step}, [{init}])",

@@ -237,6 +237,9 @@ class JaxDriver:
         mapped: Function = jax.vmap(function)
         return mapped
 
+    def sharded(self, function: Function, axis: int) -> Function:
+        return replicas.sharded(function, axis, self._device.platform)
+
     def eagerly(self) -> Any:
         return jax.disable_jit()
 

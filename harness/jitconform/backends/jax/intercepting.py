@@ -17,6 +17,7 @@ from jax.extend.core import jaxpr_as_fun
 from jitconform.backends import intercepting
 from jitconform.backends.intercepting import Heard, Listener
 from jitconform.backends.jax import jaxprs
+from jitconform.backends.jax.driver import JaxDriver
 from jitconform.model.arguments import Arguments
 from jitconform.model.case import Function, InterceptedCase
 from jitconform.model.errors import NotApplicable
@@ -29,7 +30,10 @@ def install(listener: Listener) -> Callable[[], None]:
 
     @wraps(own)
     def jit(*function: Function, **options: Any) -> Any:
-        if sys._getframe(1).f_globals.get("__name__", "").startswith(("jax.", "jitconform.")):
+        caller = sys._getframe(1)
+        # What a behaviour gives to `backend.jit` is its author's function.
+        is_for_the_user = caller.f_code is JaxDriver.jit.__code__
+        if caller.f_globals.get("__name__", "").startswith(("jax.", "jitconform.")) and not is_for_the_user:
             return own(*function, **options)
 
         def decorate(*function: Function) -> _Jitted:

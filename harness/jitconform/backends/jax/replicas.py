@@ -12,6 +12,7 @@ from jitconform.backends.jax import calls
 from jitconform.backends.protocol import Call, Driver, attempt
 from jitconform.model.case import Function
 from jitconform.model.dtypes import Array
+from jitconform.model.errors import NotApplicable
 from jitconform.model.plan import Collective, Plan
 from jitconform.model.run import Raised, Returned, Run
 
@@ -28,6 +29,26 @@ def run(driver: Driver, call: Call, plan: Plan) -> Sequence[Run]:
     if plan.collective is None:
         return [_alone(driver, call, plan, rank) for rank in plan.ranks]
     return _together(driver, call, plan, _COLLECTIVES[plan.collective])
+
+
+def sharded(function: Function, axis: int, platform: str) -> Function:
+    """A constraint, unlike an argument's own sharding, may split an axis unevenly. XLA then pads the last shard."""
+    found = list(_by_name(platform).values())
+    if len(found) < 2:
+        raise NotApplicable(f"sharding needs several devices, and JAX has one {platform.upper()}")
+    mesh = Mesh(np.array(found), (PARTITION,))
+
+    def split(array: Any) -> Any:
+        axes: list[str | None] = [None] * array.ndim
+        if -array.ndim <= axis < array.ndim:
+            axes[axis] = PARTITION
+        return jax.lax.with_sharding_constraint(array, NamedSharding(mesh, PartitionSpec(*axes)))
+
+    def gathered(array: Any) -> Any:
+        """Only inside a compiled function can an array be split unevenly."""
+        return jax.lax.with_sharding_constraint(split(array), NamedSharding(mesh, PartitionSpec()))
+
+    return lambda *arrays: jax.tree.map(gathered, function(*map(split, arrays)))
 
 
 def _alone(driver: Driver, call: Call, plan: Plan, rank: int) -> Run:

@@ -20,6 +20,8 @@ DIALECT = Dialect(
     spec="tf.TensorSpec({shape}, {dtype!r})",
     eagerly="eager = {call}",
     vectorised="tf.vectorized_map(lambda row: {function}(*row), [{batches}])",
+    sharded="",
+    cpus="",
     scan="tf.scan({step}, [{xs}], [{init}])",
     cond="tf.cond({condition}, lambda: {if_true}({operands}), lambda: {if_false}({operands}))",
     while_loop="tf.while_loop(lambda *carry: {condition}(carry), lambda *carry: {step}(carry), [{init}])",

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from jitconform.backends.tf import private
-from jitconform.backends.tf.graphs import RANDOM_OP, draws_are_open
+from jitconform.backends.tf.graphs import RANDOM_OP
 from jitconform.model.dtypes import Array
 
 _copies = count()
@@ -31,7 +31,7 @@ class Draws:
         """A scope in which the draws of eager ops are noted."""
 
         def note(op: str, inputs: Any, attrs: Any, outputs: Any, op_name: Any = None, graph: Any = None) -> None:
-            if graph is None and RANDOM_OP.match(op) and draws_are_open(op, inputs, int):
+            if graph is None and RANDOM_OP.match(op):
                 self._seen[op].append(np.asarray(outputs[0].numpy()))
 
         with private.watching_ops(note):

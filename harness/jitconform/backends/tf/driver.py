@@ -226,6 +226,9 @@ class TfDriver:
         body = tf.autograph.experimental.do_not_convert(lambda row: function(*row))
         return lambda *batches: tf.vectorized_map(body, batches, warn=False)
 
+    def sharded(self, function: Function, axis: int) -> Function:
+        raise NotImplementedError("tf.function has XLA partition a program only for TPUs")
+
     @contextmanager
     def eagerly(self) -> Iterator[None]:
         before = tf.config.functions_run_eagerly()

@@ -1,7 +1,6 @@
 """What a traced graph says about its function."""
 
 import re
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -16,12 +15,6 @@ RANDOM_OP = re.compile(
     r"(?!.*(GetKeyCounter|GetAlg|Grad))(Stateless|Stateful)?(Parameterized)?"
     r"(Random|Uniform|StandardNormal|TruncatedNormal|Multinomial|Shuffle$)"
 )
-
-
-def draws_are_open(op: str, inputs: Sequence[Any], value: Callable[[Any], int]) -> bool:
-    """Whether XLA may change a random op's stream. It may not if the op names its algorithm."""
-    takes_algorithm = op.startswith("Stateless") and op.endswith("V2") and len(inputs) > 3
-    return not takes_algorithm or value(inputs[3]) == tf.random.Algorithm.AUTO_SELECT.value
 
 
 def must_compile(concrete: Any) -> bool:

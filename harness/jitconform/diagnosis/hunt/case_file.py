@@ -37,6 +37,7 @@ def text(finding: Finding) -> str:
     arrays = [writer.literals.assignment(key.upper(), array) for key, array in reproducer.arrays.items()]
     options = [f"args=({', '.join(key.upper() for key in reproducer.arrays)}{',' * (len(arrays) == 1)})"]
     options += [f'checks="{cell.check}"', *([f'gradients="{cell.mode}"'] if cell.mode else [])]
+    options += [f"shard_axis={reproducer.presentation.sharded}"] if reproducer.presentation else []
     body = "\n".join([*arrays, "", "", f"@jc.case({', '.join(options)}, seed=0)", function])
 
     story = f"{title(finding)}. Cause: {finding.cause}."

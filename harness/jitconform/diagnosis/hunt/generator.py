@@ -16,7 +16,7 @@ from jitconform.model.arguments import Arguments
 from jitconform.model.dtypes import Array, DType
 from jitconform.model.errors import CaseError
 from jitconform.model.generators import Generator, Shape
-from jitconform.ops import CATALOGUE
+from jitconform.ops import FAMILIES
 from jitconform.ops.op import Composed, Op
 from jitconform.oracle.evaluation import values_of
 from jitconform.program.namespace import Namespace, Value
@@ -33,6 +33,10 @@ _ALGEBRA = (
     *("exp", "log", "maximum", "minimum", "less", "greater_equal", "equal", "floor_divide", "remainder"),
 )
 """The ops that simplifiers have most rules for. They are drawn as often as all the others together."""
+_OPS = tuple(op for name, family in FAMILIES.items() if name not in ("formulas", "integrals", "parts") for op in family)
+"""The families that are left out are composed of these, and their references are slow."""
+_SHARDED = 0.25
+"""The share of the programs that are run sharded too."""
 _MODES = {"reverse": 6, "forward": 2, "reverse-reverse": 1}
 
 
@@ -42,6 +46,8 @@ class Generated:
     arrays: Mapping[str, Array]
     mode: str | None
     """How it is to be differentiated, if it is."""
+    sharded: int | None = None
+    """The axis along which it is also run sharded, if it is."""
 
 
 def generate(seed: int) -> Generated:
@@ -54,7 +60,8 @@ def generate(seed: int) -> Generated:
             if FEWEST <= len(program.ops) <= MOST and (used := [t for t in program.inputs if t in set(program.uses)]):
                 arrays = {f"x{n}": builder.inputs[var] for n, var in enumerate(used, 1)}
                 mode = builder.dice.weighted(_MODES) if differentiate and _differentiable(program, used) else None
-                return Generated(replace(program, inputs=tuple(used)), arrays, mode)
+                sharded = int(rng.choice([0, -1])) if rng.random() < _SHARDED else None
+                return Generated(replace(program, inputs=tuple(used)), arrays, mode, sharded)
 
 
 def _differentiable(program: Program, inputs: Sequence[Var]) -> bool:
@@ -127,7 +134,7 @@ class _Builder:
         return self.given(dice.array(x.shape if dice.chance(0.75) else x.shape[dice.between(0, x.ndim) :], dtype))
 
     def elementwise(self, x: Value) -> Value:
-        fitting = [op for op in CATALOGUE.values() if op.elementwise and op.takes(x.dtype) and op.data == slice(None)]
+        fitting = [op for op in _OPS if op.elementwise and op.takes(x.dtype) and op.data == slice(None)]
         algebra = [op for op in fitting if op.name in _ALGEBRA]
         keeps_to_algebra = self.is_algebra or x.size > _LONG or self.dice.chance(0.6)
         op = self.dice.pick(algebra if algebra and keeps_to_algebra else fitting)
@@ -184,9 +191,9 @@ class _Builder:
         return dice.pick(ways)()
 
     def reduced(self, x: Value) -> Value:
-        return self.catalogued(x, [op for op in CATALOGUE.values() if "keepdims" in op.signature.parameters])
+        return self.catalogued(x, [op for op in _OPS if "keepdims" in op.signature.parameters])
 
-    def catalogued(self, x: Value, ops: Sequence[Op] = tuple(CATALOGUE.values())) -> Value:
+    def catalogued(self, x: Value, ops: Sequence[Op] = _OPS) -> Value:
         """Any other op, with a sample's options, and with `x` in place of an operand that may hold anything."""
         op = self.dice.pick([op for op in ops if not op.elementwise and op.takes(x.dtype)] or ops)
         sample = self.dice.pick(op.samples)
@@ -212,7 +219,7 @@ class _Builder:
 
     def sampled(self, _: None) -> Value:
         """One of the catalogue's own samples, so that ops with preconditions start programs too."""
-        op = self.dice.pick([op for op in CATALOGUE.values() if not op.elementwise])
+        op = self.dice.pick([op for op in _OPS if not op.elementwise])
         sample, dtype = self.dice.pick(op.samples), self.dice.dtype()
 
         def drawn(each: Any) -> Value:

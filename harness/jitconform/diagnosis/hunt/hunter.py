@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from threading import Lock
 from typing import Any
 
+from jitconform.backends import FRAMEWORKS
 from jitconform.diagnosis import cause as causes
 from jitconform.diagnosis.cause import Cause
 from jitconform.diagnosis.edits import inputs
@@ -14,6 +15,7 @@ from jitconform.diagnosis.hunt.generator import generate
 from jitconform.diagnosis.reproducer import Reproducer
 from jitconform.diagnosis.shrinking import EVERYTHING, OF_PROGRAMS, Proposer, Shrinker
 from jitconform.diagnosis.symptom import Symptom
+from jitconform.model.case import Presentation
 from jitconform.model.errors import InputError
 from jitconform.model.result import FAILURES, Blame, Outcome, Result
 from jitconform.ops.op import Op
@@ -54,7 +56,10 @@ class Hunter:
             ops = [step.op for step in generated.program.all_steps if isinstance(step.op, Op)]
             for framework in (name for name in self.frameworks if all(getattr(op, name) for op in ops)):
                 reproducer = Reproducer.portable(generated.program, generated.arrays, framework, generated.mode)
-                self.follow(worker, seed, replace(reproducer, screening=True))
+                passed = self.follow(worker, seed, reproducer := replace(reproducer, screening=True))
+                if passed and generated.sharded is not None and FRAMEWORKS[framework].shards:
+                    how = Presentation(sharded=generated.sharded)
+                    self.follow(worker, seed, reproducer.with_case(presentation=how))
         except InputError:
             raise
         except Exception as error:  # A slip of the harness on one odd program must not cost the hunt its findings.
@@ -62,17 +67,18 @@ class Hunter:
         with self._lock:
             self.programs += 1
 
-    def follow(self, worker: Worker, seed: int, reproducer: Reproducer) -> None:
-        """Judge one program in one framework, and note any finding."""
-
-        def judge(reproducer: Reproducer) -> Result:
-            return _labelled(reproducer, worker.call(Reproducer.judge, reproducer))
-
-        result = judge(reproducer)
+    def follow(self, worker: Worker, seed: int, reproducer: Reproducer) -> bool:
+        """Judge one program in one framework, and note any finding. Returns whether it passed."""
+        result = _labelled(reproducer, worker.call(Reproducer.judge, reproducer))
         with self._lock:
             self.outcomes[result.outcome] += 1
-        if result.outcome not in FAILURES:
-            return
+        if result.outcome in FAILURES:
+            self._note(worker, seed, reproducer, result)
+        return result.ok
+
+    def _note(self, worker: Worker, seed: int, reproducer: Reproducer, result: Result) -> None:
+        def judge(reproducer: Reproducer) -> Result:
+            return _labelled(reproducer, worker.call(Reproducer.judge, reproducer))
 
         def shrunk(reproducer: Reproducer, result: Result, proposers: Sequence[Proposer]) -> tuple[Reproducer, Result]:
             shrinker = Shrinker(reproducer, result, Symptom.of(result), judge, clock=lambda: worker.seconds)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from jitconform import checks
+from jitconform.backends import VIRTUAL_CPUS
 from jitconform.diagnosis.reproducer import RESERVED, Reproducer
 from jitconform.diagnosis.scripts.assertions import Assertions
 from jitconform.diagnosis.scripts.printing import Printer, block
@@ -38,6 +39,8 @@ def write(reproducer: Reproducer, result: Result, title: str, absltest: bool) ->
     if cell.device == "gpu":
         lines = [block(f"with {dialect.on_gpu}", lines)]
     setting = dialect.only_the_cpu if cell.device == "cpu" else "" if cell.tf32 else dialect.without_tf32
+    if cell.device == "cpu" and draft.how.sharded is not None:
+        setting += "\n" + dialect.cpus.format(count=VIRTUAL_CPUS)
     heading = draft.writer.heading(dialect.imports, "\n".join([*draft.functions, *lines]))
     return _script(title, f"{heading}\n\n{setting}\n{dialect.wide * draft.is_wide}", draft.functions, lines, absltest)
 
@@ -109,6 +112,9 @@ class _Draft:
                 "batched", [f"return {dialect.vectorised.format(function=function, batches=self._names)}"]
             )
         self.eager_call = f"{function}({self._names})"
+        if how.sharded is not None:
+            body = dialect.sharded.format(function=function, arguments=self._names, axis=how.sharded)
+            function = self._define("sharded", [body])
         if constants:
             everything = ", ".join([*given, *(dialect.tensor.format(array=name) for name in constants)])
             function, self.eager_call = (

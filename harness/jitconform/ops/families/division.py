@@ -61,7 +61,8 @@ _NO_ZEROS = map_operand(_NO_ZEROS, 1, lambda x: 0.7 * x, only="for_gradients")
 _OFF_ZERO = map_operand(
     map_operand(_NO_ZEROS, 0, lambda x: x + 0.13, only="for_gradients"), 1, lambda x: x + 0.03, only="for_gradients"
 )
-_BY_ZERO = invalid("by_zero", fixed([9, 4]), fixed([0, 2]), tolerated_in=["jax"], in_dtype="int32")
+_BY_ZERO = invalid("by_zero", fixed([9, 6]), fixed([0, 4]), tolerated_in=["jax"], keeps=[None, 1], in_dtype="int32")
+_MODULO_ZERO = [replace(each, keeps=[None, 2]) for each in _BY_ZERO]
 
 # fmt: off
 OPS = [
@@ -78,11 +79,11 @@ OPS = [
        open=_NO_FLOOR, samples=_OFF_ZERO, invalid=_BY_ZERO),
     Op("remainder", np.remainder, tf="math.floormod", jax="numpy.remainder", kinds=REAL, arity=2,
        budget=correctly_rounded, slopes=lambda xp, a, b: (xp.ones_like(a), -xp.floor(a / b)),
-       open=_NO_QUOTIENT, samples=_NO_ZEROS, invalid=_BY_ZERO),
+       open=_NO_QUOTIENT, samples=_NO_ZEROS, invalid=_MODULO_ZERO),
     Op("truncate_divide", _truncate_divide, tf="truncatediv", jax="lax.div", kinds=INTEGER, arity=2,
        open=_NO_QUOTIENT, samples=_NO_ZEROS, invalid=_BY_ZERO),
     Op("truncate_remainder", np.fmod, tf="truncatemod", jax="lax.rem", kinds=REAL, arity=2,
        slopes=lambda xp, a, b: (xp.ones_like(a), -xp.sign(a / b) * xp.floor(xp.abs(a / b))),
-       open=_NO_QUOTIENT, samples=_NO_ZEROS, invalid=_BY_ZERO),
+       open=_NO_QUOTIENT, samples=_NO_ZEROS, invalid=_MODULO_ZERO),
 ]
 # fmt: on

@@ -157,7 +157,7 @@ OPS = [
        samples=sample(definite(3, 4, 4)) + at_sizes(definite, 129)
        + with_fields(sample(definite(3, 4, 4, spread=EXTREME), variant="extreme"), gradients=False),
        invalid=invalid("indefinite", fixed([[[1, 2], [2, 1]], [[4, 2], [2, 5]]]), defined_in=["jax"],
-                       tolerated_in=["tf"]) + NOT_SQUARE),
+                       tolerated_in=["tf"], keeps=[[[None] * 2] * 2, [[2, 0], [1, 2]]]) + NOT_SQUARE),
     # The results are L and U in one matrix, and the order of the rows.
     Op("lu", lambda x: matrices.lu(x)[:2], tf="linalg.lu", jax=lambda jax, x: jax.lax.linalg.lu(x)[::2],
        kinds=INEXACT, budget=_lu_budget, signs_zero=False, pullback=(_lu_pullback, None),

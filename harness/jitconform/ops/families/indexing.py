@@ -14,6 +14,7 @@ from jitconform.ops.op import ANY, INTEGER, MOVES, Op
 from jitconform.ops.samples import (
     Invalid,
     at_lengths,
+    fixed,
     full_depth,
     indices,
     invalid,
@@ -34,6 +35,13 @@ def out_of_range(x: Any, shape: tuple[int, ...], *others: Any, **options: Any) -
     return invalid("out_of_range", x, beyond, *others, **options) + invalid(
         "negative_index", x, before, *others, **options
     )
+
+
+def _one_bad_index() -> list[Invalid]:
+    """For `tf.gather`, which documents that XLA does not check its indices."""
+    options: Any = {"defined_in": ["jax"], "tolerated_in": ["tf"], "keeps": [None, 20]}
+    table, bad = fixed([10, 20, 30]), {"out_of_range": 7, "negative_index": -2}
+    return [each for name in bad for each in invalid(name, table, np.array([bad[name], 1], np.int32), **options)]
 
 
 def _getitem(x: Array, key: Any) -> Array:
@@ -109,7 +117,7 @@ _PAST_THE_END = indices(low=3, high=9)
 OPS = [
     Op("getitem", _getitem, tf=lambda tf, x, key: x[key], jax=lambda jax, x, key: x[key], kinds=ANY,
        pullback=lambda xp, g, x, key: xp.embed(g, x.shape, key),
-       invalid=invalid("out_of_range", _SMALL, key=4, tolerated_in=["jax"])
+       invalid=invalid("out_of_range", fixed([[1, 2], [3, 4]]), key=4, tolerated_in=["jax"], keeps=[3, 4])
        + invalid("zero_step", _SMALL, key=np.s_[::0]),
        samples=sample(_BLOCK, key=np.s_[::-2, None, 1:4, -1])
        + sample(_BLOCK, key=np.s_[-99:99:4, ..., 99:-99:-2], variant="beyond_the_ends")
@@ -118,14 +126,14 @@ OPS = [
     Op("take", lambda x, indices, axis=0: np.take(x, indices, axis, mode="clip"),
        tf=lambda tf, x, indices, axis: tf.gather(x, indices, axis=axis),
        jax=lambda jax, x, indices, axis: jax.numpy.take(x, indices, axis, mode="clip"),
-       kinds=ANY, arity=2, data=slice(1), invalid=out_of_range(_SMALL, (2,)),
+       kinds=ANY, arity=2, data=slice(1), invalid=_one_bad_index(),
        pullback=lambda xp, g, x, indices, axis: (xp.scatter_add(g, indices, x.shape, axis), None),
        samples=sample(_TABLE, indices(4, 9, high=20))
        + sample(_BLOCK, indices(7, high=5), axis=-2, variant="inner_axis")
        + full_depth(sample(_BLOCK, indices(high=6), variant="one") + sample(_BLOCK, indices(0, high=6), variant="empty")
                     + at_lengths(lambda n: sample(ordinary(n), indices(n, high=n))))),
     Op("take_along_axis", _take_along_axis, tf=_tf_take_along_axis, jax=_jax_take_along_axis,
-       kinds=ANY, arity=2, data=slice(1), pullback=MOVES, invalid=out_of_range(_SMALL, (4, 2)),
+       kinds=ANY, arity=2, data=slice(1), pullback=MOVES, invalid=_one_bad_index(),
        samples=sample(_BLOCK, indices(6, 5, 4, high=3))
        + full_depth(sample(_BLOCK, indices(2, 5, 3, high=6), axis=0, variant="outer_axis"))),
     Op("gather_nd", _gather_nd, tf="gather_nd", jax=_jax_gather_nd, kinds=ANY, arity=2, data=slice(1),

@@ -10,7 +10,7 @@ from jitconform.model.dtypes import Array, DType
 from jitconform.ops import matrices
 from jitconform.ops.budgets import Application
 from jitconform.ops.matrices import backward_error, condition, inverse, norm
-from jitconform.ops.matrix_samples import EXTREME, NOT_SQUARE, SINGULAR, at_sizes, general
+from jitconform.ops.matrix_samples import EXTREME, NOT_SQUARE, at_sizes, general
 from jitconform.ops.op import INEXACT, Composed, Op
 from jitconform.ops.samples import Operand, fixed, full_depth, invalid, operand, ordinary, sample, with_fields
 
@@ -141,6 +141,8 @@ _DETERMINANTS = (
     + full_depth(sample(general(6, 2, 2), variant="order_2") + sample(general(6, 3, 3), variant="order_3"))
     + at_sizes(general)
 )
+_ONE_SINGULAR, _RIGHT_SIDES = fixed([[[1, 0], [2, 0]], [[2, 0], [1, 1]]]), fixed([[[1], [5]], [[4], [5]]])
+_SOLUTIONS, _INVERSES = [[[None], [None]], [[2], [3]]], [[[None, None], [None, None]], [[0.5, 0], [-0.5, 1]]]
 
 # fmt: off
 OPS = [
@@ -150,21 +152,21 @@ OPS = [
        + sample(_SHUFFLES, ordinary(3, 4, 1), variant="pivoted")
        + with_fields(sample(general(3, 4, 4, spread=EXTREME), ordinary(3, 4, 2), variant="extreme")
                      + sample(general(33, 33), ordinary(33, 5), variant="order_33"), depth=Depth.FULL, gradients=False),
-       invalid=invalid("singular", SINGULAR, fixed([[1], [5]]), tolerated_in=["jax"])
+       invalid=invalid("singular", _ONE_SINGULAR, _RIGHT_SIDES, tolerated_in=["jax"], keeps=_SOLUTIONS)
        + invalid("bad_shapes", general(3, 3), ordinary(2, 2))),
     # TensorFlow says that it may return garbage for a singular matrix.
     Op("inv", inverse, tf="linalg.inv", jax="numpy.linalg.inv", kinds=INEXACT, budget=_general_budget,
        signs_zero=False, pullback=lambda xp, g, x: -xp.inv(x).mT @ g @ xp.inv(x).mT,
        samples=sample(general(3, 4, 4)) + at_sizes(general)
        + with_fields(sample(general(3, 4, 4, spread=EXTREME), variant="extreme"), gradients=False),
-       invalid=invalid("singular", SINGULAR, tolerated_in=["tf", "jax"]) + NOT_SQUARE),
+       invalid=invalid("singular", _ONE_SINGULAR, tolerated_in=["tf", "jax"], keeps=_INVERSES) + NOT_SQUARE),
     Op("solve_triangular", _solve_triangular, tf="linalg.triangular_solve", jax=_jax_solve_triangular, kinds=INEXACT,
        arity=2, budget=_triangular_budget, signs_zero=False, pullback=_triangular_pullback,
        samples=sample(_dominant(2, 5, 5), ordinary(2, 5, 3))
        + sample(_dominant(5, 5), ordinary(5, 1), lower=False, adjoint=True, variant="upper_adjoint")
        + with_fields(sample(_dominant(129, 129), ordinary(129, 2), lower=False, variant="order_129"),
                      depth=Depth.FULL, gradients=False),
-       invalid=invalid("singular", fixed([[1, 0], [2, 0]]), ordinary(2, 1), tolerated_in=["tf", "jax"])
+       invalid=invalid("singular", _ONE_SINGULAR, _RIGHT_SIDES, tolerated_in=["tf", "jax"], keeps=_SOLUTIONS)
        + invalid("bad_shapes", _dominant(3, 3), ordinary(2, 2))),
     Op("tridiagonal_solve",
        Composed(lambda xp, below, main, above, b, pivots=False: xp.solve(_banded(xp, below, main, above), b)),

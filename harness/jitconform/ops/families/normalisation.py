@@ -109,8 +109,8 @@ OPS = [
        tf=lambda tf, logits, labels: tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits),
        samples=sample(with_specials(40, 5), indices(40, high=5)),
        invalid=invalid("label_out_of_range", ordinary(4, 5), indices(4, low=5, high=9), tolerated_in=["tf-gpu"])),
-    # The difference cancels for a label near 1, as it does in the formula that TensorFlow documents.
-    Op("sigmoid_cross_entropy", Composed(lambda xp, logits, labels: xp.softplus(logits) - logits * labels),
+    Op("sigmoid_cross_entropy",
+       Composed(lambda xp, logits, labels: labels * xp.softplus(-logits) + (1 - labels) * xp.softplus(logits)),
        tf=lambda tf, logits, labels: tf.nn.sigmoid_cross_entropy_with_logits(labels, logits), arity=2,
        samples=sample(fixed(np.arange(-40, 41) ** 3 / 512), floats(81, low=0, high=1))),
 ]

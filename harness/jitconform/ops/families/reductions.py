@@ -142,7 +142,9 @@ _LONG = full_depth(sample(ordinary(3, 4099, 2), axis=(0, 1), keepdims=True, vari
 _EXTREMES = _samples(empty=False) + _LONG
 _OF_NOTHING = partial(invalid, "empty_axis", ordinary(3, 0), axis=1)
 _REPEATED_AXIS = invalid("repeated_axis", ordinary(3, 4), axis=(1, 1))
-_HAS_NAN = Open("order-of-nan", lambda x, axis: np.isnan(x).any(axis))
+_HAS_NAN = Open(
+    "order-of-nan", lambda x, axis: np.isnan(x).any(axis), lambda at, x, axis: (at >= 0) & (at < x.shape[axis])
+)
 
 # fmt: off
 OPS = [
@@ -157,9 +159,9 @@ OPS = [
        kinds=NUMBER, budget=product_budget(_count), pullback=prod_pullback, samples=_samples(product_terms, most=4097)
        + full_depth(sample(fixed([[2, 0, 3], [0, 5, 0], [1, 2, 3]]), axis=1, variant="zeros"))),
     Op("max", _extreme(np.maximum), tf=_call("math.reduce_max"), jax=_call("numpy.max"), kinds=REAL,
-       pullback=max_pullback, samples=_EXTREMES, invalid=_OF_NOTHING(tolerated_in=["tf"])),
+       pullback=max_pullback, samples=_EXTREMES, invalid=_OF_NOTHING(tolerated_in=["tf"], keeps=[-np.inf] * 3)),
     Op("min", _extreme(np.minimum), tf=_call("math.reduce_min"), jax=_call("numpy.min"), kinds=REAL,
-       pullback=min_pullback, samples=_EXTREMES, invalid=_OF_NOTHING(tolerated_in=["tf"])),
+       pullback=min_pullback, samples=_EXTREMES, invalid=_OF_NOTHING(tolerated_in=["tf"], keeps=[np.inf] * 3)),
     Op("any", _reference(np.any), tf=_call("math.reduce_any"), jax=_call("numpy.any"), kinds=BOOL,
        samples=_samples(_mostly(False))),
     Op("all", _reference(np.all), tf=_call("math.reduce_all"), jax=_call("numpy.all"), kinds=BOOL,

@@ -63,6 +63,23 @@ def _nan_beside_the_target(x: Array, targets: Array, k: int) -> Array:
     return np.asarray(np.isnan(x).any(1) & _in_top_k(np.where(np.isnan(x), np.nan, 0), targets, 1))
 
 
+def _from_its_row(top: Array, x: Array, k: int) -> Array:
+    """Whether each of the top values, or of their indices, is one that its row has."""
+    if top.dtype == np.int32:
+        return np.asarray((top >= 0) & (top < x.shape[-1]))
+    return np.asarray(np.isnan(top) | (top[..., None] == x[..., None, :]).any(-1))
+
+
+def _numbers_in_order(got: Array, x: Array, axis: int, descending: bool = False) -> Array:
+    """Whether each row is sorted, but for where its NaNs are."""
+    values = np.take_along_axis(x, np.clip(got, 0, x.shape[axis] - 1), axis) if got.dtype == np.int32 else got
+    own, right = (
+        np.take_along_axis(each, np.argsort(np.isnan(each), axis, stable=True), axis)
+        for each in (values, _sort(x, axis, descending))
+    )
+    return np.asarray(((own == right) | (np.isnan(own) & np.isnan(right))).all(axis, keepdims=True))
+
+
 def _ascending(length: int) -> Operand:
     """Sorted values with ties, and with the infinities or the ends of the integer range."""
 
@@ -95,17 +112,21 @@ _ORDERS = (
     # TensorFlow's gradient of this raises eagerly too, which leaves nothing to judge.
     + full_depth(with_fields(sample(ordinary(3, 0), variant="empty_axis"), gradients=False))
 )
-_ROW_HAS_NAN = Open("order-of-nan", lambda x, k: np.isnan(x).any(-1, keepdims=True))
+_ROW_HAS_NAN = Open("order-of-nan", lambda x, k: np.isnan(x).any(-1, keepdims=True), _from_its_row)
+# tf.sort says nothing of NaN, and orders it by its sign bit.
+_SIGNED_NAN = Open(
+    "order-of-nan", lambda x, axis, **_: (np.isnan(x) & np.signbit(x)).any(axis, keepdims=True), _numbers_in_order
+)
 
 # fmt: off
 OPS = [
     # -0 and +0 tie, so they may come in either order.
     Op("sort", _sort, tf=lambda tf, x, axis, descending: tf.sort(x, axis, _direction(descending)), jax="numpy.sort",
-       kinds=REAL, signs_zero=False, pullback=_sort_pullback, samples=_ORDERS),
+       kinds=REAL, signs_zero=False, pullback=_sort_pullback, samples=_ORDERS, open=_SIGNED_NAN),
     Op("argsort", _argsort,
        tf=lambda tf, x, axis, descending: tf.argsort(x, axis, _direction(descending), stable=True),
        jax=lambda jax, x, axis, descending: jax.numpy.argsort(x, axis, descending=descending, dtype=np.int32),
-       kinds=REAL, samples=_ORDERS),
+       kinds=REAL, samples=_ORDERS, open=_SIGNED_NAN),
     Op("top_k", _top_k, tf=lambda tf, x, k: tuple(tf.math.top_k(x, k)), jax="lax.top_k", kinds=REAL,
        signs_zero=False, open=_ROW_HAS_NAN, pullback=(_top_k_pullback, None),
        invalid=invalid("too_many", ordinary(2, 3), k=4),
@@ -121,11 +142,13 @@ OPS = [
        open=Open("order-of-nan", _nan_beside_the_target),
        samples=sample(tied(64, 9), indices(64, high=9), k=3)
        + sample(rows(), np.zeros(72, np.int32), k=3, variant="not_finite"),
-       invalid=invalid("out_of_range", ordinary(4, 3), indices(4, low=3, high=9), k=1, tolerated_in=["tf"])),
+       invalid=invalid("out_of_range", fixed([[1, 2]] * 3), np.array([5, 1, 0], np.int32), k=1,
+                       tolerated_in=["tf"], keeps=[None, True, False])),
     # A search from the left may find that nothing is below NaN. From the right, nothing is above it either way.
     Op("searchsorted", lambda x, values, side="left": np.searchsorted(x, values, side).astype(np.int32),
        tf="searchsorted", jax="numpy.searchsorted", kinds=REAL, arity=2,
-       open=Open("order-of-nan", lambda x, values, side: np.isnan(values) & (side == "left")),
+       open=Open("order-of-nan", lambda x, values, side: np.isnan(values) & (side == "left"),
+                 lambda at, x, values, side: (at >= 0) & (at <= len(x))),
        samples=sample(_ascending(17), _queries(20))
        + sample(_ascending(17), _queries(20), side="right", variant="right")
        + full_depth(sample(_ascending(0), _queries(5), variant="empty")
@@ -134,6 +157,7 @@ OPS = [
        tf=lambda tf, x, boundaries: tf.raw_ops.Bucketize(input=x, boundaries=boundaries),
        jax=lambda jax, x, boundaries: jax.numpy.digitize(x, np.asarray(boundaries, x.dtype)), kinds=REAL,
        samples=sample(_queries(30), boundaries=(0, 1, 1, 3, 8)),
-       invalid=invalid("unsorted", ordinary(4), boundaries=(0, 2, 1), tolerated_in=["jax"])),
+       invalid=invalid("unsorted", fixed([-1, 1.5, 4]), boundaries=(0, 2, 1), tolerated_in=["jax"],
+                       keeps=[0, None, 3])),
 ]
 # fmt: on

@@ -44,9 +44,8 @@ def _hurwitz(s: Any, q: Array) -> Array:
 
 
 def _zeta_budget(applied: Application) -> Array:
-    """Allow for each base being rounded before it is raised, and for subnormal terms being flushed."""
-    x, q = applied.operands
-    flushed = dtypes.tiny(np.dtype(np.float32) if applied.is_half else applied.dtype) * (10 + q / np.fmax(x - 1, 1))
+    """Allow for each base being rounded before it is raised, and for the ten leading terms being flushed."""
+    flushed = 10 * dtypes.tiny(np.dtype(np.float32) if applied.is_half else applied.dtype)
     return np.asarray(_budget(16, lambda y, x, q: y * x)(applied) + flushed)
 
 
@@ -163,7 +162,7 @@ OPS = [
        budget=_budget(16, lambda y, x, n: 16 * factorial(n) * 2 ** (n + 1) * (x < 0)),
        slopes=lambda xp, x, n: xp.polygamma(x, n + 1),
        samples=[*_order(1), *_order(2, "second"), *with_fields(_order(7, "seventh"), depth=Depth.FULL)]),
-    Op("zeta", lambda x, q: _zeta(x, q), tf="math.zeta", jax="lax.zeta", arity=2,
+    Op("zeta", lambda x, q: _zeta(x, q), tf="math.zeta", jax="scipy.special.zeta", arity=2,
        budget=_zeta_budget, wrt=("q",),
        slopes=lambda xp, x, q: (None, xp.where(x > 1, -x, xp.nan) * xp.zeta(x + 1, q)),
        open=Open("outside-domain", lambda x, q: (x <= 1) | np.isinf(x) | _not_a_parameter(q)),

@@ -17,7 +17,7 @@ from jitconform.ops.elementwise import elementwise, from_parts, map_operand
 from jitconform.ops.families.complex import allowing_flushed_terms, by_kind, is_complex
 from jitconform.ops.families.division import DIVISION, quotient
 from jitconform.ops.op import INEXACT, NUMBER, Op, Open
-from jitconform.ops.samples import fixed, invalid, with_fields
+from jitconform.ops.samples import fixed, invalid, sample, with_fields
 
 ROOT, KERNEL, COMPOSED = ulps(2), ulps(4), ulps(8, half=4)
 _TRIGONOMETRIC = by_kind(KERNEL, COMPOSED)
@@ -69,6 +69,13 @@ def _integer_pow_budget(applied: Application) -> Array:
     return np.asarray(ulps(count, half=count)(applied) + (exponent < 0) * DIVISION(applied))
 
 
+_HIGH_POWERS = with_fields(
+    sample(fixed([[-1], [0], [1]]), fixed([63, 64, 65, 127]), variant="large_exponents"),
+    every_dtype=True,
+    gradients=False,
+)
+"""The only bases of which such powers fit."""
+
 # fmt: off
 OPS = [
     Op("sqrt", np.sqrt, tf="math.sqrt", jax="numpy.sqrt", kinds=INEXACT, budget=ROOT,
@@ -80,8 +87,9 @@ OPS = [
        budget=by_kind(from_the_rounded_result(KERNEL),
                       lambda a: _complex_power_budget(a.operands[1] * np.log(a.operands[0]), a)),
        slopes=lambda xp, a, b: (b * a ** (b - 1), xp.chain(a**b, xp.log(a))), open=Open("outside-domain", _no_power),
-       samples=map_operand(elementwise(2), 1, lambda x: x if dtypes.is_inexact(x.dtype) else x % 64),
-       invalid=invalid("negative_exponent", fixed([2, 3]), fixed([-1, 2]), tolerated_in=["jax"], in_dtype="int32")),
+       samples=map_operand(elementwise(2), 1, lambda x: x if dtypes.is_inexact(x.dtype) else x % 64) + _HIGH_POWERS,
+       invalid=invalid("negative_exponent", fixed([2, 3]), fixed([-1, 2]), tolerated_in=["jax"], keeps=[None, 9],
+                       in_dtype="int32")),
     Op("integer_pow", _integer_pow, jax=lambda jax, x, exponent: jax.lax.integer_pow(x, exponent), kinds=INEXACT,
        budget=allowing_flushed_terms(_integer_pow_budget),
        slopes=lambda xp, x, exponent: exponent * xp.integer_pow(x, exponent - 1),

@@ -145,18 +145,23 @@ class _Follower:
         others = [None if each else x for each, x in zip(is_array, operands, strict=True)]
         name, made = equation.primitive.name, list[list[Any]]()
 
+        def bound(is_wide: bool, *arrays: Any) -> list[Any]:
+            given, params = iter(arrays), {key: _doubled(p) if is_wide else p for key, p in equation.params.items()}
+            pairs = zip(is_array, others, strict=True)
+            return _bound(equation, [jax.numpy.asarray(next(given)) if each else x for each, x in pairs], params)
+
+        # Bound by itself, that primitive compiles its loop anew at each of the oracle's hundreds of calls.
+        call = jax.jit(bound, static_argnums=0) if name == "random_gamma" else bound
+
         def kernel(arrays: Sequence[Array], is_wide: bool) -> list[Any]:
             if is_wide and name.endswith("callback"):
                 raise TypeError("a callback has the one signature")
+            if is_wide and name == "random_gamma":
+                raise TypeError("in a wider dtype it draws other bits")
             # An effect happens once, whatever the oracle tries.
             if not (made and equation.effects):
-                given, params = iter(arrays), {key: _doubled(p) if is_wide else p for key, p in equation.params.items()}
                 with jax.enable_x64(is_wide or any(map(_is_64_bit, (*equation.invars, *equation.outvars)))):
-                    pairs = zip(is_array, others, strict=True)
-                    results = _bound(
-                        equation, [jax.numpy.asarray(next(given)) if each else x for each, x in pairs], params
-                    )
-                made[:] = [list(map(_to_numpy, results))]
+                    made[:] = [list(map(_to_numpy, call(is_wide, *arrays)))]
             return made[0]
 
         return self._xp.borrow(name, kernel, [x for x in operands if isinstance(x, Value)])
@@ -169,6 +174,9 @@ class _Follower:
             quantile = level.of_coins if drawing[0] == "_bernoulli" else level.quantile
             bits = self._xp.asarray(np.full(bits.shape, int(quantile * 256**bits.dtype.itemsize), bits.dtype))
         return [self._xp.drawn(bits, Origin.DRAW if can_be_shared else Origin.OTHER_DRAW)]
+
+    def _random_gamma(self, equation: Any, operands: list[Any], **_: Any) -> list[Any]:
+        return [self._xp.drawn(x, Origin.OTHER_DRAW) for x in self._borrowed(equation, operands)]
 
     def _cond(self, equation: Any, operands: list[Any], branches: Any, **_: Any) -> list[Any]:
         return self.run(branches[int(np.clip(self._xp.known(operands[0]), 0, len(branches) - 1))], operands[1:])
@@ -225,6 +233,7 @@ _OWN: dict[str, Callable[..., Sequence[Any]]] = {
     "scan": _Follower._scan,
     "custom_linear_solve": _Follower._linear_solve,
     "random_bits": _Follower._random_bits,
+    "random_gamma": _Follower._random_gamma,
     # The branches of the `cond` that it feeds mean the same, and the last is for any platform.
     "platform_index": lambda self, equation, operands, platforms: [self._xp.asarray(_platform_index(platforms))],
     "empty2": lambda self, equation, operands, dtype, **_: [self._xp.zeros((), dtype)],

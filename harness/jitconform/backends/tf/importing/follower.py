@@ -10,7 +10,7 @@ import tensorflow as tf
 from jitconform.backends import compositions as c
 from jitconform.backends.protocol import MAPPING_ERRORS
 from jitconform.backends.tf import private
-from jitconform.backends.tf.graphs import RANDOM_OP, draws_are_open
+from jitconform.backends.tf.graphs import RANDOM_OP
 from jitconform.backends.tf.importing import arrays, containers, layers, maths
 from jitconform.backends.tf.importing.containers import Optional, TensorList, Variable
 from jitconform.backends.tf.importing.nodes import Node, Schedule, listed
@@ -141,12 +141,9 @@ class Follower:
         quantile = next((f for name, f in _QUANTILES.items() if name in node.type), None)
         if "Parameterized" in node.type or not dtypes.is_float(node.dtypes[0] or np.dtype(bool)):
             quantile = None
-        origin = Origin.DRAW if quantile else Origin.OTHER_DRAW
-        if draws_are_open(node.type, operands, lambda x: listed(xp, x)):
-            array = self._draw(self._functions[-1], node, lambda: xp.known(self._borrowed(node, operands)[0]))
-            drawn, origin, xp.borrowed_ops[node.type] = xp.asarray(array), origin | Origin.OPEN_DRAW, True
-        else:
-            (drawn,), xp.borrowed_ops[node.type] = self._borrowed(node, operands), True
+        origin = Origin.OPEN_DRAW | (Origin.DRAW if quantile else Origin.OTHER_DRAW)
+        array = self._draw(self._functions[-1], node, lambda: xp.known(self._borrowed(node, operands)[0]))
+        drawn, xp.borrowed_ops[node.type] = xp.asarray(array), True
         if level and quantile:
             drawn = c.filled(xp, drawn.shape, quantile(level.quantile), drawn.dtype)
         return [xp.drawn(drawn, origin)]

@@ -108,7 +108,9 @@ def _batch_norm(xp: Any, node: Node, x: Any, scale: Any, offset: Any, mean: Any,
         variance = xp.mean(xp.square(x - mean), axes)
         pairs = zip(running, (mean, variance * (count / max(count - 1, 1))), strict=True)
         running = [new if share == 1 else (1 - share) * old + share * new for old, new in pairs]
-    y = (x - mean) * (xp.rsqrt(variance + node["epsilon"]) * scale) + offset
+    factor = xp.rsqrt(variance + node["epsilon"]) * scale
+    # In inference the statistics are folded into one shift for each channel, which is rounded too.
+    y = (x - mean) * factor + offset if node["is_training"] else x * factor + (offset - mean * factor)
     return [_as_given(xp, node, y), *running, mean, variance, xp.asarray(0.0)][: len(node.outputs)]
 
 

@@ -24,7 +24,8 @@ _RENAMED = (
     "LogicalAnd=logical_and LogicalOr=logical_or LogicalNot=logical_not BitwiseAnd=bitwise_and BitwiseOr=bitwise_or "
     "BitwiseXor=bitwise_xor Invert=bitwise_invert LeftShift=bitwise_left_shift RightShift=bitwise_right_shift "
     "BesselI0e=bessel_i0e BesselI1e=bessel_i1e IgammaGradA=igamma_by_a SelectV2=where ClipByValue=clamp "
-    "StopGradient=stop_gradient MatrixDeterminant=det LogMatrixDeterminant=slogdet L2Loss=l2_loss"
+    "StopGradient=stop_gradient MatrixDeterminant=det LogMatrixDeterminant=slogdet L2Loss=l2_loss BesselI0=bessel_i0 "
+    "BesselI1=bessel_i1 Dawsn=dawsn Expint=expi FresnelSin=fresnel_sin FresnelCos=fresnel_cos Spence=spence"
 )
 _REDUCTIONS = {"Sum": "sum", "Prod": "prod", "Max": "max", "Min": "min", "All": "all", "Any": "any", "Mean": "mean"}
 _SCANS = {"Cumsum": "sum", "Cumprod": "prod", "CumulativeLogsumexp": "logsumexp"}

@@ -1,0 +1,77 @@
+"""The ops that behaviours compile. Only running them shows that, so this module is also a plugin for such a run."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Generator, Hashable, Sequence
+from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pytest
+
+from jitconform import backends
+from jitconform.backends.intercepting import Heard
+from jitconform.model.errors import InputError, NotApplicable
+from jitconform.plugin.items import scope_of, target_of
+
+_FILE = "JITCONFORM_OPS_FILE"
+
+
+def compiled_by_behaviours(arguments: Sequence[str]) -> dict[str, set[str]]:
+    """By framework, the ops of the compiled calls that return. `arguments` are pytest's."""
+    found: dict[str, set[str]] = {name: set() for name in backends.FRAMEWORKS}
+    with TemporaryDirectory() as folder:
+        (file := Path(folder, "ops")).touch()
+        command = [sys.executable, "-m", "pytest", "-p", __name__, "-n", "auto", *arguments]
+        run = subprocess.run(command, env=os.environ | {_FILE: str(file)}, capture_output=True, text=True)
+        # A behaviour that fails has compiled its ops all the same.
+        if run.returncode not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
+            raise InputError(f"pytest could not run the behaviours:\n{(run.stdout + run.stderr)[-2000:]}")
+        for framework, *ops in map(str.split, file.read_text().splitlines()):
+            found[framework].update(ops)
+    return found
+
+
+class _Listener:
+    plain_too = False
+
+    def __init__(self) -> None:
+        self.calls: list[Heard] = []
+
+    def wants(self, heard: Heard, function: object, signature: Hashable, values: int, seen: set[Hashable]) -> bool:
+        if is_new := signature not in seen:
+            seen.add(signature)
+            self.calls.append(heard)
+        return is_new
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    items[:] = filter(scope_of, items)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    """Called in the worker."""
+    target, listener = target_of(item), _Listener()
+    assert target is not None
+    uninstall = import_module(f"jitconform.backends.{target.framework}.intercepting").install(listener)
+    try:
+        yield
+    finally:
+        uninstall()
+        with open(os.environ[_FILE], "a") as file:
+            file.writelines(f"{target.framework} {' '.join(_ops(heard))}\n" for heard in listener.calls)
+
+
+def _ops(heard: Heard) -> frozenset[str]:
+    from jitconform import checks
+
+    if heard.replay is None:
+        return frozenset()
+    try:
+        with heard.replay() as case, checks.checking():
+            (cell,) = case.cells(case.devices or ())
+            return checks.prepare(cell, seed=0).function.survey.ops
+    except NotApplicable:
+        return frozenset()

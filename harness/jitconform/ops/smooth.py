@@ -1,0 +1,168 @@
+"""Ops that are declared by their definition in mpmath, from which derivatives of any order follow by differences.
+
+A derivative that is written as a formula cancels where the frameworks' own does, and its budget would then excuse them.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache, partial
+from itertools import product
+from math import comb, nan, prod
+from typing import Any
+
+import numpy as np
+
+from jitconform.model import dtypes
+from jitconform.model.dtypes import Array
+from jitconform.ops.budgets import Application, ulps
+from jitconform.ops.elementwise import Range, elementwise, map_operand
+from jitconform.ops.op import Op, Open, of_operands, usual_names
+from jitconform.ops.refined import Refined, allowing_for_scipy
+
+_ULP, _ULP_IN_16_BITS = 8, 4
+"""As for any function that is composed of two or three kernels. Each order of derivative doubles them."""
+_ROUNDINGS = 4
+"""Of an operand, in ε, where a budget allows for the function's condition."""
+_STEP, _SMALLEST_SCALE = 2.0**-34, 2.0**-40
+_PRECISIONS, _GUARD = (160, 320, 640, 1400), 64
+"""In bits. A difference is taken at the first precision that leaves it so many."""
+
+Orders = tuple[int, ...]
+
+
+def smooth(
+    name: str,
+    scipy: Callable[..., Any],
+    mpmath: Callable[..., Any],
+    *within: Range | None,
+    outside: Callable[..., Any] | None = None,
+    kinks: Sequence[float] = (),
+    conditioned: bool | Callable[..., Any] = False,
+    **fields: Any,
+) -> Op:
+    """An elementwise op whose first and second derivatives are checked at the default depth.
+
+    Args:
+        scipy: The function of float64 arrays, in a form that does not cancel.
+        mpmath: `(mpmath, *operands)`, for one element. It may cancel.
+        within: As for `elementwise`.
+        outside: A mask of the operands at which its value is not specified.
+        kinks: Values of the first operand at which some derivative jumps.
+        conditioned: Any formula has to round a multiple or a power of an operand, as sinc does pi * x. The budget then
+            allows for what that does to the result. For a function that oscillates, give a bound on |x f'(x)|.
+    """
+    arity, definition = len(inspect.signature(scipy).parameters), _Definition(name, mpmath, tuple(kinks), outside)
+
+    def budget(applied: Application) -> Array:
+        own = ulps(_ULP, _ULP_IN_16_BITS)(applied)
+        if not conditioned:
+            return own
+        condition = conditioned(*applied.operands) if callable(conditioned) else _condition(scipy, applied)
+        return np.asarray(own + _ROUNDINGS * dtypes.eps(applied.dtype) * condition)
+
+    samples = elementwise(arity, *within)
+    for position in range(arity):
+        samples = map_operand(samples, position, _some_near_zero, only="for_gradients")
+    defaults: Any = {"samples": samples, "slopes": partial(definition.slopes, (0,) * arity), "signs_zero": False}
+    return Op(
+        name,
+        of_operands(Refined(scipy, mpmath), usual_names(arity)),
+        arity=arity,
+        budget=allowing_for_scipy(budget, 2),
+        open=outside and Open("outside-domain", outside),
+        second_order=True,
+        **defaults | fields,
+    )
+
+
+@dataclass(frozen=True)
+class _Definition:
+    name: str
+    function: Callable[..., Any]
+    kinks: tuple[float, ...]
+    outside: Callable[..., Any] | None
+
+    def slopes(self, orders: Orders, xp: Any, *operands: Any) -> tuple[Any, ...]:
+        return tuple(xp[_derivative(self, higher)](*operands) for higher in _one_more(orders))
+
+    def derivative(self, orders: Orders, *operands: Array) -> Array:
+        """NaN where there is none, which leaves a gradient's element unjudged."""
+        arrays = np.broadcast_arrays(*operands)
+        has_none = np.isin(arrays[0], self.kinks) | (self.outside is not None and self.outside(*arrays))
+        has_one = np.asarray(~has_none & np.isfinite(arrays).all(axis=0))
+        points = zip(*(x[has_one].astype(float).tolist() for x in arrays), strict=True)
+        values = np.full_like(arrays[0], np.nan)
+        values[has_one] = [_difference(self.function, orders, point) for point in points]
+        return values
+
+    def budget(self, orders: Orders, applied: Application) -> Array:
+        """A derivative has zeros of its own, near which it is no more exact than its operands."""
+        allowed, operands = 2 ** sum(orders) * ulps(_ULP, _ULP_IN_16_BITS)(applied), applied.operands
+        for position, x in enumerate(operands):
+            higher, shift = orders, _ROUNDINGS * dtypes.eps(applied.dtype) * np.abs(x)
+            # A rounding to 16 bits is so large that it also matters where the derivative is stationary.
+            for power in (1, 2) if applied.is_half else (1,):
+                higher = _one_more(higher)[position]
+                allowed = allowed + np.nan_to_num(shift**power / power * np.abs(self.derivative(higher, *operands)))
+        return np.asarray(allowed)
+
+
+@cache
+def _derivative(definition: _Definition, orders: Orders) -> Op:
+    return Op(
+        f"derivative {list(orders)} of {definition.name}",
+        of_operands(partial(definition.derivative, orders), usual_names(len(orders))),
+        arity=len(orders),
+        budget=partial(definition.budget, orders),
+        slopes=partial(definition.slopes, orders),
+        signs_zero=False,
+    )
+
+
+def _one_more(orders: Orders) -> list[Orders]:
+    return [tuple(order + (at == raised) for at, order in enumerate(orders)) for raised in range(len(orders))]
+
+
+@lru_cache(maxsize=50_000)
+def _difference(function: Callable[..., Any], orders: Orders, point: tuple[float, ...]) -> float:
+    """The central difference of these orders. Zero if no precision shows one."""
+    import mpmath
+
+    steps = [_STEP * max(abs(x), _SMALLEST_SCALE) for x in point]
+    for bits in _PRECISIONS:
+        with mpmath.workprec(bits):
+            terms = []
+            for counts in product(*(range(order + 1) for order in orders)):
+                each = list(zip(point, steps, orders, counts, strict=True))
+                weight = prod((-1) ** k * comb(n, k) for _, _, n, k in each)
+                beside = [mpmath.mpf(x) + (n / 2 - k) * mpmath.mpf(step) for x, step, n, k in each]
+                try:
+                    terms.append(weight * function(mpmath, *beside))
+                except (ValueError, ZeroDivisionError):  # A pole.
+                    return nan
+            if any(map(mpmath.im, terms)) or not mpmath.isfinite(total := mpmath.fsum(terms)):
+                return nan
+            if abs(total) > mpmath.ldexp(max(map(abs, terms)), _GUARD - bits):
+                value = float(mpmath.re(total) / mpmath.fprod(map(pow, steps, orders)))
+                # Where a derivative vanishes at zero, what is left is the error of the step, of about its square.
+                return 0.0 if 0 in point and abs(value) < 256 * min(steps) ** 2 else value
+    return 0.0
+
+
+def _condition(function: Callable[..., Any], applied: Application) -> Array:
+    """By how much the result changes with a relative change of each operand."""
+    operands, step = [x.astype(np.float64) for x in applied.operands], 2.0**-26
+
+    def moved(position: int, factor: float) -> Array:
+        return np.asarray(function(*(x * factor if at == position else x for at, x in enumerate(operands))))
+
+    changes = (np.abs(moved(at, 1 + step) - moved(at, 1 - step)) for at in range(len(operands)))
+    return np.asarray(np.nan_to_num(sum(changes) / (2 * step), posinf=0))
+
+
+def _some_near_zero(values: Array) -> Array:
+    """Every sixth of the drawn values is scaled down, by up to twelve digits."""
+    scales = np.ones(values.shape)
+    scales[4::6] = np.logspace(-1, -12, len(scales[4::6]))
+    return np.asarray(values * scales)
