@@ -24,14 +24,15 @@ TABLES = {
     "duplicate": [[0], [0]],
 }
 LISTS = {"well_formed": [2, 1], "empty": [], "duplicate": [0, 0]}
-REFUSALS = (ValueError, TypeError, IndexError, AssertionError)
+# MirroredStrategy checks its devices with an `assert`.
+REFUSALS = (ValueError, TypeError, AssertionError)
 
 
 def shape_of(table):
     return getattr(table, "shape", None) or (len(table), len(table[0]))
 
 
-def refuses_or_keeps(backend, name, shape, build):
+def refuses_or_keeps(backend, name, shape, build, must_refuse=("ragged",)):
     """`build` returns the shape of the assignment that the framework made."""
     try:
         made = build()
@@ -39,7 +40,10 @@ def refuses_or_keeps(backend, name, shape, build):
         backend.observe(f"refused: {type(error).__name__}")
         assert name != "well_formed", error
         return
+    except IndexError as error:
+        pytest.fail(f"it ends in an internal error: {error!r}")
     backend.observe("accepted")
+    assert name not in must_refuse, "it is accepted"
     assert tuple(made) == shape
     if name != "well_formed":
         backend.differs("nothing documented says that such an assignment is refused")
@@ -146,4 +150,5 @@ def list_of_replicas(backend, name):
     cpus, indices = devices(backend), LISTS[name]
     # TensorFlow reads an empty list as no list, which stands for every device.
     count = len(indices) or len(devices(backend, "gpu") or cpus)
-    refuses_or_keeps(backend, name, (count,), lambda: [replica_count(backend, [cpus[index] for index in indices])])
+    chosen, must_refuse = [cpus[index] for index in indices], backend.pick(tf=["duplicate"], jax=["duplicate", "empty"])
+    refuses_or_keeps(backend, name, (count,), lambda: [replica_count(backend, chosen)], must_refuse)

@@ -11,14 +11,14 @@ TABLE = np.array([1.0, 2.0, 4.0], np.float32)
 PAST_THE_END = np.array([3], np.int32)
 THREE, ZERO = np.array([3], np.int32), np.array([0], np.int32)
 
-# On a GPU, TensorFlow documents zeros in place of the error.
+# On a GPU, TensorFlow documents zeros in place of the error. For tf.gather it promises none under XLA.
 an_index_out_of_range = jc.case(
-    tf=lambda x, i: tf.gather(x, i),
+    tf=lambda x, i: tf.gather_nd(x, i[:, None]),
     jax=lambda x, i: x[i],
     reference=lambda x, i: np.take(x, i, mode="clip"),
     args=(TABLE, PAST_THE_END),
     checks="values",
-    expect={"tf": jc.raises("InvalidArgumentError", match=r"is not in \[0, 3\)")},
+    expect={"tf": jc.raises("InvalidArgumentError", match="does not index into")},
     devices="cpu",
 )
 

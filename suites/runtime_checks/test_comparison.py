@@ -32,33 +32,23 @@ def verdict(backend, mechanism, scenario, **jit_options):
     return "dropped", ""
 
 
-def assert_fires(backend, mechanism, scenario, documented_refusal=None):
+def assert_fires(backend, mechanism, scenario):
     found, error = verdict(backend, mechanism, scenario)
     backend.observe(found)
-    if found == "refused" and documented_refusal and (reason := re.search(f"{documented_refusal}.*", error)):
-        backend.undefined(reason[0])
     if found != "raised":
         pytest.fail(f"the check is {found}. {error}".strip())
-
-
-REFUSED_BY_SET_ERROR_IF = {
-    ("tf", "loop_condition"): "NotImplementedError: .*condition",
-    ("tf", "vectorised"): "NotImplementedError: .*vectorized_map",
-    ("jax", "shard_map_auto"): "NotImplementedError: .*shard_map",
-    ("jax", "shard_map_explicit"): "NotImplementedError: .*shard_map",
-}
 
 
 @jc.behaviour
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def set_error_if_fires(backend, scenario):
-    assert_fires(backend, SET_ERROR_IF, scenario, REFUSED_BY_SET_ERROR_IF.get((backend.name, scenario)))
+    assert_fires(backend, SET_ERROR_IF, scenario)
 
 
 @jc.behaviour(frameworks=["jax"])
 @pytest.mark.parametrize("scenario", JAX_SCENARIOS)
 def set_error_if_fires_where_only_jax_goes(backend, scenario):
-    assert_fires(backend, SET_ERROR_IF, scenario, REFUSED_BY_SET_ERROR_IF.get((backend.name, scenario)))
+    assert_fires(backend, SET_ERROR_IF, scenario)
 
 
 @jc.behaviour(frameworks=["tf"])
@@ -72,9 +62,7 @@ def a_tf_check_fires(backend, name, scenario):
 @pytest.mark.parametrize("scenario", EVERY_SCENARIO)
 @pytest.mark.parametrize("name", OF_JAX)
 def a_jax_check_fires(backend, name, scenario):
-    is_ruled_out = name.startswith("checkify") and scenario == "vectorised_loop"
-    refusal = "ValueError: .*checkify-of-vmap-of-while" if is_ruled_out else None
-    assert_fires(backend, OF_JAX[name], scenario, refusal)
+    assert_fires(backend, OF_JAX[name], scenario)
 
 
 # Controls
