@@ -43,3 +43,15 @@ jobs:
           path: |
             results.json
             report.html
+
+  # The pins are JAX 0.10.2 and 0.12.1. This is the release between them.
+  jax-0-11:
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: pip install --editable . jax==0.11.2 jaxlib==0.11.2 tensorflow==2.22.0
+      - run: pytest -n auto --jit-strict
