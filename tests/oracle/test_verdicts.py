@@ -75,6 +75,12 @@ def test_each_kind_of_wrong_value(wrong, kind):
     assert (result.outcome, {fault.kind for fault in result.faults}) == ("diverges", {kind})
 
 
+@pytest.mark.parametrize(("x", "error"), [(f32([0.125]), 0.0625), (f32([64]), 0.5), (np.int32([64]), 32)])
+def test_a_faults_error_is_relative_only_for_floats_above_one(x, error):
+    (fault,) = only(jax=when_compiled(lambda x: (x * 1.5).astype(x.dtype)), args=(x,)).faults
+    assert fault.error == pytest.approx(error)
+
+
 def test_one_wrong_element_among_many():
     result = only(jax=when_compiled(lambda x: x.at[54321].mul(1.001)), args=(jc.floats(100_000),), dtypes="float32")
     assert (result.outcome, result.worst.index) == ("diverges", (54321,))
