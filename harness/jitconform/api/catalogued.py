@@ -123,8 +123,11 @@ def _presentations(op: Op, tested: Sequence[DType], depth: Depth) -> Iterator[Po
     if first.elementwise:
         yield presented("scalar", Presentation(piece=()))
     # An elementwise op needs nothing from another shard, so it leaves the partitioner little to get wrong.
-    axes = {"sharded": 0} if first.elementwise or depth < Depth.FULL else {"sharded": 0, "sharded_last": -1}
-    for name, axis in axes.items() if depth is Depth.FULL or not first.elementwise else ():
+    if depth is Depth.FULL:
+        axes = {"sharded": 0} if first.elementwise else {"sharded": 0, "sharded_last": -1}
+    else:
+        axes = {} if first.elementwise else {"sharded": 0}
+    for name, axis in axes.items():
         split = presented(name, Presentation(sharded=axis))
         yield replace(split, frameworks=tuple(each for each in split.frameworks if FRAMEWORKS[each].shards))
     if depth < Depth.FULL:
