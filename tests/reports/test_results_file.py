@@ -38,7 +38,7 @@ def test_a_run_reads_back_as_it_was_written(file):
 
 
 def test_places_are_kept_without_the_machines_folders(file):
-    results_file.write(file, run(located("/home/someone/work/model.py")))
+    results_file.write(file, run(located("/any/folder/model.py")))
     jsonschema.validate(json.loads(file.read_text()), json.loads(SCHEMA.read_text()))
     assert results_file.read(file) == run(located("model.py"))
 
