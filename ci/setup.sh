@@ -1,8 +1,9 @@
-# Sourced by the scripts beside it. Enters the repository's root and puts .venv on PATH, after making it
-# or bringing it up to date. PYTHON chooses the interpreter of a new .venv.
+# Sourced by the scripts beside it. Enters the repository's root and puts a virtual environment on PATH, after making it
+# or bringing it up to date. A script may first set `venv`, `pins` and `extras`. PYTHON chooses a new one's interpreter.
 # shellcheck shell=bash
 set -euo pipefail
 CDPATH='' cd -P "$(dirname "${BASH_SOURCE[0]}")/.."
+venv=${venv:-.venv} pins=${pins:-ci/constraints.txt} extras=${extras-[dev]}
 
 find_python() {
     local name
@@ -17,15 +18,16 @@ find_python() {
 }
 
 # An environment that was moved or copied still runs its programs from the old place.
-if ! ([[ -x .venv/bin/python && -x .venv/bin/pip ]] && source .venv/bin/activate && [[ $VIRTUAL_ENV -ef .venv ]]); then
+# shellcheck disable=SC1091
+if ! ([[ -x $venv/bin/python && -x $venv/bin/pip ]] && source "$venv/bin/activate" && [[ $VIRTUAL_ENV -ef $venv ]]); then
     python=$(find_python)
-    "$python" -m venv --clear .venv
+    "$python" -m venv --clear "$venv"
 fi
-export PATH="$PWD/.venv/bin:$PATH"
+export PATH="$PWD/$venv/bin:$PATH"
 
-requirements=$(cat pyproject.toml ci/constraints.txt | cksum)
-if [[ $(cat .venv/requirements.cksum 2>/dev/null) != "$requirements" ]]; then
-    echo "Installing jitconform and its pinned dependencies in .venv" >&2
-    python -m pip install --quiet --constraint ci/constraints.txt --editable '.[dev]' >&2
-    echo "$requirements" >.venv/requirements.cksum
+requirements=$(cat pyproject.toml "$pins" | cksum)
+if [[ $(cat "$venv/requirements.cksum" 2>/dev/null) != "$requirements" ]]; then
+    echo "Installing jitconform and the versions of $pins in $venv" >&2
+    python -m pip install --quiet --constraint "$pins" --editable ".$extras" >&2
+    echo "$requirements" >"$venv/requirements.cksum"
 fi

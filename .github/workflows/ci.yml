@@ -11,14 +11,14 @@ permissions:
 jobs:
   ci:
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 120
     strategy:
       fail-fast: false
       matrix:
         python: ["3.11", "3.12", "3.13"]
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
           cache: pip
@@ -36,7 +36,7 @@ jobs:
         run: |
           .venv/bin/jitconform report results.json --markdown >>"$GITHUB_STEP_SUMMARY"
           .venv/bin/jitconform compare results.json --markdown >>"$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}
         with:
           name: results-python-${{ matrix.python }}
@@ -47,11 +47,21 @@ jobs:
   # The pins are JAX 0.10.2 and 0.12.1. This is the release between them.
   jax-0-11:
     runs-on: ubuntu-latest
-    timeout-minutes: 45
+    timeout-minutes: 90
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       - run: pip install --editable . jax==0.11.2 jaxlib==0.11.2 tensorflow==2.22.0
       - run: pytest -n auto --jit-strict
+
+  floors:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: ci/floors

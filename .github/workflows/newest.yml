@@ -13,8 +13,8 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 180
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       # No constraints, so that pip takes the newest TensorFlow, JAX and Keras.
@@ -23,7 +23,7 @@ jobs:
       - name: Look for ops that are new upstream
         run: jitconform coverage --strict
         if: ${{ !cancelled() }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}
         with:
           name: results-newest
@@ -42,8 +42,8 @@ jobs:
           - for seed in 1 2 3 4; do ci/conformance --jit-seed=$seed; done
           - ci/score
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - run: ${{ matrix.command }}

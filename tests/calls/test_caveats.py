@@ -91,7 +91,7 @@ def test_a_gradient_that_the_oracle_or_the_framework_lacks():
 
     assert list(caveats(halved)) == ["gradient-unchecked"]
     assert not caveats(halved, checks="values")
-    assert "gradient-unchecked" in caveats(jax=lambda x: jax.lax.nextafter(x, x + 1))
+    assert "gradient-unchecked" in caveats(jax=lambda x: jax.lax.zeta(abs(x) + 2, abs(x) + 1))
 
 
 def test_a_gradient_that_raises_only_outside_the_compiled_call():

@@ -99,7 +99,7 @@ def test_weights_that_have_no_derivative_are_a_caveat_and_the_arguments_are_stil
     linear = nnx.Linear(4, 4, rngs=nnx.Rngs(0))
 
     def served(x, bug):
-        table = jax.lax.nextafter(linear.kernel[...], linear.kernel[...] + 1)
+        table = jax.lax.zeta(abs(linear.kernel[...]) + 2, 1.0)
         return leaks(x, bug) @ table
 
     (result,) = jc.check(jax=lambda x: served(x, False), args=(X,), checks="gradients").results

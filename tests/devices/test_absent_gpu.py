@@ -97,3 +97,9 @@ def test_without_the_extra_it_says_how_to_install_it():
 def test_an_unknown_card_is_refused():
     with pytest.raises(jc.CaseError, match="did you mean 'h100'"):
         jc.check(tf=tf.tanh, args=(jc.floats(3),), compile_for="h200")
+
+
+@needs_extra
+def test_a_sharded_jax_function_is_compiled_for_several_cards():
+    report = jc.check(lambda xp, x: x @ x.mT, args=(jc.floats(6, 5),), dtypes="float32", shard_axis=0, compile_for="t4")
+    assert {result.outcome for result in report.results} == {"conforms"}

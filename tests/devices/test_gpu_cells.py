@@ -1,6 +1,10 @@
 """What a GPU's cells do differently, as far as a CPU can show it: placement, TF32 and lowering for CUDA."""
 
+import os
+import subprocess
+import sys
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import jax
@@ -14,6 +18,7 @@ import jitconform as jc
 from jitconform import backends, checks
 from jitconform.api import catalogued
 from jitconform.api.building import build
+from jitconform.backends import gpus
 from jitconform.backends.jax import driver as jax_driver
 from jitconform.backends.protocol import Call
 from jitconform.backends.tf import calls as tf_calls
@@ -21,6 +26,7 @@ from jitconform.backends.tf import driver as tf_driver
 from jitconform.model.arguments import Arguments
 from jitconform.model.depth import Depth
 from jitconform.model.run import Returned, Uncompiled
+from jitconform.model.wording import describe
 from jitconform.ops import CATALOGUE
 
 ONE = {"args": (jc.floats(16, 32), jc.floats(32, 16)), "checks": ["values"], "dtypes": ["float32"]}
@@ -51,20 +57,20 @@ def test_only_int32_may_be_in_the_hosts_memory(dtype, platform):
 def on_gpu(monkeypatch):
     """Judges a case's one cell as a GPU's, and runs it on the CPU."""
     real = backends.driver
-    monkeypatch.setattr(backends, "driver", lambda name, device, tf32=False: real(name, "cpu", tf32))
+    monkeypatch.setattr(backends, "driver", lambda name, device, matmul=None: real(name, "cpu", matmul))
 
     def judge(function=None, device="gpu", **options):
         (cell,) = build(function, ONE | options).cells((device,))
-        return checks.run(cell, seed=0).outcome
+        return checks.run(cell, seed=0)
 
     return judge
 
 
 @pytest.mark.parametrize(
     ("device", "matmul", "expected"),
-    [("gpu", None, (False, "highest")), ("gpu", "tf32", (True, "tensorfloat32")), ("cpu", "tf32", (False, "highest"))],
+    [("gpu", None, (True, None)), ("gpu", "tf32", (True, "tensorfloat32")), ("gpu", "highest", (False, "highest"))],
 )
-def test_the_precision_is_explicit_and_the_callers_is_kept(on_gpu, device, matmul, expected):
+def test_a_call_keeps_the_callers_precision_unless_it_names_one(on_gpu, device, matmul, expected):
     def now():
         return tf.config.experimental.tensor_float_32_execution_enabled(), jax.config.jax_default_matmul_precision
 
@@ -98,18 +104,97 @@ PRODUCTS = {
 
 @pytest.mark.parametrize("product", PRODUCTS)
 @pytest.mark.parametrize(
-    ("bits", "options", "outcome"),
+    ("bits", "options", "outcome", "precision"),
     [
-        (10, {"matmul": "tf32"}, "conforms"),
-        (10, {}, "diverges"),
-        (10, {"matmul": "tf32", "device": "cpu"}, "diverges"),
-        (7, {"matmul": "tf32"}, "diverges"),
+        (10, {}, "conforms", "tf32"),
+        (10, {"matmul": "tf32"}, "conforms", "tf32"),
+        (10, {"matmul": "highest"}, "diverges", "highest"),
+        (10, {"matmul": "tf32", "device": "cpu"}, "diverges", "highest"),
+        (7, {}, "diverges", "tf32"),
     ],
-    ids=["allowed", "by default", "on a CPU", "bfloat16"],
+    ids=["by default", "asked for", "turned off", "on a CPU", "bfloat16"],
 )
-def test_tf32_is_budgeted_only_where_it_is_allowed(on_gpu, monkeypatch, product, bits, options, outcome):
+def test_tf32_is_budgeted_only_where_it_is_allowed(on_gpu, monkeypatch, product, bits, options, outcome, precision):
     with_bits(bits, monkeypatch)
-    assert on_gpu(**PRODUCTS[product], **options) == outcome
+    result = on_gpu(**PRODUCTS[product], **options)
+    assert (result.outcome, result.matmul) == (outcome, precision)
+    assert (f"matmul precision: {precision}" in describe(result)) == ("device" not in options)
+
+
+@pytest.mark.parametrize("product", PRODUCTS)
+def test_a_caller_who_turned_tf32_off_is_held_to_float32(on_gpu, monkeypatch, request, product):
+    with_bits(10, monkeypatch)
+    request.addfinalizer(lambda: tf.config.experimental.enable_tensor_float_32_execution(True))
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    with jax.default_matmul_precision("highest"):
+        assert on_gpu(**PRODUCTS[product]).outcome == "diverges"
+
+
+@pytest.mark.parametrize(("precision", "outcome"), [("default", "conforms"), ("highest", "diverges")])
+def test_an_ops_own_precision_outranks_the_setting(on_gpu, monkeypatch, precision, outcome):
+    with_bits(10, monkeypatch)
+    other = "highest" if precision == "default" else "tf32"
+    assert on_gpu(jax=lambda a, b: jax.lax.dot(a, b, precision=precision), matmul=other).outcome == outcome
+
+    def convolved(a, b):
+        return jax.lax.conv(a[:, :, None], b.T[:, :, None], (1,), "VALID", precision=precision)
+
+    assert on_gpu(jax=convolved, matmul=other).outcome == outcome
+
+
+@pytest.mark.parametrize("product", ["portable", "jax"])
+@pytest.mark.parametrize(("scale", "outcome"), [(1, "conforms"), (1.1, "diverges")])
+def test_a_dot_algorithm_is_kept_and_judged_by_its_own_budget(monkeypatch, product, scale, outcome):
+    real = jax_driver.DRIVER.compiled
+
+    def scaled(self, call):
+        return Returned({path: a * np.float32(scale) for path, a in real(self, call).arrays.items()})
+
+    monkeypatch.setattr(jax_driver.DRIVER, "compiled", scaled)
+    options = dict(PRODUCTS[product])
+    with jax.default_matmul_precision("F16_F16_F16"):
+        (result,) = jc.check(options.pop("function", None), **options, **ONE).results
+    assert (result.outcome, result.matmul) == (outcome, "F16_F16_F16")
+    assert result.accuracy.ulp > 100, "the call was made at full precision"
+
+
+def test_a_card_without_tf32_is_held_to_float32(monkeypatch):
+    for listing, expected in (("7.5\n", False), ("9.0\n7.5\n", True), ("", True)):
+        monkeypatch.setattr(gpus, "_asked", lambda fields, listing=listing: listing)
+        assert gpus.has_tf32.__wrapped__("gpu") == expected
+
+
+DUMPS_PRECISIONS = """
+import pathlib, sys, numpy as np, tensorflow as tf, jitconform as jc
+def compiled():
+    return ["highest" in f.read_text() for f in sorted(pathlib.Path(sys.argv[1]).glob("*before_optimizations.txt"))]
+square, x = tf.function(lambda x: x @ x, jit_compile=True), np.ones((4, 4), np.float32)
+jc.check(tf=square, args=(x,), checks="values", matmul="highest")
+first = compiled()
+square(x)
+jc.check(tf=square, args=(x,), checks="values")
+print(set(first), compiled()[len(first):])
+"""
+
+
+def test_a_check_at_another_precision_does_not_share_tensorflows_executable(tmp_path):
+    environment = os.environ | {"XLA_FLAGS": f"--xla_dump_to={tmp_path}"}
+    command = [sys.executable, "-c", DUMPS_PRECISIONS, str(tmp_path)]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+    assert done.stdout == "{True} [False]\n"
+
+
+def test_the_catalogue_runs_each_product_at_both_precisions_on_a_gpu():
+    for name in ("matmul", "einsum", "conv2d"):
+        cases = list(catalogued.cases(CATALOGUE[name], Depth.DEFAULT))
+        assert {(case.matmul, case.devices) for case in cases} == {("highest", None), ("tf32", ("gpu",))}
+
+
+def test_platform_dependent_takes_the_branch_of_the_cells_device(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    function = partial(jax.lax.platform_dependent, cpu=jax.numpy.sin, cuda=jax.numpy.cos)
+    (result,) = jc.check(jax=function, args=(jc.floats(4),), checks="values", dtypes="float32").results
+    assert (result.outcome, result.weaker) == ("conforms", None)
 
 
 def test_an_unknown_precision():

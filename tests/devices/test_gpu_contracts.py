@@ -21,7 +21,7 @@ BUILT_IN = files.read([files.built_in_folder() / "ledger"])
 @pytest.fixture(autouse=True)
 def drivers_on_the_cpu(monkeypatch):
     real = backends.driver
-    monkeypatch.setattr(backends, "driver", lambda name, device, tf32=False: real(name, "cpu", tf32))
+    monkeypatch.setattr(backends, "driver", lambda name, device, matmul=None: real(name, "cpu", matmul))
 
 
 def trial_of(op, device, labels, *arrays):

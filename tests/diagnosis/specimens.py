@@ -70,7 +70,7 @@ def fault_in_a_pytree():
     import jax
 
     def function(layer, x):
-        return jax.numpy.log(layer(x) ** x[:2])
+        return jax.numpy.sqrt(layer(x)) * (x[:2] > 5)
 
     layer = eqx.nn.Linear(3, 2, key=jax.random.key(0))
     layer = eqx.tree_at(lambda layer: layer.bias, layer, layer.bias - 9)
@@ -168,7 +168,7 @@ def holds_a_lock(is_real):
 
     def function(x):
         with lock:
-            return jnp.log(x**x) if is_real else x + is_compiled(x)
+            return jnp.sqrt(x) * (x > 1) if is_real else x + is_compiled(x)
 
     return only_cell(jax=function, args=(np.float32([-1, 2]),), framework="jax")
 
@@ -209,12 +209,14 @@ def built_at_its_first_call():
     return only_cell(tf=Net(), args=(np.float32([[1, np.nan], [2, 3]]),), framework="tf")
 
 
-def attention_at_a_large_magnitude():
+def masked_attention():
+    """The product with the mask drops the NaN of one row's scores."""
     import jax
 
     rng = np.random.default_rng(0)
-    q, k, v = (rng.standard_normal((14, 14), np.float32) * np.float32(scale) for scale in (1e12, 1, 1))
-    return only_cell(jax=lambda q, k, v: jax.nn.softmax(q @ k.T / np.sqrt(14)) @ v, args=(q, k, v), framework="jax")
+    q, k = (rng.standard_normal((14, 14), np.float32) for _ in range(2))
+    q[3, 0] = np.nan
+    return only_cell(jax=lambda q, k: jax.nn.softmax(q @ k.T) * (k > 0), args=(q, k), framework="jax")
 
 
 def slipped_port():

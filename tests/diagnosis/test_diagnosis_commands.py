@@ -39,7 +39,7 @@ import jax, numpy as np
 import jitconform as jc
 
 def drifts(params, x):
-    return jax.numpy.log(params["w"] ** x)
+    return jax.numpy.sqrt(params["w"]) * (params["w"] * x > 1)
 
 report = jc.check(jax=drifts, args=({"w": np.float32([-1, 2])}, np.float32(3)), checks="values", dtypes="float32")
 found = report.explain(output="mine")

@@ -121,7 +121,7 @@ def test_a_model_that_is_built_at_its_first_call_is_explained_with_its_known_fau
 
 
 def test_the_hlo_is_that_of_the_failing_function(explained):
-    found = explained(specimens.attention_at_a_large_magnitude, cause=True, seconds=0)
+    found = explained(specimens.masked_attention, cause=True, seconds=0)
     assert found.confirmed and found.cause.modules
     assert all("exponential(" in module for module in found.cause.modules.values())
 

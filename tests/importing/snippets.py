@@ -170,6 +170,22 @@ def jax_pool(x, combine, start):
     return lax.reduce_window(x, start, combine, (1, 3, 2, 1), (1, 2, 1, 1), "SAME")
 
 
+NEWER_FUNCTIONS = {
+    **dict.fromkeys(("log2", "log2p1", "exp2m1", "sinpi", "cospi", "tanpi", "asinpi", "acospi", "atanpi"), 1),
+    "atan2pi": 2, "fma": 3, "fmuladd": 3, "polynomial": 4,
+}
+"""The functions of `lax` that are primitives only in newer releases, with their numbers of operands."""
+
+
+def newer_functions(x):
+    made = [x + x]
+    for name, count in NEWER_FUNCTIONS.items():
+        first, *others = (x / (n + 1) for n in range(count))
+        if function := getattr(lax, name, None):
+            made.append(function(first, others) if name == "polynomial" else function(first, *others))
+    return made
+
+
 # fmt: off
 SNIPPETS = {
     "activations": ("tf", activations, (X,), REVERSE),
@@ -208,6 +224,8 @@ SNIPPETS = {
     "loops in JAX": ("jax", jax_nested_loops, (X,), REVERSE, FORWARD),
     "rows that stop apart": ("jax", jax.vmap(lambda x: lax.while_loop(lambda y: y.sum() < 9, lambda y: y * 2, x)),
                              (POSITIVE,), FORWARD),
+    "newer functions": ("jax", newer_functions, (np.tanh(X) * 0.99,), REVERSE),
+    "whole turns": ("jax", lambda x: (jnp.sinc(x), jnp.floor(jnp.log2(abs(x) + 8))), (np.float32([0.5, 1.5, -24.25]),)),
     "refs": ("jax", refs, (X,)),
     "untouched": ("jax", untouched, (X,)),
     "gammainc": ("jax", lax.igamma, (POSITIVE, POSITIVE[::-1]), REVERSE),

@@ -2,17 +2,22 @@
 
 from dataclasses import replace
 
+import jax
 import numpy as np
 import pytest
-from snippets import SNIPPETS
+from jax.extend.core import Primitive
+from snippets import NEWER_FUNCTIONS, SNIPPETS
 
 from jitconform import checks
 from jitconform.api import building, catalogued
+from jitconform.backends.jax.driver import JaxDriver
+from jitconform.backends.jax.importing import trace
 from jitconform.backends.jax.importing.primitives import PRIMITIVES
 from jitconform.backends.tf.importing import containers, follower
 from jitconform.checks.subject import Subject
 from jitconform.model import dtypes
 from jitconform.model.depth import Depth
+from jitconform.model.installed import is_older
 from jitconform.model.run import Raised
 from jitconform.ops import CATALOGUE
 from jitconform.oracle import factors
@@ -24,8 +29,21 @@ BORROWED = {
     "jax": {"approx_top_k", "hessenberg", "or_pool", "reduce_or", "reduce_xor", "tridiagonal"},
 }
 """The catalogue's ops whose traces have a step with no mapping."""
-OTHER_RELEASES = {"one_minus_square", "stack", "stage", "tile", "unstack"}
+OTHER_RELEASES = {"le_to", "lt_to", "one_minus_square", "stack", "stage", "tile", "unstack", *NEWER_FUNCTIONS}
 """Primitives that only some of the supported releases make."""
+UNMAPPED = {
+    "they need several devices": "all_gather all_to_all axis_index pmax pmin ppermute psum ragged_all_to_all",
+    "they make keys and random bits, which have no other right value": (
+        "random_fold_in random_seed random_split rng_bit_generator rng_uniform threefry2x32"
+    ),
+    "no trace shows them": "custom_lin eq_to select_and_scatter",
+    "they have no value": "after_all create_token dce_sink",
+    "they are borrowed": (
+        "approx_top_k cholesky_update hessenberg lu_pivots_to_permutation mulhi ormqr reduce reduce_window reduce_xor "
+        "symmetric_product tridiagonal"
+    ),
+}
+"""JAX's public primitives that the importer has no mapping for, by the reason."""
 used = {"jax": set(), "tf": set()}
 
 
@@ -69,7 +87,7 @@ def modest(array):
 @pytest.mark.parametrize("framework", ["tf", "jax"])
 @pytest.mark.parametrize("op", CATALOGUE.values(), ids=CATALOGUE)
 def test_a_catalogue_cell_imports_as_its_reference(op, framework):
-    if getattr(op, framework) is None:
+    if getattr(op, framework) is None or (framework == "jax" and is_older("jax", op.jax_since or "0")):
         pytest.skip("the framework lacks the op")
     cases = [c for c in catalogued.cases(op, Depth.DEFAULT) if framework in c.frameworks and c.checks == ("values",)]
     for case in [case for case in cases if not (case.presentation or case.contracts)][:3]:
@@ -106,6 +124,19 @@ def test_a_snippet_and_its_gradient_import_as_the_eager_ops_compute(name):
         assert not wrong(imported, subject.arrays(subject.eager, variables), trial.rng, gradient=bool(cell.mode)), (
             cell.name
         )
+
+
+def unknown_primitives():
+    modules = (jax.lax, jax.lax.linalg)
+    public = {p.name for m in modules for name in dir(m) if isinstance(p := getattr(m, name, None), Primitive)}
+    known = {*PRIMITIVES, *trace._OWN, *trace._CALLS, *" ".join(UNMAPPED.values()).split()}
+    return (public | JaxDriver.inventory()) - known
+
+
+def test_each_public_primitive_is_mapped_or_has_a_reason_and_a_new_one_is_noticed(monkeypatch):
+    assert not unknown_primitives()
+    monkeypatch.setattr(jax.lax, "novel_p", Primitive("novel"), raising=False)
+    assert unknown_primitives() == {"novel"}
 
 
 def test_a_wrong_mapping_would_show(monkeypatch):

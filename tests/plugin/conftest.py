@@ -19,7 +19,7 @@ NO_FRAMEWORK = """
     from jitconform import backends
 
     backends.prepare = lambda name: None
-    backends.driver = lambda name, device: SimpleNamespace(on_device=nullcontext)
+    backends.driver = lambda name, device, matmul=None: SimpleNamespace(on_device=nullcontext)
 """
 
 

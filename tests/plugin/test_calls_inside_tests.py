@@ -108,7 +108,7 @@ def test_each_call_has_its_results_under_its_test(whole):
 def test_a_failure_that_its_test_expects_fails_nothing(whole, made):
     assert (whole.status, whole.totals) == (0, "6 passed")
     assert results_file.read(made.folder / "whole.json").passed
-    assert "10 cells checked inside 6 tests: 9 passed, 1 failed in a test that did not" in whole.output
+    assert "10 cells checked inside 6 tests: 9 passed\n" in whole.output
 
 
 def test_shards_under_xdist_merge_into_the_same_results(whole, made, monkeypatch, capsys):

@@ -24,7 +24,7 @@ LAYERS = """
             return tf.image.resize(x, (5, 5), "bicubic")
 """
 SAVE = """
-    import keras, layers
+    import keras, layers, zipfile
     from keras.layers import Dense, Embedding, Lambda
 
     text = keras.Sequential([keras.Input((None, 3), name="ids"), Embedding(37, 2), Dense(3, "softmax")])
@@ -34,13 +34,16 @@ SAVE = """
     keras.Sequential([keras.Input((4,)), Dense(4), layers.Forked(), Dense(2)]).save("forked.keras")
     keras.Sequential([keras.Input((4, 4, 1)), layers.Bicubic()]).save("bicubic.keras")
     keras.Sequential([keras.Input((4,)), Lambda(lambda x: open("ran", "w") and x)]).save("lambda.keras")
+    with zipfile.ZipFile("old.keras", "w") as old:
+        old.writestr("metadata.json", '{"keras_version": "2.15.0"}')
+        old.writestr("config.json", '{"module": "tf_keras.src.engine.functional", "class_name": "Functional"}')
 """
 FUNCTIONS = """
     import os
     import jax.numpy as jnp
 
-    def log_of_power(x, n):
-        return jnp.log(x**n)
+    def masked_root(x, n):
+        return jnp.sqrt(x) * (x * n > 1)
 
     def dies():
         os.abort()
@@ -105,16 +108,17 @@ def test_a_saved_model_is_checked_by_its_signature_and_timed_on_request(models):
 @pytest.mark.parametrize(("sign", "status"), [(1, 0), (-1, 1)])
 def test_a_function_is_checked_on_real_inputs(models, sign, status):
     np.savez(models.folder / "real.npz", x=np.float32([2 * sign, 3]), n=np.float32(3))
-    run = models.run("jitconform check functions:log_of_power --inputs real.npz --jit-framework=jax -k values")
+    run = models.run("jitconform check functions:masked_root --inputs real.npz --jit-framework=jax -k values")
     assert run.status == status and ("NOT SAFE under XLA" in run.output) == bool(status)
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
+        ("old.keras --jit-framework=jax", "it was saved by Keras 2.15.0. Keras 2 (tf_keras) models are"),
         ("lambda.keras --jit-framework=tf", "pass --unsafe if you trust it"),
         ("forked.keras --jit-framework=jax", "needs the class Forked; pass the module"),
-        ("functions:log_of_power --jit-framework=jax", "the shape of x is not known"),
+        ("functions:masked_root --jit-framework=jax", "the shape of x is not known"),
         ("functions:dies --jit-framework=jax", "crashed: SIGABRT"),
     ],
 )
@@ -160,3 +164,9 @@ def test_the_library_gives_both_backends_the_same_weights():
     assert report.results[1].compiled_resolution and report.known_faults()
     with pytest.raises(jc.CaseError, match="unknown check"):
         jc.check_backends(build, checks="value")
+
+
+def test_without_keras_one_line_says_what_is_needed(models, monkeypatch, capsys):
+    monkeypatch.setattr("jitconform.targets.target.find_spec", lambda name: None)
+    assert cli.main(["check", str(models.folder / "text.keras")]) == 4
+    assert capsys.readouterr().err.endswith("needs Keras 3, which is not installed: pip install 'keras>=3'\n")

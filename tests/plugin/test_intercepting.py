@@ -24,10 +24,10 @@ JAX_TESTS = """
         assert len(traces) == len(set(traces))
 
     def test_passes_over_a_miscompile():
-        def log_of_power(x, n):
-            return jnp.log(x**n)
+        def masked_root(x, n):
+            return jnp.sqrt(x) * (x * n > 1)
 
-        assert jax.jit(log_of_power)(X, np.float32(3))[1] > 0
+        assert jax.jit(masked_root)(X, np.float32(3))[1] > 0
 
     def test_under_a_trace():
         jax.grad(jax.jit(jnp.sin))(1.0)
@@ -125,7 +125,7 @@ TF_TESTS = """
         weight = None
 """
 OPTIONS = "--jit-intercept --jit-intercept-calls=3 --jit-intercept-size=300000 --jit-json=r.json"
-FAULT = "test_passes_over_a_miscompile::log_of_power[values-jax-cpu-float32-intercepted]"
+FAULT = "test_passes_over_a_miscompile::masked_root[values-jax-cpu-float32-intercepted]"
 
 
 def by_test(run):
@@ -174,7 +174,7 @@ def test_a_divergence_fails_the_run_and_no_test(jax_run):
 
 def test_a_drafted_entry_covers_it_and_workers_give_the_same_results(jax_project, jax_run, capsys):
     draft = jax_project.run("jitconform ledger first.json").output.partition("Drafts:")[0]
-    jax_project.write("known.toml", draft.replace('reason = ""', 'reason = "The sign is lost."'))
+    jax_project.write("known.toml", draft.replace('reason = ""', 'reason = "The NaN is lost."'))
     run = jax_project.run(f"pytest -n2 {OPTIONS} --jit-ledger=known.toml")
     assert (run.status, run.outcomes) == (0, jax_run.outcomes)
     assert run.results[FAULT]["known"]

@@ -136,6 +136,16 @@ def test_a_stale_entry_is_listed_and_fails_only_a_strict_run(own):
         assert "scale-is-rough, in" not in each.output
 
 
+@pytest.mark.parametrize(
+    "selection", ["-k right", "-n1 -k right", "'checks/test_model.py::right[values-jax-cpu-float32]'"]
+)
+def test_an_entry_is_not_stale_while_one_of_its_cells_was_left_out(own, selection):
+    entry = '[[fault]]\nname = "wide"\ncells = ["{right,far_off}[*]"]\nreason = "Planted."\noutcome = "timed-out"'
+    own.write("wide.toml", entry)
+    output = own.run(f"pytest {selection} --jit-ledger=wide.toml").output
+    assert "long-fixed, in" in output and "wide, in" not in output
+
+
 def test_none_turns_the_ledger_off(own):
     assert own.run("pytest -k slightly --jit-ledger=none").totals == "1 failed, 3 deselected"
 
@@ -148,3 +158,4 @@ def test_a_namesake_of_a_built_in_cell_does_not_make_its_entry_stale(project):
     made = project({f"jitconform_suites/{name}": text for name, text in built_in.items()} | {"test_ops.py": source})
     assert made.run("python -m pytest --jit-strict test_ops.py").status == 0
     assert made.run("python -m pytest --jit-strict jitconform_suites").status == 1
+    assert made.run("python -m pytest --jit-strict jitconform_suites --jit-depth=smoke").status == 0

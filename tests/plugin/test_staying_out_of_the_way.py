@@ -87,3 +87,42 @@ def test_asking_for_a_missing_framework_is_an_error(project):
 def test_with_no_framework_nothing_passes(project):
     run = project({"test_it.py": BOTH, "conftest.py": hiding("tensorflow", "jax")}).run("pytest -rN")
     assert run.says_only("needs TensorFlow or JAX")
+
+
+WINDOWS = "import os, sys; sys.modules.update(resource=None, fcntl=None, psutil=None); del os.fork"
+
+
+def test_an_unrelated_project_runs_on_a_system_without_posix(project):
+    made = project({"test_it.py": "def test_it(): pass", "conftest.py": WINDOWS})
+    assert made.run("pytest -n auto").totals == "1 passed"
+    assert made.run("pytest --jit-seed=1").says_only("need a POSIX system")
+
+
+def installed(package, version):
+    """Files after which the package's metadata gives that version."""
+    return {f"site/{package}-{version}.dist-info/METADATA": f"Name: {package}\nVersion: {version}\n"}
+
+
+BESIDE_AN_OLD_JAX = """
+    import sys, jax, numpy as np, tensorflow as tf, pytest
+    import jitconform as jc
+
+    def test_tensorflow_still_works():
+        assert jc.check(tf=tf.sin, args=(np.ones(2, np.float32),)).ok
+        tf.function(lambda x: jc.set_error_if(x < 0, "negative"), jit_compile=True)(tf.constant(-1.0))
+        pytest.raises(jc.RuntimeCheckError, jc.raise_if_error)
+        assert not [name for name in sys.modules if name.startswith("jitconform.") and ".jax" in name]
+"""
+
+
+def test_beside_a_framework_that_is_too_old_the_other_works_and_one_line_says_so(project):
+    made = project({"test_it.py": BOTH, "test_calls.py": BESIDE_AN_OLD_JAX, **installed("jax", "0.7.2")})
+    run = made.run("pytest --jit-intercept", PYTHONPATH=str(made.folder / "site"))
+    assert (run.status, run.totals) == (0, "3 passed, 2 skipped")
+    assert run.output.count("JAX 0.7.2 is too old; jitconform needs 0.9.0 or newer") == 1
+
+
+def test_a_version_that_the_ledger_was_not_made_for_is_named(project):
+    made = project(installed("jax", "0.99.0"))
+    run = made.run("jitconform run 'ops::sin[values-jax-cpu-float32]'", PYTHONPATH=str(made.folder / "site"))
+    assert "and this is 0.99.0" in run.output and "jitconform diff" in run.output

@@ -8,7 +8,6 @@ from typing import Any, TypedDict
 import numpy as np
 
 from jitconform.backends import DEVICES, FRAMEWORKS, unpacker
-from jitconform.backends.installed import why_no_gpu_compiler
 from jitconform.model import dtypes
 from jitconform.model.arguments import Arguments
 from jitconform.model.cards import CARDS
@@ -27,7 +26,9 @@ from jitconform.model.case import (
 from jitconform.model.dtypes import DType
 from jitconform.model.errors import CaseError
 from jitconform.model.generators import Generator
+from jitconform.model.installed import why_no_gpu_compiler
 from jitconform.model.nests import Unpack
+from jitconform.model.precision import MATMULS
 from jitconform.model.wording import suggestion
 
 MODES = ("reverse", "forward", "reverse-reverse", "forward-reverse", "reverse-forward", "forward-forward")
@@ -77,7 +78,6 @@ def build(portable: Function | None, given: Mapping[str, Any]) -> Case:
     _require(options, "resolution", lambda limit: type(limit) in (int, float) and 0 < limit < inf, "a positive number")
     _require(options, "matmul", lambda matmul: isinstance(matmul, str), "'highest' or 'tf32'")
 
-    (matmul,) = choose("matmul precision", options.get("matmul", "highest"), ("highest", "tf32"))
     (original,) = choose("original", options.get("original", next(iter(functions))), functions)
     expect = _expect(options.get("expect", {}), functions)
     common: dict[str, Any] = {
@@ -97,7 +97,7 @@ def build(portable: Function | None, given: Mapping[str, Any]) -> Case:
         "allow": choose("caveat", options["allow"], list(map(str, Caveat)))
         if several(options.get("allow", ()))
         else (),
-        "allows_tf32": matmul == "tf32",
+        "matmul": choose("matmul precision", options["matmul"], MATMULS)[0] if "matmul" in options else None,
         "speed": options.get("speed", False),
         "cards": choose("card", options["compile_for"], CARDS) if "compile_for" in options else (),
         "seed": options.get("seed"),

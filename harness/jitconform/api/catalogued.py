@@ -57,6 +57,9 @@ def _run_cases(op: Op, depth: Depth) -> Iterator[PortableCase]:
     others = [sample for sample in others if sample.depth <= depth]
     yield from (_case(op, sample, every if sample.every_dtype else some) for sample in others)
     yield from _presentations(op, some, depth)
+    if op.is_product:
+        at_tf32 = replace(first, variant="-".join(filter(None, (first.variant, "tf32"))))
+        yield replace(_case(op, at_tf32, usual), matmul="tf32", devices=("gpu",))
     yield from (_invalid(op, each, usual) for each in (*op.invalid, *_always_invalid(op)) if each.sample.depth <= depth)
 
     smooth = [dtype for dtype in every if dtypes.is_inexact(dtype) and dtype.name not in dtypes.NARROW]
@@ -91,6 +94,7 @@ def _case(op: Op, sample: Sample, tested: Sequence[DType], *, differentiated: bo
         dtypes=tuple(tested),
         checks=("values",),
         single_op=True,
+        matmul="highest",
         for_gpu=op.for_gpu and partial(op.for_gpu, **sample.options),
         variant=sample.variant,
     )

@@ -15,7 +15,7 @@ from jitconform import backends, checks
 from jitconform.api.building import Options, build
 from jitconform.backends.references import reachable
 from jitconform.diagnosis import locating
-from jitconform.model.calls import recorded
+from jitconform.model.calls import note_as_read, recorded
 from jitconform.model.case import Cell, Function
 from jitconform.model.errors import CaseError, InputError, NotApplicable
 from jitconform.model.findings import KnownFault
@@ -33,6 +33,12 @@ class Report:
 
     results: tuple[Result, ...]
     _cells: tuple[Cell, ...] = field(default=(), compare=False)
+
+    def __getattribute__(self, name: str) -> Any:
+        value = super().__getattribute__(name)
+        if name == "results":
+            note_as_read(value)
+        return value
 
     @property
     def ok(self) -> bool:
@@ -115,7 +121,8 @@ def check(function: Function | None = None, /, **options: Unpack[Options]) -> Re
         wrt: The arguments to differentiate, by name or position. By default every float array, and the weights.
         expect: `refused(...)` or `raises(...)`, or a dict of them by framework. That check then replaces the others.
         tolerance: `tolerance(rtol=, atol=, reason=)`, in place of the budget that is worked out for each element.
-        matmul: "tf32" lets a GPU multiply float32 as TF32, and budgets for that. By default "highest".
+        matmul: "highest" or "tf32", in place of the precision that you have set in the framework. By default yours is
+            kept, which on a recent GPU means TF32. The budget is that of the precision used, and the result names it.
         seed: What the generators draw from. By default 0, or for a case `--jit-seed`.
         jit_compile: Compile a `tf.function` or a SavedModel's function that does not ask for XLA itself.
         strict: Fail on an inconclusive result, and on any caveat that `allow` does not name.

@@ -14,7 +14,7 @@ from jitconform.api.immediate import ConformanceError, Report
 from jitconform.checks import checking, prepare, replicas
 from jitconform.model import dtypes
 from jitconform.model.assignment import DeviceAssignment
-from jitconform.model.calls import recorded
+from jitconform.model.calls import note_as_read, recorded
 from jitconform.model.case import Case, Function
 from jitconform.model.errors import CaseError
 from jitconform.model.plan import Collective, Plan
@@ -102,6 +102,7 @@ def assert_replicas_conform(
                 if not result.ok:
                     errors[rank] = raised or AssertionError(describe(result))
             if errors:
+                note_as_read(results)
                 raise ReplicaError(errors, Report(tuple(results)))
     for result in results:
         if result.outcome in (Outcome.INCONCLUSIVE, Outcome.SKIPPED):

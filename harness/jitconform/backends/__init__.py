@@ -1,6 +1,5 @@
 """The frameworks, behind the contract in `protocol.py`. None is imported until its driver is asked for."""
 
-import sys
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from functools import cache
@@ -10,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jitconform.backends import variables
-from jitconform.backends.installed import DEVICES, FRAMEWORKS, version, why_missing
 from jitconform.model.errors import SetupError
 from jitconform.model.generators import Generator
+from jitconform.model.installed import DEVICES, FRAMEWORKS, imported, version, why_missing
 from jitconform.model.nests import Container, Unpack
 
 if TYPE_CHECKING:
@@ -40,8 +39,8 @@ def driver_class(name: str) -> "type[Driver]":
 
 
 @cache
-def driver(name: str, device: str, tf32: bool = False) -> "Driver":
-    return driver_class(name)(device, tf32)
+def driver(name: str, device: str, matmul: str | None = None) -> "Driver":
+    return driver_class(name)(device, matmul)
 
 
 def dialect(name: str) -> "Dialect":
@@ -56,7 +55,7 @@ def caching(name: str, cell: str) -> AbstractContextManager[None]:
 
 def home_of(objects: Iterable[object]) -> str | None:
     """The device of the variables among these objects: the GPU if any is there. None if there is none."""
-    loaded = [driver_class(name) for name, framework in FRAMEWORKS.items() if framework.module in sys.modules]
+    loaded = list(map(driver_class, imported()))
     return max(
         filter(None, (each.home_of(value) for value in objects for each in loaded)), key=DEVICES.index, default=None
     )
@@ -65,7 +64,7 @@ def home_of(objects: Iterable[object]) -> str | None:
 def unpacker(names: Iterable[str]) -> Unpack:
     """Takes apart the containers of these frameworks. One that is not loaded has none, and stays unloaded."""
     # JAX goes first: it takes only what was registered with it, and TensorFlow takes any mapping or sequence.
-    loaded = [name for name in sorted(names) if FRAMEWORKS[name].module in sys.modules]
+    loaded = sorted(set(names).intersection(imported()))
 
     def unpack(value: Any) -> Container | None:
         if isinstance(value, np.ndarray | Generator | int | float | str):

@@ -1,13 +1,13 @@
 """The NVIDIA cards of this machine. The driver's own tool is asked, so no framework loads and CUDA does not start."""
 
 import os
+import re
 import subprocess
 from dataclasses import dataclass
 from functools import cache
 from itertools import takewhile
 
 REHEARSAL = "JITCONFORM_REHEARSAL"
-_QUERY = ("nvidia-smi", "--query-gpu=uuid,name,driver_version", "--format=csv,noheader")
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,7 @@ def is_rehearsal() -> bool:
 
 @cache
 def cards() -> Cards:
-    try:
-        listing = subprocess.run(_QUERY, capture_output=True, text=True, check=True, timeout=60).stdout
-    except (OSError, subprocess.SubprocessError):
-        return Cards()
+    listing = _asked("uuid,name,driver_version")
     rows = [row for line in listing.splitlines() if len(row := line.split(", ")) == 3]
     allowed = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(uuid for uuid, _, _ in rows))
 
@@ -39,3 +36,21 @@ def cards() -> Cards:
     ids = tuple(takewhile(is_card, map(str.strip, allowed.split(","))))
     models = sorted({f"{name}, driver {driver}" for _, name, driver in rows})
     return Cards(ids, "; ".join(models)) if ids and rows else Cards()
+
+
+@cache
+def has_tf32(device: str) -> bool:
+    """Whether the device has TF32, as cards from compute capability 8.0 on do. One that does not say may have it."""
+    if device != "gpu":
+        return False
+    capabilities = re.findall(r"(?m)^(\d+)\.\d+$", _asked("compute_cap"))
+    return not capabilities or max(map(int, capabilities)) >= 8
+
+
+def _asked(fields: str) -> str:
+    """Return a line for each card, or nothing on a machine without NVIDIA's driver."""
+    query = ("nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader")
+    try:
+        return subprocess.run(query, capture_output=True, text=True, check=True, timeout=60).stdout
+    except (OSError, subprocess.SubprocessError):
+        return ""

@@ -60,7 +60,5 @@ def case_of(heard: Heard, function: Function, arguments: Arguments, device: str,
         chose_dtypes=True,
         devices=(device,),
         checks=("values",),
-        # The test did not ask for more than the frameworks' default precision.
-        allows_tf32=True,
         **own,
     )

@@ -1,6 +1,6 @@
 """All that the harness asks of a framework.
 
-A backend is a line in `installed.py`, a column of the catalogue, and a package with two modules: `driver`, whose
+A backend is a line in `model/installed.py`, a column of the catalogue, and a package with two modules: `driver`, whose
 `DRIVER` is a `Driver` class, and `dialect`, whose `DIALECT` is a `Dialect`.
 """
 
@@ -19,6 +19,7 @@ from jitconform.model.errors import CaseError, MissingOp
 from jitconform.model.findings import Blocker
 from jitconform.model.nests import Container
 from jitconform.model.plan import Plan
+from jitconform.model.precision import Precision
 from jitconform.model.run import Phase, Raised, Run, Uncompiled, phase_listeners
 from jitconform.ops.op import Op
 from jitconform.oracle.importing import Importer, Unmapped
@@ -45,6 +46,8 @@ class Call:
     """It uses 64-bit dtypes although no argument has one."""
     unknown_shapes: bool = False
     """It is compiled from a trace that knows its arguments' ranks and no more."""
+    is_sharded: bool = False
+    """Its function comes from `Driver.sharded`."""
     more: Sequence[Sequence[Array]] | None = None
     """Further arrays to call the compiled function on. The result is then a list, with that of each call."""
     wrapped: dict[str, Any] = field(default_factory=dict, init=False, compare=False)
@@ -118,9 +121,11 @@ class Driver(Machine, Differentiator, Protocol):
     compiles_eager_ops: bool
     """Whether running one op eagerly is the same compile over again."""
     inventory_title: str
+    shards: int
+    """Among how many devices `sharded` splits an array."""
 
-    def __init__(self, device: str, tf32: bool) -> None:
-        """Raises `SetupError` if the framework does not see the device."""
+    def __init__(self, device: str, matmul: str | None) -> None:
+        """Raises `SetupError` if the framework does not see the device. `matmul` is as in `Case`."""
 
     # Without a device
 
@@ -243,6 +248,9 @@ class Driver(Machine, Differentiator, Protocol):
 
     def on_device(self) -> AbstractContextManager[Any]:
         """A scope in which ops run on the driver's device, and at its precision."""
+
+    def matmul_precision(self) -> Precision:
+        """The precision of a matmul that names none of its own."""
 
     # Values
 

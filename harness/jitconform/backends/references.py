@@ -11,7 +11,7 @@ from pathlib import Path
 from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
-from jitconform.backends.installed import FRAMEWORKS
+from jitconform.model.installed import FRAMEWORKS
 
 MOST_OBJECTS = 200_000
 """The search stops here, with the nearest objects found. MobileNetV2 with its optimizer is a tenth of it."""

@@ -21,7 +21,10 @@ from jitconform.oracle.comparison import Comparison
 from jitconform.oracle.evaluation import Evaluation
 from jitconform.oracle.verdict import JUDGED_SHARE
 
-COARSE = {"float16": 0.1, "bfloat16": 0.5}
+COARSE = {
+    **dict.fromkeys(("float16", "tf32", "TF32_TF32_F32", "F16_F16_F32", "F16_F16_F16"), 0.1),
+    **dict.fromkeys(("bfloat16", "BF16_BF16_F32", "BF16_BF16_BF16"), 0.5),
+}
 COARSE_OTHERWISE = 1e-3
 """The default `resolution`, by the narrowest dtype in the call. An error of 1e-3 is a bug in float32 and rounding in
 16 bits, where an ordinary layer resolves 20 to 60 times the dtype's epsilon."""
@@ -132,7 +135,7 @@ def _limit(trial: Trial) -> float:
         return trial.case.resolution
     used = [*(array.dtype for array in trial.arguments.arrays), *(c.band.dtype for c in trial.comparisons)]
     used += trial.subject.dtypes_inside
-    return max(COARSE.get(name, COARSE_OTHERWISE) for name in (*map(dtypes.name, used), "float16" * trial.cell.tf32))
+    return max(COARSE.get(name, COARSE_OTHERWISE) for name in (*map(dtypes.name, used), trial.matmul or ""))
 
 
 def _largest(trial: Trial) -> float:

@@ -41,7 +41,7 @@ def compare(trial: Trial, got: Arrays, eager: Arrays) -> list[Comparison]:
         one_call,
         bool(cell.mode),
         case.tolerance,
-        cell.tf32,
+        trial.has_tf32,
         case.single_op,
         on_gpu=cell.device == "gpu",
     )
@@ -64,7 +64,7 @@ def _values(trial: Trial, run: Run) -> Result:
         result = (intercepted if trial.function.is_replayed else native).judge(trial, run)
     if result.accuracy and result.accuracy.profile and not _is_elementwise(trial):
         result = replace(result, accuracy=replace(result.accuracy, profile=()))
-    return caveats.noted(trial, result)
+    return caveats.noted(trial, replace(result, matmul=trial.matmul) if trial.comparisons else result)
 
 
 def _portable(trial: Trial, run: Run) -> Result:

@@ -98,7 +98,7 @@ def _within_bands(trial: Trial, run: Returned) -> bool:
 def _compiled_primal(trial: Trial) -> Function:
     """The function under the compiler, with its arrays as the compiled function's arguments."""
     driver, call = trial.function.driver, trial.function.call
-    if driver.is_wrapped(call.function) and not call.jit_compile:
+    if driver.is_wrapped(call.function) and not (call.jit_compile or trial.case.matmul):
         return driver.inline(call.function) if driver.updates_arguments(call.function) else call.function
     unpack = backends.unpacker([trial.cell.framework])
 

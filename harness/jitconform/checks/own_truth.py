@@ -31,7 +31,7 @@ def oracle_for(trial: Trial, imported: Imported, **options: object) -> DerivedOr
         trial.rng,
         gradient=bool(cell.mode),
         tolerance=trial.case.tolerance,
-        tf32=cell.tf32,
+        has_tf32=trial.has_tf32,
         on_gpu=cell.device == "gpu",
         **options,
     )

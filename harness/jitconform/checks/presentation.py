@@ -10,6 +10,7 @@ from jitconform.backends.protocol import Call, Driver
 from jitconform.model.arguments import Arguments
 from jitconform.model.case import Presentation
 from jitconform.model.dtypes import Array
+from jitconform.model.errors import NotApplicable
 from jitconform.model.run import Returned, Run, Uncompiled
 
 
@@ -31,11 +32,13 @@ def presented(driver: Driver, call: Call, how: Presentation) -> Call:
         given, *more = ([np.asarray(piece) for piece in row] for row in pieces)
     function, arguments = driver.vectorised(flat) if how.vectorised else flat, Arguments.of(given, {})
     made = replace(call, function=function, arguments=arguments, wide=call.needs_64_bits)
-    return replace(made, unknown_shapes=how.unknown_shapes, more=more)
+    return replace(made, unknown_shapes=how.unknown_shapes, is_sharded=how.sharded is not None, more=more)
 
 
 def compiled(driver: Driver, call: Call, how: Presentation) -> Run | Uncompiled:
     """The compiled run, with its arrays laid out as those of the plain call are."""
+    if how.sharded is not None and driver.shards < 2:
+        raise NotApplicable("sharding needs several devices, and JAX has one")
     run = driver.compiled(presented(driver, call, how))
     if not isinstance(run, Returned):
         return run

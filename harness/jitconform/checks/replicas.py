@@ -43,7 +43,7 @@ def check(trial: Trial, plan: Plan) -> Iterator[tuple[Result, BaseException | No
     if reason := backends.why_missing(cell.framework):
         yield from ((Result(Outcome.SKIPPED, reason), None) for _ in plan.ranks)
         return
-    driver = backends.driver(cell.framework, cell.device, cell.tf32)
+    driver = backends.driver(cell.framework, cell.device, cell.case.matmul)
     if reason := driver.why_undefined(plan):
         yield from ((Result(Outcome.UNDEFINED, reason), None) for _ in plan.ranks)
         return

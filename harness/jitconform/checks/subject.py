@@ -14,6 +14,7 @@ from jitconform.model.dtypes import Array, DType
 from jitconform.model.errors import CaseError
 from jitconform.model.run import Arrays, Phase, Returned, Run, enter
 from jitconform.oracle.importing import Imported, Importer, Manner
+from jitconform.program.program import Program
 
 T = TypeVar("T")
 
@@ -98,10 +99,15 @@ class Subject:
                 self._imported[key] = Imported.of(followed, self.call.arguments.arrays, key[1])
         return self._imported[key]
 
+    @property
+    def programs(self) -> list[Program]:
+        """Its trace, in each of the ways in which it has been imported so far."""
+        return [imported.program for imported in self._imported.values()]
+
     @cached_property
     def dtypes_inside(self) -> set[DType]:
         """Those that its imported program computes in, as under mixed precision. Asked after the import."""
-        return {var.dtype for imported in self._imported.values() for var in imported.program.computed}
+        return {var.dtype for program in self.programs for var in program.computed}
 
     @cached_property
     def with_shared_draws(self) -> tuple[Run, Run | None]:

@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property, partial
+from math import inf
 from typing import Any
 
 import numpy as np
 
 from jitconform import backends
+from jitconform.backends import gpus
 from jitconform.backends.protocol import Call
 from jitconform.checks import presentation
 from jitconform.checks.derivative import Derivative
@@ -29,6 +31,7 @@ from jitconform.model.case import (
 from jitconform.model.dtypes import Array
 from jitconform.model.errors import CaseError, NotApplicable
 from jitconform.model.nests import named_leaves
+from jitconform.model.precision import Precision
 from jitconform.model.result import COMPILE_ONLY
 from jitconform.model.run import Raised, Returned, Run, Uncompiled
 from jitconform.oracle import layout
@@ -126,7 +129,7 @@ class Trial:
         """A portable function's ops."""
         case = self.case
         assert isinstance(case, PortableCase)
-        return _recorded(lambda: record(case.function, self.arguments, for_oracle=True))
+        return _recorded(lambda: record(case.function, self.arguments, for_oracle=True)).at_precision(self._precision)
 
     @cached_property
     def weights(self) -> Mapping[str, Any]:
@@ -175,9 +178,30 @@ class Trial:
         function = derivative.function(
             recorder, recorder.native(portable, unpack), partial(named_leaves, unpack=unpack)
         )
-        return replace(
-            _recorded(lambda: recorder.record(function, derivative.arguments)), paths=tuple(derivative.names)
+        program = _recorded(lambda: recorder.record(function, derivative.arguments))
+        return replace(program, paths=tuple(derivative.names)).at_precision(self._precision)
+
+    @property
+    def has_tf32(self) -> bool:
+        return gpus.has_tf32(self.cell.device)
+
+    @property
+    def matmul(self) -> str | None:
+        """The name of the coarsest precision among the matmuls that were judged. None if there were none."""
+        if isinstance(self.case, PortableCase):
+            programs = [self.derivative_program if self.cell.mode else self.program]
+        else:
+            programs = self.subject.programs
+        used = {each.on_device(self.has_tf32) for program in programs for each in program.precisions}
+        return (
+            min(used, key=lambda each: (each.operand_bits or inf, each.sum_bits or inf, each.name)).name
+            if used
+            else None
         )
+
+    @property
+    def _precision(self) -> Precision:
+        return backends.driver(self.cell.framework, self.cell.runs_on, self.case.matmul).matmul_precision()
 
     def _eager_results(self) -> Mapping[str, Array]:
         for each in filter(None, (self.function, self.original)):
@@ -187,7 +211,7 @@ class Trial:
         return layout.in_common(results, self.original.arrays(self.original.eager))[0] if self.original else results
 
     def _function_in(self, framework: str) -> Subject:
-        case, driver = self.case, backends.driver(framework, self.cell.runs_on, self.cell.tf32)
+        case, driver = self.case, backends.driver(framework, self.cell.runs_on, self.case.matmul)
         if isinstance(case, InterceptedCase):
             call, manner = Call(case.functions[framework], self.arguments), Manner(most_work=case.most_work)
             return Subject(driver, call, driver.survey(call), names=case.result_names, manner=manner, is_replayed=True)

@@ -14,6 +14,7 @@ import pytest
 
 from jitconform.model import dtypes
 from jitconform.model.errors import CaseError, InputError
+from jitconform.model.precision import MATMULS
 from jitconform.plugin.model_run import ModelRun
 from jitconform.targets.checker import TIMEOUT
 from jitconform.targets.inputs import arrays_in
@@ -57,6 +58,9 @@ def _parsed(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> tuple[
         "--custom", action="append", default=[], metavar="MODULE", help="a module or .py file of custom layers"
     )
     parser.add_argument("--unsafe", action="store_true", help="turn Keras's safe mode off: loading may run any code")
+    parser.add_argument(
+        "--matmul", choices=MATMULS, help="the precision of float32 matmuls on a GPU (default: the framework's, TF32)"
+    )
     parser.add_argument("--speed", action="store_true", help="also time each call with and without XLA")
     given, others = parser.parse_known_args(arguments)
     if arguments[0] != given.target and (before := arguments[arguments.index(given.target) - 1]) in others:
@@ -69,7 +73,8 @@ def _parsed(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> tuple[
         elif word is not given.target:
             own.append(word)
     wishes = Wishes(given.shape, given.range, given.dtype, given.inputs)
-    return Target(given.target, wishes, given.custom, given.unsafe, {"speed": given.speed}), own, others
+    options = {"speed": given.speed, "matmul": given.matmul}
+    return Target(given.target, wishes, given.custom, given.unsafe, options), own, others
 
 
 def _refuse(message: str) -> NoReturn:

@@ -8,9 +8,9 @@ from fnmatch import fnmatchcase
 from functools import cache
 from itertools import product
 
-from jitconform.backends.installed import version
 from jitconform.ledger import files
 from jitconform.ledger.ledger import Entry
+from jitconform.model.installed import version
 from jitconform.model.result import ELEMENT_KINDS, Kind, Span
 
 _NOT_A_VARIANT = re.compile(r"\*?|values|gradients|invalid|tf|jax|[cg]pu|.*(float|int|complex|bool)[\d*]*")

@@ -12,8 +12,8 @@ from typing import Any
 import tomlkit
 from packaging.version import Version
 
-from jitconform.backends.installed import FRAMEWORKS
 from jitconform.ledger.ledger import Ledger
+from jitconform.model.installed import FRAMEWORKS
 from jitconform.model.result import FAILURES, Fault, Kind, Outcome, Result, Span
 
 _MOST_RANGES = 8

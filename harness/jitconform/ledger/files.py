@@ -14,11 +14,11 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from jitconform.backends.installed import DEVICES, FRAMEWORKS
 from jitconform.ledger.ledger import EXPECTED, MAGNITUDES, SEEN, Entry
 from jitconform.ledger.unsupported import OpsTable
 from jitconform.model import dtypes
 from jitconform.model.findings import Severity
+from jitconform.model.installed import DEVICES, FRAMEWORKS
 from jitconform.model.result import FAILURES, Kind, Outcome, Span
 from jitconform.model.run import Phase
 from jitconform.model.wording import suggestion

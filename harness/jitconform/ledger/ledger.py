@@ -1,7 +1,7 @@
 """Known faults, each with the cells that it covers and the way in which they fail, and matching results to them."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import copysign, inf, isnan, nextafter
@@ -11,9 +11,9 @@ from typing import Self
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from jitconform.backends.installed import FRAMEWORKS
 from jitconform.model import dtypes
 from jitconform.model.findings import Severity
+from jitconform.model.installed import FRAMEWORKS
 from jitconform.model.result import COMPILE_ONLY, FAILURES, PASSES, Fault, Kind, Outcome, Result, Span
 from jitconform.model.run import Phase
 
@@ -88,6 +88,12 @@ class Entry:
         """Whether it names the cell, on a device where it has been seen."""
         return self.devices.get(result.device or "") != EXPECTED and self.names(result)
 
+    def reaches_beyond(self, suites: Collection[str], left_out: Collection[str]) -> bool:
+        """Whether it names one of the `left_out` ids, or a suite that is not among `suites`."""
+        named = {pattern.partition("::")[0] for pattern in self.cells if "::" in pattern}
+        has_run = (any(re.fullmatch(_translate(f"{each}::"), f"{suite}::") for suite in suites) for each in named)
+        return not all(has_run) or any(map(self._pattern.fullmatch, left_out))
+
     def ends_like(self, result: Result) -> bool:
         return (
             result.outcome is self.outcome
@@ -141,13 +147,18 @@ class Ledger:
     def naming(self, result: Result) -> tuple[Entry, ...]:
         return tuple(entry for entry in self.entries if entry.names(result))
 
-    def stale(self, results: Sequence[Result]) -> list[Entry]:
-        """The entries whose cells ran, and neither needed them nor failed in some new way."""
+    def stale(self, results: Sequence[Result], left_out: Collection[str] = ()) -> list[Entry]:
+        """The entries whose cells all ran, and neither needed them nor failed in some new way.
+
+        `left_out` has the ids of the cells that the run did not select. One of those may need an entry.
+        """
         used = {name for result in results for name in result.known}
         ran = [result for result in results if result.outcome in (*PASSES, *FAILURES)]
         due = (entry for entry in self.entries if entry.name not in used and not entry.only_on)
         unused = ((entry, list(filter(entry.is_due, ran))) for entry in due)
-        return [entry for entry, cells in unused if cells and all(r.ok or r.known for r in cells)]
+        unneeded = (entry for entry, cells in unused if cells and all(r.ok or r.known for r in cells))
+        suites = {(result.id or "").partition("::")[0] for result in results}
+        return [entry for entry in unneeded if not entry.reaches_beyond(suites, left_out)]
 
     def _candidates(self, result: Result) -> tuple[Entry, ...]:
         return tuple(entry for entry in self.entries if entry.ends_like(result) and entry.names(result))

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from jitconform.model.case import DEVICES
 from jitconform.model.errors import CaseError
+from jitconform.model.installed import DEVICES
 
 _NAME = re.compile(rf"({'|'.join(DEVICES)}):([0-9]+)")
 

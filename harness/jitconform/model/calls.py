@@ -4,7 +4,8 @@ pytest imports this module in every project, so it imports nothing heavy.
 """
 
 import threading
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -20,6 +21,8 @@ class Inbox:
     """Whether the run has `--jit-no-caveats`."""
     in_order: list["Result"] = field(default_factory=list)
     from_threads: list["Result"] = field(default_factory=list)
+    read: set[int] = field(default_factory=set)
+    """The `id` of each result whose report has been read."""
     thread: int = field(default_factory=threading.get_ident)
     """The thread that runs the tests."""
 
@@ -27,7 +30,8 @@ class Inbox:
         """Empty the inbox. Other threads' results come last, in an order that does not depend on which was first."""
         others = sorted(self.from_threads, key=lambda r: (r.input_digest or "", r.output_digest or "", r.outcome))
         taken, self.in_order, self.from_threads = self.in_order + others, [], []
-        return taken
+        read, self.read = self.read, set()
+        return [replace(result, was_read=True) if id(result) in read and not result.ok else result for result in taken]
 
 
 inboxes: list[Inbox] = []
@@ -41,3 +45,9 @@ def recorded(result: "Result", case: "Case") -> "Result":
         result = result.strictly(case.allow) if inbox.strict else result
         (inbox.in_order if threading.get_ident() == inbox.thread else inbox.from_threads).append(result)
     return result
+
+
+def note_as_read(results: "Sequence[Result]") -> None:
+    """Tell the pytest run that the test has seen these results, so that a failure among them is not overlooked."""
+    if inboxes:
+        inboxes[-1].read.update(map(id, results))

@@ -10,12 +10,12 @@ from typing import Any, TypeAlias
 from jitconform.model import dtypes
 from jitconform.model.arguments import Arguments
 from jitconform.model.dtypes import Array, DType
+from jitconform.model.installed import DEVICES, FRAMEWORKS
 from jitconform.model.result import COMPILE_ONLY, Result
 from jitconform.model.run import Phase, Raised, Returned
 
 Function: TypeAlias = Callable[..., Any]
 
-DEVICES = ("cpu", "gpu")
 CHECKS = ("compiled", "values", "gradients")
 
 
@@ -115,7 +115,8 @@ class Case:
     allow: tuple[str, ...] = ()
     """The caveats that do not fail a strict check."""
     seed: int | None = None
-    allows_tf32: bool = False
+    matmul: str | None = None
+    """One of `MATMULS`. None keeps the caller's precision."""
     speed: bool = False
     """Whether its calls are also timed."""
     cards: tuple[str, ...] = ()
@@ -142,7 +143,7 @@ class Case:
                     yield from (Cell(self, check, framework, device, dtype, mode) for device in devices)
                 elif check in ("values", "gradients") and "gpu" in (self.devices or DEVICES):
                     # What TensorFlow can do without a GPU is the same for every card.
-                    cards = [None] if framework == "tf" else self.cards
+                    cards = self.cards if FRAMEWORKS[framework].lowers_for_cuda else [None]
                     yield from (Cell(self, COMPILE_ONLY, framework, "gpu", dtype, mode, card) for card in cards)
 
     def _checks(self, framework: str, dtype: DType) -> Iterator[tuple[str, str | None]]:
@@ -231,11 +232,6 @@ class Cell:
         """Those that it runs: its own, and a port's original."""
         original = None if self.check == COMPILE_ONLY else getattr(self.case, "original", None)
         return tuple(dict.fromkeys((self.framework, original or self.framework)))
-
-    @property
-    def tf32(self) -> bool:
-        """Whether float32 may be multiplied with 11 bits. No CPU does, so there the budget stays tight."""
-        return self.case.allows_tf32 and self.device == "gpu"
 
     @property
     def variant(self) -> str | None:

@@ -1,6 +1,5 @@
 """How much memory there is, when a worker has used too much of it, and when a call is too large to judge."""
 
-import resource
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from math import prod
@@ -32,8 +31,10 @@ def available(root: Path = Path("/")) -> int:
 def require_room(shapes: Iterable[tuple[int, ...]], what: str) -> None:
     if (values := sum(map(prod, shapes))) <= _SMALL:
         return
-    cap, needed = resource.getrlimit(resource.RLIMIT_AS)[0], values * BYTES_PER_VALUE[what]
-    room = available() if cap == resource.RLIM_INFINITY else min(available(), cap - psutil.Process().memory_info().vms)
+    needed, room = values * BYTES_PER_VALUE[what], available()
+    # psutil has this limit only on the systems that enforce it.
+    if hasattr(psutil, "RLIMIT_AS") and (cap := psutil.Process().rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+        room = min(room, cap - psutil.Process().memory_info().vms)
     if needed > room:
         raise CaseError(
             f"the {what} have {values:,} values, and judging takes at least {BYTES_PER_VALUE[what]} bytes for each: "

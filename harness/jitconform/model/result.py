@@ -238,6 +238,8 @@ class Result:
     """The names of the ledger entries that cover the failure."""
     xfail: bool = False
     """Whether an `xfail` mark excuses the failure; for a call of `check`, whether it failed in a test that did not."""
+    was_read: bool = field(default=False, compare=False)
+    """For a call of `check` that failed, whether its test read the report or was raised at."""
 
     phase: Phase | None = None
     """Where it raised, crashed or was stopped: `trace`, `lower`, `compile` or `run`."""
@@ -276,6 +278,9 @@ class Result:
     """The relative error that a typical element could have had without being seen."""
     compiled_resolution: float | None = None
     """For a port, `resolution` is that of the two programs in float64. This is that of its compiled run."""
+    matmul: str | None = None
+    """The precision that its matmuls and convolutions ran at and were judged by: `highest`, `tf32`, or the name of a
+    JAX dot algorithm. Of several, the coarsest. Null if it has none."""
     weaker: str | None = None
     """Why the verdict rests on the framework where an independent truth was wanted."""
     borrowed: tuple[str, ...] = ()

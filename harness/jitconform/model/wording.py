@@ -12,6 +12,7 @@ from difflib import get_close_matches
 
 from jitconform.model.errors import InputError
 from jitconform.model.place import Place
+from jitconform.model.precision import FULL
 from jitconform.model.result import FAILURES, Blame, Element, Fault, Kind, Outcome, Result
 from jitconform.model.timings import Quartiles, Speed
 
@@ -299,6 +300,8 @@ def _details(result: Result) -> Iterator[str]:
     yield from located(result)
     if result.unjudged and result.elements and result.ok and not result.message:
         yield f"{result.unjudged:,} of {result.elements:,} values are ill-conditioned or at a kink, and not judged"
+    if result.matmul and (result.matmul != FULL.name or result.device != "cpu"):
+        yield f"matmul precision: {result.matmul}"
     if result.borrowed:
         yield f"the truth borrows the framework's own {', '.join(result.borrowed)}"
     if result.weaker:

@@ -8,6 +8,7 @@ import numpy as np
 
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array, DType
+from jitconform.model.precision import FULL, TF32, Precision
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,8 @@ class Application:
     options: Mapping[str, Any]
     part: int | None = None
     """Which result this is, where the op has several."""
-    tf32: bool = False
-    """Whether a sum of products may cut its float32 operands to TF32."""
+    precision: Precision = FULL
+    """How a sum of products is computed."""
     is_typical: bool = False
     """Whether a long sum is allowed its typical error and not its worst, which would compound through a deep model."""
     on_gpu: bool = False
@@ -100,9 +101,21 @@ def bilinear(product: Callable[..., Array], count: Callable[..., int]) -> Budget
     summing = accumulated(lambda applied: (magnitudes(applied), count(*applied.operands)), widens=True)
 
     def budget(applied: Application) -> Array:
-        if applied.tf32 and dtypes.bits(applied.dtype) == 32:
-            # Each of the two factors is rounded to 11 bits, which costs it up to 2^-11.
-            return np.asarray(summing(applied) + 2.0**-10 * magnitudes(applied))
-        return summing(applied)
+        precision, allowed = applied.precision, summing(applied)
+        if precision == TF32 and dtypes.bits(applied.dtype) != 32:
+            return allowed
+        if _is_narrower(precision.operand_bits, applied.dtype):
+            # Hardware may truncate the factors. That shrinks the whole sum, and scatters each term.
+            terms = np.sqrt(product(*(np.abs(x) ** 2 for x in applied.operands), **applied.options))
+            size = np.abs(applied.result) + terms if applied.is_typical else 2 * magnitudes(applied)
+            allowed = allowed + 2.0 ** (1 - (precision.operand_bits or 0)) * size
+        if precision.sum_bits and precision.sum_bits < (53 if dtypes.bits(applied.dtype) == 64 else 24):
+            size = magnitudes(applied) + np.sqrt(count(*applied.operands)) * np.abs(applied.result)
+            allowed = allowed + 2.0**-precision.sum_bits * size
+        return np.asarray(allowed)
 
     return budget
+
+
+def _is_narrower(bits: int | None, dtype: DType) -> bool:
+    return bits is not None and 2.0 ** (1 - bits) > dtypes.eps(dtype)

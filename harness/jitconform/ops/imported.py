@@ -13,7 +13,9 @@ import numpy as np
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
 from jitconform.ops import CATALOGUE, WITH_CALCULUS
-from jitconform.ops.budgets import Application, Budget, ulps
+from jitconform.ops.budgets import Application, Budget, correctly_rounded, ulps
+from jitconform.ops.elementwise import elementwise
+from jitconform.ops.families.transcendental import COMPOSED
 from jitconform.ops.matrices import backward_error, norm
 from jitconform.ops.op import Op
 from jitconform.ops.samples import ordinary, sample
@@ -67,10 +69,46 @@ _BORROWED = Op(
     signs_zero=False,
     samples=sample([ordinary()]),
 )
+
+
+def _half_turns(x: Array) -> tuple[Array, Array]:
+    """Return sin(pi x) and cos(pi x). The argument is reduced exactly, so that the zeros of both are exact."""
+    whole = np.rint(x)
+    rest, sign = x - whole, 1 - 2 * (whole % 2)
+    return sign * np.sin(_pi(x) * rest), sign * np.sin(_pi(x) * (0.5 - np.abs(rest)))
+
+
+def _pi(like: Array) -> Array:
+    return np.asarray(np.arccos(np.asarray(-1, like.dtype)))
+
+
+def _ln2(like: Array) -> Array:
+    return np.asarray(np.log(np.asarray(2, like.dtype)))
+
+
+def _elementwise(name: str, reference: Callable[..., Array], arity: int = 1, budget: Budget = COMPOSED) -> Op:
+    return Op(name, reference, arity=arity, budget=budget, signs_zero=False, samples=elementwise(min(arity, 2)))
+
+
+_OF_NEWER_JAX = (
+    _elementwise("log2", np.log2),
+    _elementwise("log2p1", lambda x: np.log1p(x) / _ln2(x)),
+    _elementwise("exp2m1", lambda x: np.where(np.abs(x) < 1, np.expm1(x * _ln2(x)), np.exp2(x) - 1)),
+    _elementwise("sinpi", lambda x: _half_turns(x)[0]),
+    _elementwise("cospi", lambda x: _half_turns(x)[1]),
+    _elementwise("tanpi", lambda x: np.divide(*_half_turns(x))),
+    _elementwise("asinpi", lambda x: np.arcsin(x) / _pi(x)),
+    _elementwise("acospi", lambda x: np.arccos(x) / _pi(x)),
+    _elementwise("atanpi", lambda x: np.arctan(x) / _pi(x)),
+    _elementwise("atan2pi", lambda y, x: np.arctan2(y, x) / _pi(x), 2),
+    _elementwise("fma", lambda a, b, addend: a * b + addend, 3, correctly_rounded),
+)
+"""Primitives that only some supported versions have, so that the catalogue cannot call them."""
 _ORTHONORMAL = {"cholesky": (), "lu": (), "solve_triangular": (), "qr": (0,), "eigh": (1,), "svd": (0, 2)}
 
 IMPORTED = {
     **WITH_CALCULUS,
+    **{op.name: op for op in _OF_NEWER_JAX},
     **{name: replace(CATALOGUE[name], budget=_rounded(*parts), open=None) for name, parts in _ORTHONORMAL.items()},
     "perturbed": Op("perturbed", lambda x: x, budget=_backward_budget, samples=sample(ordinary(2, 2))),
 }

@@ -101,6 +101,8 @@ class Op:
     `tested` receives the dtype that the data operands were widened from. It may return a tuple."""
     tf: Call | None = None
     jax: Call | None = None
+    jax_since: str | None = None
+    """The first release of JAX that has the call, where some supported ones do not. In those the op is undefined."""
     kinds: tuple[str, ...] = FLOAT
     """Kinds of dtype, or the names of single dtypes."""
     arity: int | None = 1
@@ -128,6 +130,8 @@ class Op:
     """Whether its second derivative is checked at the default depth too."""
     fuses: bool = False
     """Whether it may receive an operand unrounded, as the sum in a fused multiply-add does."""
+    is_product: bool = False
+    """Whether it is a matmul or a convolution, and so follows the matmul precision."""
     signs_zero: bool = True
     """False where the sign of a zero result depends on an order or an initial value."""
 

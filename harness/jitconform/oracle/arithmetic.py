@@ -16,7 +16,6 @@ from jitconform.ops.budgets import Application, correctly_rounded
 from jitconform.ops.op import Op
 from jitconform.program.program import Form, Step, Var
 
-_PRODUCTS = ("matmul", "correlated", "correlated_by_image", "correlated_by_kernel")
 _AS_IN_FLOAT64 = 2.0**-20
 """Times float32's budget, this is 512 times float64's, which covers the error of SciPy's special functions too."""
 
@@ -50,7 +49,7 @@ class Arithmetic:
     scramble: str | None = None
     """A rule, whose open elements get arbitrary values."""
     on_gpu: bool = False
-    tf32: bool = False
+    has_tf32: bool = False
     worst_case_sums: bool = False
     """Sums err by their whole budget, and not by what is typical. That is how the catalogue's cells are judged."""
     rounded_constants: bool = False
@@ -104,12 +103,13 @@ class Applied:
         dtype, step = dtype or self.result.dtype, self.step
         if self.op.budget is None or not dtypes.is_inexact(dtype):
             return np.zeros(self.result.shape)
-        kept = arithmetic.kept_budgets if self.op.name in _PRODUCTS and dtypes.bits(dtype) <= 32 else None
+        kept = arithmetic.kept_budgets if self.op.is_product and dtypes.bits(dtype) <= 32 else None
         if kept is not None and (self.result, dtype) in kept:
             return kept[self.result, dtype]
         part, is_typical = step.part(self.result), not arithmetic.worst_case_sums
+        precision = step.precision.on_device(arithmetic.has_tf32)
         allowed = self.op.budget(
-            Application(value, dtype, self.operands, step.options, part, arithmetic.tf32, is_typical, arithmetic.on_gpu)
+            Application(value, dtype, self.operands, step.options, part, precision, is_typical, arithmetic.on_gpu)
         )
         if dtypes.bits(dtype) == 64 and not dtypes.HAS_EXTENDED:
             # The reference has been rounded as often as the op, and nothing shows whether a result was exact.

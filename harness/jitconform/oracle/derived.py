@@ -50,7 +50,7 @@ class DerivedOracle:
     """The program is one catalogue op, which gets its own budget and no margin."""
     gradient: bool = False
     tolerance: Tolerance | None = None
-    tf32: bool = False
+    has_tf32: bool = False
     catalogued: bool = False
     """It is a cell of the catalogue, in which sums get their whole budget."""
     on_gpu: bool = False
@@ -161,7 +161,7 @@ class DerivedOracle:
         return replace(
             arithmetic,
             kept_budgets=kept,
-            tf32=self.tf32,
+            has_tf32=self.has_tf32,
             on_gpu=self.on_gpu,
             worst_case_sums=self.catalogued or self.single_op,
         )

@@ -5,7 +5,8 @@ shape, index or condition: loops are unrolled, and only the branches that are ta
 on rounding, a run with noise may go another way, and then follows the trace anew.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import Flag, auto
 from functools import partial, reduce
@@ -18,6 +19,7 @@ import numpy as np
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array, DType
 from jitconform.model.place import Place
+from jitconform.model.precision import FULL, Precision
 from jitconform.ops.imported import IMPORTED, borrowed
 from jitconform.ops.op import Composed, Op
 from jitconform.oracle.arithmetic import Arithmetic, Calculator, widened
@@ -111,7 +113,7 @@ class _Machine:
     def __init__(self, calculator: Calculator, most_work: int | None) -> None:
         self.calculator, self.steps, self._work_left = calculator, list[Step](), most_work or inf
         self.place: Place | None = None
-        self.traced_as = ""
+        self.traced_as, self.precision = "", FULL
         self.wholes: list[tuple[range, Step]] = []
         """Each call of a composed op as one step, with the positions of the steps that it was noted as."""
         self._constants: dict[tuple[Any, ...], Held] = {}
@@ -143,7 +145,8 @@ class _Machine:
         exact = op.evaluate(values, options, tested)
         each = list(map(np.asarray, exact if isinstance(exact, tuple) else [exact]))
         results = [Var(x.shape, op.result_dtype(x, tested, options)) for x in each]
-        step = Step(op, tuple(x.var for x in operands), tuple(results), options, several=isinstance(exact, tuple))
+        used, several = tuple(x.var for x in operands), isinstance(exact, tuple)
+        step = Step(op, used, tuple(results), options, several=several, precision=self.precision)
         made = self.noted(step, operands, values, each)
         return made if step.several else made[0]
 
@@ -260,6 +263,15 @@ class Importer(Namespace):
     def move_to(self, place: Place | None, op: str = "") -> None:
         """The next steps come from this op of the framework's."""
         self._machine.place, self._machine.traced_as = place, op
+
+    @contextmanager
+    def at_precision(self, precision: Precision) -> Iterator[None]:
+        """A scope whose matmuls and convolutions have this precision."""
+        before, self._machine.precision = self._machine.precision, precision
+        try:
+            yield
+        finally:
+            self._machine.precision = before
 
     @property
     def calculator(self) -> Calculator:

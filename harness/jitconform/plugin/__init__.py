@@ -1,5 +1,6 @@
 """The pytest plugin. pytest loads it in every project, so most of it is registered only once one uses it."""
 
+import os
 import sys
 from typing import Any
 
@@ -90,6 +91,10 @@ class _LazyActivation:
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Any:
         report = yield
+        # The plugin may have been activated during this very collection, too late for a hook of its own.
+        selection: Any = self._config.pluginmanager.get_plugin("jitconform-selection")
+        if selection:
+            selection.note(report)
         if report.failed and "jitconform.model.errors" in sys.modules:
             from jitconform.plugin.collection import shorten
 
@@ -114,6 +119,8 @@ class _LazyActivation:
 def activate(config: pytest.Config) -> None:
     """Register the rest of the plugin, once."""
     if not config.pluginmanager.has_plugin("jitconform-collection"):
+        if not hasattr(os, "fork"):
+            raise pytest.UsageError("jitconform's cases and options need a POSIX system; on Windows, use WSL")
         for name, part in _parts(config).items():
             config.pluginmanager.register(part, f"jitconform-{name}")
 
@@ -128,7 +135,8 @@ def _parts(config: pytest.Config) -> dict[str, object]:
 
     session = config.pluginmanager.get_plugin(PLUGIN_NAME)
     settings: Settings = session.settings if isinstance(session, WorkerSession) else Settings.of(config)
-    found = {"collection": Collection(settings), "selection": Selection(settings)}
+    selection = Selection(settings)
+    found = {"collection": Collection(settings), "selection": selection}
     found["execution"] = Execution(config, settings)
     if session:
         return found
@@ -141,7 +149,7 @@ def _parts(config: pytest.Config) -> dict[str, object]:
     if settings.shard:
         found["sharding"] = Sharding(settings.shard)
     if hasattr(config, "workerinput"):
-        return found | {"worker": XdistWorker(settings)}
-    recording = Recording(config, settings)
+        return found | {"worker": XdistWorker(settings, selection)}
+    recording = Recording(config, settings, selection)
     controller = XdistController(recording, settings)
     return found | {"recording": recording, "controller": controller, "termination": Termination()}

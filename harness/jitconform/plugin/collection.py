@@ -18,6 +18,7 @@ from jitconform.plugin.discovery import ModuleCases, Placed, message_at
 from jitconform.plugin.items import CellItem, scope_of, target_of
 from jitconform.plugin.parameters import variants
 from jitconform.plugin.settings import Settings
+from jitconform.plugin.suites import is_built_in
 
 _CASES = pytest.StashKey[ModuleCases]()
 
@@ -82,6 +83,8 @@ class Collection:
             for case in declaration.cases(placed.name, self._settings.depth, variant.parameters):
                 case = replace(case, variant=variant.id) if variant.id else case
                 case = replace(case, cards=self._settings.cards) if self._settings.cards else case
+                if is_built_in(parent.path):
+                    case = replace(case, matmul=case.matmul or "highest")
                 for cell in case.cells(self._devices(case.devices or backends.DEVICES)):
                     # Left to derive the id, pytest does not split the brackets off, and --lf never finds the cell.
                     name = cell.name

@@ -22,6 +22,7 @@ from jitconform.plugin import RESULT
 from jitconform.plugin.items import CellItem, Target, id_of, target_of
 from jitconform.plugin.outcomes import publish, result_of
 from jitconform.plugin.settings import Settings
+from jitconform.plugin.suites import is_built_in
 from jitconform.worker import cache
 from jitconform.worker.output import Output
 from jitconform.worker.private import tear_down
@@ -85,7 +86,8 @@ class Execution:
         with ExitStack() as scopes:
             target = target_of(item)
             if target and not isinstance(item, CellItem) and self._runs(item):
-                scopes.enter_context(backends.driver(target.framework, target.device).on_device())
+                matmul = "highest" if is_built_in(item.path) else None
+                scopes.enter_context(backends.driver(target.framework, target.device, matmul).on_device())
             return (yield)
 
     pytest_runtest_setup = pytest_runtest_call

@@ -13,10 +13,10 @@ from typing import Any
 
 import pytest
 
-from jitconform.backends.installed import FRAMEWORKS
 from jitconform.backends.intercepting import Heard
 from jitconform.model.case import Cell
 from jitconform.model.errors import NotApplicable
+from jitconform.model.installed import FRAMEWORKS, why_missing
 from jitconform.model.result import INTERCEPTED, Outcome, Result
 from jitconform.plugin import CALLS_INTERCEPTED
 from jitconform.plugin.items import id_of, name_in_file, target_of
@@ -38,6 +38,8 @@ class Interceptor:
         self._positions: dict[pytest.Item, int] = {}
         self._lock, self._installed = threading.RLock(), ExitStack()
         for name, framework in FRAMEWORKS.items():
+            if why_missing(name):
+                continue
             self._installed.enter_context(_AfterImport(framework.module, lambda name=name: self._install(name)))
 
     @property

@@ -14,12 +14,14 @@ import pytest
 from pytest import ExitCode
 
 from jitconform.ledger.ledger import Entry
+from jitconform.model.depth import Depth
 from jitconform.model.errors import InputError
 from jitconform.model.result import Outcome, Result
 from jitconform.model.timings import Timings
 from jitconform.plugin import RESULT, options
 from jitconform.plugin.items import labelled, target_of
 from jitconform.plugin.listening import RunLog
+from jitconform.plugin.selection import Selection
 from jitconform.plugin.settings import Settings
 from jitconform.plugin.suites import is_built_in
 from jitconform.reports import outputs, results_file
@@ -36,8 +38,10 @@ _Name = tuple[str | None, str | None]
 
 
 class Recording:
-    def __init__(self, config: pytest.Config, settings: Settings) -> None:
-        self._config, self.settings = config, settings
+    def __init__(self, config: pytest.Config, settings: Settings, selection: Selection) -> None:
+        self._config, self.settings, self._selection = config, settings, selection
+        self.left_out: list[str] = []
+        """The ids of the items that were not selected. Under xdist, a worker reports them."""
         self.summary: Callable[..., Iterator[str]] | None = None
         """Stands in for `terminal.summary`."""
         self._results: dict[_Name, Result] = {}
@@ -97,6 +101,7 @@ class Recording:
             return
         for waiting in (labelled(item, NOT_RUN) for item in session.items if target_of(item)):
             self._results.setdefault(_name(waiting), waiting)
+        self.left_out += self._selection.left_out(session)
         self._record, self._set_aside = self._concluded(session), []
         for path, text_of in self._outputs.items():
             try:
@@ -176,9 +181,12 @@ class Recording:
         if self.environment.shard:
             return []  # The cell that needs an entry may be in another shard.
         results = list(self._results.values())
+        # At smoke depth the suites and the catalogue never make most of their cells, so those are not in `left_out`.
+        partial = [r.id or "" for r in results if self.settings.depth is Depth.SMOKE and (r.built_in or r.family)]
         # A user's own case may bear the name of a built-in one, and says nothing about that one's entry.
         ran_built_in = any(result.built_in for result in results)
-        return [e for e in self.settings.ledger.stale(results) if ran_built_in or not is_built_in(e.file)]
+        stale = self.settings.ledger.stale(results, [*self.left_out, *partial])
+        return [e for e in stale if ran_built_in or not is_built_in(e.file)]
 
 
 def _name(result: Result) -> _Name:

@@ -14,6 +14,16 @@ from jitconform.plugin.settings import Settings
 class Selection:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self._collected: list[pytest.Item] = []
+
+    def left_out(self, session: pytest.Session) -> list[str]:
+        """The ids of the items for this run's devices that an option, a depth or a node id did not select."""
+        selected, devices = set(session.items), self._settings.devices
+        others = (item for item in self._collected if item not in selected)
+        return [id_of(item) for item in others if (target := target_of(item)) and target.device in devices]
+
+    def note(self, report: pytest.CollectReport) -> None:
+        self._collected += [node for node in report.result if isinstance(node, pytest.Item)]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:

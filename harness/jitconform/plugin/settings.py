@@ -12,7 +12,6 @@ import pytest
 
 from jitconform import backends
 from jitconform.backends.gpus import cards, is_rehearsal
-from jitconform.backends.installed import why_no_gpu_compiler
 from jitconform.ledger import files
 from jitconform.ledger.files import built_in_folder
 from jitconform.ledger.ledger import EXPECTED, Entry, Ledger
@@ -20,6 +19,7 @@ from jitconform.model import dtypes
 from jitconform.model.cards import CARDS
 from jitconform.model.depth import DEPTHS, Depth
 from jitconform.model.errors import InputError
+from jitconform.model.installed import why_no_gpu_compiler
 from jitconform.model.shard import Shard
 from jitconform.model.wording import chosen
 from jitconform.plugin import LEDGER, options

@@ -7,17 +7,18 @@ from pathlib import Path
 
 import pytest
 
-from jitconform.model import memory
 from jitconform.plugin import options
 
 
 def within_memory(workers: int, config: pytest.Config) -> int:
-    fitting = max(int(memory.available() / memory.PER_XDIST_WORKER), 1)
-    if workers <= fitting or "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ:
+    if workers <= 1 or "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ:
         return workers
-    # Nothing is collected yet, and a project that does not use jitconform must keep all its workers.
-    is_used = options.any_given(config) or any("jitconform" in text for text in _arguments_and_their_tests(config))
-    return fitting if is_used else workers
+    # Nothing is collected yet. For a project that does not use jitconform, nothing more is imported or asked.
+    if not (options.any_given(config) or any("jitconform" in text for text in _arguments_and_their_tests(config))):
+        return workers
+    from jitconform.model import memory
+
+    return min(workers, max(int(memory.available() / memory.PER_XDIST_WORKER), 1))
 
 
 def _arguments_and_their_tests(config: pytest.Config) -> Iterator[str]:
@@ -30,7 +31,8 @@ def _arguments_and_their_tests(config: pytest.Config) -> Iterator[str]:
         for folder, below, names in os.walk(path):
             below[:] = [name for name in below if not _fits(name, left_out) and not _is_venv(Path(folder, name))]
             files += [Path(folder, name) for name in names if _fits(name, patterns)]
-        yield from (file.read_text(errors="replace") for file in files if os.path.isfile(file))
+        readable = (file for file in files if os.path.isfile(file) and os.access(file, os.R_OK))
+        yield from (file.read_text(errors="replace") for file in readable)
 
 
 def _fits(name: str, patterns: list[str]) -> bool:

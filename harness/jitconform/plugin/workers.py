@@ -12,6 +12,7 @@ from jitconform.model.result import Outcome
 from jitconform.plugin import CALLS_INTERCEPTED, CHANNEL, LEDGER, RESULT
 from jitconform.plugin.items import labelled, target_of
 from jitconform.plugin.recording import NOT_RUN, Recording
+from jitconform.plugin.selection import Selection
 from jitconform.plugin.settings import Settings
 from jitconform.reports import results_file
 from jitconform.reports.environment import Environment
@@ -21,18 +22,19 @@ from jitconform.reports.merging import difference
 class XdistWorker:
     """In a worker, tells the controller what was collected."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, selection: Selection) -> None:
+        self._settings, self._selection = settings, selection
 
     # First, so that it arrives before xdist's own word that collection has finished.
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        """Send the manifest: this machine's environment, and a result for each item to stand until it has run."""
+        """Send the manifest: this machine's environment, a placeholder for each item's result, and what it left out."""
         config = session.config
         items = () if config.getoption("setuponly", False) else filter(target_of, session.items)
         waiting = [{key: value for key, value in vars(labelled(item, NOT_RUN)).items() if value} for item in items]
         environment = results_file.encode(self._settings.environment())
-        config.workerinput[CHANNEL].send(json.dumps([environment, waiting]))  # type: ignore[attr-defined]
+        manifest = json.dumps([environment, waiting, self._selection.left_out(session)])
+        config.workerinput[CHANNEL].send(manifest)  # type: ignore[attr-defined]
 
 
 class XdistController:
@@ -57,12 +59,13 @@ class XdistController:
         node.workerinput[LEDGER] = pickle.dumps(self._settings.ledger.entries)
 
     def receive_manifest(self, worker: str, manifest: str) -> None:
-        described, waiting = json.loads(manifest)
+        described, waiting, left_out = json.loads(manifest)
         environment = msgspec.convert(described, Environment)
         if self._first is None:
             self._first, self._recording.environment = worker, environment
             self._waiting = {result["nodeid"]: result for result in waiting}
             self._recording.expect(waiting)
+            self._recording.left_out = left_out
         elif found := difference(self._recording.environment, environment):
             raise pytest.UsageError(f"the workers {self._first} and {worker} differ in {found}")
 

@@ -13,6 +13,7 @@ from jitconform.model.dtypes import DType
 from jitconform.model.errors import InputError
 from jitconform.model.loading import named
 from jitconform.model.place import Place, placed_at
+from jitconform.model.precision import FULL, Precision
 from jitconform.ops import WITH_CALCULUS
 from jitconform.ops.op import Op
 
@@ -54,6 +55,8 @@ class Step:
     place: Place | None = None
     traced_as: str = ""
     """The framework's name for the op that the step was imported from. It is kept only along with the place."""
+    precision: Precision = FULL
+    """It matters only to a matmul or a convolution."""
 
     @property
     def name(self) -> str:
@@ -194,6 +197,22 @@ class Program:
         return replace(
             self, steps=tuple(replace(s, bodies=tuple(b.rewritten(change) for b in s.bodies)) for s in changed)
         )
+
+    def at_precision(self, precision: Precision) -> Self:
+        """The program with each matmul and convolution at this precision."""
+        return (
+            self.rewritten(lambda step: replace(step, precision=precision)) if self.precisions - {precision} else self
+        )
+
+    @property
+    def precisions(self) -> set[Precision]:
+        """The precisions of its matmuls and convolutions of floats. TF32 applies to float32 alone."""
+        products = (step for step in self.all_steps if isinstance(step.op, Op) and step.op.is_product)
+        return {
+            step.precision.on_device(has_tf32=dtypes.bits(step.tested) == 32)
+            for step in products
+            if dtypes.is_inexact(step.tested)
+        }
 
     def substituted(self, instead: Mapping[Var, Var]) -> Self:
         """The program with each use of a key of `instead` replaced by its value."""

@@ -42,6 +42,8 @@ def screen(
     yield shortened(f"{target}: {verdict(results)}", width)
     yield from (shortened(note, width) for note in notes[:_MOST])
     yield from _table(record)
+    if used := sorted({f"{r.matmul} on the {str(r.device).upper()}" for r in results if r.matmul}):
+        yield f"Matmul precision: {', '.join(used)}"
     blockers = [blocker for result in results for blocker in result.blockers]
     failures = [r for r in results if not r.ok and all(blocker.compiles for blocker in r.blockers)]
     yield from section("Stops compilation", (str(each) for each in blockers if not each.compiles))

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from jitconform.backends.gpus import REHEARSAL
 from jitconform.ledger.ledger import Entry
+from jitconform.model.installed import FRAMEWORKS, why_missing
 from jitconform.model.result import COMPILE_ONLY, Outcome, Result
 from jitconform.model.wording import counted, describe, rerun_command, shortened, visible
 from jitconform.reports import screen
@@ -44,7 +45,8 @@ def summary(record: RunRecord, stale: Sequence[Entry], *, verbose: bool = False)
         yield f"{counted(count, 'cell')} only compiled for a GPU. Nothing was executed there, and no value was checked."
     if REHEARSAL in record.environment.flags:
         yield "This was a rehearsal: a device of the CPU's stood in for the GPU."
-    if calls := [result for result in record.results if result.caller and not result.is_intercepted]:
+    yield from version_notes(record)
+    if calls := [r for r in record.results if r.caller and not (r.is_intercepted or r.built_in)]:
         yield _calls(calls)
     if intercepted := [result for result in record.results if result.is_intercepted]:
         yield from _intercepted(RunRecord(record.environment, tuple(intercepted)).readable().results, verbose)
@@ -65,10 +67,25 @@ def summary(record: RunRecord, stale: Sequence[Entry], *, verbose: bool = False)
 
 
 def _calls(calls: Sequence[Result]) -> str:
-    counts = Counter(map(standing, calls))
-    parts = {**_NARROW, "failed in a test that did not": [Standing.EXPECTED]}
+    """A failure that its test read, and passed all the same, is one that the test expected."""
+    counts = Counter(standing(r) for r in calls if not (r.xfail and r.was_read))
+    parts = {**_NARROW, "failed in a test that never read the report": [Standing.EXPECTED]}
     totals = ", ".join(f"{n:,} {name}" for name, some in parts.items() if (n := sum(counts[each] for each in some)))
-    return f"{counted(len(calls), 'cell')} checked inside {counted(len({r.caller for r in calls}), 'test')}: {totals}"
+    checked = f"{counted(len(calls), 'cell')} checked inside {counted(len({r.caller for r in calls}), 'test')}"
+    return checked + f": {totals}" * bool(totals)
+
+
+def version_notes(record: RunRecord) -> Iterator[str]:
+    """Name each framework that could not be used, and each version that the built-in ledger was not made for."""
+    for name, framework in FRAMEWORKS.items():
+        own = [result for result in record.results if result.framework == name]
+        is_ledgered = record.environment.version(name) in framework.in_ledger
+        if own and (reason := why_missing(name)):
+            yield f"{reason}. Its cells were skipped."
+        elif any(result.built_in for result in own) and record.environment.ledger and not is_ledgered:
+            made_for = f"The ledger was made for {framework.title} {', '.join(framework.in_ledger)}"
+            advice = "To see what an upgrade changes, compare two runs with `jitconform diff`"
+            yield f"{made_for}, and this is {record.environment.version(name)}. {advice}."
 
 
 def _intercepted(results: Sequence[Result], verbose: bool) -> Iterator[str]:

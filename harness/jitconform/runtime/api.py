@@ -7,9 +7,8 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 
+from jitconform.model.installed import FRAMEWORKS, imported, why_missing
 from jitconform.runtime.pending import CallSite, RuntimeCheck, encode, pending, raise_pending
-
-_SUPPORT = {"jax": "jitconform.runtime.jax", "tensorflow": "jitconform.runtime.tf"}
 
 
 class TracingSupport(Protocol):
@@ -54,6 +53,9 @@ def set_error_if(pred: Any, message: str) -> None:
         framework.stage(pred, encode(RuntimeCheck(message, framework.call_site(caller))))
         return
 
+    for name, each in FRAMEWORKS.items():
+        if type(pred).__module__.startswith(each.module) and (reason := why_missing(name)):
+            raise NotImplementedError(reason)
     values = np.asarray(pred)
     _require_boolean(values.dtype.name)
     if not values.any():
@@ -89,7 +91,7 @@ def _tracing() -> TracingSupport | None:
 
 def _imported() -> list[TracingSupport]:
     """Return the support for each framework that the program has imported itself."""
-    return [cast(TracingSupport, import_module(ours)) for theirs, ours in _SUPPORT.items() if sys.modules.get(theirs)]
+    return [cast(TracingSupport, import_module(f"jitconform.runtime.{name}")) for name in sorted(imported())]
 
 
 def _require_boolean(dtype: str) -> None:

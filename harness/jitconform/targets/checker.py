@@ -30,6 +30,7 @@ class Checker(AbstractContextManager["Checker"]):
         self._workers: dict[str, Worker] = {}
         self._offers: dict[str, Offer] = {}
         self._unsuitable: dict[str, str] = {}
+        self._missing: list[str] = []
 
     def __exit__(self, *_: object) -> None:
         self._scopes.close()
@@ -38,7 +39,11 @@ class Checker(AbstractContextManager["Checker"]):
         """Raises `InputError` if the target runs in none of them."""
         wanted = [name for name in KERAS_BACKENDS if name in frameworks and not backends.why_missing(name)]
         if self.target.is_saved_model and "tf" not in wanted:
-            raise InputError(f"{self.target.name} is a SavedModel, which needs TensorFlow")
+            lack = backends.why_missing("tf")
+            raise InputError(f"{self.target.name} is a SavedModel, which needs TensorFlow" + f"; {lack}" * bool(lack))
+        if not wanted:
+            raise InputError(" and ".join(filter(None, map(backends.why_missing, frameworks))))
+        self._missing = [f"Not checked: {why}" for why in map(backends.why_missing, frameworks) if why]
         self._shared.value(
             "is-compared",
             lambda: len(wanted) > 1 and not (self.target.is_saved_model or self.target.options.get("compile_for")),
@@ -60,7 +65,8 @@ class Checker(AbstractContextManager["Checker"]):
 
     @property
     def notes(self) -> list[str]:
-        return list(dict.fromkeys(note for offer in self._offers.values() for note in offer.notes))
+        missing = self._missing if any(offer.is_keras for offer in self._offers.values()) else []
+        return [*missing, *dict.fromkeys(note for offer in self._offers.values() for note in offer.notes)]
 
     def cells(self) -> Iterator[Cell]:
         """Those of a Keras model include a cell for whatever could not be checked, which is skipped with the reason."""

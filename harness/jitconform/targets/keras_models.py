@@ -25,7 +25,7 @@ from jitconform.model.generators import Generator
 from jitconform.model.run import Phase, Raised
 from jitconform.targets.inputs import LABELS, Input, Unsuitable, arrays_in
 from jitconform.targets.jobs import Job, Offer, saved_models
-from jitconform.targets.target import Target
+from jitconform.targets.target import KERAS_2, Target, keras_version
 
 INFERENCE, TRAINING = "inference", "training"
 
@@ -36,7 +36,9 @@ def load(target: Target) -> Any:
     try:
         return keras.saving.load_model(Path(target.name), custom, safe_mode=not target.unsafe)
     except Exception as error:
-        if "safe_mode" in str(error):
+        if (saved_by := keras_version(Path(target.name))).startswith("2."):
+            why = f"it was saved by Keras {saved_by}. {KERAS_2}"
+        elif "safe_mode" in str(error):
             why = (
                 "it holds Python code, such as a Lambda layer's, that loading would run; pass --unsafe if you trust it"
             )

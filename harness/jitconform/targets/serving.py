@@ -26,6 +26,7 @@ from jitconform.model.run import Phase, Raised, Run, Uncompiled
 from jitconform.oracle.importing import Unimportable
 from jitconform.targets.inputs import Input, Unsuitable
 from jitconform.targets.jobs import Job, Offer, saved_models
+from jitconform.targets.target import KERAS_2
 
 _offers: dict[Path, Offer] = {}
 
@@ -93,6 +94,8 @@ def _loaded(job: Job) -> Offer:
         if keras := sys.modules.get("keras"):
             keras.utils.set_random_seed(0)
         value = _made("building the model raises", value)
+    if (legacy := sys.modules.get("tf_keras")) and isinstance(value, legacy.layers.Layer):
+        raise InputError(f"{target.name} is no Keras 3 model. {KERAS_2}")
     if (keras := sys.modules.get("keras")) and isinstance(value, keras.Layer):
         offer: Offer = _keras_models().offer(job, value, *given)
         return offer

@@ -1,19 +1,24 @@
 """What to check, as plain data that is sent to a worker."""
 
+import json
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
-from zipfile import is_zipfile
+from zipfile import BadZipFile, ZipFile, is_zipfile
 
 import cloudpickle
 
+from jitconform.backends import version
 from jitconform.model.errors import InputError
 
 T = TypeVar("T")
 
 KERAS_BACKENDS = {"tf": "tensorflow", "jax": "jax"}
+KERAS_2 = "Keras 2 (tf_keras) models are checked as SavedModels: call model.export(folder), and check that folder"
 _KINDS = "a .keras file, a SavedModel's folder or module:name"
 
 
@@ -67,8 +72,17 @@ class Target:
             )
         if self.is_keras_file and not is_zipfile(path):
             raise InputError(f"{path} is truncated, or is no Keras 3 file")
+        if self.is_keras_file and not (find_spec("keras") and (version("keras") or "3") >= "3"):
+            raise InputError(f"{path} needs Keras 3, which is not installed: pip install 'keras>=3'")
         if not path.exists() and ":" not in self.name:
             raise InputError(f"{path} does not exist; give {_KINDS}")
+
+
+def keras_version(file: Path) -> str:
+    """The version of Keras that saved a `.keras` file. Empty if it does not say."""
+    with suppress(BadZipFile, KeyError, TypeError, ValueError), ZipFile(file) as archive:
+        return str(json.loads(archive.read("metadata.json"))["keras_version"])
+    return ""
 
 
 def holds_a_saved_model(folder: Path) -> bool:

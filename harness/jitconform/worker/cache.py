@@ -16,7 +16,7 @@ from uuid import uuid4
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from jitconform.backends.gpus import cards
-from jitconform.backends.installed import builds
+from jitconform.model.installed import builds
 
 _FLAGS = re.compile("(XLA|TF|JAX|NVIDIA)_(?!CPP_).*")
 _CPUINFO = Path("/proc/cpuinfo")

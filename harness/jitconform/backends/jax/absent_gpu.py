@@ -1,6 +1,7 @@
 """Compiling for a GPU that the machine does not have: XLA's real GPU compiler, down to PTX."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -8,9 +9,9 @@ from typing import Any
 
 import jax
 from jax.experimental import topologies
-from jax.extend.core import Literal, jaxprs_in_params
+from jax.extend.core import Literal
 
-from jitconform.backends.jax import calls, jaxprs
+from jitconform.backends.jax import calls, jaxprs, replicas
 from jitconform.backends.protocol import attempt
 from jitconform.model.cards import CARDS, Card
 from jitconform.model.errors import NotApplicable
@@ -24,16 +25,20 @@ _NEEDS_MORE = {
 }
 
 
-def refusal(function: Callable[..., Any], arrays: Sequence[Any], card: str) -> Raised | None:
+def refusal(
+    function: Callable[..., Any], arrays: Sequence[Any], card: str, *, is_sharded: bool = False
+) -> Raised | None:
     """What compiling a function of these arrays raises. It reads only their shapes and dtypes."""
-    sharding = jax.sharding.SingleDeviceSharding(_device(card))
+    mesh = jax.sharding.Mesh(_devices(card), (replicas.PARTITION,))
+    sharding = jax.NamedSharding(mesh, jax.P()) if is_sharded else jax.sharding.SingleDeviceSharding(_devices(card)[0])
     specs = [
         jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding, weak_type=getattr(x, "weak_type", False))
         for x in arrays
     ]
 
     def compile_it() -> None:
-        lowered = calls.lowered(jax.jit(function, out_shardings=sharding), specs, {})
+        with jax.sharding.use_abstract_mesh(mesh.abstract_mesh) if is_sharded else nullcontext():
+            lowered = calls.lowered(jax.jit(function, out_shardings=sharding), specs, {})
         enter(Phase.COMPILE)
         lowered.compile({"xla_gpu_cuda_data_dir": _cuda_folder()})
 
@@ -60,7 +65,7 @@ def blockers(traced: Any, card: str) -> list[Blocker]:
 
 def _leaves(jaxpr: Any, around: Place | None) -> Iterator[tuple[Any, Place]]:
     for equation in jaxpr.eqns:
-        place, inner = jaxprs.place_of(equation).inside(around), list(jaxprs_in_params(equation.params))
+        place, inner = jaxprs.place_of(equation).inside(around), list(jaxprs.jaxprs_in_params(equation.params))
         for each in inner:
             yield from _leaves(each, place)
         if not inner and not equation.effects:
@@ -74,12 +79,13 @@ def _alone(equation: Any, *arrays: Any) -> Any:
 
 
 @cache
-def _device(card: str) -> Any:
+def _devices(card: str) -> Any:
+    """Four cards in one machine, as many as a worker has CPU devices."""
     describe = partial(
-        topologies.get_topology_desc, platform="cuda", topology="1x1x1", target_config=_config(CARDS[card])
+        topologies.get_topology_desc, platform="cuda", topology="1x1x4", target_config=_config(CARDS[card])
     )
     try:
-        return describe().devices[0]
+        return describe().devices
     except NotImplementedError:
         # JAX has dropped the plugin for want of CUDA's libraries. For a run on the CPU it does not ask for those.
         before = jax.config.jax_platforms
@@ -88,7 +94,7 @@ def _device(card: str) -> Any:
             import_module("jax_plugins.xla_cuda12").initialize()
         finally:
             jax.config.update("jax_platforms", before)
-        return describe().devices[0]
+        return describe().devices
 
 
 @cache

@@ -13,7 +13,7 @@ from jax.extend.core import Primitive, primitives
 
 from jitconform import runtime
 from jitconform.backends import protocol, variables
-from jitconform.backends.jax import absent_gpu, blockers, calls, jaxprs, replicas, weights
+from jitconform.backends.jax import absent_gpu, blockers, calls, jaxprs, precisions, replicas, weights
 from jitconform.backends.jax.importing.trace import JaxTrace
 from jitconform.backends.protocol import Call, Contenders, Flat, Survey, attempt, call_op, misplaced
 from jitconform.backends.references import Reachable
@@ -21,10 +21,12 @@ from jitconform.model import dtypes
 from jitconform.model.arguments import Slot
 from jitconform.model.case import Function
 from jitconform.model.dtypes import Array, DType
-from jitconform.model.errors import CaseError, SetupError
+from jitconform.model.errors import CaseError, MissingOp, SetupError
 from jitconform.model.findings import Blocker
+from jitconform.model.installed import is_older
 from jitconform.model.nests import Container, named_leaves
 from jitconform.model.plan import Plan
+from jitconform.model.precision import Precision
 from jitconform.model.run import Phase, Raised, Returned, Run, Uncompiled, enter
 from jitconform.ops.op import Op
 from jitconform.oracle.importing import Unimportable
@@ -36,12 +38,13 @@ class JaxDriver:
     compiles_eager_ops = True
     inventory_title = "exported primitives"
 
-    def __init__(self, device: str, tf32: bool = False) -> None:
-        self._platform, self._tf32 = device, tf32
+    def __init__(self, device: str, matmul: str | None = None) -> None:
+        self._platform, self._matmul = device, matmul
         try:
             self._device = calls.device_on(device)
         except RuntimeError:
             raise SetupError(f"JAX sees no {device.upper()}") from None
+        self.shards = len(replicas.devices(self._device.platform))
 
     @staticmethod
     def prepare(cpus: int) -> None:
@@ -146,7 +149,7 @@ class JaxDriver:
             made = attempt(lambda: jax.make_jaxpr(flat)(*self._arrays(call)), calls.raised)
         if isinstance(made, Raised):
             raise Unimportable(f"tracing it raises {made}")
-        return JaxTrace(made, names[0], names[1], survey.variables)
+        return JaxTrace(made, names[0], names[1], survey.variables, self._device.platform)
 
     def traced_for_rules(self, call: Call) -> JaxTrace | None:
         with suppress(Unimportable):
@@ -215,7 +218,8 @@ class JaxDriver:
     def refusal_on_a_gpu(self, call: Call, card: str | None) -> Raised | None:
         assert card is not None
         with self._running(call):
-            return absent_gpu.refusal(partial(self._leaves, call), self._arrays(call, as_given=False), card)
+            function, arrays = partial(self._leaves, call), self._arrays(call, as_given=False)
+            return absent_gpu.refusal(function, arrays, card, is_sharded=call.is_sharded)
 
     def blockers_on_a_gpu(self, call: Call, card: str | None, refusal: Raised) -> Sequence[Blocker]:
         if refusal.phase is Phase.TRACE or card is None or (traced := self._traced(call)) is None:
@@ -248,6 +252,10 @@ class JaxDriver:
         with jax.default_device(self._device), self._at_precision():
             yield
 
+    def matmul_precision(self) -> Precision:
+        with self._at_precision():
+            return precisions.of(jax.config.jax_default_matmul_precision)
+
     def vjp(self, function: Flat, primals: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
         return list(jax.vjp(*weights.as_arrays(function, primals))[1](list(cotangents))[0])
 
@@ -264,6 +272,8 @@ class JaxDriver:
         return held.shape, held.dtype
 
     def apply(self, op: Op, operands: Sequence[Any], options: Mapping[str, Any]) -> Any:
+        if op.jax_since and is_older("jax", op.jax_since):
+            raise MissingOp(f"JAX has {op.name} from {op.jax_since} on")
         return call_op(op, "jax", jax, operands, options)
 
     def scan(self, step: ScanStep, init: list[Any], xs: list[Any]) -> Any:
@@ -305,7 +315,9 @@ class JaxDriver:
         }
 
     def _at_precision(self) -> Any:
-        return jax.default_matmul_precision("tensorfloat32" if self._tf32 else "highest")
+        if self._matmul is None:
+            return ExitStack()
+        return jax.default_matmul_precision("tensorfloat32" if self._matmul == "tf32" else "highest")
 
     def _wide_enough(self, call: Call) -> Any:
         return jax.enable_x64(True) if call.needs_64_bits else ExitStack()

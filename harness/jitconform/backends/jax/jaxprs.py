@@ -3,17 +3,22 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Literal, jaxprs_in_params
+from jax.extend.core import Literal
 
+from jitconform.backends.jax import private
 from jitconform.backends.protocol import Survey
 from jitconform.model.place import Place, among
 
 JAX = str(Path(jax.__file__).parent)
+
+# JAX 0.9 has it only in `jax.core`.
+jaxprs_in_params = getattr(jax.extend.core, "jaxprs_in_params", None) or jax.core.jaxprs_in_params
 
 _OWN_DERIVATIVES = {"cond", "custom_jvp_call", "custom_vjp_call", "scan", "while"}
 
@@ -24,6 +29,14 @@ def equations(jaxpr: Any) -> Iterator[Any]:
         yield equation
         for inner in jaxprs_in_params(equation.params):
             yield from equations(inner)
+        if equation.primitive.name == private.HIGH_LEVEL_CALL:
+            yield from equations(expansion(equation))
+
+
+@lru_cache(maxsize=1024)
+def expansion(equation: Any) -> Any:
+    """Return the jaxpr of a high-level primitive. It is kept, since a loop meets the equation at every turn."""
+    return private.expansion(equation)
 
 
 def place_of(equation: Any) -> Place:

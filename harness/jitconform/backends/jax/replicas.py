@@ -12,7 +12,6 @@ from jitconform.backends.jax import calls
 from jitconform.backends.protocol import Call, Driver, attempt
 from jitconform.model.case import Function
 from jitconform.model.dtypes import Array
-from jitconform.model.errors import NotApplicable
 from jitconform.model.plan import Collective, Plan
 from jitconform.model.run import Raised, Returned, Run
 
@@ -33,20 +32,24 @@ def run(driver: Driver, call: Call, plan: Plan) -> Sequence[Run]:
 
 def sharded(function: Function, axis: int, platform: str) -> Function:
     """A constraint, unlike an argument's own sharding, may split an axis unevenly. XLA then pads the last shard."""
-    found = list(_by_name(platform).values())
-    if len(found) < 2:
-        raise NotApplicable(f"sharding needs several devices, and JAX has one {platform.upper()}")
-    mesh = Mesh(np.array(found), (PARTITION,))
+    local = Mesh(np.array(list(_by_name(platform).values())), (PARTITION,))
+
+    def constrained(array: Any, *axes: str | None) -> Any:
+        # A compile for absent GPUs brings a mesh of those.
+        mesh = jax.sharding.get_abstract_mesh()
+        return jax.lax.with_sharding_constraint(
+            array, NamedSharding(local if mesh.empty else mesh, PartitionSpec(*axes))
+        )
 
     def split(array: Any) -> Any:
         axes: list[str | None] = [None] * array.ndim
         if -array.ndim <= axis < array.ndim:
             axes[axis] = PARTITION
-        return jax.lax.with_sharding_constraint(array, NamedSharding(mesh, PartitionSpec(*axes)))
+        return constrained(array, *axes)
 
     def gathered(array: Any) -> Any:
         """Only inside a compiled function can an array be split unevenly."""
-        return jax.lax.with_sharding_constraint(split(array), NamedSharding(mesh, PartitionSpec()))
+        return constrained(split(array))
 
     return lambda *arrays: jax.tree.map(gathered, function(*map(split, arrays)))
 

@@ -30,6 +30,7 @@ _NO_SUCH_OP = re.compile(
     "|'tensor' must have dtype float32, float64, complex64, or complex128"
     "|cannot access local variable 'out_dtype'"  # tf.linalg.eig on 16 bits, in TensorFlow 2.20
     "|CPU implementations do not yet support dilation rates"
+    "|Input dims must be <= 5"  # oneDNN's softmax, which TensorFlow uses on some CPUs
     "|Gradients for grouped convolutions are not supported"
     "|gradient registry has no entry"
     "|No gradient defined for operation"

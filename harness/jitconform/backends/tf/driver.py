@@ -22,6 +22,7 @@ from jitconform.model.errors import NotApplicable, SetupError
 from jitconform.model.findings import Blocker
 from jitconform.model.nests import Container, named_leaves
 from jitconform.model.plan import Plan
+from jitconform.model.precision import FULL, TF32, Precision
 from jitconform.model.run import Phase, Raised, Returned, Run, Uncompiled, enter
 from jitconform.ops.op import Op
 from jitconform.oracle.importing import Unimportable
@@ -33,12 +34,13 @@ T = TypeVar("T")
 class TfDriver:
     module = tf
     compiles_eager_ops = False
+    shards = 1
     inventory_title = "ops with an XLA kernel"
 
-    def __init__(self, device: str, tf32: bool = False) -> None:
+    def __init__(self, device: str, matmul: str | None = None) -> None:
         if not tf.config.list_physical_devices(calls.device_type(device)):
             raise SetupError(f"TensorFlow sees no {device.upper()}")
-        self._platform, self._tf32 = device, tf32
+        self._platform, self._matmul = device, matmul
 
     @staticmethod
     def prepare(cpus: int) -> None:
@@ -125,14 +127,14 @@ class TfDriver:
             made = attempt(lambda: self._concrete(call, calls.under_compiler(call)), calls.raised)
         if isinstance(made, Raised):
             raise Unimportable(f"tracing it raises {made}")
-        return TfTrace(*made, survey.variables)
+        return TfTrace(*made, survey.variables, self.matmul_precision())
 
     def traced_for_rules(self, call: Call) -> TfTrace | None:
         with self._running(), suppress(Exception):
             if has_custom_rules(self._concrete(call, calls.under_compiler(call))[0].graph.as_graph_def()):
                 # With every function inlined, the graph is not one that the user's functions keep.
                 with self.eagerly():
-                    return TfTrace(*self._concrete(call, self.inline(call.function)), {})
+                    return TfTrace(*self._concrete(call, self.inline(call.function)), {}, FULL)
         return None
 
     def eager_with_draws(self, call: Call, trace: protocol.Trace) -> Run:
@@ -246,11 +248,15 @@ class TfDriver:
     @contextmanager
     def _at_precision(self) -> Iterator[None]:
         before = tf.config.experimental.tensor_float_32_execution_enabled()
-        tf.config.experimental.enable_tensor_float_32_execution(self._tf32)
+        tf.config.experimental.enable_tensor_float_32_execution(self.matmul_precision() == TF32)
         try:
             yield
         finally:
             tf.config.experimental.enable_tensor_float_32_execution(before)
+
+    def matmul_precision(self) -> Precision:
+        is_allowed = tf.config.experimental.tensor_float_32_execution_enabled()
+        return TF32 if (self._matmul == "tf32" if self._matmul else is_allowed) else FULL
 
     def vjp(self, function: Flat, primals: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
@@ -323,6 +329,9 @@ class TfDriver:
             function, given = calls.under_compiler(call), tensors()
             if reason := calls.why_not_compiled(call, given):
                 return Uncompiled(reason)
+            if self._matmul and function is call.function:
+                # TensorFlow compiles the precision in, but its cache ignores it, so this call needs its own executable.
+                function = calls.under_compiler(replace(call, jit_compile=True))
             enter(Phase.COMPILE)
             result = call.on(given, function)
             if call.more is not None:

@@ -69,6 +69,7 @@ class _Call:
     function: _Function
     call: Callable[..., Any]
     inputs: Sequence[Any]
+    allows_tf32: bool = field(default_factory=tf.config.experimental.tensor_float_32_execution_enabled)
 
     def now(self) -> Any:
         __tracebackhide__ = True
@@ -152,7 +153,7 @@ class _Call:
         graph = re.sub(rb"_\d+", b"", self.concrete.graph.as_graph_def().SerializeToString(deterministic=True))
         text = f"{heard.name} {[x.shape for x in arrays]} {self.function.is_compiled}".encode()
         captured = [x.numpy().tobytes() for x in self.concrete.captured_inputs if x.dtype.is_numeric]
-        own = {"run": run if self.function.is_compiled else None}
+        own = {"run": run if self.function.is_compiled else None, "matmul": "tf32" if self.allows_tf32 else "highest"}
         with _holding(variables, before, self._state()):
             identity = sha256(b"".join([text, graph, *captured])).hexdigest()
             yield intercepting.case_of(heard, function, arguments, device, identity=identity, **own)

@@ -62,6 +62,7 @@ class Dice:
             values.real, values.imag = (Dice(rng, ordinary=True).array(shape, dtypes.real(dtype)) for _ in range(2))
             return values
         whole = rng.integers(-4, 5, shape)
+        drawn: Array
         if dtypes.is_float(dtype):
             drawn = rng.normal(0, 1, shape) * rng.choice([0.1, 1, 1, 4] if self.ordinary else [1e-3, 1, 4, 40], shape)
         else:

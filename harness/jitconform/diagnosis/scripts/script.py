@@ -15,6 +15,7 @@ from jitconform.diagnosis.scripts.writer import Unwritable, Writer
 from jitconform.model import dtypes
 from jitconform.model.case import Presentation
 from jitconform.model.dtypes import Array
+from jitconform.model.precision import TF32
 from jitconform.model.result import Result
 
 
@@ -38,7 +39,9 @@ def write(reproducer: Reproducer, result: Result, title: str, absltest: bool) ->
     dialect, cell = reproducer.dialect, reproducer.cell
     if cell.device == "gpu":
         lines = [block(f"with {dialect.on_gpu}", lines)]
-    setting = dialect.only_the_cpu if cell.device == "cpu" else "" if cell.tf32 else dialect.without_tf32
+    setting = (
+        dialect.only_the_cpu if cell.device == "cpu" else "" if result.matmul == TF32.name else dialect.without_tf32
+    )
     if cell.device == "cpu" and draft.how.sharded is not None:
         setting += "\n" + dialect.cpus.format(count=VIRTUAL_CPUS)
     heading = draft.writer.heading(dialect.imports, "\n".join([*draft.functions, *lines]))

@@ -50,7 +50,9 @@ def _conv_op(name: str, reference: Callable[..., Array], count: Callable[..., in
         # cuDNN may use Winograd's method or an FFT. Those spread the error of large sums over their small neighbours.
         return own + own.max(initial=0, where=np.isfinite(own)) if applied.on_gpu else own
 
-    return Op(name, reference, kinds=NUMBER, arity=2, budget=budget, signs_zero=False, pullback=pullback)
+    return Op(
+        name, reference, kinds=NUMBER, arity=2, budget=budget, is_product=True, signs_zero=False, pullback=pullback
+    )
 
 
 def _conv(xp: Any, x: Any, kernel: Any, padding: Any = "SAME", strides: Any = 1, dilation: Any = 1) -> Any:
@@ -105,11 +107,11 @@ _IMAGE, _KERNEL = ordinary(2, 7, 6, 3), ordinary(3, 2, 3, 4)
 
 # fmt: off
 OPS = [
-    Op("conv1d", Composed(_conv), jax=_jax_conv, kinds=NUMBER, arity=2,
+    Op("conv1d", Composed(_conv), jax=_jax_conv, kinds=NUMBER, arity=2, is_product=True,
        tf=lambda tf, x, kernel, padding, strides, dilation: tf.nn.conv1d(x, kernel, strides, padding, "NWC", dilation),
        samples=sample(with_specials(3, 17, 2), ordinary(4, 2, 3), strides=2)
        + at_lengths(lambda n: sample(ordinary(1, n, 1), ordinary(3, 1, 2)))[::2]),
-    Op("conv2d", Composed(_conv), tf=_tf_conv2d, jax=_jax_conv, kinds=NUMBER, arity=2,
+    Op("conv2d", Composed(_conv), tf=_tf_conv2d, jax=_jax_conv, kinds=NUMBER, arity=2, is_product=True,
        samples=sample(with_specials(2, 7, 6, 3), _KERNEL)
        + sample(_IMAGE, _KERNEL, strides=(2, 3), padding=((0, 2), (3, 1)), variant="strided")
        + sample(with_specials(2, 5, 4, 4), ordinary(2, 2, 2, 6), variant="grouped")
@@ -118,15 +120,15 @@ OPS = [
                     + sample(ordinary(1, 2, 1, 3), ordinary(5, 4, 3, 2), variant="large_kernel")
                     + sample(ordinary(0, 7, 6, 3), _KERNEL, variant="empty")),
        invalid=invalid("bad_channels", ordinary(1, 4, 4, 4), _KERNEL)),
-    Op("conv3d", Composed(_conv), tf=_tf_conv3d, jax=_jax_conv, kinds=NUMBER, arity=2,
+    Op("conv3d", Composed(_conv), tf=_tf_conv3d, jax=_jax_conv, kinds=NUMBER, arity=2, is_product=True,
        samples=sample(with_specials(3, 4, 5, 3, 2), ordinary(2, 3, 2, 2, 3), strides=(1, 2, 1))),
-    Op("depthwise_conv2d", Composed(_depthwise), kinds=NUMBER, arity=2,
+    Op("depthwise_conv2d", Composed(_depthwise), kinds=NUMBER, arity=2, is_product=True,
        tf=lambda tf, x, kernel, padding, strides: tf.nn.depthwise_conv2d(x, kernel, (1, strides, strides, 1), padding),
        jax=lambda jax, x, kernel, **options: _jax_conv(jax, x, kernel.reshape(*kernel.shape[:2], 1, -1), **options),
        samples=sample(with_specials(2, 7, 6, 3), ordinary(3, 2, 3, 2))
        + sample(_IMAGE, ordinary(2, 3, 3, 1), strides=2, padding="VALID", variant="strided")),
     Op("conv2d_transpose", Composed(_transpose), tf=_tf_transpose, jax=_jax_transpose, kinds=NUMBER, arity=2,
-       samples=sample(with_specials(3, 3, 4, 4), _KERNEL, strides=2)
+       is_product=True, samples=sample(with_specials(3, 3, 4, 4), _KERNEL, strides=2)
        + sample(ordinary(2, 3, 2, 4), _KERNEL, strides=3, padding="VALID", variant="gaps")),
 ]
 CALCULUS = [

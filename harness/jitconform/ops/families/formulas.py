@@ -95,11 +95,12 @@ OPS = [
            jax="scipy.special.kl_div", outside=_not_positive, conditioned=True),
     smooth("boxcox", lambda x, power: scipy.special.boxcox(x, power),
            lambda mp, x, power: mp.expm1(power * mp.log(x)) / power if power else mp.log(x), _POSITIVE, (-2, 2),
-           jax="scipy.special.boxcox", outside=lambda x, power: _not_positive(x) | np.isinf(power), conditioned=True),
+           jax="scipy.special.boxcox", jax_since="0.10.2",
+           outside=lambda x, power: _not_positive(x) | np.isinf(power), conditioned=True),
     smooth("boxcox1p", lambda x, power: scipy.special.boxcox1p(x, power),
            lambda mp, x, power: mp.expm1(power * mp.log1p(x)) / power if power else mp.log1p(x), (-1, 20), (-2, 2),
            jax="scipy.special.boxcox1p", outside=lambda x, power: _not_positive(1 + x) | np.isinf(power),
-           conditioned=True),
+           jax_since="0.10.2", conditioned=True),
 
     # A loss is checked with a label that its formula has to treat with care.
     smooth("log_poisson_loss", lambda x: np.exp(x) - 2 * np.minimum(x, 1e3), lambda mp, x: mp.exp(x) - 2 * x,

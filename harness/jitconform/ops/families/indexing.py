@@ -3,6 +3,7 @@
 An index out of range is clamped, as JAX documents. TensorFlow raises eagerly instead, and is held to that.
 """
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,9 @@ def _tf_take_along_axis(tf: Any, x: Any, indices: Any, axis: int) -> Any:
 
 
 def _jax_take_along_axis(jax: Any, x: Any, indices: Any, axis: int) -> Any:
+    if "wrap_negative_indices" not in inspect.signature(jax.numpy.take_along_axis).parameters:
+        # JAX 0.9 always wraps a negative index.
+        return jax.numpy.take_along_axis(x, jax.numpy.maximum(indices, 0), axis, mode="clip")
     return jax.numpy.take_along_axis(x, indices, axis, mode="clip", wrap_negative_indices=False)
 
 

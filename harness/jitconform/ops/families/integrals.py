@@ -75,12 +75,13 @@ OPS = [
            (-25, 14), jax="scipy.special.log_ndtr", conditioned=True),
     smooth("erfcinv", _special("erfcinv"), _erfcinv, (0, 2), tf="math.erfcinv"),
     smooth("erfcx", _special("erfcx"), lambda mp, x: mp.exp(x * x) * mp.erfc(x), jax="scipy.special.erfcx",
-           conditioned=True),
+           jax_since="0.10.1", conditioned=True),
     smooth("dawsn", _dawsn, lambda mp, x: mp.sqrt(mp.pi) / 2 * mp.exp(-x * x) * mp.erfi(x),
-           tf="math.special.dawsn", jax="scipy.special.dawsn"),
+           tf="math.special.dawsn", jax="scipy.special.dawsn", jax_since="0.10.2"),
     # As in SciPy, that of a narrower dtype is float32.
     Op("owens_t", lambda x: scipy.special.owens_t(x.astype(np.float64), 0.5).astype(x.dtype),
        jax=lambda jax, x: jax.scipy.special.owens_t(x, 0.5), kinds=("float32", "float64"), signs_zero=False,
+       jax_since="0.10.1",
        budget=allowing_for_scipy(lambda a: ulps(8, 4)(a) * (2 + np.minimum(np.square(a.operands[0]), 2000)), 1)),
 
     smooth("gamma", _special("gamma"), lambda mp, x: mp.gamma(x), jax="scipy.special.gamma", outside=_at_a_pole,
@@ -99,7 +100,8 @@ OPS = [
     smooth("poch", lambda x, m: scipy.special.poch(x, m), lambda mp, x, m: mp.rf(x, m), _POSITIVE, _POSITIVE,
            jax="scipy.special.poch", outside=_not_modest, conditioned=True),
     smooth("comb", lambda n: n * (n - 1) * (n - 2) / 6, lambda mp, n: mp.binomial(n, 3), (3, 60),
-           jax=lambda jax, n: jax.scipy.special.comb(n, 3), outside=lambda n: (n < 3) | np.isinf(n), conditioned=True),
+           jax=lambda jax, n: jax.scipy.special.comb(n, 3), jax_since="0.10.2",
+           outside=lambda n: (n < 3) | np.isinf(n), conditioned=True),
 
     smooth("bessel_i0", _special("i0"), lambda mp, x: mp.besseli(0, x), tf="math.bessel_i0", jax="scipy.special.i0",
            outside=np.isinf),

@@ -120,6 +120,7 @@ def _tf_vector_norm(tf: Any, x: Any, axis: int, ord: float) -> Any:
 # fmt: off
 OPS = [
     Op("matmul", _matmul, tf=_tf_matmul, jax=lambda jax, *operands, **options: _matmul(*operands, **options),
+       is_product=True,
        kinds=NUMBER, arity=2, budget=_matmul_budget, signs_zero=False, pullback=_matmul_pullback,
        samples=sample(with_specials(2, 30, 9), ordinary(9, 17))
        + sample(with_specials(2, 30, 9), ordinary(9), variant="by_vector")
@@ -131,7 +132,7 @@ OPS = [
                     + sample(ordinary(3, 0), ordinary(0, 2), variant="empty")),
        invalid=invalid("bad_shapes", ordinary(2, 3), ordinary(4, 2))
        + invalid("inner_1", ordinary(2, 1), ordinary(4, 2))),
-    Op("einsum", _einsum, tf=lambda tf, arrays, subscripts: tf.einsum(subscripts, *arrays),
+    Op("einsum", _einsum, tf=lambda tf, arrays, subscripts: tf.einsum(subscripts, *arrays), is_product=True,
        jax=lambda jax, arrays, subscripts: jax.numpy.einsum(subscripts, *arrays), kinds=NUMBER, arity=None,
        budget=_einsum_budget, signs_zero=False, pullback=_einsum_pullback,
        samples=sample([with_specials(2, 9, 2, 3), ordinary(2, 4, 2, 3)], subscripts="bqhd,bkhd->bhqk")

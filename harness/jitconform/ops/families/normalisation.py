@@ -86,7 +86,7 @@ OPS = [
        samples=_ROWS + sample(normal(3, 20, scale=0.01), axis=0, variant="short")),
     # JAX documents that its default algorithm cancels.
     Op("standardize", Composed(_standardize),
-       jax=lambda jax, x, **options: jax.nn.standardize(x, **options, algorithm="stable"),
+       jax=lambda jax, x, **options: jax.nn.standardize(x, **options, algorithm="stable"), jax_since="0.10.2",
        samples=_ROWS + sample(normal(33, 4, mean=1000), axis=0, variant="far")),
     Op("batch_norm", Composed(_batch_norm), kinds=("float16", "bfloat16", "float32"), arity=3, data=slice(1),
        tf=lambda tf, *operands, epsilon: tf.compat.v1.nn.fused_batch_norm(*operands, epsilon=epsilon)[0],

@@ -1,5 +1,6 @@
 """Sorting and searching. NaN sorts last, and equal elements keep their order."""
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,13 @@ def _sort(x: Array, axis: int = -1, descending: bool = False) -> Array:
 
 def _sort_pullback(xp: Any, g: Any, x: Any, axis: int, descending: bool = False) -> Any:
     return xp.unsort(xp.flip(g, axis) if descending else g, x, axis)
+
+
+def _jax_argsort(jax: Any, x: Any, axis: int, descending: bool) -> Any:
+    if "dtype" not in inspect.signature(jax.numpy.argsort).parameters:
+        # In JAX 0.9 the indices are int64 wherever 64 bits are on.
+        return jax.numpy.argsort(x, axis, descending=descending).astype(np.int32)
+    return jax.numpy.argsort(x, axis, descending=descending, dtype=np.int32)
 
 
 def _direction(descending: bool) -> str:
@@ -125,7 +133,7 @@ OPS = [
        kinds=REAL, signs_zero=False, pullback=_sort_pullback, samples=_ORDERS, open=_SIGNED_NAN),
     Op("argsort", _argsort,
        tf=lambda tf, x, axis, descending: tf.argsort(x, axis, _direction(descending), stable=True),
-       jax=lambda jax, x, axis, descending: jax.numpy.argsort(x, axis, descending=descending, dtype=np.int32),
+       jax=_jax_argsort,
        kinds=REAL, samples=_ORDERS, open=_SIGNED_NAN),
     Op("top_k", _top_k, tf=lambda tf, x, k: tuple(tf.math.top_k(x, k)), jax="lax.top_k", kinds=REAL,
        signs_zero=False, open=_ROW_HAS_NAN, pullback=(_top_k_pullback, None),

@@ -125,8 +125,15 @@ _lgamma = Refined(lambda x: np.where(np.isinf(x), np.inf, scipy.special.gammaln(
 _digamma = Refined(_scipy_digamma, lambda mp, x: mp.digamma(x))
 _polygamma = Refined(_scipy_polygamma, lambda mp, x, n: mp.psi(n, x))
 _zeta = Refined(_hurwitz, lambda mp, x, q: mp.extraprec(int(x * mp.log(1 + q, 2)))(mp.zeta)(x, q))
-_igamma = Refined(lambda a, x: scipy.special.gammainc(a, x), lambda mp, a, x: mp.gammainc(a, 0, x, regularized=True))
-_igammac = Refined(lambda a, x: scipy.special.gammaincc(a, x), lambda mp, a, x: mp.gammainc(a, x, regularized=True))
+
+
+def _keeping_nan(name: str) -> Callable[[Array, Array], Array]:
+    """Return SciPy's incomplete gamma function. At its limits, that of SciPy 1.14 gives a number for a NaN operand."""
+    return lambda a, x: np.where(np.isnan(a) | np.isnan(x), np.nan, getattr(scipy.special, name)(a, x))
+
+
+_igamma = Refined(_keeping_nan("gammainc"), lambda mp, a, x: mp.gammainc(a, 0, x, regularized=True))
+_igammac = Refined(_keeping_nan("gammaincc"), lambda mp, a, x: mp.gammainc(a, x, regularized=True))
 _betainc = Refined(
     lambda a, b, x: scipy.special.betainc(a, b, x), lambda mp, a, b, x: mp.betainc(a, b, 0, x, regularized=True)
 )

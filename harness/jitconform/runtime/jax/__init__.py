@@ -7,11 +7,15 @@ from types import FrameType
 from typing import Any
 
 import jax
+import jax.extend.core
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import get_opaque_trace_state
 
 from jitconform.runtime.pending import NO_ERROR, CallSite
+
+# JAX 0.9 has these only in `jax.core`.
+_CORE = jax.extend.core if hasattr(jax.extend.core, "get_opaque_trace_state") else jax.core
+get_opaque_trace_state, jaxprs_in_params = _CORE.get_opaque_trace_state, _CORE.jaxprs_in_params
 
 with jax.core.eval_context():
     _EAGER = get_opaque_trace_state()

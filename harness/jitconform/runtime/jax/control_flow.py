@@ -9,10 +9,10 @@ from functools import cache, partial
 from typing import Any
 
 import jax
-from jax.extend.core import jaxpr_as_fun, jaxprs_in_params, primitives
+from jax.extend.core import jaxpr_as_fun, primitives
 from jax.interpreters import batching
 
-from jitconform.runtime.jax import private
+from jitconform.runtime.jax import jaxprs_in_params, private
 from jitconform.runtime.jax.primitive import CLEAR, STATE, record_batch
 
 _IN_CUSTOM_DERIVATIVE = (

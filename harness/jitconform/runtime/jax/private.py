@@ -102,7 +102,8 @@ def _run_without_refs(
 ) -> tuple[list[Any], list[Any]]:
     """Run a function of refs on plain values. Returns its results and what the refs end up holding."""
     stateful = jax.make_jaxpr(function)(*refs)
-    outputs = jaxpr_as_fun(discharge.discharge_state(stateful))(*contents)
+    # In JAX 0.9 the function for a closed jaxpr has the other name.
+    outputs = jaxpr_as_fun(getattr(discharge, "discharge_state2", discharge.discharge_state)(stateful))(*contents)
     results = len(outputs) - len(refs)
     return outputs[:results], outputs[results:]
 

@@ -1,11 +1,13 @@
 """Each primitive in the catalogue's ops, as `(xp, *operands, **parameters)`. A result is cast to the jaxpr's dtype."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from jitconform.backends import compositions as c
+from jitconform.backends.jax import precisions
 from jitconform.backends.jax.importing import indexing
 from jitconform.model import dtypes
 from jitconform.ops.windows import Windows
@@ -16,7 +18,7 @@ Mapping = Callable[..., Any]
 _SAME = (
     "abs acos acosh add asin asinh atan atan2 atanh bessel_i0e bessel_i1e cbrt ceil complex conj cos cosh digamma erf "
     "erfc exp exp2 expm1 floor igamma igammac imag lgamma log log1p nextafter real rsqrt sign sin sinh sqrt square "
-    "stop_gradient tan tanh zeta"
+    "stop_gradient tan tanh zeta log2 log2p1 exp2m1 sinpi cospi tanpi asinpi acospi atanpi atan2pi fma"
 )
 _RENAMED = (
     "add_any=add and=bitwise_and clz=count_leading_zeros eq=equal erf_inv=erfinv ge=greater_equal gt=greater "
@@ -68,9 +70,15 @@ def _iota(xp: Any, dtype: Any, shape: Any, dimension: int, **_: Any) -> Any:
     return _broadcast_in_dim(xp, xp.asarray(np.arange(shape[dimension]), dtype), shape, (dimension,))
 
 
-def _dot_general(xp: Any, a: Any, b: Any, dimension_numbers: Any, preferred_element_type: Any, **_: Any) -> Any:
+def _dot_general(xp: Any, a: Any, b: Any, dimension_numbers: Any, preferred_element_type: Any, **p: Any) -> Any:
     dtype = max((a.dtype, b.dtype, np.dtype(preferred_element_type or a.dtype)), key=_width)
-    return c.contracted(xp, c.cast(xp, a, dtype), c.cast(xp, b, dtype), *dimension_numbers)
+    precision = precisions.of(p["precision"])
+    # An algorithm in float16 has that dtype's range too.
+    is_float16 = precision.name.startswith("F16") and dtypes.is_float(dtype)
+    a, b = (c.cast(xp, c.cast(xp, x, np.dtype(np.float16)) if is_float16 else x, dtype) for x in (a, b))
+    with xp.at_precision(precision):
+        product = c.contracted(xp, a, b, *dimension_numbers)
+    return c.cast(xp, product, np.dtype(np.float16)) if is_float16 and precision.name.endswith("F16") else product
 
 
 def _width(dtype: Any) -> tuple[bool, int]:
@@ -91,7 +99,9 @@ def _convolution(xp: Any, x: Any, kernel: Any, dimension_numbers: Any, window_st
     if np.any(widths):
         x = xp.interior_pad(x, [(0, 0, 0), *widths, (0, 0, 0)])
     windows = Windows.over(x.shape, kernel.shape[:-2], window_strides, "VALID", p["rhs_dilation"])
-    y = xp.correlated(x, kernel, windows, groups * p["feature_group_count"])
+    # A convolution takes no dot algorithm, and gets the default precision in place of one.
+    with xp.at_precision(precisions.of(p["precision"] if isinstance(p["precision"], tuple) else None)):
+        y = xp.correlated(x, kernel, windows, groups * p["feature_group_count"])
     return c.permuted(xp, y, np.argsort([out[0], *out[2:], out[1]]).tolist())
 
 
@@ -221,6 +231,8 @@ PRIMITIVES: dict[str, Mapping] = {
     "pow": lambda xp, a, b: a ** c.cast(xp, b, a.dtype),
     "integer_pow": lambda xp, x, y: xp.integer_pow(x, y),
     "polygamma": c.polygamma,
+    "fmuladd": lambda xp, a, b, addend: a * b + addend,
+    "polynomial": lambda xp, x, *coefficients, **_: reduce(lambda total, a: total * x + a, reversed(coefficients)),
     "one_minus_square": lambda xp, x: (1 + x) * (1 - x),
     "round": lambda xp, x, rounding_method: xp.round(x) if rounding_method else xp.round_away(x),
     "clamp": lambda xp, low, x, high: xp.clip(x, low, high),

@@ -7,11 +7,12 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Literal, jaxprs_in_params
+from jax.extend.core import Literal
 
 from jitconform.backends import compositions as c
+from jitconform.backends.jax import private
 from jitconform.backends.jax.importing.primitives import PRIMITIVES
-from jitconform.backends.jax.jaxprs import JAX, equations, is_key, place_of
+from jitconform.backends.jax.jaxprs import JAX, equations, expansion, is_key, jaxprs_in_params, place_of
 from jitconform.backends.protocol import MAPPING_ERRORS
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
@@ -19,8 +20,10 @@ from jitconform.model.place import Place, among
 from jitconform.oracle.importing import MOST_STEPS, CustomRule, Importer, Origin, Unimportable, is_numeric
 from jitconform.program.namespace import Value
 
-_CALLS = ("call", "checkpoint", "closed_call", "custom_jvp_call", "custom_vjp_call", "jit", "remat2")
+_CALLS = ("call", "checkpoint", "closed_call", "custom_jvp_call", "custom_vjp_call", "eval_jaxpr", "jit", "remat2")
 _CUSTOM = ("custom_jvp_call", "custom_vjp_call")
+_SAMPLERS = ("random_gamma", "random_poisson")
+"""The primitives that draw by rejection, in a loop of their own."""
 _SHARED_DRAWS = ("_bernoulli", "_normal", "_truncated_normal", "_uniform")
 """The functions of `jax.random` whose value is a quantile that their bits choose."""
 
@@ -39,9 +42,11 @@ class JaxTrace:
     state: Sequence[str]
     """The names of the other outputs, which are what the call left in its arguments."""
     refs: Mapping[str, Any]
+    platform: str
+    """The one that it is compiled for, "cpu" or "gpu"."""
 
     def __call__(self, xp: Importer, arrays: Sequence[Value]) -> tuple[dict[str, Any], dict[str, Any]]:
-        follower = _Follower(xp)
+        follower = _Follower(xp, self.platform)
         made = (
             xp.asarray(np.array(jax.random.key_data(x))) if is_key(x) else x for x in follower.run(self.jaxpr, arrays)
         )
@@ -56,8 +61,8 @@ class JaxTrace:
 class _Follower:
     """Values are `xp`'s arrays, `_Ref`s, or anything else, such as keys, that JAX itself computes with."""
 
-    def __init__(self, xp: Importer) -> None:
-        self._xp, self._functions = xp, list[str]()
+    def __init__(self, xp: Importer, platform: str) -> None:
+        self._xp, self._platform, self._functions = xp, platform, list[str]()
         self._constants: dict[int, Any] = {}
         self._plans: dict[int, list[tuple[Any, list[Any]]]] = {}
         self._seen: set[int] = set()
@@ -135,7 +140,7 @@ class _Follower:
         if self._xp.custom_rules is not None and _is_users_rule(equation) and id(equation) not in self._seen:
             self._seen.add(id(equation))
             if all(isinstance(x, Value) for x in results) and not any(isinstance(x, _Ref) for x in operands):
-                self._xp.custom_rules.append(_custom_rule(self._xp, equation, operands, results))
+                self._xp.custom_rules.append(_custom_rule(self._xp, self._platform, equation, operands, results))
         return results
 
     def _borrowed(self, equation: Any, operands: Sequence[Any]) -> list[Any]:
@@ -150,13 +155,13 @@ class _Follower:
             pairs = zip(is_array, others, strict=True)
             return _bound(equation, [jax.numpy.asarray(next(given)) if each else x for each, x in pairs], params)
 
-        # Bound by itself, that primitive compiles its loop anew at each of the oracle's hundreds of calls.
-        call = jax.jit(bound, static_argnums=0) if name == "random_gamma" else bound
+        # Bound by itself, a sampler compiles its loop anew at each of the oracle's hundreds of calls.
+        call = jax.jit(bound, static_argnums=0) if name in _SAMPLERS else bound
 
         def kernel(arrays: Sequence[Array], is_wide: bool) -> list[Any]:
             if is_wide and name.endswith("callback"):
                 raise TypeError("a callback has the one signature")
-            if is_wide and name == "random_gamma":
+            if is_wide and name in _SAMPLERS:
                 raise TypeError("in a wider dtype it draws other bits")
             # An effect happens once, whatever the oracle tries.
             if not (made and equation.effects):
@@ -175,8 +180,13 @@ class _Follower:
             bits = self._xp.asarray(np.full(bits.shape, int(quantile * 256**bits.dtype.itemsize), bits.dtype))
         return [self._xp.drawn(bits, Origin.DRAW if can_be_shared else Origin.OTHER_DRAW)]
 
-    def _random_gamma(self, equation: Any, operands: list[Any], **_: Any) -> list[Any]:
+    def _sampler(self, equation: Any, operands: list[Any], **_: Any) -> list[Any]:
         return [self._xp.drawn(x, Origin.OTHER_DRAW) for x in self._borrowed(equation, operands)]
+
+    def _platform_index(self, equation: Any, operands: list[Any], platforms: Sequence[Any]) -> list[Any]:
+        """Choose the branch of `lax.platform_dependent`. The one whose platforms are None is the default."""
+        own = {"cuda", "gpu"} if self._platform == "gpu" else {"cpu"}
+        return [self._xp.asarray(next(at for at, names in enumerate(platforms) if names is None or own & set(names)))]
 
     def _cond(self, equation: Any, operands: list[Any], branches: Any, **_: Any) -> list[Any]:
         return self.run(branches[int(np.clip(self._xp.known(operands[0]), 0, len(branches) - 1))], operands[1:])
@@ -233,18 +243,14 @@ _OWN: dict[str, Callable[..., Sequence[Any]]] = {
     "scan": _Follower._scan,
     "custom_linear_solve": _Follower._linear_solve,
     "random_bits": _Follower._random_bits,
-    "random_gamma": _Follower._random_gamma,
-    # The branches of the `cond` that it feeds mean the same, and the last is for any platform.
-    "platform_index": lambda self, equation, operands, platforms: [self._xp.asarray(_platform_index(platforms))],
+    **dict.fromkeys(_SAMPLERS, _Follower._sampler),
+    "platform_index": _Follower._platform_index,
+    private.HIGH_LEVEL_CALL: lambda self, equation, operands, **_: self.run(expansion(equation), operands),
     "empty2": lambda self, equation, operands, dtype, **_: [self._xp.zeros((), dtype)],
     "new_ref": lambda self, equation, operands, **_: [_Ref(operands[0])],
     "freeze": lambda self, equation, operands, **_: [operands[0].value],
     **dict.fromkeys(("get", "swap", "addupdate"), _Follower._access),
 }
-
-
-def _platform_index(platforms: Sequence[Any]) -> int:
-    return next(index for index, names in enumerate(platforms) if names is None or jax.default_backend() in names)
 
 
 def _scan_counts(equation: Any, params: Mapping[str, Any]) -> tuple[int, int]:
@@ -301,7 +307,9 @@ def _is_users_rule(equation: Any) -> bool:
     return equation.primitive.name in _CUSTOM and bool(_definition(_callee(equation)).file)
 
 
-def _custom_rule(xp: Importer, equation: Any, operands: Sequence[Any], results: Sequence[Value]) -> CustomRule:
+def _custom_rule(
+    xp: Importer, platform: str, equation: Any, operands: Sequence[Any], results: Sequence[Value]
+) -> CustomRule:
     moves = [isinstance(x, Value) and dtypes.is_inexact(x.dtype) for x in operands]
     fixed = [xp.known(x) if isinstance(x, Value) else x for x in operands]
     returned = [position for position, x in enumerate(results) if dtypes.is_inexact(x.dtype)]
@@ -311,7 +319,7 @@ def _custom_rule(xp: Importer, equation: Any, operands: Sequence[Any], results: 
         return [next(given) if each else convert(x) for each, x in zip(moves, fixed, strict=True)]
 
     def forward(xp: Importer, floats: Sequence[Value]) -> list[Value]:
-        follower = _Follower(xp)
+        follower = _Follower(xp, platform)
         made = follower.run(_callee(equation), with_fixed(floats, follower.constant))
         return [made[position] for position in returned]
 
@@ -327,7 +335,7 @@ def _custom_rule(xp: Importer, equation: Any, operands: Sequence[Any], results: 
             traced = jax.make_jaxpr(partial(pulled, cotangents))(*(np.zeros(x.shape, x.dtype) for x in floats))
         makers = {var: each for each in traced.jaxpr.eqns for var in each.outvars}
         lines = [None if isinstance(var, Literal) else _line(makers.get(var)) for var in traced.jaxpr.outvars]
-        made = _Follower(xp).run(traced, floats)
+        made = _Follower(xp, platform).run(traced, floats)
         # JAX gives the steps of a `custom_vjp` rule the line of its call.
         rule = _definition(equation.params["bwd"]) if "bwd" in equation.params else None
         lines = [rule] * len(lines) if rule and rule.file else lines

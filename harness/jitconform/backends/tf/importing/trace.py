@@ -18,6 +18,7 @@ from jitconform.backends.tf.places import TENSORFLOW, line_of
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
 from jitconform.model.place import Place, among
+from jitconform.model.precision import Precision
 from jitconform.oracle.importing import CustomRule, Importer
 from jitconform.program.namespace import Value
 
@@ -28,13 +29,16 @@ class TfTrace:
     """It takes the call's arrays, and returns a list."""
     paths: Sequence[str]
     variables: Mapping[str, Any]
+    precision: Precision
+    """A graph does not hold this. It is a switch of the process, which XLA reads as it compiles."""
     draws: Draws = field(default_factory=Draws)
 
     def __call__(self, xp: Importer, arrays: Sequence[Value]) -> tuple[dict[str, Any], dict[str, Any]]:
         follower = (Follower if xp.custom_rules is None else _RuleFinder)(xp, self._library, self.draws.start())
         cells = {id(v.handle): Variable(_given(xp, _value(v))) for v in self.concrete.variables}
         captured = [cells.get(id(x)) or follower.imported(_value(x)) for x in self.concrete.captured_inputs]
-        results = dict(zip(self.paths, follower.call("", [*arrays, *captured]), strict=False))
+        with xp.at_precision(self.precision):
+            results = dict(zip(self.paths, follower.call("", [*arrays, *captured]), strict=False))
         return results, {
             name: cells[id(v.handle)].value if id(v.handle) in cells else _given(xp, _value(v))
             for name, v in self.variables.items()

@@ -1,19 +1,26 @@
 """Which frameworks there are, and in which versions. Finding out imports none of them."""
 
 import re
+import sys
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
 from importlib.util import find_spec
 
-from jitconform.model.case import DEVICES as DEVICES
+from packaging.version import Version
+
+DEVICES = ("cpu", "gpu")
 
 
 @dataclass(frozen=True)
 class Framework:
     title: str
     module: str
+    oldest: str
+    """The oldest supported version."""
+    in_ledger: tuple[str, ...]
+    """The releases on which the default depth has been run, and for which the built-in ledger therefore holds."""
     unknown_shapes: bool = False
     """Whether it traces a function without the sizes of its arguments."""
     lowers_for_cuda: bool = False
@@ -23,8 +30,10 @@ class Framework:
 
 
 FRAMEWORKS = {
-    "tf": Framework("TensorFlow", "tensorflow", unknown_shapes=True),
-    "jax": Framework("JAX", "jax", lowers_for_cuda=True, shards=True),
+    "tf": Framework("TensorFlow", "tensorflow", "2.20", ("2.20.0", "2.22.0", "2.22.1"), unknown_shapes=True),
+    "jax": Framework(
+        "JAX", "jax", "0.9.0", ("0.9.0", "0.10.2", "0.11.2", "0.12.1", "0.12.2"), lowers_for_cuda=True, shards=True
+    ),
 }
 
 _OTHER_DISTRIBUTIONS = {"tensorflow": ("tensorflow-cpu", "tf-nightly", "tf-nightly-cpu")}
@@ -33,8 +42,25 @@ _COMPILER_PACKAGES = re.compile("tensorflow|tf.nightly|jax|nvidia")
 
 @cache
 def why_missing(name: str) -> str | None:
+    """Say why a framework cannot be used, and what is needed. One that is too old counts as missing."""
     framework = FRAMEWORKS[name]
-    return None if find_spec(framework.module) else f"{framework.title} is not installed"
+    if not find_spec(framework.module):
+        return f"{framework.title} is not installed"
+    if is_older(framework.module, framework.oldest):
+        return f"{framework.title} {version(framework.module)} is too old; jitconform needs {framework.oldest} or newer"
+    return None
+
+
+def is_older(package: str, release: str) -> bool:
+    """Whether the installed package is older than a release. A nightly counts as the release that it leads to."""
+    return bool((found := version(package)) and Version(Version(found).base_version) < Version(release))
+
+
+def imported() -> list[str]:
+    """The usable frameworks that this process has imported."""
+    return [
+        name for name, framework in FRAMEWORKS.items() if sys.modules.get(framework.module) and not why_missing(name)
+    ]
 
 
 def why_no_gpu_compiler(frameworks: Collection[str]) -> str | None:
