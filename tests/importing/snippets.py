@@ -172,7 +172,10 @@ def jax_pool(x, combine, start):
 
 NEWER_FUNCTIONS = {
     **dict.fromkeys(("log2", "log2p1", "exp2m1", "sinpi", "cospi", "tanpi", "asinpi", "acospi", "atanpi"), 1),
-    "atan2pi": 2, "fma": 3, "fmuladd": 3, "polynomial": 4,
+    "atan2pi": 2,
+    "fma": 3,
+    "fmuladd": 3,
+    "polynomial": 4,
 }
 """The functions of `lax` that are primitives only in newer releases, with their numbers of operands."""
 

@@ -29,10 +29,20 @@ BORROWED = {
     "jax": {"approx_top_k", "hessenberg", "or_pool", "reduce_or", "reduce_xor", "tridiagonal"},
 }
 """The catalogue's ops whose traces have a step with no mapping."""
-OTHER_RELEASES = {"le_to", "lt_to", "one_minus_square", "stack", "stage", "tile", "unstack", *NEWER_FUNCTIONS}
-"""Primitives that only some of the supported releases make."""
+OTHER_RELEASES = {
+    "SoftplusGrad",
+    "le_to",
+    "lt_to",
+    "one_minus_square",
+    "stack",
+    "stage",
+    "tile",
+    "unstack",
+    *NEWER_FUNCTIONS,
+}
+"""Ops and primitives that only some of the supported releases make."""
 UNMAPPED = {
-    "they need several devices": "all_gather all_to_all axis_index pmax pmin ppermute psum ragged_all_to_all",
+    "they need several devices": "all_gather all_to_all axis_index pmax pmin ppermute psum ragged_all_to_all xla_pmap",
     "they make keys and random bits, which have no other right value": (
         "random_fold_in random_seed random_split rng_bit_generator rng_uniform threefry2x32"
     ),
@@ -147,7 +157,7 @@ def test_a_wrong_mapping_would_show(monkeypatch):
 
 @pytest.mark.parametrize("framework", ["tf", "jax"])
 def test_every_mapping_was_used(framework, request):
-    if len([item for item in request.session.items if item.module is request.module]) < 2 * len(CATALOGUE):
+    if len([item for item in request.session.items if item.path == request.path]) < 2 * len(CATALOGUE):
         pytest.skip("only some of the file's tests were chosen")
     unused = {name for table in TABLES[framework] for name in table} - used[framework] - OTHER_RELEASES
     assert not unused, " ".join(sorted(unused))

@@ -117,7 +117,7 @@ BESIDE_AN_OLD_JAX = """
 
 def test_beside_a_framework_that_is_too_old_the_other_works_and_one_line_says_so(project):
     made = project({"test_it.py": BOTH, "test_calls.py": BESIDE_AN_OLD_JAX, **installed("jax", "0.7.2")})
-    run = made.run("pytest --jit-intercept", PYTHONPATH=str(made.folder / "site"))
+    run = made.run("pytest --jit-intercept -W ignore", PYTHONPATH=str(made.folder / "site"))
     assert (run.status, run.totals) == (0, "3 passed, 2 skipped")
     assert run.output.count("JAX 0.7.2 is too old; jitconform needs 0.9.0 or newer") == 1
 

@@ -93,9 +93,10 @@ def test_caveats_get_a_line_for_each_name(shown):
 
 
 def test_calls_inside_tests_get_one_line(shown):
-    calls = [cell(f"f{n}", suite=f"s{n}", caller=f"s{n % 50}::test") for n in range(2000)]
-    assert shown(run(*calls, wrong(caller="s0::test", xfail=True))) == [
-        "2,001 cells checked inside 50 tests: 2,000 passed, 1 failed in a test that never read the report"
+    calls = [cell(f"f{n}", suite=f"s{n}", caller=f"s{n % 50}::test", built_in=False) for n in range(2000)]
+    failures = [wrong(caller="s0::test", xfail=True, built_in=False, was_read=each) for each in (False, True)]
+    assert shown(run(*calls, *failures, wrong(caller="ops::test", xfail=True))) == [
+        "2,002 cells checked inside 50 tests: 2,000 passed, 1 failed in a test that never read the report"
     ]
 
 

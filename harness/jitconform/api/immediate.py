@@ -27,18 +27,21 @@ if TYPE_CHECKING:
     from jitconform.diagnosis.explanation import Explanation
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, init=False, repr=False)
 class Report:
     """The results of all of a case's cells. Printing it explains each."""
 
-    results: tuple[Result, ...]
-    _cells: tuple[Cell, ...] = field(default=(), compare=False)
+    _results: tuple[Result, ...]
+    _cells: tuple[Cell, ...] = field(compare=False)
 
-    def __getattribute__(self, name: str) -> Any:
-        value = super().__getattribute__(name)
-        if name == "results":
-            note_as_read(value)
-        return value
+    def __init__(self, results: tuple[Result, ...], cells: tuple[Cell, ...] = ()) -> None:
+        vars(self).update(_results=results, _cells=cells)
+
+    @property
+    def results(self) -> tuple[Result, ...]:
+        """One result for each cell."""
+        note_as_read(self._results)
+        return self._results
 
     @property
     def ok(self) -> bool:

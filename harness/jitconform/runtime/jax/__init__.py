@@ -11,7 +11,7 @@ import jax.extend.core
 import jax.numpy as jnp
 import numpy as np
 
-from jitconform.runtime.pending import NO_ERROR, CallSite
+from jitconform.runtime.pending import CallSite
 
 # JAX 0.9 has these only in `jax.core`.
 _CORE = jax.extend.core if hasattr(jax.extend.core, "get_opaque_trace_state") else jax.core
@@ -47,4 +47,5 @@ def stage(pred: Any, code: int) -> None:
             "error. Return the predicate from the mapped function and check it outside."
         )
     control_flow.patch_jax_rules()
-    primitive.record(jnp.where(jnp.any(pred), np.uint32(code), np.uint32(NO_ERROR)))
+    # The product is NO_ERROR, which is zero, where no element holds. JAX 0.9 cannot batch a select over a sharded axis.
+    primitive.record(jnp.any(pred).astype(np.uint32) * np.uint32(code))

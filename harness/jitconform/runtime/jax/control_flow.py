@@ -95,7 +95,7 @@ def _run(jaxpr: Any, args: Sequence[Any], code: Any) -> list[Any]:
     if _checks_in_custom_derivative(jaxpr.jaxpr):
         # Its rules, once traced, would write past the local ref.
         raise NotImplementedError(_IN_CUSTOM_DERIVATIVE)
-    local = jax.new_ref(code, kind=private.LATE_BOUND)
+    local = private.local_ref(code)
     results = jaxpr_as_fun(jaxpr)(*(local if _is_state(arg) else arg for arg in args))
     return [local[...], *results]
 

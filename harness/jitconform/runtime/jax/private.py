@@ -79,7 +79,15 @@ def _pass_a_copy(refs: Any, shardings: Any, layouts: Any, copy_semantics: Any) -
 
 pxla.shard_arg_handlers[LateBoundRef] = _pass_a_copy
 core.pytype_aval_mappings[LateBoundRef] = core.pytype_aval_mappings[jax.Ref]
-dtypes.register_canonicalize_value_handler(LateBoundRef, None)
+if hasattr(dtypes, "register_canonicalize_value_handler"):
+    dtypes.register_canonicalize_value_handler(LateBoundRef, None)
+else:  # JAX 0.9
+    dtypes.canonicalize_value_handlers[LateBoundRef] = lambda ref: ref
+
+
+def local_ref(code: Any) -> Any:
+    """Make a ref of the late-bound kind inside a trace. In JAX 0.9 the public `new_ref` takes no kind."""
+    return core.new_ref(code, kind=LATE_BOUND)
 
 
 def is_late_bound(aval: Any) -> bool:

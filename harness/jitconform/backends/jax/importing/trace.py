@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -230,7 +230,7 @@ class _Follower:
         xp, name, ref = self._xp, equation.primitive.name, operands[0]
         indices = [xp.known(x) for x in operands[1 + (name != "get") :]]
         places = jax.new_ref(jax.numpy.asarray(c.positions(ref.value.shape), np.int32))
-        places = np.asarray(jax.extend.core.primitives.get_p.bind(places, *indices, **params))
+        places = np.asarray(_get_primitive().bind(places, *indices, **params))
         before = c.picked(xp, ref.value, places)
         if name != "get":
             ref.value = c.scattered(xp, "update" if name == "swap" else "add", ref.value, places, operands[1])
@@ -251,6 +251,13 @@ _OWN: dict[str, Callable[..., Sequence[Any]]] = {
     "freeze": lambda self, equation, operands, **_: [operands[0].value],
     **dict.fromkeys(("get", "swap", "addupdate"), _Follower._access),
 }
+
+
+@cache
+def _get_primitive() -> Any:
+    """Return the primitive that reads a ref, which JAX 0.9 does not export."""
+    traced = jax.make_jaxpr(lambda x: jax.new_ref(x)[...])(0)
+    return next(equation.primitive for equation in traced.eqns if equation.primitive.name == "get")
 
 
 def _scan_counts(equation: Any, params: Mapping[str, Any]) -> tuple[int, int]:
