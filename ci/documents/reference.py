@@ -152,9 +152,10 @@ def _definition(kind: type) -> typing.Any:
 
 def _fields(kind: type) -> Iterator[tuple[str, str]]:
     """Each field's name, or each member's value, with the string that follows it."""
-    body = _definition(kind).body
+    owners = [kind, *reversed(kind.__bases__)] if is_dataclass(kind) else [kind]
+    body = [node for owner in owners if owner is not object for node in _definition(owner).body]
     for node, after in zip_longest(body, body[1:]):
-        text = after.value.value if isinstance(after, ast.Expr) else ""
+        text = after.value.value if isinstance(after, ast.Expr) and not isinstance(node, ast.Expr) else ""
         if isinstance(node, ast.AnnAssign):
             yield node.target.id, text
         elif isinstance(node, ast.Assign):

@@ -5,20 +5,21 @@ import multiprocessing
 import os
 import textwrap
 from collections import defaultdict
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from unittest import mock
 
 from jitconform.model.dtypes import FLOATS
-from jitconform.model.result import Result
+from jitconform.model.result import FAILURES, Result
 from jitconform.model.wording import describe
 
-from . import calls, hiding, library, lines, runs
+from . import calls, hiding, library, lines, runs, sabotage
 from .honest import FORMULAS, LIBRARY_CALLS
 from .pairs import PAIRS
 from .planted import PLANTED
 
 ROUTES = ("portable", "native", "port")
-PARTS = ("planted", "honest", "library", "lines", "calls", "ledger", "pretrained")
+PARTS = ("planted", "honest", "library", "lines", "calls", "ledger", "sabotage", "pretrained")
+ALARMS = (*FAILURES, "error")
 FULL = ("conforms", "differs")
 SPAWN = multiprocessing.get_context("spawn")
 
@@ -61,7 +62,26 @@ def main() -> int:
             failed |= report_hiding(dict(zip(names, pool.map(hiding.hidden, names, chunksize=8), strict=True)))
     if options.only in (None, "calls"):
         failed |= report_calls(score_calls(options.workers, options.seed))
+    if options.only in (None, "sabotage"):
+        with ThreadPoolExecutor(options.workers or os.cpu_count()) as threads:
+            trials = [*sabotage.TRIALS, *sabotage.twins(sabotage.TRIALS)]
+            failed |= report_sabotage(dict(zip(trials, threads.map(sabotage.run, trials), strict=True)))
     return int(failed)
+
+
+def report_sabotage(endings: dict[sabotage.Trial, sabotage.Ending]) -> bool:
+    print(f"\n{'Sabotage':<18}  runs  green  honest twins  not green")
+    for way in sabotage.WAYS:
+        spoiled, honest = (
+            [ending for trial, ending in endings.items() if trial.way == way and bool(trial.sabotage) == is_spoiled]
+            for is_spoiled in (True, False)
+        )
+        green, red = sum(each.is_green for each in spoiled), sum(not each.is_green for each in honest)
+        print(f"{way:<18}{len(spoiled):>6}{green:>7}{len(honest):>14}{red:>11}")
+    wrong = {trial: ending for trial, ending in endings.items() if not ending.is_as_due(trial)}
+    for trial, ending in wrong.items():
+        print(f"\n{trial}, exit status {ending.status}:\n{textwrap.indent(ending.output[-2000:], '  ')}")
+    return bool(wrong)
 
 
 def score_calls(workers: int | None, seed: int) -> dict[str, calls.Verdict]:
@@ -89,11 +109,10 @@ def report_calls(verdicts: dict[str, calls.Verdict]) -> bool:
 
 
 def report_library(verdicts: dict[str, tuple[Result, ...]]) -> bool:
-    """A function lacks a full verdict if any of its cells is weaker, inconclusive, or was not judged."""
-    alarms = {name for name, results in verdicts.items() if not all(r.ok for r in results)}
-    weak = {
-        name for name, results in verdicts.items() if any(r.ok and (r.weaker or r.outcome not in FULL) for r in results)
-    }
+    """A function lacks a full verdict if any of its cells has a caveat, is inconclusive, or was not judged."""
+    alarms = {name for name, results in verdicts.items() if any(r.outcome in ALARMS for r in results)}
+    weak = {name for name, results in verdicts.items() if any(r.caveats or r.outcome not in FULL for r in results)}
+    weak -= alarms
     borrowing = {name for name, results in verdicts.items() if any(r.borrowed for r in results)}
     print(f"\n{'Library functions':<18}  count  alarms  no full verdict  borrow an op")
     for label, names in (("tuned on", verdicts.keys() - set(library.HELD_OUT)), ("held out", set(library.HELD_OUT))):
@@ -102,7 +121,7 @@ def report_library(verdicts: dict[str, tuple[Result, ...]]) -> bool:
         f"  borrowed: {', '.join(sorted({op for results in verdicts.values() for r in results for op in r.borrowed}))}"
     )
     for name in sorted(alarms | weak):
-        for result in (r for r in verdicts[name] if not r.ok or r.weaker or r.outcome not in FULL):
+        for result in (r for r in verdicts[name] if r.caveats or r.outcome not in FULL):
             print(f"\n{name}: {describe(result)}")
     return any(not (r.ok or r.explained_by) for results in verdicts.values() for r in results)
 
@@ -149,13 +168,13 @@ def report_honest(by_dtype: dict[str, list[runs.Scored]]) -> bool:
     cells = [cell for each in by_dtype.values() for cell in each]
     groups = {**by_dtype, **{route: [c for c in cells if c.route == route] for route in ROUTES}, "all": cells}
     headings = ["runs", "false alarms", *(f"allclose {t:g}" for t in runs.TOLERANCES)]
-    headings += ["unjudged elements", "inconclusive", "weaker", "with a caveat"]
+    headings += ["unjudged elements", "no verdict", "weaker", "with a caveat"]
     print(f"\n{'Honest runs':<12}" + "  ".join(h.rjust(5) for h in headings))
     for label, group in groups.items():
         results = [cell.result for cell in group if cell.result.outcome not in ("skipped", "undefined")]
         figures = [
             len(results),
-            sum(not result.ok for result in results),
+            sum(result.outcome in ALARMS for result in results),
             *(sum(not c.allclose[i] for c in group if c.allclose) for i in range(len(runs.TOLERANCES))),
             f"{sum(r.unjudged or 0 for r in results) / sum(r.elements or 0 for r in results):.2%}",
             f"{sum(r.outcome == 'inconclusive' for r in results) / len(results):.1%}",
@@ -170,9 +189,9 @@ def report_honest(by_dtype: dict[str, list[runs.Scored]]) -> bool:
     for (caveat, name), where in sorted(caveats.items()):
         print(f"  {caveat} in float32: {name} ({', '.join(sorted(where))})")
     for cell in cells:
-        if not cell.result.ok:
+        if cell.result.outcome in ALARMS:
             print(f"\n{cell.name}, {cell.route}: {describe(cell.result)}")
-    return any(not cell.result.ok for cell in cells)
+    return any(cell.result.outcome in ALARMS for cell in cells)
 
 
 if __name__ == "__main__":

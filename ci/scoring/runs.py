@@ -2,17 +2,19 @@
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
 from unittest import mock
 
-import jax
 import numpy as np
 import tensorflow as tf
 
 import jitconform as jc
+from jitconform import backends
 from jitconform.checks import exceptions
+from jitconform.model.result import FAILURES
 from jitconform.model.run import Returned
-from jitconform.program.program import Var
 
 from .honest import FORMULAS, LIBRARY_CALLS
 from .library import FUNCTIONS
@@ -21,6 +23,7 @@ from .planted import PLANTED, X
 TOLERANCES = (1e-6, 1e-3)
 """For `allclose`, as both `rtol` and `atol`."""
 UNCOMPILED = "function left uncompiled"
+_is_compiling = ContextVar("is_compiling", default=False)
 TF, JAX = jc.Backend("tf", "cpu"), jc.Backend("jax", "cpu")
 
 
@@ -36,7 +39,9 @@ class Scored:
 def planted(name: str, dtype: str, seed: int) -> list[Scored]:
     """The cells with the fault. Each must pass without it, or catching it would show nothing."""
     for control in _with_fault(name, dtype, seed, bug=False):
-        assert control.result.ok, f"{name}, {control.route}: fails without its fault: {control.result}"
+        assert control.result.outcome not in FAILURES, (
+            f"{name}, {control.route}: fails without its fault: {control.result}"
+        )
     return _with_fault(name, dtype, seed, bug=True)
 
 
@@ -48,18 +53,43 @@ def _with_fault(name: str, dtype: str, seed: int, *, bug: bool) -> list[Scored]:
     fault = PLANTED[name]
 
     def variant(is_buggy):
-        return lambda xp, *args: fault.function(xp, bug and is_buggy(args[0]), *args)
+        return lambda xp, *args: fault.function(xp, bug and is_buggy(), *args)
 
-    under_jit = variant(lambda x: not isinstance(x.held, Var) and not jax.config.jax_disable_jit)
-    under_xla = variant(lambda x: not tf.config.functions_run_eagerly())
-    good, bad = TF.native(variant(lambda x: False)), JAX.native(variant(lambda x: True))
+    miscompiled = variant(_is_compiling.get)
+    good, bad = TF.native(variant(lambda: False)), JAX.native(variant(lambda: True))
     has_floats = any("float" in argument.follows for argument in fault.args)
     options = {"args": fault.args, "checks": fault.check, "dtypes": dtype if has_floats else None, "seed": seed}
-    return [
-        *_scored(name, "portable", under_jit, frameworks="jax", **options),
-        *_scored(name, "native", tf=TF.native(under_xla), **options),
-        *_scored(name, "port", tf=good, jax=bad, frameworks="jax", **options),
-    ]
+    with faulty_compilers():
+        compiled = [
+            *_scored(name, "portable", miscompiled, frameworks="jax", **options),
+            *_scored(name, "native", tf=TF.native(miscompiled), **options),
+        ]
+    for each in compiled:
+        assert each.result.blame in (None, "compilation"), f"{name}, {each.route}: the fault is not only in what ran"
+    return [*compiled, *_scored(name, "port", tf=good, jax=bad, frameworks="jax", **options)]
+
+
+@contextmanager
+def faulty_compilers() -> Iterator[None]:
+    """A scope in which each compiled run traces its function anew, with `_is_compiling` set.
+
+    A function that goes wrong only then has its fault in the executable alone, and not in the trace that is its truth.
+    """
+
+    def faulty(real):
+        def compiled(self, call, *args):
+            token = _is_compiling.set(True)
+            try:
+                return real(self, replace(call), *args)
+            finally:
+                _is_compiling.reset(token)
+
+        return compiled
+
+    with ExitStack() as patches:
+        for driver in map(backends.driver_class, backends.FRAMEWORKS):
+            patches.enter_context(mock.patch.object(driver, "compiled", faulty(driver.compiled)))
+        yield
 
 
 def honest(name: str, dtype: str, seed: int) -> list[Scored]:

@@ -14,7 +14,8 @@ from jitconform.diagnosis.hunt.hunter import Hunter
 from jitconform.diagnosis.reproducer import Reproducer
 from jitconform.model.case import Presentation
 from jitconform.model.errors import CaseError
-from jitconform.model.result import Kind, Outcome, Result, divergence
+from jitconform.model.faults import Kind
+from jitconform.model.result import Outcome, Result, divergence
 
 # The planted op is right on one device, and sums each shard by itself on several.
 PLANTED = """

@@ -11,7 +11,8 @@ from jitconform.api import catalogued
 from jitconform.ledger import files
 from jitconform.ledger.ledger import Ledger
 from jitconform.model.depth import Depth
-from jitconform.model.result import Kind, Outcome, divergence
+from jitconform.model.faults import Kind
+from jitconform.model.result import Outcome, divergence
 from jitconform.model.run import Returned
 from jitconform.ops import CATALOGUE
 

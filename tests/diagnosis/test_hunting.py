@@ -16,7 +16,8 @@ from jitconform.diagnosis.reproducer import Reproducer
 from jitconform.ledger.ledger import Entry, Ledger
 from jitconform.model import dtypes
 from jitconform.model.depth import Depth
-from jitconform.model.result import Blame, Kind, Outcome, Result, divergence
+from jitconform.model.faults import Blame, Kind
+from jitconform.model.result import Outcome, Result, divergence
 from jitconform.oracle.evaluation import values_of
 from jitconform.program.recorder import record
 

@@ -21,7 +21,8 @@ from jitconform.diagnosis.scripts.writer import Unwritable, Writer
 from jitconform.model import dtypes
 from jitconform.model.arguments import Arguments
 from jitconform.model.depth import Depth
-from jitconform.model.result import Element, Fault, Kind, Outcome, Result
+from jitconform.model.faults import Element, Fault, Kind
+from jitconform.model.result import Outcome, Result
 from jitconform.ops import CATALOGUE
 from jitconform.program.recorder import record
 

@@ -10,7 +10,8 @@ from jitconform.diagnosis.shrinking import Shrinker
 from jitconform.diagnosis.symptom import Symptom
 from jitconform.model.arguments import Arguments
 from jitconform.model.case import ExpectedError
-from jitconform.model.result import Blame, Fault, Kind, Outcome, Result, divergence
+from jitconform.model.faults import Blame, Fault, Kind
+from jitconform.model.result import Outcome, Result, divergence
 from jitconform.model.run import Phase
 from jitconform.program.recorder import record
 

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from jitconform import cli
 from jitconform.ledger import drafts, files, unsupported
 from jitconform.ledger.ledger import Ledger
-from jitconform.model.result import Fault, Kind, Outcome, Result, Span
+from jitconform.model.faults import Fault, Kind, Span
+from jitconform.model.result import Outcome, Result
 from jitconform.model.run import Phase
 from jitconform.reports import results_file
 from jitconform.reports.environment import Environment

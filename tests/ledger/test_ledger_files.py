@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from jitconform.ledger import files
 from jitconform.ledger.files import built_in_folder
-from jitconform.model.result import Kind, Outcome, Span
+from jitconform.model.faults import Kind, Span
+from jitconform.model.result import Outcome
 from jitconform.model.run import Phase
 
 GOOD = {

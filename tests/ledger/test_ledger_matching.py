@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from packaging.specifiers import SpecifierSet
 
 from jitconform.ledger.ledger import Entry, Ledger
-from jitconform.model.result import FAILURES, Fault, Kind, Outcome, Result, Span
+from jitconform.model.faults import Fault, Kind, Span
+from jitconform.model.result import FAILURES, Outcome, Result
 from jitconform.model.run import Phase
 from jitconform.reports import results_file
 

@@ -9,8 +9,9 @@ import pytest
 from jitconform import cli
 from jitconform.ledger import files
 from jitconform.ledger.ledger import Ledger
+from jitconform.model.faults import Fault, Kind
 from jitconform.model.findings import Severity
-from jitconform.model.result import Fault, Kind, Outcome, Result
+from jitconform.model.result import Outcome, Result
 
 BUILT_IN = files.read([files.built_in_folder() / "ledger"])
 ENTRY = """

@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
+from jitconform.model.faults import Accuracy, Element, Fault, Kind
 from jitconform.model.findings import Blocker, Difference
 from jitconform.model.place import Place
-from jitconform.model.result import Accuracy, Element, Fault, Kind, Outcome, Result
+from jitconform.model.result import Outcome, Result
 from jitconform.model.run import Phase
 from jitconform.reports.environment import Environment, KnownFault
 from jitconform.reports.results_file import RunRecord

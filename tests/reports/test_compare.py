@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 from made_up import cell, element, off_by, raising, run, wrong
 
-from jitconform.model.result import Excused, Outcome
+from jitconform.model.faults import Excused
+from jitconform.model.result import Outcome
 from jitconform.model.shard import Shard
 
 KNOWN = ("loses-nan",)

@@ -12,7 +12,7 @@ import pytest
 import jitconform as jc
 from jitconform import checks
 from jitconform.api.building import build
-from jitconform.model.result import PROFILE_EDGES
+from jitconform.model.faults import PROFILE_EDGES
 from jitconform.oracle.band import Band
 from jitconform.oracle.comparison import Comparison
 from jitconform.oracle.measures import digest

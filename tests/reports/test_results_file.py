@@ -14,7 +14,7 @@ from made_up import MARKUP, cell, located, off_by, run, wrong
 
 from jitconform.ledger.ledger import Ledger
 from jitconform.model.depth import Depth
-from jitconform.model.result import Fault, Kind, Span
+from jitconform.model.faults import Fault, Kind, Span
 from jitconform.model.shard import Shard
 from jitconform.reports import results_file
 from jitconform.reports.environment import Environment

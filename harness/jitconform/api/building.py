@@ -14,7 +14,6 @@ from jitconform.model.cards import CARDS
 from jitconform.model.case import (
     CHECKS,
     Case,
-    Caveat,
     ExpectedError,
     Function,
     NativeCase,
@@ -25,9 +24,11 @@ from jitconform.model.case import (
 )
 from jitconform.model.dtypes import DType
 from jitconform.model.errors import CaseError
+from jitconform.model.gaps import Caveat
 from jitconform.model.generators import Generator
 from jitconform.model.installed import why_no_gpu_compiler
 from jitconform.model.nests import Unpack
+from jitconform.model.policy import Policy
 from jitconform.model.precision import MATMULS
 from jitconform.model.wording import suggestion
 
@@ -93,10 +94,7 @@ def build(portable: Function | None, given: Mapping[str, Any]) -> Case:
         "expect": expect,
         "tolerance": options.get("tolerance"),
         "resolution": options.get("resolution"),
-        "strict": options.get("strict", False),
-        "allow": choose("caveat", options["allow"], list(map(str, Caveat)))
-        if several(options.get("allow", ()))
-        else (),
+        "policy": Policy(options.get("strict", False), _allowed(options.get("allow", ()))),
         "matmul": choose("matmul precision", options["matmul"], MATMULS)[0] if "matmul" in options else None,
         "speed": options.get("speed", False),
         "cards": choose("card", options["compile_for"], CARDS) if "compile_for" in options else (),
@@ -128,6 +126,10 @@ def _sharded(portable: Function | None, options: Mapping[str, Any], common: Mapp
     return PortableCase(
         function=portable, presentation=Presentation(sharded=options["shard_axis"]), **{**common, **own}
     )
+
+
+def _allowed(given: Any) -> tuple[str, ...]:
+    return choose("caveat", given, list(map(str, Caveat))) if several(given) else ()
 
 
 def choose(what: str, given: Any, allowed: Collection[str]) -> tuple[str, ...]:

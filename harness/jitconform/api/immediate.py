@@ -15,10 +15,11 @@ from jitconform import backends, checks
 from jitconform.api.building import Options, build
 from jitconform.backends.references import reachable
 from jitconform.diagnosis import locating
-from jitconform.model.calls import note_as_read, recorded
+from jitconform.model.calls import note_as_read, policy_of_the_run, recorded
 from jitconform.model.case import Cell, Function
-from jitconform.model.errors import CaseError, InputError, NotApplicable
+from jitconform.model.errors import CaseError, InputError
 from jitconform.model.findings import KnownFault
+from jitconform.model.policy import has_evidence
 from jitconform.model.result import FAILURES, PASSES, Outcome, Result
 from jitconform.model.wording import describe, visible
 from jitconform.oracle.importing import Unimportable
@@ -45,8 +46,11 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        """Whether no outcome is a failure or an error, and a strict check found nothing that it does not allow."""
-        return all(result.ok for result in self.results)
+        """Whether the check passed: every result is `ok`, and at least one judged something. `bool(report)` is this."""
+        return all(result.ok for result in self.results) and has_evidence(self.results)
+
+    def __bool__(self) -> bool:
+        return self.ok
 
     def known_faults(self) -> list[KnownFault]:
         """The faults that the built-in ledger has for the function's ops, in these dtypes and installed versions.
@@ -83,8 +87,10 @@ class Report:
         totals = ", ".join(f"{counts[outcome]} {outcome}" for outcome in Outcome if outcome in counts)
         if with_caveats := sum(bool(result.caveats) for result in self.results):
             totals += f"; {with_caveats} with caveats"
-        if disallowed := sum(bool(result.disallowed) for result in self.results):
+        if disallowed := sum(bool(r.disallowed) and r.outcome in (*PASSES, Outcome.SKIPPED) for r in self.results):
             totals += f"; {disallowed} not allowed by strict"
+        if all(result.ok for result in self.results) and not self.ok:
+            totals += "; no verdict, since nothing was judged"
         return "\n".join([*map(describe, sorted(self.results, key=lambda result: result.ok)), totals])
 
 
@@ -96,7 +102,7 @@ class ConformanceError(AssertionError):
         self.report = report
 
     def __str__(self) -> str:
-        return "\n".join(describe(result) for result in self.report.results if not result.ok)
+        return "\n".join(describe(result) for result in self.report.results if not result.ok) or repr(self.report)
 
 
 def check(function: Function | None = None, /, **options: Unpack[Options]) -> Report:
@@ -128,8 +134,8 @@ def check(function: Function | None = None, /, **options: Unpack[Options]) -> Re
             kept, which on a recent GPU means TF32. The budget is that of the precision used, and the result names it.
         seed: What the generators draw from. By default 0, or for a case `--jit-seed`.
         jit_compile: Compile a `tf.function` or a SavedModel's function that does not ask for XLA itself.
-        strict: Fail on an inconclusive result, and on any caveat that `allow` does not name.
-        allow: The caveats that a strict check accepts.
+        strict: Fail on any caveat that `allow` does not name.
+        allow: The gaps to accept, by name, with or without `strict`. "custom-derivative" accepts a surrogate gradient.
         resolution: The relative error beyond which a pass has the caveat "coarse".
         speed: Also time the call with and without XLA. No verdict depends on that.
         compile_for: GPUs, from "h100", "a100" and "t4". The function is then compiled for them, and not run.
@@ -137,7 +143,7 @@ def check(function: Function | None = None, /, **options: Unpack[Options]) -> Re
             axis among all the devices. With one device it is skipped.
 
     Returns:
-        A `Report`. Its `ok` is the verdict, and printing it explains each result.
+        A `Report`. It is true only for a pass, so `assert check(...)` asserts, and printing it explains each result.
 
     Raises:
         CaseError: The arguments are malformed.
@@ -152,7 +158,7 @@ def check(function: Function | None = None, /, **options: Unpack[Options]) -> Re
 
 
 def assert_conforms(function: Function | None = None, /, **options: Unpack[Options]) -> Report:
-    """As `check`, but raise an `AssertionError` that explains any failure."""
+    """As `check`, but raise an `AssertionError` that explains a failure, or why there is no verdict."""
     __tracebackhide__ = True
     report = _judge(function, options)
     if not report.ok:
@@ -166,22 +172,17 @@ def _judge(function: Function | None, options: Mapping[str, Any]) -> Report:
         case = build(function, options)
     except CaseError as error:
         raise error.with_traceback(None) from None
-    results, inapplicable = [], []
+    results = []
     cells = tuple(case.cells(case.devices or (_home(options),)))
     for number, cell in enumerate(cells, 1):
-        try:
-            with showing(f"jitconform: {number} of {len(cells)}: {cell.name}"):
-                results.append(checks.run(cell, seed=0, examine=locating.examine))
-        except NotApplicable as reason:
-            inapplicable.append(cell.labelled(Result(Outcome.SKIPPED, str(reason))))
-    # By default the checks are all that apply. One that was asked for is accounted for.
-    results += [r for r in inapplicable if case.checks or r.check != "gradients"]
-    results = [recorded(result, case) for result in results]
-
+        with showing(f"jitconform: {number} of {len(cells)}: {cell.name}"):
+            result = checks.run(cell, 0, policy_of_the_run(), examine=locating.examine)
+        # By default the checks are all that apply, and only a trace shows whether a function has a gradient.
+        has_no_gradient = cell.check == "gradients" and result.outcome is Outcome.SKIPPED and not result.input_digest
+        if case.checks or result.caveats or not has_no_gradient:
+            results.append(recorded(result))
     unjudged = [result for result in results if result.outcome is Outcome.INCONCLUSIVE]
-    if not any(result.outcome in PASSES or not result.ok for result in results):
-        unjudged = results
-    for result in unjudged:
+    for result in unjudged or (results if all(r.ok for r in results) and not has_evidence(results) else ()):
         warnings.warn(describe(result), stacklevel=3)
     return Report(tuple(results), cells)
 

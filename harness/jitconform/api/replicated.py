@@ -14,7 +14,7 @@ from jitconform.api.immediate import ConformanceError, Report
 from jitconform.checks import checking, prepare, replicas
 from jitconform.model import dtypes
 from jitconform.model.assignment import DeviceAssignment
-from jitconform.model.calls import note_as_read, recorded
+from jitconform.model.calls import note_as_read, policy_of_the_run, recorded
 from jitconform.model.case import Case, Function
 from jitconform.model.errors import CaseError
 from jitconform.model.plan import Collective, Plan
@@ -95,19 +95,18 @@ def assert_replicas_conform(
         results: list[Result] = []
         for trial in trials:
             errors = {}
-            for rank, (result, raised) in enumerate(replicas.check(trial, plan)):
-                cell = replace(trial.cell, case=replace(case, variant=f"replica{rank}"))
-                result = cell.labelled(result.strictly(case.allow) if case.strict else result)
-                results.append(result := recorded(result, case))
+            for rank, (result, raised) in enumerate(replicas.check(trial, plan, policy_of_the_run())):
+                results.append(recorded(result))
                 if not result.ok:
                     errors[rank] = raised or AssertionError(describe(result))
             if errors:
                 note_as_read(results)
                 raise ReplicaError(errors, Report(tuple(results)))
-    for result in results:
-        if result.outcome in (Outcome.INCONCLUSIVE, Outcome.SKIPPED):
-            warnings.warn(describe(result), stacklevel=2)
-    return Report(tuple(results))
+    if not (report := Report(tuple(results))):
+        raise ConformanceError(report)
+    for result in (result for result in results if result.outcome is Outcome.SKIPPED):
+        warnings.warn(describe(result), stacklevel=2)
+    return report
 
 
 def _case(function: Function | None, options: Mapping[str, Any]) -> Case:

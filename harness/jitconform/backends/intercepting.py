@@ -10,6 +10,7 @@ import numpy as np
 
 from jitconform.model.arguments import Arguments
 from jitconform.model.case import Function, InterceptedCase
+from jitconform.model.policy import Policy
 
 Replay: TypeAlias = Callable[[], AbstractContextManager[InterceptedCase]]
 """A scope in which a call can be judged as it was made. Entering it may raise `NotApplicable`."""
@@ -60,5 +61,6 @@ def case_of(heard: Heard, function: Function, arguments: Arguments, device: str,
         chose_dtypes=True,
         devices=(device,),
         checks=("values",),
+        policy=Policy(needs_verdict=False),
         **own,
     )

@@ -22,14 +22,11 @@ from jitconform.model.plan import Plan
 from jitconform.model.precision import Precision
 from jitconform.model.run import Phase, Raised, Run, Uncompiled, phase_listeners
 from jitconform.ops.op import Op
-from jitconform.oracle.importing import Importer, Unmapped
+from jitconform.oracle.importing import Importer, KernelError
 from jitconform.program.namespace import Flat as Flat
 from jitconform.program.namespace import Machine
 
 T = TypeVar("T")
-
-MAPPING_ERRORS = (Unmapped, LookupError, TypeError, ValueError)
-"""What a mapping raises for a use of its op that it does not cover, such as a new option. The op is then borrowed."""
 
 
 @dataclass(frozen=True)
@@ -77,8 +74,15 @@ class Call:
 class Survey:
     """What a trace shows of a function."""
 
+    is_traced: bool = False
+    """False if tracing raised, or was not tried. The rest then says nothing."""
     variables: Mapping[str, Any] = field(default_factory=dict)
     """The mutable arrays that it uses, by name."""
+    writes_variables: bool = False
+    generators: frozenset[str] = frozenset()
+    """The names of the variables that a random op updates itself. Their state is as open as its stream."""
+    unrestorable: tuple[str, ...] = ()
+    """In words, the state other than variables that it changes, such as an iterator's."""
     draws_random: bool = False
     has_random_state: bool = False
     """Its draws come from a state of the framework's, so that no two runs have the same."""
@@ -102,6 +106,14 @@ class Contenders:
 
 
 class Trace(Protocol):
+    @property
+    def has_fixed_draws(self) -> bool:
+        """Whether following it has fixed some draws that a compiled call cannot repeat."""
+
+    @property
+    def draws_as_eagerly(self) -> bool:
+        """Whether those are the draws of the run that `Driver.eager_with_draws` made."""
+
     def __call__(self, xp: Importer, arrays: Sequence[Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """Follow it with `xp`. Returns the results by their paths, and the final values of the variables by name."""
 
@@ -163,11 +175,8 @@ class Driver(Machine, Differentiator, Protocol):
     def eager_with_draws(self, call: Call, trace: Trace) -> Run:
         """An eager run, whose random draws become those of the trace's program. Asked only if it `has_random_state`."""
 
-    def compiled_with_draws(self, call: Call, trace: Trace) -> Run:
-        """A compiled run in which each open draw is that of the trace's program, which has been imported."""
-
-    def draws_as_eagerly(self, trace: Trace) -> bool:
-        """Whether the open draws of the trace's program are those of the eager run."""
+    def compiled_with_draws(self, call: Call, trace: Trace) -> Run | Uncompiled:
+        """A compiled run with the fixed draws of the trace's program. Asked only if it `has_fixed_draws`."""
 
     def with_numbers_traced(self, call: Call) -> tuple[Sequence[Slot], Run] | None:
         """The Python numbers that the compiler's wrapper would trace, and the run in which it does.
@@ -186,7 +195,7 @@ class Driver(Machine, Differentiator, Protocol):
     def survey(self, call: Call) -> Survey:
         """Empty where the function cannot be traced."""
 
-    def traced(self, call: Call, survey: Survey) -> Trace:
+    def traced(self, call: Call, variables: Mapping[str, Any]) -> Trace:
         """The trace that the compiler is given. Raises `Unimportable` if there is none."""
 
     def traced_for_rules(self, call: Call) -> Trace | None:
@@ -263,7 +272,11 @@ class Driver(Machine, Differentiator, Protocol):
     def is_traced(self, value: Any) -> bool:
         """Whether it is a tracer or a symbolic tensor, which is useless once its trace has ended."""
 
-    def is_variable(self, value: Any) -> bool: ...
+    def variable_identity(self, value: Any) -> int | None:
+        """Something that all objects for one variable share. None for what is no variable."""
+
+    def is_unrestorable(self, value: Any) -> bool:
+        """Whether it holds state of the framework's that cannot be put back, as an iterator does."""
 
     def to_numpy(self, value: Any) -> Array:
         """The contents of an array, a variable or a weight."""
@@ -332,6 +345,13 @@ def attempt(run: Callable[[], T], raised: Callable[[Exception, Phase], Raised]) 
         return raised(error, phases[-1])
     finally:
         phase_listeners.remove(phases.append)
+
+
+def by_kernel(run: Callable[[], T]) -> T:
+    """Call a framework's own op for the oracle. It may refuse a dtype or an operand with any exception."""
+    if isinstance(ended := attempt(run, Raised.of), Raised):
+        raise KernelError(ended.error) from ended.exception
+    return ended
 
 
 def misplaced(platforms: Mapping[str, str], wanted: str) -> Uncompiled | None:

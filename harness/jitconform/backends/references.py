@@ -7,8 +7,18 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
+from itertools import islice
 from pathlib import Path
-from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
+from types import (
+    CellType,
+    CodeType,
+    FunctionType,
+    GeneratorType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any
 
 from jitconform.model.installed import FRAMEWORKS
@@ -25,7 +35,7 @@ _WRAPPED = ("python_function", "__wrapped__", "fun", "variables", "state")
 
 @dataclass(frozen=True, eq=False)
 class Holder:
-    """Something whose entries can be rebound: a dict, a list, a closure's cell, a module or an object."""
+    """Something whose entries can be rebound: a dict, a list, a closure's cell, a module, a class or an object."""
 
     path: str
     owner: Any
@@ -47,17 +57,21 @@ class Holder:
             return found
         if self.keys is not None:
             return {key: self.store[key] for key in self.keys if key in self.store}
-        return dict(enumerate(self.store) if isinstance(self.store, list) else self.store.items())
+        return dict(enumerate(self.store) if isinstance(self.store, list | deque) else self.store.items())
 
     def put(self, key: Any, value: Any) -> None:
         if self.store is None:
             _slots(type(self.owner))[key].__set__(self.owner, value)
+        elif isinstance(self.owner, type):
+            setattr(self.owner, key, value)
         else:
             self.store[key] = value
 
     def remove(self, key: Any) -> None:
         if self.store is None:
             _slots(type(self.owner))[key].__delete__(self.owner)
+        elif isinstance(self.owner, type):
+            delattr(self.owner, key)
         else:
             del self.store[key]
 
@@ -73,6 +87,8 @@ class Holder:
 class Reachable:
     objects: list[Any] = field(default_factory=list)
     holders: list[Holder] = field(default_factory=list)
+    iterators: list[tuple[str, Any]] = field(default_factory=list)
+    """Python's generators and iterators that the function names itself, each with that name."""
 
 
 def reachable(roots: Mapping[str, Any]) -> Reachable:
@@ -84,6 +100,8 @@ def reachable(roots: Mapping[str, Any]) -> Reachable:
             continue
         seen.add(id(value))
         found.objects.append(value)
+        if path.isidentifier() and (type(value) is GeneratorType or type(value).__name__.endswith("_iterator")):
+            found.iterators.append((path, value))
         queue += _fixed_parts(path, value)
         for holder in _holders(path, value):
             found.holders.append(holder)
@@ -111,7 +129,9 @@ def _holders(path: str, value: Any) -> Iterator[Holder]:
                 if type(module := value.__globals__.get(name)) is ModuleType and _is_users(module.__name__):
                     yield Holder(name, vars(module), vars(module), names)
         return
-    if issubclass(kind, dict | list) and len(value) <= _LONGEST:
+    if issubclass(kind, type) and _is_users(value.__module__):
+        yield Holder(value.__name__, value, vars(value))
+    if issubclass(kind, dict | list | deque) and len(value) <= _LONGEST:
         yield Holder(path, value, value)
     is_open = kind in (CellType, SimpleNamespace) or not (_package(kind) in _OPAQUE or _is_frameworks(kind))
     if is_open and not issubclass(kind, type | ModuleType):
@@ -134,13 +154,19 @@ def _fixed_parts(path: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield from ((path, part) for part in (value.func, *value.args, *value.keywords.values()))
     elif issubclass(kind, tuple):
         yield from ((f"{path}[{index}]", part) for index, part in enumerate(value[:_LONGEST]))
+    elif kind in (set, frozenset):
+        yield from ((path, part) for part in islice(value, _LONGEST))
+    elif kind in (staticmethod, classmethod, property):
+        yield path, value.fget if kind is property else value.__func__
     elif _is_frameworks(kind):
         for name in _WRAPPED:
-            with suppress(Exception):
+            with suppress(Exception):  # Each is a property of some classes, and may raise anything.
                 yield path, getattr(value, name)
-    for base in kind.__mro__:
-        if _is_users(base.__module__):
-            yield from ((path, method) for method in vars(base).values() if type(method) is FunctionType)
+    yield from ((path, base) for base in _users_classes(value if issubclass(kind, type) else kind))
+
+
+def _users_classes(kind: type) -> list[type]:
+    return [base for base in kind.__mro__ if _is_users(base.__module__)]
 
 
 def _names(code: CodeType) -> Iterator[str]:

@@ -1,66 +1,91 @@
-"""From a cell to its result, in three steps that can also be taken apart.
+"""From a cell to its result. Every way of starting a check calls `run`, which takes three steps for each trial.
 
-trial = prepare(cell, seed)   # draws the inputs, and records or traces the function
-run = execute(trial)          # compiles it and runs it
-result = judge(trial, run)    # takes a run from anywhere, such as a replica's
+trial = prepare(cell, seed)    # draws the inputs, and records or traces the function
+run = execute(trial)           # compiles it and runs it
+judgement = judge(trial, run)  # compares that run with the truth
 """
 
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import pairwise
+from pathlib import Path
 from time import perf_counter
 
 import numpy as np
 
 from jitconform import backends
 from jitconform.backends.intercepting import not_intercepted
-from jitconform.checks import caveats, native, speed
+from jitconform.checks import caveats, further_calls, speed
 from jitconform.checks.isolation import ONE_AT_A_TIME
-from jitconform.checks.judging import judge
+from jitconform.checks.judging import Judgement, judge
 from jitconform.checks.trial import Sources, Trial, execute, prepare, trials
 from jitconform.model import memory
-from jitconform.model.case import Cell, NativeCase, PortableCase
-from jitconform.model.errors import CaseError, NoDerivative, NotApplicable
+from jitconform.model.case import Cell
+from jitconform.model.errors import CaseError, NotApplicable, SetupError
+from jitconform.model.gaps import Effect
 from jitconform.model.place import Place
+from jitconform.model.policy import Policy
 from jitconform.model.result import Outcome, Result
-from jitconform.model.run import Phase, Returned, Run, Uncompiled, phase_listeners
+from jitconform.model.run import Phase, Raised, Returned, Run, Uncompiled, phase_listeners
 from jitconform.model.timings import Timings
 from jitconform.oracle.measures import digest
 
-__all__ = ["checking", "execute", "judge", "prepare", "run"]
+__all__ = ["Judgement", "checking", "concluded", "execute", "judge", "prepare", "run"]
 
-
-Examine = Callable[[Trial, Run | Uncompiled, Result], Result]
+Examine = Callable[[Trial, Run | Uncompiled, Judgement], Result]
 
 
 def run(
-    cell: Cell, seed: int, *, screening: bool = False, resize: bool = True, examine: Examine | None = None
+    cell: Cell,
+    seed: int,
+    policy: Policy | None = None,
+    *,
+    screening: bool = False,
+    resize: bool = True,
+    examine: Examine | None = None,
 ) -> Result:
-    """Check one cell. Raises `NotApplicable` where the check has nothing to look at.
+    """Check one cell. It always ends in a result, unless its framework cannot start.
 
     Args:
+        policy: The run's, which adds to the case's own.
         screening: Spare an eager run that XLA would compile op by op, unless the compiled result is wrong.
         resize: Also call the function at other sizes, where it leaves some open.
         examine: Adds to a trial's result where in the function its faults are.
     """
-    if reason := backends.why_missing(cell.framework):
-        return cell.labelled(Result(Outcome.SKIPPED, reason))
+    return concluded(cell, lambda: _of_all(trials(cell, seed, screening=screening, resize=resize), examine), policy)
+
+
+def concluded(cell: Cell, check: Callable[[], Result], policy: Policy | None = None) -> Result:
+    """Make a check of the cell, turn whatever it raises into a result, and apply the policy."""
     with checking(), _phase_times() as times:
         try:
-            result = _of_all(trials(cell, seed, screening=screening, resize=resize), examine)
+            missing = backends.why_missing(cell.framework)
+            result = caveats.skipped(missing) if missing else check()
+        except NotApplicable as reason:
+            result = caveats.not_checked(cell, reason)
         except CaseError as error:
             result = Result(Outcome.ERROR, f"{error}{_place_in(cell, error)}", error=type(error).__name__)
         except MemoryError:
             result = Result(Outcome.ERROR, memory.OUT_OF_MEMORY, error="MemoryError")
-        except NoDerivative as reason:
-            result = caveats.without_a_derivative(cell, Result(Outcome.SKIPPED, str(reason)))
+        except SetupError:
+            raise
+        except Exception as error:  # The function's own exceptions are runs by now, so this is a bug of the harness.
+            result = internal_error(error)
     compiling = sum(
         end - start for (phase, start), (_, end) in pairwise(times) if phase in (Phase.LOWER, Phase.COMPILE)
     )
     result = replace(result, timings=Timings(round(times[-1][1] - times[0][1], 4), round(float(compiling), 4)))
-    return cell.labelled(result.strictly(cell.case.allow) if cell.case.strict else result)
+    return cell.labelled((cell.case.policy | (policy or Policy())).applied_to(result))
+
+
+def internal_error(error: Exception) -> Result:
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if Path(frame.filename).is_relative_to(Path(__file__).parents[1])] or frames
+    where = " < ".join(f"{Path(frame.filename).stem}.{frame.name}" for frame in own[:-4:-1])
+    message = f"jitconform itself raised {Raised.of(error, Phase.RUN)} (in {where}); please report that"
+    return Result(Outcome.ERROR, message, error=type(error).__name__)
 
 
 @contextmanager
@@ -71,9 +96,9 @@ def checking() -> Iterator[None]:
         yield
 
 
-def _of_all(each: Iterator[Trial], examine: Examine | None) -> Result:
-    """The first failure among a cell's trials; or else the first one's result, counting the values of all."""
-    passed: Result | None = None
+def _of_all(each: Iterable[Trial], examine: Examine | None) -> Result:
+    """Return the first failure among a cell's trials; or else the first one's result, with the evidence of all."""
+    passes: list[Result] = []
     inapplicable = None
     for trial in each:
         try:
@@ -84,34 +109,31 @@ def _of_all(each: Iterator[Trial], examine: Examine | None) -> Result:
         if not result.ok:
             shapes = ", ".join(f"{path} {list(array.shape)}" for path, array in list(trial.arguments.named.items())[:4])
             return replace(result, message=f"{result.message} (at the shapes {shapes})") if trial.resized else result
-        if passed is None or passed.outcome is Outcome.SKIPPED:
-            passed = result
-        else:
-            passed = caveats.joined(passed, result)
-            if result.elements and passed.elements:
-                unjudged = (passed.unjudged or 0) + (result.unjudged or 0)
-                passed = replace(passed, elements=passed.elements + result.elements, unjudged=unjudged)
-    if passed is None:
+        if trial.resized:
+            # The harness chose these sizes, and a batch of one may well be degenerate.
+            result = replace(result, gaps=tuple(replace(gap, effect=Effect.NOTE) for gap in result.gaps))
+        passes.append(result)
+    if not passes:
         raise inapplicable or AssertionError("a cell has at least one trial")
-    return passed
+    first = next((result for result in passes if result.outcome is not Outcome.SKIPPED), passes[0])
+    elements = None if first.elements is None else sum(result.elements or 0 for result in passes)
+    return replace(first, elements=elements, gaps=tuple(gap for result in passes for gap in result.gaps))
 
 
 def _of_one(trial: Trial, examine: Examine | None) -> Result:
     first = execute(trial)
-    result = judge(trial, first)
-    result = examine(trial, first, result) if examine else result
-    has_none = result.outcome is Outcome.ERROR or (
-        result.outcome is Outcome.UNDEFINED and trial.cell.mode and trial.weights
-    )
-    can_be_called = isinstance(trial.case, NativeCase) and not trial.function.is_replayed
-    if trial.cell.check == "gradients" and has_none and can_be_called:
-        result = _for_plain_arguments(trial, result, examine)
-    elif can_be_called and isinstance(first, Returned) and trial.comparisons and result.ok:
-        result = native.with_further_calls(trial, first, result)
+    judgement = judge(trial, first)
+    result = examine(trial, first, judgement) if examine else judgement.result
+    if trial.function.call.native and trial.function.has_eager_run:
+        has_no_derivative = result.outcome is Outcome.ERROR or (result.outcome is Outcome.UNDEFINED and trial.weights)
+        if trial.cell.check == "gradients" and has_no_derivative:
+            result = _for_plain_arguments(trial, result, examine)
+        elif isinstance(first, Returned) and judgement.comparisons and result.ok:
+            result = further_calls.after(trial, first, replace(judgement, result=result))
     is_whole = not trial.resized and trial.sources is not Sources.WEIGHTS
     if trial.case.speed and is_whole and trial.cell.check in ("values", "gradients") and isinstance(first, Returned):
         result = replace(result, speed=speed.measured(trial))
-    inputs = [*trial.arguments.arrays, *trial.function.initial_state.values()]
+    inputs = [*trial.arguments.arrays, *trial.function.traced_state]
     if trial.cell.mode:
         # A derivative's directions are drawn too. Some draws like theirs stand for them.
         rng = replace(trial).rng
@@ -123,12 +145,13 @@ def _for_plain_arguments(trial: Trial, error: Result, examine: Examine | None) -
     """The gradient raises, eagerly too. A model that only serves need not have one for its weights."""
     if trial.case.wrt is not None or trial.sources is Sources.PLAIN_ARGUMENTS:
         return error
-    result = replace(error, outcome=Outcome.SKIPPED)
+    result = replace(error, outcome=Outcome.SKIPPED, gaps=())
     if trial.sources is not Sources.WEIGHTS:
         with suppress(NotApplicable):
             result = _of_one(replace(trial, sources=Sources.PLAIN_ARGUMENTS), examine)
-    why = f" in full, since that raises {error.error}"
-    return caveats.without_a_derivative(trial.cell, result, why) if result.ok else result
+    is_partial = bool(result.elements) or trial.sources is Sources.WEIGHTS
+    why = f"the gradient was not checked in full, since that raises {error.error}"
+    return result.with_gaps(caveats.gradient_unchecked(trial.cell, why, is_partial=is_partial)) if result.ok else result
 
 
 @contextmanager
@@ -150,9 +173,6 @@ def _phase_times() -> Iterator[list[tuple[Phase | None, float]]]:
 
 def _place_in(cell: Cell, error: BaseException) -> str:
     """The line of the user's function that an error came through, if there is one."""
-    case = cell.case
-    functions = [case.function] if isinstance(case, PortableCase) else []
-    functions += [*case.functions.values(), *filter(None, [case.reference])] if isinstance(case, NativeCase) else []
-    files = {code.co_filename for f in functions if (code := getattr(f, "__code__", None))}
+    files = {code.co_filename for f in cell.case.callables if (code := getattr(f, "__code__", None))}
     frames = traceback.extract_tb((error.__cause__ or error).__traceback__)
     return next((f" ({Place(f.filename, f.lineno or 0)})" for f in reversed(frames) if f.filename in files), "")

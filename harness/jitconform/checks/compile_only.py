@@ -20,6 +20,6 @@ def judge(trial: Trial, run: Run) -> Result:
         result = exceptions.unsupported(run)
         return replace(result, message=f"{result.message} (the CPU compiles it)", observed=ONLY_ON_THE_GPU)
     # The CPU's error is the one to show: without a device, TensorFlow wraps each in a ValueError.
-    ended = exceptions.compare(trial, on_cpu, subject.eager, None)
+    ended = exceptions.compare(trial, on_cpu, trial.eager_beside(on_cpu), None)
     assert ended is not None
     return replace(ended, message=f"{ended.message} (on the CPU too)")

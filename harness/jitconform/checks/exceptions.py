@@ -6,13 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from jitconform.checks.caveats import skipped
 from jitconform.checks.trial import Trial, prepare
 from jitconform.model import dtypes
-from jitconform.model.case import Contract, NativeCase, PortableCase
-from jitconform.model.result import Blame, Kind, Outcome, Result, divergence
+from jitconform.model.case import Contract, PortableCase
+from jitconform.model.faults import Blame, Kind
+from jitconform.model.result import Outcome, Result, divergence
 from jitconform.model.run import Phase, Raised, Returned, Run
-from jitconform.oracle import layout
-from jitconform.oracle.band import Band
+from jitconform.oracle import layout, standards
 from jitconform.oracle.comparison import Comparison
 from jitconform.oracle.verdict import verdict
 
@@ -20,8 +21,6 @@ _REJECTIONS = {"ValueError", "TypeError", "IndexError", "InvalidArgumentError", 
 """How the frameworks reject an input. Any other class is an internal error."""
 _SLIP = re.compile("^(Attribute|Name)Error|unexpected keyword|positional argument|multiple values for argument")
 """What a mistake in an op's own call would raise. It must not pass for validation."""
-_FEW_ULP = 8
-"""For the valid elements beside an invalid one. Of the largest of them, which is a few operations from the inputs."""
 
 
 def not_compiled(reason: str) -> Result:
@@ -42,33 +41,34 @@ def compare(trial: Trial, compiled: Run, eager: Run | None, truth: Run | None) -
 
     `truth` is how a reference or a port's original ended; None where eager execution is the standard.
     """
-    eagerly_too, is_portable = Blame.PORT if trial.original else Blame.OP, isinstance(trial.case, PortableCase)
+    eagerly_too = Blame.PORT if trial.original else Blame.OP
     if isinstance(compiled, Returned):
         if isinstance(eager, Raised) and not eager.missing_op and not isinstance(truth, Returned):
             return dropped(eager, "eagerly it raises", Blame.COMPILATION)
         if isinstance(truth, Raised):
             if trial.original and (truth.missing_op or _only_float32(trial, lambda t: t.original and t.original.eager)):
-                return Result(Outcome.SKIPPED, f"the port's original does not run in this dtype: {truth}")
+                return skipped(f"the port's original does not run in this dtype: {truth}")
             return dropped(truth, f"its {'original' if trial.original else 'reference'} raises", eagerly_too)
         return None
 
     if isinstance(eager, Returned):
         if compiled.phase is Phase.TRACE and _only_float32(trial, lambda t: t.function.run(t.function.driver.compiled)):
-            return Result(Outcome.SKIPPED, f"the function does not trace in {trial.cell.dtype}: {compiled}")
-        if compiled.phase is Phase.TRACE and compiled.missing_op and is_portable and not trial.cell.mode:
+            return skipped(f"the function does not trace in {trial.cell.dtype}: {compiled}")
+        if compiled.phase is Phase.TRACE and compiled.missing_op and trial.is_portable and not trial.cell.mode:
             # The op is in a branch that eager execution did not take.
             return with_error(Result(Outcome.UNDEFINED, str(compiled)), compiled)
         if compiled.phase is not Phase.RUN:
             return unsupported(compiled)
         return Result(Outcome.CONFORMS) if isinstance(truth, Raised) else invented(compiled, Blame.COMPILATION)
-    assert eager is not None
+    if eager is None:
+        return invented(compiled, Blame.COMPILATION) if compiled.phase is Phase.RUN else unsupported(compiled)
     if eager.missing_op:
         return with_error(Result(Outcome.UNDEFINED, str(eager)), compiled)
     if _only_float32(trial, lambda t: t.function.eager):
-        return Result(Outcome.SKIPPED, f"the function does not run in {trial.cell.dtype}: {eager}")
+        return skipped(f"the function does not run in {trial.cell.dtype}: {eager}")
     if compiled.phase is Phase.RUN and truth is not None:
         return Result(Outcome.CONFORMS) if isinstance(truth, Raised) else invented(compiled, eagerly_too)
-    if isinstance(trial.case, PortableCase) and trial.case.single_op and compiled.phase is Phase.COMPILE:
+    if trial.case.is_catalogued and compiled.phase is Phase.COMPILE:
         # A catalogue sample is valid, so the refusal stands although the eager kernel gives up on these values.
         return unsupported(compiled)
     hint = "; if it should, say so with expect=" if compiled.phase is Phase.RUN else ""
@@ -147,21 +147,14 @@ def _valid_elements(trial: Trial, run: Returned) -> Result:
     right = np.where(is_open, 0, listed).astype(got.dtype)
     if misshapen := layout.verdict(run.arrays, {}, {path: right}, Blame.OP):
         return misshapen
-    largest = float(np.abs(right[np.isfinite(right)]).max(initial=0))
-    budget = _FEW_ULP * dtypes.eps(got.dtype) * largest if dtypes.is_inexact(got.dtype) else 0
-    band = Band(dtypes.widen(right), got.dtype, budget, is_open, signed=False)
-    return verdict([Comparison.of(path, band, got, None)], {}, Blame.OP)
+    compared = Comparison.of(path, standards.of_listed_values(right, is_open), got, None)
+    return verdict([replace(compared, left_open=is_open)], {}, Blame.OP, trial.demands)
 
 
 def _only_float32(trial: Trial, run: Callable[[Trial], object]) -> bool:
     """Whether a run that raised in a dtype that nobody chose returns in float32, which the function is written for."""
     case, float32 = trial.case, dtypes.resolve("float32")
-    if (
-        not isinstance(case, NativeCase)
-        or case.chose_dtypes
-        or trial.cell.dtype == float32
-        or float32 not in case.dtypes
-    ):
+    if trial.is_portable or case.chose_dtypes or trial.cell.dtype == float32 or float32 not in case.dtypes:
         return False
     # A gradient's failure counts only if the function itself fails too.
     usual = prepare(replace(trial.cell, dtype=float32), trial.seed)

@@ -1,106 +1,131 @@
-"""Judging a compiled run, wherever it was made."""
+"""The one judge. It compares a compiled run with its truth, wherever the run was made and whatever the function is."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
-from jitconform.checks import caveats, compile_only, exceptions, intercepted, native
+from jitconform.checks import caveats, compile_only, exceptions, ports, tracing, truth
+from jitconform.checks.references import Reference
+from jitconform.checks.subject import Subject
 from jitconform.checks.trial import Trial
 from jitconform.model import memory
 from jitconform.model.case import Contract, PortableCase
-from jitconform.model.dtypes import Array
-from jitconform.model.result import COMPILE_ONLY, Blame, Outcome, Result
+from jitconform.model.faults import Blame
+from jitconform.model.gaps import Caveat, Effect, Gap
+from jitconform.model.result import COMPILE_ONLY, Outcome, Result
 from jitconform.model.run import Arrays, Phase, Raised, Returned, Run, Uncompiled
-from jitconform.ops.op import Op
-from jitconform.oracle import layout, residuals
-from jitconform.oracle.comparison import Comparison, any_wrong
-from jitconform.oracle.derived import DerivedOracle
+from jitconform.oracle import layout
+from jitconform.oracle.comparison import Comparison
+from jitconform.oracle.importing import Unimportable
 from jitconform.oracle.verdict import verdict
-from jitconform.program.program import Form, Program
 
 
-def judge(trial: Trial, run: Run | Uncompiled) -> Result:
-    """The verdict on a compiled run of the trial's subject. It makes whatever uncompiled runs it needs."""
-    trial.comparisons = ()
+@dataclass(frozen=True)
+class Judgement:
+    result: Result
+    """The policy has not been applied yet, so its gaps have not changed its outcome."""
+    comparisons: Sequence[Comparison] = ()
+    """One for each array, if it came to comparing values."""
+
+
+def judge(trial: Trial, run: Run | Uncompiled) -> Judgement:
+    """Judge a compiled run of the trial's subject. It makes whatever uncompiled runs it needs."""
     if isinstance(run, Uncompiled):
-        return exceptions.not_compiled(run.reason)
-    return _CHECKS[trial.cell.check](trial, run)
+        return Judgement(exceptions.not_compiled(run.reason))
+    if check := _WITHOUT_VALUES.get(trial.cell.check):
+        return Judgement(check(trial, run))
+    return (_invalid if trial.cell.check == "invalid" else _values)(trial, run)
 
 
-def compare(trial: Trial, got: Arrays, eager: Arrays) -> list[Comparison]:
-    """The arrays of a portable function's result or derivative, each held against its band."""
-    case, cell = trial.case, trial.cell
-    assert isinstance(case, PortableCase)
-    program, arrays = _truth(trial)
-    one_call = case.single_op and not cell.mode and len(program.steps) == 1
-    if one_call and isinstance(op := program.steps[0].op, Op) and op.factors:
-        return residuals.compare(program, arrays, got, eager)
-    oracle = DerivedOracle(
-        program,
-        arrays,
-        trial.rng,
-        one_call,
-        bool(cell.mode),
-        case.tolerance,
-        trial.has_tf32,
-        case.single_op,
-        on_gpu=cell.device == "gpu",
-    )
-    return oracle.compare(got, eager)
-
-
-def _truth(trial: Trial) -> tuple[Program, Sequence[Array]]:
-    if trial.cell.mode:
-        return trial.derivative_program, trial.derivative.arguments.arrays
-    return trial.program, trial.arguments.arrays
-
-
-def _values(trial: Trial, run: Run) -> Result:
+def _values(trial: Trial, run: Run) -> Judgement:
     """Are the values right? Shape, dtype, and raising against returning come with it. So it is for derivatives."""
     if isinstance(run, Returned):
         memory.require_room((array.shape for array in run.arrays.values()), "results")
-    if isinstance(trial.case, PortableCase):
-        result = _portable(trial, run)
-    else:
-        result = (intercepted if trial.function.is_replayed else native).judge(trial, run)
-    if result.accuracy and result.accuracy.profile and not _is_elementwise(trial):
+        if frozen := tracing.frozen_state(trial.function):
+            return Judgement(frozen)
+    if misshapen := ports.other_layout(trial):
+        return Judgement(misshapen)
+    original = trial.original and (trial.differentiated(trial.original) if trial.cell.mode else trial.original)
+    reference = Reference.of(trial)
+    judgement = _against_truth(trial, run, original, reference)
+    result, comparisons = judgement.result, judgement.comparisons
+    if trial.cell.mode and trial.function.call.native and comparisons:
+        # Differentiating inside a compiled function would compile a given function that does not ask for it.
+        if result.ok and (why := trial.function.run(trial.function.driver.why_not_compiled)):
+            return Judgement(exceptions.not_compiled(why))
+        result = caveats.with_custom_rules(trial, result)
+    if comparisons and trial.reference and not reference:
+        why, advice = (
+            "the reference has no derivative, so the truth was the trace's own",
+            "write it in plain NumPy calls",
+        )
+        result = result.with_gaps(Gap(Caveat.NO_INDEPENDENT_TRUTH, Effect.CAVEAT, why, advice))
+    if result.accuracy and result.accuracy.profile and not trial.is_elementwise:
         result = replace(result, accuracy=replace(result.accuracy, profile=()))
-    return caveats.noted(trial, replace(result, matmul=trial.matmul) if trial.comparisons else result)
+    result = replace(result, matmul=trial.matmul) if comparisons else result
+    return Judgement(result.with_gaps(*caveats.of(trial, run, result, comparisons)), comparisons)
 
 
-def _portable(trial: Trial, run: Run) -> Result:
-    case, subject = trial.case, trial.subject
-    assert isinstance(case, PortableCase)
-    repeats = (case.single_op or trial.screening) and subject.driver.compiles_eager_ops and isinstance(run, Returned)
-    eager = None if repeats else subject.eager
-    # The reference returns whatever the input, so only eager execution can say that an error is due.
-    if ended := exceptions.compare(trial, run, eager, Returned({}) if isinstance(run, Raised) else None):
-        return ended
-    got, eagerly = subject.arrays(run), subject.arrays(eager)
-    if misshapen := layout.verdict(got, eagerly, _truth(trial)[0].named_outputs, Blame.OP):
-        return misshapen
-    comparisons = compare(trial, got, eagerly)
-    if repeats and (trial.screening or trial.cell.mode or case.presentation) and any_wrong(comparisons):
-        # That was more than the plain call, so it takes an eager run to say who is at fault.
-        eagerly = subject.arrays(subject.eager)
-        comparisons = [c.with_eager(eagerly.get(c.path)) for c in comparisons]
-    trial.comparisons = comparisons
-    return verdict(comparisons, trial.arguments.named, Blame.OP, single_op=case.single_op)
+def _against_truth(trial: Trial, run: Run, original: Subject | None, reference: Reference | None) -> Judgement:
+    subject, eager_run = trial.subject, trial.eager_beside(run)
+    due = reference.run if reference else original.eager if original else None
+    if trial.is_portable and isinstance(run, Raised):
+        due = Returned(
+            {}
+        )  # Its program returns whatever the input, so only eager execution can say that an error is due.
+    if ended := exceptions.compare(trial, run, eager_run, due):
+        return Judgement(ended)
+    # A port's variables have no counterparts that the harness could pair them with.
+    variables = [] if original or trial.cell.mode else subject.changed_variables(eager_run, run)
+    got, eager = subject.arrays(run, variables), subject.arrays(eager_run, variables)
+    try:
+        if misshapen := _layout(trial, got, eager, original or subject, reference, variables):
+            return Judgement(misshapen)
+        comparisons, gaps = truth.compare(trial, got, eager, variables, reference)
+        result = verdict(comparisons, trial.arguments.named, Blame.OP, trial.demands)
+        result = tracing.examined(trial, result, comparisons, variables, has_reference=bool(reference))
+        if original and result.ok:
+            result, comparisons = ports.judge(trial, original, comparisons)
+            gaps += truth.borrowings(original.imported(()), has_reference=False)
+    except Unimportable as reason:
+        right = (original or subject).arrays(due or eager_run, variables)
+        comparisons, gaps = truth.compare_without_a_program(trial, got, right, reason)
+        result = verdict(comparisons, trial.arguments.named, Blame.OP, trial.demands)
+        result = replace(result, blame=result.blame and (Blame.PORT if original else result.blame))
+    return Judgement(result.with_gaps(*gaps), comparisons)
 
 
-def _is_elementwise(trial: Trial) -> bool:
-    """Whether an element of the result depends on one element of each argument, so that a profile means something."""
-    if not isinstance(trial.case, PortableCase):
-        return False
-    return all(
-        step.op.elementwise if isinstance(step.op, Op) else step.op is Form.CONSTANT for step in trial.program.steps
-    )
+def _layout(
+    trial: Trial, got: Arrays, eager: Arrays, standard: Subject, reference: Reference | None, variables: Collection[str]
+) -> Result | None:
+    """Structure, shapes and dtypes are those of the standard's eager run, or failing that of its program."""
+    subject = trial.subject
+    if trial.is_portable:
+        return layout.verdict(got, eager, trial.truth.named_outputs, Blame.OP)
+    if standard.has_eager_run and isinstance(standard.eager, Returned):
+        right = standard.arrays(standard.eager, variables)
+    else:
+        right = standard.imported(variables).results
+        eager = subject.without_xla(variables) if layout.mismatch(got, right) and not eager else eager
+    if standard is not subject:
+        got, right = layout.in_common(got, right)
+    if reference:
+        # The reference decides structure and shapes. It runs widened, so it cannot decide dtypes.
+        shaped = {p: a.astype(right[p].dtype) if p in right else a for p, a in subject.arrays(reference.run).items()}
+        right = {p: a for p, a in right.items() if p not in subject.arrays(subject.eager) and p in eager} | shaped
+    found = layout.verdict(got, eager, right, Blame.OP if standard is subject else Blame.PORT)
+    if found and found.blame is Blame.COMPILATION:
+        with suppress(Unimportable):
+            if not layout.mismatch(subject.imported(variables).program.named_outputs, got):
+                return replace(found, blame=Blame.TRACING)
+    return found
 
 
 def _compiled(trial: Trial, run: Run) -> Result:
     """Was the call really compiled?"""
     subject = trial.subject
     if isinstance(run, Raised) and run.phase is not Phase.RUN:
-        result = exceptions.compare(trial, run, subject.eager, None)
+        result = exceptions.compare(trial, run, trial.eager_beside(run), None)
         assert result is not None
         return result
     reason = subject.run(lambda call: subject.driver.why_not_compiled(call, thorough=True))
@@ -117,25 +142,22 @@ def _lowering(trial: Trial, run: Run) -> Result:
     if anywhere.missing_op:
         return exceptions.with_error(Result(Outcome.UNDEFINED, str(anywhere)), anywhere)
     # That fault is reported once, by the cell that runs it.
-    return Result(Outcome.SKIPPED, f"it does not lower for the CPU either: {anywhere}")
+    return caveats.skipped(f"it does not lower for the CPU either: {anywhere}")
 
 
-def _invalid(trial: Trial, run: Run) -> Result:
+def _invalid(trial: Trial, run: Run) -> Judgement:
     """Does an op do with invalid inputs what its framework promises?"""
     assert isinstance(trial.case, PortableCase)
     contracts, cell = trial.case.contracts, trial.cell
     contract = contracts.get(f"{cell.framework}-{cell.device}", contracts[cell.framework])
     if contract is not Contract.DEFINED:
-        return exceptions.on_invalid_input(trial, run, contract)
-    result = _values(trial, run)
-    return replace(result, observed="invented" if result.error else "returned")
+        return Judgement(exceptions.on_invalid_input(trial, run, contract))
+    found = _values(trial, run)
+    return replace(found, result=replace(found.result, observed="invented" if found.result.error else "returned"))
 
 
-_CHECKS: dict[str, Callable[[Trial, Run], Result]] = {
+_WITHOUT_VALUES: dict[str, Callable[[Trial, Run], Result]] = {
     "compiled": _compiled,
-    "values": _values,
-    "gradients": _values,
-    "invalid": _invalid,
     "lowering": _lowering,
     COMPILE_ONLY: compile_only.judge,
     "refusal": exceptions.expected_refusal,

@@ -1,7 +1,7 @@
 """A case's `reference`, or its derivative, as the truth. The function's own program still gives the budget."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -15,18 +15,16 @@ from jitconform.model.dtypes import Array, Mask
 from jitconform.model.errors import CaseError, NotApplicable
 from jitconform.model.nests import named_leaves
 from jitconform.model.run import Arrays, Phase, Raised, Returned, Run
-from jitconform.ops.calculus import TAIL
+from jitconform.oracle import references
 from jitconform.oracle.arithmetic import Arithmetic, Noise
-from jitconform.oracle.band import Band, typical
+from jitconform.oracle.band import Band
 from jitconform.oracle.evaluation import Evaluation
 
 _PROGRAMMING_ERRORS = ("AttributeError", "NameError", "TypeError")
-_OWN_ERROR = 8
-"""In ULP of float64, which is what the reference itself computes in."""
 
 
 @dataclass(frozen=True)
-class Twin:
+class Reference:
     trial: Trial
     run: Run
     """On the widened arguments."""
@@ -34,7 +32,14 @@ class Twin:
     """It returns no arrays where the reference raises."""
 
     @classmethod
-    def of(cls, trial: Trial, reference: Function) -> Self:
+    def of(cls, trial: Trial) -> Self | None:
+        """Return None if the trial has no reference, or needs its derivative and that cannot be worked out."""
+        if not trial.reference:
+            return None
+        return (cls._differentiated if trial.cell.mode else cls._called)(trial, trial.reference)
+
+    @classmethod
+    def _called(cls, trial: Trial, reference: Function) -> Self:
         def run(arrays: Sequence[Array]) -> Run:
             args, kwargs = trial.arguments.rebuild([array.copy() for array in arrays])
             try:
@@ -51,9 +56,9 @@ class Twin:
         return cls(trial, wide, lambda arrays: trial.function.arrays(run(arrays)))
 
     @classmethod
-    def differentiated(cls, trial: Trial, reference: Function) -> Self | None:
+    def _differentiated(cls, trial: Trial, reference: Function) -> Self | None:
         """The reference's own derivative, if it is written in NumPy calls that the catalogue has."""
-        # NumPy has no stop_gradient, so a function that uses one is meant to disagree with its twin.
+        # NumPy has no stop_gradient, so a function that uses one is meant to disagree with its reference.
         if trial.function.survey.stops_gradient:
             return None
         try:
@@ -66,27 +71,11 @@ class Twin:
 
         return cls(trial, Returned(evaluate(trial.derivative.arguments.arrays, None)), evaluate)
 
-    def moved(self, path: str, own: Band, exact: Array) -> Band:
-        """A band of the function's program, whose exact value is `exact`, moved to the reference's.
-
-        The two formulas may cancel in different places, so no element is held to less than the array's typical budget.
-        But a tail must keep its leading digit where the reference does.
-        """
+    def band(self, path: str, own: Band, exact: Array) -> Band:
+        """Move a band of the function's own program, whose exact value is `exact`, to the reference's value."""
         if (theirs := self._arrays.get(path)) is None:
             return own
-        if not dtypes.is_inexact(own.dtype):
-            return replace(own, right=theirs.astype(own.dtype))
-        theirs = theirs.astype(own.right.dtype)
-        # `own` may be that of an arithmetic that flushes, and then stays off the exact value by as much.
-        right = np.where(np.isfinite(exact) & (own.right != exact), own.right + (theirs - exact), theirs)
-        unit, budget = dtypes.ulp(right, own.dtype), np.asarray(own.budget)
-        floor = np.maximum(typical(budget), 2 * unit) + _OWN_ERROR * dtypes.ulp(right, dtypes.doubled(own.dtype))
-        is_faint = np.abs(right) < dtypes.eps(own.dtype) ** 2 * TAIL * typical(right)
-        budget = np.maximum(budget, np.where(is_faint, 2 * unit, floor))
-        if (is_small := (right != 0) & (np.abs(right) < TAIL)).any():
-            leading_digit = np.abs(right) / 8 + 10 * unit
-            budget = np.where(is_small & self._keeps_digits[path], np.minimum(budget, leading_digit), budget)
-        return replace(own, right=right, budget=budget)
+        return references.moved(own, exact, theirs, lambda: self._keeps_digits[path])
 
     @cached_property
     def _arrays(self) -> Arrays:
@@ -94,19 +83,5 @@ class Twin:
 
     @cached_property
     def _keeps_digits(self) -> dict[str, Mask]:
-        """Where the reference is right to 1 in 64 in the tested dtype too, also for inputs that are an ULP off."""
-        kept = {path: np.ones(array.shape, bool) for path, array in self._arrays.items()}
-        for _ in range(8):
-            narrow = self.evaluate([self._an_ulp_off(array) for array in self.trial.subject.call.arguments.arrays])
-            for path, right in self._arrays.items():
-                if dtypes.is_inexact(right.dtype):
-                    is_alike = path in narrow and narrow[path].shape == right.shape
-                    kept[path] &= is_alike and np.abs(narrow[path].astype(right.dtype) - right) < np.abs(right) / 64
-        return kept
-
-    def _an_ulp_off(self, array: Array) -> Array:
-        if not dtypes.is_inexact(array.dtype):
-            return array
-        wide = dtypes.widen(array)
-        unit = np.where(wide == 0, dtypes.eps(array.dtype) * (typical(wide) or 1), dtypes.ulp(wide, array.dtype))
-        return np.asarray(wide + unit * self.trial.rng.integers(-1, 2, array.shape)).astype(array.dtype)
+        arrays = self.trial.subject.call.arguments.arrays
+        return references.keeping_digits(self.evaluate, arrays, self._arrays, self.trial.rng)

@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from jitconform import backends
-from jitconform.checks.judging import judge
+from jitconform import backends, checks
 from jitconform.checks.trial import Trial, prepare
 from jitconform.model.arguments import Arguments
 from jitconform.model.assignment import DeviceAssignment, places
 from jitconform.model.case import Case, Function, NativeCase, PortableCase
-from jitconform.model.errors import CaseError
+from jitconform.model.errors import CaseError, NotApplicable
+from jitconform.model.faults import Fault, Kind
 from jitconform.model.nests import Unpack, flatten
 from jitconform.model.plan import Collective, Plan
-from jitconform.model.result import Fault, Kind, Outcome, Result
-from jitconform.model.run import Raised, Returned, Uncompiled
+from jitconform.model.policy import Policy
+from jitconform.model.result import Outcome, Result
+from jitconform.model.run import Raised, Returned, Run, Uncompiled
 from jitconform.program.namespace import Namespace, on_machine
 
 _AS_PORTABLE: dict[Collective, Function] = {
@@ -37,33 +38,36 @@ def require_devices(assignment: DeviceAssignment, framework: str) -> None:
             raise CaseError(f"{place} is on {device}, but {backends.FRAMEWORKS[framework].title} sees {sees}{hint}")
 
 
-def check(trial: Trial, plan: Plan) -> Iterator[tuple[Result, BaseException | None]]:
+def check(trial: Trial, plan: Plan, policy: Policy) -> Iterator[tuple[Result, BaseException | None]]:
     """For each rank, its result and the exception that it raised, if any."""
-    cell = trial.cell
-    if reason := backends.why_missing(cell.framework):
-        yield from ((Result(Outcome.SKIPPED, reason), None) for _ in plan.ranks)
-        return
-    driver = backends.driver(cell.framework, cell.device, cell.case.matmul)
+    runs = [None for _ in plan.ranks] if backends.why_missing(trial.cell.framework) else _runs(trial, plan)
+    for rank, run in enumerate(runs):
+        cell = replace(trial.cell, case=replace(trial.case, variant=f"replica{rank}"))
+        result = checks.concluded(cell, partial(_judged, trial, plan, rank, run), policy)
+        yield result, run.exception if isinstance(run, Raised) else None
+
+
+def _runs(trial: Trial, plan: Plan) -> Sequence[Run | Uncompiled | Result | None]:
+    driver = backends.driver(trial.cell.framework, trial.cell.device, trial.case.matmul)
     if reason := driver.why_undefined(plan):
-        yield from ((Result(Outcome.UNDEFINED, reason), None) for _ in plan.ranks)
-        return
+        return [Result(Outcome.UNDEFINED, reason) for _ in plan.ranks]
     # The function takes one replica's share. It may not even trace with the undivided arguments.
     single = _on_one_device(trial, replace(plan, collective=None), 0).function
     if variable := next(iter(single.survey.variables), None):
         raise CaseError(f"the function closes over {variable!r}, which is on one device; pass its value in args=")
-
     with single.kept():
         runs = driver.replicas(replace(single.call, arguments=trial.arguments), plan)
     uncompiled = single.run(driver.why_not_compiled) if any(isinstance(run, Returned) for run in runs) else None
-    for rank, run in enumerate(runs):
-        if run is None:
-            yield Result(Outcome.SKIPPED, "another replica failed before the collective"), None
-            continue
-        result = judge(_on_one_device(trial, plan, rank), Uncompiled(uncompiled) if uncompiled else run)
-        if isinstance(run, Returned):
-            result = replace(result, weaker="; ".join(filter(None, (result.weaker, run.outside_xla))) or None)
-            result = _placed(result, run, plan.assignment.devices[rank])
-        yield result, run.exception if isinstance(run, Raised) else None
+    return [Uncompiled(uncompiled) if uncompiled and run else run for run in runs]
+
+
+def _judged(trial: Trial, plan: Plan, rank: int, run: Run | Uncompiled | Result | None) -> Result:
+    if run is None:
+        raise NotApplicable("another replica failed before the collective")
+    if isinstance(run, Result):
+        return run
+    result = checks.judge(_on_one_device(trial, plan, rank), run).result
+    return _placed(result, run, plan.assignment.devices[rank]) if isinstance(run, Returned) else result
 
 
 def _placed(result: Result, run: Returned, assigned: Sequence[str]) -> Result:

@@ -6,8 +6,9 @@ from time import perf_counter
 
 import numpy as np
 
-from jitconform.backends.protocol import Call, Contenders
+from jitconform.backends.protocol import Call, Contenders, attempt
 from jitconform.checks.trial import Trial
+from jitconform.model.run import Raised
 from jitconform.model.timings import Quartiles, Speed
 from jitconform.model.wording import listed
 
@@ -23,10 +24,9 @@ def measured(trial: Trial) -> Speed | None:
         with subject.driver.contenders(call) as contenders:
             return of(contenders, tuple(_recompiles(trial, contenders.fixed())))
 
-    try:
-        return subject.run(timed)
-    except Exception:  # The verdict has said so already, or it concerns only the call without XLA.
-        return None
+    # The verdict has named an exception already, or it concerns only the call without XLA.
+    found = attempt(lambda: subject.run(timed), Raised.of)
+    return None if isinstance(found, Raised) else found
 
 
 def of(contenders: Contenders, recompiles: tuple[str, ...] = ()) -> Speed:

@@ -5,18 +5,22 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self, TypeVar
+from warnings import warn
 
 from jitconform.backends.protocol import Call, Driver, Survey, Trace
 from jitconform.backends.references import Reachable, reachable
 from jitconform.checks.isolation import global_generators_kept, objects_kept
 from jitconform.model import dtypes
-from jitconform.model.dtypes import Array, DType
+from jitconform.model.dtypes import Array
 from jitconform.model.errors import CaseError
-from jitconform.model.run import Arrays, Phase, Returned, Run, enter
-from jitconform.oracle.importing import Imported, Importer, Manner
+from jitconform.model.run import Arrays, Phase, Returned, Run, Uncompiled, enter
+from jitconform.model.wording import listed
+from jitconform.oracle.importing import Imported, Importer, ImportOptions, Unimportable
 from jitconform.program.program import Program
 
 T = TypeVar("T")
+_warned: set[int] = set()
+"""The iterators that a warning has named."""
 
 
 @dataclass
@@ -28,13 +32,13 @@ class Subject:
     """The user's objects that the function can reach."""
     names: Sequence[str] | None = None
     """What to call the arrays of the result, in place of their paths."""
-    manner: Manner = field(default_factory=Manner)
+    options: ImportOptions = field(default_factory=ImportOptions)
     """How it is imported, unless a caller says otherwise."""
     is_replayed: bool = False
     """Its function calls a finished trace, and so has no eager run."""
     unjudged_state: list[str] = field(default_factory=list, init=False)
     """The paths of the arrays that its eager run changed, and that a compiled run does not hand back."""
-    _imported: dict[tuple[tuple[str, ...], Manner], Imported] = field(default_factory=dict, init=False)
+    _imported: dict[tuple[tuple[str, ...], ImportOptions], Imported] = field(default_factory=dict, init=False)
 
     @classmethod
     def native(cls, driver: Driver, call: Call) -> Self:
@@ -44,7 +48,24 @@ class Subject:
         with cls(driver, call, found=reachable(roots)).kept():
             survey = driver.survey(call)
         # A layer may have made its weights in that trace.
-        return cls(driver, call, survey, reachable(roots))
+        found = reachable(roots)
+        if consumed := [path for path, each in found.iterators if id(each) not in _warned]:
+            _warned.update(id(each) for _, each in found.iterators)
+            warn(
+                f"jitconform cannot put back the iterator {listed(consumed)}, if the function advances it", stacklevel=1
+            )
+        return cls(driver, call, survey, found)
+
+    @cached_property
+    def unrestorable(self) -> Sequence[str]:
+        """The framework's state that an eager run would change for good, such as an iterator or a hash table."""
+        if self.survey.is_traced:
+            return self.survey.unrestorable
+        return sorted({type(each).__name__ for each in self.found.objects if self.driver.is_unrestorable(each)})
+
+    @property
+    def has_eager_run(self) -> bool:
+        return not (self.is_replayed or self.unrestorable)
 
     @contextmanager
     def kept(self) -> Iterator[list[str]]:
@@ -84,9 +105,9 @@ class Subject:
         except CaseError:
             return None
 
-    def imported(self, variables: Collection[str], manner: Manner | None = None) -> Imported:
+    def imported(self, variables: Collection[str], options: ImportOptions | None = None) -> Imported:
         """Its trace as a program, whose outputs include the final values of these variables. Raises `Unimportable`."""
-        key = tuple(variables), manner or self.manner
+        key = tuple(variables), options or self.options
         if key not in self._imported:
             trace, _ = self._trace
 
@@ -104,35 +125,49 @@ class Subject:
         """Its trace, in each of the ways in which it has been imported so far."""
         return [imported.program for imported in self._imported.values()]
 
-    @cached_property
-    def dtypes_inside(self) -> set[DType]:
-        """Those that its imported program computes in, as under mixed precision. Asked after the import."""
-        return {var.dtype for program in self.programs for var in program.computed}
+    def without_xla(self, variables: Collection[str], options: ImportOptions | None = None) -> Arrays:
+        """Return what the framework's eager kernels make of the trace. Empty if they cannot run it."""
+        try:
+            return self.imported(variables, replace(options or ImportOptions(), by_kernels=True)).results
+        except Unimportable:
+            return {}
+
+    @property
+    def has_fixed_draws(self) -> bool:
+        """Whether its program has draws that the compiled call cannot repeat. Ask after the import."""
+        return self._trace[0].has_fixed_draws
+
+    @property
+    def draws_as_eagerly(self) -> bool:
+        """Whether the program that is imported with eager draws has those of `with_eager_draws`."""
+        return self._trace[0].draws_as_eagerly
 
     @cached_property
-    def with_shared_draws(self) -> tuple[Run, Run | None]:
-        """A compiled run, and an eager one if there is one, whose open draws are those of the imported program."""
-        trace, eager = self._trace
-        compiled = self.run(lambda call: self.driver.compiled_with_draws(call, trace))
+    def with_fixed_draws(self) -> Run | None:
+        """A compiled run of a copy of the trace, in which those draws are the program's."""
+        compiled = self.run(lambda call: self.driver.compiled_with_draws(call, self._trace[0]))
         enter(Phase.RUN)
-        return compiled, (eager or self.eager) if self.driver.draws_as_eagerly(trace) and not self.is_replayed else None
+        return None if isinstance(compiled, Uncompiled) else compiled
+
+    @property
+    def with_eager_draws(self) -> Run:
+        return self._trace[1] or self.eager
 
     @cached_property
     def _trace(self) -> tuple[Trace, Run | None]:
         """The trace that is compiled. If no two eager runs draw alike, also the one whose draws it is to have."""
-        trace = self.run(lambda call: self.driver.traced(call, self.survey))
-        if not self.survey.has_random_state:
+        trace = self.run(lambda call: self.driver.traced(call, self.variables))
+        if not (self.survey.has_random_state and self.has_eager_run):
             return trace, None
         return trace, self.run(lambda call: self.driver.eager_with_draws(call, trace))
 
-    def changed_variables(self, *runs: Run) -> list[str]:
+    def changed_variables(self, *runs: Run | None) -> list[str]:
         """The variables that any of these runs changed, and whose final values count as part of the result."""
-        initial = self._initial_values
-        if not self.driver.updates_arguments(self.call.function):
-            initial = self.initial_state
+        initial = self._initial_values if self.driver.updates_arguments(self.call.function) else self.initial_state
         changed = {name for run in runs if isinstance(run, Returned) for name in run.variables if name in initial}
-        # An integer beside random draws is a generator's state, which is as open as its stream.
-        return sorted(n for n in changed if dtypes.is_inexact(initial[n].dtype) or not self.survey.draws_random)
+        if self.survey.writes_variables and not self.has_eager_run:
+            changed |= self.initial_state.keys()  # One that the run left alone may be one whose update was lost.
+        return sorted(changed - self.survey.generators)
 
     def arrays(self, run: Run | None, variables: Collection[str] = ()) -> Arrays:
         """A run's result, with the final values of these variables. Empty if it did not return."""
@@ -142,33 +177,41 @@ class Subject:
         return {**run.arrays, **final}
 
     @cached_property
+    def variables(self) -> dict[str, Any]:
+        """The variables that it can reach, by name. An eager run may change one that the trace lacks."""
+        variables = dict(self.survey.variables)
+        known = set(map(self.driver.variable_identity, variables.values()))
+        for each in self.found.objects:
+            if (identity := self.driver.variable_identity(each)) is not None and identity not in known:
+                known.add(identity)
+                name = str(getattr(each, "name", "ref")).removesuffix(":0")
+                variables[f"{name}#{len(variables)}" if name in variables else name] = each
+        return variables
+
+    @cached_property
     def initial_state(self) -> dict[str, Array]:
-        return {name: self.driver.to_numpy(variable) for name, variable in self.survey.variables.items()}
+        return {name: self.driver.to_numpy(variable) for name, variable in self.variables.items()}
+
+    @property
+    def traced_state(self) -> list[Array]:
+        """The initial values of the variables in its trace."""
+        return [self.initial_state[name] for name in self.survey.variables]
 
     @cached_property
     def _initial_values(self) -> dict[str, Array]:
         return self.call.arguments.named | self.initial_state
 
-    @cached_property
-    def _untraced(self) -> list[tuple[object, Array]]:
-        """The variables that are not in the trace, with their values. An eager run may still change them."""
-        known = set(map(id, self.survey.variables.values()))
-        others = (each for each in self.found.objects if id(each) not in known and self.driver.is_variable(each))
-        return [(variable, self.driver.to_numpy(variable)) for variable in others]
-
     def _with_variables_kept(self, how: Callable[[Call], T], call: Call) -> T:
-        initial, untraced, final = self.initial_state, self._untraced, {}
+        initial, final = self.initial_state, {}
         try:
             run = how(call)
         finally:
-            named = [(name, variable, initial[name]) for name, variable in self.survey.variables.items()]
-            for name, variable, before in (*named, *(("", *each) for each in untraced)):
-                if not _same(now := self.driver.to_numpy(variable), before):
-                    self.driver.assign(variable, before)
+            for name, variable in self.variables.items():
+                if not _same(now := self.driver.to_numpy(variable), initial[name]):
+                    self.driver.assign(variable, initial[name])
                     final[name] = now
         if not isinstance(run, Returned):
             return run
-        final.pop("", None)
         given = call.arguments.named if run.variables else {}
         final |= {
             path: array for path, array in run.variables.items() if path not in given or not _same(array, given[path])

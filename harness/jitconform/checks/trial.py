@@ -1,7 +1,7 @@
 """Preparing a cell, and executing it. A trial is one call of its function, with all that it takes to judge that."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property, partial
 from math import inf
@@ -29,17 +29,20 @@ from jitconform.model.case import (
     Presentation,
 )
 from jitconform.model.dtypes import Array
-from jitconform.model.errors import CaseError, NotApplicable
+from jitconform.model.errors import CaseError, CouldNotRun, NotApplicable
 from jitconform.model.nests import named_leaves
 from jitconform.model.precision import Precision
 from jitconform.model.result import COMPILE_ONLY
 from jitconform.model.run import Raised, Returned, Run, Uncompiled
+from jitconform.model.wording import listed
+from jitconform.ops.op import Op
 from jitconform.oracle import layout
-from jitconform.oracle.comparison import Comparison
-from jitconform.oracle.importing import Manner
+from jitconform.oracle.derived import DerivedOracle
+from jitconform.oracle.importing import Imported, ImportOptions
+from jitconform.oracle.verdict import Demands, default_resolution
 from jitconform.program.derivatives import DifferentiatingRecorder
 from jitconform.program.namespace import Namespace, on_machine
-from jitconform.program.program import Program
+from jitconform.program.program import Form, Program
 from jitconform.program.recorder import record
 
 
@@ -61,17 +64,20 @@ class Trial:
     cell: Cell
     seed: int
     arguments: Arguments
-    """The function's own, drawn."""
+    """The function's arguments, with each generator sampled to an array."""
     screening: bool = False
     resized: bool = False
     """Whether its arguments are cut or repeated from the case's own."""
     sources: Sources = Sources.EVERYTHING
-    comparisons: Sequence[Comparison] = field(default=(), init=False)
-    """Of the run that was judged last, if it came to comparing values."""
 
     @property
     def case(self) -> Case:
         return self.cell.case
+
+    @property
+    def is_portable(self) -> bool:
+        """Whether its program is recorded from calls of `xp`, and not imported from a framework's trace."""
+        return isinstance(self.case, PortableCase)
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -101,7 +107,7 @@ class Trial:
         if case.reference or ((expected := case.expect.get(case.original)) and not expected.runs_eagerly):
             return None
         if reason := backends.why_missing(case.original):
-            raise NotApplicable(f"the port's original cannot run: {reason}")
+            raise CouldNotRun(f"the port's original cannot run: {reason}")
         return self._function_in(case.original)
 
     @property
@@ -136,7 +142,7 @@ class Trial:
         """By name, the function's weights that this trial differentiates."""
         function = self.function
         wanted = self.sources in (Sources.EVERYTHING, Sources.WEIGHTS) and self.case.wrt is None
-        if not (wanted and isinstance(self.case, NativeCase)):
+        if not wanted or self.is_portable:
             return {}
         return function.run(lambda call: function.driver.weights(call, function.survey, function.found))
 
@@ -151,7 +157,7 @@ class Trial:
         if not positions and not self.weights:
             raise NotApplicable("there is no floating-point argument, and no trainable weight")
         results: Mapping[str, layout.Shaped]
-        results = self.program.named_outputs if isinstance(self.case, PortableCase) else self._eager_results()
+        results = self.program.named_outputs if self.is_portable else self._eager_results()
         results = {path: array for path, array in results.items() if dtypes.is_float(array.dtype) or not is_plain}
         weights = {name: self.function.driver.to_numpy(weight) for name, weight in self.weights.items()}
         return Derivative.of(self.cell.mode, self.arguments, positions, weights, results, self.rng)
@@ -174,7 +180,7 @@ class Trial:
     def recorded_derivative(self, portable: Function) -> Program:
         """The program of this trial's derivative of a portable function."""
         derivative, recorder = self.derivative, DifferentiatingRecorder()
-        unpack = None if isinstance(self.case, PortableCase) else backends.unpacker(self.cell.frameworks)
+        unpack = None if self.is_portable else backends.unpacker(self.cell.frameworks)
         function = derivative.function(
             recorder, recorder.native(portable, unpack), partial(named_leaves, unpack=unpack)
         )
@@ -182,17 +188,52 @@ class Trial:
         return replace(program, paths=tuple(derivative.names)).at_precision(self._precision)
 
     @property
-    def has_tf32(self) -> bool:
-        return gpus.has_tf32(self.cell.device)
+    def truth(self) -> Program:
+        """The recorded program of a portable function, or in a gradient cell that of its derivative."""
+        return self.derivative_program if self.cell.mode else self.program
+
+    def oracle(self, imported: Imported | None = None, **options: Any) -> DerivedOracle:
+        """Make the oracle of an imported program, or else of the recorded one."""
+        case, cell = self.case, self.cell
+        options |= {"gradient": bool(cell.mode), "tolerance": case.tolerance, "catalogued": case.is_catalogued}
+        options |= {"has_tf32": gpus.has_tf32(cell.device), "on_gpu": cell.device == "gpu"}
+        if imported:
+            return DerivedOracle.of(imported, self.rng, **options)
+        is_one_call = case.is_catalogued and not cell.mode and len(self.program.steps) == 1
+        arguments = self.derivative.arguments if cell.mode else self.arguments
+        return DerivedOracle(self.truth, arguments.arrays, self.rng, is_one_call, **options)
+
+    def eager_beside(self, compiled: Run) -> Run | None:
+        """Return the subject's eager run. None if it has none, or if that would only repeat the compile of one op."""
+        is_one_op = (self.case.is_catalogued or self.screening) and self.is_portable
+        repeats = is_one_op and self.subject.driver.compiles_eager_ops and isinstance(compiled, Returned)
+        return self.subject.eager if self.function.has_eager_run and not repeats else None
+
+    @property
+    def demands(self) -> Demands:
+        """How much a pass must have seen. It depends on the dtypes in the program, so ask after the import."""
+        case = self.case
+        if case.resolution or case.tolerance or case.is_catalogued:
+            return Demands(case.resolution or inf, case.is_catalogued)
+        used = {var.dtype for program in self._programs for var in (*program.inputs, *program.computed)}
+        used |= {array.dtype for array in self.arguments.arrays}
+        return Demands(default_resolution([*map(dtypes.name, used), self.matmul or ""]))
+
+    @property
+    def is_elementwise(self) -> bool:
+        """Whether each result element depends on one element of each argument, so that a profile means something."""
+        steps = self.program.steps if self.is_portable else ()
+        return bool(steps) and all(s.op.elementwise if isinstance(s.op, Op) else s.op is Form.CONSTANT for s in steps)
+
+    @property
+    def _programs(self) -> list[Program]:
+        return [self.truth] if self.is_portable else self.subject.programs
 
     @property
     def matmul(self) -> str | None:
         """The name of the coarsest precision among the matmuls that were judged. None if there were none."""
-        if isinstance(self.case, PortableCase):
-            programs = [self.derivative_program if self.cell.mode else self.program]
-        else:
-            programs = self.subject.programs
-        used = {each.on_device(self.has_tf32) for program in programs for each in program.precisions}
+        has_tf32 = gpus.has_tf32(self.cell.device)
+        used = {each.on_device(has_tf32) for program in self._programs for each in program.precisions}
         return (
             min(used, key=lambda each: (each.operand_bits or inf, each.sum_bits or inf, each.name)).name
             if used
@@ -205,6 +246,8 @@ class Trial:
 
     def _eager_results(self) -> Mapping[str, Array]:
         for each in filter(None, (self.function, self.original)):
+            if each.unrestorable:
+                raise NotApplicable(f"an eager run would change {listed(each.unrestorable)}, which cannot be put back")
             if isinstance(each.eager, Raised):
                 raise NotApplicable(f"the function raises, so it has no derivative: {each.eager}")
         results = self.function.arrays(self.function.eager)
@@ -213,8 +256,10 @@ class Trial:
     def _function_in(self, framework: str) -> Subject:
         case, driver = self.case, backends.driver(framework, self.cell.runs_on, self.case.matmul)
         if isinstance(case, InterceptedCase):
-            call, manner = Call(case.functions[framework], self.arguments), Manner(most_work=case.most_work)
-            return Subject(driver, call, driver.survey(call), names=case.result_names, manner=manner, is_replayed=True)
+            call, options = Call(case.functions[framework], self.arguments), ImportOptions(most_work=case.most_work)
+            return Subject(
+                driver, call, driver.survey(call), names=case.result_names, options=options, is_replayed=True
+            )
         if isinstance(case, NativeCase):
             call = Call(case.functions[framework], self.arguments, native=True, jit_compile=case.jit_compile)
             subject = Subject.native(driver, call)
@@ -256,7 +301,7 @@ def trials(cell: Cell, seed: int, *, screening: bool = False, resize: bool = Tru
         for trial in at_other_sizes(first):
             functions = (trial.function, trial.original) if isinstance(cell.case, NativeCase) else ()
             # A size at which a native function raises eagerly does not suit it.
-            if not any(isinstance(function.eager, Raised) for function in functions if function):
+            if all(each.has_eager_run and isinstance(each.eager, Returned) for each in functions if each):
                 yield trial
 
 
@@ -281,7 +326,7 @@ def execute(trial: Trial) -> Run | Uncompiled:
     if isinstance(case, InterceptedCase):
         if case.run:
             return case.run(trial.function.survey.variables)
-    elif isinstance(case, NativeCase) and cell.check in ("values", "gradients"):
+    elif isinstance(case, NativeCase) and cell.check in ("values", "gradients") and trial.function.has_eager_run:
         # Before the compiler has had any chance to damage the function's state.
         _ = trial.function.eager_twice
     subject = trial.subject
@@ -289,7 +334,7 @@ def execute(trial: Trial) -> Run | Uncompiled:
         return subject.driver.refusal_to_lower(subject.call, "cuda") or Returned({})
     if cell.check == COMPILE_ONLY:
         return subject.run(partial(subject.driver.refusal_on_a_gpu, card=cell.card), trial.presented) or Returned({})
-    if isinstance(case, PortableCase) and cell.mode:
+    if trial.is_portable and cell.mode:
         # Where the oracle has no derivative, there is nothing to compile for.
         _ = trial.derivative_program
     if how := trial.presentation:

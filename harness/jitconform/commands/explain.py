@@ -19,8 +19,8 @@ from jitconform.diagnosis.reproducer import Reproducer
 from jitconform.diagnosis.whole import Whole
 from jitconform.ledger.ledger import Ledger
 from jitconform.model.case import Cell, NativeCase
-from jitconform.model.errors import InputError, NotApplicable
-from jitconform.model.result import COMPILE_ONLY, Outcome, Result
+from jitconform.model.errors import InputError
+from jitconform.model.result import COMPILE_ONLY, Result
 from jitconform.worker.pool import Worker, WorkerPool
 
 T = TypeVar("T")
@@ -90,10 +90,7 @@ def _find(query: Query) -> _Found:
 
 def _judge(query: Query) -> Result:
     found = query.picked()
-    try:
-        return checks.run(found.cell, 0, examine=None if found.labels.built_in else examine)
-    except NotApplicable as reason:
-        return Result(Outcome.SKIPPED, str(reason))
+    return checks.run(found.cell, 0, examine=None if found.labels.built_in else examine)
 
 
 def _programs(query: Query) -> list[Reproducer]:

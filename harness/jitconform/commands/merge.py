@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from jitconform.commands import viewing
-from jitconform.model.result import FAILURES, Result
+from jitconform.model.result import FAILURES, Outcome, Result
 from jitconform.reports import outputs, results_file
 from jitconform.reports.merging import merged
 from jitconform.reports.scores import standing
@@ -30,4 +30,8 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
 def _label(result: Result) -> str:
     if result.known or result.xfail:
         return standing(result)
-    return "failed for being strict" if result.disallowed and result.outcome not in FAILURES else result.outcome
+    return (
+        "failed for being strict"
+        if result.disallowed and result.outcome not in (*FAILURES, Outcome.INCONCLUSIVE)
+        else result.outcome
+    )

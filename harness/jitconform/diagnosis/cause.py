@@ -9,7 +9,8 @@ from pathlib import Path
 from jitconform.diagnosis import hlo
 from jitconform.diagnosis.reproducer import Reproducer
 from jitconform.diagnosis.symptom import Symptom
-from jitconform.model.result import Blame, Outcome, Result
+from jitconform.model.faults import Blame
+from jitconform.model.result import Outcome, Result
 from jitconform.model.run import Phase
 from jitconform.model.wording import BLAME
 from jitconform.worker.pool import WorkerPool

@@ -12,7 +12,8 @@ import numpy as np
 from jitconform.diagnosis.scripts.assertions import DUE, parsed
 from jitconform.diagnosis.symptom import worst_kind
 from jitconform.model import wording
-from jitconform.model.result import Kind, Outcome, Result
+from jitconform.model.faults import Kind
+from jitconform.model.result import Outcome, Result
 from jitconform.worker.output import Output
 from jitconform.worker.pool import ending
 

@@ -24,8 +24,9 @@ from jitconform.diagnosis.whole import Whole
 from jitconform.ledger.ledger import Ledger
 from jitconform.model.case import Cell, NativeCase
 from jitconform.model.errors import InputError
+from jitconform.model.faults import Kind
 from jitconform.model.place import Place
-from jitconform.model.result import FAILURES, Kind, Outcome, Result
+from jitconform.model.result import FAILURES, Outcome, Result
 from jitconform.model.run import Phase
 from jitconform.model.wording import counted, describe
 from jitconform.program.program import Form

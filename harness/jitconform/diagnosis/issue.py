@@ -10,7 +10,8 @@ from jitconform.diagnosis.scripts.script import Script
 from jitconform.diagnosis.symptom import worst_kind
 from jitconform.ledger.ledger import Ledger
 from jitconform.model.depth import Depth
-from jitconform.model.result import Blame, Kind, Outcome, Result
+from jitconform.model.faults import Blame, Kind
+from jitconform.model.result import Outcome, Result
 from jitconform.reports.environment import Environment
 from jitconform.reports.scrubbing import scrubbed
 

@@ -19,8 +19,8 @@ from jitconform.model.arguments import Arguments
 from jitconform.model.case import Case, Cell, InterceptedCase, PortableCase, Presentation
 from jitconform.model.dtypes import Array
 from jitconform.model.errors import NotApplicable
-from jitconform.model.result import Outcome, Result
-from jitconform.oracle.importing import Manner, Unimportable
+from jitconform.model.result import Result
+from jitconform.oracle.importing import ImportOptions, Unimportable
 from jitconform.program.program import Program
 from jitconform.program.recorder import record
 
@@ -78,7 +78,7 @@ class Reproducer:
         plain = replace(cell, check="values", mode=None)
         for is_derivative in (False, True) if cell.mode else (False,):
             subject = trial.subject if is_derivative else function
-            imported = subject.imported(() if cell.mode else function.survey.variables, Manner(with_places=True))
+            imported = subject.imported(() if cell.mode else function.survey.variables, ImportOptions(with_places=True))
             if found := replayable(imported, cell.framework):
                 case = PortableCase(**common, function=found[0])
                 arrays = {f"x{n}": array for n, array in enumerate(found[1], 1)}
@@ -145,10 +145,7 @@ class Reproducer:
 
     def judge(self, examine: checks.Examine | None = None) -> Result:
         """Run the cell and return its result. Called in a worker."""
-        try:
-            return checks.run(self.loaded(), 0, screening=self.screening, resize=bool(self.whole), examine=examine)
-        except NotApplicable as reason:
-            return Result(Outcome.SKIPPED, str(reason))
+        return checks.run(self.loaded(), 0, screening=self.screening, resize=bool(self.whole), examine=examine)
 
     def loaded(self) -> Cell:
         """The cell, with its functions and arguments again. Called in a worker."""

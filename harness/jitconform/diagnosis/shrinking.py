@@ -9,7 +9,8 @@ from time import monotonic
 from jitconform.diagnosis.edits import inputs, programs
 from jitconform.diagnosis.reproducer import Proposal, Reproducer
 from jitconform.diagnosis.symptom import Symptom
-from jitconform.model.result import Blame, Kind, Result
+from jitconform.model.faults import Blame, Kind
+from jitconform.model.result import Result
 
 Proposer = Callable[[Reproducer, Result], Iterable[Proposal]]
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from math import sqrt
 from typing import Self
 
-from jitconform.model.result import ELEMENT_KINDS, Blame, Fault, Kind, Outcome, Result
+from jitconform.model.faults import ELEMENT_KINDS, Blame, Fault, Kind
+from jitconform.model.result import Outcome, Result
 from jitconform.model.run import Phase
 from jitconform.model.wording import gist
 

@@ -10,8 +10,8 @@ from itertools import product
 
 from jitconform.ledger import files
 from jitconform.ledger.ledger import Entry
+from jitconform.model.faults import ELEMENT_KINDS, Kind, Span
 from jitconform.model.installed import version
-from jitconform.model.result import ELEMENT_KINDS, Kind, Span
 
 _NOT_A_VARIANT = re.compile(r"\*?|values|gradients|invalid|tf|jax|[cg]pu|.*(float|int|complex|bool)[\d*]*")
 _SET_OFF_BY = {

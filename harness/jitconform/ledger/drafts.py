@@ -13,8 +13,9 @@ import tomlkit
 from packaging.version import Version
 
 from jitconform.ledger.ledger import Ledger
+from jitconform.model.faults import Fault, Kind, Span
 from jitconform.model.installed import FRAMEWORKS
-from jitconform.model.result import FAILURES, Fault, Kind, Outcome, Result, Span
+from jitconform.model.result import FAILURES, Outcome, Result
 
 _MOST_RANGES = 8
 """With more, the inputs are no part of the cause."""

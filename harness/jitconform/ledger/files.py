@@ -17,9 +17,10 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from jitconform.ledger.ledger import EXPECTED, MAGNITUDES, SEEN, Entry
 from jitconform.ledger.unsupported import OpsTable
 from jitconform.model import dtypes
+from jitconform.model.faults import Kind, Span
 from jitconform.model.findings import Severity
 from jitconform.model.installed import DEVICES, FRAMEWORKS
-from jitconform.model.result import FAILURES, Kind, Outcome, Span
+from jitconform.model.result import FAILURES, Outcome
 from jitconform.model.run import Phase
 from jitconform.model.wording import suggestion
 from jitconform.ops import CATALOGUE

@@ -12,9 +12,10 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from jitconform.model import dtypes
+from jitconform.model.faults import Fault, Kind, Span
 from jitconform.model.findings import Severity
 from jitconform.model.installed import FRAMEWORKS
-from jitconform.model.result import COMPILE_ONLY, FAILURES, PASSES, Fault, Kind, Outcome, Result, Span
+from jitconform.model.result import COMPILE_ONLY, FAILURES, PASSES, Outcome, Result
 from jitconform.model.run import Phase
 
 SEEN, EXPECTED = "seen", "expected"
@@ -129,7 +130,7 @@ class Ledger:
 
     def cover(self, result: Result) -> tuple[Entry, ...]:
         """The entries that account for a failure. None do unless, together, they account for all of it."""
-        if result.outcome not in FAILURES or result.disallowed:
+        if result.outcome not in FAILURES:
             return ()
         candidates = self._candidates(result)
         if result.outcome is not Outcome.DIVERGES:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from jitconform.model.case import Case
+    from jitconform.model.policy import Policy
     from jitconform.model.result import Result
 
 
@@ -19,6 +19,8 @@ class Inbox:
 
     strict: bool
     """Whether the run has `--jit-no-caveats`."""
+    allow: tuple[str, ...]
+    """The gaps that its `--jit-allow` names."""
     in_order: list["Result"] = field(default_factory=list)
     from_threads: list["Result"] = field(default_factory=list)
     read: set[int] = field(default_factory=set)
@@ -38,11 +40,17 @@ inboxes: list[Inbox] = []
 """One for each pytest run in this process, the innermost last."""
 
 
-def recorded(result: "Result", case: "Case") -> "Result":
-    """Give a cell's result to the pytest run, if there is one, and return it as strict as that run asks."""
+def policy_of_the_run() -> "Policy":
+    """Return what `--jit-no-caveats` and `--jit-allow` ask for, or the default policy outside pytest."""
+    from jitconform.model.policy import Policy
+
+    return Policy(inboxes[-1].strict, inboxes[-1].allow) if inboxes else Policy()
+
+
+def recorded(result: "Result") -> "Result":
+    """Give a cell's result to the pytest run, if there is one, and return it."""
     if inboxes:
         inbox = inboxes[-1]
-        result = result.strictly(case.allow) if inbox.strict else result
         (inbox.in_order if threading.get_ident() == inbox.thread else inbox.from_threads).append(result)
     return result
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from enum import Enum, StrEnum, auto
+from enum import Enum, auto
 from itertools import product
 from typing import Any, TypeAlias
 
@@ -11,6 +11,7 @@ from jitconform.model import dtypes
 from jitconform.model.arguments import Arguments
 from jitconform.model.dtypes import Array, DType
 from jitconform.model.installed import DEVICES, FRAMEWORKS
+from jitconform.model.policy import Policy
 from jitconform.model.result import COMPILE_ONLY, Result
 from jitconform.model.run import Phase, Raised, Returned
 
@@ -46,21 +47,6 @@ class ExpectedError:
     def __str__(self) -> str:
         phase = f" at {self.phase}" if self.phase else ""
         return self.error + phase + (f" matching {self.match!r}" if self.match else "")
-
-
-class Caveat(StrEnum):
-    """What a pass may not have seen. docs/concepts.md describes each."""
-
-    LITTLE_JUDGED = "little-judged"
-    COARSE = "coarse"
-    NO_INDEPENDENT_TRUTH = "no-independent-truth"
-    GRADIENT_UNCHECKED = "gradient-unchecked"
-    GRADIENT_NAN = "gradient-nan"
-    GRADIENT_OUTSIDE = "gradient-outside"
-    CUSTOM_DERIVATIVE = "custom-derivative"
-    IGNORES_INPUT = "ignores-input"
-    STATIC_VALUE = "static-value"
-    STATE_UNCHECKED = "state-unchecked"
 
 
 class Contract(Enum):
@@ -111,9 +97,7 @@ class Case:
     tolerance: Tolerance | None = None
     resolution: float | None = None
     """The relative error beyond which a pass is coarse. None stands for each dtype's default."""
-    strict: bool = False
-    allow: tuple[str, ...] = ()
-    """The caveats that do not fail a strict check."""
+    policy: Policy = field(default_factory=Policy)
     seed: int | None = None
     matmul: str | None = None
     """One of `MATMULS`. None keeps the caller's precision."""
@@ -123,6 +107,16 @@ class Case:
     """If there are any, it is compiled for these GPUs and not run."""
     family: str | None = None
     variant: str | None = None
+
+    @property
+    def callables(self) -> list[Function]:
+        """The user's functions in it."""
+        return []
+
+    @property
+    def is_catalogued(self) -> bool:
+        """Whether it is one op of the catalogue. Those draw empty and open inputs on purpose, and get no caveats."""
+        return False
 
     def has_gradients(self, tested: DType) -> bool:
         return bool(self.differentiated(tested))
@@ -174,6 +168,14 @@ class PortableCase(Case):
     for_gpu: Callable[[Array], Array] | None = None
     """Makes of each drawn array one that a GPU's library takes."""
 
+    @property
+    def is_catalogued(self) -> bool:
+        return self.single_op
+
+    @property
+    def callables(self) -> list[Function]:
+        return [self.function]
+
 
 @dataclass(frozen=True, kw_only=True)
 class NativeCase(Case):
@@ -183,6 +185,10 @@ class NativeCase(Case):
     reference: Function | None = None
     jit_compile: bool = False
     """Compile it even if it is a `tf.function` that does not ask for that."""
+
+    @property
+    def callables(self) -> list[Function]:
+        return [*self.functions.values(), *filter(None, [self.reference])]
 
     def has_gradients(self, tested: DType) -> bool:
         """Always, since only a trace shows whether the function has weights."""
@@ -207,7 +213,7 @@ class InterceptedCase(NativeCase):
     """The same for two calls with the same trace, in any process."""
     result_names: tuple[str, ...] | None = None
     most_work: int | None = None
-    """See `Manner`."""
+    """See `ImportOptions`."""
 
 
 @dataclass(frozen=True)

@@ -21,5 +21,9 @@ class NoDerivative(NotApplicable):
     """The function has a gradient, but the oracle cannot work out the true one."""
 
 
+class CouldNotRun(NotApplicable):
+    """A check applies, but something that it needs is missing. There is then no verdict."""
+
+
 class InputError(ValueError):
     """What a command was given cannot be used. The message is all that its user sees."""

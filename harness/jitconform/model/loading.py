@@ -3,8 +3,10 @@
 import sys
 from functools import cache, reduce
 from importlib import import_module
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 from jitconform.model.errors import InputError
 
@@ -18,9 +20,22 @@ def module_at(place: str) -> Any:
     folder, name = (path.parent, path.stem) if place.endswith(".py") else (Path.cwd(), place)
     sys.path.insert(0, str(folder))
     try:
-        return import_module(name)
+        return _from_file(path) if place.endswith(".py") else import_module(name)
     except (Exception, SystemExit) as error:
         raise InputError(f"{place} does not import: {type(error).__name__}: {error}".partition("\n")[0]) from None
+
+
+def _from_file(path: Path) -> Any:
+    """Import a file under its own name, or under another if that is taken, as `operator` is by the standard library."""
+    name = path.stem
+    found = None if "." in name else sys.modules[name].__spec__ if name in sys.modules else find_spec(name)
+    if found and found.origin and Path(found.origin).resolve() == path.resolve():
+        return import_module(name)
+    spec = spec_from_file_location(f"{name.replace('.', '_')}_{crc32(bytes(path)):x}", path)
+    assert spec and spec.loader
+    sys.modules[spec.name] = module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 def named(text: str) -> Any:

@@ -1,11 +1,13 @@
 """What a cell or a behaviour came to."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Self
 
+from jitconform.model.faults import Accuracy, Blame, Element, Excused, Fault, Kind, Layout
 from jitconform.model.findings import Blocker, Difference, KnownFault
+from jitconform.model.gaps import Gap
 from jitconform.model.place import Place
 from jitconform.model.run import Phase
 from jitconform.model.timings import Speed, Timings
@@ -37,7 +39,7 @@ class Outcome(StrEnum):
     ERROR = "error"
     """The case, a fixture or the harness is at fault. In pytest: error."""
     INCONCLUSIVE = "inconclusive"
-    """Too few elements were well-conditioned enough to judge. In pytest: skipped."""
+    """There is no verdict: too little could be judged, or a planned check could not run. In pytest: failed."""
     SKIPPED = "skipped"
     """For the reason in `message`. In pytest: skipped."""
     NOT_RUN = "not-run"
@@ -53,157 +55,9 @@ FAILURES = (Outcome.DIVERGES, Outcome.UNSUPPORTED, Outcome.CRASHED, Outcome.TIME
 DEATHS = (Outcome.CRASHED, Outcome.TIMED_OUT)
 
 
-class Kind(StrEnum):
-    """The ways to diverge."""
-
-    INACCURATE = "inaccurate"
-    """A finite value beyond its budget, or a wrong integer."""
-    NAN_DROPPED = "nan-dropped"
-    """A number where NaN is right."""
-    NAN_INVENTED = "nan-invented"
-    """NaN where a number is right."""
-    INFINITY = "infinity"
-    """An infinity on one side only, or of the wrong sign."""
-    ZERO_SIGN = "zero-sign"
-    """A zero of the wrong sign."""
-    SHAPE = "shape"
-    """An array has the wrong shape."""
-    DTYPE = "dtype"
-    """An array has the wrong dtype."""
-    STRUCTURE = "structure"
-    """The nest of arrays is wrong."""
-    DEVICE = "device"
-    """The result is on another device."""
-    NOT_COMPILED = "not-compiled"
-    """The call did not go through the compiler."""
-    FROZEN_STATE = "frozen-state"
-    """Two eager calls differ because of Python state, which tracing fixes."""
-    NOT_REFUSED = "not-refused"
-    """The compiler accepted what it should refuse."""
-    ERROR_DROPPED = "error-dropped"
-    """It returns where it should raise."""
-    ERROR_INVENTED = "error-invented"
-    """It raises where it should return."""
-    WRONG_ERROR = "wrong-error"
-    """It raises, but not the expected error."""
-    ASSERTION = "assertion"
-    """A behaviour's assertion failed."""
-
-
-ELEMENT_KINDS = (Kind.ZERO_SIGN, Kind.INACCURATE, Kind.INFINITY, Kind.NAN_INVENTED, Kind.NAN_DROPPED)
-"""The ways in which one element can be wrong, the least serious first."""
-
-
-class Blame(StrEnum):
-    COMPILATION = "compilation"
-    TRACING = "tracing"
-    OP = "op"
-    PORT = "port"
-    RULE = "rule"
-
-
-@dataclass(frozen=True)
-class Span:
-    """The range of one argument over a group of wrong elements. It never mixes signs or classes."""
-
-    low: float
-    high: float
-
-
-@dataclass(frozen=True)
-class Element:
-    """One element of a result, with its values as the shortest text that identifies them."""
-
-    array: str
-    """Its array's path in the result."""
-    index: tuple[int, ...]
-    inputs: tuple[str, ...]
-    """The arguments at this element, as text. So are the next three."""
-    compiled: str
-    right: str
-    eager: str | None
-    budget: float | None = None
-    """The absolute error that is allowed."""
-    error_ulp: float | None = None
-    budget_ulp: float | None = None
-    """Its error and its budget in units in the last place, for a float that is inaccurate."""
-
-
-@dataclass(frozen=True)
-class Fault:
-    """A group of elements that are wrong in one way, on inputs of one sort; or a fault of the whole call."""
-
-    kind: Kind
-    count: int = 1
-    """How many elements; 1 for a whole call."""
-    ulp: float | None = None
-    """For `inaccurate`, the largest error in units in the last place; for integers, the largest difference."""
-    inputs: tuple[Span, ...] = ()
-    """The `low` and `high` of each argument over those elements, for up to three arguments that are scalars or have the
-    result's shape."""
-    worst: Element | None = None
-    """The group's worst element."""
-    blame: Blame | None = None
-    """Who is at fault for the group's worst element."""
-    error: float | None = None
-    """For `inaccurate`, the largest error: absolute for integers and right values up to 1, and else relative."""
-
-    @property
-    def severity(self) -> tuple[int, float]:
-        """Orders the faults of one result: by kind, and then by how far the worst element is over its budget."""
-        rank = ELEMENT_KINDS.index(self.kind) if self.kind in ELEMENT_KINDS else 0
-        error, budget = (self.worst.error_ulp, self.worst.budget_ulp) if self.worst else (None, None)
-        return rank, (error or 0) / max(budget or 0, 0.5)
-
-
-@dataclass(frozen=True)
-class Layout:
-    """The shape and dtype that an array of the result should have had."""
-
-    array: str
-    shape: tuple[int, ...]
-    dtype: str
-
-
-PROFILE_EDGES = (-512, -128, -64, -32, -16, -12, -8, -6, *range(-4, 9), 12, 16, 32, 64, 128, 512)
-"""The powers of two that divide the inputs of each sign into the bins of a profile. Part of the file's format."""
-
-
-@dataclass(frozen=True)
-class Accuracy:
-    """The error of the finite elements that were judged, right or wrong, in units in the last place."""
-
-    ulp: float
-    """The largest. A sum that cancels can be many units off and well within its budget."""
-    mean_ulp: float
-    budget: float
-    """Of the element with the largest error."""
-    at: Element | None = None
-    """That element, unless every one is exact."""
-    profile: tuple[float | None, ...] = ()
-    """For an elementwise function that is not exact, the largest error in each of 56 bins of the first argument, from
-    the most negative to the most positive; null where nothing was judged. The bins of each sign are divided at 2 to the
-    powers -512, -128, -64, -32, -16, -12, -8, -6, each from -4 to 8, 12, 16, 32, 64, 128 and 512."""
-
-
-@dataclass(frozen=True)
-class Excused:
-    """The elements that are not what the reference gives, and that a rule excuses."""
-
-    count: int
-    digest: str
-    examples: tuple[Element, ...]
-
-
-@dataclass(frozen=True)
-class Result:
-    """What became of one cell or behaviour."""
-
-    outcome: Outcome
-    """How it ended."""
-    message: str | None = None
-    """The verdict in words, or the reason for a skip. Folders, addresses, log noise and TensorFlow's serial numbers are
-    taken out."""
+@dataclass(frozen=True, kw_only=True)
+class Labels:
+    """Which cell or behaviour a result is about."""
 
     id: str | None = None
     """The suite and the item's name, as `ops::exp[values-tf-cpu-float16]`. It is the same in a checkout and an
@@ -234,12 +88,26 @@ class Result:
     """Whether the suite is one of jitconform's own."""
     caller: str | None = None
     """For a call of `check`, or an intercepted call, the id of the test that it was made in."""
-    known: tuple[str, ...] = ()
-    """The names of the ledger entries that cover the failure."""
-    xfail: bool = False
-    """Whether an `xfail` mark excuses the failure; for a call of `check`, whether it failed in a test that did not."""
-    was_read: bool = field(default=False, compare=False)
-    """For a call of `check` that failed, whether its test read the report or was raised at."""
+
+    @property
+    def is_intercepted(self) -> bool:
+        return bool(self.caller and (self.variant or "").startswith(INTERCEPTED))
+
+    @property
+    def id_on_cpu(self) -> str:
+        """The id of the cell that runs the same call on the CPU."""
+        case, bracket, labels = (self.id or "").partition("[")
+        if self.check == COMPILE_ONLY:
+            labels = labels.removesuffix("]").removesuffix(f"-{self.card}") + "]"
+            labels = labels.replace(
+                COMPILE_ONLY, "gradients" if labels.endswith(("reverse]", "forward]")) else "values", 1
+            )
+        return case + bracket + labels.replace(f"{self.framework}-gpu", f"{self.framework}-cpu", 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Findings:
+    """How a result fails, and where."""
 
     phase: Phase | None = None
     """Where it raised, crashed or was stopped: `trace`, `lower`, `compile` or `run`."""
@@ -270,56 +138,6 @@ class Result:
     first_difference: Difference | None = None
     """Where a port first differs from its original."""
 
-    elements: int | None = None
-    """How many elements were compared."""
-    unjudged: int | None = None
-    """How many of them were ill-conditioned or at a kink."""
-    resolution: float | None = None
-    """The relative error that a typical element could have had without being seen."""
-    compiled_resolution: float | None = None
-    """For a port, `resolution` is that of the two programs in float64. This is that of its compiled run."""
-    matmul: str | None = None
-    """The precision that its matmuls and convolutions ran at and were judged by: `highest`, `tf32`, or the name of a
-    JAX dot algorithm. Of several, the coarsest. Null if it has none."""
-    weaker: str | None = None
-    """Why the verdict rests on the framework where an independent truth was wanted."""
-    borrowed: tuple[str, ...] = ()
-    """The ops that the framework's own kernels computed for the truth."""
-    caveats: tuple[str, ...] = ()
-    """The names of what the verdict did not see."""
-    caveat_messages: tuple[str, ...] = ()
-    """A line for each caveat."""
-    disallowed: tuple[str, ...] = ()
-    """In a strict check, the caveats that fail it, and `inconclusive` if that is its outcome."""
-
-    accuracy: Accuracy | None = None
-    """For a result with floats, whether it passes or not."""
-    latitude: Excused | None = None
-    """The elements that differ from the reference, and that a rule excuses."""
-    input_digest: str | None = None
-    """Of the arguments, the variables that the function uses, and a gradient's directions. It cannot see a constant
-    that the function closes over."""
-    output_digest: str | None = None
-    """Of the compiled result. Null where there was none to judge, or its random stream is open."""
-    timings: Timings | None = field(default=None, compare=False)
-    """Only this and `speed` change when a run is repeated."""
-    speed: Speed | None = field(default=None, compare=False)
-    """On request, the time of a call with and without XLA."""
-
-    @property
-    def ok(self) -> bool:
-        """Whether the outcome is neither a failure nor an error, and a strict check disallowed nothing."""
-        return self.outcome not in (*FAILURES, Outcome.ERROR, Outcome.NOT_RUN) and not self.disallowed
-
-    @property
-    def fails_the_run(self) -> bool:
-        """Whether it is not `ok`, and neither the ledger nor its test expects that."""
-        return not (self.ok or self.known or self.xfail)
-
-    @property
-    def is_intercepted(self) -> bool:
-        return bool(self.caller and (self.variant or "").startswith(INTERCEPTED))
-
     def with_places(self, change: Callable[[Place], Place]) -> Self:
         """The result, with each place in it changed."""
 
@@ -337,26 +155,91 @@ class Result:
             first_difference=first and replace(first, place=at(first.place), original_place=at(first.original_place)),
         )
 
-    @property
-    def id_on_cpu(self) -> str:
-        """The id of the cell that runs the same call on the CPU."""
-        case, bracket, labels = (self.id or "").partition("[")
-        if self.check == COMPILE_ONLY:
-            labels = labels.removesuffix("]").removesuffix(f"-{self.card}") + "]"
-            labels = labels.replace(
-                COMPILE_ONLY, "gradients" if labels.endswith(("reverse]", "forward]")) else "values", 1
-            )
-        return case + bracket + labels.replace(f"{self.framework}-gpu", f"{self.framework}-cpu", 1)
+    def blaming(self, blame: Blame) -> Self:
+        return replace(self, blame=blame, faults=tuple(replace(fault, blame=blame) for fault in self.faults))
 
     @property
     def kinds(self) -> tuple[Kind, ...]:
         """The ways in which it diverges, in alphabetical order."""
         return tuple(sorted({fault.kind for fault in self.faults}))
 
-    def strictly(self, allow: Collection[str] = ()) -> Self:
-        """The result under `strict=True`: `inconclusive`, and any caveat that `allow` does not name, fail it."""
-        inconclusive = [Outcome.INCONCLUSIVE.value] * (self.outcome is Outcome.INCONCLUSIVE)
-        return replace(self, disallowed=(*inconclusive, *(name for name in self.caveats if name not in allow)))
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """What was compared, and what was not."""
+
+    elements: int | None = None
+    """How many elements were compared."""
+    gaps: tuple[Gap, ...] = ()
+    """All that was left out or substituted. `unjudged`, `weaker`, `borrowed` and the caveats are views of these."""
+    unjudged: int | None = None
+    """How many of the elements were ill-conditioned or left open."""
+    resolution: float | None = None
+    """The relative error that a typical element could have had without being seen."""
+    compiled_resolution: float | None = None
+    """For a port, `resolution` is that of the two programs in float64. This is that of its compiled run."""
+    matmul: str | None = None
+    """The precision that its matmuls and convolutions ran at and were judged by: `highest`, `tf32`, or the name of a
+    JAX dot algorithm. Of several, the coarsest. Null if it has none."""
+    weaker: str | None = None
+    """Why the verdict rests on the framework where an independent truth was wanted."""
+    borrowed: tuple[str, ...] = ()
+    """The ops that the framework's own kernels computed for the truth."""
+    caveats: tuple[str, ...] = ()
+    """The names of what the verdict did not see."""
+    caveat_messages: tuple[str, ...] = ()
+    """A line for each caveat."""
+    disallowed: tuple[str, ...] = ()
+    """The caveats that keep it from passing, after `inconclusive` if that is its outcome and it must have a verdict."""
+
+    def with_gaps(self, *gaps: Gap) -> Self:
+        return replace(self, gaps=(*self.gaps, *gaps))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurements:
+    """Figures on which no verdict depends."""
+
+    accuracy: Accuracy | None = None
+    """For a result with floats, whether it passes or not."""
+    latitude: Excused | None = None
+    """The elements that differ from the reference, and that a rule excuses."""
+    input_digest: str | None = None
+    """Of the arguments, the variables that the function uses, and a gradient's directions. It cannot see a constant
+    that the function closes over."""
+    output_digest: str | None = None
+    """Of the compiled result. Null where there was none to judge, or its random stream is open."""
+    timings: Timings | None = field(default=None, compare=False)
+    """Only this and `speed` change when a run is repeated."""
+    speed: Speed | None = field(default=None, compare=False)
+    """On request, the time of a call with and without XLA."""
+
+
+@dataclass(frozen=True)
+class Result(Measurements, Evidence, Findings, Labels):
+    """What became of one cell or behaviour."""
+
+    outcome: Outcome
+    """How it ended."""
+    message: str | None = None
+    """The verdict in words, or the reason for a skip. Folders, addresses, log noise and TensorFlow's serial numbers are
+    taken out."""
+    known: tuple[str, ...] = ()
+    """The names of the ledger entries that cover the failure."""
+    xfail: bool = False
+    """Whether an `xfail` mark excuses the failure; for a call of `check`, whether it failed in a test that did not."""
+    was_read: bool = field(default=False, compare=False)
+    """For a call of `check` that failed, whether its test read the report or was raised at."""
+
+    @property
+    def ok(self) -> bool:
+        """Whether the outcome is neither a failure nor an error, and no gap keeps it from passing."""
+        return self.outcome not in (*FAILURES, Outcome.ERROR, Outcome.NOT_RUN) and not self.disallowed
+
+    @property
+    def fails_the_run(self) -> bool:
+        """Whether it is not `ok`, and neither the ledger nor its test expects that."""
+        return not (self.ok or self.known or self.xfail)
 
 
 def divergence(kind: Kind, message: str, blame: Blame | None = None) -> Result:

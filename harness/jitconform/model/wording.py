@@ -11,9 +11,11 @@ from dataclasses import replace
 from difflib import get_close_matches
 
 from jitconform.model.errors import InputError
+from jitconform.model.faults import Blame, Element, Fault, Kind
+from jitconform.model.gaps import Note
 from jitconform.model.place import Place
 from jitconform.model.precision import FULL
-from jitconform.model.result import FAILURES, Blame, Element, Fault, Kind, Outcome, Result
+from jitconform.model.result import FAILURES, Outcome, Result
 from jitconform.model.timings import Quartiles, Speed
 
 BLAME = {
@@ -65,7 +67,7 @@ def describe(result: Result, rerun: str | None = None) -> str:
         *(timed(result.speed) if result.speed else ()),
         *([f"rerun: {rerun}"] if rerun else []),
     ]
-    return "\n".join([headline, *details]).replace("\n", "\n  ")
+    return "\n  ".join(map(_escaped, "\n".join([headline, *details]).split("\n")))
 
 
 def led_by(result: Result, faults: Sequence[Fault]) -> Result:
@@ -163,12 +165,9 @@ def listed(names: Sequence[str]) -> str:
 
 
 def way_to_allow(result: Result) -> str | None:
-    """What would make a strict check accept the result."""
+    """What would make the check accept the gaps that keep the result from passing."""
     caveats = tuple(name for name in result.disallowed if name in result.caveats)
-    ways = [f"give the case allow={caveats!r}"] if caveats else []
-    if Outcome.INCONCLUSIVE in result.disallowed:
-        ways.append("choose inputs on which more can be judged, or run it without strict=True and --jit-no-caveats")
-    return f"to accept it, {'; and '.join(ways)}" if ways else None
+    return f"to accept it, pass allow={caveats!r}, or --jit-allow={','.join(caveats)}" if caveats else None
 
 
 def place(element: Element) -> str:
@@ -251,7 +250,11 @@ def figure(number: float) -> str:
 
 def visible(text: str) -> str:
     """`text` on one line, with an escape for whatever a terminal would obey or a reader could not see."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in " ".join(text.split()))
+    return _escaped(" ".join(text.split()))
+
+
+def _escaped(text: str) -> str:
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def shortened(text: str, width: int) -> str:
@@ -260,7 +263,8 @@ def shortened(text: str, width: int) -> str:
 
 
 def _not_allowed(result: Result) -> str:
-    return f"but strict does not allow {', '.join(result.disallowed)}" if result.disallowed else ""
+    is_only_strict = result.disallowed and result.outcome not in (Outcome.DIVERGES, Outcome.INCONCLUSIVE)
+    return f"but strict does not allow {', '.join(result.disallowed)}" if is_only_strict else ""
 
 
 def _error_and_budget(element: Element) -> str:
@@ -299,14 +303,17 @@ def _details(result: Result) -> Iterator[str]:
         yield BLAME[result.blame]
     yield from located(result)
     if result.unjudged and result.elements and result.ok and not result.message:
-        yield f"{result.unjudged:,} of {result.elements:,} values are ill-conditioned or at a kink, and not judged"
+        yield f"{result.unjudged:,} of {result.elements:,} values are ill-conditioned or left open, and not judged"
     if result.matmul and (result.matmul != FULL.name or result.device != "cpu"):
         yield f"matmul precision: {result.matmul}"
     if result.borrowed:
         yield f"the truth borrows the framework's own {', '.join(result.borrowed)}"
+    yield from (str(gap) for gap in result.gaps if gap.name in (Note.SUBSTITUTED_RUN, Note.NO_EAGER_RUN))
     if result.weaker:
         yield f"weaker verdict: {result.weaker}"
     for name, message in caveats_of(result):
+        # The headline has said why.
+        message = message.removeprefix(f"{result.message}; ")
         yield f"caveat {name}{' (not allowed)' * (name in result.disallowed)}: {message}"
     if way := way_to_allow(result):
         yield way

@@ -110,5 +110,6 @@ IMPORTED = {
     **WITH_CALCULUS,
     **{op.name: op for op in _OF_NEWER_JAX},
     **{name: replace(CATALOGUE[name], budget=_rounded(*parts), open=None) for name, parts in _ORTHONORMAL.items()},
+    "rounded_draw": _elementwise("rounded_draw", lambda x: x),
     "perturbed": Op("perturbed", lambda x: x, budget=_backward_budget, samples=sample(ordinary(2, 2))),
 }

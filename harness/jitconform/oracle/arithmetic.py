@@ -44,6 +44,8 @@ class Arithmetic:
     instead: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     """Other references, by op."""
     noise: Noise | None = None
+    gain: float = 1
+    """Noise moves each result by this many times its budget."""
     alike_for_each_use: bool = False
     """Every use of a value sees the same one. Otherwise a sum may see it unrounded, as a fused multiply-add does."""
     scramble: str | None = None
@@ -276,7 +278,7 @@ class Calculator:
             budget = np.maximum(budget - dtypes.ulp(value, dtype) * 0.502, 0)
             error = budget * self._rng.uniform(-1, 1, value.shape)
         else:
-            error = budget * self._signs(() if noise is Noise.BIASED else value.shape)
+            error = self._arithmetic.gain * budget * self._signs(() if noise is Noise.BIASED else value.shape)
         if not dtypes.is_float(dtype):
             error = error * np.exp(2j * np.pi * self._rng.random(value.shape))
             if not (finite := np.isfinite(value)).all():

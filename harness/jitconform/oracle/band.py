@@ -9,6 +9,8 @@ from jitconform.model import dtypes
 from jitconform.model.case import Tolerance
 from jitconform.model.dtypes import Array, DType, Mask
 
+MARGIN = 2
+"""The budget over the largest deviation seen. Sampling falls short of the worst case."""
 _ENOUGH = 2**16
 
 
@@ -52,8 +54,14 @@ class Band:
         return np.asarray((close & ~sign_lost) | infinite | (np.isnan(got) & np.isnan(right)))
 
     def too_loose(self) -> Mask:
-        """Elements whose budget exceeds both their own value and the array's typical one, so that they show little."""
-        if not dtypes.is_inexact(self.dtype) or not self.right.size:
+        """Elements whose budget exceeds both their own value and the array's typical one, so that they show little.
+
+        An integer shows little if more than its two neighbours would pass, and a boolean if either value would.
+        """
+        if not dtypes.is_inexact(self.dtype):
+            is_wide = np.asarray(self.budget) > (0 if dtypes.kind(self.dtype) == "bool" else 1)
+            return np.broadcast_to(is_wide, self.right.shape)
+        if not self.right.size:
             return np.zeros(self.right.shape, bool)
         magnitude = np.abs(self.right)
         too_loose = (self.budget > magnitude) & (self.budget > dtypes.tiny(self.dtype))
@@ -83,7 +91,9 @@ class Spread:
     def add(self, other: Array) -> None:
         centre, self.runs = self.centre, self.runs + 1
         if not dtypes.is_inexact(centre.dtype):
-            self.unsettled |= other != centre
+            # A rounding edge allows the neighbours that some run reached, and nothing far beyond them.
+            moved = np.abs(other.astype(np.longdouble) - centre.astype(np.longdouble)).astype(float)
+            self.size = np.maximum(self.size, np.where(moved == 1, 1 / MARGIN, moved))
             return
         deviation = np.abs(other.astype(centre.dtype, copy=False) - centre)
         if not (finite := np.isfinite(deviation)).all():

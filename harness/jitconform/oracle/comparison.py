@@ -23,6 +23,10 @@ class Comparison:
     rules: tuple[str, ...] = ()
     is_indirect: bool = False
     """`got` is not the compiled run's own array, but a residual of it, or comes from a run with other draws."""
+    left_open: Mask | bool = False
+    """Those of the unjudged elements that a rule leaves open."""
+    cancelled: Mask | bool = False
+    """Elements that cancel to within the rounding of their terms. They are judged, but have no relative error."""
 
     @classmethod
     def of(cls, path: str, band: Band, got: Array, eager: Array | None) -> Self:
@@ -42,6 +46,7 @@ class Comparison:
             return None
         magnitude = np.abs(band.right)
         counted = ~self.unjudged & (magnitude >= dtypes.tiny(band.dtype)) & np.isfinite(magnitude)
+        counted = counted & ~np.asarray(self.cancelled)
         shares = thinned(np.broadcast_to(band.budget, counted.shape), counted) / thinned(magnitude, counted)
         return float(np.median(shares)) if shares.size else None
 
@@ -59,7 +64,14 @@ class Comparison:
         return replace(self, rules=(*self.rules, rule.name)) if applies else self
 
     def leaving_out(self, elements: Mask) -> Self:
+        """Leave these elements unjudged, whatever they hold."""
         return replace(self, wrong=np.asarray(self.wrong & ~elements), unjudged=self.unjudged | elements)
+
+    def leaving_open(self, elements: Mask) -> Self:
+        """Leave these elements unjudged, within limits: where the right value is finite, they must be finite too."""
+        if dtypes.is_inexact(self.band.dtype):
+            elements = elements & ~(self.wrong & np.isfinite(self.band.right) & ~np.isfinite(self.got))
+        return replace(self.leaving_out(elements), left_open=self.left_open | elements)
 
     def rejecting(self, elements: Mask, band: Band) -> Self:
         """With further elements that are wrong, by a narrower `band`."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import cycle, islice
 from typing import Any, Self
 
@@ -12,9 +12,9 @@ from jitconform.model import dtypes
 from jitconform.model.case import Tolerance
 from jitconform.model.dtypes import Array, Mask
 from jitconform.model.run import Arrays
-from jitconform.oracle import rules
+from jitconform.oracle import cancellation, rules
 from jitconform.oracle.arithmetic import Applied, Arithmetic, Noise
-from jitconform.oracle.band import Band, Spread, differ, median, typical
+from jitconform.oracle.band import MARGIN, Band, Spread, differ, median, typical
 from jitconform.oracle.comparison import Comparison, any_wrong
 from jitconform.oracle.evaluation import Evaluation
 from jitconform.oracle.importing import Imported
@@ -26,8 +26,6 @@ LARGE = 3_000_000
 """In `Step.work`. A run with noise then takes about a quarter second."""
 _POOLED = 1000
 """By how much an element of a large program may be lifted, at most, to its array's median deviation."""
-MARGIN = 2
-"""The budget over the largest deviation seen. Sampling falls short of the worst case."""
 
 _NOISES = (Noise.SCATTERED, Noise.ROUNDED, Noise.SCATTERED, Noise.BIASED)
 _ALLOWED_ARITHMETICS = (
@@ -38,6 +36,8 @@ _ALLOWED_ARITHMETICS = (
 )
 _ZERO_TIMES_NAN = Arithmetic(instead={"chain": np.multiply})
 _KINK = "kink"
+_KINK_MARGIN = 4
+"""Random shares of the slopes seldom come near the extremes, which a framework may well take."""
 _BESIDE = 2.0**-30
 
 
@@ -75,6 +75,7 @@ class DerivedOracle:
                 Comparison.of(path, band, got[path], eager.get(path)) for path, band in bands.items() if path in got
             ]
             left_open = self._not_settled_by(found) if self.adjusted else self.open_elements
+            left_open = self._within_kinks(found, left_open)
             found = [_excuse_open(comparison, left_open).excusing_underflow() for comparison in found]
             # An eager result out of its band only makes a `differs`, which is not worth the last look.
             if not any_wrong(found) and (look or not any(_eager_wrong(c, left_open).any() for c in found)):
@@ -83,6 +84,7 @@ class DerivedOracle:
         found = list(map(self._with_impossible, found)) if self.single_op else found
         found = self._with_lost_numbers(found) if self.imported else found
         found = list(map(self._with_own_nans, found)) if self.adjusted and not self.gradient else found
+        found = found if self.catalogued or self.single_op else self._with_cancelled(found)
         return [c.noting_exact_rewrite().noting(rules.EAGER_WRONG, _eager_wrong(c, left_open)) for c in found]
 
     def bands(self) -> Iterator[dict[str, Band]]:
@@ -104,7 +106,10 @@ class DerivedOracle:
         masks: dict[str, dict[str, Mask]] = {}
         for rule in sorted(exact.open_rules):
             masks[rule] = {path: np.zeros(right.shape, bool) for path, right in exact.outputs.items()}
-            for _ in range(4 if self._is_large else 16 if rule == _KINK else 48):
+            if rule == _KINK:
+                masks[rule] = {path: size > 0 for path, size in self._kink_ranges.items()}
+                continue
+            for _ in range(4 if self._is_large else 48):
                 for path, value in self._evaluate(replace(self.base, scramble=rule)).outputs.items():
                     masks[rule][path] |= differ(value, exact.outputs[path])
         return masks
@@ -118,8 +123,28 @@ class DerivedOracle:
             if not (self.gradient and any_wrong(found)):
                 break
             moved, own = self.outputs([_beside(array, self.rng) for array in self.arrays]), self._exact.outputs
-            found = [c.leaving_out(c.wrong & _jumps(moved[c.path], own[c.path])) if c.path in own else c for c in found]
+            found = [
+                c.leaving_open(c.wrong & _jumps(moved[c.path], own[c.path])) if c.path in own else c for c in found
+            ]
         return found
+
+    def _within_kinks(
+        self, found: list[Comparison], left_open: dict[str, dict[str, Mask]]
+    ) -> dict[str, dict[str, Mask]]:
+        """At a kink, only what some share of the slopes could give is open."""
+        if _KINK not in left_open or self.single_op:
+            return left_open
+        within = {c.path: ~(c.band.error(c.got) > c.band.budget + self._kink_ranges[c.path]) for c in found}
+        return left_open | {_KINK: {path: left_open[_KINK][path] & mask for path, mask in within.items()}}
+
+    @cached_property
+    def _kink_ranges(self) -> dict[str, Array]:
+        spreads = {path: Spread(right) for path, right in self._exact.outputs.items()}
+        for _ in range(4 if self._is_large else 16):
+            for path, value in self._evaluate(replace(self.base, scramble=_KINK)).outputs.items():
+                spreads[path].add(value)
+        margin = _KINK_MARGIN * (4 if self._is_large else 1)
+        return {path: np.where(s.unsettled, np.inf, margin * s.size) for path, s in spreads.items()}
 
     def _not_settled_by(self, found: list[Comparison]) -> dict[str, dict[str, Mask]]:
         """An open element that has the other function's value is right."""
@@ -178,7 +203,8 @@ class DerivedOracle:
         def band(path: str, s: Spread) -> Band:
             dtype = dtypes.real(outputs[path].dtype) if path in self.in_magnitude else outputs[path].dtype
             # Among millions of elements, a few runs leave some with a deviation far below their due.
-            size = np.maximum(s.size, np.minimum(_POOLED * s.size, median(s.size))) if self._is_large else s.size
+            is_pooled = self._is_large and dtypes.is_inexact(dtype)
+            size = np.maximum(s.size, np.minimum(_POOLED * s.size, median(s.size))) if is_pooled else s.size
             own = Band(s.centre, dtype, MARGIN * size, s.unsettled, s.signed & self.signs.get(path, True))
             return self._finish(self.adjusted(path, own) if self.adjusted else own)
 
@@ -223,6 +249,16 @@ class DerivedOracle:
         found, naive = self._leave_out_poles(found), self._evaluate(_ZERO_TIMES_NAN).outputs
         nan = {c.path: np.isnan(naive[c.path]) & ~np.isnan(self._exact.outputs[c.path]) for c in found}
         return [c.excusing(rules.UNSELECTED_BRANCH, nan[c.path] & _nan_eagerly_too(c)) for c in found]
+
+    def _with_cancelled(self, found: list[Comparison]) -> list[Comparison]:
+        """Count as judged the arrays that cancel, as the gradient for a bias before a normalisation does."""
+
+        @cache
+        def amplified(gain: float) -> Arrays:
+            return self._evaluate(replace(self.base, noise=Noise.SCATTERED, gain=gain)).outputs
+
+        scale = cancellation.scale_of(found, is_gradient=self.gradient)
+        return [cancellation.noted(c, scale, amplified) for c in found]
 
     def _with_impossible(self, c: Comparison) -> Comparison:
         return c.rejecting(_last(self._exact, self.program.named_outputs[c.path]).impossible(c.got), c.band)
@@ -333,11 +369,12 @@ def _nan_eagerly_too(comparison: Comparison) -> Mask:
 def _excuse_open(comparison: Comparison, left_open: dict[str, dict[str, Mask]]) -> Comparison:
     for rule, masks in left_open.items():
         elements = masks[comparison.path]
-        if rule != _KINK:
-            answers = [a for a in (comparison.got, comparison.eager) if a is not None]
-            for answer in answers:
-                comparison = comparison.noting(rules.RULES[rule], elements & comparison.band.rejects(answer))
-        comparison = comparison.leaving_out(elements)
+        if rule == _KINK:
+            comparison = comparison.leaving_open(elements)
+            continue
+        for answer in (a for a in (comparison.got, comparison.eager) if a is not None):
+            comparison = comparison.noting(rules.RULES[rule], elements & comparison.band.rejects(answer))
+        comparison = replace(comparison.leaving_out(elements), left_open=comparison.left_open | elements)
     return comparison
 
 

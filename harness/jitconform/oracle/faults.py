@@ -7,7 +7,7 @@ import numpy as np
 
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array, DType
-from jitconform.model.result import Blame, Element, Fault, Kind, Span
+from jitconform.model.faults import Blame, Element, Fault, Kind, Span
 from jitconform.model.run import Arrays
 from jitconform.oracle.comparison import Comparison
 

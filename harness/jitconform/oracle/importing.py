@@ -32,7 +32,7 @@ _SHARED_CONSTANT = 16
 """A constant of at most so many elements is noted once, however often a loop makes it."""
 
 Kernel = Callable[[Sequence[Array], bool], Sequence[Array]]
-"""A framework's own op, from its operands and whether it is to compute in double precision."""
+"""A framework's own op, from its operands and whether it is to compute in double precision. Raises `KernelError`."""
 
 
 class Unmapped(Exception):
@@ -43,8 +43,12 @@ class Unimportable(Exception):
     """A trace cannot be followed, not even with the framework's own kernels."""
 
 
+class KernelError(Unimportable):
+    """A framework's own kernel raised. The message is the class of its exception."""
+
+
 class TooLarge(Unimportable):
-    """It is past `Manner.most_work`."""
+    """It is past `ImportOptions.most_work`."""
 
 
 class Origin(Flag):
@@ -77,11 +81,13 @@ class Level:
 
 
 @dataclass(frozen=True)
-class Manner:
+class ImportOptions:
     """How a trace is followed."""
 
     by_kernels: bool = False
     """Every op is the framework's own eager kernel, in its own dtype. That is the trace without XLA."""
+    eager_draws: bool = False
+    """Each stateless random op draws as it does eagerly. By default it draws as it does under XLA."""
     level: Level | None = None
     with_places: bool = False
     """Each step gets its place. That takes time, so it is done only to say where something is wrong."""
@@ -182,9 +188,9 @@ class Importer(Namespace):
 
     _machine: _Machine
 
-    def __init__(self, arithmetic: Arithmetic, rng: np.random.Generator, manner: Manner | None = None) -> None:
-        super().__init__(_Machine(Calculator(arithmetic, rng), manner.most_work if manner else None), IMPORTED)
-        self.manner, self.inputs = manner or Manner(), dict[Var, Array]()
+    def __init__(self, arithmetic: Arithmetic, rng: np.random.Generator, options: ImportOptions | None = None) -> None:
+        super().__init__(_Machine(Calculator(arithmetic, rng), options.most_work if options else None), IMPORTED)
+        self.options, self.inputs = options or ImportOptions(), dict[Var, Array]()
         self.custom_rules: list[CustomRule] | None = None
         """Set to a list, it collects them."""
         self.borrowed_ops: dict[str, bool] = {}
@@ -222,10 +228,10 @@ class Importer(Namespace):
         values = [widened(x.held.value, x.dtype) for x in floats]
         try:
             narrow = run(False, values)
-        except Exception as error:
-            raise Unimportable(f"{name} raises {type(error).__name__} on its own") from error
-        is_exact = self.manner.by_kernels or not any(is_numeric(x) and dtypes.is_inexact(x.dtype) for x in narrow)
-        if not all(map(is_numeric, narrow)) or not narrow or self.manner.by_kernels or (is_exact and not floats):
+        except KernelError as error:
+            raise Unimportable(f"{name} raises {error} on its own") from error
+        is_exact = self.options.by_kernels or not any(is_numeric(x) and dtypes.is_inexact(x.dtype) for x in narrow)
+        if not all(map(is_numeric, narrow)) or not narrow or self.options.by_kernels or (is_exact and not floats):
             self.read |= reduce(or_, (x.held.origin for x in floats), Origin.NOTHING)
             if any(map(is_numeric, narrow)):
                 self.borrowed_ops.setdefault(name, is_exact)
@@ -289,7 +295,7 @@ def _in_double_precision(
     """None if the op has no such kernel, or returns a narrower dtype all the same."""
     try:
         wide = run(values)
-    except Exception:
+    except KernelError:
         return None
     pairs = zip(wide, narrow, strict=True)
     return wide if all((a.shape, a.dtype) == (b.shape, dtypes.doubled(b.dtype)) for a, b in pairs) else None
@@ -300,7 +306,7 @@ class Imported:
     """A trace as a program, with the values that it has in one arithmetic."""
 
     trace: Trace
-    manner: Manner
+    options: ImportOptions
     count: int
     """Of the program's inputs, how many are the call's arrays. The rest are variables."""
     program: Program
@@ -323,27 +329,22 @@ class Imported:
         cls,
         trace: Trace,
         arrays: Sequence[Array],
-        manner: Manner | None = None,
+        options: ImportOptions | None = None,
         arithmetic: Arithmetic | None = None,
         rng: np.random.Generator | None = None,
         stand_for: Sequence[Var] | None = None,
     ) -> Self:
         """Raises `Unimportable`. `stand_for` gives the arrays' dtypes, if they are widened."""
-        xp = Importer(arithmetic or Arithmetic(), rng or np.random.default_rng(0), manner)
+        xp = Importer(arithmetic or Arithmetic(), rng or np.random.default_rng(0), options)
         like: Sequence[Var | Array] = stand_for or arrays
-        try:
-            results = trace(xp, [xp.given(array, x.dtype) for array, x in zip(arrays, like, strict=False)])
-        except (Unimportable, MemoryError):
-            raise
-        except Exception as error:  # Whatever a trace holds, its function still gets a verdict, which says this.
-            raise Unimportable(f"following it raises {type(error).__name__}: {error}") from error
+        results = trace(xp, [xp.given(array, x.dtype) for array, x in zip(arrays, like, strict=False)])
         numbers = {path: x for path, x in results.items() if isinstance(x, Value)}
         # A draw that an index or a branch depends on may reach any result.
         draws = xp.read & ~Origin.ROUNDING
         program = xp.program(numbers.values(), numbers)
         return cls(
             trace,
-            xp.manner,
+            xp.options,
             len(arrays),
             program,
             list(xp.inputs.values()),
@@ -353,12 +354,22 @@ class Imported:
             {path: x.held.origin | draws for path, x in numbers.items()},
             xp.borrowed_ops,
             Origin.ROUNDING in xp.read,
-            xp.as_called(program) if xp.manner.with_places else program,
+            xp.as_called(program) if xp.options.with_places else program,
         )
 
+    @property
+    def results(self) -> dict[str, Array]:
+        """The outputs, rounded to their dtypes."""
+        return {path: self.outputs[path].astype(var.dtype) for path, var in self.program.named_outputs.items()}
+
+    @property
+    def drawn(self) -> set[str]:
+        """The paths of the outputs that depend on a draw whose stream compilation changes."""
+        return {path for path, origin in self.origins.items() if Origin.OPEN_DRAW in origin}
+
     def again(self, arrays: Sequence[Array], arithmetic: Arithmetic, rng: np.random.Generator) -> Self:
-        """The trace followed anew. A run that goes astray, as into a loop that never ends, has no outputs."""
+        """The trace followed anew. A run that goes astray, as past the end of a list, has no outputs."""
         try:
-            return self.of(self.trace, arrays[: self.count], self.manner, arithmetic, rng, self.program.inputs)
-        except Unimportable:
+            return self.of(self.trace, arrays[: self.count], self.options, arithmetic, rng, self.program.inputs)
+        except (Unimportable, IndexError):
             return replace(self, outputs={})

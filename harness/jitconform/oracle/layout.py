@@ -6,7 +6,8 @@ from typing import Protocol
 
 from jitconform.model import dtypes
 from jitconform.model.dtypes import DType
-from jitconform.model.result import Blame, Kind, Layout, Outcome, Result, divergence
+from jitconform.model.faults import Blame, Kind, Layout
+from jitconform.model.result import Result, divergence
 from jitconform.model.run import Arrays
 
 
@@ -19,8 +20,6 @@ class Shaped(Protocol):
 
 def verdict(got: Arrays, eager: Arrays, right: Mapping[str, Shaped], eagerly_too: Blame) -> Result | None:
     """The result, unless there are values to compare. `eagerly_too` is at fault if `eager` is laid out wrongly too."""
-    if not got and not right:
-        return Result(Outcome.SKIPPED, "the function returns no array and changes no variable", elements=0)
     found = mismatch(got, right)
     return found and replace(found, blame=eagerly_too if mismatch(eager, right) else Blame.COMPILATION)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array, Mask
-from jitconform.model.result import PROFILE_EDGES, Accuracy, Element, Excused
+from jitconform.model.faults import PROFILE_EDGES, Accuracy, Element, Excused
 from jitconform.model.run import Arrays
 from jitconform.oracle.comparison import Comparison
 from jitconform.oracle.faults import aligned, element

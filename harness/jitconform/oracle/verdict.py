@@ -1,48 +1,96 @@
-"""From the comparisons of a result's arrays to its outcome."""
+"""From the comparisons of a result's arrays to its faults, or to the evidence of its pass and the gaps in that."""
 
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
-from jitconform.model.result import Blame, Outcome, Result
+import numpy as np
+
+from jitconform.model import dtypes
+from jitconform.model.faults import Blame
+from jitconform.model.gaps import Caveat, Effect, Gap, Note
+from jitconform.model.result import Outcome, Result
 from jitconform.model.run import Arrays
-from jitconform.model.wording import led_by
+from jitconform.model.wording import led_by, listed
 from jitconform.oracle.comparison import Comparison
 from jitconform.oracle.faults import faults_of
 from jitconform.oracle.measures import accuracy, digest, excused
-from jitconform.oracle.rules import RANDOM_STREAMS, REWRITE, RULES
+from jitconform.oracle.rules import RANDOM_STREAMS, RULES
 
-JUDGED_SHARE = 0.25
-"""With fewer of its elements judged than this, a cell that shows no fault is inconclusive."""
+BLIND = 0.25
+"""Where an error of this share could hide in an array, there is no verdict."""
+_COARSE = {
+    **dict.fromkeys(("float16", "tf32", "TF32_TF32_F32", "F16_F16_F32", "F16_F16_F16"), 0.1),
+    **dict.fromkeys(("bfloat16", "BF16_BF16_F32", "BF16_BF16_BF16"), BLIND),
+}
+_COARSE_OTHERWISE = 1e-3
+"""An error of 1e-3 is a bug in float32. In 16 bits it is rounding: a layer resolves 20 to 60 times their epsilon."""
 
 
-def verdict(comparisons: list[Comparison], arguments: Arrays, eagerly_too: Blame, *, single_op: bool = False) -> Result:
-    """The outcome, with its figures.
+def default_resolution(formats: Iterable[str]) -> float:
+    """The resolution beyond which a pass is coarse, for a call that computes in these dtypes and matmul precisions."""
+    return max((_COARSE.get(name, _COARSE_OTHERWISE) for name in formats), default=_COARSE_OTHERWISE)
 
-    Args:
-        eagerly_too: Who is at fault where the eager result is as wrong as the compiled one.
-        single_op: It is a catalogue cell, which may be there to record what a framework does where a rule is open.
-    """
-    elements = sum(c.got.size for c in comparisons)
-    unjudged = sum(int((c.unjudged & ~c.wrong).sum()) for c in comparisons)
+
+@dataclass(frozen=True)
+class Demands:
+    """How much a pass must have seen."""
+
+    resolution: float = _COARSE_OTHERWISE
+    is_catalogued: bool = False
+    """A catalogue cell may be there to record what a framework does where a rule leaves the answer open."""
+
+
+def verdict(comparisons: Sequence[Comparison], arguments: Arrays, eagerly_too: Blame, demands: Demands) -> Result:
+    """`eagerly_too` is who is at fault where the eager result is as wrong as the compiled one."""
+    unjudged = {c.path: count for c in comparisons if (count := int((c.unjudged & ~c.wrong).sum()))}
     applied = tuple(dict.fromkeys(rule for c in comparisons for rule in c.rules))
+    note = Gap(Note.UNJUDGED, Effect.NOTE, "ill-conditioned or left open", "", tuple(unjudged), sum(unjudged.values()))
     result = Result(
         Outcome.CONFORMS,
         rules=applied,
-        elements=elements,
-        unjudged=unjudged,
+        elements=sum(c.got.size for c in comparisons),
+        gaps=(note,) if unjudged else (),
         accuracy=accuracy(comparisons, arguments),
         latitude=excused(comparisons, arguments),
         # Where the random stream is open, the bits may change from one run to the next.
         output_digest=None if RANDOM_STREAMS.name in applied else digest(c.got for c in comparisons),
     )
-
     if wrong := [c for c in comparisons if c.wrong.any()]:
         faults = tuple(fault for c in wrong for fault in faults_of(c, arguments, eagerly_too))
         result = replace(result, outcome=Outcome.DIVERGES, faults=faults, wrong_arrays=tuple(c.path for c in wrong))
         return led_by(result, faults)
+    if applied:
+        result = replace(result, outcome=Outcome.DIFFERS, message="; ".join(RULES[name].statement for name in applied))
     result = replace(result, resolution=max(filter(None, (c.resolution for c in comparisons)), default=None))
-    statements = "; ".join(RULES[rule].statement for rule in applied)
-    is_meant = applied and (single_op or {RANDOM_STREAMS.name, REWRITE.name} & set(applied))
-    if elements - unjudged < JUDGED_SHARE * elements and not is_meant:
-        why = f"not judged: {statements}" if applied else "too ill-conditioned to judge"
-        return replace(result, outcome=Outcome.INCONCLUSIVE, message=f"{unjudged:,} of {elements:,} values are {why}")
-    return replace(result, outcome=Outcome.DIFFERS, message=statements) if applied else result
+    return result.with_gaps(*_little_judged(comparisons, arguments, demands), *_coarse(comparisons, demands))
+
+
+def _little_judged(comparisons: Sequence[Comparison], arguments: Arrays, demands: Demands) -> Iterator[Gap]:
+    if not any(c.got.size for c in comparisons) and not demands.is_catalogued:
+        advice = "return what the function computes, and give it inputs that are not empty"
+        yield Gap(Caveat.LITTLE_JUDGED, Effect.NO_VERDICT, "no value was compared", advice)
+    if demands.is_catalogued:
+        unseen = sum(np.count_nonzero(c.unjudged & ~np.asarray(c.left_open)) for c in comparisons)
+        thin = list(comparisons) if 2 * unseen > sum(c.got.size for c in comparisons) else []
+    else:
+        thin = [c for c in comparisons if 2 * np.count_nonzero(c.unjudged) > c.got.size]
+    if not thin:
+        return
+    count, size, paths = sum(int(c.unjudged.sum()) for c in thin), sum(c.got.size for c in thin), [c.path for c in thin]
+    cause, advice = "they are ill-conditioned or left open", "try other inputs, or a wider dtype"
+    if with_nan := [path for path, a in arguments.items() if dtypes.is_inexact(a.dtype) and np.isnan(a).any()]:
+        cause, advice = f"there is NaN in {listed(with_nan)}", "try finite values"
+    elif any(RANDOM_STREAMS.name in c.rules for c in thin):
+        cause, advice = "they depend on random draws that the runs cannot share", "pass the noise as an argument"
+    why = f"{count:,} of the {size:,} values of {listed(paths)} were not judged, as {cause}"
+    yield Gap(Caveat.LITTLE_JUDGED, Effect.NO_VERDICT, why, advice, tuple(paths), count)
+
+
+def _coarse(comparisons: Sequence[Comparison], demands: Demands) -> Iterator[Gap]:
+    resolved = {c.path: c.resolution for c in comparisons if c.resolution and not demands.is_catalogued}
+    if coarse := sorted((path for path in resolved if resolved[path] > demands.resolution), key=lambda p: -resolved[p]):
+        worst, rest = resolved[coarse[0]], max((resolved[p] for p in resolved if p not in coarse), default=None)
+        why = f"a relative error of {worst:.1e} could hide in {listed(coarse)}"
+        why += f" ({rest:.1e} in the rest)" if rest else ""
+        advice = "try better-conditioned inputs or a wider dtype, or accept it with resolution="
+        yield Gap(Caveat.COARSE, Effect.NO_VERDICT if worst >= BLIND else Effect.CAVEAT, why, advice, tuple(coarse))

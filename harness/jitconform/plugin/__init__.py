@@ -14,6 +14,8 @@ RESULT = "jitconform_result"
 """The attribute that carries a result on a pytest report, from process to process."""
 CALLS_INTERCEPTED = "jitconform_intercepted"
 """The one that carries a test's intercepted calls: for each, its identity, the test's position and its result."""
+CALLS_HEARD = "jitconform_heard"
+"""The one that says how many compiled calls the test made in all."""
 INTERCEPTOR = "jitconform-interceptor"
 SCOPE = "__jitconform_scope__"
 DECLARATIONS = "jitconform.api.declarations"
@@ -42,7 +44,7 @@ def pytest_configure(config: pytest.Config) -> None:
         "markers", "jit_depth(depth, dtypes=()): the least --jit-depth at which it, or its cells of those dtypes, run"
     )
     config.pluginmanager.register(_LazyActivation(config))
-    config.pluginmanager.register(CallRecorder(strict=bool(options.value(config, "no-caveats"))))
+    config.pluginmanager.register(CallRecorder(bool(options.value(config, "no-caveats")), options.allowed(config)))
     config.pluginmanager.register(RunLog(), "jitconform-log")
     if options.any_given(config):
         activate(config)

@@ -88,7 +88,9 @@ class Collection:
                 for cell in case.cells(self._devices(case.devices or backends.DEVICES)):
                     # Left to derive the id, pytest does not split the brackets off, and --lf never finds the cell.
                     name = cell.name
-                    item = CellItem.from_parent(parent, name=name, nodeid=f"{above}::{name}", cell=cell, seed=seed)
+                    item = CellItem.from_parent(
+                        parent, name=name, nodeid=f"{above}::{name}", cell=cell, seed=seed, policy=self._settings.policy
+                    )
                     for mark in marks:
                         item.add_marker(mark)
                     yield item

@@ -17,8 +17,8 @@ from jitconform.backends.intercepting import Heard
 from jitconform.model.case import Cell
 from jitconform.model.errors import NotApplicable
 from jitconform.model.installed import FRAMEWORKS, why_missing
-from jitconform.model.result import INTERCEPTED, Outcome, Result
-from jitconform.plugin import CALLS_INTERCEPTED
+from jitconform.model.result import INTERCEPTED, Result
+from jitconform.plugin import CALLS_HEARD, CALLS_INTERCEPTED
 from jitconform.plugin.items import id_of, name_in_file, target_of
 from jitconform.plugin.settings import Settings
 from jitconform.plugin.suites import suite_of
@@ -34,6 +34,8 @@ class Interceptor:
         self._heard: dict[Hashable, tuple[object, str, Heard | None]] | None = None
         """This test's calls, each with its function, its variant and, unless an earlier test made it, its record."""
         self._names: Counter[tuple[str, bool]] = Counter()
+        self._calls = 0
+        """How many calls this test has made, with those that repeat a signature."""
         self._judged: set[str] = set()
         self._positions: dict[pytest.Item, int] = {}
         self._lock, self._installed = threading.RLock(), ExitStack()
@@ -48,7 +50,10 @@ class Interceptor:
 
     def wants(self, heard: Heard, function: object, signature: Hashable, values: int, seen: set[Hashable]) -> bool:
         with self._lock:
-            if self._heard is None or (key := (id(function), signature)) in self._heard:
+            if self._heard is None:
+                return False
+            self._calls += 1
+            if (key := (id(function), signature)) in self._heard:
                 return False
             # Every call is numbered, so that an id does not depend on what other tests this process has run.
             self._names[name := (heard.name, heard.is_compiled)] += 1
@@ -69,10 +74,13 @@ class Interceptor:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         self._heard, self._names = None if target_of(item) else {}, Counter()
+        self._calls = 0
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[Any]) -> Generator[None, Any, Any]:
         report = yield
+        if call.when == "teardown" and self._calls:
+            setattr(report, CALLS_HEARD, self._calls)
         if call.when == "teardown" and (calls := self.take()):
             # pytest-timeout's limit is for the test.
             if cancel := getattr(item.config.hook, "pytest_timeout_cancel_timer", None):
@@ -106,6 +114,7 @@ class Interceptor:
     def _judged_once(self, variant: str, heard: Heard) -> tuple[str | None, Result] | None:
         """The identity of the call's trace, and its result. None if that trace has been judged."""
         from jitconform import checks
+        from jitconform.checks import caveats
         from jitconform.diagnosis.locating import examine
 
         identity = None
@@ -115,15 +124,16 @@ class Interceptor:
                 if (identity := getattr(cell.case, "identity", "")) in self._judged:
                     return None
                 self._judged.add(identity)
-                result = checks.run(cell, self.settings.seed, resize=False, examine=examine)
-            return identity, result.strictly() if self.settings.no_caveats else result
+                return identity, checks.run(
+                    cell, self.settings.seed, self.settings.policy, resize=False, examine=examine
+                )
         except NotApplicable as reason:
-            why = str(reason)
-        except Exception as error:  # A test may do anything with a framework, and must not fail of being watched.
-            why = f"it could not be judged: {type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+            result = caveats.skipped(str(reason))
+        except Exception as error:  # The test keeps its outcome, and the run fails.
+            result = checks.internal_error(error)
         labels: dict[str, Any] = {"case": heard.name, "check": "values", "framework": heard.framework}
         name = f"{heard.name}[values-{heard.framework}-{variant}]"
-        return identity, Result(Outcome.SKIPPED, why, id=name, variant=variant, **labels)
+        return identity, replace(result, id=name, variant=variant, **labels)
 
 
 def under(item: pytest.Item, result: Result) -> Result:

@@ -9,9 +9,9 @@ import pytest
 
 from jitconform.api.behaviours import Backend
 from jitconform.model.case import Cell
-from jitconform.model.errors import NotApplicable
+from jitconform.model.policy import Policy
 from jitconform.model.result import Outcome, Result
-from jitconform.plugin import SCOPE, options
+from jitconform.plugin import SCOPE
 from jitconform.plugin.suites import is_built_in, suite_of
 from jitconform.worker.pytest_session import key_of
 
@@ -22,29 +22,24 @@ class CellItem(pytest.Item):
     own_options: Sequence[str] = ()
     """What a rerun needs besides the run's options."""
 
-    def __init__(self, *, cell: Cell, seed: int, **kwargs: Any) -> None:
+    def __init__(self, *, cell: Cell, seed: int, policy: Policy, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.cell, self.seed = cell, seed
+        self.cell, self.seed, self.policy = cell, seed, policy
         self.result: Result | None = None
 
     def judged(self) -> Result:
         from jitconform import checks
         from jitconform.diagnosis.locating import examine
 
-        try:
-            # A built-in case is a few ops, and its faults are in the ledger under its own name.
-            return checks.run(self.cell, self.seed, examine=None if is_built_in(self.path) else examine)
-        except NotApplicable as reason:
-            return Result(Outcome.SKIPPED, str(reason))
+        # A built-in case is a few ops, and its faults are in the ledger under its own name.
+        return checks.run(self.cell, self.seed, self.policy, examine=None if is_built_in(self.path) else examine)
 
     def runtest(self) -> None:
         self.result = self.judged()
-        if options.value(self.config, "no-caveats"):
-            self.result = self.result.strictly(self.cell.case.allow)
         if not self.result.ok:
             pytest.fail(f"{self.result.outcome}: {self.result.message}", pytrace=False)
-        if self.result.outcome in (Outcome.SKIPPED, Outcome.INCONCLUSIVE):
-            pytest.skip(f"{self.result.outcome}: {self.result.message}".removeprefix("skipped: "))
+        if self.result.outcome is Outcome.SKIPPED:
+            pytest.skip(str(self.result.message))
 
     def reportinfo(self) -> tuple[Path, int, str]:
         # pytest needs a line to report a skip mark.

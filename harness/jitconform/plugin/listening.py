@@ -23,8 +23,8 @@ _CALLS = "jitconform_calls"
 class CallRecorder:
     """In the process that runs a test, names the results of its calls of `check` and attaches them to its report."""
 
-    def __init__(self, *, strict: bool) -> None:
-        self._inbox = Inbox(strict)
+    def __init__(self, strict: bool, allow: tuple[str, ...]) -> None:
+        self._inbox = Inbox(strict, allow)
         self._of_test: list[Result] = []
         self._of_fixtures: list[Result] = []
         inboxes.append(self._inbox)

@@ -32,6 +32,10 @@ class ModelRun:
         activate(config)
         recording: Any = config.pluginmanager.get_plugin("jitconform-recording")
         self._settings: Settings = recording.settings
+        self._recording = recording
+
+    def _load(self, config: pytest.Config) -> None:
+        """Called once the session has started, and so has marked the last run's outputs as out of date."""
         target = replace(self._target, options={**self._target.options, "compile_for": self._settings.cards or None})
         config.add_cleanup(self._scopes.close)
         self._checker = self._scopes.enter_context(
@@ -41,16 +45,22 @@ class ModelRun:
             self._checker.load(self._settings.frameworks, _progress)
         except (InputError, CaseError, SetupError) as error:
             raise pytest.UsageError(visible(str(error))) from None
-        recording.summary = partial(model_verdict.screen, self._target.name, self._checker.notes)
+        self._recording.summary = partial(model_verdict.screen, self._target.name, self._checker.notes)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> bool:
+        self._load(session.config)
         name = self._target.name.rstrip("/")
         file = _Model.from_parent(session, path=Path(name).absolute(), nodeid=name)
         items: list[pytest.Item] = []
         for cell in self._checker.cells():
             item = _Item.from_parent(
-                file, name=cell.name, nodeid=f"{name}::{cell.name}", cell=cell, seed=self._settings.seed
+                file,
+                name=cell.name,
+                nodeid=f"{name}::{cell.name}",
+                cell=cell,
+                seed=self._settings.seed,
+                policy=self._settings.policy,
             )
             item.checker, item.own_options = self._checker, self._options
             items.append(item)
@@ -72,7 +82,7 @@ class _Item(CellItem):
     needs_worker = False
 
     def judged(self) -> Result:
-        return self.checker.judged(self.cell, self.seed)
+        return self.checker.judged(self.cell, self.seed, self.policy)
 
 
 def _progress(step: str) -> None:

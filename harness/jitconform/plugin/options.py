@@ -10,6 +10,7 @@ LISTS = {
     "device": ("cpu|gpu", "run on these devices (default: the CPU, and the GPU if there is one)"),
     "compile-for": ("h100|a100|t4", "compile each cell for these GPUs, which need not be there, and run nothing"),
     "dtype": ("DTYPE", "run only the cells of these dtypes, and no behaviours"),
+    "allow": ("GAP", "accept these gaps in every cell and check, as allow= does; such as custom-derivative"),
     "ledger": ("PATH|none", "a ledger file or folder to add to the built-in one; none turns all off"),
 }
 VALUES = {
@@ -28,7 +29,7 @@ FLAGS = {
     "intercept": "check the calls that ordinary tests make to jax.jit and tf.function(jit_compile=True) functions",
     "intercept-all": "as --jit-intercept, and ask whether each plain tf.function would survive jit_compile=True",
     "strict": "fail the run if a ledger entry is stale",
-    "no-caveats": "fail a cell or a check that is inconclusive, or has a caveat that its case does not allow",
+    "no-caveats": "fail a cell or a check that has a caveat which is not allowed",
 }
 _TYPES = {"seed": "int", "timeout": "float", "memory": "float", "intercept-calls": "int", "intercept-size": "int"}
 
@@ -63,6 +64,12 @@ def value(config: pytest.Config, name: str) -> Any:
     return in_configuration(config, name) if given is None else given
 
 
+def allowed(config: pytest.Config) -> tuple[str, ...]:
+    """The names in `--jit-allow`. `Settings` checks them."""
+    given = value(config, "allow")
+    return tuple(" ".join([given] if isinstance(given, str) else given or ()).replace(",", " ").lower().split())
+
+
 def place(config: pytest.Config, name: str) -> str:
     """Where `value` comes from, for a message about it."""
     return f"{_key(name)} in {config.inipath}" if on_command_line(config, name) is None else f"--jit-{name}"
@@ -77,7 +84,7 @@ def intercepts(config: pytest.Config) -> bool:
 def to_repeat(config: pytest.Config) -> Iterator[str]:
     """The options on the command line that a rerun of one cell needs. A filter matters only if it overrides one."""
     filters = [name for name in ("framework", "dtype") if in_configuration(config, name)]
-    for name in ("device", "compile-for", "depth", "seed", "timeout", "memory", "ledger", *filters):
+    for name in ("device", "compile-for", "depth", "seed", "timeout", "memory", "ledger", "allow", *filters):
         given = on_command_line(config, name) or []
         yield from (f"--jit-{name}={each}" for each in (given if isinstance(given, list) else [given]))
     if on_command_line(config, "no-caveats"):

@@ -10,7 +10,8 @@ import pytest
 from jitconform.api.behaviours import Undefined, take_result
 from jitconform.backends import FRAMEWORKS
 from jitconform.ledger.files import built_in_folder
-from jitconform.model.result import Kind, Outcome, Result, divergence
+from jitconform.model.faults import Kind
+from jitconform.model.result import Outcome, Result, divergence
 from jitconform.model.run import Phase, Raised
 from jitconform.model.wording import caveats_of, describe, led_by, rerun_command
 from jitconform.plugin import RESULT, options
@@ -42,6 +43,10 @@ def _ended_by(error: BaseException) -> Result:
         return Result(Outcome.UNDEFINED, str(error))
     if isinstance(error, ConformanceError):
         failures = [result for result in error.report.results if not result.ok]
+        if not failures and all(result.outcome is Outcome.UNDEFINED for result in error.report.results):
+            return Result(Outcome.UNDEFINED, error.report.results[0].message)
+        if not failures:
+            return Result(Outcome.INCONCLUSIVE, "nothing was judged", disallowed=(Outcome.INCONCLUSIVE.value,))
         if len({(result.outcome, result.error) for result in failures}) == 1:
             faults = tuple(fault for each in failures for fault in each.faults)
             disallowed = tuple(dict.fromkeys(name for each in failures for name in each.disallowed))

@@ -1,10 +1,12 @@
 """Gathering a run's results and errors, deciding its exit status, and writing them however the run ends."""
 
+import errno
 import os
 import signal
 import sys
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +18,8 @@ from pytest import ExitCode
 from jitconform.ledger.ledger import Entry
 from jitconform.model.depth import Depth
 from jitconform.model.errors import InputError
-from jitconform.model.result import Outcome, Result
+from jitconform.model.policy import has_evidence
+from jitconform.model.result import FAILURES, Outcome, Result
 from jitconform.model.timings import Timings
 from jitconform.plugin import RESULT, options
 from jitconform.plugin.items import labelled, target_of
@@ -42,6 +45,8 @@ class Recording:
         self._config, self.settings, self._selection = config, settings, selection
         self.left_out: list[str] = []
         """The ids of the items that were not selected. Under xdist, a worker reports them."""
+        self.calls_heard = 0
+        """How many compiled calls the tests made under `--jit-intercept`."""
         self.summary: Callable[..., Iterator[str]] | None = None
         """Stands in for `terminal.summary`."""
         self._results: dict[_Name, Result] = {}
@@ -103,9 +108,13 @@ class Recording:
             self._results.setdefault(_name(waiting), waiting)
         self.left_out += self._selection.left_out(session)
         self._record, self._set_aside = self._concluded(session), []
-        for path, text_of in self._outputs.items():
+        termination: Any = self._config.pluginmanager.get_plugin("jitconform-termination")
+        # Files come first. A pipe may never get a reader, so a signal ends the wait for one.
+        for path in sorted(self._outputs, key=Path.is_fifo):
             try:
-                outputs.write(path, text_of(self._record))
+                text = self._outputs[path](self._record)
+                with termination.heeding_signals() if path.is_fifo() else nullcontext():
+                    outputs.write(path, text)
             except InputError as error:
                 self._unwritten[path] = f"jitconform: {error}"
         session.exitstatus = ExitCode.INTERNAL_ERROR if self._unwritten else self._record.status or ExitCode.OK
@@ -122,8 +131,6 @@ class Recording:
         said = (ErrorKind.STOPPED, *(() if record.results else (ErrorKind.COLLECTION, ErrorKind.TEST)))
         record = replace(record, errors=tuple(e for e in record.errors if e.kind not in said or e == _SOME_NOT_RUN))
         lines = list((self.summary or terminal.summary)(record, self._stale, verbose=self._config.get_verbosity() > 0))
-        if options.intercepts(self._config) and not any(result.is_intercepted for result in record.results):
-            lines.append("No test called a compiled function, so nothing was intercepted.")
         if lines:
             terminalreporter.section("jitconform")
             terminalreporter.line("\n".join(lines).lstrip("\n"))
@@ -153,15 +160,45 @@ class Recording:
                 status, errors = ExitCode.TESTS_FAILED, [_SOME_NOT_RUN]
             elif errors or any(result.is_intercepted and result.fails_the_run for result in results):
                 status = ExitCode.TESTS_FAILED
+            elif why := self._why_no_verdict(session):
+                status, errors = ExitCode.NO_TESTS_COLLECTED, [RunError(ErrorKind.NO_CELLS, why)]
         elif not errors and not any(result.fails_the_run for result in results):
             errors = [RunError(ErrorKind.STATUS, f"pytest exited with status {status}")]
-        return RunRecord(self.environment, results, int(status), tuple(errors))
+        repeated = self.calls_heard - sum(result.is_intercepted for result in results)
+        return RunRecord(self.environment, tuple(map(_without_values, results)), int(status), tuple(errors), repeated)
+
+    def _why_no_verdict(self, session: pytest.Session) -> str | None:
+        """Say why a run in which nothing failed has not passed either."""
+        calls = [result for result in self._results.values() if result.is_intercepted]
+        cells = [result for result in self._results.values() if not result.is_intercepted]
+        if options.intercepts(self._config) and not has_evidence(calls):
+            if not calls:
+                return "No test called a compiled function, so nothing was intercepted."
+            return "No intercepted call was judged, so there is no verdict."
+        # In the catalogue, that a framework lacks an op is an answer. A skip without a gap is the user's own.
+        is_answered = any(
+            result.outcome is Outcome.UNDEFINED and (result.built_in or result.family) for result in cells
+        )
+        is_meant = session.testscollected > len(cells) and all(
+            r.outcome is Outcome.SKIPPED and not r.gaps for r in cells
+        )
+        if cells and not (has_evidence(cells) or is_answered or is_meant or any(result.xfail for result in cells)):
+            return "No cell judged anything, so there is no verdict."
+        return None
 
     def _lacks_cells(self, results: tuple[Result, ...]) -> bool:
         """Whether an option was typed that has nothing to apply to. An output needs only calls of `check`."""
         if options.intercepts(self._config):
             return False
-        names = () if self._results else (*options.LISTS, "strict", *(() if results else ("json", "html")))
+        names = (
+            ()
+            if self._results
+            else (
+                *(name for name in options.LISTS if name != "allow"),
+                "strict",
+                *(() if results else ("json", "html")),
+            )
+        )
         return any(options.on_command_line(self._config, name) for name in names)
 
     def _errors(self, log: RunLog, session: pytest.Session) -> Iterator[RunError]:
@@ -189,6 +226,16 @@ class Recording:
         return [e for e in stale if ran_built_in or not is_built_in(e.file)]
 
 
+def _without_values(result: Result) -> Result:
+    """People share results, so a user's passing cell names none of its elements, which would show its inputs."""
+    if result.built_in or result.outcome in FAILURES:
+        return result
+    accuracy = result.accuracy and replace(
+        result.accuracy, at=None, profile=result.accuracy.profile * bool(result.family)
+    )
+    return replace(result, accuracy=accuracy, latitude=result.latitude and replace(result.latitude, examples=()))
+
+
 def _name(result: Result) -> _Name:
     """What identifies a result. An id alone could be shared by a user's file and a built-in suite of the same name."""
     return result.id, result.nodeid
@@ -208,6 +255,7 @@ class Termination:
 
     def __init__(self) -> None:
         self._ignored: set[int] = set()
+        self._is_writing = False
         # A project's own handler stays, as does nohup's, and only the main thread may set one.
         for number in _SIGNALS if threading.current_thread() is threading.main_thread() else ():
             if signal.getsignal(number) is signal.SIG_DFL:
@@ -216,6 +264,8 @@ class Termination:
         os.register_at_fork(after_in_child=self.pytest_unconfigure)
 
     def _interrupt(self, number: int, _: object) -> None:
+        if self._is_writing:
+            raise OSError(errno.ECANCELED, f"stopped by {signal.Signals(number).name}")
         if number not in self._ignored:
             # When a terminal closes, both it and the shell send SIGHUP.
             self._ignored.add(signal.SIGHUP)
@@ -225,6 +275,15 @@ class Termination:
     def pytest_sessionfinish(self) -> Any:
         self._ignored.update(_SIGNALS)
         return (yield)
+
+    @contextmanager
+    def heeding_signals(self) -> Iterator[None]:
+        """A scope in which a signal raises `OSError`, while the outputs are being written."""
+        self._is_writing = True
+        try:
+            yield
+        finally:
+            self._is_writing = False
 
     def pytest_unconfigure(self) -> None:
         for number in _SIGNALS:

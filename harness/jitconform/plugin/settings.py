@@ -19,7 +19,9 @@ from jitconform.model import dtypes
 from jitconform.model.cards import CARDS
 from jitconform.model.depth import DEPTHS, Depth
 from jitconform.model.errors import InputError
+from jitconform.model.gaps import Caveat
 from jitconform.model.installed import why_no_gpu_compiler
+from jitconform.model.policy import Policy
 from jitconform.model.shard import Shard
 from jitconform.model.wording import chosen
 from jitconform.plugin import LEDGER, options
@@ -53,7 +55,7 @@ class Settings:
     shard: Shard | None
     ledger: Ledger
     strict: bool
-    no_caveats: bool
+    policy: Policy
     json: Path | None
     html: Path | None
     intercept: Intercepting
@@ -86,7 +88,7 @@ class Settings:
             shard=_shard(config),
             ledger=Ledger(tuple(entry.under(backends.version) for entry in _ledger(config))),
             strict=bool(options.value(config, "strict")),
-            no_caveats=bool(options.value(config, "no-caveats")),
+            policy=Policy(bool(options.value(config, "no-caveats")), _names(config, "allow", list(map(str, Caveat)))),
             json=written.get("json"),
             html=written.get("html"),
             intercept=Intercepting(
@@ -99,7 +101,7 @@ class Settings:
     def environment(self) -> Environment:
         """What the results of a run with these settings, in this process, depend on."""
         here = Environment.here(self.devices, self.seed, self.depth, self.shard, self.ledger)
-        return replace(here, no_caveats=self.no_caveats)
+        return replace(here, no_caveats=self.policy.strict)
 
 
 def _names(config: pytest.Config, option: str, allowed: Collection[str]) -> tuple[str, ...]:

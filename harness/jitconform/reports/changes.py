@@ -6,7 +6,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from jitconform.model.result import DEATHS, PASSES, Kind, Outcome, Result
+from jitconform.model.faults import Kind
+from jitconform.model.result import DEATHS, PASSES, Outcome, Result
 from jitconform.reports.results_file import RunError, RunRecord
 
 

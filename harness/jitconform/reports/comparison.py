@@ -5,8 +5,9 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from jitconform.backends import FRAMEWORKS
+from jitconform.model.faults import Kind
 from jitconform.model.findings import rank
-from jitconform.model.result import COMPILE_ONLY, DEATHS, FAILURES, ONLY_ON_THE_GPU, PASSES, Kind, Outcome, Result
+from jitconform.model.result import COMPILE_ONLY, DEATHS, FAILURES, ONLY_ON_THE_GPU, PASSES, Outcome, Result
 from jitconform.model.wording import counted, ending, figure, place, subject, variant
 from jitconform.oracle.rules import EAGER_WRONG
 from jitconform.reports import precision

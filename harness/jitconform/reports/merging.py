@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import islice
 
 from jitconform.model.errors import InputError
+from jitconform.model.policy import has_evidence
 from jitconform.model.shard import Shard
 from jitconform.reports.environment import Environment
 from jitconform.reports.groups import grouped
@@ -50,10 +51,13 @@ def merged(parts: Sequence[tuple[str, RunRecord]]) -> RunRecord:
     results += tuple(max(alike, key=lambda result: result.fails_the_run) for alike in calls.values())
     # With more shards than cells, some are empty, and that is no fault of the whole.
     runs = [part for _, part in parts if all(error.kind is not ErrorKind.NO_CELLS for error in part.errors)]
+    runs = runs if has_evidence(results) else [part for _, part in parts]
     statuses = [run.status for run in runs if run.status is not None]
     errors = tuple(dict.fromkeys(error for run in runs for error in run.errors))
     environment = replace(first.environment, cpu=processors or None, shard=None)
-    return RunRecord(environment, results, max(statuses, default=None), errors)
+    return RunRecord(
+        environment, results, max(statuses, default=None), errors, sum(part.repeated_calls for _, part in parts)
+    )
 
 
 def _by_shard(parts: Sequence[tuple[str, RunRecord]]) -> dict[Shard, tuple[str, RunRecord]]:

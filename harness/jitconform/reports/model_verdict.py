@@ -4,8 +4,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from textwrap import wrap
 
 from jitconform.ledger.ledger import Entry
+from jitconform.model.faults import Blame
 from jitconform.model.findings import rank
-from jitconform.model.result import COMPILE_ONLY, FAILURES, PASSES, Blame, Outcome, Result
+from jitconform.model.policy import has_evidence
+from jitconform.model.result import COMPILE_ONLY, FAILURES, PASSES, Outcome, Result
 from jitconform.model.timings import Speed
 from jitconform.model.wording import (
     caveats_of,
@@ -67,21 +69,24 @@ def verdict(results: Sequence[Result]) -> str:
         what = "NOT SAFE across backends" if all(r.blame is Blame.PORT for r in wrong) else "NOT SAFE under XLA"
         what = "DOES NOT COMPILE for the GPU" if all(r.check == COMPILE_ONLY for r in wrong) else what
         return f"{what}: {len(wrong)} of {counted(len(results), 'check')} failed{known}"
-    is_unfinished = any(result.outcome in (Outcome.ERROR, Outcome.NOT_RUN, Outcome.INCONCLUSIVE) for result in results)
-    if not is_unfinished and any(r.check == COMPILE_ONLY and r.outcome in PASSES for r in results):
-        return "compiles for the GPU; nothing was executed, so no value was checked"
-    if is_unfinished or not any(result.outcome in PASSES and result.elements for result in results):
+    if any(r.outcome in (Outcome.ERROR, Outcome.NOT_RUN, Outcome.INCONCLUSIVE) for r in results):
         return "NO VERDICT, since not all of it could be judged"
+    if any(r.check == COMPILE_ONLY and r.outcome in PASSES for r in results):
+        return "compiles for the GPU; nothing was executed, so no value was checked"
+    if not has_evidence(results):
+        return "NO VERDICT, since nothing was judged"
     if any(result.disallowed for result in results):
         return "NOT ACCEPTED: the check is strict, and has a caveat"
+    if not any(result.elements for result in results):
+        return "compiles under XLA; no value was checked"
     has_gaps = any(r.caveats or r.blockers or _gap(r) for r in results)
     return "safe under XLA on these inputs" + ", with the caveats below" * has_gaps
 
 
 def _gap(result: Result) -> str | None:
-    if result.outcome in (Outcome.SKIPPED, Outcome.INCONCLUSIVE):
-        return None if result.caveats else result.message
-    return None if result.caveats else result.weaker
+    if result.caveats:
+        return None
+    return result.message if result.outcome is Outcome.SKIPPED else result.weaker
 
 
 def _name(result: Result) -> str:

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from jitconform.model.result import Accuracy, Result
+from jitconform.model.faults import Accuracy
+from jitconform.model.result import Result
 from jitconform.model.wording import figure, subject, variant
 from jitconform.reports.groups import Both, CellGroup, dtype_order, grouped
 

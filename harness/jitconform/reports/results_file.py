@@ -42,7 +42,7 @@ class ErrorKind(StrEnum):
     STALE = "stale"
     """A ledger entry is stale, under `--jit-strict`. `where` is its name."""
     NO_CELLS = "no-cells"
-    """No cell was selected. `merge` overlooks this in a shard."""
+    """No cell was selected, or none judged anything. `merge` overlooks this in a shard."""
     STATUS = "status"
     """pytest failed for some other reason, such as a coverage threshold."""
 
@@ -85,6 +85,8 @@ class RunRecord:
     """pytest's exit status. None in a file from before statuses and caveats were recorded."""
     errors: tuple[RunError, ...] = ()
     """Whatever failed the run, other than a cell. The first four kinds cut a run short."""
+    repeated_calls: int = 0
+    """Under `--jit-intercept`, how many calls were not judged because they repeat a trace and its signature."""
 
     @property
     def passed(self) -> bool:
@@ -145,7 +147,9 @@ def text_of(record: RunRecord) -> str:
     def line(value: Any) -> str:
         return json.dumps(encode(value), separators=(",", ":"))
 
-    head = (f'"{name}":{line(getattr(record, name))},\n' for name in ("status", "errors", "environment"))
+    head = (
+        f'"{name}":{line(getattr(record, name))},\n' for name in ("status", "errors", "repeated_calls", "environment")
+    )
     results = ",\n".join(map(line, record.results))
     return f'{{"format":{FORMAT},\n{"".join(head)}"results":[\n{results}\n]}}\n'
 
@@ -207,6 +211,8 @@ def _scrubbed(result: Result) -> Result:
     message, observed = (text and scrubbed(text) for text in texts[:2])
     caveats = tuple(map(scrubbed, result.caveat_messages))
     result = result.with_places(lambda place: replace(place, file=scrubbed(place.file), caller=scrubbed(place.caller)))
+    if result.gaps:
+        result = replace(result, gaps=tuple(replace(gap, why=scrubbed(gap.why)) for gap in result.gaps))
     if result.blockers:
         result = replace(
             result, blockers=tuple(replace(each, reason=scrubbed(each.reason)) for each in result.blockers)

@@ -49,7 +49,9 @@ def summary(record: RunRecord, stale: Sequence[Entry], *, verbose: bool = False)
     if calls := [r for r in record.results if r.caller and not (r.is_intercepted or r.built_in)]:
         yield _calls(calls)
     if intercepted := [result for result in record.results if result.is_intercepted]:
-        yield from _intercepted(RunRecord(record.environment, tuple(intercepted)).readable().results, verbose)
+        yield from _intercepted(
+            RunRecord(record.environment, tuple(intercepted)).readable().results, record.repeated_calls, verbose
+        )
     # A failing call has failed its test, for which pytest has shown it.
     failures = new_failures(RunRecord(record.environment, tuple(items)).readable())
     yield from _section(failures, width, None if verbose else _MOST_CAUSES)
@@ -88,7 +90,7 @@ def version_notes(record: RunRecord) -> Iterator[str]:
             yield f"{made_for}, and this is {record.environment.version(name)}. {advice}."
 
 
-def _intercepted(results: Sequence[Result], verbose: bool) -> Iterator[str]:
+def _intercepted(results: Sequence[Result], repeated: int, verbose: bool) -> Iterator[str]:
     """Their tests have passed, so pytest has shown none of these failures."""
     judged = [result for result in results if result.outcome is not Outcome.SKIPPED]
     counts = Counter("FAILED" if r.fails_the_run else "known" if r.known else str(r.outcome) for r in judged)
@@ -96,6 +98,8 @@ def _intercepted(results: Sequence[Result], verbose: bool) -> Iterator[str]:
     yield f"Intercepted and judged {counted(len(judged), 'call')}" + f": {totals}" * bool(totals)
     reasons = Counter((r.message or "").partition(":")[0] for r in results if r.outcome is Outcome.SKIPPED)
     yield from (f"  {n:,} left out: {visible(reason)}" for reason, n in reasons.most_common())
+    if repeated:
+        yield f"  {repeated:,} left out: it repeats a function and signature, and only the first call is judged"
     failures = [result for result in judged if result.fails_the_run]
     for result in failures if verbose else failures[:_MOST_INTERCEPTED]:
         headline, *details = map(visible, describe(result, rerun_command(result, ())).splitlines())

@@ -1,5 +1,6 @@
 """`check_backends`: what `jitconform check` does for a Keras model, as a function."""
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import cloudpickle
 from jitconform import backends
 from jitconform.api.building import build as build_case
 from jitconform.api.immediate import Report, showing
-from jitconform.model.calls import recorded
+from jitconform.model.calls import policy_of_the_run, recorded
 from jitconform.model.errors import CaseError, InputError
 from jitconform.targets.checker import Checker
 from jitconform.targets.target import Target
@@ -45,7 +46,10 @@ def check_backends(
     checked = build_case(None, {"tf": lambda: None, **given})
     options = {key: value for key, value in (given | {"checks": checked.checks}).items() if value is not None}
     name = getattr(build, "__name__", type(build).__name__).strip("<>")
-    with Checker(Target(name, options=options, pickled=cloudpickle.dumps((build, inputs, labels)))) as checker:
+    keras = sys.modules.get("keras")
+    settings = (keras.config.floatx(), keras.config.dtype_policy().name) if keras else None
+    pickled = cloudpickle.dumps((build, inputs, labels))
+    with Checker(Target(name, options=options, pickled=pickled, keras_settings=settings)) as checker:
         try:
             with showing(f"jitconform: loading {name}"):
                 checker.load(tuple(backends.FRAMEWORKS), lambda _: None)
@@ -54,5 +58,5 @@ def check_backends(
         results, cells = [], list(checker.cells())
         for number, cell in enumerate(cells, 1):
             with showing(f"jitconform: {number} of {len(cells)}: {cell.name}"):
-                results.append(recorded(checker.judged(cell, seed), cell.case))
+                results.append(recorded(checker.judged(cell, seed, policy_of_the_run())))
     return Report(tuple(results))

@@ -1,5 +1,6 @@
 """From a signature and the user's wishes to arrays and generators that the function accepts."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -163,11 +164,26 @@ def _as_wished(inputs: Sequence[Input], wishes: Wishes) -> list[Input]:
             )
         if not _fits(shape, each.shape):
             raise InputError(f"{replace(each, shape=shape)} does not fit the signature's {each}")
-        array = array if array is None or dtype is None else array.astype(dtype)
+        array = None if array is None else _converted(each.name, array, dtype)
         found.append(
             Input(each.name, shape, dtype if array is None else array.dtype, ranges.get(each.name), array=array)
         )
     return found
+
+
+def _converted(name: str, array: Array, dtype: DType | None) -> Array:
+    """Give a user's array its input's dtype. Raises `InputError` where that would make it another input."""
+    is_text = dtypes.kind(array.dtype) == "string"
+    if dtype is None:
+        dtype = np.dtype(np.float32) if is_text else array.dtype
+    if is_text != (dtypes.kind(dtype) == "string"):
+        raise InputError(f"--inputs: {name} takes {dtypes.name(dtype)}, and not {dtypes.name(array.dtype)}")
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        converted = array.astype(dtype)
+    may_round = is_text or dtype.kind == "c" or (dtypes.is_float(dtype) and array.dtype.kind != "c")
+    if not may_round and (changed := converted != array).any():
+        raise InputError(f"--inputs: {name} takes {dtype}, which cannot hold its value {array[changed].flat[0]}")
+    return converted
 
 
 def _fits(shape: Sequence[int | None], wanted: Sequence[int | None] | None) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from jitconform import backends
@@ -13,10 +14,11 @@ from jitconform.checks.subject import Subject
 from jitconform.model.arguments import Arguments
 from jitconform.model.case import Case, Function
 from jitconform.model.dtypes import Array
+from jitconform.model.gaps import Gap
 from jitconform.model.run import Run
 from jitconform.targets import inputs
 from jitconform.targets.inputs import Input
-from jitconform.targets.target import Shared, Target
+from jitconform.targets.target import Target
 
 
 @dataclass
@@ -24,10 +26,10 @@ class Offer:
     cases: list[Case] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """For the user: the inputs that were drawn."""
-    gaps: dict[str, str] = field(default_factory=dict)
-    """By the name of a case, why it could not be made."""
-    alone: dict[str, str] = field(default_factory=dict)
-    """By the name of a case, why it is not compared with its other backend."""
+    unmade: dict[str, Gap] = field(default_factory=dict)
+    """By name, the cases that could not be made."""
+    gaps: dict[str, Gap] = field(default_factory=dict)
+    """By the name of a case, what its verdicts lack, such as the comparison with the other backend."""
     is_keras: bool = False
 
 
@@ -37,7 +39,12 @@ class Job:
 
     target: Target
     framework: str
-    shared: Shared
+    folder: Path
+    """Where the workers keep their `Export`."""
+    is_compared: bool
+    """Whether a Keras model is checked under both backends."""
+    is_first: bool
+    """Whether there is no other backend's export to compare with."""
 
     def case(self, name: str, **options: Any) -> Case:
         options = {"frameworks": self.framework, "jit_compile": True, **self.target.options, **options}

@@ -10,19 +10,23 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 
+from jitconform.backends.references import is_library
 from jitconform.model import dtypes, loading
 from jitconform.model.arguments import Arguments
 from jitconform.model.case import Case, Function
 from jitconform.model.dtypes import Array
+from jitconform.model.errors import InputError
+from jitconform.model.gaps import Caveat, Effect, Gap
 from jitconform.model.generators import Generator
 from jitconform.model.run import Phase, Raised
+from jitconform.targets.export import Export
 from jitconform.targets.inputs import LABELS, Input, Unsuitable, arrays_in
 from jitconform.targets.jobs import Job, Offer, saved_models
 from jitconform.targets.target import KERAS_2, Target, keras_version
@@ -30,9 +34,14 @@ from jitconform.targets.target import KERAS_2, Target, keras_version
 INFERENCE, TRAINING = "inference", "training"
 
 
+def apply(settings: tuple[str, str]) -> None:
+    keras.config.set_floatx(settings[0])
+    keras.config.set_dtype_policy(settings[1])
+
+
 def load(target: Target) -> Any:
-    modules = [vars(loading.module_at(place)) for place in target.custom]
-    custom = {name: each for names in modules for name, each in names.items() if callable(each)}
+    modules = [loading.module_at(place) for place in target.custom]
+    custom = {name: each for module in modules for name, each in vars(module).items() if _is_custom(each, module)}
     try:
         return keras.saving.load_model(Path(target.name), custom, safe_mode=not target.unsafe)
     except Exception as error:
@@ -49,9 +58,20 @@ def load(target: Target) -> Any:
         raise Unsuitable(why) from None
 
 
+def _is_custom(value: Any, module: Any) -> bool:
+    """Whether a file may name this object. It may not name what the module merely imports, such as `system`."""
+    home = getattr(value, "__module__", None) or ""
+    is_own = home.partition(".")[0] == module.__name__.partition(".")[0] or not is_library(home)
+    is_saveable = isinstance(value, type) and hasattr(value, "get_config") and hasattr(value, "from_config")
+    return is_saveable or (is_own and (isinstance(value, type) or inspect.isfunction(value)))
+
+
 def offer(job: Job, model: Any, given: Any = None, labels: Any = None) -> Offer:
     """`given` is what the model is called on, if the user has passed that."""
-    x, words = job.shared.value("inputs", lambda: _inputs(job, model)) if given is None else (given, "")
+    export = Export.read(job.folder)
+    if export.inputs is None:
+        export.inputs, export.description = _inputs(job, model) if given is None else (given, "")
+    x, words = export.inputs, export.description
     # The model has its dtypes, so no generator tries others.
     x = keras.tree.map_structure(lambda each: replace(each, follows=()) if isinstance(each, Generator) else each, x)
     batch = Arguments.of([x], {}).draw(np.dtype(np.float32), job.target.options.get("seed") or 0)
@@ -64,15 +84,27 @@ def offer(job: Job, model: Any, given: Any = None, labels: Any = None) -> Offer:
         raise Unsuitable(f"it raises {Raised.of(error, Phase.RUN)}") from None
     if job.framework != "tf" and "tensorflow" in sys.modules and (ops := saved_models().ops_of(call)):
         raise Unsuitable(f"it calls TensorFlow's own ops, such as {ops[-1]}")
-    made = _Cases(job, model, Offer(notes=[f"Inputs: {words}"] * bool(words), is_keras=True))
+    made = _Cases(job, model, export, Offer(notes=[f"Inputs: {words}"] * bool(words), is_keras=True))
     made.inference(x)
     if getattr(model, "optimizer", None) is not None:
         try:
             labels = arrays_in(job.target.wishes.file).get(LABELS) if labels is None else labels
             made.training(example, predictions, labels)
-        except Exception as error:
-            made.offer.gaps[TRAINING] = f"its training step could not be set up: {Raised.of(error, Phase.RUN)}"
+        except Exception as error:  # The user's loss and metrics run here, on labels that may not suit them.
+            why = f"its training step could not be set up: {Raised.of(error, Phase.RUN)}"
+            advice = "give labels that suit the loss, as the array `labels` of --inputs"
+            made.offer.unmade[TRAINING] = Gap(Caveat.NOT_CHECKED, Effect.NO_VERDICT, why, advice)
+    if job.is_compared:
+        try:
+            export.write()
+        except OSError as error:
+            why = f"the other backend cannot be given the same weights: {error.strerror}"
+            made.offer.gaps |= dict.fromkeys((INFERENCE, TRAINING), _not_compared(why))
     return made.offer
+
+
+def _not_compared(why: str) -> Gap:
+    return Gap(Caveat.NOT_COMPARED, Effect.NO_VERDICT, why, "to check one backend alone, pass --jit-framework")
 
 
 def _inputs(job: Job, model: Any) -> tuple[Any, str]:
@@ -105,10 +137,11 @@ def _dtype(name: str) -> Any:
 class _Cases:
     job: Job
     model: Any
+    export: Export
     offer: Offer
 
     def inference(self, x: Any) -> None:
-        model, weights = self.model, self._shared("weights", self.model.weights)
+        model, weights = self.model, self._shared(INFERENCE, self.model.weights)
         trained = {name: variable for name, variable in weights.items() if variable.trainable}
 
         def with_weights(inputs: Any, weights: Mapping[str, Any]) -> Any:
@@ -120,7 +153,9 @@ class _Cases:
     def training(self, x: Any, predictions: Any, labels: Any) -> None:
         model, data = self.model, x
         if model.loss is not None:
-            y = self.job.shared.value("labels", lambda: _labels(model, predictions) if labels is None else labels)
+            if self.export.labels is None:
+                self.export.labels = _labels(model, predictions) if labels is None else labels
+            y = self.export.labels
             tensors = keras.tree.map_structure(keras.ops.convert_to_tensor, data := (x, y))
             # These make their variables at their first call.
             model.compute_loss(*tensors, predictions)
@@ -128,7 +163,7 @@ class _Cases:
             model.reset_metrics()
         if not model.optimizer.built:
             model.optimizer.build(model.trainable_variables)
-        state = self._shared("state", [*model.weights, *model.optimizer.variables])
+        state = self._shared(TRAINING, [*model.weights, *model.optimizer.variables])
         step = (_jax_step if self.job.framework == "jax" else _tf_step)(model, state)
         checks = [check for check in self.job.target.options.get("checks", ("values",)) if check != "gradients"]
         if checks:
@@ -136,11 +171,11 @@ class _Cases:
 
     def _shared(self, key: str, variables: Sequence[Any]) -> dict[str, Any]:
         """Give the variables the values that the first worker had. Returns those of floats, by name."""
-        saved = self.job.shared.value(
-            key, lambda: [(each.path, keras.ops.convert_to_numpy(each)) for each in variables]
-        )
+        if key not in self.export.variables:
+            self.export.variables[key] = [(each.path, keras.ops.convert_to_numpy(each)) for each in variables]
+        saved = self.export.variables[key]
         if [tuple(each.shape) for each in variables] != [value.shape for _, value in saved]:
-            raise Unsuitable("it has other weights than under the other backend")
+            raise InputError(f"{self.job.target.name} has other weights under each backend, so it is not one model")
         named: dict[str, Any] = {}
         for variable, (path, value) in zip(variables, saved, strict=True):
             variable.assign(value)
@@ -150,21 +185,19 @@ class _Cases:
 
     def _add(self, name: str, usual: tuple[Function, Any], pure: Function, args: Sequence[Any], **options: Any) -> None:
         """`usual` is the function and the argument with which TensorFlow's users call it."""
-        job, folder = self.job, self.job.shared.folder / name
+        job, folder, graphs = self.job, self.job.folder / name, self.export.graphs
         if job.framework == "tf":
-            if self._is_compared:
-                job.shared.value(f"{name}-failure", lambda: _failure(lambda: saved_models().export(folder, pure, args)))
+            if job.is_compared and name not in graphs:
+                graphs[name] = _failure(lambda: saved_models().export(folder, pure, args))
             case: Case = job.case(name, tf=usual[0], args=usual[1:], **options)
-        elif why := job.shared.value(f"{name}-failure", lambda: "it was not run under TensorFlow"):
-            self.offer.alone[name] = why
+        elif job.is_first:
+            case = job.case(name, jax=pure, args=args, **options)
+        elif why := graphs.get(name, "TensorFlow's worker left no graph of it"):
+            self.offer.gaps[name] = _not_compared(f"not compared with TensorFlow: {why}")
             case = job.case(name, jax=pure, args=args, **options)
         else:
             case = job.case(name, tf=_calling(saved_models().load(folder)), jax=pure, args=args, **options)
         self.offer.cases.append(case)
-
-    @cached_property
-    def _is_compared(self) -> bool:
-        return self.job.shared.value("is-compared", lambda: False)
 
 
 def _calling(loaded: Any) -> Function:

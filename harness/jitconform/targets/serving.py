@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -15,14 +15,16 @@ import numpy as np
 from jitconform import backends, checks
 from jitconform.checks.trial import Sources, Trial
 from jitconform.diagnosis import locating
-from jitconform.model import loading
+from jitconform.model import dtypes, loading
 from jitconform.model.arguments import Arguments
 from jitconform.model.case import Case, Cell, Function, NativeCase
-from jitconform.model.errors import InputError, NotApplicable
-from jitconform.model.findings import KnownFault
+from jitconform.model.errors import InputError
+from jitconform.model.gaps import Caveat, Effect, Gap
 from jitconform.model.nests import named_leaves
+from jitconform.model.policy import Policy
 from jitconform.model.result import Outcome, Result
 from jitconform.model.run import Phase, Raised, Run, Uncompiled
+from jitconform.model.wording import listed
 from jitconform.oracle.importing import Unimportable
 from jitconform.targets.inputs import Input, Unsuitable
 from jitconform.targets.jobs import Job, Offer, saved_models
@@ -31,50 +33,55 @@ from jitconform.targets.target import KERAS_2
 _offers: dict[Path, Offer] = {}
 
 
-def described(job: Job) -> Offer | str:
+def described(job: Job) -> Offer | str | Result:
     """What the target offers, with cases that only name their cells. Or else why it does not run in this framework."""
     try:
         offer = _offer(job)
     except Unsuitable as reason:
         return str(reason)
+    except OSError as error:
+        return Result(Outcome.ERROR, str(error))
     return replace(offer, cases=list(map(_outline, offer.cases)))
 
 
-def judged(job: Job, outline: Cell, seed: int) -> Result:
+def judged(job: Job, outline: Cell, seed: int, policy: Policy) -> Result:
     offer = _offer(job)
     cell = replace(outline, case=next(case for case in offer.cases if case.name == outline.case.name))
-    faults: list[KnownFault] = []
+    gap = offer.gaps.get(cell.case.name)
 
-    def examine(trial: Trial, run: Run | Uncompiled, result: Result) -> Result:
-        if cell.check in ("values", "gradients") and not trial.resized and trial.sources is not Sources.WEIGHTS:
-            with suppress(Unimportable):
-                faults.extend(locating.known.of_ops(trial))
-        return locating.examine(trial, run, result)
+    def examine(trial: Trial, run: Run | Uncompiled, judgement: checks.Judgement) -> Result:
+        result = locating.examine(trial, run, judgement)
+        if cell.check not in ("values", "gradients") or trial.resized or trial.sources is Sources.WEIGHTS:
+            return result
+        with suppress(Unimportable):
+            result = replace(result, faults_of_ops=tuple(locating.known.of_ops(trial)))
+        return result.with_gaps(*filter(None, [gap]), *_nan_weights(trial))
 
-    try:
-        result = replace(checks.run(cell, seed, examine=examine), faults_of_ops=tuple(faults))
-    except NotApplicable as reason:
-        return cell.labelled(Result(Outcome.SKIPPED, str(reason)))
-    why = offer.alone.get(cell.case.name) if result.elements else None
-    return replace(result, weaker=result.weaker or f"not compared with TensorFlow: {why}") if why else result
+    return checks.run(cell, seed, policy, examine=examine)
+
+
+def _nan_weights(trial: Trial) -> Iterator[Gap]:
+    """NaN spreads to every result, and then agrees with the truth whatever the compiler does."""
+    arrays = trial.function.initial_state | {p: a for p, a in trial.arguments.named.items() if p.startswith("weights[")}
+    if spoiled := tuple(name for name, a in arrays.items() if dtypes.is_inexact(a.dtype) and np.isnan(a).any()):
+        why = f"its weights are NaN in {listed(spoiled)}"
+        yield Gap(Caveat.NOT_CHECKED, Effect.NO_VERDICT, why, "check a model whose training did not diverge", spoiled)
 
 
 def _outline(case: Case) -> Case:
     """With an empty array for each of its own, and no function."""
     arguments = Arguments.of([np.empty(0, dtype) for dtype in case.arguments.dtypes_under(case.dtypes[0])], {})
-    kept = {
-        name: getattr(case, name) for name in ("name", "frameworks", "dtypes", "checks", "strict", "allow", "cards")
-    }
+    kept = {name: getattr(case, name) for name in ("name", "frameworks", "dtypes", "checks", "policy", "cards")}
     return NativeCase(functions={}, arguments=arguments, **kept)
 
 
 def _offer(job: Job) -> Offer:
-    if job.shared.folder not in _offers:
-        for framework in (job.framework, "tf") if job.shared.value("is-compared", lambda: False) else (job.framework,):
+    if job.folder not in _offers:
+        for framework in (job.framework, "tf") if job.is_compared else (job.framework,):
             backends.prepare(framework)
         with checks.checking():
-            _offers[job.shared.folder] = _loaded(job)
-    return _offers[job.shared.folder]
+            _offers[job.folder] = _loaded(job)
+    return _offers[job.folder]
 
 
 def _loaded(job: Job) -> Offer:
@@ -84,6 +91,8 @@ def _loaded(job: Job) -> Offer:
     elif target.is_keras_file:
         value = _keras_models().load(target)
     elif target.pickled:
+        if target.keras_settings:
+            _keras_models().apply(target.keras_settings)
         value, *given = cloudpickle.loads(target.pickled)
     else:
         try:

@@ -2,20 +2,16 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from zipfile import BadZipFile, ZipFile, is_zipfile
-
-import cloudpickle
 
 from jitconform.backends import version
 from jitconform.model.errors import InputError
-
-T = TypeVar("T")
 
 KERAS_BACKENDS = {"tf": "tensorflow", "jax": "jax"}
 KERAS_2 = "Keras 2 (tf_keras) models are checked as SavedModels: call model.export(folder), and check that folder"
@@ -44,6 +40,8 @@ class Target:
     """For its cases."""
     pickled: bytes | None = None
     """In place of a name to load: a function that builds a model, its inputs or None, and its labels or None."""
+    keras_settings: tuple[str, str] | None = None
+    """The caller's `floatx` and global dtype policy, which decide what such a function builds."""
 
     @property
     def is_saved_model(self) -> bool:
@@ -95,18 +93,3 @@ def model_in(path: Path) -> Path | None:
     has_tests = any(next(path.rglob(pattern), None) for pattern in ("test_*.py", "*_test.py") if inside)
     found = (each for each in (path, *(() if has_tests else inside)) if os.path.exists(each))
     return next((each for each in found if each.suffix == ".keras" or holds_a_saved_model(each)), None)
-
-
-@dataclass(frozen=True)
-class Shared:
-    """A folder through which all workers get the same weights and inputs, and JAX's gets TensorFlow's graphs."""
-
-    folder: Path
-
-    def value(self, key: str, make: Callable[[], T]) -> T:
-        """What the first worker to ask for it made."""
-        path = self.folder / f"{key}.pickle"
-        if not path.exists():
-            path.write_bytes(cloudpickle.dumps(make()))
-        found: T = cloudpickle.loads(path.read_bytes())
-        return found

@@ -12,11 +12,12 @@ import numpy as np
 from jax.extend.core import Primitive, primitives
 
 from jitconform import runtime
-from jitconform.backends import protocol, variables
+from jitconform.backends import protocol
 from jitconform.backends.jax import absent_gpu, blockers, calls, jaxprs, precisions, replicas, weights
 from jitconform.backends.jax.importing.trace import JaxTrace
 from jitconform.backends.protocol import Call, Contenders, Flat, Survey, attempt, call_op, misplaced
 from jitconform.backends.references import Reachable
+from jitconform.backends.variables import NEVER
 from jitconform.model import dtypes
 from jitconform.model.arguments import Slot
 from jitconform.model.case import Function
@@ -61,7 +62,7 @@ class JaxDriver:
         try:
             yield
         finally:
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", variables.NEVER)
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", NEVER)
 
     @staticmethod
     def inventory() -> set[str]:
@@ -111,9 +112,6 @@ class JaxDriver:
     def compiled_with_draws(self, call: Call, trace: protocol.Trace) -> Run:
         raise NotImplementedError("JAX's draws do not change with compilation")
 
-    def draws_as_eagerly(self, trace: protocol.Trace) -> bool:
-        return True
-
     def with_numbers_traced(self, call: Call) -> tuple[Sequence[Slot], Run] | None:
         # An argument that also holds strings or functions cannot go through `jax.jit` unless it is static or filtered.
         statics = [slot for slot in call.arguments.statics if not isinstance(slot.given, jax.Array | jax.Ref)]
@@ -135,7 +133,7 @@ class JaxDriver:
         traced = self._traced(call)
         return Survey() if traced is None else jaxprs.survey(traced)
 
-    def traced(self, call: Call, survey: Survey) -> JaxTrace:
+    def traced(self, call: Call, variables: Mapping[str, Any]) -> JaxTrace:
         names: list[list[str]] = []
 
         def flat(*arrays: Any) -> list[Any]:
@@ -149,11 +147,11 @@ class JaxDriver:
             made = attempt(lambda: jax.make_jaxpr(flat)(*self._arrays(call)), calls.raised)
         if isinstance(made, Raised):
             raise Unimportable(f"tracing it raises {made}")
-        return JaxTrace(made, names[0], names[1], survey.variables, self._device.platform)
+        return JaxTrace(made, names[0], names[1], variables, self._device.platform)
 
     def traced_for_rules(self, call: Call) -> JaxTrace | None:
         with suppress(Unimportable):
-            return trace if (trace := self.traced(call, Survey())).has_custom_rules else None
+            return trace if (trace := self.traced(call, {})).has_custom_rules else None
         return None
 
     def trace_contents(self, call: Call) -> Sequence[object]:
@@ -249,7 +247,9 @@ class JaxDriver:
 
     @contextmanager
     def on_device(self) -> Iterator[None]:
-        with jax.default_device(self._device), self._at_precision():
+        # The default device is part of the key of JAX's caches, so naming it needlessly would hide a stale trace.
+        is_default = (jax.config.jax_default_device or jax.local_devices()[0]) == self._device
+        with ExitStack() if is_default else jax.default_device(self._device), self._at_precision():
             yield
 
     def matmul_precision(self) -> Precision:
@@ -291,8 +291,11 @@ class JaxDriver:
     def is_traced(self, value: Any) -> bool:
         return isinstance(value, jax.core.Tracer)
 
-    def is_variable(self, value: Any) -> bool:
-        return type(value) is jax.Ref
+    def variable_identity(self, value: Any) -> int | None:
+        return id(value) if type(value) is jax.Ref else None
+
+    def is_unrestorable(self, value: Any) -> bool:
+        return False
 
     def to_numpy(self, value: Any) -> Array:
         if isinstance(value, weights.Weight):
@@ -356,9 +359,10 @@ class JaxDriver:
         def arrays_of_result(*arrays: Any) -> Any:
             return self.named_leaves(self._called(call, arrays)[0])
 
-        with self._running(call), suppress(Exception):
-            return jax.make_jaxpr(arrays_of_result)(*self._arrays(call))
-        return None
+        with self._running(call):
+            arrays = self._arrays(call)
+            made = attempt(lambda: jax.make_jaxpr(arrays_of_result)(*arrays), calls.raised)
+        return None if isinstance(made, Raised) else made
 
     def _run(self, call: Call, thunk: Callable[[], tuple[Any, Mapping[str, Any]]]) -> Run:
         enter(Phase.RUN)

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from copy import deepcopy
 from functools import partial, update_wrapper, wraps
 from hashlib import sha256
 from types import MethodType
@@ -64,6 +65,12 @@ class _Jitted:
 
     def __get__(self, instance: object, owner: object = None) -> Any:
         return self if instance is None else MethodType(self, instance)
+
+    def __copy__(self) -> "_Jitted":
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_Jitted":
+        return _Jitted(deepcopy(self._compiled, memo), self._function, self._options, self._listener)
 
     def __reduce__(self) -> Any:
         return tuple.__getitem__, ((self._compiled,), 0)

@@ -56,7 +56,9 @@ def survey(traced: Any) -> Survey:
     refs = [constant for constant in _constants(traced) if type(constant) is jax.Ref]
     primitives = {equation.primitive.name for equation in equations(traced)}
     return Survey(
+        True,
         {f"ref#{index}": ref for index, ref in enumerate(refs)},
+        writes_variables=bool(primitives & {"swap", "addupdate"}),
         draws_random="random_bits" in primitives,
         stops_gradient="stop_gradient" in primitives,
         selects=bool(primitives & {"select_n", "max", "min"}),

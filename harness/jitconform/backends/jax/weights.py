@@ -9,8 +9,9 @@ from typing import Any
 
 import jax
 
-from jitconform.backends.protocol import Flat
+from jitconform.backends.protocol import Flat, attempt
 from jitconform.backends.references import Holder, Reachable
+from jitconform.model.run import Raised
 
 _swaps = count(1)
 
@@ -36,10 +37,8 @@ def used_by(function: Callable[[], Any], found: Reachable) -> dict[str, Weight]:
     traced, arrays = as_arrays(
         lambda _: [leaf for leaf in jax.tree.leaves(function()) if isinstance(leaf, jax.Array)], list(weights.values())
     )
-    try:
-        jaxpr = jax.make_jaxpr(traced)(arrays).jaxpr
-    except Exception:  # Differentiating them will raise too, and so say why.
-        return weights
+    if isinstance(jaxpr := attempt(lambda: jax.make_jaxpr(traced)(arrays).jaxpr, Raised.of), Raised):
+        return weights  # Differentiating them will raise too, and so say why.
     read = {id(var) for var in (*jaxpr.outvars, *(var for equation in jaxpr.eqns for var in equation.invars))}
     return {name: weight for (name, weight), var in zip(weights.items(), jaxpr.invars, strict=True) if id(var) in read}
 

@@ -9,15 +9,18 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from jitconform.backends.protocol import by_kernel
 from jitconform.backends.tf import private
 from jitconform.backends.tf.graphs import RANDOM_OP
 from jitconform.model.dtypes import Array
 
 _copies = count()
+_alone: dict[tuple[str, str], Any] = {}
+"""A compiled function for each stateless random op and its attributes."""
 
 
 class Draws:
-    """Each random op of a graph has one array: what the eager run drew in its turn, if it drew at all."""
+    """The draws that no compiled call can repeat. Each such op has one array: what the eager run drew in its turn."""
 
     def __init__(self) -> None:
         self.arrays: dict[tuple[str, str], Array] = {}
@@ -57,9 +60,24 @@ class Draws:
         return draw
 
 
+def stateless_under_xla(op: Any, operands: Sequence[Array], device: str) -> Array:
+    """Return what a stateless random op draws under XLA. That is the same alone as inside any compiled function."""
+    attributes = {name: value for name, value in op.node_def.attr.items() if not name.startswith("_")}
+    key = op.type, str(sorted((name, value.SerializeToString()) for name, value in attributes.items()))
+
+    def stateless_draw(*tensors: Any) -> Any:
+        return tf.compat.v1.get_default_graph().create_op(key[0], list(tensors), attrs=attributes).outputs[0]
+
+    function = _alone.setdefault(key, tf.function(stateless_draw, jit_compile=True, autograph=False))
+    with private.eager_mode(), tf.device(device):
+        tensors = list(map(tf.constant, operands))
+        # A concrete function is compiled even while functions are set to run eagerly.
+        return by_kernel(lambda: np.asarray(function.get_concrete_function(*tensors)(*tensors).numpy()))
+
+
 @contextmanager
 def with_fixed_draws(concrete: Any, draws: Draws) -> Iterator[Callable[..., Any]]:
-    """A compiled copy of a concrete function, in which each random op is a constant."""
+    """A compiled copy of a concrete function, in which each of these draws is a constant."""
     graph, suffix = concrete.graph.as_graph_def(), f"_fixed{next(_copies)}"
     # The functions are registered under their own names already.
     names = {function.signature.name: function.signature.name + suffix for function in graph.library.function}

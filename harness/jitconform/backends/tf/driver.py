@@ -13,9 +13,10 @@ from jitconform.backends import protocol
 from jitconform.backends.gpus import is_rehearsal
 from jitconform.backends.protocol import Call, Contenders, Flat, Survey, attempt, call_op, misplaced
 from jitconform.backends.references import Reachable
-from jitconform.backends.tf import absent_gpu, blockers, calls, graphs, places, private, replicas, speed
+from jitconform.backends.tf import absent_gpu, blockers, calls, graphs, places, private, replicas, resources, speed
 from jitconform.backends.tf.draws import with_fixed_draws
 from jitconform.backends.tf.importing.trace import TfTrace, has_custom_rules
+from jitconform.model.arguments import Arguments
 from jitconform.model.case import Function
 from jitconform.model.dtypes import Array, DType
 from jitconform.model.errors import NotApplicable, SetupError
@@ -41,6 +42,7 @@ class TfDriver:
         if not tf.config.list_physical_devices(calls.device_type(device)):
             raise SetupError(f"TensorFlow sees no {device.upper()}")
         self._platform, self._matmul = device, matmul
+        self._device = f"/device:{calls.device_type(device)}:0"
 
     @staticmethod
     def prepare(cpus: int) -> None:
@@ -88,19 +90,11 @@ class TfDriver:
     def as_written(self, call: Call) -> Run:
         return self._run(lambda: call.on(self._tensors(call)))
 
-    def compiled_with_draws(self, call: Call, trace: protocol.Trace) -> Run:
+    def compiled_with_draws(self, call: Call, trace: protocol.Trace) -> Run | Uncompiled:
         assert isinstance(trace, TfTrace)
-
-        def run() -> Returned:
-            with with_fixed_draws(trace.concrete, trace.draws) as function:
-                return Returned(dict(zip(trace.paths, map(self.to_numpy, function(*self._tensors(call))), strict=True)))
-
-        enter(Phase.COMPILE)
-        with self._running():
-            return attempt(run, calls.raised)
-
-    def draws_as_eagerly(self, trace: protocol.Trace) -> bool:
-        return isinstance(trace, TfTrace) and trace.draws.are_eagers
+        with private.eager_mode(), with_fixed_draws(trace.concrete, trace.draws) as function:
+            run = self.compiled(Call(function, Arguments.of(call.arguments.arrays, {})))
+        return Returned(dict(zip(trace.paths, run.arrays.values(), strict=True))) if isinstance(run, Returned) else run
 
     def with_numbers_traced(self, call: Call) -> None:
         """`tf.function` never traces a Python number."""
@@ -118,24 +112,23 @@ class TfDriver:
             return replicas.run(run_on, call, plan)
 
     def survey(self, call: Call) -> Survey:
-        with self._running(), suppress(Exception):
-            return graphs.survey(self._concrete(call, calls.under_compiler(call))[0])
-        return Survey()
+        made = self._traced(call, calls.under_compiler(call))
+        return Survey() if isinstance(made, Raised) else graphs.survey(made[0])
 
-    def traced(self, call: Call, survey: Survey) -> TfTrace:
-        with self._running():
-            made = attempt(lambda: self._concrete(call, calls.under_compiler(call)), calls.raised)
-        if isinstance(made, Raised):
+    def traced(self, call: Call, variables: Mapping[str, Any]) -> TfTrace:
+        if isinstance(made := self._traced(call, calls.under_compiler(call)), Raised):
             raise Unimportable(f"tracing it raises {made}")
-        return TfTrace(*made, survey.variables, self.matmul_precision())
+        return TfTrace(*made, variables, self.matmul_precision(), self._device)
 
     def traced_for_rules(self, call: Call) -> TfTrace | None:
-        with self._running(), suppress(Exception):
-            if has_custom_rules(self._concrete(call, calls.under_compiler(call))[0].graph.as_graph_def()):
-                # With every function inlined, the graph is not one that the user's functions keep.
-                with self.eagerly():
-                    return TfTrace(*self._concrete(call, self.inline(call.function)), {}, FULL)
-        return None
+        made = self._traced(call, calls.under_compiler(call))
+        if isinstance(made, Raised) or not has_custom_rules(made[0].graph.as_graph_def()):
+            return None
+        # With every function inlined, the graph is not one that the user's functions keep.
+        with self.eagerly():
+            if isinstance(made := self._traced(call, self.inline(call.function)), Raised):
+                raise Unimportable(f"tracing it raises {made}")
+        return TfTrace(*made, {}, FULL, self._device)
 
     def eager_with_draws(self, call: Call, trace: protocol.Trace) -> Run:
         assert isinstance(trace, TfTrace)
@@ -143,9 +136,9 @@ class TfDriver:
             return self.eager(call)
 
     def trace_contents(self, call: Call) -> Sequence[object]:
-        with self._running(), self.eagerly(), suppress(Exception):
-            return graphs.contents(calls.flat(call).get_concrete_function(*self._tensors(call)))
-        return []
+        with self.eagerly():
+            made = self._traced(call, self.inline(call.function))
+        return [] if isinstance(made, Raised) else graphs.contents(made[0])
 
     def weights(self, call: Call, survey: Survey, found: Reachable) -> Mapping[str, Any]:
         return {
@@ -242,7 +235,7 @@ class TfDriver:
 
     @contextmanager
     def on_device(self) -> Iterator[None]:
-        with tf.device(f"/device:{calls.device_type(self._platform)}:0"), self._at_precision():
+        with tf.device(self._device), self._at_precision():
             yield
 
     @contextmanager
@@ -297,12 +290,15 @@ class TfDriver:
     def is_traced(self, value: Any) -> bool:
         return bool(tf.is_symbolic_tensor(value))
 
-    def is_variable(self, value: Any) -> bool:
-        return issubclass(type(value), tf.Variable)
+    def variable_identity(self, value: Any) -> int | None:
+        return id(value.handle) if issubclass(type(value), tf.Variable | resources.HandleVariable) else None
+
+    def is_unrestorable(self, value: Any) -> bool:
+        return issubclass(type(value), resources.UNRESTORABLE)
 
     def to_numpy(self, value: Any) -> Array:
         with private.eager_mode():
-            return np.array(tf.convert_to_tensor(value).numpy())
+            return np.array((value if type(value) is resources.HandleVariable else tf.convert_to_tensor(value)).numpy())
 
     def assign(self, variable: Any, value: Array) -> None:
         with private.eager_mode():
@@ -344,6 +340,10 @@ class TfDriver:
         if isinstance(ending, Raised) and ending.phase is Phase.COMPILE and calls.compiles(call, tensors()):
             return replace(ending, phase=Phase.RUN)
         return ending
+
+    def _traced(self, call: Call, function: Function) -> tuple[Any, list[str]] | Raised:
+        with self._running():
+            return attempt(lambda: self._concrete(call, function), calls.raised)
 
     def _concrete(self, call: Call, function: Function) -> tuple[Any, list[str]]:
         """A concrete function that calls `function` on the call's tensors and returns a list, and that list's paths."""

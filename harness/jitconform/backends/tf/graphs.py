@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from jitconform.backends.protocol import Survey
+from jitconform.backends.tf import resources
 
 _OWN_DERIVATIVES = {"Case", "IdentityN", "If", "StatelessCase", "StatelessIf", "StatelessWhile", "While"}
 """`tf.custom_gradient` leaves an IdentityN."""
@@ -35,11 +36,16 @@ def why_not_compiled(concrete: Any) -> str | None:
 def survey(concrete: Any) -> Survey:
     ops = {node.op for node in _nodes(concrete)}
     variables: dict[str, Any] = {}
-    for variable in concrete.variables:
+    for variable in resources.variables_of(concrete):
         name = variable.name.removesuffix(":0")
         variables[f"{name}#{len(variables)}" if name in variables else name] = variable
+    has_generator_op = any(op.startswith("Stateful") and RANDOM_OP.match(op) for op in ops)
     return Survey(
+        True,
         variables,
+        writes_variables=any(map(resources.WRITES.match, ops)),
+        generators=frozenset(name for name, each in variables.items() if has_generator_op and each.dtype == tf.int64),
+        unrestorable=tuple(what for what, op in resources.CHANGES_FOR_GOOD.items() if any(map(op.match, ops))),
         draws_random=any(map(RANDOM_OP.match, ops)),
         has_random_state=any(RANDOM_OP.match(op) and not op.startswith("Stateless") for op in ops),
         stops_gradient="StopGradient" in ops,

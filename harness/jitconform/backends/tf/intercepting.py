@@ -1,6 +1,8 @@
 """Recording the calls of `tf.function`s, also of the steps that Keras's `fit`, `evaluate` and `predict` make."""
 
 import re
+import sys
+import traceback
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -23,6 +25,7 @@ from jitconform.model.run import Returned
 
 _FEEDING = re.compile("multi_step_on_(iterator|data)|one_step_on_data_distributed|(train|test|predict)_function")
 """Keras's uncompiled functions, which only take batches from an iterator and call the step on them."""
+_KERAS = ("keras", "tf_keras")
 _BODY = re.compile(r"(\w+_)?(while_body|cond_true|cond_false)_\d+")
 _HANDLES = (tf.resource, tf.variant)
 
@@ -39,20 +42,41 @@ def install(listener: Listener) -> Callable[[], None]:
 
     def wrapper(concrete: Any, inputs: Sequence[Any], call: Callable[..., Any]) -> Any:
         __tracebackhide__ = True
-        name = concrete.graph.name
-        if intercepting.is_paused() or _FEEDING.fullmatch(name) or name == "initialize_variables":
+        if intercepting.is_paused():
             return call(*inputs)
         function = known.get(concrete) or known.setdefault(concrete, _Function(graphs.must_compile(concrete)))
-        if not (function.is_compiled or listener.plain_too):
+        if not (function.is_compiled or (listener.plain_too and not _is_plumbing(concrete.graph.name))):
             return call(*inputs)
         made = _Call(listener, concrete, function, call, inputs)
         if tf.executing_eagerly():
             return made.now()
         around = list(_graphs_around())
         functions = [graph.name for graph in around if not _BODY.fullmatch(graph.name)]
-        return made.in_the_graph() if functions and all(map(_FEEDING.fullmatch, functions)) else made.unrecorded(around)
+        is_fed_by_keras = bool(functions) and _feeding_functions().issuperset(functions)
+        return made.in_the_graph() if is_fed_by_keras else made.unrecorded(around)
 
     return private.around_calls(wrapper)
+
+
+def _callers() -> Iterator[tuple[str, str]]:
+    """Yield the package and the function of each frame on the stack, the innermost first."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        yield str(frame.f_globals.get("__name__")).partition(".")[0], frame.f_code.co_name
+
+
+def _feeding_functions() -> set[str]:
+    """Return the names of Keras's own feeding functions that are being traced, and that no user's function shares."""
+    callers = [(package, name) for package, name in _callers() if _FEEDING.fullmatch(name.removeprefix("tf__"))]
+    users = {name.removeprefix("tf__") for package, name in callers if package not in _KERAS}
+    return {name.removeprefix("tf__") for _, name in callers} - users
+
+
+def _is_plumbing(name: str) -> bool:
+    """Whether a plain function of this name is one that Keras or TensorFlow has made, and is calling."""
+    if name == "initialize_variables":
+        return ("tensorflow", "_initialize_uninitialized_variables") in _callers()
+    outside = (package for package, _ in _callers() if package not in ("jitconform", "tensorflow"))
+    return bool(_FEEDING.fullmatch(name)) and next(outside, None) in _KERAS
 
 
 def _graphs_around() -> Iterator[Any]:

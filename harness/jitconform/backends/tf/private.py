@@ -12,7 +12,7 @@ from typing import Any
 from tensorflow.python.eager import context
 from tensorflow.python.eager import execute as eager_execute
 from tensorflow.python.eager.polymorphic_function.concrete_function import ConcreteFunction
-from tensorflow.python.framework import op_callbacks, ops
+from tensorflow.python.framework import dtypes, op_callbacks, ops
 from tensorflow.python.ops import control_flow_util
 
 
@@ -72,6 +72,12 @@ def registered(functions: Sequence[Any]) -> Iterator[None]:
     finally:
         for function in functions:
             context.context().remove_function(function.signature.name)
+
+
+def dtype_behind(handle: Any) -> Any:
+    """Return the dtype of the variable that a resource handle stands for. None if the handle does not say."""
+    described = getattr(getattr(handle, "_handle_data", None), "shape_and_type", ())
+    return dtypes.as_dtype(described[0].dtype) if described else None
 
 
 def function_graph(name: str, *graphs: Any) -> Any:

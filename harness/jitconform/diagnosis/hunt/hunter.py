@@ -17,7 +17,8 @@ from jitconform.diagnosis.shrinking import EVERYTHING, OF_PROGRAMS, Proposer, Sh
 from jitconform.diagnosis.symptom import Symptom
 from jitconform.model.case import Presentation
 from jitconform.model.errors import InputError
-from jitconform.model.result import FAILURES, Blame, Outcome, Result
+from jitconform.model.faults import Blame
+from jitconform.model.result import FAILURES, Outcome, Result
 from jitconform.ops.op import Op
 from jitconform.worker.pool import Worker, WorkerPool
 
@@ -72,9 +73,11 @@ class Hunter:
         result = _labelled(reproducer, worker.call(Reproducer.judge, reproducer))
         with self._lock:
             self.outcomes[result.outcome] += 1
+        if result.outcome is Outcome.ERROR:
+            self.mishaps[seed] = str(result.message)
         if result.outcome in FAILURES:
             self._note(worker, seed, reproducer, result)
-        return result.ok
+        return result.ok or result.outcome is Outcome.INCONCLUSIVE
 
     def _note(self, worker: Worker, seed: int, reproducer: Reproducer, result: Result) -> None:
         def judge(reproducer: Reproducer) -> Result:

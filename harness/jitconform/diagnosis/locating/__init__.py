@@ -4,21 +4,22 @@ import warnings
 from dataclasses import replace
 from functools import partial
 
-from jitconform.checks import own_truth
+from jitconform.checks import Judgement
 from jitconform.checks.trial import Trial
 from jitconform.diagnosis.locating import known, ports
-from jitconform.model.case import NativeCase
 from jitconform.model.errors import NotApplicable
+from jitconform.model.faults import Blame
 from jitconform.model.place import Place
-from jitconform.model.result import COMPILE_ONLY, Blame, Outcome, Result
+from jitconform.model.result import COMPILE_ONLY, Outcome, Result
 from jitconform.model.run import Phase, Raised, Run, Uncompiled
 from jitconform.oracle.importing import Unimportable
 
 
-def examine(trial: Trial, run: Run | Uncompiled, result: Result) -> Result:
-    """`result` with the places that are at fault. Its outcome stays, whatever happens."""
+def examine(trial: Trial, run: Run | Uncompiled, judgement: Judgement) -> Result:
+    """Return the judgement's result with the places that are at fault. Its outcome stays, whatever happens."""
+    result = judgement.result
     try:
-        return _located(trial, run, result).with_places(Place.with_source)
+        return _located(trial, run, judgement).with_places(Place.with_source)
     except (Unimportable, NotApplicable):
         return result
     except Exception as error:
@@ -26,7 +27,8 @@ def examine(trial: Trial, run: Run | Uncompiled, result: Result) -> Result:
         return result
 
 
-def _located(trial: Trial, run: Run | Uncompiled, result: Result) -> Result:
+def _located(trial: Trial, run: Run | Uncompiled, judgement: Judgement) -> Result:
+    result = judgement.result
     if trial.cell.check == COMPILE_ONLY:
         if not (isinstance(run, Raised) and result.outcome is Outcome.UNSUPPORTED):
             return result
@@ -35,15 +37,13 @@ def _located(trial: Trial, run: Run | Uncompiled, result: Result) -> Result:
     if result.blame is Blame.PORT and trial.original and (result.worst or result.layout):
         return replace(result, first_difference=ports.first_difference(trial, trial.original, result))
     if result.worst and result.blame in (Blame.COMPILATION, Blame.OP):
-        result = replace(result, explained_by=known.explaining(trial, result))
-    if not isinstance(trial.case, NativeCase) or isinstance(run, Uncompiled) or trial.cell.check == "lowering":
+        result = replace(result, explained_by=known.explaining(trial, judgement))
+    if trial.is_portable or isinstance(run, Uncompiled) or trial.cell.check == "lowering":
         return result
     refusal = run if isinstance(run, Raised) and result.outcome is Outcome.UNSUPPORTED else None
     if not (refusal or trial.cell.check == "values" or not result.ok) or (isinstance(run, Raised) and not refusal):
         return result
     subject, driver = trial.subject, trial.subject.driver
     if refusal and refusal.phase is Phase.TRACE and not subject.run(driver.traces_without_xla):
-        result = replace(
-            own_truth.blamed(result, Blame.TRACING), message=f"{result.message} (so does plain tf.function)"
-        )
+        result = replace(result.blaming(Blame.TRACING), message=f"{result.message} (so does plain tf.function)")
     return replace(result, blockers=tuple(subject.run(lambda call: driver.blockers(call, subject.survey, refusal))))

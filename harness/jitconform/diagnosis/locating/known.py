@@ -12,17 +12,17 @@ from jitconform.ledger import by_op
 from jitconform.ledger.by_op import OpFault
 from jitconform.model import dtypes
 from jitconform.model.arguments import Arguments
-from jitconform.model.case import Cell, NativeCase, PortableCase
+from jitconform.model.case import Cell, PortableCase
 from jitconform.model.dtypes import Array
+from jitconform.model.faults import Kind
 from jitconform.model.findings import KnownFault, rank
-from jitconform.model.result import Kind, Result
 from jitconform.ops import CATALOGUE
 from jitconform.ops.op import Op
 from jitconform.oracle.arithmetic import Arithmetic
 from jitconform.oracle.comparison import Comparison
 from jitconform.oracle.derived import DerivedOracle
 from jitconform.oracle.evaluation import Evaluation, values_at
-from jitconform.oracle.importing import Manner
+from jitconform.oracle.importing import ImportOptions
 from jitconform.program.program import Form, Program, Step, Var
 
 _PASSING_ON = ("broadcast_to", "reshape")
@@ -61,14 +61,15 @@ def of_ops(trial: Trial) -> list[KnownFault]:
     return sorted(found.values(), key=lambda fault: rank(fault.severity))
 
 
-def explaining(trial: Trial, result: Result) -> tuple[KnownFault, ...]:
+def explaining(trial: Trial, judgement: checks.Judgement) -> tuple[KnownFault, ...]:
     """The known faults that account for the result's worst element.
 
     A step is compiled alone on its real operands, and must fail as its entry says. With its wrong values in their
     place, the function's program must then give what the compiled function gave.
     """
+    result = judgement.result
     assert result.worst is not None
-    failed = next((c for c in trial.comparisons if c.path == result.worst.array), None)
+    failed = next((c for c in judgement.comparisons if c.path == result.worst.array), None)
     program, called, arrays = _programs(trial)
     if failed is None or failed.path not in program.paths:
         return ()
@@ -90,10 +91,12 @@ def explaining(trial: Trial, result: Result) -> tuple[KnownFault, ...]:
 
 def _programs(trial: Trial, *, of_function: bool = False) -> tuple[Program, Program, Sequence[Array]]:
     """The program for the oracle, the one with each op as it was called, and their inputs."""
-    if isinstance(trial.case, NativeCase):
+    if not trial.is_portable:
         subject = trial.function if of_function else trial.subject
-        variables = () if trial.cell.mode else subject.changed_variables(subject.eager)
-        imported = subject.imported(variables, Manner(with_places=True))
+        variables = (
+            () if trial.cell.mode else subject.changed_variables(subject.eager if subject.has_eager_run else None)
+        )
+        imported = subject.imported(variables, ImportOptions(with_places=True))
         return imported.program, imported.as_called, imported.arrays
     if trial.cell.mode and not of_function:
         return trial.derivative_program, trial.derivative_program, trial.derivative.arguments.arrays
@@ -160,8 +163,9 @@ def _fails_alone(suspect: _Suspect, operands: Sequence[Array], cell: Cell) -> Co
         dtypes=(dtype,),
     )
     trial = checks.prepare(Cell(case, "values", cell.framework, cell.device, dtype), 0, screening=True)
-    faults = checks.judge(trial, checks.execute(trial)).faults
-    return trial.comparisons[0] if trial.comparisons and faults and all(map(entry.explains, faults)) else None
+    found = checks.judge(trial, checks.execute(trial))
+    faults = found.result.faults
+    return found.comparisons[0] if found.comparisons and faults and all(map(entry.explains, faults)) else None
 
 
 def _with_values(program: Program, var: Var, found: Comparison) -> Program:

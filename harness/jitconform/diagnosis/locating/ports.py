@@ -15,6 +15,7 @@ from jitconform.model.dtypes import Array
 from jitconform.model.findings import Difference
 from jitconform.model.result import Result
 from jitconform.ops.op import Op
+from jitconform.oracle.ports import in_double_precision
 from jitconform.program.program import Step, Var
 
 _AHEAD = 40
@@ -34,7 +35,7 @@ def _aligned(original: Subject, port: Subject) -> "_Pair":
     """Of the ways to pair their random draws, the one in which most agrees."""
     pairs = []
     for programs in ports.programs(original, port, with_places=True):
-        theirs, own = (Side(each, ports.in_double_precision(*programs)) for each in programs)
+        theirs, own = (Side(each, in_double_precision(*programs)) for each in programs)
         own.align(theirs)
         theirs.align(own)
         pairs.append(_Pair(theirs, own))

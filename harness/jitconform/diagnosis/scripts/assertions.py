@@ -11,7 +11,8 @@ from jitconform.diagnosis.scripts.literals import number
 from jitconform.diagnosis.scripts.printing import block
 from jitconform.diagnosis.scripts.writer import Unwritable, Writer
 from jitconform.diagnosis.symptom import worst_kind
-from jitconform.model.result import Blame, Element, Kind, Result
+from jitconform.model.faults import Blame, Element, Kind
+from jitconform.model.result import Result
 from jitconform.ops.op import Op
 
 DUE = "it returns, where an error is due"

@@ -13,13 +13,13 @@ import ml_dtypes
 import numpy as np
 
 from jitconform import backends, checks
-from jitconform.checks.judging import compare
+from jitconform.checks.truth import compare
 from jitconform.diagnosis.reproducer import Reproducer
 from jitconform.diagnosis.sweep.tally import Bin, Sighting, Stretch, Tally
 from jitconform.model import dtypes
 from jitconform.model.arguments import Arguments
 from jitconform.model.dtypes import Array, DType
-from jitconform.model.result import Blame
+from jitconform.model.faults import Blame
 from jitconform.ops.budgets import Application
 from jitconform.ops.op import Op
 from jitconform.oracle.arithmetic import Applied, Arithmetic
@@ -190,7 +190,7 @@ class _Examiner:
         x, is_real = x[padded], np.arange(padded.size) < count
         trial = checks.prepare(self._sweep.reproducer(x, self._sweep.frameworks[0]).loaded(), seed=0)
         trial.program = _program(self._sweep, padded.size)
-        comparisons = compare(trial, {path: a[padded] for path, a in zip(trial.program.paths, got, strict=True)}, {})
+        comparisons, _ = compare(trial, {path: a[padded] for path, a in zip(trial.program.paths, got, strict=True)}, {})
         for comparison in (c.leaving_out(~is_real) for c in comparisons):
             band = comparison.band
             outside = band.rejects(comparison.got) & is_real

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from jitconform.model.result import Kind
+from jitconform.model.faults import Kind
 
 
 @dataclass(frozen=True)

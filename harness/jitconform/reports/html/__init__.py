@@ -15,8 +15,9 @@ from typing import Any
 import jinja2
 
 from jitconform.model import dtypes
+from jitconform.model.faults import PROFILE_EDGES
 from jitconform.model.findings import Severity
-from jitconform.model.result import PROFILE_EDGES, Result
+from jitconform.model.result import Result
 from jitconform.model.wording import BLAME, SPELLINGS, counted, evidence, places, rerun_command, timed, way_to_allow
 from jitconform.oracle.rules import RULES
 from jitconform.reports import outputs

@@ -124,7 +124,9 @@ def _reduce_window(name: str, fill: float) -> Mapping:
 
 def _selected(move: Mapping) -> Mapping:
     def selected(xp: Any, values: Any, x: Any, select_prim: Any, **p: Any) -> Any:
-        keys = {"ge": x, "le": -x}[select_prim.name]
+        if select_prim.name not in ("ge", "le"):
+            raise Unmapped
+        keys = x if select_prim.name == "ge" else -x
         return move(xp, values[None, ..., None], keys[None, ..., None], _windows(x, **p))[0, ..., 0]
 
     return selected

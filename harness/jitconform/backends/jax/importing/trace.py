@@ -1,6 +1,7 @@
 """Following a jaxpr: its calls, loops, branches, refs and keys."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -13,11 +14,21 @@ from jitconform.backends import compositions as c
 from jitconform.backends.jax import private
 from jitconform.backends.jax.importing.primitives import PRIMITIVES
 from jitconform.backends.jax.jaxprs import JAX, equations, expansion, is_key, jaxprs_in_params, place_of
-from jitconform.backends.protocol import MAPPING_ERRORS
+from jitconform.backends.protocol import attempt, by_kernel
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
 from jitconform.model.place import Place, among
-from jitconform.oracle.importing import MOST_STEPS, CustomRule, Importer, Origin, Unimportable, is_numeric
+from jitconform.model.run import Raised
+from jitconform.oracle.importing import (
+    MOST_STEPS,
+    CustomRule,
+    Importer,
+    KernelError,
+    Origin,
+    Unimportable,
+    Unmapped,
+    is_numeric,
+)
 from jitconform.program.namespace import Value
 
 _CALLS = ("call", "checkpoint", "closed_call", "custom_jvp_call", "custom_vjp_call", "eval_jaxpr", "jit", "remat2")
@@ -44,6 +55,8 @@ class JaxTrace:
     refs: Mapping[str, Any]
     platform: str
     """The one that it is compiled for, "cpu" or "gpu"."""
+    has_fixed_draws = False
+    draws_as_eagerly = True
 
     def __call__(self, xp: Importer, arrays: Sequence[Value]) -> tuple[dict[str, Any], dict[str, Any]]:
         follower = _Follower(xp, self.platform)
@@ -78,7 +91,7 @@ class _Follower:
 
         around = self._xp.place
         for equation, finished in self._plan(jaxpr):
-            if self._xp.manner.with_places:
+            if self._xp.options.with_places:
                 own = self._places.get(id(equation)) or self._places.setdefault(id(equation), place_of(equation))
                 self._xp.move_to(own.inside(around), equation.primitive.name)
             values.update(zip(equation.outvars, self._equation(equation, read(equation.invars)), strict=True))
@@ -123,14 +136,12 @@ class _Follower:
         if own := _OWN.get(name):
             return own(self, equation, operands, **params)
         is_plain = all(isinstance(x, Value) for x in operands) and all(map(_holds_numbers, equation.outvars))
-        if is_plain and name in PRIMITIVES and not self._xp.manner.by_kernels:
-            try:
+        if is_plain and name in PRIMITIVES and not self._xp.options.by_kernels:
+            with suppress(Unmapped):
                 results = PRIMITIVES[name](self._xp, *operands, **params)
                 pairs = list(zip([results] if isinstance(results, Value) else results, equation.outvars, strict=True))
-                if all(x.shape == var.aval.shape for x, var in pairs):
-                    return [c.cast(self._xp, x, var.aval.dtype) for x, var in pairs]
-            except MAPPING_ERRORS:
-                pass
+                assert all(x.shape == var.aval.shape for x, var in pairs), f"{name} is mapped to the wrong shape"
+                return [c.cast(self._xp, x, var.aval.dtype) for x, var in pairs]
         return self._borrowed(equation, operands)
 
     def _call(self, equation: Any, operands: list[Any]) -> list[Any]:
@@ -159,20 +170,19 @@ class _Follower:
         call = jax.jit(bound, static_argnums=0) if name in _SAMPLERS else bound
 
         def kernel(arrays: Sequence[Array], is_wide: bool) -> list[Any]:
-            if is_wide and name.endswith("callback"):
-                raise TypeError("a callback has the one signature")
-            if is_wide and name in _SAMPLERS:
-                raise TypeError("in a wider dtype it draws other bits")
+            # A callback has the one signature, and in a wider dtype a sampler draws other bits.
+            if is_wide and (name.endswith("callback") or name in _SAMPLERS):
+                raise KernelError(name)
             # An effect happens once, whatever the oracle tries.
             if not (made and equation.effects):
                 with jax.enable_x64(is_wide or any(map(_is_64_bit, (*equation.invars, *equation.outvars)))):
-                    made[:] = [list(map(_to_numpy, call(is_wide, *arrays)))]
+                    made[:] = [by_kernel(lambda: list(map(_to_numpy, call(is_wide, *arrays))))]
             return made[0]
 
         return self._xp.borrow(name, kernel, [x for x in operands if isinstance(x, Value)])
 
     def _random_bits(self, equation: Any, operands: list[Any], **_: Any) -> list[Any]:
-        (bits,), level = self._borrowed(equation, operands), self._xp.manner.level
+        (bits,), level = self._borrowed(equation, operands), self._xp.options.level
         drawing = [name for name in self._functions if name.startswith("_") and hasattr(jax.random, name[1:])]
         can_be_shared = bool(drawing) and drawing[0] in _SHARED_DRAWS
         if level and can_be_shared:
@@ -339,7 +349,10 @@ def _custom_rule(
 
     def backward(xp: Importer, floats: Sequence[Value], cotangents: Sequence[Array]) -> list[tuple[Value, Place]]:
         with jax.enable_x64(any(map(_is_64_bit, equation.invars))):
-            traced = jax.make_jaxpr(partial(pulled, cotangents))(*(np.zeros(x.shape, x.dtype) for x in floats))
+            zeros = [np.zeros(x.shape, x.dtype) for x in floats]
+            traced = attempt(lambda: jax.make_jaxpr(partial(pulled, cotangents))(*zeros), Raised.of)
+        if isinstance(traced, Raised):
+            raise Unimportable(f"its rule raises {traced} on its own")
         makers = {var: each for each in traced.jaxpr.eqns for var in each.outvars}
         lines = [None if isinstance(var, Literal) else _line(makers.get(var)) for var in traced.jaxpr.outvars]
         made = _Follower(xp, platform).run(traced, floats)

@@ -1,6 +1,8 @@
 """Following a graph: its calls, loops and branches, its random draws, and the ops that are borrowed."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,8 +10,9 @@ import scipy
 import tensorflow as tf
 
 from jitconform.backends import compositions as c
-from jitconform.backends.protocol import MAPPING_ERRORS
-from jitconform.backends.tf import private
+from jitconform.backends.protocol import by_kernel
+from jitconform.backends.tf import private, resources
+from jitconform.backends.tf.draws import stateless_under_xla
 from jitconform.backends.tf.graphs import RANDOM_OP
 from jitconform.backends.tf.importing import arrays, containers, layers, maths
 from jitconform.backends.tf.importing.containers import Optional, TensorList, Variable
@@ -17,7 +20,7 @@ from jitconform.backends.tf.importing.nodes import Node, Schedule, listed
 from jitconform.backends.tf.places import Places
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
-from jitconform.oracle.importing import MOST_STEPS, Importer, Origin, Unimportable, is_numeric
+from jitconform.oracle.importing import MOST_STEPS, Importer, Origin, Unimportable, Unmapped, is_numeric
 from jitconform.program.namespace import Value
 
 OPS = {**maths.OPS, **arrays.OPS, **layers.OPS}
@@ -58,8 +61,8 @@ class Library:
 class Follower:
     """Values are `xp`'s arrays, containers, or anything else, such as strings, that TensorFlow itself computes with."""
 
-    def __init__(self, xp: Importer, library: Library, draw: Draw) -> None:
-        self.xp, self._library, self._draw = xp, library, draw
+    def __init__(self, xp: Importer, library: Library, draw: Draw, device: str) -> None:
+        self.xp, self._library, self._draw, self._device = xp, library, draw, device
         self._functions = [""]
         self._constants: dict[Node, Any] = {}
         self._variables: dict[int, Variable] = {}
@@ -76,7 +79,7 @@ class Follower:
     def run(self, schedule: Schedule, values: dict[str, Any]) -> None:
         around = self.xp.place
         for node, finished in zip(schedule.nodes, schedule.finished, strict=True):
-            if self.xp.manner.with_places:
+            if self.xp.options.with_places:
                 self.xp.move_to(self._library.places.of(node.op).inside(around), node.type)
             values.update(zip(node.outputs, self.node(node, [values[name] for name in node.inputs]), strict=False))
             for name in finished:
@@ -86,22 +89,21 @@ class Follower:
     def node(self, node: Node, operands: list[Any]) -> Sequence[Any]:
         if own := _OWN.get(node.type):
             return own(self, node, operands)
+        # No kernel is ever given a real handle, which it could write through.
+        operands = [self._variable(node, x) if tf.is_tensor(x) and x.dtype == tf.resource else x for x in operands]
         if RANDOM_OP.match(node.type):
             return self._random(node, operands)
         if node.type in ("ZerosLike", "AddN") and isinstance(operands[0], TensorList | Optional):
             is_sum = node.type == "AddN"
             return [containers.added(tuple(operands)) if is_sum else containers.zeros_like(self.xp, operands[0])]
         if node.type in containers.OPS:
-            operands = [self._variable(node, x) if tf.is_tensor(x) else x for x in operands]
             return _as_list(containers.OPS[node.type](self.xp, node, *operands))
-        if node.type in OPS and all(isinstance(x, Value) for x in operands) and not self.xp.manner.by_kernels:
-            try:
+        if node.type in OPS and all(isinstance(x, Value) for x in operands) and not self.xp.options.by_kernels:
+            with suppress(Unmapped):
                 results = _as_list(OPS[node.type](self.xp, node, *operands))
                 # An op returns empty arrays in place of the results that it was not asked for.
                 results += [self.xp.zeros(0)] * (len(node.outputs) - len(results))
                 return [c.cast(self.xp, x, dtype) for x, dtype in zip(results, node.dtypes, strict=True)]
-            except MAPPING_ERRORS:
-                pass
         return self._borrowed(node, operands)
 
     def imported(self, value: Any) -> Any:
@@ -110,9 +112,10 @@ class Follower:
     def _variable(self, node: Node, handle: Any) -> Variable:
         """One that the function captures only as it is called, so that its trace does not list it."""
         if id(handle) not in self._variables:
+            if not (variable := resources.variable_of(handle)):
+                raise Unimportable(f"{node.type} takes a resource that is no variable")
             with private.eager_mode():
-                value = tf.raw_ops.ReadVariableOp(resource=handle, dtype=node["dtype"])
-                self._variables[id(handle)] = Variable(self.xp.given(np.asarray(value.numpy())))
+                self._variables[id(handle)] = Variable(self.xp.given(np.asarray(variable.numpy())))
         return self._variables[id(handle)]
 
     def _constant(self, node: Node, operands: list[Any]) -> list[Any]:
@@ -137,13 +140,25 @@ class Follower:
         raise Unimportable("a loop does not end")
 
     def _random(self, node: Node, operands: list[Any]) -> list[Any]:
-        xp, level = self.xp, self.xp.manner.level
+        xp, level = self.xp, self.xp.options.level
         quantile = next((f for name, f in _QUANTILES.items() if name in node.type), None)
         if "Parameterized" in node.type or not dtypes.is_float(node.dtypes[0] or np.dtype(bool)):
             quantile = None
         origin = Origin.OPEN_DRAW | (Origin.DRAW if quantile else Origin.OTHER_DRAW)
-        array = self._draw(self._functions[-1], node, lambda: xp.known(self._borrowed(node, operands)[0]))
-        drawn, xp.borrowed_ops[node.type] = xp.asarray(array), True
+
+        def eagerly() -> Array:
+            # A generator's variable is copied, so that every import leaves it alike.
+            return xp.known(self._borrowed(node, [replace(x) if isinstance(x, Variable) else x for x in operands])[0])
+
+        if not node.type.startswith("Stateless") or any(dtypes.is_inexact(x.dtype) for x in operands):
+            drawn = xp.asarray(self._draw(self._functions[-1], node, eagerly))
+        elif xp.options.eager_draws:
+            drawn = xp.asarray(eagerly())
+        else:
+            drawn = xp.asarray(stateless_under_xla(node.op, list(map(xp.known, operands)), self._device))
+            # A normal draw is computed from a uniform one, and may round in another way once it is fused.
+            drawn = xp.rounded_draw(drawn) if "Normal" in node.type and not xp.options.by_kernels else drawn
+        xp.borrowed_ops[node.type] = True
         if level and quantile:
             drawn = c.filled(xp, drawn.shape, quantile(level.quantile), drawn.dtype)
         return [xp.drawn(drawn, origin)]
@@ -164,7 +179,8 @@ class Follower:
                 copies = {position: tf.Variable(inputs[position]) for position in variables}
                 inputs = [copies[position].handle if position in copies else x for position, x in enumerate(inputs)]
                 named = tf.nest.map_structure(_doubled, attributes) if is_wide else attributes
-                results = [*private.execute(node.type, len(node.outputs), inputs, named), *copies.values()]
+                results = [*by_kernel(lambda: private.execute(node.type, len(node.outputs), inputs, named))]
+                results += copies.values()
                 return [x if x.dtype in (tf.resource, tf.variant) else np.asarray(x.numpy()) for x in results]
 
         results = self.xp.borrow(node.type, kernel, [x for x in values if isinstance(x, Value)])

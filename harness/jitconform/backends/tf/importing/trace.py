@@ -9,7 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from jitconform.backends import compositions as c
-from jitconform.backends.tf import private
+from jitconform.backends.protocol import attempt
+from jitconform.backends.tf import private, resources
 from jitconform.backends.tf.draws import Draws
 from jitconform.backends.tf.importing.containers import Variable
 from jitconform.backends.tf.importing.follower import Follower, Library
@@ -19,7 +20,8 @@ from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
 from jitconform.model.place import Place, among
 from jitconform.model.precision import Precision
-from jitconform.oracle.importing import CustomRule, Importer
+from jitconform.model.run import Raised
+from jitconform.oracle.importing import CustomRule, Importer, Unimportable
 from jitconform.program.namespace import Value
 
 
@@ -31,11 +33,22 @@ class TfTrace:
     variables: Mapping[str, Any]
     precision: Precision
     """A graph does not hold this. It is a switch of the process, which XLA reads as it compiles."""
+    device: str
     draws: Draws = field(default_factory=Draws)
 
+    @property
+    def has_fixed_draws(self) -> bool:
+        return bool(self.draws.arrays)
+
+    @property
+    def draws_as_eagerly(self) -> bool:
+        return self.draws.are_eagers
+
     def __call__(self, xp: Importer, arrays: Sequence[Value]) -> tuple[dict[str, Any], dict[str, Any]]:
-        follower = (Follower if xp.custom_rules is None else _RuleFinder)(xp, self._library, self.draws.start())
-        cells = {id(v.handle): Variable(_given(xp, _value(v))) for v in self.concrete.variables}
+        follower = (Follower if xp.custom_rules is None else _RuleFinder)(
+            xp, self._library, self.draws.start(), self.device
+        )
+        cells = {id(v.handle): Variable(_given(xp, _value(v))) for v in resources.variables_of(self.concrete)}
         captured = [cells.get(id(x)) or follower.imported(_value(x)) for x in self.concrete.captured_inputs]
         with xp.at_precision(self.precision):
             results = dict(zip(self.paths, follower.call("", [*arrays, *captured]), strict=False))
@@ -97,7 +110,7 @@ class _RuleFinder(Follower):
 
         def computed(xp: Importer, floats: Sequence[Value], wanted: Sequence[Any]) -> list[Any]:
             """What depends on the sources is computed anew. The rest has the value that it had."""
-            follower, ops = Follower(xp, self._library, self._draw), op.graph.get_operations()
+            follower, ops = Follower(xp, self._library, self._draw, self._device), op.graph.get_operations()
             pairs = zip(sources, floats, strict=True)
             given = {x.name: Variable(value) if x.dtype == tf.resource else value for x, value in pairs}
             moved = set(given)
@@ -117,9 +130,10 @@ class _RuleFinder(Follower):
                 incoming: list[Any] = [None] * len(op.outputs)
                 for n, cotangent in zip(results, cotangents, strict=True):
                     incoming[n] = tf.constant(np.conj(cotangent))
-                made = dict(
-                    zip((x.name for x in op.inputs), private.gradient_function(op)(op, *incoming), strict=False)
-                )
+                gradients = attempt(lambda: private.gradient_function(op)(op, *incoming), Raised.of)
+                if isinstance(gradients, Raised):
+                    raise Unimportable(f"its rule raises {gradients} on its own")
+                made = dict(zip((x.name for x in op.inputs), gradients, strict=False))
                 dense = {x.name: tf.convert_to_tensor(made[x.name]) for x in sources if made.get(x.name) is not None}
             found = dict(zip(dense, computed(xp, floats, list(dense.values())), strict=True))
             return [

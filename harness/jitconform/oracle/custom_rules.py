@@ -1,11 +1,11 @@
 """A custom derivative, held to the derivative of its own forward program."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from jitconform.checks.trial import Trial
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
 from jitconform.model.place import Place
@@ -21,39 +21,38 @@ _STEP = 2.0**-20
 """Of a central difference in double precision, relative to the operand. It leaves an error of about 1e-10."""
 _LEAST = 1e-4
 """The relative difference that counts. A forward function that iterates is only as good as its stopping rule."""
-_MOST_SITES = 32
-"""Of a function's uses of custom rules, the first so many are checked."""
 
 
 @dataclass(frozen=True)
 class Mismatch:
     place: Place
-    at: complex
     by_rule: complex
     by_forward: complex
 
     def __str__(self) -> str:
-        at, by_rule, by_forward = (f"{x if x.imag else x.real:.6g}" for x in (self.at, self.by_rule, self.by_forward))
-        values = f"{by_rule} where its forward function's is {by_forward}"
-        return f"the custom derivative at {self.place} gives {values}, for an operand of {at}"
+        by_rule, by_forward = (f"{x if x.imag else x.real:.6g}" for x in (self.by_rule, self.by_forward))
+        return f"the custom derivative at {self.place} gives {by_rule} where its forward function's is {by_forward}"
 
 
-def mismatches(trial: Trial) -> list[Mismatch]:
-    """One for each rule of the user's that the gradient passes through, and that is not its function's derivative."""
-    function, xp = trial.function, Importer(Arithmetic(), trial.rng)
+def mismatches(
+    trace: Callable[[Importer, Sequence[Value]], tuple[Mapping[str, Any], object]],
+    given: Sequence[Array],
+    differentiated: Collection[int],
+    weights: Sequence[Array],
+    rng: np.random.Generator,
+) -> list[Mismatch]:
+    """Find each rule of the user's that the gradient passes through, and that is not its function's derivative.
+
+    Raises `Unimportable` if a rule cannot be compared.
+    """
+    xp = Importer(Arithmetic(), rng)
     xp.custom_rules = []
-    if not function.survey.has_own_derivatives or not (trace := function.run(function.driver.traced_for_rules)):
-        return []
-    arrays = [xp.given(array) for array in trial.arguments.arrays]
-    try:
-        results, _ = trace(xp, arrays)
-    except Unimportable:
-        return []
-    fixed = {x.held.var for position, x in enumerate(arrays) if position not in trial.derivative.positions}
-    weights = {fingerprint(function.driver.to_numpy(weight)) for weight in trial.weights.values()}
-    moving = _depending_on(xp, set(xp.inputs) - fixed, weights, [x for x in results.values() if isinstance(x, Value)])
-    rules = [rule for rule in xp.custom_rules if any(x.held.var in moving for x in rule.results)][:_MOST_SITES]
-    found = (each for rule in rules for each in _of_rule(rule, moving, trial.rng))
+    arrays = [xp.given(array) for array in given]
+    results = [x for x in trace(xp, arrays)[0].values() if isinstance(x, Value)]
+    fixed = {x.held.var for position, x in enumerate(arrays) if position not in differentiated}
+    moving = _depending_on(xp, set(xp.inputs) - fixed, set(map(fingerprint, weights)), results)
+    rules = [rule for rule in xp.custom_rules if any(x.held.var in moving for x in rule.results)]
+    found = (each for rule in rules for each in _of_rule(rule, moving, rng))
     return list({each.place: each for each in reversed(list(found))}.values())[::-1]
 
 
@@ -93,11 +92,7 @@ def _of_rule(rule: CustomRule, moving: set[Var], rng: np.random.Generator) -> It
         )
         return float(left + right) / 2, abs(float(left - right))
 
-    # A rule may refuse to be differentiated at all, which the gradient's own run has shown by now.
-    try:
-        pulled = rule.backward(*started(point), cotangents)
-    except Exception:
-        return
+    pulled = rule.backward(*started(point), cotangents)
     eps = max(dtypes.eps(x.dtype) for x in (*rule.operands, *rule.results))
     for position, (x, (gradient, place)) in enumerate(zip(rule.operands, pulled, strict=True)):
         if x.held.var not in moving or not x.size:
@@ -115,14 +110,9 @@ def _of_rule(rule: CustomRule, moving: set[Var], rng: np.random.Generator) -> It
             allowed = max(_LEAST, 4 * eps) * (np.linalg.norm(g * own) + typical(g * v)) + spread + 1e-8 * abs(slope)
             return abs(slope - float(np.sum(g * own).real)) - float(allowed), slope
 
-        try:
-            among = np.arange(x.size)
-            while (found := gap(among))[0] > 0 and among.size > 1:
-                among = max(np.array_split(among, 2), key=lambda half: gap(half)[0])
-        except Unimportable:
-            return
+        among = np.arange(x.size)
+        while (found := gap(among))[0] > 0 and among.size > 1:
+            among = max(np.array_split(among, 2), key=lambda half: gap(half)[0])
         if found[0] > 0:
             (at,) = among
-            yield Mismatch(
-                place, complex(point[position].flat[at]), complex(by_rule[at].real), complex(found[1] / direction[at])
-            )
+            yield Mismatch(place, complex(by_rule[at].real), complex(found[1] / direction[at]))

@@ -1,0 +1,57 @@
+"""The variables behind the resource handles that a trace captures, and the resources that cannot be put back."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from jitconform.backends.tf import private
+
+WRITES = re.compile("Assign.*Variable|Resource(Sparse)?(Apply|Scatter)|.*SliceAssign|RngReadAndSkip")
+"""The ops that change a variable."""
+CHANGES_FOR_GOOD = {
+    "a tf.data iterator": re.compile("(MultiDevice)?IteratorGetNext"),
+    "a mutable hash table": re.compile("LookupTable(Insert|Remove|Import)"),
+    "a queue": re.compile("Queue(Enqueue|Dequeue|Close)"),
+    "a summary or a file": re.compile("Write.*Summary|WriteFile|SaveV2"),
+}
+"""The ops that change other state, by that state in words. XLA compiles none of them."""
+UNRESTORABLE = (
+    tf.data.Iterator,
+    tf.lookup.experimental.MutableHashTable,
+    tf.lookup.experimental.DenseHashTable,
+    tf.queue.QueueBase,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class HandleVariable:
+    """A variable that a function uses only through its `handle`, as a fused optimizer does with its slots."""
+
+    handle: Any
+    dtype: Any
+    name: str
+    trainable = False
+
+    def numpy(self) -> Any:
+        return tf.raw_ops.ReadVariableOp(resource=self.handle, dtype=self.dtype).numpy()
+
+    def assign(self, value: Any) -> None:
+        tf.raw_ops.AssignVariableOp(resource=self.handle, value=tf.convert_to_tensor(value, self.dtype))
+
+
+def variable_of(handle: Any, name: str = "handle") -> HandleVariable | None:
+    """Return None for a handle of anything but a variable, such as a table."""
+    with private.eager_mode():
+        if handle.dtype != tf.resource or not tf.raw_ops.VarIsInitializedOp(resource=handle):
+            return None
+    dtype = private.dtype_behind(handle)
+    return None if dtype is None else HandleVariable(handle, dtype, name)
+
+
+def variables_of(concrete: Any) -> list[Any]:
+    """Return every variable that a concrete function captures. Its `variables` lacks those used only by handle."""
+    listed = {id(variable.handle) for variable in concrete.variables}
+    handles = [tensor for tensor in concrete.graph.external_captures if id(tensor) not in listed]
+    return [*concrete.variables, *filter(None, map(variable_of, handles))]

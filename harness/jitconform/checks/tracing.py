@@ -1,0 +1,107 @@
+"""Is the trace the same function as the eager call? If it is not, turning XLA off will not help."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from jitconform.checks.subject import Subject, identical
+from jitconform.checks.trial import Trial
+from jitconform.model import dtypes
+from jitconform.model.dtypes import Array, Mask
+from jitconform.model.faults import Blame, Kind
+from jitconform.model.gaps import Effect, Gap, Note
+from jitconform.model.result import Result, divergence
+from jitconform.model.run import Returned
+from jitconform.oracle import standards
+from jitconform.oracle.arithmetic import Arithmetic
+from jitconform.oracle.comparison import Comparison, any_wrong
+from jitconform.oracle.importing import ImportOptions
+from jitconform.oracle.verdict import verdict
+
+_FROZEN = (
+    "tracing froze Python state: two eager calls with the same arguments return other values, and the compiled "
+    "function keeps what it saw as it was traced. Pass that state as an argument, or keep it in a variable"
+)
+_EAGER_DRAWS = ImportOptions(eager_draws=True)
+
+
+def frozen_state(function: Subject) -> Result | None:
+    """Return the failure, if two eager calls differ because of Python state."""
+    if not (function.call.native and function.has_eager_run):
+        return None
+    first, second = function.eager_twice
+    is_unsteady = isinstance(first, Returned) and isinstance(second, Returned) and not identical(first, second)
+    # A framework's own draws, and kernels that are not deterministic, leave the trace as it is.
+    return divergence(Kind.FROZEN_STATE, _FROZEN, Blame.TRACING) if is_unsteady and function.traces_differ() else None
+
+
+def examined(
+    trial: Trial, result: Result, comparisons: Sequence[Comparison], variables: Collection[str], *, has_reference: bool
+) -> Result:
+    """Return `result`, unless tracing changed the function. Then a pass fails, or a failure's blame moves."""
+    subject = trial.subject
+    if trial.is_portable or not subject.has_eager_run:
+        return result
+    if has_reference:
+        if (at := result.worst) and result.blame is Blame.COMPILATION:
+            plain = subject.without_xla(variables)
+            own = (c for c in comparisons if c.path == at.array and c.path in plain)
+            return (
+                result.blaming(Blame.TRACING) if any(c.band.rejects(plain[c.path])[at.index] for c in own) else result
+            )
+        return result
+    if not result.ok:
+        return result
+    drawn = subject.imported(variables).drawn
+    if failure := _changed(trial, [c for c in comparisons if c.path not in drawn], variables, ImportOptions()):
+        return failure
+    if not drawn:
+        return result
+    eager = subject.arrays(subject.with_eager_draws, variables)
+    plain = subject.without_xla(variables, _EAGER_DRAWS) if eager else {}
+    if not (plain and subject.draws_as_eagerly):
+        why = "an eager run cannot share the trace's draws, so a trace that differs from its Python was not looked for"
+        return result.with_gaps(Gap(Note.NO_EAGER_RUN, Effect.NOTE, why, what=tuple(sorted(drawn))))
+    differing = {p: a for p, a in plain.items() if p in drawn and p in eager and a.tobytes() != eager[p].tobytes()}
+    found = trial.oracle(subject.imported(variables, _EAGER_DRAWS)).compare(differing, eager) if differing else []
+    return _changed(trial, found, variables, _EAGER_DRAWS) or result
+
+
+def _changed(
+    trial: Trial, passed: list[Comparison], variables: Collection[str], options: ImportOptions
+) -> Result | None:
+    """Return the failure, if the eager run is of another function than the trace.
+
+    That is so where it is off the program, or far more accurate, and the very same kernels are not once they run from
+    the trace.
+    """
+    subject, is_coarser = trial.subject, standards.is_coarser_than
+    differing = [(c, c.eager) for c in passed if c.eager is not None and c.eager_differs]
+    suspects = [(c, eager) for c, eager in differing if _is_off(c, eager).any() or is_coarser(c, c.got, eager)]
+    plain = subject.without_xla(variables, options) if suspects else {}
+    suspects = [(c, eager) for c, eager in suspects if c.path in plain and plain[c.path].shape == eager.shape]
+    found = {c.path: standards.held_to_eager(c, eager) for c, eager in suspects if is_coarser(c, plain[c.path], eager)}
+    masks = {c.path: _is_off(c, eager) & ~_is_off(c, plain[c.path]) for c, eager in suspects}
+    if eagers := {c.path: eager for c, eager in suspects if masks[c.path].any()}:
+        oracle = trial.oracle(subject.imported(variables, options), base=Arithmetic(rounded_constants=True))
+        own = {c.path: c for c, _ in suspects}
+        for c in oracle.compare(eagers, {}):
+            if (wrong := np.asarray(masks[c.path] & (c.wrong | _is_only_finite(c, c.got)))).any():
+                band = replace(c.band, right=dtypes.widen(c.got), unsettled=False, signed=not trial.cell.mode)
+                found[c.path] = replace(own[c.path], band=band, wrong=wrong, rules=())
+    if not any_wrong(list(found.values())):
+        return None
+    every = [found.get(c.path, c) for c in passed]
+    return verdict(every, trial.arguments.named, Blame.TRACING, trial.demands).blaming(Blame.TRACING)
+
+
+def _is_off(c: Comparison, values: Array) -> Mask:
+    return np.asarray(c.band.rejects(values) | _is_only_finite(c, values))
+
+
+def _is_only_finite(c: Comparison, values: Array) -> Mask | bool:
+    """A gradient's band says nothing where the program's own is not finite."""
+    return dtypes.is_inexact(values.dtype) and np.asarray(
+        c.band.unsettled & ~np.isfinite(c.band.right) & np.isfinite(values)
+    )

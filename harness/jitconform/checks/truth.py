@@ -1,0 +1,143 @@
+"""Comparing a compiled result with the program that is its truth, and noting what that truth lacks."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from jitconform.checks.references import Reference
+from jitconform.checks.trial import Trial
+from jitconform.model import dtypes
+from jitconform.model.dtypes import Array, Mask
+from jitconform.model.errors import CouldNotRun
+from jitconform.model.gaps import Caveat, Effect, Gap, Note
+from jitconform.model.run import Arrays
+from jitconform.model.wording import listed
+from jitconform.ops.op import Op
+from jitconform.oracle import factors, layout, residuals, rules, standards
+from jitconform.oracle.arithmetic import Arithmetic
+from jitconform.oracle.band import Band
+from jitconform.oracle.comparison import Comparison, any_wrong
+from jitconform.oracle.importing import Imported, TooLarge, Unimportable
+
+_GIVE_A_REFERENCE = "an error that eager execution shares would pass, so give a reference="
+
+
+def compare(
+    trial: Trial, got: Arrays, eager: Arrays, variables: Collection[str] = (), reference: Reference | None = None
+) -> tuple[list[Comparison], list[Gap]]:
+    """Compare each array with its band. Raises `Unimportable` for a native function whose trace cannot be followed."""
+    if trial.is_portable:
+        return _with_recorded_program(trial, got, eager), []
+    subject = trial.subject
+    imported = subject.imported(variables)
+    if misshapen := layout.mismatch(imported.program.named_outputs, got):
+        raise Unimportable(f"in its program {misshapen.message}")
+    drawn, real, gaps = imported.drawn, got, borrowings(imported, has_reference=bool(reference))
+    is_redrawn = {p: p in drawn and (p not in eager or got[p].tobytes() != eager[p].tobytes()) for p in got}
+    unknown: set[str] = set()
+    if drawn and subject.has_fixed_draws:
+        if subject.is_replayed:
+            raise CouldNotRun("it draws from TensorFlow's global generator")
+        fixed = subject.arrays(subject.with_fixed_draws, variables)
+        unknown = {path for path in drawn if path not in fixed or fixed[path].shape != got[path].shape}
+        got = {path: fixed[path] if path in drawn else array for path, array in got.items() if path not in unknown}
+        why = "no run can repeat TensorFlow's global draws, so a second compile with fixed draws was judged"
+        gaps.append(Gap(Note.SUBSTITUTED_RUN, Effect.NOTE, why, "stateless random ops need none", tuple(sorted(drawn))))
+    if drawn and reference:
+        why = f"the reference cannot share the random draws of {listed(sorted(drawn))}"
+        gaps.append(Gap(Caveat.NO_INDEPENDENT_TRUTH, Effect.CAVEAT, why, "pass the noise as an argument"))
+
+    def adjusted(path: str, band: Band) -> Band:
+        return reference.band(path, band, imported.outputs[path]) if reference and path not in drawn else band
+
+    def compared(uncompiled: Arrays) -> list[Comparison]:
+        # Another function may have other constants. But in float64, one that went through float32 is a fault.
+        is_narrow = any(dtypes.can_widen(array.dtype) for array in got.values())
+        base = Arithmetic(rounded_constants=bool(trial.original or (reference and is_narrow)))
+        signs = {path: _differ_in_sign(array, uncompiled.get(path)) for path, array in got.items()}
+        oracle = trial.oracle(imported, base=base, adjusted=reference and adjusted, signs=signs)
+        found = factors.compare(oracle, got, uncompiled)
+        return oracle.leaving_out_kinks(found) if reference else found
+
+    # An eager run has other draws. Running the trace op by op is dear, and is needed only to say who is at fault.
+    comparable = {path: array for path, array in eager.items() if path not in drawn}
+    found = compared(comparable)
+    if any(_is_suspect(c) for c in found if c.path in drawn or not subject.has_eager_run):
+        found = compared({**subject.without_xla(variables), **comparable})
+    if drawn and subject.has_fixed_draws:
+        others = {path: [run[path] for run in (got, eager) if path in run] for path in sorted(drawn)}
+        limits = [standards.within_what_draws_give(path, real[path], each) for path, each in others.items()]
+        kept = [c for c in limits if c.wrong.any() or c.path in unknown]
+        found = [replace(c, is_indirect=c.is_indirect or c.path in drawn) for c in found]
+        found = [*(c for c in found if all(c.path != each.path for each in kept)), *kept]
+    found = [c.noting(rules.RANDOM_STREAMS, np.asarray(is_redrawn.get(c.path, False))) for c in found]
+    return _noting_unselected_branches(trial, found), gaps
+
+
+def compare_without_a_program(
+    trial: Trial, got: Arrays, right: Arrays, reason: Unimportable
+) -> tuple[list[Comparison], list[Gap]]:
+    """`right` is the reference's result, or the eager one of the function or of its original."""
+    if isinstance(reason, TooLarge):
+        raise CouldNotRun("it is past --jit-intercept-size")
+    if not right:
+        raise CouldNotRun(f"it has no eager run, and its trace cannot be imported: {reason}")
+    shaped = {path: right[path].astype(array.dtype) for path, array in got.items() if path in right}
+    found = [Comparison.of(p, standards.of_unknown_conditioning(a), got[p], a) for p, a in shaped.items()]
+    if trial.function.survey.draws_random and any(c.eager_differs for c in found):
+        redrawn = [standards.within_what_draws_give(p, got[p], [a]) for p, a in shaped.items()]
+        pairs = zip(found, redrawn, strict=True)
+        found = [other.noting(rules.RANDOM_STREAMS, c.wrong) if c.wrong.any() else c for c, other in pairs]
+    return found, [
+        Gap(Caveat.NO_INDEPENDENT_TRUTH, Effect.CAVEAT, f"its trace cannot be imported: {reason}", _GIVE_A_REFERENCE)
+    ]
+
+
+def borrowings(imported: Imported, *, has_reference: bool) -> list[Gap]:
+    def gaps() -> Iterator[Gap]:
+        if imported.borrowed:
+            why = "the framework's own kernels computed these ops for the truth"
+            yield Gap(Note.BORROWED, Effect.NOTE, why, what=tuple(sorted(imported.borrowed)))
+        if narrow := [name for name, is_exact in imported.borrowed.items() if not (is_exact or has_reference)]:
+            why = f"{', '.join(narrow)} could not be computed in a wider dtype"
+            yield Gap(Caveat.NO_INDEPENDENT_TRUTH, Effect.CAVEAT, why, _GIVE_A_REFERENCE, tuple(narrow))
+
+    return list(gaps())
+
+
+def _with_recorded_program(trial: Trial, got: Arrays, eager: Arrays) -> list[Comparison]:
+    oracle = trial.oracle()
+    if oracle.single_op and isinstance(op := oracle.program.steps[0].op, Op) and op.factors:
+        found = residuals.compare(oracle.program, oracle.arrays, got, eager)
+    else:
+        found = oracle.compare(got, eager)
+    if not eager and any_wrong(found) and (trial.screening or trial.cell.mode or trial.presentation):
+        # That was more than the plain call, so it takes an eager run to say who is at fault.
+        eager = trial.subject.arrays(trial.subject.eager)
+        return [c.with_eager(eager.get(c.path)) for c in found]
+    return found
+
+
+def _noting_unselected_branches(trial: Trial, found: list[Comparison]) -> list[Comparison]:
+    """A gradient's NaN that eager execution has too, in a function that selects and is itself finite."""
+    function = trial.function
+    if not (trial.cell.mode and function.survey.selects):
+        return found
+    arrays = (*trial.arguments.arrays, *function.arrays(function.eager).values())
+    if not all(np.isfinite(a).all() for a in arrays if dtypes.is_float(a.dtype)):
+        return found
+    both = [np.isnan(c.got) & (c.eager is not None and np.isnan(c.eager)) for c in found]
+    return [c.noting(rules.UNSELECTED_BRANCH, nan).leaving_out(nan) for c, nan in zip(found, both, strict=True)]
+
+
+def _is_suspect(c: Comparison) -> bool:
+    is_lost = dtypes.is_inexact(c.got.dtype) and (np.isfinite(c.band.right) & ~np.isfinite(c.got)).any()
+    return bool(c.wrong.any() or is_lost)
+
+
+def _differ_in_sign(got: Array, eager: Array | None) -> Mask | bool:
+    """The sign of a zero is judged only where compiling changes it. Many kernels promise none."""
+    if eager is None or eager.shape != got.shape or not dtypes.is_float(got.dtype):
+        return False
+    return np.asarray(np.signbit(got) != np.signbit(eager))

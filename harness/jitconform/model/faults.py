@@ -1,0 +1,148 @@
+"""The parts of a result that describe its values: wrong elements, the faults that group them, and its accuracy."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Kind(StrEnum):
+    """The ways to diverge."""
+
+    INACCURATE = "inaccurate"
+    """A finite value beyond its budget, or a wrong integer."""
+    NAN_DROPPED = "nan-dropped"
+    """A number where NaN is right."""
+    NAN_INVENTED = "nan-invented"
+    """NaN where a number is right."""
+    INFINITY = "infinity"
+    """An infinity on one side only, or of the wrong sign."""
+    ZERO_SIGN = "zero-sign"
+    """A zero of the wrong sign."""
+    WRONG_DERIVATIVE = "wrong-derivative"
+    """A derivative rule does not give the derivative of its function."""
+    SHAPE = "shape"
+    """An array has the wrong shape."""
+    DTYPE = "dtype"
+    """An array has the wrong dtype."""
+    STRUCTURE = "structure"
+    """The nest of arrays is wrong."""
+    DEVICE = "device"
+    """The result is on another device."""
+    NOT_COMPILED = "not-compiled"
+    """The call did not go through the compiler."""
+    FROZEN_STATE = "frozen-state"
+    """Two eager calls differ because of Python state, which tracing fixes."""
+    NOT_REFUSED = "not-refused"
+    """The compiler accepted what it should refuse."""
+    ERROR_DROPPED = "error-dropped"
+    """It returns where it should raise."""
+    ERROR_INVENTED = "error-invented"
+    """It raises where it should return."""
+    WRONG_ERROR = "wrong-error"
+    """It raises, but not the expected error."""
+    ASSERTION = "assertion"
+    """A behaviour's assertion failed."""
+
+
+ELEMENT_KINDS = (Kind.ZERO_SIGN, Kind.INACCURATE, Kind.INFINITY, Kind.NAN_INVENTED, Kind.NAN_DROPPED)
+"""The ways in which one element can be wrong, the least serious first."""
+
+
+class Blame(StrEnum):
+    COMPILATION = "compilation"
+    TRACING = "tracing"
+    OP = "op"
+    PORT = "port"
+    RULE = "rule"
+
+
+@dataclass(frozen=True)
+class Span:
+    """The range of one argument over a group of wrong elements. It never mixes signs or classes."""
+
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Element:
+    """One element of a result, with its values as the shortest text that identifies them."""
+
+    array: str
+    """Its array's path in the result."""
+    index: tuple[int, ...]
+    inputs: tuple[str, ...]
+    """The arguments at this element, as text. So are the next three."""
+    compiled: str
+    right: str
+    eager: str | None
+    budget: float | None = None
+    """The absolute error that is allowed."""
+    error_ulp: float | None = None
+    budget_ulp: float | None = None
+    """Its error and its budget in units in the last place, for a float that is inaccurate."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A group of elements that are wrong in one way, on inputs of one sort; or a fault of the whole call."""
+
+    kind: Kind
+    count: int = 1
+    """How many elements; 1 for a whole call."""
+    ulp: float | None = None
+    """For `inaccurate`, the largest error in units in the last place; for integers, the largest difference."""
+    inputs: tuple[Span, ...] = ()
+    """The `low` and `high` of each argument over those elements, for up to three arguments that are scalars or have the
+    result's shape."""
+    worst: Element | None = None
+    """The group's worst element."""
+    blame: Blame | None = None
+    """Who is at fault for the group's worst element."""
+    error: float | None = None
+    """For `inaccurate`, the largest error: absolute for integers and right values up to 1, and else relative."""
+
+    @property
+    def severity(self) -> tuple[int, float]:
+        """Orders the faults of one result: by kind, and then by how far the worst element is over its budget."""
+        rank = ELEMENT_KINDS.index(self.kind) if self.kind in ELEMENT_KINDS else 0
+        error, budget = (self.worst.error_ulp, self.worst.budget_ulp) if self.worst else (None, None)
+        return rank, (error or 0) / max(budget or 0, 0.5)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The shape and dtype that an array of the result should have had."""
+
+    array: str
+    shape: tuple[int, ...]
+    dtype: str
+
+
+PROFILE_EDGES = (-512, -128, -64, -32, -16, -12, -8, -6, *range(-4, 9), 12, 16, 32, 64, 128, 512)
+"""The powers of two that divide the inputs of each sign into the bins of a profile. Part of the file's format."""
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """The error of the finite elements that were judged, right or wrong, in units in the last place."""
+
+    ulp: float
+    """The largest. A sum that cancels can be many units off and well within its budget."""
+    mean_ulp: float
+    budget: float
+    """Of the element with the largest error."""
+    at: Element | None = None
+    """That element, unless every one is exact."""
+    profile: tuple[float | None, ...] = ()
+    """For an elementwise function that is not exact, the largest error in each of 56 bins of the first argument, from
+    the most negative to the most positive; null where nothing was judged. The bins of each sign are divided at 2 to the
+    powers -512, -128, -64, -32, -16, -12, -8, -6, each from -4 to 8, 12, 16, 32, 64, 128 and 512."""
+
+
+@dataclass(frozen=True)
+class Excused:
+    """The elements that are not what the reference gives, and that a rule excuses."""
+
+    count: int
+    digest: str
+    examples: tuple[Element, ...]

@@ -1,0 +1,95 @@
+"""The bands in which a port must agree with its original: in double precision, and in how coarsely it rounds."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from jitconform.model import dtypes
+from jitconform.model.run import Arrays
+from jitconform.oracle.arithmetic import Arithmetic, fingerprint
+from jitconform.oracle.band import Band, typical
+from jitconform.oracle.comparison import Comparison, any_wrong
+from jitconform.oracle.derived import DerivedOracle
+from jitconform.oracle.importing import Imported, Origin
+from jitconform.program.program import Form
+
+OracleFor = Callable[..., DerivedOracle]
+"""Makes the oracle of an imported program, with further options."""
+_COARSER = 4
+"""By how many times a port's rounding may exceed its original's budget."""
+
+
+def in_double_precision(theirs: Imported, own: Imported) -> Arithmetic:
+    """The arithmetic in which two programs differ only by the rounding of their constants, if they mean the same."""
+    weights = _large_values(theirs) & _large_values(own)
+    return Arithmetic(bounded=False, rounded_constants=True, only_constants=True, weights=weights)
+
+
+def compare_programs(oracle_for: OracleFor, theirs: Imported, own: Imported) -> list[Comparison]:
+    """Compare two programs in float64. Each one's band allows only for the rounding of its constants."""
+    base = in_double_precision(theirs, own)
+    oracles = [oracle_for(each, base=base) for each in (theirs, own)]
+    tolerance, is_gradient = oracles[0].tolerance, oracles[0].gradient
+    oracles = [replace(each, tolerance=None) for each in oracles]
+    # In the order in which the port computes them, so that the first wrong array is the nearest to the bug.
+    order, outputs = {var: at for at, var in enumerate(own.program.all_vars)}, own.program.named_outputs
+    paths = sorted((path for path in outputs if path in theirs.outputs), key=lambda path: order[outputs[path]])
+
+    def comparison(path: str, right: Band, port: Band) -> Comparison:
+        band = replace(right, budget=right.budget + port.budget, signed=False).within(tolerance)
+        if dtypes.is_float(band.dtype) and dtypes.bits(band.dtype) < 32:
+            band = replace(band, dtype=np.dtype(np.float32))
+        is_open = np.zeros(port.right.shape, bool) | (port.unsettled & (np.isfinite(port.right) | (not is_gradient)))
+        for masks in (masks for oracle in oracles for masks in oracle.open_elements.values()):
+            is_open |= masks[path]
+        is_open |= Origin.OTHER_DRAW in theirs.origins[path] | own.origins[path]
+        # A gradient is not judged where the original has none, but only a kink excuses the port.
+        is_open &= np.isfinite(port.right) | (not is_gradient) | (Origin.OTHER_DRAW in own.origins[path])
+        return Comparison.of(path, band, port.right, None).leaving_out(is_open)
+
+    for right, port in zip(oracles[0].bands(), oracles[1].bands(), strict=False):
+        if not any_wrong(found := [comparison(path, right[path], port[path]) for path in paths]):
+            break
+    return oracles[1].leaving_out_kinks(oracles[0].leaving_out_kinks(found))
+
+
+def compare_rounding(
+    oracle_for: OracleFor, theirs: Imported, compiled: Mapping[str, Comparison], eager: Arrays
+) -> list[Comparison]:
+    """Compare the port's compiled run with its original's band. `eager` is the original's eager result.
+
+    Its formula may cancel where the original's does not. That spares an element from being judged relatively, but earns
+    it no more than a few times the array's typical budget: a port that rounds coarsely, or overflows, is at fault.
+    """
+
+    def allowing_for_the_port(path: str, band: Band) -> Band:
+        if path not in compiled:
+            return band
+        port = compiled[path].band
+        band = replace(band, unsettled=band.unsettled | (port.unsettled & np.isfinite(port.right)))
+        if not dtypes.is_inexact(band.dtype):
+            return band
+        budget = np.maximum(band.budget, 2 * dtypes.ulp(band.right, band.dtype))
+        floor = _COARSER * np.maximum(budget, max(typical(budget), dtypes.eps(band.dtype) * typical(band.right)))
+        signed = (
+            band.signed
+            & (port.right == 0)
+            & (np.signbit(band.right.real) == np.signbit(eager.get(path, band.right).real))
+        )
+        return replace(band, budget=np.maximum(budget, np.minimum(budget + 2 * port.budget, floor)), signed=signed)
+
+    oracle = oracle_for(theirs, base=Arithmetic(rounded_constants=True), adjusted=allowing_for_the_port)
+    got = {path: c.got for path, c in compiled.items()}
+    found = oracle.compare(got, {path: c.eager for path, c in compiled.items() if c.eager is not None}) if got else []
+    # What a rule excused in the port's own program, such as a flushed subnormal, stays excused.
+    own = (compiled[c.path] for c in found)
+    found = [c.leaving_out(c.wrong & port.band.rejects(c.got)) for c, port in zip(found, own, strict=True)]
+    return oracle.leaving_out_kinks(found)
+
+
+def _large_values(imported: Imported) -> set[tuple[int, str]]:
+    """The fingerprints of its variables and of its constant arrays. Those that both programs have are weights."""
+    constants = (step.options["value"] for step in imported.program.steps if step.op is Form.CONSTANT)
+    arrays = (*constants, *imported.arrays[imported.count :])
+    return {fingerprint(array) for array in arrays if array.size > 1 and dtypes.is_inexact(array.dtype)}

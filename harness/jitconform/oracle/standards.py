@@ -1,0 +1,69 @@
+"""The bands for standards that are not a program: an eager run, listed values, and a run with other random draws."""
+
+from dataclasses import replace
+
+import ml_dtypes
+import numpy as np
+
+from jitconform.model import dtypes
+from jitconform.model.dtypes import Array, Mask
+from jitconform.oracle.band import Band, typical
+from jitconform.oracle.comparison import Comparison
+
+_FEW_ULP = 8
+"""For the valid elements beside an invalid one. Of the largest of them, which is a few operations from the inputs."""
+_COARSER, _MANY = 32, 16
+"""Two honest runs of an array of so many values do not differ by so many times in their typical error."""
+
+
+def of_unknown_conditioning(right: Array) -> Band:
+    """For a function that cannot be imported. Nothing is known of its conditioning, so half of its digits must do."""
+    if not dtypes.is_inexact(right.dtype):
+        return Band(right, right.dtype)
+    wide = dtypes.widen(right)
+    return Band(wide, right.dtype, dtypes.eps(right.dtype) ** 0.5 * (np.abs(wide) + typical(wide)), signed=False)
+
+
+def of_listed_values(right: Array, is_open: Mask) -> Band:
+    largest = float(np.abs(right[np.isfinite(right)]).max(initial=0))
+    budget = _FEW_ULP * dtypes.eps(right.dtype) * largest if dtypes.is_inexact(right.dtype) else 0
+    return Band(dtypes.widen(right), right.dtype, budget, is_open, signed=False)
+
+
+def within_what_draws_give(path: str, got: Array, with_other_draws: list[Array]) -> Comparison:
+    """Compare an array whose random draws are unknown. Almost any value is possible, so none counts as judged.
+
+    But no draw gives NaN, an infinity or the least integer, unless the function gives those for other draws too.
+    """
+
+    def is_extreme(values: Array) -> Mask:
+        if dtypes.kind(values.dtype) == "integer":
+            least = ml_dtypes.iinfo(values.dtype).min
+            return np.asarray((values == least) & (least < -(2**16)))
+        return np.asarray(~np.isfinite(values)) if dtypes.is_inexact(values.dtype) else np.zeros(values.shape, bool)
+
+    alike = [each for each in with_other_draws if each.shape == got.shape]
+    is_possible = not alike or any(is_extreme(each).any() for each in with_other_draws)
+    wrong = is_extreme(got) & (not is_possible)
+    band = Band(dtypes.widen(alike[0] if alike else got), got.dtype, unsettled=~wrong)
+    return Comparison.of(path, band, got, alike[0] if alike else None)
+
+
+def is_coarser_than(c: Comparison, values: Array, eager: Array) -> bool:
+    """Whether an array has lost digits all over that the eager run kept. The same kernels err alike."""
+    if not dtypes.is_inexact(c.band.dtype) or np.count_nonzero(np.abs(c.band.right) > 0) < _MANY:
+        return False
+    return _typical_error(c, values) > _COARSER * _typical_error(c, eager)
+
+
+def held_to_eager(c: Comparison, eager: Array) -> Comparison:
+    """Compare with the eager run, to within a multiple of that run's own typical error."""
+    right = dtypes.widen(eager)
+    budget = _COARSER / 2 * _typical_error(c, eager) * np.maximum(np.abs(right), typical(right))
+    compared = Comparison.of(c.path, Band(right, c.band.dtype, budget, signed=False), c.got, eager)
+    return replace(compared, unjudged=c.unjudged)
+
+
+def _typical_error(c: Comparison, values: Array) -> float:
+    """The error relative to the array's typical size, and at least one rounding."""
+    return max(typical(c.band.error(values)) / (typical(c.band.right) or np.inf), dtypes.eps(c.band.dtype) / 2)
