@@ -42,6 +42,8 @@ attention_at = {
         args=(jc.floats(14, 14, scale=10.0**digits), jc.floats(14, 14), jc.floats(14, 14)),
         dtypes="float32",
         checks="values",
+        # At 1e12 one rounding of a score decides its row, so few values can be judged. A NaN still shows.
+        allow="little-judged" if digits == 12 else (),
     )
     for name, function in (
         ("tf", attention(tf, lambda x: tf.nn.softmax(x))),

@@ -53,11 +53,12 @@ def hidden(name: str) -> tuple[float, list[str]] | None:
     with checks.checking():
         trial = checks.prepare(item.cell, item.seed)
         run = checks.execute(trial)
-        result = labelled(item, checks.judge(trial, run))
+        judgement = checks.judge(trial, run)
+        result = labelled(item, judgement.result)
         if not (isinstance(run, Returned) and result.worst and ledger.cover(result)):
             return None
-        planted = dict(_planted(run, {c.path: c for c in trial.comparisons}))
-        results = {plant: labelled(item, checks.judge(trial, wrong)) for plant, wrong in planted.items()}
+        planted = dict(_planted(run, {c.path: c for c in judgement.comparisons}))
+        results = {plant: labelled(item, checks.judge(trial, wrong).result) for plant, wrong in planted.items()}
     return _wrong(result) / result.elements, [plant for plant, each in results.items() if ledger.cover(each)]
 
 

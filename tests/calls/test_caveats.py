@@ -50,19 +50,26 @@ def test_an_ordinary_function_has_none(options):
     [
         {"jax": lambda x: None},
         {"jax": jnp.sin, "reference": np.cos, "args": (np.zeros((0, 3), f32),), "checks": "values"},
-        {"jax": lambda x: (((x + 1e8) - 1e8) * 1e-3, x), "checks": "values"},
+        {"jax": lambda x: (jax.lax.fori_loop(0, 200, lambda _, y: 3.9 * y * (1 - y), abs(x) / 3), x)},
     ],
-    ids=["no return", "empty batch", "cancellation"],
+    ids=["no return", "empty batch", "chaos"],
 )
-def test_little_judged(options):
-    assert "little-judged" in caveats(**options)
+def test_what_is_little_judged_has_no_verdict_unless_that_is_allowed(options):
+    report = jc.check(**{"args": (X,), **options})
+    assert not report and {result.outcome for result in report.results if not result.ok} == {"inconclusive"}
+    assert "little-judged" in caveats(**options, allow=("little-judged", "coarse"))
+
+
+def test_a_value_that_cancels_counts_as_judged():
+    assert not caveats(
+        jax=lambda x: jnp.sin(x) ** 2 + jnp.cos(x) ** 2 - 1, checks="values", allow="ignores-input"
+    ).keys() - {"ignores-input"}
 
 
 def test_a_cell_whose_values_are_all_left_open_is_inconclusive():
     options = {"args": (np.full(64, 1e30, f32),), "checks": "values", "frameworks": "jax"}
     (result,) = jc.check(lambda xp, x: xp.astype(x, xp.int32), **options).results
-    assert (result.outcome, result.unjudged, result.ok) == ("inconclusive", 64, True)
-    assert not jc.check(lambda xp, x: xp.astype(x, xp.int32), **options, strict=True, allow="little-judged").ok
+    assert (result.outcome, result.unjudged, result.ok) == ("inconclusive", 64, False)
 
 
 def test_a_coarse_array_is_named_with_the_resolution_of_the_rest():

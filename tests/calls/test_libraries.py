@@ -177,7 +177,7 @@ def test_the_weights_of_a_keras_model_on_token_ids_are_differentiated(backend):
     assert run.returncode == 0, run.stderr
 
 
-def test_a_keras_training_step_names_what_adam_makes_coarse():
+def test_a_keras_training_step_passes_with_no_caveat():
     keras.utils.set_random_seed(0)
     layers = [keras.layers.Dense(3, name="first"), keras.layers.BatchNormalization(), keras.layers.Dense(2)]
     model, optimizer = keras.Sequential([keras.Input([4]), *layers]), keras.optimizers.Adam()
@@ -193,8 +193,8 @@ def test_a_keras_training_step_names_what_adam_makes_coarse():
         return [variable.numpy().tobytes() for variable in (*model.variables, *optimizer.variables)]
 
     before, report = state(), jc.assert_conforms(tf=step, args=(X, Y), checks="values")
-    # Normalisation cancels the first bias, so its gradient is rounding error, which Adam scales up.
-    assert report.results[0].caveats and all("first" in line for line in report.results[0].caveat_messages)
+    # Normalisation cancels the first bias, so its gradient is rounding error. That counts as judged.
+    assert not report.results[0].caveats
     assert state() == before
 
 

@@ -34,7 +34,7 @@ def trial_of(op, device, labels, *arrays):
 def on_each(op, labels, result, *arrays):
     with checks.checking():
         trials = (trial_of(op, device, labels, *arrays) for device in ("cpu", "gpu"))
-        return [checks.judge(trial, Returned({"result": np.float32(result)})).ok for trial in trials]
+        return [checks.judge(trial, Returned({"result": np.float32(result)})).result.ok for trial in trials]
 
 
 def test_a_bad_index_must_raise_on_the_cpu_alone():

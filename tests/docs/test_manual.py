@@ -12,7 +12,7 @@ import pytest
 
 import jitconform as jc
 from jitconform.api.building import Options
-from jitconform.model.case import Caveat
+from jitconform.model.gaps import Caveat
 from jitconform.oracle.rules import RULES
 
 ROOT = Path(__file__).parents[2]

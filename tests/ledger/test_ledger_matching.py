@@ -155,8 +155,3 @@ def test_an_entry_for_some_machines_is_not_stale_on_the_others():
 def test_max_count_confines_an_entry():
     entry = replace(ROUGH, max_count=2)
     assert [covers(entry, diverging(Fault(Kind.INACCURATE, count))) for count in (2, 3)] == [True, False]
-
-
-def test_no_entry_covers_what_a_strict_check_does_not_allow():
-    entry, result = replace(ROUGH, max_ulp=8), replace(diverging(Fault(Kind.INACCURATE, ulp=5)), caveats=("coarse",))
-    assert covers(entry, result.strictly(allow=["coarse"])) and not covers(entry, result.strictly())

@@ -121,9 +121,9 @@ def test_a_custom_derivative_is_held_to_its_forward_function(rule):
     assert only("gradients", **rule(1), args=(X,), strict=True).ok
     for factor in (-1, 1.01):
         result = only("gradients", **rule(factor), args=(X,))
-        assert result.ok and result.caveats == ("custom-derivative",)
+        assert (result.outcome, result.blame, result.caveats) == ("diverges", "rule", ("custom-derivative",))
         assert line(rule, "sign *") in result.caveat_messages[0]
-    assert not only("gradients", **rule(-1), args=(X,), strict=True).ok
+    assert only("gradients", **rule(-1), args=(X,), allow="custom-derivative").ok
     assert only("gradients", **rule(-1), args=(X,), strict=True, allow="custom-derivative").ok
 
 
@@ -195,4 +195,5 @@ def test_a_nan_that_only_a_fused_multiply_add_explains_is_a_fault():
         args = q * np.float32(scale), k
         assert jc.check(jax=attention, args=args, checks="values").ok == np.isfinite(jax.jit(attention)(*args)).all()
     with pytest.warns(UserWarning, match="inconclusive"):
-        assert jc.check(jax=lambda a, b: jnp.sqrt(a * a - b * b), args=(q, q), checks="values").ok
+        (edge,) = jc.check(jax=lambda a, b: jnp.sqrt(a * a - b * b), args=(q, q), checks="values").results
+    assert edge.outcome == "inconclusive"

@@ -14,9 +14,6 @@ import pytest
 import tensorflow as tf
 
 import jitconform as jc
-from jitconform import checks
-from jitconform.api import building
-from jitconform.model.run import Returned
 
 f32 = np.float32
 X = f32([[0.3, -1.2, 2.1], [0.7, 0.1, -0.4]])
@@ -114,7 +111,7 @@ def test_gradients_are_checked_only_where_they_apply():
     report = jc.check(jax=jnp.argmax, args=(X,))
     assert [result.check for result in report.results] == ["compiled", "values"]
     with pytest.warns(UserWarning, match="no floating-point result"):
-        assert outcomes(jax=jnp.argmax, args=(X,), checks="gradients") == ["skipped"]
+        assert outcomes(jax=jnp.argmax, args=(X,), checks="gradients") == ["inconclusive"]
 
 
 def test_variables_are_restored_and_their_changes_are_judged():
@@ -183,14 +180,15 @@ def test_tensorflows_random_streams_are_open_but_every_value_is_judged():
     assert (result.outcome, result.worst.array) == ("diverges", "result[1]")
 
 
-def test_a_named_algorithm_need_not_repeat_its_stream_but_what_is_around_it_is_judged():
-    def noisy(x, fault=0):
-        return x * (1 + fault * under_xla()) + tf.random.stateless_uniform(x.shape, [1, 2], alg="philox")
+@pytest.mark.parametrize("algorithm", ["philox", "auto_select"])
+def test_stateless_draws_are_judged_whether_or_not_tensorflow_folds_them(algorithm):
+    def noisy(x, seed, fault=0):
+        folded, drawn = (tf.random.stateless_normal(x.shape, each, alg=algorithm) for each in ([1, 2], seed))
+        return x * (1 + fault * under_xla()) + folded + drawn
 
-    (cell,) = building.build(None, {"tf": noisy, "args": (X,), "checks": "values"}).cells(("cpu",))
-    with checks.checking():
-        assert checks.judge(checks.prepare(cell, 0), Returned({"result": X + f32(0.5)})).outcome == "differs"
-    assert outcomes(tf=noisy, args=(X, 1), checks="values") == ["diverges"]
+    seed = np.int32([3, 4])
+    assert jc.check(tf=noisy, args=(X, seed), checks="values", strict=True)
+    assert outcomes(tf=noisy, args=(X, seed, 1), checks="values") == ["diverges"]
 
 
 def test_a_ports_streams_are_its_own():
@@ -199,7 +197,10 @@ def test_a_ports_streams_are_its_own():
         "jax": lambda y: y + jax.random.normal(jax.random.key(0), y.shape, y.dtype),
     }
     for original, other in (("tf", "jax"), ("jax", "tf")):
-        assert outcomes(**port, original=original, frameworks=other, args=(X,), checks="values") == ["differs"]
+        options = {"original": original, "frameworks": other, "args": (X,), "checks": "values"}
+        assert outcomes(**port, **options, allow="little-judged") == ["differs"]
+        with pytest.warns(UserWarning, match="pass the noise as an argument"):
+            assert outcomes(**port, **options) == ["inconclusive"]
 
 
 KERAS_MODEL = """

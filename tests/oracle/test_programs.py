@@ -93,5 +93,5 @@ def test_a_run_that_was_made_elsewhere_is_judged(function):
     cell = next(case.cells(["cpu"]))
     with checks.checking():
         trial = checks.prepare(cell, seed=0)
-        outcomes = [checks.judge(trial, Returned({"result": X * X * factor})).outcome for factor in (1, 1.001)]
-        assert outcomes == ["conforms", "diverges"] and checks.judge(trial, checks.execute(trial)).ok
+        outcomes = [checks.judge(trial, Returned({"result": X * X * factor})).result.outcome for factor in (1, 1.001)]
+        assert outcomes == ["conforms", "diverges"] and checks.judge(trial, checks.execute(trial)).result.ok

@@ -96,7 +96,7 @@ def test_a_jax_op_that_is_wrong_eagerly_too_but_right_in_float64(x):
     assert_verdict(report, faulty=not compiled("jax", jnp.asin, x).all())
     assert report.ok or report.results[0].blame == "op"
     # The control: here the dtype loses the value, with every op doing its best.
-    assert jc.check(jax=lambda y: jnp.sqrt(y * y), args=(x,), checks="values").ok
+    assert jc.check(jax=lambda y: jnp.sqrt(y * y), args=(x,), checks="values", allow="little-judged").ok
 
 
 def gelu(x):

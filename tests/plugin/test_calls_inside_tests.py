@@ -4,15 +4,11 @@ import os
 import pty
 import sys
 from contextlib import suppress
-from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
 import jitconform as jc
 from jitconform import cli
-from jitconform.model import calls
-from jitconform.model.result import Outcome, Result
 from jitconform.reports import results_file
 
 CELL = "[values-jax-cpu-float32]"
@@ -53,11 +49,10 @@ CALLS = """
 """
 # No case that is cheap to run is sure to keep its caveat, so one is planted on every result.
 PLANTS_A_CAVEAT = """
-    from dataclasses import replace
-    from jitconform import checks
+    from jitconform.checks import caveats
+    from jitconform.model.gaps import Effect, Gap
 
-    run = checks.run
-    checks.run = lambda *a, **k: replace(run(*a, **k), caveats=("planted",), caveat_messages=("Do this.",))
+    caveats.of = lambda *_: [Gap("coarse", Effect.CAVEAT, "Do this.")]
 """
 WITH_CAVEATS = """
     import jitconform as jc
@@ -128,7 +123,7 @@ def test_caveats_are_summarised_in_a_run_with_no_cell_and_no_option(project):
         }
     )
     run = made.run("pytest -W error::UserWarning")
-    assert run.status == 0 and "Caveats: 1 cell" in run.output and "planted: Do this." in run.output
+    assert run.status == 0 and "Caveats: 1 cell" in run.output and "coarse: Do this." in run.output
 
 
 def test_no_caveats_fails_cells_tests_and_behaviours_and_is_in_the_rerun_line(project):
@@ -136,16 +131,11 @@ def test_no_caveats_fails_cells_tests_and_behaviours_and_is_in_the_rerun_line(pr
     run = made.run("pytest --jit-no-caveats --jit-json=r.json")
     assert (run.status, run.totals) == (1, "3 failed")
     assert {(r["outcome"], *r["disallowed"], r["xfail"]) for r in run.results.values()} == {
-        ("conforms", "planted", False)
+        ("conforms", "coarse", False)
     }
     assert f"rerun: pytest 'test_it.py::cell{CELL}' --jit-no-caveats" in run.output
-    assert "to accept it, give the case allow=('planted',)" in run.output
-
-
-def test_no_caveats_honours_what_the_case_allows(monkeypatch):
-    monkeypatch.setattr(calls, "inboxes", [calls.Inbox(strict=True)])
-    result = Result(Outcome.CONFORMS, caveats=("coarse", "constant"))
-    assert calls.recorded(result, SimpleNamespace(allow=("coarse",))) == replace(result, disallowed=("constant",))
+    assert "to accept it, pass allow=('coarse',)" in run.output
+    assert made.run("pytest --jit-no-caveats --jit-allow=coarse").totals == "3 passed"
 
 
 def test_a_cell_that_the_ledger_covers_in_part_shows_the_new_element(project):

@@ -206,5 +206,5 @@ def test_tensorflow_and_keras_and_the_plain_functions(project):
 def test_a_run_with_nothing_to_intercept_says_so_and_a_bad_budget_is_refused(project):
     made = project({"test_it.py": "def test_it(): pass"})
     run = made.run("pytest --jit-intercept")
-    assert run.status == 0 and "nothing was intercepted" in run.output
+    assert run.status == 5 and "nothing was intercepted" in run.output
     assert made.run("pytest --jit-intercept --jit-intercept-calls=0").says_only("takes a positive integer")

@@ -4,7 +4,9 @@ from dataclasses import replace
 
 from jitconform.model.faults import Accuracy, Element, Fault, Kind
 from jitconform.model.findings import Blocker, Difference
+from jitconform.model.gaps import Effect, Gap
 from jitconform.model.place import Place
+from jitconform.model.policy import Policy
 from jitconform.model.result import Outcome, Result
 from jitconform.model.run import Phase
 from jitconform.reports.environment import Environment, KnownFault
@@ -62,7 +64,11 @@ def located(file):
 
 
 def with_caveat(result, name="coarse", message="result is judged to 1e-2 only; use float32"):
-    return replace(result, caveats=(*result.caveats, name), caveat_messages=(*result.caveat_messages, message))
+    return Policy().applied_to(result.with_gaps(Gap(name, Effect.CAVEAT, message)))
+
+
+def strictly(result, *allow):
+    return Policy(strict=True, allow=allow).applied_to(result)
 
 
 def run(*results, errors=(), **environment):

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from made_up import cell, off_by, raising, run, with_caveat, wrong
+from made_up import cell, off_by, raising, run, strictly, with_caveat, wrong
 
 from jitconform.model.result import Outcome
 
@@ -61,10 +61,10 @@ FATES = {
     "a caveat is new": (cell(), with_caveat(cell()), "new caveat"),
     "another caveat, and other bits": (CAVEAT, with_caveat(cell(output_digest="other"), "constant"), "new caveat"),
     "the same caveat": (CAVEAT, with_caveat(cell(), message="in other words"), "unchanged"),
-    "a caveat is not allowed": (CAVEAT, CAVEAT.strictly(), "regressed"),
-    "a second caveat is not allowed": (CAVEAT.strictly(), with_caveat(CAVEAT, "constant").strictly(), "regressed"),
-    "inconclusive is not allowed": (UNJUDGED, UNJUDGED.strictly(), "regressed"),
-    "a caveat that was not allowed is gone": (CAVEAT.strictly(), cell(), "fixed"),
+    "a caveat is not allowed": (CAVEAT, strictly(CAVEAT), "regressed"),
+    "a second caveat is not allowed": (strictly(CAVEAT), strictly(with_caveat(CAVEAT, "constant")), "regressed"),
+    "inconclusive is not allowed": (UNJUDGED, replace(UNJUDGED, disallowed=("inconclusive",)), "regressed"),
+    "a caveat that was not allowed is gone": (strictly(CAVEAT), cell(), "fixed"),
     "still skipped": (ending("skipped"), ending("skipped"), "unchanged"),
 }
 

@@ -3,17 +3,17 @@
 from dataclasses import replace
 
 import pytest
-from made_up import cell, run, with_caveat, wrong
+from made_up import cell, run, strictly, with_caveat, wrong
 
 from jitconform.api.immediate import ConformanceError, Report
 from jitconform.model.shard import Shard
-from jitconform.model.wording import describe, gist
+from jitconform.model.wording import gist
 from jitconform.reports.results_file import ErrorKind, RunError
 
 CELLS = (cell(), cell("exp", "tf"))
 UNIMPORTED = RunError(ErrorKind.COLLECTION, "No module named 'gone'", "test_two.py")
 FAILING_TEST = RunError(ErrorKind.TEST, "assert 1 == 2", "test_one.py::test_it")
-STRICT = with_caveat(cell()).strictly()
+STRICT = strictly(with_caveat(cell()))
 
 
 @pytest.mark.parametrize("error", [UNIMPORTED, FAILING_TEST], ids=lambda error: error.kind)
@@ -50,15 +50,14 @@ def test_what_strict_does_not_allow_is_red_in_every_reader(command, tmp_path):
 
 
 def test_a_message_says_what_is_not_allowed_and_how_to_allow_it():
-    two = with_caveat(with_caveat(cell()), "constant", "it ignores x").strictly(allow=["constant"])
+    two = strictly(with_caveat(with_caveat(cell()), "constant", "it ignores x"), "constant")
     assert str(ConformanceError(Report((two, CELLS[1])))).splitlines() == [
         "exp[values-jax-cpu-float32] conforms, but strict does not allow coarse",
         "  caveat coarse (not allowed): result is judged to 1e-2 only; use float32",
         "  caveat constant: it ignores x",
-        "  to accept it, give the case allow=('coarse',)",
+        "  to accept it, pass allow=('coarse',), or --jit-allow=coarse",
     ]
     assert repr(Report((two, CELLS[1]))).endswith("2 conforms; 1 with caveats; 1 not allowed by strict")
-    assert "choose inputs on which more can be judged" in describe(cell(outcome="inconclusive").strictly())
 
 
 def test_no_entry_is_drafted_for_a_call_of_check(command):

@@ -2,7 +2,7 @@
 
 import shlex
 
-from made_up import MARKUP, cell, located, off_by, raising, run, with_caveat, wrong
+from made_up import MARKUP, cell, located, off_by, raising, run, strictly, with_caveat, wrong
 from playwright.sync_api import expect
 
 from jitconform.reports import results_file
@@ -72,7 +72,7 @@ def test_the_verdict_is_the_runs_and_a_run_cut_short_has_no_percentage(opened):
 
 
 def test_caveats_are_listed_filtered_searched_and_explained(opened):
-    strict = with_caveat(cell("log"), "constant", "it ignores x").strictly()
+    strict = strictly(with_caveat(cell("log"), "constant", "it ignores x"))
     page = opened(run(cell("sin"), with_caveat(cell()), strict, no_caveats=True))
     expect(page.locator("#verdict")).to_have_text("The run failed: 1 new failure, 0 known faults")
     expect(page.locator("#view h2")).to_have_text(["Not in the ledger", "Caveats"])

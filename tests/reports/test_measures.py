@@ -16,7 +16,7 @@ from jitconform.model.faults import PROFILE_EDGES
 from jitconform.oracle.band import Band
 from jitconform.oracle.comparison import Comparison
 from jitconform.oracle.measures import digest
-from jitconform.oracle.verdict import verdict
+from jitconform.oracle.verdict import Demands, verdict
 
 X = np.array([-300, -1.5, 0.3, 1.5, 1.75, np.nan], np.float32)
 
@@ -24,7 +24,7 @@ X = np.array([-300, -1.5, 0.3, 1.5, 1.75, np.nan], np.float32)
 def judged(got, right=X, budget=1e-4):
     band = Band(right.astype(np.float64), right.dtype, budget)
     with np.errstate(all="ignore"):
-        return verdict([Comparison.of("result", band, got, None).excusing_underflow()], {"x": right}, "op")
+        return verdict([Comparison.of("result", band, got, None).excusing_underflow()], {"x": right}, "op", Demands())
 
 
 def nudged(ulps):
@@ -63,7 +63,7 @@ def test_scalars_empty_arrays_and_complex_numbers_are_measured(right):
     right = np.asarray(right)
     band = Band(right.astype(np.result_type(right, np.float64)), right.dtype, 1e-3)
     result = verdict(
-        [Comparison.of("result", band, np.asarray(right * np.float32(1 + 2**-22)), None)], {"x": right}, "op"
+        [Comparison.of("result", band, np.asarray(right * np.float32(1 + 2**-22)), None)], {"x": right}, "op", Demands()
     )
     assert (result.accuracy and result.accuracy.ulp) == (2 if right.size else None)
 

@@ -36,7 +36,7 @@ class ReplicaError(ConformanceError):
         for rank, error in errors.items():
             if not isinstance(error, BaseException):
                 raise TypeError(f"the error of replica {rank} is {error!r}, which is not an exception")
-        super().__init__(report or Report(()))
+        super().__init__(Report(()) if report is None else report)
         self._failures = {rank: CarriedError.of(errors[rank]) for rank in sorted(errors)}
 
     @property

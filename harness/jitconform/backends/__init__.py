@@ -15,7 +15,8 @@ from jitconform.model.installed import DEVICES, FRAMEWORKS, imported, version, w
 from jitconform.model.nests import Container, Unpack
 
 if TYPE_CHECKING:
-    from jitconform.backends.protocol import Dialect, Driver
+    from jitconform.backends.protocol import Driver
+    from jitconform.backends.scripts import Dialect
 
 __all__ = ["DEVICES", "FRAMEWORKS", "caching", "dialect", "driver", "prepare", "unpacker", "version", "why_missing"]
 

@@ -119,14 +119,80 @@ class Trace(Protocol):
 
 
 class Differentiator(Protocol):
-    """The primals may include the weights that `Driver.weights` returned."""
+    """The primals may include the weights that `Tracer.weights` returned."""
 
     def vjp(self, function: Flat, primals: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]: ...
 
     def jvp(self, function: Flat, primals: Sequence[Any], tangents: Sequence[Any]) -> list[Any]: ...
 
 
-class Driver(Machine, Differentiator, Protocol):
+class Values(Protocol):
+    """A framework's arrays and variables."""
+
+    def is_array(self, value: Any) -> bool: ...
+
+    def is_traced(self, value: Any) -> bool:
+        """Whether it is a tracer or a symbolic tensor, which is useless once its trace has ended."""
+
+    def variable_identity(self, value: Any) -> int | None:
+        """Something that all objects for one variable share. None for what is no variable."""
+
+    def is_unrestorable(self, value: Any) -> bool:
+        """Whether it holds state of the framework's that cannot be put back, as an iterator does."""
+
+    def to_numpy(self, value: Any) -> Array:
+        """The contents of an array, a variable or a weight."""
+
+    def assign(self, variable: Any, value: Array) -> None: ...
+
+    def named_leaves(self, nest: Any) -> dict[str, Any]:
+        """The arrays of a result by their paths, through the framework's own containers too."""
+
+
+class Tracer(Protocol):
+    """Traces a call without running it."""
+
+    def survey(self, call: Call) -> Survey:
+        """Empty where the function cannot be traced."""
+
+    def traced(self, call: Call, variables: Mapping[str, Any]) -> Trace:
+        """The trace that the compiler is given. Raises `Unimportable` if there is none."""
+
+    def traced_for_rules(self, call: Call) -> Trace | None:
+        """A trace that notes its custom derivatives as it is followed. None if the user has written none."""
+
+    def trace_contents(self, call: Call) -> Sequence[object]:
+        """The ops and constants of a fresh trace, to compare with another's. Empty if it cannot be traced."""
+
+    def weights(self, call: Call, survey: Survey, found: Reachable) -> Mapping[str, Any]:
+        """By name, the trainable weights that the function uses without receiving them as arrays."""
+
+    def open_axes(self, call: Call) -> Sequence[Sequence[int]]:
+        """For each array, the axes whose size the function's signature leaves unknown. Empty if it has none."""
+
+
+class Inspector(Protocol):
+    """Asks the compiler about a call, for what is no verdict on its values."""
+
+    def blockers(self, call: Call, survey: Survey, refusal: Raised | None) -> Sequence[Blocker]:
+        """What made the compiler refuse the call, and what it compiles to something that means less."""
+
+    def contenders(self, call: Call) -> AbstractContextManager[Contenders]:
+        """A scope in which the call can be timed."""
+
+    def traces_without_xla(self, call: Call) -> bool:
+        """Whether a call that was refused at tracing would work with XLA turned off."""
+
+    def refusal_to_lower(self, call: Call, platform: str) -> Raised | None:
+        """What tracing and lowering for "cuda" or "cpu" raise. Asked only if the framework `lowers_for_cuda`."""
+
+    def refusal_on_a_gpu(self, call: Call, card: str | None) -> Raised | None:
+        """What compiling for a GPU raises, on a machine without one. TensorFlow is given no card."""
+
+    def blockers_on_a_gpu(self, call: Call, card: str | None, refusal: Raised) -> Sequence[Blocker]: ...
+
+
+class Driver(Machine, Differentiator, Values, Protocol):
     """One framework on one device. Its runs never raise what the function raises: they return it."""
 
     module: ModuleType
@@ -138,6 +204,12 @@ class Driver(Machine, Differentiator, Protocol):
 
     def __init__(self, device: str, matmul: str | None) -> None:
         """Raises `SetupError` if the framework does not see the device. `matmul` is as in `Case`."""
+
+    @property
+    def tracer(self) -> Tracer: ...
+
+    @property
+    def inspector(self) -> Inspector: ...
 
     # Without a device
 
@@ -160,6 +232,10 @@ class Driver(Machine, Differentiator, Protocol):
     @staticmethod
     def home_of(value: Any) -> str | None:
         """For a variable that compiled code can use only on its own device, "cpu" or "gpu"."""
+
+    @staticmethod
+    def devices(platform: str) -> Sequence[str]:
+        """The names, such as "cpu:1", of those that the framework sees."""
 
     # Runs
 
@@ -192,24 +268,6 @@ class Driver(Machine, Differentiator, Protocol):
 
     # Questions about a call
 
-    def survey(self, call: Call) -> Survey:
-        """Empty where the function cannot be traced."""
-
-    def traced(self, call: Call, variables: Mapping[str, Any]) -> Trace:
-        """The trace that the compiler is given. Raises `Unimportable` if there is none."""
-
-    def traced_for_rules(self, call: Call) -> Trace | None:
-        """A trace that notes its custom derivatives as it is followed. None if the user has written none."""
-
-    def trace_contents(self, call: Call) -> Sequence[object]:
-        """The ops and constants of a fresh trace, to compare with another's. Empty if it cannot be traced."""
-
-    def weights(self, call: Call, survey: Survey, found: Reachable) -> Mapping[str, Any]:
-        """By name, the trainable weights that the function uses without receiving them as arrays."""
-
-    def open_axes(self, call: Call) -> Sequence[Sequence[int]]:
-        """For each array, the axes whose size the function's signature leaves unknown. Empty if it has none."""
-
     def is_wrapped(self, function: Function) -> bool:
         """Whether the user has already wrapped it for tracing."""
 
@@ -218,23 +276,6 @@ class Driver(Machine, Differentiator, Protocol):
 
     def why_not_compiled(self, call: Call, *, thorough: bool = False) -> str | None:
         """Looks at the trace, and if `thorough` at the compiler's own output too."""
-
-    def blockers(self, call: Call, survey: Survey, refusal: Raised | None) -> Sequence[Blocker]:
-        """What made the compiler refuse the call, and what it compiles to something that means less."""
-
-    def contenders(self, call: Call) -> AbstractContextManager[Contenders]:
-        """A scope in which the call can be timed."""
-
-    def traces_without_xla(self, call: Call) -> bool:
-        """Whether a call that was refused at tracing would work with XLA turned off."""
-
-    def refusal_to_lower(self, call: Call, platform: str) -> Raised | None:
-        """What tracing and lowering for "cuda" or "cpu" raise. Asked only if the framework `lowers_for_cuda`."""
-
-    def refusal_on_a_gpu(self, call: Call, card: str | None) -> Raised | None:
-        """What compiling for a GPU raises, on a machine without one. TensorFlow is given no card."""
-
-    def blockers_on_a_gpu(self, call: Call, card: str | None, refusal: Raised) -> Sequence[Blocker]: ...
 
     def why_undefined(self, plan: Plan) -> str | None:
         """Why the framework has no way to carry out such a plan, whatever the function."""
@@ -260,77 +301,6 @@ class Driver(Machine, Differentiator, Protocol):
 
     def matmul_precision(self) -> Precision:
         """The precision of a matmul that names none of its own."""
-
-    # Values
-
-    @staticmethod
-    def devices(platform: str) -> Sequence[str]:
-        """The names, such as "cpu:1", of those that the framework sees."""
-
-    def is_array(self, value: Any) -> bool: ...
-
-    def is_traced(self, value: Any) -> bool:
-        """Whether it is a tracer or a symbolic tensor, which is useless once its trace has ended."""
-
-    def variable_identity(self, value: Any) -> int | None:
-        """Something that all objects for one variable share. None for what is no variable."""
-
-    def is_unrestorable(self, value: Any) -> bool:
-        """Whether it holds state of the framework's that cannot be put back, as an iterator does."""
-
-    def to_numpy(self, value: Any) -> Array:
-        """The contents of an array, a variable or a weight."""
-
-    def assign(self, variable: Any, value: Array) -> None: ...
-
-    def named_leaves(self, nest: Any) -> dict[str, Any]:
-        """The arrays of a result by their paths, through the framework's own containers too."""
-
-
-@dataclass(frozen=True)
-class ReportForm:
-    """A project's form for bug reports: the text for each label, over the fields of `diagnosis.issue`."""
-
-    address: str
-    fields: Mapping[str, str]
-
-
-@dataclass(frozen=True)
-class Dialect:
-    """How scripts are written in a framework. Using it imports none. Its strings are templates for `str.format`."""
-
-    alias: str
-    imports: str
-    compiler: str
-    compiles_eager_ops: bool
-    extended_dtype: Callable[[str], str]
-    tensor: str
-    to_numpy: str
-    wide: str
-    """Turns 64-bit dtypes on."""
-    only_the_cpu: str
-    on_gpu: str
-    """A scope."""
-    without_tf32: str
-    jit: str
-    signature: str
-    """Options of `jit` that hide the sizes of these `specs`."""
-    spec: str
-    eagerly: str
-    """Statements around an indented or plain `call`, which set `eager`."""
-    vectorised: str
-    sharded: str
-    """Statements that return `function` of its `arguments`, all split along `axis`."""
-    cpus: str
-    """Makes `count` CPU devices."""
-    scan: str
-    cond: str
-    while_loop: str
-    derivatives: Mapping[str, str]
-    """By mode: statements that return a list, from `function`, its `sources` and their `directions`."""
-    conjugate: str
-    """Empty unless its complex gradients are the conjugates of those that the oracle has."""
-    form: ReportForm
 
 
 def attempt(run: Callable[[], T], raised: Callable[[Exception, Phase], Raised]) -> T | Raised:

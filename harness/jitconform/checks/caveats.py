@@ -70,7 +70,7 @@ def with_custom_rules(trial: Trial, result: Result) -> Result:
     is_off_another = not result.ok and result.blame in (Blame.OP, Blame.PORT) and (trial.reference or trial.original)
     if trial.resized or not (result.ok or is_off_another) or not function.survey.has_own_derivatives:
         return result
-    if not (trace := function.run(function.driver.traced_for_rules)):
+    if not (trace := function.run(function.driver.tracer.traced_for_rules)):
         return result
     weights = [function.driver.to_numpy(weight) for weight in trial.weights.values()]
     try:

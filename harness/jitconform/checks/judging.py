@@ -136,7 +136,7 @@ def _lowering(trial: Trial, run: Run) -> Result:
     """Does the function lower for CUDA? That needs no GPU, and finds ops that a release can only run on the CPU."""
     if isinstance(run, Returned):
         return Result(Outcome.CONFORMS)
-    anywhere = trial.subject.driver.refusal_to_lower(trial.subject.call, "cpu")
+    anywhere = trial.subject.driver.inspector.refusal_to_lower(trial.subject.call, "cpu")
     if anywhere is None:
         return exceptions.unsupported(run)
     if anywhere.missing_op:

@@ -21,7 +21,7 @@ def measured(trial: Trial) -> Speed | None:
     subject = trial.subject
 
     def timed(call: Call) -> Speed:
-        with subject.driver.contenders(call) as contenders:
+        with subject.driver.inspector.contenders(call) as contenders:
             return of(contenders, tuple(_recompiles(trial, contenders.fixed())))
 
     # The verdict has named an exception already, or it concerns only the call without XLA.

@@ -46,7 +46,7 @@ class Subject:
         roots = {"": call.function} | {slot.path: slot.given for slot in call.arguments.statics}
         enter(Phase.TRACE)
         with cls(driver, call, found=reachable(roots)).kept():
-            survey = driver.survey(call)
+            survey = driver.tracer.survey(call)
         # A layer may have made its weights in that trace.
         found = reachable(roots)
         if consumed := [path for path, each in found.iterators if id(each) not in _warned]:
@@ -93,10 +93,10 @@ class Subject:
 
     def traces_differ(self) -> bool:
         """Whether a trace has other constants or ops after one more eager call."""
-        before = self.run(self.driver.trace_contents)
+        before = self.run(self.driver.tracer.trace_contents)
         with self.kept():
             self._with_variables_kept(self.driver.eager, self.call)
-            return self.run(self.driver.trace_contents) != before
+            return self.run(self.driver.tracer.trace_contents) != before
 
     def eager_on(self, arrays: Sequence[Array]) -> Run | None:
         """None where these arrays, which may be widened, do not suit the function."""
@@ -156,7 +156,7 @@ class Subject:
     @cached_property
     def _trace(self) -> tuple[Trace, Run | None]:
         """The trace that is compiled. If no two eager runs draw alike, also the one whose draws it is to have."""
-        trace = self.run(lambda call: self.driver.traced(call, self.variables))
+        trace = self.run(lambda call: self.driver.tracer.traced(call, self.variables))
         if not (self.survey.has_random_state and self.has_eager_run):
             return trace, None
         return trace, self.run(lambda call: self.driver.eager_with_draws(call, trace))

@@ -144,7 +144,7 @@ class Trial:
         wanted = self.sources in (Sources.EVERYTHING, Sources.WEIGHTS) and self.case.wrt is None
         if not wanted or self.is_portable:
             return {}
-        return function.run(lambda call: function.driver.weights(call, function.survey, function.found))
+        return function.run(lambda call: function.driver.tracer.weights(call, function.survey, function.found))
 
     @cached_property
     def derivative(self) -> Derivative:
@@ -213,11 +213,17 @@ class Trial:
     def demands(self) -> Demands:
         """How much a pass must have seen. It depends on the dtypes in the program, so ask after the import."""
         case = self.case
+        # The gradient for an empty argument is empty too. The values beside it are the evidence.
+        demands = Demands(case.resolution or inf, case.is_catalogued, case.is_catalogued or self._is_default_gradient)
         if case.resolution or case.tolerance or case.is_catalogued:
-            return Demands(case.resolution or inf, case.is_catalogued)
+            return demands
         used = {var.dtype for program in self._programs for var in (*program.inputs, *program.computed)}
         used |= {array.dtype for array in self.arguments.arrays}
-        return Demands(default_resolution([*map(dtypes.name, used), self.matmul or ""]))
+        return replace(demands, resolution=default_resolution([*map(dtypes.name, used), self.matmul or ""]))
+
+    @property
+    def _is_default_gradient(self) -> bool:
+        return bool(self.cell.mode) and self.case.checks is None
 
     @property
     def is_elementwise(self) -> bool:
@@ -258,7 +264,7 @@ class Trial:
         if isinstance(case, InterceptedCase):
             call, options = Call(case.functions[framework], self.arguments), ImportOptions(most_work=case.most_work)
             return Subject(
-                driver, call, driver.survey(call), names=case.result_names, options=options, is_replayed=True
+                driver, call, driver.tracer.survey(call), names=case.result_names, options=options, is_replayed=True
             )
         if isinstance(case, NativeCase):
             call = Call(case.functions[framework], self.arguments, native=True, jit_compile=case.jit_compile)
@@ -311,7 +317,8 @@ def at_other_sizes(first: Trial) -> Iterator[Trial]:
     axes = [set(getattr(each, "open_axes", ())) for each in case.arguments.arrays]
     if isinstance(case, NativeCase):
         call = Call(case.functions[cell.framework], first.arguments)
-        for own, unknown in zip(axes, backends.driver(cell.framework, cell.device).open_axes(call), strict=False):
+        tracer = backends.driver(cell.framework, cell.device).tracer
+        for own, unknown in zip(axes, tracer.open_axes(call), strict=False):
             own.update(unknown)
     sizes: tuple[Callable[[int], int], ...] = (lambda _: 1, lambda size: size // 2 | 1 if size > 3 else size + 2)
     for size in sizes if any(axes) else ():
@@ -331,9 +338,11 @@ def execute(trial: Trial) -> Run | Uncompiled:
         _ = trial.function.eager_twice
     subject = trial.subject
     if cell.check == "lowering":
-        return subject.driver.refusal_to_lower(subject.call, "cuda") or Returned({})
+        return subject.driver.inspector.refusal_to_lower(subject.call, "cuda") or Returned({})
     if cell.check == COMPILE_ONLY:
-        return subject.run(partial(subject.driver.refusal_on_a_gpu, card=cell.card), trial.presented) or Returned({})
+        return subject.run(
+            partial(subject.driver.inspector.refusal_on_a_gpu, card=cell.card), trial.presented
+        ) or Returned({})
     if trial.is_portable and cell.mode:
         # Where the oracle has no derivative, there is nothing to compile for.
         _ = trial.derivative_program

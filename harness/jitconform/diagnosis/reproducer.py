@@ -10,7 +10,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from jitconform import backends, checks
-from jitconform.backends.protocol import Dialect
+from jitconform.backends.scripts import Dialect
 from jitconform.checks.trial import Trial, at_other_sizes
 from jitconform.diagnosis.replaying import replayable
 from jitconform.diagnosis.scripts.writer import Writer

@@ -25,8 +25,8 @@ def draft(results: Iterable[Result], versions: Mapping[str, str | None], ledger:
     """One entry, as TOML, for each case, framework and way of failing. Faults that `ledger` explains are left out."""
     causes: dict[tuple[Any, ...], list[Result]] = defaultdict(list)
     for result in results:
-        # No ledger is consulted for a call of `check`, and none can allow a caveat.
-        is_known = result.known or ledger.cover(replace(result, disallowed=()))
+        # No ledger is consulted for a call of `check`.
+        is_known = result.known or ledger.cover(result)
         if result.outcome in FAILURES and not is_known and (result.is_intercepted or not result.caller):
             new = replace(result, faults=ledger.unexplained(result))
             how = (new.outcome, new.error, new.phase, new.kinds, _quoted(new))

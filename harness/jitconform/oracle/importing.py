@@ -20,9 +20,10 @@ from jitconform.model import dtypes
 from jitconform.model.dtypes import Array, DType
 from jitconform.model.place import Place
 from jitconform.model.precision import FULL, Precision
-from jitconform.ops.imported import IMPORTED, borrowed
+from jitconform.ops.imported import IMPORTED
 from jitconform.ops.op import Composed, Op
 from jitconform.oracle.arithmetic import Arithmetic, Calculator, widened
+from jitconform.oracle.borrowing import borrowed
 from jitconform.program.namespace import Namespace, Value
 from jitconform.program.program import Form, Program, Step, Var
 

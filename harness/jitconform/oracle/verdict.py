@@ -38,6 +38,8 @@ class Demands:
     resolution: float = _COARSE_OTHERWISE
     is_catalogued: bool = False
     """A catalogue cell may be there to record what a framework does where a rule leaves the answer open."""
+    may_be_empty: bool = False
+    """Whether a result with no values can pass, by its shapes and dtypes."""
 
 
 def verdict(comparisons: Sequence[Comparison], arguments: Arrays, eagerly_too: Blame, demands: Demands) -> Result:
@@ -66,7 +68,7 @@ def verdict(comparisons: Sequence[Comparison], arguments: Arrays, eagerly_too: B
 
 
 def _little_judged(comparisons: Sequence[Comparison], arguments: Arrays, demands: Demands) -> Iterator[Gap]:
-    if not any(c.got.size for c in comparisons) and not demands.is_catalogued:
+    if not any(c.got.size for c in comparisons) and not demands.may_be_empty:
         advice = "return what the function computes, and give it inputs that are not empty"
         yield Gap(Caveat.LITTLE_JUDGED, Effect.NO_VERDICT, "no value was compared", advice)
     if demands.is_catalogued:

@@ -34,8 +34,9 @@ class ModelRun:
         self._settings: Settings = recording.settings
         self._recording = recording
 
-    def _load(self, config: pytest.Config) -> None:
-        """Called once the session has started, and so has marked the last run's outputs as out of date."""
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        """Load the target after the last run's outputs are marked as out of date, and before pytest prints anything."""
+        config = session.config
         target = replace(self._target, options={**self._target.options, "compile_for": self._settings.cards or None})
         config.add_cleanup(self._scopes.close)
         self._checker = self._scopes.enter_context(
@@ -49,7 +50,6 @@ class ModelRun:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> bool:
-        self._load(session.config)
         name = self._target.name.rstrip("/")
         file = _Model.from_parent(session, path=Path(name).absolute(), nodeid=name)
         items: list[pytest.Item] = []

@@ -100,6 +100,12 @@ class Recording:
             except InputError as error:
                 raise pytest.UsageError(str(error)) from None
 
+    def pytest_keyboard_interrupt(self) -> None:
+        """A run that is stopped as it starts does not finish its session. Its outputs stay marked as unfinished."""
+        self._set_aside = []
+
+    pytest_internalerror = pytest_keyboard_interrupt
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if not self._runs_tests or session.exitstatus == ExitCode.USAGE_ERROR:

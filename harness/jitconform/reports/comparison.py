@@ -76,13 +76,15 @@ def comparison(record: RunRecord, *, each_cell: bool = False) -> Document:
     pairs = paired([result for result in counting(record.results) if result.outcome not in NO_VERDICT])
     both = [(pair.tf, pair.jax) for pair in pairs if pair.tf and pair.jax]
     passing = [(tf, jax) for tf, jax in both if not any(_fails(r) or _is_turned_down(r) for r in (tf, jax))]
-    strictly_failed = [r for r in record.results if r.disallowed and r.fails_the_run and not _fails(r)]
+    refused = [r for r in record.results if r.disallowed and r.fails_the_run and not _fails(r)]
+    strictly_failed = [r for r in refused if r.outcome is not Outcome.INCONCLUSIVE]
     titles = {side: FRAMEWORKS[side].title for side in SIDES}
     sections = [
         Section("The GPU differs from the CPU", _unlike_the_cpu(record)),
         *(Section(f"Only {titles[s]} compiles", _only_in(s, pairs, environment)) for s in SIDES),
         *(Section(f"{titles[s]} is wrong", _wrong_in(s, pairs, environment)) for s in SIDES),
         Section("Both are wrong", _wrong_in_both(both, environment)),
+        Section("No verdict", by_cause([r for r in refused if r.outcome is Outcome.INCONCLUSIVE], environment)),
         Section("Fails only for being strict", by_cause(strictly_failed, environment)),
         Section("Open behaviour, settled differently", _settled_differently(passing)),
         Section(f"{titles['tf']} is more accurate", _more_accurate(passing)),

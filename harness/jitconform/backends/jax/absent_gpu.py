@@ -23,6 +23,7 @@ _NEEDS_MORE = {
     "cusolverGetVersion": "compiling it needs cuSOLVER, which is not installed",
     "Unknown backend: 'gpu' requested": "JAX compiles a callback only for a card that is there",
 }
+_NO_TILING = "Couldn't find output tile sizes"
 
 
 def refusal(
@@ -36,13 +37,16 @@ def refusal(
         for x in arrays
     ]
 
-    def compile_it() -> None:
+    def compile_it(**options: bool) -> None:
         with jax.sharding.use_abstract_mesh(mesh.abstract_mesh) if is_sharded else nullcontext():
             lowered = calls.lowered(jax.jit(function, out_shardings=sharding), specs, {})
         enter(Phase.COMPILE)
-        lowered.compile({"xla_gpu_cuda_data_dir": _cuda_folder()})
+        lowered.compile({"xla_gpu_cuda_data_dir": _cuda_folder(), **options})
 
     raised = attempt(compile_it, calls.raised)
+    if raised and _NO_TILING in raised.text:
+        # With a card, XLA's autotuner would pass over such a Triton matmul and take cuBLAS's.
+        raised = attempt(partial(compile_it, xla_gpu_enable_triton_gemm=False), calls.raised)
     for sign, reason in _NEEDS_MORE.items():
         if raised and sign in raised.text:
             raise NotApplicable(reason)

@@ -1,7 +1,7 @@
 """JAX as scripts write it, and its form for bug reports."""
 
 from jitconform.backends.gpus import is_rehearsal
-from jitconform.backends.protocol import Dialect, ReportForm
+from jitconform.backends.scripts import Dialect, ReportForm
 
 DIALECT = Dialect(
     alias="jax",

@@ -4,48 +4,42 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import jax
-import numpy as np
 from jax.extend.core import Primitive, primitives
 
 from jitconform import runtime
 from jitconform.backends import protocol
-from jitconform.backends.jax import absent_gpu, blockers, calls, jaxprs, precisions, replicas, weights
-from jitconform.backends.jax.importing.trace import JaxTrace
-from jitconform.backends.protocol import Call, Contenders, Flat, Survey, attempt, call_op, misplaced
-from jitconform.backends.references import Reachable
+from jitconform.backends.jax import calls, precisions, replicas
+from jitconform.backends.jax.inspector import JaxInspector
+from jitconform.backends.jax.machine import JaxMachine
+from jitconform.backends.jax.tracer import JaxTracer
+from jitconform.backends.jax.values import JaxValues
+from jitconform.backends.protocol import Call, attempt, misplaced
 from jitconform.backends.variables import NEVER
-from jitconform.model import dtypes
 from jitconform.model.arguments import Slot
 from jitconform.model.case import Function
-from jitconform.model.dtypes import Array, DType
-from jitconform.model.errors import CaseError, MissingOp, SetupError
-from jitconform.model.findings import Blocker
-from jitconform.model.installed import is_older
-from jitconform.model.nests import Container, named_leaves
+from jitconform.model.errors import CaseError, SetupError
+from jitconform.model.nests import Container
 from jitconform.model.plan import Plan
 from jitconform.model.precision import Precision
 from jitconform.model.run import Phase, Raised, Returned, Run, Uncompiled, enter
-from jitconform.ops.op import Op
-from jitconform.oracle.importing import Unimportable
-from jitconform.program.namespace import ScanStep
 
 
-class JaxDriver:
+class JaxDriver(JaxMachine, JaxValues):
     module = jax
     compiles_eager_ops = True
     inventory_title = "exported primitives"
 
     def __init__(self, device: str, matmul: str | None = None) -> None:
-        self._platform, self._matmul = device, matmul
+        self.platform, self._matmul = device, matmul
+        self.tracer, self.inspector = JaxTracer(self), JaxInspector(self)
         try:
-            self._device = calls.device_on(device)
+            self.device = calls.device_on(device)
         except RuntimeError:
             raise SetupError(f"JAX sees no {device.upper()}") from None
-        self.shards = len(replicas.devices(self._device.platform))
+        self.shards = len(replicas.devices(self.device.platform))
 
     @staticmethod
     def prepare(cpus: int) -> None:
@@ -84,27 +78,27 @@ class JaxDriver:
     def compiled(self, call: Call, traced: Sequence[Slot] = ()) -> Run | Uncompiled:
         def run() -> Returned | Uncompiled:
             enter(Phase.TRACE)
-            function, args, kwargs = calls.under_compiler(call, self._arrays(call), traced)
+            function, args, kwargs = calls.under_compiler(call, self.arrays(call), traced)
             result = calls.launch(function, args, kwargs)
             if call.more is not None:
                 result = [result, *(function(*arrays) for arrays in call.more)]
-            state = self._state(call, args, kwargs) if calls.is_library_wrapper(function) else {}
+            state = self.state(call, args, kwargs) if calls.is_library_wrapper(function) else {}
             return self._misplaced(result) or self._returned(result, state)
 
         if reason := self.why_not_compiled(call):
             return Uncompiled(reason)
-        with self._running(call):
+        with self.running(call):
             return attempt(run, calls.raised)
 
     def eager(self, call: Call) -> Run:
         with self.eagerly(), calls.long_scans_as_one_op():
             # On one device, so that a fault of the partitioner is not in both runs. Some functions need their mesh.
-            run = self._run(call, lambda: self._called(call, self._arrays(call, as_given=False)))
+            run = self._run(call, lambda: self.called(call, self.arrays(call, as_given=False)))
             is_placed = any(getattr(slot.given, "committed", False) for slot in call.arguments.slots)
             return self.as_written(call) if isinstance(run, Raised) and is_placed else run
 
     def as_written(self, call: Call) -> Run:
-        return self._run(call, lambda: self._called(call, self._arrays(call)))
+        return self._run(call, lambda: self.called(call, self.arrays(call)))
 
     def eager_with_draws(self, call: Call, trace: protocol.Trace) -> Run:
         return self.eager(call)
@@ -129,43 +123,6 @@ class JaxDriver:
         with self._at_precision(), self._wide_enough(call):
             return replicas.run(self, call, plan)
 
-    def survey(self, call: Call) -> Survey:
-        traced = self._traced(call)
-        return Survey() if traced is None else jaxprs.survey(traced)
-
-    def traced(self, call: Call, variables: Mapping[str, Any]) -> JaxTrace:
-        names: list[list[str]] = []
-
-        def flat(*arrays: Any) -> list[Any]:
-            function, args, kwargs = calls.under_compiler(call, arrays)
-            leaves = self.named_leaves(self.inline(function)(*args, **kwargs))
-            state = self._state(call, args, kwargs) if calls.is_library_wrapper(function) else {}
-            names[:] = list(leaves), list(state)
-            return [*leaves.values(), *state.values()]
-
-        with self._running(call):
-            made = attempt(lambda: jax.make_jaxpr(flat)(*self._arrays(call)), calls.raised)
-        if isinstance(made, Raised):
-            raise Unimportable(f"tracing it raises {made}")
-        return JaxTrace(made, names[0], names[1], variables, self._device.platform)
-
-    def traced_for_rules(self, call: Call) -> JaxTrace | None:
-        with suppress(Unimportable):
-            return trace if (trace := self.traced(call, {})).has_custom_rules else None
-        return None
-
-    def trace_contents(self, call: Call) -> Sequence[object]:
-        with self.eagerly(), calls.long_scans_as_one_op():
-            traced = self._traced(call)
-        return [] if traced is None else jaxprs.contents(traced)
-
-    def weights(self, call: Call, survey: Survey, found: Reachable) -> Mapping[str, Any]:
-        with self._running(call):
-            return weights.used_by(lambda: call.on(self._arrays(call), self.inline(call.function)), found)
-
-    def open_axes(self, call: Call) -> Sequence[Sequence[int]]:
-        return []
-
     def is_wrapped(self, function: Function) -> bool:
         return calls.is_wrapped(function)
 
@@ -177,70 +134,17 @@ class JaxDriver:
             return "jax.disable_jit is on"
         if not thorough:
             return None
-        with self._running(call):
-            executable = calls.lowered(*calls.under_compiler(call, self._arrays(call))).compile()
+        with self.running(call):
+            executable = calls.lowered(*calls.under_compiler(call, self.arrays(call))).compile()
             # Equinox keeps JAX's executable inside its own.
             text = getattr(executable, "compiled", executable).as_text()
             return None if "HloModule" in text else "XLA made no executable for it"
 
-    def blockers(self, call: Call, survey: Survey, refusal: Raised | None) -> Sequence[Blocker]:
-        return blockers.of_refusal(call, refusal) if refusal else []
-
-    @contextmanager
-    def contenders(self, call: Call) -> Iterator[Contenders]:
-        leaves = partial(self._leaves, call)
-
-        def op_by_op() -> None:
-            with jax.disable_jit(calls.is_wrapped(call.function)), calls.long_scans_as_one_op():
-                jax.block_until_ready(leaves(*arrays))
-
-        def peak_bytes() -> int | None:
-            if not (used := compiled.lower(*arrays).compile().memory_analysis()):
-                return None
-            return int(used.argument_size_in_bytes + used.output_size_in_bytes + used.temp_size_in_bytes)
-
-        with self._running(call):
-            arrays, compiled = self._arrays(call), jax.jit(leaves)
-            yield Contenders(lambda: jax.block_until_ready(compiled(*arrays)), op_by_op, peak_bytes)
-
-    def traces_without_xla(self, call: Call) -> bool:
-        return True
-
-    def refusal_to_lower(self, call: Call, platform: str) -> Raised | None:
-        with self._running(call):
-            ending = attempt(
-                lambda: calls.lowered(*calls.under_compiler(call, self._arrays(call)), platform), calls.raised
-            )
-        return replace(ending, phase=Phase.LOWER) if isinstance(ending, Raised) else None
-
-    def refusal_on_a_gpu(self, call: Call, card: str | None) -> Raised | None:
-        assert card is not None
-        with self._running(call):
-            function, arrays = partial(self._leaves, call), self._arrays(call, as_given=False)
-            return absent_gpu.refusal(function, arrays, card, is_sharded=call.is_sharded)
-
-    def blockers_on_a_gpu(self, call: Call, card: str | None, refusal: Raised) -> Sequence[Blocker]:
-        if refusal.phase is Phase.TRACE or card is None or (traced := self._traced(call)) is None:
-            return self.blockers(call, Survey(), self.refusal_to_lower(call, "cpu"))
-        with self._running(call):
-            return absent_gpu.blockers(traced, card)
-
     def why_undefined(self, plan: Plan) -> str | None:
         return None
 
-    def inline(self, function: Function) -> Function:
-        return calls.traceable(function)
-
-    def jit(self, function: Function, **options: Any) -> Function:
-        compiled: Function = jax.jit(function, **options)
-        return compiled
-
-    def vectorised(self, function: Function) -> Function:
-        mapped: Function = jax.vmap(function)
-        return mapped
-
     def sharded(self, function: Function, axis: int) -> Function:
-        return replicas.sharded(function, axis, self._device.platform)
+        return replicas.sharded(function, axis, self.device.platform)
 
     def eagerly(self) -> Any:
         return jax.disable_jit()
@@ -248,74 +152,13 @@ class JaxDriver:
     @contextmanager
     def on_device(self) -> Iterator[None]:
         # The default device is part of the key of JAX's caches, so naming it needlessly would hide a stale trace.
-        is_default = (jax.config.jax_default_device or jax.local_devices()[0]) == self._device
-        with ExitStack() if is_default else jax.default_device(self._device), self._at_precision():
+        is_default = (jax.config.jax_default_device or jax.local_devices()[0]) == self.device
+        with ExitStack() if is_default else jax.default_device(self.device), self._at_precision():
             yield
 
     def matmul_precision(self) -> Precision:
         with self._at_precision():
             return precisions.of(jax.config.jax_default_matmul_precision)
-
-    def vjp(self, function: Flat, primals: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
-        return list(jax.vjp(*weights.as_arrays(function, primals))[1](list(cotangents))[0])
-
-    def jvp(self, function: Flat, primals: Sequence[Any], tangents: Sequence[Any]) -> list[Any]:
-        function, arrays = weights.as_arrays(function, primals)
-        return list(jax.jvp(function, [arrays], [list(tangents)])[1])
-
-    def constant(self, value: Array) -> Any:
-        if jax.dtypes.canonicalize_dtype(value.dtype) != value.dtype:
-            raise CaseError(f"JAX would narrow this {value.dtype} array; make it under jax.enable_x64(True)")
-        return jax.numpy.asarray(value)
-
-    def describe(self, held: Any) -> tuple[tuple[int, ...], DType]:
-        return held.shape, held.dtype
-
-    def apply(self, op: Op, operands: Sequence[Any], options: Mapping[str, Any]) -> Any:
-        if op.jax_since and is_older("jax", op.jax_since):
-            raise MissingOp(f"JAX has {op.name} from {op.jax_since} on")
-        return call_op(op, "jax", jax, operands, options)
-
-    def scan(self, step: ScanStep, init: list[Any], xs: list[Any]) -> Any:
-        return jax.lax.scan(lambda carry, x: (step(carry, x),) * 2, init, xs)[1]
-
-    def cond(self, condition: Any, if_true: Flat, if_false: Flat, operands: list[Any]) -> Any:
-        return jax.lax.cond(condition, if_true, if_false, operands)
-
-    def while_loop(self, condition: Callable[[list[Any]], Any], step: Flat, init: list[Any]) -> Any:
-        return jax.lax.while_loop(condition, step, init)
-
-    def is_array(self, value: Any) -> bool:
-        return isinstance(value, jax.Array)
-
-    def is_traced(self, value: Any) -> bool:
-        return isinstance(value, jax.core.Tracer)
-
-    def variable_identity(self, value: Any) -> int | None:
-        return id(value) if type(value) is jax.Ref else None
-
-    def is_unrestorable(self, value: Any) -> bool:
-        return False
-
-    def to_numpy(self, value: Any) -> Array:
-        if isinstance(value, weights.Weight):
-            value = value.array
-        if isinstance(value, jax.Ref):
-            value = value[...]
-        return np.array(jax.random.key_data(value) if jaxprs.is_key(value) else value)
-
-    def assign(self, variable: Any, value: Array) -> None:
-        with jax.enable_x64(dtypes.is_64_bit(value.dtype)):
-            variable[...] = value
-
-    def named_leaves(self, nest: Any) -> dict[str, Any]:
-        leaves = named_leaves(nest, lambda value: None if calls.is_checkify_error(value) else calls.unpack(value))
-        # The modules that Equinox returns also have functions among their leaves.
-        return {
-            path: leaf if hasattr(leaf, "dtype") else jax.numpy.asarray(leaf)
-            for path, leaf in leaves.items()
-            if isinstance(leaf, int | float | complex) or (hasattr(leaf, "dtype") and hasattr(leaf, "shape"))
-        }
 
     def _at_precision(self) -> Any:
         if self._matmul is None:
@@ -326,27 +169,27 @@ class JaxDriver:
         return jax.enable_x64(True) if call.needs_64_bits else ExitStack()
 
     @contextmanager
-    def _running(self, call: Call) -> Iterator[None]:
+    def running(self, call: Call) -> Iterator[None]:
         keras = sys.modules.get("keras")
         # Keras keeps its state in Python, and can make a layer's weights during a trace only in this scope.
         stateless = keras.StatelessScope() if keras and keras.backend.backend() == "jax" else ExitStack()
         with self.on_device(), runtime.isolated(), self._wide_enough(call), stateless:
             yield
 
-    def _arrays(self, call: Call, *, as_given: bool = True) -> list[Any]:
-        return calls.arrays_on(self._platform, call, as_given=as_given)
+    def arrays(self, call: Call, *, as_given: bool = True) -> list[Any]:
+        return calls.arrays_on(self.platform, call, as_given=as_given)
 
-    def _called(self, call: Call, arrays: Sequence[Any]) -> tuple[Any, dict[str, Any]]:
+    def called(self, call: Call, arrays: Sequence[Any]) -> tuple[Any, dict[str, Any]]:
         """The result, and the state that the call left in its arguments."""
         args, kwargs = calls.with_own_keys(call).arguments.rebuild(arrays)
         function = self.inline(call.function) if any(map(self.is_traced, arrays)) else call.function
-        return function(*args, **kwargs), self._state(call, args, kwargs)
+        return function(*args, **kwargs), self.state(call, args, kwargs)
 
-    def _leaves(self, call: Call, *arrays: Any) -> list[Any]:
-        result, state = self._called(call, arrays)
+    def leaves(self, call: Call, *arrays: Any) -> list[Any]:
+        result, state = self.called(call, arrays)
         return [*self.named_leaves(result).values(), *state.values()]
 
-    def _state(self, call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    def state(self, call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """The arrays of the registered pytrees among the arguments, such as NNX modules, as they are after a call."""
         slots = call.arguments.slots
         if not any(slot.in_container for slot in slots):
@@ -355,24 +198,15 @@ class JaxDriver:
         found = {slot.path: array for slot, array in pairs if slot.in_container and self.is_array(array)}
         return {path: array for path, array in found.items() if self.is_traced(array) or not array.is_deleted()}
 
-    def _traced(self, call: Call) -> Any:
-        def arrays_of_result(*arrays: Any) -> Any:
-            return self.named_leaves(self._called(call, arrays)[0])
-
-        with self._running(call):
-            arrays = self._arrays(call)
-            made = attempt(lambda: jax.make_jaxpr(arrays_of_result)(*arrays), calls.raised)
-        return None if isinstance(made, Raised) else made
-
     def _run(self, call: Call, thunk: Callable[[], tuple[Any, Mapping[str, Any]]]) -> Run:
         enter(Phase.RUN)
-        with self._running(call):
+        with self.running(call):
             return attempt(lambda: self._returned(*thunk()), calls.raised)
 
     def _misplaced(self, result: Any) -> Uncompiled | None:
         arrays = ((path, leaf) for path, leaf in self.named_leaves(result).items() if self.is_array(leaf))
         return misplaced(
-            {path: calls.platform_of(next(iter(array.devices()))) for path, array in arrays}, self._platform
+            {path: calls.platform_of(next(iter(array.devices()))) for path, array in arrays}, self.platform
         )
 
     def _returned(self, result: Any, state: Mapping[str, Any]) -> Returned:

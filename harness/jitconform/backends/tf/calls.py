@@ -23,6 +23,7 @@ _NO_SUCH_OP = re.compile(
     "|Could not find device for node"
     "|not in (the )?list of allowed values"
     "|No OpKernel was registered to support Op"
+    "|is only supported under XLA"
     "|No WhereOp available for"
     "|The input data type is not supported"
     "|cannot compute InTopKV2 as input #0"

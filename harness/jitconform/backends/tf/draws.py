@@ -61,18 +61,36 @@ class Draws:
 
 
 def stateless_under_xla(op: Any, operands: Sequence[Array], device: str) -> Array:
-    """Return what a stateless random op draws under XLA. That is the same alone as inside any compiled function."""
+    """Return what a stateless random op draws under XLA. That is the same alone as inside any compiled function.
+
+    But TensorFlow folds an op whose operands are constants, with its eager kernel, so here they are constants too.
+    """
     attributes = {name: value for name, value in op.node_def.attr.items() if not name.startswith("_")}
     key = op.type, str(sorted((name, value.SerializeToString()) for name, value in attributes.items()))
 
     def stateless_draw(*tensors: Any) -> Any:
         return tf.compat.v1.get_default_graph().create_op(key[0], list(tensors), attrs=attributes).outputs[0]
 
-    function = _alone.setdefault(key, tf.function(stateless_draw, jit_compile=True, autograph=False))
+    if is_folded := _has_constant_operands(op):
+        function = tf.function(lambda: stateless_draw(*map(tf.constant, operands)), jit_compile=True, autograph=False)
+    else:
+        function = _alone.setdefault(key, tf.function(stateless_draw, jit_compile=True, autograph=False))
     with private.eager_mode(), tf.device(device):
-        tensors = list(map(tf.constant, operands))
+        tensors = [] if is_folded else list(map(tf.constant, operands))
         # A concrete function is compiled even while functions are set to run eagerly.
         return by_kernel(lambda: np.asarray(function.get_concrete_function(*tensors)(*tensors).numpy()))
+
+
+def _has_constant_operands(op: Any) -> bool:
+    """TensorFlow never folds the key of the default algorithm, since that depends on the device."""
+    pending, seen = [op], {op}
+    while pending:
+        sources = {tensor.op for tensor in pending.pop().inputs} - seen
+        if any(each.type == "Placeholder" or "GetKeyCounter" in each.type for each in sources):
+            return False
+        seen |= sources
+        pending += sources
+    return True
 
 
 @contextmanager

@@ -17,7 +17,7 @@ import tensorflow as tf
 from jitconform import backends
 from jitconform.backends import intercepting
 from jitconform.backends.intercepting import Heard, Listener
-from jitconform.backends.tf import graphs, private
+from jitconform.backends.tf import graphs, private, resources
 from jitconform.model.arguments import Arguments
 from jitconform.model.case import InterceptedCase
 from jitconform.model.errors import NotApplicable
@@ -141,7 +141,7 @@ class _Call:
     @cached_property
     def _variables(self) -> list[Any]:
         """A trace holds them weakly, and the test may have dropped them by the time that the call is judged."""
-        return [*self.concrete.variables, *(each for each in self.inputs if isinstance(each, tf.Variable))]
+        return [*resources.variables_of(self.concrete), *(x for x in self.inputs if isinstance(x, tf.Variable))]
 
     def _state(self) -> list[Any]:
         """TensorFlow copies a variable's buffer before it writes to one that has been read."""
@@ -150,7 +150,8 @@ class _Call:
     def _heard(self, arrays: Sequence[Any] | None) -> Heard | None:
         heard = Heard("tf", re.sub(r"_\d+$", "", self.concrete.graph.name).strip("<>"), self.function.is_compiled)
         shapes = None if arrays is None else tuple(tuple(x.shape) for x in arrays)
-        size = sum(x.shape.num_elements() or 0 for x in (*arrays, *self._variables)) if arrays is not None else 0
+        sized = () if arrays is None else (*arrays, *self.concrete.variables)
+        size = sum(x.shape.num_elements() or 0 for x in sized)
         return heard if self.listener.wants(heard, self.concrete, shapes, size, self.function.seen) else None
 
     @contextmanager
@@ -167,9 +168,9 @@ class _Call:
             return self.call(*(next(rest) if _is_array(each) else each for each in self.inputs))
 
         def run(named: Mapping[str, Any]) -> Returned:
-            final = {id(variable): driver.to_numpy(value) for variable, value in zip(variables, after, strict=True)}
+            final = {id(each.handle): driver.to_numpy(value) for each, value in zip(variables, after, strict=True)}
             results = {path: driver.to_numpy(leaf) for path, leaf in driver.named_leaves(result).items()}
-            pairs = ((name, final[id(each)], driver.to_numpy(each)) for name, each in named.items())
+            pairs = ((name, final[id(each.handle)], driver.to_numpy(each)) for name, each in named.items())
             return Returned(results, {name: new for name, new, old in pairs if new.tobytes() != old.tobytes()})
 
         names = [x.op.name for x, each in zip(self.concrete.inputs, self.inputs, strict=False) if _is_array(each)]

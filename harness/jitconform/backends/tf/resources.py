@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from jitconform.backends.tf import private
+from jitconform.runtime.tf import holds_errors
 
 WRITES = re.compile("Assign.*Variable|Resource(Sparse)?(Apply|Scatter)|.*SliceAssign|RngReadAndSkip")
 """The ops that change a variable."""
@@ -44,7 +45,11 @@ class HandleVariable:
 def variable_of(handle: Any, name: str = "handle") -> HandleVariable | None:
     """Return None for a handle of anything but a variable, such as a table."""
     with private.eager_mode():
-        if handle.dtype != tf.resource or not tf.raw_ops.VarIsInitializedOp(resource=handle):
+        if (
+            handle.dtype != tf.resource
+            or tf.is_symbolic_tensor(handle)
+            or not tf.raw_ops.VarIsInitializedOp(resource=handle)
+        ):
             return None
     dtype = private.dtype_behind(handle)
     return None if dtype is None else HandleVariable(handle, dtype, name)
@@ -54,4 +59,5 @@ def variables_of(concrete: Any) -> list[Any]:
     """Return every variable that a concrete function captures. Its `variables` lacks those used only by handle."""
     listed = {id(variable.handle) for variable in concrete.variables}
     handles = [tensor for tensor in concrete.graph.external_captures if id(tensor) not in listed]
+    handles = [handle for handle in handles if not holds_errors(handle)]
     return [*concrete.variables, *filter(None, map(variable_of, handles))]

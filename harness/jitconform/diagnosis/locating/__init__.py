@@ -32,7 +32,7 @@ def _located(trial: Trial, run: Run | Uncompiled, judgement: Judgement) -> Resul
     if trial.cell.check == COMPILE_ONLY:
         if not (isinstance(run, Raised) and result.outcome is Outcome.UNSUPPORTED):
             return result
-        search = partial(trial.subject.driver.blockers_on_a_gpu, card=trial.cell.card, refusal=run)
+        search = partial(trial.subject.driver.inspector.blockers_on_a_gpu, card=trial.cell.card, refusal=run)
         return replace(result, blockers=tuple(trial.subject.run(search)))
     if result.blame is Blame.PORT and trial.original and (result.worst or result.layout):
         return replace(result, first_difference=ports.first_difference(trial, trial.original, result))
@@ -44,6 +44,8 @@ def _located(trial: Trial, run: Run | Uncompiled, judgement: Judgement) -> Resul
     if not (refusal or trial.cell.check == "values" or not result.ok) or (isinstance(run, Raised) and not refusal):
         return result
     subject, driver = trial.subject, trial.subject.driver
-    if refusal and refusal.phase is Phase.TRACE and not subject.run(driver.traces_without_xla):
+    if refusal and refusal.phase is Phase.TRACE and not subject.run(driver.inspector.traces_without_xla):
         result = replace(result.blaming(Blame.TRACING), message=f"{result.message} (so does plain tf.function)")
-    return replace(result, blockers=tuple(subject.run(lambda call: driver.blockers(call, subject.survey, refusal))))
+    return replace(
+        result, blockers=tuple(subject.run(lambda call: driver.inspector.blockers(call, subject.survey, refusal)))
+    )

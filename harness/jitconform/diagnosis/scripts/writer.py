@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jitconform.backends.protocol import Dialect
+from jitconform.backends.scripts import Dialect
 from jitconform.diagnosis.scripts.literals import Literals, number
 from jitconform.ops.op import Op
 

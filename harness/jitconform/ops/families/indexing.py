@@ -3,7 +3,6 @@
 An index out of range is clamped, as JAX documents. TensorFlow raises eagerly instead, and is held to that.
 """
 
-import inspect
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
 from jitconform.model.errors import MissingOp
+from jitconform.model.installed import is_older
 from jitconform.ops.op import ANY, INTEGER, MOVES, Op
 from jitconform.ops.samples import (
     Invalid,
@@ -64,8 +64,8 @@ def _tf_take_along_axis(tf: Any, x: Any, indices: Any, axis: int) -> Any:
 
 
 def _jax_take_along_axis(jax: Any, x: Any, indices: Any, axis: int) -> Any:
-    if "wrap_negative_indices" not in inspect.signature(jax.numpy.take_along_axis).parameters:
-        # JAX 0.9 always wraps a negative index.
+    if is_older("jax", "0.10.2"):
+        # Those releases always wrap a negative index.
         return jax.numpy.take_along_axis(x, jax.numpy.maximum(indices, 0), axis, mode="clip")
     return jax.numpy.take_along_axis(x, indices, axis, mode="clip", wrap_negative_indices=False)
 

@@ -1,11 +1,11 @@
 """Sorting and searching. NaN sorts last, and equal elements keep their order."""
 
-import inspect
 from typing import Any
 
 import numpy as np
 
 from jitconform.model.dtypes import Array, DType
+from jitconform.model.installed import is_older
 from jitconform.ops.axes import distinct, float_literals, long_rows, rows
 from jitconform.ops.op import REAL, Op, Open
 from jitconform.ops.samples import (
@@ -39,8 +39,8 @@ def _sort_pullback(xp: Any, g: Any, x: Any, axis: int, descending: bool = False)
 
 
 def _jax_argsort(jax: Any, x: Any, axis: int, descending: bool) -> Any:
-    if "dtype" not in inspect.signature(jax.numpy.argsort).parameters:
-        # In JAX 0.9 the indices are int64 wherever 64 bits are on.
+    if is_older("jax", "0.9.1"):
+        # There the indices are int64 wherever 64 bits are on.
         return jax.numpy.argsort(x, axis, descending=descending).astype(np.int32)
     return jax.numpy.argsort(x, axis, descending=descending, dtype=np.int32)
 

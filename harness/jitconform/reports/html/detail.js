@@ -47,7 +47,9 @@ function relatives(cell) {
 
 function detailView(cell) {
   const { accuracy, latitude, timings, twin } = cell;
-  const failed = cell.disallowed.length ? `but strict does not allow ${cell.disallowed.join(", ")}` : "not in the ledger";
+  const isStrict = cell.disallowed.length && cell.outcome !== "diverges";
+  const why = isStrict ? `but strict does not allow ${cell.disallowed.join(", ")}` : "not in the ledger";
+  const failed = cell.outcome === "inconclusive" ? "no verdict" : why;
   const standing = { known: cell.xfail ? "excused by xfail" : "known", expected: "in a test that did not fail", failed }[cell.standing];
   const subtitle = [frameworks.get(cell.framework)?.title, cell.check, cell.dtype, cell.variant, cell.device];
   const judged = cell.elements !== null && `${count(cell.elements - (cell.unjudged ?? 0))} of ${count(cell.elements)}`;

@@ -7,6 +7,7 @@ each call, so threads share one trace. Nothing of TensorFlow's is patched.
 import os
 from types import FrameType
 from typing import Any
+from weakref import WeakSet
 
 import tensorflow as tf
 
@@ -54,6 +55,7 @@ def stage(pred: Any, code: int) -> None:
 class _VariableStore:
     def __init__(self) -> None:
         self.variable = tf.Variable([NO_ERROR], dtype=_STATE.dtype, trainable=False)
+        _stores.add(self)
 
     def take(self) -> int:
         with tf.init_scope():
@@ -61,6 +63,14 @@ class _VariableStore:
             if code != NO_ERROR:
                 self.variable.assign([NO_ERROR])
         return int(code)
+
+
+_stores: WeakSet[_VariableStore] = WeakSet()
+
+
+def holds_errors(handle: Any) -> bool:
+    """Whether a resource handle is that of some thread's error code."""
+    return any(store.variable.handle is handle for store in list(_stores))
 
 
 def _calling_threads_handle() -> Any:

@@ -353,6 +353,8 @@ def _custom_rule(
             traced = attempt(lambda: jax.make_jaxpr(partial(pulled, cotangents))(*zeros), Raised.of)
         if isinstance(traced, Raised):
             raise Unimportable(f"its rule raises {traced} on its own")
+        if any(isinstance(x, jax.core.Tracer) for x in traced.consts):
+            raise Unimportable("its rule closes over a traced value")
         makers = {var: each for each in traced.jaxpr.eqns for var in each.outvars}
         lines = [None if isinstance(var, Literal) else _line(makers.get(var)) for var in traced.jaxpr.outvars]
         made = _Follower(xp, platform).run(traced, floats)

@@ -1,0 +1,70 @@
+"""Tracing a call in JAX, and reading what the trace holds."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import jax
+
+from jitconform.backends.jax import calls, jaxprs, weights
+from jitconform.backends.jax.importing.trace import JaxTrace
+from jitconform.backends.protocol import Call, Survey, attempt
+from jitconform.backends.references import Reachable
+from jitconform.model.run import Raised
+from jitconform.oracle.importing import Unimportable
+
+if TYPE_CHECKING:
+    from jitconform.backends.jax.driver import JaxDriver
+
+
+class JaxTracer:
+    def __init__(self, driver: "JaxDriver") -> None:
+        self._driver = driver
+
+    def survey(self, call: Call) -> Survey:
+        traced = self.jaxpr(call)
+        return Survey() if traced is None else jaxprs.survey(traced)
+
+    def traced(self, call: Call, variables: Mapping[str, Any]) -> JaxTrace:
+        names: list[list[str]] = []
+
+        def flat(*arrays: Any) -> list[Any]:
+            function, args, kwargs = calls.under_compiler(call, arrays)
+            leaves = self._driver.named_leaves(self._driver.inline(function)(*args, **kwargs))
+            state = self._driver.state(call, args, kwargs) if calls.is_library_wrapper(function) else {}
+            names[:] = list(leaves), list(state)
+            return [*leaves.values(), *state.values()]
+
+        with self._driver.running(call):
+            made = attempt(lambda: jax.make_jaxpr(flat)(*self._driver.arrays(call)), calls.raised)
+        if isinstance(made, Raised):
+            raise Unimportable(f"tracing it raises {made}")
+        return JaxTrace(made, names[0], names[1], variables, self._driver.device.platform)
+
+    def traced_for_rules(self, call: Call) -> JaxTrace | None:
+        with suppress(Unimportable):
+            return trace if (trace := self.traced(call, {})).has_custom_rules else None
+        return None
+
+    def trace_contents(self, call: Call) -> Sequence[object]:
+        with self._driver.eagerly(), calls.long_scans_as_one_op():
+            traced = self.jaxpr(call)
+        return [] if traced is None else jaxprs.contents(traced)
+
+    def weights(self, call: Call, survey: Survey, found: Reachable) -> Mapping[str, Any]:
+        with self._driver.running(call):
+            return weights.used_by(
+                lambda: call.on(self._driver.arrays(call), self._driver.inline(call.function)), found
+            )
+
+    def open_axes(self, call: Call) -> Sequence[Sequence[int]]:
+        return []
+
+    def jaxpr(self, call: Call) -> Any:
+        def arrays_of_result(*arrays: Any) -> Any:
+            return self._driver.named_leaves(self._driver.called(call, arrays)[0])
+
+        with self._driver.running(call):
+            arrays = self._driver.arrays(call)
+            made = attempt(lambda: jax.make_jaxpr(arrays_of_result)(*arrays), calls.raised)
+        return None if isinstance(made, Raised) else made

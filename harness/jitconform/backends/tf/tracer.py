@@ -1,0 +1,73 @@
+"""Tracing a call in TensorFlow, and reading what the trace holds."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import tensorflow as tf
+
+from jitconform.backends.protocol import Call, Survey, attempt
+from jitconform.backends.references import Reachable
+from jitconform.backends.tf import calls, graphs
+from jitconform.backends.tf.importing.trace import TfTrace, has_custom_rules
+from jitconform.model.case import Function
+from jitconform.model.precision import FULL
+from jitconform.model.run import Raised
+from jitconform.oracle.importing import Unimportable
+
+if TYPE_CHECKING:
+    from jitconform.backends.tf.driver import TfDriver
+
+
+class TfTracer:
+    def __init__(self, driver: "TfDriver") -> None:
+        self._driver = driver
+
+    def survey(self, call: Call) -> Survey:
+        made = self.attempted(call, calls.under_compiler(call))
+        return Survey() if isinstance(made, Raised) else graphs.survey(made[0])
+
+    def traced(self, call: Call, variables: Mapping[str, Any]) -> TfTrace:
+        if isinstance(made := self.attempted(call, calls.under_compiler(call)), Raised):
+            raise Unimportable(f"tracing it raises {made}")
+        return TfTrace(*made, variables, self._driver.matmul_precision(), self._driver.device)
+
+    def traced_for_rules(self, call: Call) -> TfTrace | None:
+        made = self.attempted(call, calls.under_compiler(call))
+        if isinstance(made, Raised) or not has_custom_rules(made[0].graph.as_graph_def()):
+            return None
+        # With every function inlined, the graph is not one that the user's functions keep.
+        with self._driver.eagerly():
+            if isinstance(made := self.attempted(call, self._driver.inline(call.function)), Raised):
+                raise Unimportable(f"tracing it raises {made}")
+        return TfTrace(*made, {}, FULL, self._driver.device)
+
+    def trace_contents(self, call: Call) -> Sequence[object]:
+        with self._driver.eagerly():
+            made = self.attempted(call, self._driver.inline(call.function))
+        return [] if isinstance(made, Raised) else graphs.contents(made[0])
+
+    def weights(self, call: Call, survey: Survey, found: Reachable) -> Mapping[str, Any]:
+        return {
+            n: v for n, v in survey.variables.items() if v.trainable and (v.dtype.is_floating or v.dtype.is_complex)
+        }
+
+    def open_axes(self, call: Call) -> Sequence[Sequence[int]]:
+        with self._driver.running():
+            return calls.open_axes(call, self._driver.tensors(call)) if calls.is_wrapped(call.function) else []
+
+    def attempted(self, call: Call, function: Function) -> tuple[Any, list[str]] | Raised:
+        with self._driver.running():
+            return attempt(lambda: self.concrete(call, function), calls.raised)
+
+    def concrete(self, call: Call, function: Function) -> tuple[Any, list[str]]:
+        """A concrete function that calls `function` on the call's tensors and returns a list, and that list's paths."""
+        paths: list[str] = []
+
+        def flat(*tensors: Any) -> list[Any]:
+            leaves = self._driver.named_leaves(call.on(tensors, function))
+            paths[:] = leaves
+            return list(leaves.values())
+
+        return tf.function(flat, autograph=False).get_concrete_function(
+            *map(tf.TensorSpec.from_tensor, self._driver.tensors(call))
+        ), paths
