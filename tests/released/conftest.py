@@ -1,8 +1,10 @@
-"""What version 0.1.0 (commit f9aaabf) offered its users keeps working.
+"""What each release offered its users keeps working.
 
-`project/` is a user's project of that time, and stays as it is. Its JSON files were written by that commit: the shards
+`project/` is a user's project for commit f9aaabf, and stays as it is. That commit wrote its JSON files: the shards
 from the project's cases and ledger, with the built-in ledger emptied to keep them small, and `stopped.json` by
-`jitconform run -x`. These tests use only the public API and the command line, and pass under that commit too.
+`jitconform run -x`. `second_project/` is the same for commit dae1b96, which wrote its `results.json`.
+
+These tests use only the public API and the command line, and pass under their project's commit too.
 """
 
 import os
@@ -15,13 +17,15 @@ from pathlib import Path
 
 import pytest
 
-collect_ignore = ["project"]
+collect_ignore = ["project", "second_project"]
 
 
 @pytest.fixture
-def project(tmp_path, monkeypatch):
-    """A copy of the project, as the current folder."""
-    shutil.copytree(Path(__file__).with_name("project"), tmp_path, dirs_exist_ok=True)
+def project(request, tmp_path, monkeypatch):
+    """A copy of the test module's `PROJECT`, by default the first, as the current folder."""
+    shutil.copytree(
+        Path(__file__).with_name(getattr(request.module, "PROJECT", "project")), tmp_path, dirs_exist_ok=True
+    )
     (tmp_path / "pytest.ini").touch()
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "200")

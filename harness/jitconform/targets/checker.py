@@ -114,6 +114,6 @@ def _described(worker: Worker, job: Job) -> Offer | Gap:
         return found
     if isinstance(found, str):
         return Gap(Note.NOT_APPLICABLE, Effect.NOTE, f"it does not run under this backend: {found}", what=(found,))
-    death = f"{found.outcome}: {found.message}"
+    death = f"{found.outcome}: {(found.message or '').splitlines()[0]}"
     advice = "if it was killed for memory, try a larger machine"
     return Gap(Caveat.NOT_CHECKED, Effect.NO_VERDICT, f"loading it {death}", advice, (death,))

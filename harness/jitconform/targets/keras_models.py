@@ -54,6 +54,9 @@ def load(target: Target) -> Any:
         elif missing := re.search(r"Could not locate (class|function) '(.*?)'", str(error)):
             why = f"it needs the {missing[1]} {missing[2]}; pass the module that defines it, as --custom layers.py"
         else:
+            # Keras wraps the cause once for each level of the model.
+            while isinstance(error, TypeError) and isinstance(error.__context__, Exception):
+                error = error.__context__
             why = f"it does not load: {Raised.of(error, Phase.RUN)}"
         raise Unsuitable(why) from None
 

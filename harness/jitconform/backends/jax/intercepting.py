@@ -9,7 +9,7 @@ from copy import deepcopy
 from functools import partial, update_wrapper, wraps
 from hashlib import sha256
 from types import MethodType
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import numpy as np
@@ -70,7 +70,9 @@ class _Jitted:
         return self
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "_Jitted":
-        return _Jitted(deepcopy(self._compiled, memo), self._function, self._options, self._listener)
+        # JAX's own copy could be called, but not traced.
+        function = deepcopy(self._function, memo)
+        return _Jitted(jax.jit(function, **self._options), function, self._options, self._listener)
 
     def __reduce__(self) -> Any:
         return tuple.__getitem__, ((self._compiled,), 0)
@@ -128,8 +130,12 @@ class _Jitted:
             # The call has just left this trace in JAX's cache, so the function does not run.
             closed = self._compiled.trace(*args, **kwargs).jaxpr
             heard.replay = partial(_replayed, heard, closed, given, results, jax.config.jax_enable_x64)
-        except Exception as error:  # Nothing may reach the test.
-            heard.left_out = f"it could not be recorded: {type(error).__name__}"
+        except Exception as error:  # Nothing may reach the test, so it is raised when the call is judged.
+            heard.replay = partial(_raise, error)
+
+
+def _raise(error: Exception) -> NoReturn:
+    raise error
 
 
 def _name(function: Any) -> str:
