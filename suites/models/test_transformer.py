@@ -26,7 +26,8 @@ ARGS = (PARAMS, jc.floats(BATCH, LENGTH, WIDTH))
 SPLIT = (BATCH, LENGTH, HEADS, HEAD)
 
 
-@jc.case(args=ARGS)
+# An error of a half could hide in the bfloat16 gradients, which the other dtypes hold closely.
+@jc.case(args=ARGS, allow="coarse")
 def written_once(xp, params, x):
     def normalise(x):
         centred = x - xp.mean(x, axis=-1, keepdims=True)

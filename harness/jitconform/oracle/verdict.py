@@ -72,7 +72,9 @@ def _little_judged(comparisons: Sequence[Comparison], arguments: Arrays, demands
         advice = "return what the function computes, and give it inputs that are not empty"
         yield Gap(Caveat.LITTLE_JUDGED, Effect.NO_VERDICT, "no value was compared", advice)
     if demands.is_catalogued:
-        unseen = sum(np.count_nonzero(c.unjudged & ~np.asarray(c.left_open)) for c in comparisons)
+        # Its inputs go outside each op's domain on purpose, where there is no derivative to judge.
+        due = (c.unjudged & ~np.asarray(c.left_open) & (c.band.right == c.band.right) for c in comparisons)
+        unseen = sum(map(np.count_nonzero, due))
         thin = list(comparisons) if 2 * unseen > sum(c.got.size for c in comparisons) else []
     else:
         thin = [c for c in comparisons if 2 * np.count_nonzero(c.unjudged) > c.got.size]
