@@ -58,6 +58,7 @@ class Options(TypedDict, total=False):
     strict: bool
     allow: Sequence[str]
     resolution: float
+    timeout: float
     speed: bool
     compile_for: Sequence[str]
     shard_axis: int
@@ -76,7 +77,8 @@ def build(portable: Function | None, given: Mapping[str, Any]) -> Case:
     _require(options, "seed", lambda seed: isinstance(seed, int) and seed >= 0, "an integer from 0 up")
     for switch in ("strict", "jit_compile", "speed"):
         _require(options, switch, lambda value: isinstance(value, bool), "True or False")
-    _require(options, "resolution", lambda limit: type(limit) in (int, float) and 0 < limit < inf, "a positive number")
+    for key in ("resolution", "timeout"):
+        _require(options, key, lambda limit: type(limit) in (int, float) and 0 < limit < inf, "a positive number")
     _require(options, "matmul", lambda matmul: isinstance(matmul, str), "'highest' or 'tf32'")
 
     (original,) = choose("original", options.get("original", next(iter(functions))), functions)
@@ -94,7 +96,9 @@ def build(portable: Function | None, given: Mapping[str, Any]) -> Case:
         "expect": expect,
         "tolerance": options.get("tolerance"),
         "resolution": options.get("resolution"),
-        "policy": Policy(options.get("strict", False), _allowed(options.get("allow", ()))),
+        "policy": Policy(
+            options.get("strict", False), _allowed(options.get("allow", ())), seconds=options.get("timeout")
+        ),
         "matmul": choose("matmul precision", options["matmul"], MATMULS)[0] if "matmul" in options else None,
         "speed": options.get("speed", False),
         "cards": choose("card", options["compile_for"], CARDS) if "compile_for" in options else (),

@@ -22,7 +22,7 @@ from jitconform.model.findings import KnownFault
 from jitconform.model.policy import has_evidence
 from jitconform.model.result import FAILURES, PASSES, Outcome, Result
 from jitconform.model.wording import describe, visible
-from jitconform.oracle.importing import Unimportable
+from jitconform.oracle.noting import Unimportable
 
 if TYPE_CHECKING:
     from jitconform.diagnosis.explanation import Explanation
@@ -137,6 +137,8 @@ def check(function: Function | None = None, /, **options: Unpack[Options]) -> Re
         strict: Fail on any caveat that `allow` does not name.
         allow: The gaps to accept, by name, with or without `strict`. "custom-derivative" accepts a surrogate gradient.
         resolution: The relative error beyond which a pass has the caveat "coarse".
+        timeout: The seconds after which a cell ends without a verdict. By default 300, or for a case nine tenths of
+            `--jit-timeout`. A compile or a call that is under way is not interrupted.
         speed: Also time the call with and without XLA. No verdict depends on that.
         compile_for: GPUs, from "h100", "a100" and "t4". The function is then compiled for them, and not run.
         shard_axis: A portable function is then compiled by JAX alone, with its arguments and results split along that

@@ -18,11 +18,14 @@ from jitconform.model.dtypes import Array
 from jitconform.model.errors import CaseError, MissingOp
 from jitconform.model.findings import Blocker
 from jitconform.model.nests import Container
+from jitconform.model.place import Place
 from jitconform.model.plan import Plan
 from jitconform.model.precision import Precision
 from jitconform.model.run import Phase, Raised, Run, Uncompiled, phase_listeners
 from jitconform.ops.op import Op
 from jitconform.oracle.importing import Importer, KernelError
+from jitconform.oracle.noting import Site
+from jitconform.oracle.pieces.cuts import Cuts, Outline
 from jitconform.program.namespace import Flat as Flat
 from jitconform.program.namespace import Machine
 
@@ -113,6 +116,12 @@ class Trace(Protocol):
     @property
     def draws_as_eagerly(self) -> bool:
         """Whether those are the draws of the run that `Driver.eager_with_draws` made."""
+
+    @property
+    def outline(self) -> Outline: ...
+
+    def describe(self, site: Site) -> tuple[str, Place]:
+        """The framework's name for the op at a site, and its place."""
 
     def __call__(self, xp: Importer, arrays: Sequence[Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """Follow it with `xp`. Returns the results by their paths, and the final values of the variables by name."""
@@ -253,6 +262,9 @@ class Driver(Machine, Differentiator, Values, Protocol):
 
     def compiled_with_draws(self, call: Call, trace: Trace) -> Run | Uncompiled:
         """A compiled run with the fixed draws of the trace's program. Asked only if it `has_fixed_draws`."""
+
+    def compiled_with_cuts(self, call: Call, trace: Trace, cuts: Cuts) -> Run | Uncompiled:
+        """A compiled run of a copy of the trace, which gives each cut the values that it had there."""
 
     def with_numbers_traced(self, call: Call) -> tuple[Sequence[Slot], Run] | None:
         """The Python numbers that the compiler's wrapper would trace, and the run in which it does.

@@ -29,6 +29,7 @@ from jitconform.model.place import Place
 from jitconform.model.policy import Policy
 from jitconform.model.result import Outcome, Result
 from jitconform.model.run import Phase, Raised, Returned, Run, Uncompiled, phase_listeners
+from jitconform.model.time_limit import DEFAULT_SECONDS, OutOfTime, limited_to
 from jitconform.model.timings import Timings
 from jitconform.oracle.measures import digest
 
@@ -59,12 +60,16 @@ def run(
 
 def concluded(cell: Cell, check: Callable[[], Result], policy: Policy | None = None) -> Result:
     """Make a check of the cell, turn whatever it raises into a result, and apply the policy."""
-    with checking(), _phase_times() as times:
+    policy = cell.case.policy | (policy or Policy())
+    seconds = policy.seconds or DEFAULT_SECONDS
+    with checking(), _phase_times() as times, limited_to(seconds):
         try:
             missing = backends.why_missing(cell.framework)
             result = caveats.skipped(missing) if missing else check()
         except NotApplicable as reason:
             result = caveats.not_checked(cell, reason)
+        except OutOfTime:
+            result = caveats.out_of_time(seconds)
         except CaseError as error:
             result = Result(Outcome.ERROR, f"{error}{_place_in(cell, error)}", error=type(error).__name__)
         except MemoryError:
@@ -77,7 +82,7 @@ def concluded(cell: Cell, check: Callable[[], Result], policy: Policy | None = N
         end - start for (phase, start), (_, end) in pairwise(times) if phase in (Phase.LOWER, Phase.COMPILE)
     )
     result = replace(result, timings=Timings(round(times[-1][1] - times[0][1], 4), round(float(compiling), 4)))
-    return cell.labelled((cell.case.policy | (policy or Policy())).applied_to(result))
+    return cell.labelled(policy.applied_to(result))
 
 
 def internal_error(error: Exception) -> Result:

@@ -20,7 +20,7 @@ from jitconform.oracle import custom_rules, rules
 from jitconform.oracle.arithmetic import Arithmetic
 from jitconform.oracle.comparison import Comparison
 from jitconform.oracle.evaluation import Evaluation
-from jitconform.oracle.importing import Unimportable
+from jitconform.oracle.noting import Unimportable
 
 _REDRAWS = 3
 """Of the inputs, before an output is said to ignore them. An `argmax` can well be the same twice."""
@@ -39,6 +39,14 @@ def not_checked(cell: Cell, reason: NotApplicable) -> Result:
     if not cell.case.is_catalogued and (isinstance(reason, NoDerivative) or _asked_for_gradients(cell)):
         return Result(Outcome.SKIPPED, why, gaps=(gradient_unchecked(cell, f"the gradient was not checked: {why}"),))
     return skipped(why)
+
+
+def out_of_time(seconds: float) -> Result:
+    why, advice = (
+        f"the check reached its limit of {seconds:g} seconds",
+        "use smaller inputs, or raise timeout= or --jit-timeout",
+    )
+    return Result(Outcome.SKIPPED, why, gaps=(Gap(Caveat.NOT_CHECKED, Effect.NO_VERDICT, why, advice),))
 
 
 def gradient_unchecked(cell: Cell, why: str, *, is_partial: bool = False) -> Gap:

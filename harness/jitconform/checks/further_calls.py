@@ -52,7 +52,7 @@ def _also(trial: Trial, run: Run, passed: Judgement, when: str) -> Result:
 def _within_bands(trial: Trial, run: Returned, passed: Judgement) -> bool:
     """Whether each element is in the band of the run that passed, or was left open or excused in that."""
     arrays = trial.subject.arrays(run, trial.subject.changed_variables(run, trial.subject.eager))
-    for c in (c for c in passed.comparisons if not c.is_indirect):
+    for c in (c for c in passed.compared.as_a_whole if not c.is_indirect):
         if c.path not in arrays or layout.mismatch({c.path: arrays[c.path]}, {c.path: c.got}):
             return False
         if (c.band.rejects(arrays[c.path]) & ~c.unjudged & ~c.band.rejects(c.got)).any():

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from jitconform.checks import caveats, compile_only, exceptions, ports, tracing, truth
 from jitconform.checks.references import Reference
 from jitconform.checks.subject import Subject
 from jitconform.checks.trial import Trial
+from jitconform.checks.truth import Compared
 from jitconform.model import memory
 from jitconform.model.case import Contract, PortableCase
 from jitconform.model.faults import Blame
@@ -16,7 +17,8 @@ from jitconform.model.result import COMPILE_ONLY, Outcome, Result
 from jitconform.model.run import Arrays, Phase, Raised, Returned, Run, Uncompiled
 from jitconform.oracle import layout
 from jitconform.oracle.comparison import Comparison
-from jitconform.oracle.importing import Unimportable
+from jitconform.oracle.measures import distance
+from jitconform.oracle.noting import Unimportable
 from jitconform.oracle.verdict import verdict
 
 
@@ -24,8 +26,12 @@ from jitconform.oracle.verdict import verdict
 class Judgement:
     result: Result
     """The policy has not been applied yet, so its gaps have not changed its outcome."""
-    comparisons: Sequence[Comparison] = ()
-    """One for each array, if it came to comparing values."""
+    compared: Compared = field(default_factory=lambda: Compared([]))
+
+    @property
+    def comparisons(self) -> Sequence[Comparison]:
+        """One for each array, if it came to comparing values."""
+        return self.compared.comparisons
 
 
 def judge(trial: Trial, run: Run | Uncompiled) -> Judgement:
@@ -63,7 +69,7 @@ def _values(trial: Trial, run: Run) -> Judgement:
     if result.accuracy and result.accuracy.profile and not trial.is_elementwise:
         result = replace(result, accuracy=replace(result.accuracy, profile=()))
     result = replace(result, matmul=trial.matmul) if comparisons else result
-    return Judgement(result.with_gaps(*caveats.of(trial, run, result, comparisons)), comparisons)
+    return Judgement(result.with_gaps(*caveats.of(trial, run, result, comparisons)), judgement.compared)
 
 
 def _against_truth(trial: Trial, run: Run, original: Subject | None, reference: Reference | None) -> Judgement:
@@ -81,18 +87,24 @@ def _against_truth(trial: Trial, run: Run, original: Subject | None, reference: 
     try:
         if misshapen := _layout(trial, got, eager, original or subject, reference, variables):
             return Judgement(misshapen)
-        comparisons, gaps = truth.compare(trial, got, eager, variables, reference)
-        result = verdict(comparisons, trial.arguments.named, Blame.OP, trial.demands)
-        result = tracing.examined(trial, result, comparisons, variables, has_reference=bool(reference))
+        compared = truth.compare(trial, got, eager, variables, reference)
+        # The arguments say nothing of an intermediate value that happens to have their shape.
+        arguments = {} if compared.failed and compared.failed.is_proof else trial.arguments.named
+        result = verdict(compared.comparisons, arguments, Blame.OP, trial.demands, compared.cuts)
+        result = tracing.examined(trial, result, compared, variables, has_reference=bool(reference))
         if original and result.ok:
-            result, comparisons = ports.judge(trial, original, comparisons)
-            gaps += truth.borrowings(original.imported(()), has_reference=False)
+            result, compared = ports.judge(trial, original, compared)
+            result = result.with_gaps(*truth.borrowings(original.imported(()), has_reference=False))
+        if result.ok and not trial.case.is_catalogued:
+            result = replace(
+                result, distance=distance(compared.as_a_whole, compared.imported.drawn if compared.imported else ())
+            )
     except Unimportable as reason:
         right = (original or subject).arrays(due or eager_run, variables)
-        comparisons, gaps = truth.compare_without_a_program(trial, got, right, reason)
-        result = verdict(comparisons, trial.arguments.named, Blame.OP, trial.demands)
+        compared = truth.compare_without_a_program(trial, got, right, reason)
+        result = verdict(compared.comparisons, trial.arguments.named, Blame.OP, trial.demands)
         result = replace(result, blame=result.blame and (Blame.PORT if original else result.blame))
-    return Judgement(result.with_gaps(*gaps), comparisons)
+    return Judgement(result.with_gaps(*compared.gaps), compared)
 
 
 def _layout(

@@ -8,12 +8,14 @@ import numpy as np
 
 from jitconform.checks.subject import Subject
 from jitconform.checks.trial import Trial
+from jitconform.checks.truth import Compared
 from jitconform.model import dtypes
 from jitconform.model.faults import Blame
 from jitconform.model.result import Result
 from jitconform.oracle import layout, ports, rules
-from jitconform.oracle.comparison import Comparison, any_wrong
-from jitconform.oracle.importing import Imported, ImportOptions, Level, Origin, Unimportable
+from jitconform.oracle.comparison import any_wrong
+from jitconform.oracle.importing import Imported, ImportOptions, Level
+from jitconform.oracle.noting import Origin, Unimportable
 from jitconform.oracle.verdict import verdict
 
 _HIGH, _LOW = 15 / 16, 1 / 16
@@ -35,29 +37,29 @@ def other_layout(trial: Trial) -> Result | None:
     return layout.verdict(own, own, theirs, Blame.PORT)
 
 
-def judge(trial: Trial, original: Subject, passed: list[Comparison]) -> tuple[Result, list[Comparison]]:
+def judge(trial: Trial, original: Subject, own_run: Compared) -> tuple[Result, Compared]:
     """Judge a port whose compiled run has passed against its own program. Raises `Unimportable`."""
-    own, theirs = trial.subject.imported(()), original.imported(())
+    own, theirs, passed = trial.subject.imported(()), original.imported(()), own_run.comparisons
     drawn = {path for each in (own, theirs) for path, origin in each.origins.items() if origin & _ANY_DRAW}
     attempts = (ports.compare_programs(trial.oracle, *pair) for pair in programs(original, trial.subject))
     first = next(attempts)
     compared = next((each for each in attempts if not any_wrong(each)), first) if any_wrong(first) else first
     if any_wrong(compared):
-        return verdict(compared, trial.arguments.named, Blame.PORT, trial.demands), passed
+        return verdict(compared, trial.arguments.named, Blame.PORT, trial.demands), own_run
 
     compiled = {c.path: c for c in passed if c.path in theirs.outputs and c.path not in drawn and not c.is_indirect}
     eager = {} if trial.cell.mode else original.arrays(original.eager)
     if any_wrong(found := ports.compare_rounding(trial.oracle, theirs, compiled, eager)):
-        return verdict(found, trial.arguments.named, Blame.PORT, trial.demands), passed
+        return verdict(found, trial.arguments.named, Blame.PORT, trial.demands), own_run
 
     unjudged = {c.path: c.unjudged for c in compared}
     passed = [c.leaving_out(unjudged.get(c.path, np.False_) & ~np.asarray(c.cancelled)) for c in passed]
     passed = [c.noting(rules.RANDOM_STREAMS, np.asarray(c.path in drawn)) for c in passed]
-    result = verdict(passed, trial.arguments.named, Blame.PORT, trial.demands)
+    result = verdict(passed, trial.arguments.named, Blame.PORT, trial.demands, own_run.cuts)
     resolution = max(filter(None, (c.resolution for c in compared)), default=None)
     if resolution and result.resolution:
         result = replace(result, resolution=resolution, compiled_resolution=result.resolution)
-    return result, passed
+    return result, replace(own_run, comparisons=passed)
 
 
 def programs(original: Subject, port: Subject, *, with_places: bool = False) -> Iterator[tuple[Imported, Imported]]:

@@ -15,7 +15,8 @@ from jitconform.model.dtypes import Array
 from jitconform.model.errors import CaseError
 from jitconform.model.run import Arrays, Phase, Returned, Run, Uncompiled, enter
 from jitconform.model.wording import listed
-from jitconform.oracle.importing import Imported, Importer, ImportOptions, Unimportable
+from jitconform.oracle.importing import Imported, Importer, ImportOptions
+from jitconform.oracle.noting import Unimportable
 from jitconform.program.program import Program
 
 T = TypeVar("T")
@@ -38,6 +39,8 @@ class Subject:
     """Its function calls a finished trace, and so has no eager run."""
     unjudged_state: list[str] = field(default_factory=list, init=False)
     """The paths of the arrays that its eager run changed, and that a compiled run does not hand back."""
+    programs: list[Program] = field(default_factory=list, init=False)
+    """Its trace, in each of the ways in which it has been imported so far."""
     _imported: dict[tuple[tuple[str, ...], ImportOptions], Imported] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -109,21 +112,26 @@ class Subject:
         """Its trace as a program, whose outputs include the final values of these variables. Raises `Unimportable`."""
         key = tuple(variables), options or self.options
         if key not in self._imported:
-            trace, _ = self._trace
-
-            def followed(xp: Importer, arrays: Sequence[Any]) -> dict[str, Any]:
-                results, final = trace(xp, arrays)
-                results = results if self.names is None else dict(zip(self.names, results.values(), strict=True))
-                return results | {f"variable {name!r}": final[name] for name in variables if name in final}
-
+            followed = self.follower(variables)
             with self.kept():
                 self._imported[key] = Imported.of(followed, self.call.arguments.arrays, key[1])
+            self.programs.append(self._imported[key].program)
         return self._imported[key]
 
     @property
-    def programs(self) -> list[Program]:
-        """Its trace, in each of the ways in which it has been imported so far."""
-        return [imported.program for imported in self._imported.values()]
+    def trace(self) -> Trace:
+        return self._trace[0]
+
+    def follower(self, variables: Collection[str]) -> Callable[[Importer, Sequence[Any]], dict[str, Any]]:
+        """Return the function that follows its trace, and names the results as `arrays` does."""
+        trace = self.trace
+
+        def followed(xp: Importer, arrays: Sequence[Any]) -> dict[str, Any]:
+            results, final = trace(xp, arrays)
+            results = results if self.names is None else dict(zip(self.names, results.values(), strict=True))
+            return results | {f"variable {name!r}": final[name] for name in variables if name in final}
+
+        return followed
 
     def without_xla(self, variables: Collection[str], options: ImportOptions | None = None) -> Arrays:
         """Return what the framework's eager kernels make of the trace. Empty if they cannot run it."""
@@ -135,17 +143,17 @@ class Subject:
     @property
     def has_fixed_draws(self) -> bool:
         """Whether its program has draws that the compiled call cannot repeat. Ask after the import."""
-        return self._trace[0].has_fixed_draws
+        return self.trace.has_fixed_draws
 
     @property
     def draws_as_eagerly(self) -> bool:
         """Whether the program that is imported with eager draws has those of `with_eager_draws`."""
-        return self._trace[0].draws_as_eagerly
+        return self.trace.draws_as_eagerly
 
     @cached_property
     def with_fixed_draws(self) -> Run | None:
         """A compiled run of a copy of the trace, in which those draws are the program's."""
-        compiled = self.run(lambda call: self.driver.compiled_with_draws(call, self._trace[0]))
+        compiled = self.run(lambda call: self.driver.compiled_with_draws(call, self.trace))
         enter(Phase.RUN)
         return None if isinstance(compiled, Uncompiled) else compiled
 
@@ -207,20 +215,22 @@ class Subject:
             run = how(call)
         finally:
             for name, variable in self.variables.items():
-                if not _same(now := self.driver.to_numpy(variable), initial[name]):
+                if not same_bits(now := self.driver.to_numpy(variable), initial[name]):
                     self.driver.assign(variable, initial[name])
                     final[name] = now
         if not isinstance(run, Returned):
             return run
         given = call.arguments.named if run.variables else {}
         final |= {
-            path: array for path, array in run.variables.items() if path not in given or not _same(array, given[path])
+            path: array
+            for path, array in run.variables.items()
+            if path not in given or not same_bits(array, given[path])
         }
         arrays = run.arrays if self.names is None else dict(zip(self.names, run.arrays.values(), strict=True))
         return replace(run, arrays=arrays, variables=final)
 
 
-def _same(one: Array, other: Array) -> bool:
+def same_bits(one: Array, other: Array) -> bool:
     if one.shape != other.shape:
         return False
     return bool((one == other).all()) if dtypes.kind(one.dtype) == "string" else one.tobytes() == other.tobytes()
@@ -229,4 +239,4 @@ def _same(one: Array, other: Array) -> bool:
 def identical(one: Returned, other: Returned) -> bool:
     """Whether two runs have the same bits, in their results and in their variables."""
     pairs = (one.arrays, other.arrays), (one.variables, other.variables)
-    return all(a.keys() == b.keys() and all(_same(a[path], b[path]) for path in a) for a, b in pairs)
+    return all(a.keys() == b.keys() and all(same_bits(a[path], b[path]) for path in a) for a, b in pairs)

@@ -1,12 +1,13 @@
 """Is the trace the same function as the eager call? If it is not, turning XLA off will not help."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 
 from jitconform.checks.subject import Subject, identical
 from jitconform.checks.trial import Trial
+from jitconform.checks.truth import Compared
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array, Mask
 from jitconform.model.faults import Blame, Kind
@@ -16,7 +17,7 @@ from jitconform.model.run import Returned
 from jitconform.oracle import standards
 from jitconform.oracle.arithmetic import Arithmetic
 from jitconform.oracle.comparison import Comparison, any_wrong
-from jitconform.oracle.importing import ImportOptions
+from jitconform.oracle.importing import Imported, ImportOptions
 from jitconform.oracle.verdict import verdict
 
 _FROZEN = (
@@ -37,11 +38,11 @@ def frozen_state(function: Subject) -> Result | None:
 
 
 def examined(
-    trial: Trial, result: Result, comparisons: Sequence[Comparison], variables: Collection[str], *, has_reference: bool
+    trial: Trial, result: Result, compared: Compared, variables: Collection[str], *, has_reference: bool
 ) -> Result:
     """Return `result`, unless tracing changed the function. Then a pass fails, or a failure's blame moves."""
-    subject = trial.subject
-    if trial.is_portable or not subject.has_eager_run:
+    subject, imported, comparisons = trial.subject, compared.imported, compared.as_a_whole
+    if not (imported and subject.has_eager_run):
         return result
     if has_reference:
         if (at := result.worst) and result.blame is Blame.COMPILATION:
@@ -53,8 +54,8 @@ def examined(
         return result
     if not result.ok:
         return result
-    drawn = subject.imported(variables).drawn
-    if failure := _changed(trial, [c for c in comparisons if c.path not in drawn], variables, ImportOptions()):
+    drawn = imported.drawn
+    if failure := _changed(trial, [c for c in comparisons if c.path not in drawn], variables, imported):
         return failure
     if not drawn:
         return result
@@ -64,13 +65,13 @@ def examined(
         why = "an eager run cannot share the trace's draws, so a trace that differs from its Python was not looked for"
         return result.with_gaps(Gap(Note.NO_EAGER_RUN, Effect.NOTE, why, what=tuple(sorted(drawn))))
     differing = {p: a for p, a in plain.items() if p in drawn and p in eager and a.tobytes() != eager[p].tobytes()}
-    found = trial.oracle(subject.imported(variables, _EAGER_DRAWS)).compare(differing, eager) if differing else []
-    return _changed(trial, found, variables, _EAGER_DRAWS) or result
+    if not differing:
+        return result
+    imported = subject.imported(variables, _EAGER_DRAWS)
+    return _changed(trial, trial.oracle(imported).compare(differing, eager), variables, imported) or result
 
 
-def _changed(
-    trial: Trial, passed: list[Comparison], variables: Collection[str], options: ImportOptions
-) -> Result | None:
+def _changed(trial: Trial, passed: list[Comparison], variables: Collection[str], imported: Imported) -> Result | None:
     """Return the failure, if the eager run is of another function than the trace.
 
     That is so where it is off the program, or far more accurate, and the very same kernels are not once they run from
@@ -79,12 +80,12 @@ def _changed(
     subject, is_coarser = trial.subject, standards.is_coarser_than
     differing = [(c, c.eager) for c in passed if c.eager is not None and c.eager_differs]
     suspects = [(c, eager) for c, eager in differing if _is_off(c, eager).any() or is_coarser(c, c.got, eager)]
-    plain = subject.without_xla(variables, options) if suspects else {}
+    plain = subject.without_xla(variables, imported.options) if suspects else {}
     suspects = [(c, eager) for c, eager in suspects if c.path in plain and plain[c.path].shape == eager.shape]
     found = {c.path: standards.held_to_eager(c, eager) for c, eager in suspects if is_coarser(c, plain[c.path], eager)}
     masks = {c.path: _is_off(c, eager) & ~_is_off(c, plain[c.path]) for c, eager in suspects}
     if eagers := {c.path: eager for c, eager in suspects if masks[c.path].any()}:
-        oracle = trial.oracle(subject.imported(variables, options), base=Arithmetic(rounded_constants=True))
+        oracle = trial.oracle(imported, base=Arithmetic(rounded_constants=True))
         own = {c.path: c for c, _ in suspects}
         for c in oracle.compare(eagers, {}):
             if (wrong := np.asarray(masks[c.path] & (c.wrong | _is_only_finite(c, c.got)))).any():

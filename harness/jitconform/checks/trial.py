@@ -1,6 +1,6 @@
 """Preparing a cell, and executing it. A trial is one call of its function, with all that it takes to judge that."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property, partial
@@ -37,6 +37,7 @@ from jitconform.model.run import Raised, Returned, Run, Uncompiled
 from jitconform.model.wording import listed
 from jitconform.ops.op import Op
 from jitconform.oracle import layout
+from jitconform.oracle.arithmetic import Arithmetic
 from jitconform.oracle.derived import DerivedOracle
 from jitconform.oracle.importing import Imported, ImportOptions
 from jitconform.oracle.verdict import Demands, default_resolution
@@ -195,13 +196,23 @@ class Trial:
     def oracle(self, imported: Imported | None = None, **options: Any) -> DerivedOracle:
         """Make the oracle of an imported program, or else of the recorded one."""
         case, cell = self.case, self.cell
-        options |= {"gradient": bool(cell.mode), "tolerance": case.tolerance, "catalogued": case.is_catalogued}
-        options |= {"has_tf32": gpus.has_tf32(cell.device), "on_gpu": cell.device == "gpu"}
         if imported:
-            return DerivedOracle.of(imported, self.rng, **options)
+            return self.oracle_of(imported.program, imported.arrays, imported=imported, **options)
         is_one_call = case.is_catalogued and not cell.mode and len(self.program.steps) == 1
         arguments = self.derivative.arguments if cell.mode else self.arguments
-        return DerivedOracle(self.truth, arguments.arrays, self.rng, is_one_call, **options)
+        return self.oracle_of(self.truth, arguments.arrays, single_op=is_one_call, **options)
+
+    def oracle_of(self, program: Program, arrays: Sequence[Array], **options: Any) -> DerivedOracle:
+        case, arithmetic = self.case, self.arithmetic
+        options |= {"gradient": bool(self.cell.mode), "tolerance": case.tolerance, "catalogued": case.is_catalogued}
+        return DerivedOracle(
+            program, arrays, self.rng, has_tf32=arithmetic.has_tf32, on_gpu=arithmetic.on_gpu, **options
+        )
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        """The exact one, with the budgets of the cell's device."""
+        return Arithmetic(has_tf32=gpus.has_tf32(self.cell.device), on_gpu=self.cell.device == "gpu")
 
     def eager_beside(self, compiled: Run) -> Run | None:
         """Return the subject's eager run. None if it has none, or if that would only repeat the compile of one op."""

@@ -1,10 +1,12 @@
 """Comparing a compiled result with the program that is its truth, and noting what that truth lacks."""
 
-from collections.abc import Collection, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 
 import numpy as np
 
+from jitconform.checks import pieces
 from jitconform.checks.references import Reference
 from jitconform.checks.trial import Trial
 from jitconform.model import dtypes
@@ -18,17 +20,92 @@ from jitconform.oracle import factors, layout, residuals, rules, standards
 from jitconform.oracle.arithmetic import Arithmetic
 from jitconform.oracle.band import Band
 from jitconform.oracle.comparison import Comparison, any_wrong
-from jitconform.oracle.importing import Imported, TooLarge, Unimportable
+from jitconform.oracle.importing import Imported
+from jitconform.oracle.noting import Site, TooLarge, Unimportable
+from jitconform.oracle.verdict import is_sharp
 
 _GIVE_A_REFERENCE = "an error that eager execution shares would pass, so give a reference="
+_BETTER_CONDITIONED = "try better-conditioned inputs or a wider dtype"
+
+
+@dataclass(frozen=True)
+class Compared:
+    comparisons: list[Comparison]
+    """One for each array of the result, or else only that of the first wrong piece."""
+    gaps: list[Gap] = field(default_factory=list)
+    imported: Imported | None = None
+    """A native function's program."""
+    cuts: list[Comparison] = field(default_factory=list)
+    """If it was judged in pieces, a sample of each cut."""
+    as_a_whole: list[Comparison] = field(default_factory=list)
+    """Each array against the exact result, in a band that other honest runs fit too."""
+    failed: pieces.Failed | None = None
 
 
 def compare(
     trial: Trial, got: Arrays, eager: Arrays, variables: Collection[str] = (), reference: Reference | None = None
-) -> tuple[list[Comparison], list[Gap]]:
+) -> Compared:
     """Compare each array with its band. Raises `Unimportable` for a native function whose trace cannot be followed."""
     if trial.is_portable:
-        return _with_recorded_program(trial, got, eager), []
+        found = _with_recorded_program(trial, got, eager)
+        return Compared(found, as_a_whole=found)
+    whole = cache(partial(_whole, trial, got, eager, variables, reference))
+    if reference or not pieces.are_possible(trial):
+        return whole()
+    if not pieces.are_needed(trial):
+        found = whole().comparisons
+        if any_wrong(found) or is_sharp(found, trial.demands):
+            return whole()
+    signs = {path: _differ_in_sign(array, eager.get(path)) for path, array in got.items()}
+    judged = pieces.judge(trial, got, eager, variables, signs)
+    if isinstance(judged, pieces.Failed):
+        return _with_a_wrong_piece(trial, judged, whole)
+    return _in_pieces(trial, judged, whole) if judged else whole()
+
+
+def _with_a_wrong_piece(trial: Trial, failed: pieces.Failed, whole: Callable[[], Compared]) -> Compared:
+    if failed.is_proof:
+        return Compared([failed.piece.comparison.with_eager(pieces.by_kernels(trial, failed))], failed=failed)
+    found = whole()
+    if any_wrong(found.comparisons):
+        return replace(found, failed=failed)
+    if failed.piece.is_of_class or is_sharp(found.comparisons, trial.demands):
+        return found
+    why = "a second compile has a wrong piece, and the whole program is too ill-conditioned to show if this one has too"
+    return replace(found, gaps=[*found.gaps, Gap(Caveat.COARSE, Effect.NO_VERDICT, why, _BETTER_CONDITIONED)])
+
+
+def _in_pieces(trial: Trial, passed: pieces.Passed, whole: Callable[[], Compared]) -> Compared:
+    imported, found = passed.imported, passed.comparisons
+    trial.subject.programs.append(imported.program)
+    gaps = borrowings(imported, has_reference=False)
+    found = [
+        c.noting(rules.RANDOM_STREAMS, np.asarray(c.path in imported.drawn and (c.eager is None or c.eager_differs)))
+        for c in found
+    ]
+    if passed.unlike:
+        if any_wrong(whole().comparisons):
+            return whole()
+        settled = {c.path for c in found}
+        found += (rest := [c for c in whole().comparisons if c.path not in settled])
+        if not is_sharp(rest, trial.demands):
+            why = f"a second compile gives other values for {listed(passed.unlike)}, and the whole program is too "
+            why += "ill-conditioned to show whether rounding explains that"
+            gaps.append(Gap(Caveat.COARSE, Effect.NO_VERDICT, why, _BETTER_CONDITIONED, tuple(passed.unlike)))
+    order, demands = {path: position for position, path in enumerate(imported.outputs)}, trial.demands
+    found = _noting_unselected_branches(trial, sorted(found, key=lambda c: order.get(c.path, -1)))
+    cuts = [c if is_sharp([c], demands) else replace(c, path=_name(trial, site)) for site, c in passed.cuts]
+    return Compared(found, gaps, imported, cuts, passed.as_a_whole)
+
+
+def _name(trial: Trial, site: Site) -> str:
+    op, place = trial.subject.trace.describe(site)
+    return f"the values at {op}" + f" in {place.scope}" * bool(place.scope)
+
+
+def _whole(
+    trial: Trial, got: Arrays, eager: Arrays, variables: Collection[str], reference: Reference | None
+) -> Compared:
     subject = trial.subject
     imported = subject.imported(variables)
     if misshapen := layout.mismatch(imported.program.named_outputs, got):
@@ -72,12 +149,11 @@ def compare(
         found = [replace(c, is_indirect=c.is_indirect or c.path in drawn) for c in found]
         found = [*(c for c in found if all(c.path != each.path for each in kept)), *kept]
     found = [c.noting(rules.RANDOM_STREAMS, np.asarray(is_redrawn.get(c.path, False))) for c in found]
-    return _noting_unselected_branches(trial, found), gaps
+    found = _noting_unselected_branches(trial, found)
+    return Compared(found, gaps, imported, as_a_whole=found)
 
 
-def compare_without_a_program(
-    trial: Trial, got: Arrays, right: Arrays, reason: Unimportable
-) -> tuple[list[Comparison], list[Gap]]:
+def compare_without_a_program(trial: Trial, got: Arrays, right: Arrays, reason: Unimportable) -> Compared:
     """`right` is the reference's result, or the eager one of the function or of its original."""
     if isinstance(reason, TooLarge):
         raise CouldNotRun("it is past --jit-intercept-size")
@@ -89,9 +165,8 @@ def compare_without_a_program(
         redrawn = [standards.within_what_draws_give(p, got[p], [a]) for p, a in shaped.items()]
         pairs = zip(found, redrawn, strict=True)
         found = [other.noting(rules.RANDOM_STREAMS, c.wrong) if c.wrong.any() else c for c, other in pairs]
-    return found, [
-        Gap(Caveat.NO_INDEPENDENT_TRUTH, Effect.CAVEAT, f"its trace cannot be imported: {reason}", _GIVE_A_REFERENCE)
-    ]
+    gap = Gap(Caveat.NO_INDEPENDENT_TRUTH, Effect.CAVEAT, f"its trace cannot be imported: {reason}", _GIVE_A_REFERENCE)
+    return Compared(found, [gap], as_a_whole=found)
 
 
 def borrowings(imported: Imported, *, has_reference: bool) -> list[Gap]:

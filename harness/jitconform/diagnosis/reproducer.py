@@ -20,7 +20,8 @@ from jitconform.model.case import Case, Cell, InterceptedCase, PortableCase, Pre
 from jitconform.model.dtypes import Array
 from jitconform.model.errors import NotApplicable
 from jitconform.model.result import Result
-from jitconform.oracle.importing import ImportOptions, Unimportable
+from jitconform.oracle.importing import ImportOptions
+from jitconform.oracle.noting import Unimportable
 from jitconform.program.program import Program
 from jitconform.program.recorder import record
 

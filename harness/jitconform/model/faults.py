@@ -140,6 +140,15 @@ class Accuracy:
 
 
 @dataclass(frozen=True)
+class Distance:
+    """How far a result is from the exact one: the error's norm over the result's. Of several arrays, the median."""
+
+    compiled: float
+    eager: float | None = None
+    """Null if there was no eager run, or it had other random draws."""
+
+
+@dataclass(frozen=True)
 class Excused:
     """The elements that are not what the reference gives, and that a rule excuses."""
 

@@ -71,3 +71,11 @@ class Difference:
     place: Place | None = None
     original_op: str | None = None
     original_place: Place | None = None
+
+
+@dataclass(frozen=True)
+class PieceOp:
+    """An op in the first wrong piece of a compiled run. Of several on one line, the last."""
+
+    op: str
+    place: Place | None = None

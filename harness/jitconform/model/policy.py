@@ -19,10 +19,15 @@ class Policy:
     """The names of the gaps that are accepted."""
     needs_verdict: bool = True
     """Whether a result without a verdict fails. An intercepted call's does not, since nobody planned that call."""
+    seconds: float | None = None
+    """How long a cell's check may take before it ends without a verdict. None stands for the default."""
 
     def __or__(self, other: Self) -> "Policy":
-        """Combine a run's policy with a case's."""
-        return Policy(self.strict or other.strict, self.allow + other.allow, self.needs_verdict and other.needs_verdict)
+        """Combine a case's policy with a run's. The case's limit of time outranks the run's."""
+        needs_verdict = self.needs_verdict and other.needs_verdict
+        return Policy(
+            self.strict or other.strict, self.allow + other.allow, needs_verdict, self.seconds or other.seconds
+        )
 
     def applied_to(self, result: Result) -> Result:
         """Return the result with its final outcome, and with the fields that are views of its gaps."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Self
 
-from jitconform.model.faults import Accuracy, Blame, Element, Excused, Fault, Kind, Layout
-from jitconform.model.findings import Blocker, Difference, KnownFault
+from jitconform.model.faults import Accuracy, Blame, Distance, Element, Excused, Fault, Kind, Layout
+from jitconform.model.findings import Blocker, Difference, KnownFault, PieceOp
 from jitconform.model.gaps import Gap
 from jitconform.model.place import Place
 from jitconform.model.run import Phase
@@ -137,6 +137,8 @@ class Findings:
     """What stops compilation, or compiles and changes meaning."""
     first_difference: Difference | None = None
     """Where a port first differs from its original."""
+    wrong_piece: tuple[PieceOp, ...] = ()
+    """The first piece of the compiled run that is wrong, with one op for each of its lines."""
 
     def with_places(self, change: Callable[[Place], Place]) -> Self:
         """The result, with each place in it changed."""
@@ -145,13 +147,14 @@ class Findings:
             return place and change(place)
 
         first = self.first_difference
-        if not (first or self.blockers or self.explained_by or self.faults_of_ops):
+        if not (first or self.blockers or self.explained_by or self.faults_of_ops or self.wrong_piece):
             return self
         return replace(
             self,
             blockers=tuple(replace(blocker, place=at(blocker.place)) for blocker in self.blockers),
             explained_by=tuple(replace(fault, place=at(fault.place)) for fault in self.explained_by),
             faults_of_ops=tuple(replace(fault, place=at(fault.place)) for fault in self.faults_of_ops),
+            wrong_piece=tuple(replace(each, place=at(each.place)) for each in self.wrong_piece),
             first_difference=first and replace(first, place=at(first.place), original_place=at(first.original_place)),
         )
 
@@ -175,7 +178,7 @@ class Evidence:
     unjudged: int | None = None
     """How many of the elements were ill-conditioned or left open."""
     resolution: float | None = None
-    """The relative error that a typical element could have had without being seen."""
+    """The relative error that a fault could have caused in a typical element, where it arose, without being seen."""
     compiled_resolution: float | None = None
     """For a port, `resolution` is that of the two programs in float64. This is that of its compiled run."""
     matmul: str | None = None
@@ -202,6 +205,8 @@ class Measurements:
 
     accuracy: Accuracy | None = None
     """For a result with floats, whether it passes or not."""
+    distance: Distance | None = None
+    """For a pass outside the catalogue, how far the whole result is from exact, with XLA and without."""
     latitude: Excused | None = None
     """The elements that differ from the reference, and that a rule excuses."""
     input_digest: str | None = None

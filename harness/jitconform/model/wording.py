@@ -123,6 +123,8 @@ def places(result: Result) -> Iterator[tuple[str, Place | None]]:
         yield f"the port first differs in {first.op}{_at(first.place)}: {first.how}", first.place
         if first.original_op:
             yield f"the original has {first.original_op}{_at(first.original_place)}", first.original_place
+    for position, each in enumerate(result.wrong_piece):
+        yield f"{'and' if position else 'the first wrong piece is'} {each.op}{_at(each.place)}", each.place
     for blocker in result.blockers:
         yield f"{'changes meaning' if blocker.compiles else 'stops compilation'}: {blocker}", blocker.place
     for fault in result.explained_by:
@@ -304,6 +306,9 @@ def _details(result: Result) -> Iterator[str]:
     yield from located(result)
     if result.unjudged and result.elements and result.ok and not result.message:
         yield f"{result.unjudged:,} of {result.elements:,} values are ill-conditioned or left open, and not judged"
+    if (far := result.distance) and result.ok and (far.compiled or far.eager):
+        eagerly = "" if far.eager is None else f", and {far.eager:.1e} eagerly"
+        yield f"distance from exact: {far.compiled:.1e} with XLA{eagerly}"
     if result.matmul and (result.matmul != FULL.name or result.device != "cpu"):
         yield f"matmul precision: {result.matmul}"
     if result.borrowed:

@@ -12,6 +12,7 @@ import numpy as np
 
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array, DType
+from jitconform.model.time_limit import require_time
 from jitconform.ops.budgets import Application, correctly_rounded
 from jitconform.ops.op import Op
 from jitconform.program.program import Form, Step, Var
@@ -142,7 +143,7 @@ class Calculator:
     """Carries out steps, in the order of their program, in one arithmetic."""
 
     def __init__(self, arithmetic: Arithmetic, rng: np.random.Generator) -> None:
-        self._arithmetic, self._rng = arithmetic, rng
+        self.arithmetic, self.rng = arithmetic, rng
         self.makers: dict[Var, Step | None] = {}
         self.open_rules: set[str] = set()
         """The rules that left any element of any step open. A run with noise does not look."""
@@ -151,7 +152,7 @@ class Calculator:
         self._of_constants: set[Var] = set()
 
     def constant(self, step: Step) -> Array:
-        arithmetic, value, (var,) = self._arithmetic, step.options["value"], step.results
+        arithmetic, value, (var,) = self.arithmetic, step.options["value"], step.results
         self.makers[var], wide = step, widened(value, var.dtype)
         if not (arithmetic.noise and arithmetic.rounded_constants):
             return wide
@@ -168,14 +169,15 @@ class Calculator:
 
     def operands(self, step: Step, values: Sequence[Array]) -> Sequence[Array]:
         """The values of the step's operands, as this arithmetic reads them."""
-        if self._arithmetic.flush_inputs:
+        if self.arithmetic.flush_inputs:
             return [dtypes.flush(value, var.dtype) for value, var in zip(values, step.operands, strict=True)]
         return values
 
     def results(self, step: Step, values: Sequence[Array], exact: Sequence[Any] | None = None) -> list[Array]:
         """`exact` is what the op's reference makes of these values, if the caller has it already."""
-        arithmetic, op, dtype = self._arithmetic, step.op, step.results[0].dtype
+        arithmetic, op, dtype = self.arithmetic, step.op, step.results[0].dtype
         assert isinstance(op, Op)
+        require_time()
         operands = given = self.operands(step, values)
         if arithmetic.only_constants and self._of_constants.issuperset(step.operands):
             self._of_constants.update(step.results)
@@ -197,11 +199,11 @@ class Calculator:
     def _rounds(self, step: Step) -> bool:
         """Whether the step errs as its own dtype does."""
         is_narrow = bool(step.options.get("is_narrow"))
-        return is_narrow or not self._arithmetic.only_constants or step.results[0] in self._of_constants
+        return is_narrow or not self.arithmetic.only_constants or step.results[0] in self._of_constants
 
     def _finished(self, applied: Applied, value: Array) -> Array:
         """The reference's `value`, as this arithmetic leaves it."""
-        arithmetic, op, dtype = self._arithmetic, applied.op, applied.result.dtype
+        arithmetic, op, dtype = self.arithmetic, applied.op, applied.result.dtype
         if op.open and op.open.rule == arithmetic.scramble:
             value = np.where(applied.open_elements(), self._arbitrary(value), value)
         elif op.open and not arithmetic.noise and op.open.rule not in self.open_rules and applied.open_elements().any():
@@ -227,12 +229,12 @@ class Calculator:
         return np.where(ends, rounded.astype(value.dtype), value)
 
     def _reference(self, step: Step, op: Op, operands: Sequence[Array]) -> list[Array]:
-        if instead := self._arithmetic.instead.get(op.name):
+        if instead := self.arithmetic.instead.get(op.name):
             results = op.apply(instead, operands, step.options)
         else:
             results = op.evaluate(operands, step.options, step.tested)
-        if op.factors and step.several and self._arithmetic.noise:
-            results = op.factors.others(self._rng, *results)
+        if op.factors and step.several and self.arithmetic.noise:
+            results = op.factors.others(self.rng, *results)
         return [
             widened(x, var.dtype) for x, var in zip(results if step.several else [results], step.results, strict=True)
         ]
@@ -265,25 +267,25 @@ class Calculator:
         return np.asarray((smaller != 0) & (folded | (larger + smaller == larger)))
 
     def _with_noise(self, applied: Applied, value: Array) -> Array:
-        op, dtype, noise = applied.op, applied.result.dtype, self._arithmetic.noise
+        op, dtype, noise = applied.op, applied.result.dtype, self.arithmetic.noise
         if not op.signs_zero and not value.all():
             value = np.where(value == 0, 0.0 * self._signs(value.shape), value)
         if op.budget is None:
             return value
-        budget = applied.budget(value, self._arithmetic)
+        budget = applied.budget(value, self.arithmetic)
         if op.fuses and len(applied.operands) == 2 and dtypes.is_float(dtype) and not budget.all():
             rounds = (budget == 0) & np.isfinite(value) & self._rounds_anyway(applied)
             budget = np.where(rounds, dtypes.ulp(value, dtype) / 2, budget)
         if noise is Noise.ROUNDED:
             budget = np.maximum(budget - dtypes.ulp(value, dtype) * 0.502, 0)
-            error = budget * self._rng.uniform(-1, 1, value.shape)
+            error = budget * self.rng.uniform(-1, 1, value.shape)
         else:
-            error = self._arithmetic.gain * budget * self._signs(() if noise is Noise.BIASED else value.shape)
+            error = self.arithmetic.gain * budget * self._signs(() if noise is Noise.BIASED else value.shape)
         if not dtypes.is_float(dtype):
-            error = error * np.exp(2j * np.pi * self._rng.random(value.shape))
+            error = error * np.exp(2j * np.pi * self.rng.random(value.shape))
             if not (finite := np.isfinite(value)).all():
                 # An op is held only to such a result's not being finite, so later ones may meet either kind.
-                value = np.where(finite, value, self._rng.choice([np.inf, complex(np.nan, np.nan)], value.shape))
+                value = np.where(finite, value, self.rng.choice([np.inf, complex(np.nan, np.nan)], value.shape))
         value = np.where(budget == 0, value, value + error)
         if noise is Noise.ROUNDED:
             rounded = widened(value.astype(dtype), dtype)
@@ -294,7 +296,7 @@ class Calculator:
         if applied.op.budget is None or applied.op.name == "astype":
             return value
         single = np.dtype(np.float32 if dtypes.is_float(applied.result.dtype) else np.complex64)
-        error = applied.budget(value, self._arithmetic, single) * np.float64(_AS_IN_FLOAT64)
+        error = applied.budget(value, self.arithmetic, single) * np.float64(_AS_IN_FLOAT64)
         return np.where(error == 0, value, value + error * self._signs(value.shape))
 
     def _maybe_unrounded(self, operand: Array, dtype: DType) -> Array:
@@ -304,19 +306,19 @@ class Calculator:
 
     def _signs(self, shape: tuple[int, ...]) -> Array:
         if (size := prod(shape)) > 2**16:
-            bits = np.unpackbits(np.frombuffer(self._rng.bytes(size // 8 + 1), np.uint8), count=size)
+            bits = np.unpackbits(np.frombuffer(self.rng.bytes(size // 8 + 1), np.uint8), count=size)
             return np.asarray(2 * bits.view(np.int8).reshape(shape) - 1)
-        return np.asarray(2 * self._rng.integers(0, 2, shape, np.int8) - 1)
+        return np.asarray(2 * self.rng.integers(0, 2, shape, np.int8) - 1)
 
     def _arbitrary(self, like: Array) -> Array:
         if dtypes.is_inexact(like.dtype):
             # At a kink it is a share of the slope. Elsewhere it is of any class.
-            scales = [1] if self._arithmetic.scramble == "kink" else [1, -1, 1e3, -1e3, np.inf, -np.inf, np.nan]
-            return np.asarray(self._rng.random(like.shape) * self._rng.choice(scales, like.shape))
-        drawn = self._rng.integers(-(2**62), 2**62, like.shape) >> self._rng.integers(0, 64, like.shape)
+            scales = [1] if self.arithmetic.scramble == "kink" else [1, -1, 1e3, -1e3, np.inf, -np.inf, np.nan]
+            return np.asarray(self.rng.random(like.shape) * self.rng.choice(scales, like.shape))
+        drawn = self.rng.integers(-(2**62), 2**62, like.shape) >> self.rng.integers(0, 64, like.shape)
         if dtypes.kind(like.dtype) != "integer":
             return np.asarray(drawn).astype(like.dtype)
         # Conversions and divisions that have no answer most often give one of these.
         limits = ml_dtypes.iinfo(like.dtype)
-        ends = self._rng.choice(np.array([limits.min, limits.max, 0, max(limits.min, -1)], like.dtype), like.shape)
+        ends = self.rng.choice(np.array([limits.min, limits.max, 0, max(limits.min, -1)], like.dtype), like.shape)
         return np.where(self._signs(like.shape) > 0, ends, np.asarray(drawn).astype(like.dtype))

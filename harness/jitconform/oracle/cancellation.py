@@ -22,7 +22,7 @@ _AMPLIFIED = 0.03
 """Rounding is amplified to this relative size. The error of a cancelled value grows in step, and chaos does not."""
 _IN_STEP = 1 / 32
 """The share of that growth which must show. One run strays less than the budget, which is twice the worst of many."""
-_NEAR = 8
+NEAR = 8
 """In an array that cancels, the values within so many budgets of zero are what is left of its terms."""
 
 
@@ -55,5 +55,5 @@ def noted(c: Comparison, scale: float, amplified: Callable[[float], Arrays]) -> 
         strayed = np.abs(amplified(gain)[c.path] - band.right)[small] / budget[small]
         if not np.quantile(np.nan_to_num(strayed, nan=0, posinf=0), 0.75) >= _IN_STEP * gain:
             return c
-    cancelled = np.asarray((magnitude < _NEAR * budget) & is_settled)
+    cancelled = np.asarray((magnitude < NEAR * budget) & is_settled)
     return replace(c, cancelled=cancelled, unjudged=np.asarray(c.unjudged & ~cancelled))

@@ -11,7 +11,8 @@ from jitconform.model.dtypes import Array
 from jitconform.model.place import Place
 from jitconform.oracle.arithmetic import Arithmetic, fingerprint, widened
 from jitconform.oracle.band import typical
-from jitconform.oracle.importing import CustomRule, Importer, Unimportable
+from jitconform.oracle.importing import CustomRule, Importer
+from jitconform.oracle.noting import Unimportable
 from jitconform.program.namespace import Value
 from jitconform.program.program import Form, Var
 

@@ -24,6 +24,8 @@ LOOKS, LOOKS_IF_LARGE = (8, 32, 256), (2, 4, 8, 16, 32)
 """Runs in all after each look. A few runs can miss a step, so suspect elements are looked at again."""
 LARGE = 3_000_000
 """In `Step.work`. A run with noise then takes about a quarter second."""
+_GROSS = 16
+"""A fault that stands out of so many times the noise is reported after the first look."""
 _POOLED = 1000
 """By how much an element of a large program may be lifted, at most, to its array's median deviation."""
 
@@ -80,6 +82,8 @@ class DerivedOracle:
             # An eager result out of its band only makes a `differs`, which is not worth the last look.
             if not any_wrong(found) and (look or not any(_eager_wrong(c, left_open).any() for c in found)):
                 break
+            if not look and self._is_gross(found):
+                break
         found = self._excuse_arithmetic(found)
         found = list(map(self._with_impossible, found)) if self.single_op else found
         found = self._with_lost_numbers(found) if self.imported else found
@@ -127,6 +131,29 @@ class DerivedOracle:
                 c.leaving_open(c.wrong & _jumps(moved[c.path], own[c.path])) if c.path in own else c for c in found
             ]
         return found
+
+    def _is_gross(self, found: list[Comparison]) -> bool:
+        """Whether nearly all of the wrong elements are still wrong under far more noise, so that no look could help.
+
+        A step that one run in hundreds takes is taken by most runs with that much noise.
+        """
+        wrong = [c for c in found if c.wrong.any()]
+        if not wrong or self.catalogued or self.single_op or self.adjusted or self.base.only_constants:
+            return False
+        spreads = {c.path: Spread(self._exact.outputs[c.path]) for c in wrong}
+        for noise in (Noise.SCATTERED, Noise.BIASED) * (1 if self._is_large else 3):
+            run = self._evaluate(replace(self.base, noise=noise, gain=_GROSS)).outputs
+            for path, spread in spreads.items():
+                spread.add(run[path])
+
+        def still_wrong(c: Comparison) -> int:
+            s = spreads[c.path]
+            # Noise that is so large moves a value by an amount that hardly depends on the element.
+            budget = c.band.budget + MARGIN * np.maximum(s.size, median(s.size))
+            wider = replace(c.band, budget=budget, unsettled=c.band.unsettled | s.unsettled)
+            return int(np.count_nonzero(c.wrong & wider.rejects(c.got)))
+
+        return all(still_wrong(c) >= 0.9 * np.count_nonzero(c.wrong) for c in wrong)
 
     def _within_kinks(
         self, found: list[Comparison], left_open: dict[str, dict[str, Mask]]

@@ -8,29 +8,24 @@ on rounding, a run with noise may go another way, and then follows the trace ane
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from enum import Flag, auto
+from enum import Enum, auto
 from functools import partial, reduce
-from math import inf
 from operator import or_
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 import numpy as np
 
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array, DType
 from jitconform.model.place import Place
-from jitconform.model.precision import FULL, Precision
+from jitconform.model.precision import Precision
+from jitconform.model.time_limit import require_time
 from jitconform.ops.imported import IMPORTED
-from jitconform.ops.op import Composed, Op
 from jitconform.oracle.arithmetic import Arithmetic, Calculator, widened
 from jitconform.oracle.borrowing import borrowed
+from jitconform.oracle.noting import Held, Machine, Origin, Site, Unimportable
 from jitconform.program.namespace import Namespace, Value
 from jitconform.program.program import Form, Program, Step, Var
-
-MOST_STEPS = 1_000_000
-"""Of an imported program, with its loops unrolled."""
-_SHARED_CONSTANT = 16
-"""A constant of at most so many elements is noted once, however often a loop makes it."""
 
 Kernel = Callable[[Sequence[Array], bool], Sequence[Array]]
 """A framework's own op, from its operands and whether it is to compute in double precision. Raises `KernelError`."""
@@ -40,36 +35,18 @@ class Unmapped(Exception):
     """An importer has no mapping for a step as it is used here, so the step is borrowed."""
 
 
-class Unimportable(Exception):
-    """A trace cannot be followed, not even with the framework's own kernels."""
-
-
 class KernelError(Unimportable):
     """A framework's own kernel raised. The message is the class of its exception."""
 
 
-class TooLarge(Unimportable):
-    """It is past `ImportOptions.most_work`."""
+class Role(Enum):
+    """Which of an op's values are meant."""
 
-
-class Origin(Flag):
-    """What a value depends on."""
-
-    NOTHING = 0
-    ROUNDING = auto()
-    DRAW = auto()
-    """A uniform or normal random draw."""
-    OTHER_DRAW = auto()
-    """A draw of another distribution, which two frameworks cannot be made to share."""
-    OPEN_DRAW = auto()
-    """A draw, of either sort, whose stream compilation may change."""
-
-
-@dataclass(slots=True, eq=False)
-class Held:
-    var: Var
-    value: Array
-    origin: Origin
+    OPERANDS = auto()
+    RESULTS = auto()
+    CARRY = auto()
+    """What one turn of a loop hands to the next."""
+    CONDITION = auto()
 
 
 @dataclass(frozen=True)
@@ -114,83 +91,19 @@ Trace = Callable[["Importer", Sequence[Any]], Mapping[str, Any]]
 """A framework's trace, followed with `xp` on a call's arrays. It returns the results by their paths."""
 
 
-class _Machine:
-    """Notes each op, and computes it."""
-
-    def __init__(self, calculator: Calculator, most_work: int | None) -> None:
-        self.calculator, self.steps, self._work_left = calculator, list[Step](), most_work or inf
-        self.place: Place | None = None
-        self.traced_as, self.precision = "", FULL
-        self.wholes: list[tuple[range, Step]] = []
-        """Each call of a composed op as one step, with the positions of the steps that it was noted as."""
-        self._constants: dict[tuple[Any, ...], Held] = {}
-
-    def constant(self, value: Array) -> Held:
-        key = (value.dtype, value.shape, value.tobytes()) if value.size <= _SHARED_CONSTANT else ()
-        if key in self._constants:
-            return self._constants[key]
-        self.steps.append(step := Step(Form.CONSTANT, (), (Var(value.shape, value.dtype),), {"value": value}))
-        held = Held(step.results[0], self.calculator.constant(step), Origin.NOTHING)
-        return self._constants.setdefault(key, held) if key else held
-
-    def describe(self, held: Held) -> tuple[tuple[int, ...], DType]:
-        return held.var.shape, held.var.dtype
-
-    def apply(self, op: Op, operands: Sequence[Held], options: Mapping[str, Any]) -> Any:
-        if isinstance(op.reference, Composed):
-            xp, start = Namespace(self, IMPORTED), len(self.steps)
-            result = op.apply(partial(op.reference.function, xp), list(map(xp.wrap, operands)), options)
-            several = isinstance(result, tuple | list)
-            made = tuple(each.held for each in (result if several else [result]))
-            if self.place:
-                variables = (tuple(x.var for x in each) for each in (operands, made))
-                whole = Step(op, next(variables), next(variables), options, several=several, place=self._line)
-                self.wholes.append((range(start, len(self.steps)), whole))
-            return made if several else made[0]
-        tested = operands[op.data][0].var.dtype
-        values = [widened(x.value, x.var.dtype) for x in operands]
-        exact = op.evaluate(values, options, tested)
-        each = list(map(np.asarray, exact if isinstance(exact, tuple) else [exact]))
-        results = [Var(x.shape, op.result_dtype(x, tested, options)) for x in each]
-        used, several = tuple(x.var for x in operands), isinstance(exact, tuple)
-        step = Step(op, used, tuple(results), options, several=several, precision=self.precision)
-        made = self.noted(step, operands, values, each)
-        return made if step.several else made[0]
-
-    def noted(
-        self, step: Step, operands: Sequence[Held], values: Sequence[Array], exact: Sequence[Array]
-    ) -> tuple[Held, ...]:
-        assert isinstance(step.op, Op)
-        if len(self.steps) >= MOST_STEPS:
-            raise Unimportable(f"with its loops unrolled it has more than {MOST_STEPS:,} steps")
-        self._work_left -= step.work
-        if self._work_left < 0:
-            raise TooLarge("it is too large")
-        op, step = step.op, replace(step, place=self._line, traced_as=self.traced_as) if self.place else step
-        self.steps.append(step)
-        origin = reduce(or_, {x.origin for x in operands})
-        if op.budget and any(dtypes.is_inexact(var.dtype) for var in step.results):
-            origin |= Origin.ROUNDING
-        made = zip(step.results, self.calculator.results(step, values, exact), strict=True)
-        return tuple(Held(var, value, origin) for var, value in made)
-
-    @property
-    def _line(self) -> Place | None:
-        return self.place if self.place and self.place.file else None
-
-    def _unrolled(self, *args: Any) -> NoReturn:
-        raise NotImplementedError("an importer follows loops and branches itself")
-
-    scan = cond = while_loop = _unrolled
-
-
 class Importer(Namespace):
     """The `xp` that importers write in. Beside the ops it can read a value, and borrow a kernel."""
 
-    _machine: _Machine
+    _machine: Machine
 
-    def __init__(self, arithmetic: Arithmetic, rng: np.random.Generator, options: ImportOptions | None = None) -> None:
-        super().__init__(_Machine(Calculator(arithmetic, rng), options.most_work if options else None), IMPORTED)
+    def __init__(
+        self,
+        arithmetic: Arithmetic,
+        rng: np.random.Generator,
+        options: ImportOptions | None = None,
+        machine: type[Machine] = Machine,
+    ) -> None:
+        super().__init__(machine(Calculator(arithmetic, rng), options.most_work if options else None), IMPORTED)
         self.options, self.inputs = options or ImportOptions(), dict[Var, Array]()
         self.custom_rules: list[CustomRule] | None = None
         """Set to a list, it collects them."""
@@ -209,6 +122,14 @@ class Importer(Namespace):
         self.read |= x.held.origin
         return np.asarray(x.held.value).astype(x.dtype, copy=False)
 
+    def cut(self, role: Role, values: Sequence[Any]) -> Sequence[Any]:
+        """Return the values to go on with at the current site. Only an importer that judges pieces changes them."""
+        return values
+
+    def recorded_results(self) -> Mapping[int, Array] | None:
+        """Return, by position, the results that the op at the current site had in the compiled run, if known."""
+        return None
+
     def drawn(self, x: Value, origin: Origin) -> Value:
         """`x`, marked as a random draw."""
         return self.wrap(replace(x.held, origin=x.held.origin | origin))
@@ -218,6 +139,7 @@ class Importer(Namespace):
 
         Raises `Unimportable` if the op does.
         """
+        require_time()
         floats = [x for x in operands if dtypes.is_inexact(x.dtype)]
         fixed = [None if dtypes.is_inexact(x.dtype) else self.known(x) for x in operands]
 
@@ -266,6 +188,14 @@ class Importer(Namespace):
     def place(self) -> Place | None:
         """That of the steps which are noted from now on."""
         return self._machine.place
+
+    @property
+    def site(self) -> Site:
+        return self._machine.site
+
+    @site.setter
+    def site(self, site: Site) -> None:
+        self._machine.site = site
 
     def move_to(self, place: Place | None, op: str = "") -> None:
         """The next steps come from this op of the framework's."""
@@ -339,6 +269,11 @@ class Imported:
         xp = Importer(arithmetic or Arithmetic(), rng or np.random.default_rng(0), options)
         like: Sequence[Var | Array] = stand_for or arrays
         results = trace(xp, [xp.given(array, x.dtype) for array, x in zip(arrays, like, strict=False)])
+        return cls.after(trace, xp, len(arrays), results)
+
+    @classmethod
+    def after(cls, trace: Trace, xp: Importer, count: int, results: Mapping[str, Any]) -> Self:
+        """What `xp` has made of a trace that it has followed."""
         numbers = {path: x for path, x in results.items() if isinstance(x, Value)}
         # A draw that an index or a branch depends on may reach any result.
         draws = xp.read & ~Origin.ROUNDING
@@ -346,7 +281,7 @@ class Imported:
         return cls(
             trace,
             xp.options,
-            len(arrays),
+            count,
             program,
             list(xp.inputs.values()),
             {path: widened(x.held.value, x.dtype) for path, x in numbers.items()},

@@ -1,7 +1,7 @@
 """What a result records beside its verdict: its accuracy, the elements that a rule excused, and its digests."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Self
@@ -10,8 +10,9 @@ import numpy as np
 
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array, Mask
-from jitconform.model.faults import PROFILE_EDGES, Accuracy, Element, Excused
+from jitconform.model.faults import PROFILE_EDGES, Accuracy, Distance, Element, Excused
 from jitconform.model.run import Arrays
+from jitconform.oracle.band import thinned
 from jitconform.oracle.comparison import Comparison
 from jitconform.oracle.faults import aligned, element
 
@@ -54,6 +55,23 @@ def accuracy(comparisons: Sequence[Comparison], arguments: Arrays) -> Accuracy |
     if not largest:
         return Accuracy(ulp, mean_ulp, budget)
     return Accuracy(ulp, mean_ulp, budget, element(c, position, arguments), _profile(worst, arguments))
+
+
+def distance(comparisons: Sequence[Comparison], drawn: Collection[str]) -> Distance | None:
+    """None where the result has no inexact array. An eager run has other draws in the arrays that are `drawn`."""
+    compiled, eager = [], []
+    for c in (c for c in comparisons if dtypes.is_inexact(c.band.dtype) and not c.is_indirect):
+        counted = np.isfinite(c.band.right) & ~np.asarray(c.left_open)
+        right = thinned(c.band.right, counted)
+        if scale := np.abs(right).max(initial=0):
+            runs = [c.got] if c.eager is None or c.path in drawn else [c.got, c.eager]
+            errors = ((thinned(run, counted).astype(right.dtype) - right) / scale for run in runs)
+            own, *other = (float(np.linalg.norm(error) / np.linalg.norm(right / scale)) for error in errors)
+            compiled.append(own)
+            eager += other
+    figures = (np.median(each) if each else np.nan for each in (compiled, eager))
+    own_median, eager_median = (_rounded(each) if np.isfinite(each) else None for each in figures)
+    return None if own_median is None else Distance(own_median, eager_median)
 
 
 def _profile(errors: _Errors, arguments: Arrays) -> tuple[float | None, ...]:

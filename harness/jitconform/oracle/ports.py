@@ -11,7 +11,8 @@ from jitconform.oracle.arithmetic import Arithmetic, fingerprint
 from jitconform.oracle.band import Band, typical
 from jitconform.oracle.comparison import Comparison, any_wrong
 from jitconform.oracle.derived import DerivedOracle
-from jitconform.oracle.importing import Imported, Origin
+from jitconform.oracle.importing import Imported
+from jitconform.oracle.noting import Origin
 from jitconform.program.program import Form
 
 OracleFor = Callable[..., DerivedOracle]

@@ -14,6 +14,16 @@ _FEW_ULP = 8
 """For the valid elements beside an invalid one. Of the largest of them, which is a few operations from the inputs."""
 _COARSER, _MANY = 32, 16
 """Two honest runs of an array of so many values do not differ by so many times in their typical error."""
+_SAME_ORDER = 8
+"""One honest run's error is within so many times the sum of another's at that element and its typical one."""
+
+
+def as_near_as(honest: Array, exact: Array, least: Array | float) -> Band:
+    """Return the band of the runs that are about as near the exact result as this one. Its budget is over `least`."""
+    if not dtypes.is_inexact(honest.dtype):
+        return Band(exact, honest.dtype, least, unsettled=np.asarray(honest != exact))
+    error = np.nan_to_num(np.abs(honest.astype(exact.dtype) - exact), posinf=0)
+    return Band(exact, honest.dtype, least + _SAME_ORDER * (error + typical(error)), signed=False)
 
 
 def of_unknown_conditioning(right: Array) -> Band:

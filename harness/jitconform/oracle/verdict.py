@@ -42,8 +42,22 @@ class Demands:
     """Whether a result with no values can pass, by its shapes and dtypes."""
 
 
-def verdict(comparisons: Sequence[Comparison], arguments: Arrays, eagerly_too: Blame, demands: Demands) -> Result:
-    """`eagerly_too` is who is at fault where the eager result is as wrong as the compiled one."""
+def is_sharp(comparisons: Sequence[Comparison], demands: Demands) -> bool:
+    """Whether a pass on these would have seen enough."""
+    return not any(_is_thin(c) or (c.resolution or 0) > demands.resolution for c in comparisons)
+
+
+def verdict(
+    comparisons: Sequence[Comparison],
+    arguments: Arrays,
+    eagerly_too: Blame,
+    demands: Demands,
+    cuts: Sequence[Comparison] = (),
+) -> Result:
+    """`eagerly_too` is who is at fault where the eager result is as wrong as the compiled one.
+
+    A run that was judged in pieces is only as sharp as the coarsest of its `cuts`.
+    """
     unjudged = {c.path: count for c in comparisons if (count := int((c.unjudged & ~c.wrong).sum()))}
     applied = tuple(dict.fromkeys(rule for c in comparisons for rule in c.rules))
     note = Gap(Note.UNJUDGED, Effect.NOTE, "ill-conditioned or left open", "", tuple(unjudged), sum(unjudged.values()))
@@ -63,8 +77,13 @@ def verdict(comparisons: Sequence[Comparison], arguments: Arrays, eagerly_too: B
         return led_by(result, faults)
     if applied:
         result = replace(result, outcome=Outcome.DIFFERS, message="; ".join(RULES[name].statement for name in applied))
-    result = replace(result, resolution=max(filter(None, (c.resolution for c in comparisons)), default=None))
-    return result.with_gaps(*_little_judged(comparisons, arguments, demands), *_coarse(comparisons, demands))
+    every = [*comparisons, *cuts]
+    result = replace(result, resolution=max(filter(None, (c.resolution for c in every)), default=None))
+    return result.with_gaps(*_little_judged(every, arguments, demands), *_coarse(every, demands))
+
+
+def _is_thin(c: Comparison) -> bool:
+    return bool(2 * np.count_nonzero(c.unjudged) > c.got.size)
 
 
 def _little_judged(comparisons: Sequence[Comparison], arguments: Arrays, demands: Demands) -> Iterator[Gap]:
@@ -77,7 +96,7 @@ def _little_judged(comparisons: Sequence[Comparison], arguments: Arrays, demands
         unseen = sum(map(np.count_nonzero, due))
         thin = list(comparisons) if 2 * unseen > sum(c.got.size for c in comparisons) else []
     else:
-        thin = [c for c in comparisons if 2 * np.count_nonzero(c.unjudged) > c.got.size]
+        thin = list(filter(_is_thin, comparisons))
     if not thin:
         return
     count, size, paths = sum(int(c.unjudged.sum()) for c in thin), sum(c.got.size for c in thin), [c.path for c in thin]
@@ -91,7 +110,9 @@ def _little_judged(comparisons: Sequence[Comparison], arguments: Arrays, demands
 
 
 def _coarse(comparisons: Sequence[Comparison], demands: Demands) -> Iterator[Gap]:
-    resolved = {c.path: c.resolution for c in comparisons if c.resolution and not demands.is_catalogued}
+    # Cuts may share a name, which then stands for the coarsest.
+    coarsest_last = sorted(comparisons, key=lambda c: c.resolution or 0) if not demands.is_catalogued else []
+    resolved = {c.path: c.resolution for c in coarsest_last if c.resolution}
     if coarse := sorted((path for path in resolved if resolved[path] > demands.resolution), key=lambda p: -resolved[p]):
         worst, rest = resolved[coarse[0]], max((resolved[p] for p in resolved if p not in coarse), default=None)
         why = f"a relative error of {worst:.1e} could hide in {listed(coarse)}"

@@ -23,12 +23,15 @@ from jitconform.model.gaps import Caveat
 from jitconform.model.installed import why_no_gpu_compiler
 from jitconform.model.policy import Policy
 from jitconform.model.shard import Shard
+from jitconform.model.time_limit import DEFAULT_SECONDS
 from jitconform.model.wording import chosen
 from jitconform.plugin import LEDGER, options
 from jitconform.reports import outputs
 from jitconform.reports.environment import Environment
 
 Number = TypeVar("Number", int, float)
+_SHARE_TO_JUDGE = 0.9
+"""The oracle gives up at this share of the time limit, so that a worker is stopped only if its framework hangs."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,9 @@ class Settings:
         devices = ("cpu",) if compiled_for else devices
         # The files are the controller's to write. A worker may be on another machine.
         written = {} if hasattr(config, "workerinput") else _outputs(config)
+        timeout = _number(
+            config, "timeout", DEFAULT_SECONDS, lambda limit: 0 < limit < inf, "a positive number of seconds"
+        )
         return cls(
             frameworks=frameworks or tuple(backends.FRAMEWORKS),
             devices=devices or (("cpu", "gpu") if cards().ids else ("cpu",)),
@@ -82,13 +88,17 @@ class Settings:
             dtypes=_names(config, "dtype", dtypes.NAMES),
             depth=_depth(config),
             seed=_number(config, "seed", 0, lambda seed: seed >= 0, "an integer from 0 up"),
-            timeout=_number(config, "timeout", 300.0, lambda limit: 0 < limit < inf, "a positive number of seconds"),
+            timeout=timeout,
             memory=_number(config, "memory", 8.0, lambda limit: 0 < limit < inf, "a positive number of gigabytes"),
             cache=_cache(config),
             shard=_shard(config),
             ledger=Ledger(tuple(entry.under(backends.version) for entry in _ledger(config))),
             strict=bool(options.value(config, "strict")),
-            policy=Policy(bool(options.value(config, "no-caveats")), _names(config, "allow", list(map(str, Caveat)))),
+            policy=Policy(
+                bool(options.value(config, "no-caveats")),
+                _names(config, "allow", list(map(str, Caveat))),
+                seconds=timeout * _SHARE_TO_JUDGE,
+            ),
             json=written.get("json"),
             html=written.get("html"),
             intercept=Intercepting(

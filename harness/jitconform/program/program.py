@@ -17,6 +17,9 @@ from jitconform.model.precision import FULL, Precision
 from jitconform.ops import WITH_CALCULUS
 from jitconform.ops.op import Op
 
+CALL_OVERHEAD = 1500
+"""Calling NumPy at all costs as much as computing so many values."""
+
 
 @dataclass(frozen=True, eq=False)
 class Var:
@@ -64,8 +67,8 @@ class Step:
 
     @property
     def work(self) -> int:
-        """What it costs to evaluate, in values. Calling NumPy at all costs as much as 1,500 of them."""
-        return 1500 + self.results[0].size
+        """What it costs to evaluate, in values."""
+        return CALL_OVERHEAD + self.results[0].size
 
     @property
     def tested(self) -> DType:

@@ -25,7 +25,7 @@ from jitconform.model.policy import Policy
 from jitconform.model.result import Outcome, Result
 from jitconform.model.run import Phase, Raised, Run, Uncompiled
 from jitconform.model.wording import listed
-from jitconform.oracle.importing import Unimportable
+from jitconform.oracle.noting import Unimportable
 from jitconform.targets.inputs import Input, Unsuitable
 from jitconform.targets.jobs import Job, Offer, saved_models
 from jitconform.targets.target import KERAS_2

@@ -12,6 +12,8 @@ from jax.extend.core import Primitive, primitives
 from jitconform import runtime
 from jitconform.backends import protocol
 from jitconform.backends.jax import calls, precisions, replicas
+from jitconform.backends.jax.cuts import with_cuts
+from jitconform.backends.jax.importing.trace import JaxTrace
 from jitconform.backends.jax.inspector import JaxInspector
 from jitconform.backends.jax.machine import JaxMachine
 from jitconform.backends.jax.tracer import JaxTracer
@@ -25,6 +27,7 @@ from jitconform.model.nests import Container
 from jitconform.model.plan import Plan
 from jitconform.model.precision import Precision
 from jitconform.model.run import Phase, Raised, Returned, Run, Uncompiled, enter
+from jitconform.oracle.pieces.cuts import Cuts
 
 
 class JaxDriver(JaxMachine, JaxValues):
@@ -105,6 +108,19 @@ class JaxDriver(JaxMachine, JaxValues):
 
     def compiled_with_draws(self, call: Call, trace: protocol.Trace) -> Run:
         raise NotImplementedError("JAX's draws do not change with compilation")
+
+    def compiled_with_cuts(self, call: Call, trace: protocol.Trace, cuts: Cuts) -> Run:
+        assert isinstance(trace, JaxTrace)
+
+        def run() -> Returned:
+            made = map(self.to_numpy, calls.launch(function, self.arrays(call), {}))
+            results, state = (dict(zip(names, made, strict=False)) for names in (trace.paths, trace.state))
+            jax.effects_barrier()
+            return Returned(results, state)
+
+        with self.running(call):
+            function = jax.jit(with_cuts(trace.jaxpr, cuts))
+            return attempt(run, calls.raised)
 
     def with_numbers_traced(self, call: Call) -> tuple[Sequence[Slot], Run] | None:
         # An argument that also holds strings or functions cannot go through `jax.jit` unless it is static or filtered.

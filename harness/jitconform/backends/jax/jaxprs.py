@@ -1,7 +1,7 @@
 """What a jaxpr says about its function."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -20,6 +20,7 @@ JAX = str(Path(jax.__file__).parent)
 # JAX 0.9 has it only in `jax.core`.
 jaxprs_in_params = getattr(jax.extend.core, "jaxprs_in_params", None) or jax.core.jaxprs_in_params
 
+CALLS = ("call", "checkpoint", "closed_call", "custom_jvp_call", "custom_vjp_call", "eval_jaxpr", "jit", "remat2")
 _OWN_DERIVATIVES = {"cond", "custom_jvp_call", "custom_vjp_call", "scan", "while"}
 
 
@@ -37,6 +38,39 @@ def equations(jaxpr: Any) -> Iterator[Any]:
 def expansion(equation: Any) -> Any:
     """Return the jaxpr of a high-level primitive. It is kept, since a loop meets the equation at every turn."""
     return private.expansion(equation)
+
+
+def plan(jaxpr: Any) -> list[tuple[Any, list[Any]]]:
+    """Return the equations that matter, each with the variables that nothing needs after it."""
+    needed, found = {var for var in jaxpr.outvars if not isinstance(var, Literal)}, []
+    for equation in reversed(jaxpr.eqns):
+        if needed.intersection(equation.outvars) or _writes(equation):
+            used = {var for var in equation.invars if not isinstance(var, Literal)}
+            found.append((equation, list(used - needed)))
+            needed |= used
+    return found[::-1]
+
+
+def _writes(equation: Any) -> bool:
+    inner = (each for jaxpr in jaxprs_in_params(equation.params) for each in equations(jaxpr))
+    return bool(equation.effects) and any(e.primitive.name in ("swap", "addupdate") for e in (equation, *inner))
+
+
+def scan_counts(params: Mapping[str, Any]) -> tuple[int, int]:
+    """Return how many of a scan's operands are constants, and how many are carried."""
+    if "num_consts" in params:
+        return params["num_consts"], params["num_carry"]
+    constants, carried, _ = params["ft_in"].unpack()
+    return len(constants), len(carried)
+
+
+def callee(equation: Any) -> Any:
+    return equation.params["call_jaxpr" if "call_jaxpr" in equation.params else "jaxpr"]
+
+
+def holds_numbers(var: Any) -> bool:
+    dtype = getattr(var.aval, "dtype", None)
+    return isinstance(dtype, np.dtype) and dtype.itemsize > 0 and not hasattr(var.aval, "inner_aval")
 
 
 def place_of(equation: Any) -> Place:

@@ -11,7 +11,7 @@ from jitconform.backends.jax.importing.trace import JaxTrace
 from jitconform.backends.protocol import Call, Survey, attempt
 from jitconform.backends.references import Reachable
 from jitconform.model.run import Raised
-from jitconform.oracle.importing import Unimportable
+from jitconform.oracle.noting import Unimportable
 
 if TYPE_CHECKING:
     from jitconform.backends.jax.driver import JaxDriver

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import tensorflow as tf
@@ -12,6 +13,7 @@ from jitconform.backends import protocol
 from jitconform.backends.gpus import is_rehearsal
 from jitconform.backends.protocol import Call, attempt, misplaced
 from jitconform.backends.tf import calls, private, replicas
+from jitconform.backends.tf.cuts import GraphWithCuts
 from jitconform.backends.tf.draws import with_fixed_draws
 from jitconform.backends.tf.importing.trace import TfTrace
 from jitconform.backends.tf.inspector import TfInspector
@@ -25,8 +27,11 @@ from jitconform.model.nests import Container
 from jitconform.model.plan import Plan
 from jitconform.model.precision import FULL, TF32, Precision
 from jitconform.model.run import Phase, Raised, Returned, Run, Uncompiled, enter
+from jitconform.oracle.pieces.cuts import Cuts
 
 T = TypeVar("T")
+_LOG_SIZE = 2**23
+"""In values. If the cuts in a function's loops need more, it is compiled again."""
 
 
 class TfDriver(TfMachine, TfValues):
@@ -93,6 +98,24 @@ class TfDriver(TfMachine, TfValues):
         with private.eager_mode(), with_fixed_draws(trace.concrete, trace.draws) as function:
             run = self.compiled(Call(function, Arguments.of(call.arguments.arrays, {})))
         return Returned(dict(zip(trace.paths, run.arrays.values(), strict=True))) if isinstance(run, Returned) else run
+
+    def compiled_with_cuts(self, call: Call, trace: protocol.Trace, cuts: Cuts) -> Run | Uncompiled:
+        assert isinstance(trace, TfTrace)
+        with private.eager_mode():
+            graph, log_size = GraphWithCuts(trace.concrete, trace.library, cuts), _LOG_SIZE
+        variables = [(each, self.to_numpy(each)) for each in trace.variables.values()] if graph.is_logging else []
+        with private.eager_mode(), private.registered(graph.functions):
+            while True:
+                function = tf.function(partial(graph.call, log_size), jit_compile=True, autograph=False)
+                if not isinstance(
+                    run := self.compiled(Call(function, Arguments.of(call.arguments.arrays, {}))), Returned
+                ):
+                    return run
+                if (needed := graph.read(list(run.arrays.values()))) <= log_size:
+                    return Returned(dict(zip(trace.paths, run.arrays.values(), strict=False)))
+                log_size = needed
+                for variable, value in variables:
+                    self.assign(variable, value)
 
     def with_numbers_traced(self, call: Call) -> None:
         """`tf.function` never traces a Python number."""

@@ -12,7 +12,7 @@ from jitconform.backends.tf.importing.trace import TfTrace, has_custom_rules
 from jitconform.model.case import Function
 from jitconform.model.precision import FULL
 from jitconform.model.run import Raised
-from jitconform.oracle.importing import Unimportable
+from jitconform.oracle.noting import Unimportable
 
 if TYPE_CHECKING:
     from jitconform.backends.tf.driver import TfDriver

@@ -6,13 +6,14 @@ from functools import partial
 
 from jitconform.checks import Judgement
 from jitconform.checks.trial import Trial
-from jitconform.diagnosis.locating import known, ports
+from jitconform.diagnosis.locating import known, piece, ports
 from jitconform.model.errors import NotApplicable
 from jitconform.model.faults import Blame
 from jitconform.model.place import Place
 from jitconform.model.result import COMPILE_ONLY, Outcome, Result
 from jitconform.model.run import Phase, Raised, Run, Uncompiled
-from jitconform.oracle.importing import Unimportable
+from jitconform.model.time_limit import OutOfTime
+from jitconform.oracle.noting import Unimportable
 
 
 def examine(trial: Trial, run: Run | Uncompiled, judgement: Judgement) -> Result:
@@ -20,7 +21,7 @@ def examine(trial: Trial, run: Run | Uncompiled, judgement: Judgement) -> Result
     result = judgement.result
     try:
         return _located(trial, run, judgement).with_places(Place.with_source)
-    except (Unimportable, NotApplicable):
+    except (Unimportable, NotApplicable, OutOfTime):
         return result
     except Exception as error:
         warnings.warn(f"jitconform could not locate the failure of {trial.cell.name}: {error!r}", stacklevel=1)
@@ -38,6 +39,8 @@ def _located(trial: Trial, run: Run | Uncompiled, judgement: Judgement) -> Resul
         return replace(result, first_difference=ports.first_difference(trial, trial.original, result))
     if result.worst and result.blame in (Blame.COMPILATION, Blame.OP):
         result = replace(result, explained_by=known.explaining(trial, judgement))
+        if not result.explained_by:
+            result = replace(result, wrong_piece=piece.first_wrong(trial, judgement))
     if trial.is_portable or isinstance(run, Uncompiled) or trial.cell.check == "lowering":
         return result
     refusal = run if isinstance(run, Raised) and result.outcome is Outcome.UNSUPPORTED else None

@@ -8,6 +8,7 @@ import numpy as np
 
 from jitconform import checks
 from jitconform.checks.trial import Trial
+from jitconform.diagnosis.locating import piece
 from jitconform.ledger import by_op
 from jitconform.ledger.by_op import OpFault
 from jitconform.model import dtypes
@@ -70,7 +71,11 @@ def explaining(trial: Trial, judgement: checks.Judgement) -> tuple[KnownFault, .
     result = judgement.result
     assert result.worst is not None
     failed = next((c for c in judgement.comparisons if c.path == result.worst.array), None)
-    program, called, arrays = _programs(trial)
+    if (wrong_piece := judgement.compared.failed) and wrong_piece.is_proof:
+        program = called = piece.with_places(trial, wrong_piece.piece)
+        arrays = wrong_piece.piece.arrays
+    else:
+        program, called, arrays = _programs(trial)
     if failed is None or failed.path not in program.paths:
         return ()
     output = program.named_outputs[failed.path]

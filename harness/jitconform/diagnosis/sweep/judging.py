@@ -190,7 +190,9 @@ class _Examiner:
         x, is_real = x[padded], np.arange(padded.size) < count
         trial = checks.prepare(self._sweep.reproducer(x, self._sweep.frameworks[0]).loaded(), seed=0)
         trial.program = _program(self._sweep, padded.size)
-        comparisons, _ = compare(trial, {path: a[padded] for path, a in zip(trial.program.paths, got, strict=True)}, {})
+        comparisons = compare(
+            trial, {path: a[padded] for path, a in zip(trial.program.paths, got, strict=True)}, {}
+        ).comparisons
         for comparison in (c.leaving_out(~is_real) for c in comparisons):
             band = comparison.band
             outside = band.rejects(comparison.got) & is_real

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, lru_cache, partial, reduce
 from typing import Any
 
 import jax
@@ -12,26 +12,31 @@ from jax.extend.core import Literal
 
 from jitconform.backends import compositions as c
 from jitconform.backends.jax import private
+from jitconform.backends.jax.cuts import outline
 from jitconform.backends.jax.importing.primitives import PRIMITIVES
-from jitconform.backends.jax.jaxprs import JAX, equations, expansion, is_key, jaxprs_in_params, place_of
+from jitconform.backends.jax.jaxprs import (
+    CALLS,
+    JAX,
+    callee,
+    equations,
+    expansion,
+    holds_numbers,
+    is_key,
+    jaxprs_in_params,
+    place_of,
+    plan,
+    scan_counts,
+)
 from jitconform.backends.protocol import attempt, by_kernel
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
 from jitconform.model.place import Place, among
 from jitconform.model.run import Raised
-from jitconform.oracle.importing import (
-    MOST_STEPS,
-    CustomRule,
-    Importer,
-    KernelError,
-    Origin,
-    Unimportable,
-    Unmapped,
-    is_numeric,
-)
+from jitconform.oracle.importing import CustomRule, Importer, KernelError, Role, Unmapped, is_numeric
+from jitconform.oracle.noting import MOST_STEPS, Origin, Site, Unimportable
+from jitconform.oracle.pieces.cuts import Outline
 from jitconform.program.namespace import Value
 
-_CALLS = ("call", "checkpoint", "closed_call", "custom_jvp_call", "custom_vjp_call", "eval_jaxpr", "jit", "remat2")
 _CUSTOM = ("custom_jvp_call", "custom_vjp_call")
 _SAMPLERS = ("random_gamma", "random_poisson")
 """The primitives that draw by rejection, in a loop of their own."""
@@ -70,6 +75,13 @@ class JaxTrace:
     def has_custom_rules(self) -> bool:
         return any(map(_is_users_rule, equations(self.jaxpr)))
 
+    @cached_property
+    def outline(self) -> Outline:
+        return outline(self.jaxpr)
+
+    def describe(self, site: Site) -> tuple[str, Place]:
+        return site[-1].primitive.name, reduce(lambda call, own: own.inside(call), map(place_of, site))
+
 
 class _Follower:
     """Values are `xp`'s arrays, `_Ref`s, or anything else, such as keys, that JAX itself computes with."""
@@ -89,15 +101,23 @@ class _Follower:
         def read(variables: Sequence[Any]) -> list[Any]:
             return [self._literal(var) if isinstance(var, Literal) else values[var] for var in variables]
 
-        around = self._xp.place
-        for equation, finished in self._plan(jaxpr):
-            if self._xp.options.with_places:
+        if id(jaxpr) not in self._plans:
+            self._plans[id(jaxpr)] = plan(jaxpr)
+        xp = self._xp
+        around, outside = xp.place, xp.site
+        for equation, finished in self._plans[id(jaxpr)]:
+            if xp.options.with_places:
                 own = self._places.get(id(equation)) or self._places.setdefault(id(equation), place_of(equation))
-                self._xp.move_to(own.inside(around), equation.primitive.name)
-            values.update(zip(equation.outvars, self._equation(equation, read(equation.invars)), strict=True))
+                xp.move_to(own.inside(around), equation.primitive.name)
+            xp.site, own_operands = (*outside, equation), read(equation.invars)
+            if (used := xp.cut(Role.OPERANDS, own_operands)) is not own_operands:
+                values.update((v, x) for v, x in zip(equation.invars, used, strict=True) if not isinstance(v, Literal))
+            results = xp.cut(Role.RESULTS, self._equation(equation, list(used)))
+            values.update(zip(equation.outvars, results, strict=True))
             for var in finished:
                 del values[var]
-        self._xp.move_to(around)
+        xp.move_to(around)
+        xp.site = outside
         return read(jaxpr.outvars)
 
     def constant(self, value: Any) -> Any:
@@ -117,25 +137,13 @@ class _Follower:
         array = _to_numpy(value)
         return self._xp.asarray(array) if is_numeric(array) else value
 
-    def _plan(self, jaxpr: Any) -> list[tuple[Any, list[Any]]]:
-        """The equations that matter, each with the variables that nothing needs after it."""
-        if id(jaxpr) not in self._plans:
-            needed, plan = {var for var in jaxpr.outvars if not isinstance(var, Literal)}, []
-            for equation in reversed(jaxpr.eqns):
-                if needed.intersection(equation.outvars) or _writes(equation):
-                    used = {var for var in equation.invars if not isinstance(var, Literal)}
-                    plan.append((equation, list(used - needed)))
-                    needed |= used
-            self._plans[id(jaxpr)] = plan[::-1]
-        return self._plans[id(jaxpr)]
-
     def _equation(self, equation: Any, operands: list[Any]) -> Sequence[Any]:
         name, params = equation.primitive.name, equation.params
-        if name in _CALLS:
+        if name in CALLS:
             return self._call(equation, operands)
         if own := _OWN.get(name):
             return own(self, equation, operands, **params)
-        is_plain = all(isinstance(x, Value) for x in operands) and all(map(_holds_numbers, equation.outvars))
+        is_plain = all(isinstance(x, Value) for x in operands) and all(map(holds_numbers, equation.outvars))
         if is_plain and name in PRIMITIVES and not self._xp.options.by_kernels:
             with suppress(Unmapped):
                 results = PRIMITIVES[name](self._xp, *operands, **params)
@@ -146,7 +154,7 @@ class _Follower:
 
     def _call(self, equation: Any, operands: list[Any]) -> list[Any]:
         self._functions.append(equation.params.get("name", ""))
-        results = self.run(_callee(equation), operands)
+        results = self.run(callee(equation), operands)
         self._functions.pop()
         if self._xp.custom_rules is not None and _is_users_rule(equation) and id(equation) not in self._seen:
             self._seen.add(id(equation))
@@ -157,17 +165,16 @@ class _Follower:
     def _borrowed(self, equation: Any, operands: Sequence[Any]) -> list[Any]:
         if any(isinstance(x, _Ref) for x in operands):
             raise Unimportable(f"{equation.primitive.name} takes a ref")
-        is_array = [isinstance(x, Value) for x in operands]
-        others = [None if each else x for each, x in zip(is_array, operands, strict=True)]
         name, made = equation.primitive.name, list[list[Any]]()
+        if name.endswith("callback") and (recorded := self._xp.recorded_results()):
+            self._xp.borrowed_ops[name] = False
+            unused = (np.zeros(var.aval.shape, var.aval.dtype) for var in equation.outvars)
+            return [self._xp.asarray(recorded.get(position, zeros)) for position, zeros in enumerate(unused)]
 
-        def bound(is_wide: bool, *arrays: Any) -> list[Any]:
-            given, params = iter(arrays), {key: _doubled(p) if is_wide else p for key, p in equation.params.items()}
-            pairs = zip(is_array, others, strict=True)
-            return _bound(equation, [jax.numpy.asarray(next(given)) if each else x for each, x in pairs], params)
-
-        # Bound by itself, a sampler compiles its loop anew at each of the oracle's hundreds of calls.
-        call = jax.jit(bound, static_argnums=0) if name in _SAMPLERS else bound
+        def call(is_wide: bool, *arrays: Any) -> list[Any]:
+            given = iter(arrays)
+            own = [jax.numpy.asarray(next(given)) if isinstance(x, Value) else x for x in operands]
+            return _kernel(equation, is_wide)(*own)
 
         def kernel(arrays: Sequence[Array], is_wide: bool) -> list[Any]:
             # A callback has the one signature, and in a wider dtype a sampler draws other bits.
@@ -205,10 +212,10 @@ class _Follower:
         xp, start = self._xp, cond_nconsts + body_nconsts
         carry = operands[start:]
         for _ in range(MOST_STEPS):
-            (goes_on,) = self.run(p["cond_jaxpr"], [*operands[:cond_nconsts], *carry])
+            (goes_on,) = xp.cut(Role.CONDITION, self.run(p["cond_jaxpr"], [*operands[:cond_nconsts], *carry]))
             if not (mask := xp.known(goes_on)).any():
                 return carry
-            after = self.run(p["body_jaxpr"], [*operands[cond_nconsts:start], *carry])
+            after = list(xp.cut(Role.CARRY, self.run(p["body_jaxpr"], [*operands[cond_nconsts:start], *carry])))
             # Under vmap each row has its own condition.
             carry = after if mask.all() else [self._rows(mask, *pair) for pair in zip(after, carry, strict=True)]
         raise Unimportable("a loop does not end")
@@ -218,10 +225,11 @@ class _Follower:
         return where(mask.reshape(mask.shape + (1,) * (chosen.ndim - mask.ndim)), chosen, other)
 
     def _scan(self, equation: Any, operands: list[Any], jaxpr: Any, length: int, reverse: bool, **p: Any) -> list[Any]:
-        constants, count = _scan_counts(equation, p)
+        constants, count = scan_counts(p)
         carry, xs, rows = operands[constants : constants + count], operands[constants + count :], []
         for index in range(length)[:: -1 if reverse else 1]:
             results = self.run(jaxpr, [*operands[:constants], *carry, *(x[index] for x in xs)])
+            results = list(self._xp.cut(Role.CARRY, results))
             carry = results[:count]
             rows.append(results[count:])
         if not rows:
@@ -270,30 +278,8 @@ def _get_primitive() -> Any:
     return next(equation.primitive for equation in traced.eqns if equation.primitive.name == "get")
 
 
-def _scan_counts(equation: Any, params: Mapping[str, Any]) -> tuple[int, int]:
-    """How many of a scan's operands are constants, and how many are carried."""
-    if "num_consts" in params:
-        return params["num_consts"], params["num_carry"]
-    constants, carried, _ = params["ft_in"].unpack()
-    return len(constants), len(carried)
-
-
-def _callee(equation: Any) -> Any:
-    return equation.params["call_jaxpr" if "call_jaxpr" in equation.params else "jaxpr"]
-
-
-def _writes(equation: Any) -> bool:
-    inner = (each for jaxpr in jaxprs_in_params(equation.params) for each in equations(jaxpr))
-    return bool(equation.effects) and any(e.primitive.name in ("swap", "addupdate") for e in (equation, *inner))
-
-
-def _holds_numbers(var: Any) -> bool:
-    dtype = getattr(var.aval, "dtype", None)
-    return isinstance(dtype, np.dtype) and dtype.itemsize > 0
-
-
 def _is_64_bit(var: Any) -> bool:
-    return _holds_numbers(var) and dtypes.is_64_bit(var.aval.dtype)
+    return holds_numbers(var) and dtypes.is_64_bit(var.aval.dtype)
 
 
 def _to_numpy(value: Any) -> Any:
@@ -313,6 +299,18 @@ def _bound(equation: Any, operands: Sequence[Any], params: Mapping[str, Any]) ->
     return list(results) if primitive.multiple_results else [results]
 
 
+@lru_cache(maxsize=256)
+def _kernel(equation: Any, is_wide: bool) -> Callable[..., list[Any]]:
+    """Bound by itself, a sampler or an op with a body would be compiled anew at each of the oracle's calls."""
+    params = {key: _doubled(value) if is_wide else value for key, value in equation.params.items()}
+
+    def bound(*operands: Any) -> list[Any]:
+        return _bound(equation, operands, params)
+
+    is_dear = equation.primitive.name in _SAMPLERS or any(True for _ in jaxprs_in_params(params))
+    return jax.jit(bound) if is_dear else bound
+
+
 def _definition(function: Any) -> Place:
     """The first line of a jaxpr's function, or of a backward rule."""
     info = getattr(function, "jaxpr", function).debug_info
@@ -321,7 +319,7 @@ def _definition(function: Any) -> Place:
 
 def _is_users_rule(equation: Any) -> bool:
     """JAX's own rules, as for `relu` and `logaddexp`, are the catalogue's business."""
-    return equation.primitive.name in _CUSTOM and bool(_definition(_callee(equation)).file)
+    return equation.primitive.name in _CUSTOM and bool(_definition(callee(equation)).file)
 
 
 def _custom_rule(
@@ -337,7 +335,7 @@ def _custom_rule(
 
     def forward(xp: Importer, floats: Sequence[Value]) -> list[Value]:
         follower = _Follower(xp, platform)
-        made = follower.run(_callee(equation), with_fixed(floats, follower.constant))
+        made = follower.run(callee(equation), with_fixed(floats, follower.constant))
         return [made[position] for position in returned]
 
     def pulled(cotangents: Sequence[Array], *floats: Any) -> Any:
@@ -361,7 +359,7 @@ def _custom_rule(
         # JAX gives the steps of a `custom_vjp` rule the line of its call.
         rule = _definition(equation.params["bwd"]) if "bwd" in equation.params else None
         lines = [rule] * len(lines) if rule and rule.file else lines
-        return [(x, line or _definition(_callee(equation))) for x, line in zip(made, lines, strict=True)]
+        return [(x, line or _definition(callee(equation))) for x, line in zip(made, lines, strict=True)]
 
     floats = [x for each, x in zip(moves, operands, strict=True) if each]
     return CustomRule(equation, floats, [results[position] for position in returned], forward, backward)

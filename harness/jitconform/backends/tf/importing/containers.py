@@ -8,7 +8,7 @@ import numpy as np
 from jitconform.backends import compositions as c
 from jitconform.backends.tf.importing import arrays
 from jitconform.backends.tf.importing.nodes import Mapping, Node, listed, numpy_dtype
-from jitconform.oracle.importing import Unimportable
+from jitconform.oracle.noting import Unimportable
 
 _SCATTERS = {"Update": "update", "Add": "add", "Sub": "subtract", "Mul": "multiply", "Max": "max", "Min": "min"}
 

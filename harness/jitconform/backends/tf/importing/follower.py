@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,9 @@ from jitconform.backends.tf.importing.nodes import Node, Schedule, listed
 from jitconform.backends.tf.places import Places
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
-from jitconform.oracle.importing import MOST_STEPS, Importer, Origin, Unimportable, Unmapped, is_numeric
+from jitconform.model.place import Place
+from jitconform.oracle.importing import Importer, Role, Unmapped, is_numeric
+from jitconform.oracle.noting import MOST_STEPS, Origin, Site, Unimportable
 from jitconform.program.namespace import Value
 
 OPS = {**maths.OPS, **arrays.OPS, **layers.OPS}
@@ -51,6 +54,13 @@ class Library:
             self._graphs[name] = private.function_graph(name, caller.op.graph, self._graphs[""])
         return self._graphs[name]
 
+    def place_of(self, site: Site) -> Place:
+        # A gradient's op finds its line only once the graph of its forward op has been read.
+        for graph in self._graphs.values():
+            for op in graph.get_operations()[:1]:
+                self.places.of(op)
+        return reduce(lambda call, own: own.inside(call), (self.places.of(node.op) for node in site))
+
     def schedule(self, name: str) -> Schedule:
         if name not in self._schedules:
             graph = self._graphs[name]
@@ -77,14 +87,19 @@ class Follower:
         return [values[x.name] for x in graph.outputs]
 
     def run(self, schedule: Schedule, values: dict[str, Any]) -> None:
-        around = self.xp.place
+        xp = self.xp
+        around, outside = xp.place, xp.site
         for node, finished in zip(schedule.nodes, schedule.finished, strict=True):
-            if self.xp.options.with_places:
-                self.xp.move_to(self._library.places.of(node.op).inside(around), node.type)
-            values.update(zip(node.outputs, self.node(node, [values[name] for name in node.inputs]), strict=False))
+            if xp.options.with_places:
+                xp.move_to(self._library.places.of(node.op).inside(around), node.type)
+            xp.site, operands = (*outside, node), [values[name] for name in node.inputs]
+            if (used := xp.cut(Role.OPERANDS, operands)) is not operands:
+                values.update(zip(node.inputs, used, strict=True))
+            values.update(zip(node.outputs, xp.cut(Role.RESULTS, self.node(node, list(used))), strict=False))
             for name in finished:
                 values.pop(name, None)
-        self.xp.move_to(around)
+        xp.move_to(around)
+        xp.site = outside
 
     def node(self, node: Node, operands: list[Any]) -> Sequence[Any]:
         if own := _OWN.get(node.type):
@@ -134,9 +149,9 @@ class Follower:
 
     def _while(self, node: Node, carry: list[Any]) -> list[Any]:
         for _ in range(MOST_STEPS):
-            if not self.xp.known(self.call(node["cond"].name, carry, node)[0]):
+            if not self.xp.known(self.xp.cut(Role.CONDITION, self.call(node["cond"].name, carry, node))[0]):
                 return carry
-            carry = self.call(node["body"].name, carry, node)
+            carry = list(self.xp.cut(Role.CARRY, self.call(node["body"].name, carry, node)))
         raise Unimportable("a loop does not end")
 
     def _random(self, node: Node, operands: list[Any]) -> list[Any]:

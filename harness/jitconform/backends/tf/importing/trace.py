@@ -11,6 +11,7 @@ import tensorflow as tf
 from jitconform.backends import compositions as c
 from jitconform.backends.protocol import attempt
 from jitconform.backends.tf import private, resources
+from jitconform.backends.tf.cuts import outline
 from jitconform.backends.tf.draws import Draws
 from jitconform.backends.tf.importing.containers import Variable
 from jitconform.backends.tf.importing.follower import Follower, Library
@@ -21,7 +22,9 @@ from jitconform.model.dtypes import Array
 from jitconform.model.place import Place, among
 from jitconform.model.precision import Precision
 from jitconform.model.run import Raised
-from jitconform.oracle.importing import CustomRule, Importer, Unimportable
+from jitconform.oracle.importing import CustomRule, Importer
+from jitconform.oracle.noting import Site, Unimportable
+from jitconform.oracle.pieces.cuts import Outline
 from jitconform.program.namespace import Value
 
 
@@ -46,7 +49,7 @@ class TfTrace:
 
     def __call__(self, xp: Importer, arrays: Sequence[Value]) -> tuple[dict[str, Any], dict[str, Any]]:
         follower = (Follower if xp.custom_rules is None else _RuleFinder)(
-            xp, self._library, self.draws.start(), self.device
+            xp, self.library, self.draws.start(), self.device
         )
         cells = {id(v.handle): Variable(_given(xp, _value(v))) for v in resources.variables_of(self.concrete)}
         captured = [cells.get(id(x)) or follower.imported(_value(x)) for x in self.concrete.captured_inputs]
@@ -58,7 +61,14 @@ class TfTrace:
         }
 
     @cached_property
-    def _library(self) -> Library:
+    def outline(self) -> Outline:
+        return outline(self.library)
+
+    def describe(self, site: Site) -> tuple[str, Place]:
+        return site[-1].type, self.library.place_of(site)
+
+    @cached_property
+    def library(self) -> Library:
         return Library(self.concrete.graph)
 
 

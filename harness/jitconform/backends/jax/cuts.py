@@ -1,0 +1,129 @@
+"""A jaxpr's outline, and a copy of the jaxpr that hands out its cuts through callbacks."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from math import prod
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Literal
+
+from jitconform.backends.jax import jaxprs
+from jitconform.oracle.importing import Role
+from jitconform.oracle.noting import Site
+from jitconform.oracle.pieces.cuts import Cut, Cuts, Kind, Node, Outline, Slot
+
+_KINDS = {
+    name: kind
+    for kind, names in {
+        Kind.MOVES: "broadcast_in_dim concatenate convert_element_type copy dynamic_slice gather name pad reshape rev "
+        "sharding_constraint slice split squeeze stack stop_gradient tile transpose unstack",
+        Kind.UPDATES: "dynamic_update_slice scatter",
+        Kind.SUMS: "cumsum reduce_sum reduce_window_sum scatter-add",
+        Kind.HEAVY: "approx_top_k argmax argmin cholesky conv_general_dilated dot_general eig eigh fft lu qr schur "
+        "select_and_scatter_add sort svd top_k triangular_solve",
+        Kind.CALLBACK: "io_callback pure_callback",
+        Kind.CALL: " ".join(jaxprs.CALLS),
+        Kind.BRANCH: "cond",
+        Kind.LOOP: "custom_linear_solve scan while",
+    }.items()
+    for name in names.split()
+}
+
+
+def outline(closed: Any, role: Role | None = None, carried: int = 0) -> Outline:
+    jaxpr = getattr(closed, "jaxpr", closed)
+    plan = jaxprs.plan(jaxpr)
+    used = {var for equation, _ in plan for var in _variables(equation.invars)} | set(_variables(jaxpr.outvars))
+
+    def slot(var: Any) -> Slot:
+        if isinstance(var, Literal) or var not in used or not jaxprs.holds_numbers(var):
+            return Slot(id(var))
+        return Slot(var, var.aval.dtype, prod(var.aval.shape))
+
+    def node(equation: Any) -> Node:
+        name, bodies = equation.primitive.name, [outline(*body) for body in _bodies(equation)]
+        operands, results = list(map(slot, equation.invars)), list(map(slot, equation.outvars))
+        turns = None if name == "while" else equation.params["length"] if name == "scan" else 1
+        return Node(equation, _KINDS.get(name, Kind.ROUNDS), operands, results, bodies, turns)
+
+    return Outline(jaxpr.invars, [node(each) for each, _ in plan], list(map(slot, jaxpr.outvars)), role, carried)
+
+
+def _variables(atoms: Sequence[Any]) -> Iterator[Any]:
+    return (atom for atom in atoms if not isinstance(atom, Literal))
+
+
+def _bodies(equation: Any) -> list[tuple[Any, Role | None, int]]:
+    """The jaxprs that the importer follows, each with the role and the number of its carried outputs."""
+    name, params = equation.primitive.name, equation.params
+    if name == "scan":
+        return [(params["jaxpr"], Role.CARRY, jaxprs.scan_counts(params)[1])]
+    if name == "while":
+        body = (params["body_jaxpr"], Role.CARRY, len(equation.outvars))
+        # Under vmap JAX evaluates the condition twice in each turn, so nothing in it is handed out.
+        return [body] if params["cond_jaxpr"].out_avals[0].shape else [(params["cond_jaxpr"], Role.CONDITION, 1), body]
+    if name == "cond":
+        return [(branch, None, 0) for branch in params["branches"]]
+    if name == "custom_linear_solve":
+        return [(params["jaxprs"].solve, None, 0)]
+    return [(jaxprs.callee(equation), None, 0)] if name in jaxprs.CALLS else []
+
+
+def with_cuts(closed: Any, cuts: Cuts) -> Callable[..., list[Any]]:
+    """Return a function that computes the jaxpr, and appends to each cut what it had there."""
+    on_the_way = {site[:length] for site, _ in cuts for length in range(len(site) + 1)}
+
+    def copy(closed: Any, role: Role | None, around: Site, is_ordered: bool) -> Any:
+        jaxpr, made = getattr(closed, "jaxpr", closed), []
+
+        def hand_out(site: Site, role: Role | None, variables: Sequence[Any]) -> None:
+            if role and (cut := cuts.get((site, role))):
+                made.append(_callback(cut, [variables[at] for at in cut.positions], is_ordered))
+
+        for equation in jaxpr.eqns:
+            if (site := (*around, equation)) not in on_the_way:
+                made.append(equation)
+                continue
+            hand_out(site, Role.OPERANDS, equation.invars)
+            # The turns of an unrolled loop could otherwise report in any order.
+            in_order = is_ordered or equation.params.get("unroll", 1) != 1
+            made.append(
+                _replaced(equation, [(old, copy(old, own, site, in_order)) for old, own, _ in _bodies(equation)])
+            )
+            hand_out(site, Role.RESULTS, equation.outvars)
+        hand_out(around, role, jaxpr.outvars)
+        changed = jaxpr.replace(eqns=made, effects={*jaxpr.effects, *_callback_effects(made)})
+        return changed if jaxpr is closed else closed.replace(jaxpr=changed)
+
+    function: Callable[..., list[Any]] = jax.extend.core.jaxpr_as_fun(copy(closed, None, (), False))
+    return function
+
+
+def _replaced(equation: Any, bodies: Sequence[tuple[Any, Any]]) -> Any:
+    """Return the equation with each of these jaxprs among its parameters replaced by its copy."""
+    if not bodies:
+        return equation
+    if equation.primitive.name == "custom_linear_solve":
+        params = {"jaxprs": equation.params["jaxprs"]._replace(solve=bodies[0][1])}
+    elif equation.primitive.name == "cond":
+        params = {"branches": tuple(new for _, new in bodies)}
+    else:
+        params = {key: new for key, value in equation.params.items() for old, new in bodies if value is old}
+    effects = {*equation.effects, *_callback_effects([new for _, new in bodies])}
+    return equation.replace(params=equation.params | params, effects=effects)
+
+
+def _callback_effects(parts: Sequence[Any]) -> set[Any]:
+    """The effects of a ref name it by its position, which differs from one jaxpr to the next."""
+    return {effect for part in parts for effect in part.effects if "Debug" in type(effect).__name__}
+
+
+def _callback(cut: Cut, variables: Sequence[Any], is_ordered: bool) -> Any:
+    def keep(*arrays: Any) -> None:
+        cut.turns.append([np.array(array) for array in arrays])
+
+    shapes = [jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype) for var in variables]
+    (equation,) = jax.make_jaxpr(partial(jax.debug.callback, keep, ordered=is_ordered))(*shapes).eqns
+    return equation.replace(invars=list(variables))

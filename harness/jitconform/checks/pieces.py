@@ -1,0 +1,190 @@
+"""Judging a native function in pieces: a second compile hands out its cuts, and is shown to equal the real run."""
+
+from collections.abc import Collection, Container, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from jitconform.checks.subject import same_bits
+from jitconform.checks.trial import Trial
+from jitconform.model.dtypes import Array, Mask
+from jitconform.model.run import Arrays, Phase, Returned, enter
+from jitconform.model.time_limit import require_time
+from jitconform.oracle import layout, standards
+from jitconform.oracle.arithmetic import Arithmetic
+from jitconform.oracle.comparison import Comparison
+from jitconform.oracle.derived import LARGE
+from jitconform.oracle.evaluation import Evaluation
+from jitconform.oracle.importing import Imported
+from jitconform.oracle.noting import Site, Unimportable
+from jitconform.oracle.pieces.cuts import Cuts, choose
+from jitconform.oracle.pieces.forcing import Reached, Seeking
+from jitconform.oracle.pieces.judging import PieceJudge, WrongPiece
+
+
+@dataclass(frozen=True)
+class CutRun:
+    """A run of the second compile."""
+
+    cuts: Cuts
+    arrays: Arrays
+    differing: frozenset[str]
+    """The paths of the arrays that lack the real run's bits."""
+
+
+@dataclass(frozen=True)
+class Passed:
+    """The second compile had no wrong piece. This is what follows for the real run."""
+
+    comparisons: list[Comparison]
+    """For the arrays that it settles."""
+    unlike: list[str]
+    """The paths of the arrays that are further from the second compile's than its distance from exact explains."""
+    cuts: list[tuple[Site, Comparison]]
+    """A sample of each cut's values."""
+    as_a_whole: list[Comparison]
+    """Each array against the exact result, in a band that other honest runs fit too."""
+    imported: Imported
+    """The program along the path that the run took."""
+
+
+@dataclass(frozen=True)
+class Failed:
+    piece: WrongPiece
+    run: CutRun
+    variables: Collection[str]
+
+    @property
+    def is_proof(self) -> bool:
+        """Whether the real run is wrong too. A NaN in a piece may be in a branch that nothing selects."""
+        return not (self.run.differing or self.piece.is_of_class)
+
+
+@dataclass(frozen=True)
+class _Followed:
+    run: CutRun
+    imported: Imported
+    last: list[Comparison]
+    """Each result of the second compile, against the piece that ends in it."""
+    cuts: list[tuple[Site, Comparison]]
+    has_taken_on_trust: bool
+
+
+def are_possible(trial: Trial) -> bool:
+    """A tolerance is for the result alone, and no second compile can repeat TensorFlow's global draws."""
+    if trial.is_portable or trial.case.tolerance or trial.subject.survey.has_random_state:
+        return False
+    return trial.subject.trace.outline.work <= (trial.subject.options.most_work or np.inf)
+
+
+def are_needed(trial: Trial) -> bool:
+    """Whether runs of the whole program with noise would be slow, or could go where the real run did not."""
+    outline = trial.subject.trace.outline
+    return outline.work > LARGE or outline.may_go_another_way
+
+
+def judge(
+    trial: Trial, got: Arrays, eager: Arrays, variables: Collection[str], signs: Mapping[str, Mask | bool]
+) -> Passed | Failed | None:
+    """None if the second compile does not run, or does not follow the trace. `signs` is as in `DerivedOracle`."""
+    run = _cut_run(trial, got, variables)
+    if run and run.differing:
+        # Those cuts changed what XLA fuses. With fewer the pieces are longer, but may well keep every bit.
+        fewer = _cut_run(trial, got, variables, only_stored=True)
+        run = fewer if fewer and len(fewer.differing) < len(run.differing) else run
+    found = _followed(trial, run, variables, signs) if run else None
+    return _for_the_real_run(trial, found, got, eager, signs) if isinstance(found, _Followed) else found
+
+
+def first_wrong(trial: Trial, got: Arrays, variables: Collection[str], exposed: Container[Site] = ()) -> Failed | None:
+    """Look only for a wrong piece. Each of the `exposed` ops is a piece of its own."""
+    run = _cut_run(trial, got, variables, exposed=exposed)
+    found = run and _followed(trial, run, variables, {})
+    return found if isinstance(found, Failed) else None
+
+
+def by_kernels(trial: Trial, failed: Failed) -> Array | None:
+    """Return what the framework's eager kernels make of the wrong piece, from the same values."""
+    subject, piece = trial.subject, failed.piece
+    xp = Seeking(failed.run.cuts, piece.where, replace(subject.options, by_kernels=True))
+    try:
+        with subject.kept():
+            results = subject.follower(failed.variables)(xp, list(map(xp.given, subject.call.arguments.arrays)))
+    except Reached as reached:
+        return reached.value
+    except Unimportable:
+        return None
+    return xp.known(results[piece.comparison.path]) if piece.comparison.path in results else None
+
+
+def _cut_run(
+    trial: Trial, got: Arrays, variables: Collection[str], *, only_stored: bool = False, exposed: Container[Site] = ()
+) -> CutRun | None:
+    require_time()
+    subject = trial.subject
+    cuts = choose(subject.trace.outline, only_stored=only_stored, exposed=exposed)
+    if not cuts:
+        return CutRun(cuts, got, frozenset())
+    run = subject.run(partial(subject.driver.compiled_with_cuts, trace=subject.trace, cuts=cuts))
+    enter(Phase.RUN)
+    if not isinstance(run, Returned) or layout.mismatch(arrays := subject.arrays(run, variables), got):
+        return None
+    differing = frozenset(path for path in got if not same_bits(got[path], arrays[path]))
+    return CutRun(cuts, {path: arrays[path] if path in differing else got[path] for path in got}, differing)
+
+
+def _followed(
+    trial: Trial, run: CutRun, variables: Collection[str], signs: Mapping[str, Mask | bool]
+) -> _Followed | Failed | None:
+    """Judge each piece of the second compile in turn."""
+    subject, is_gradient = trial.subject, bool(trial.cell.mode)
+    xp = PieceJudge(run.cuts, trial.oracle_of, trial.arithmetic, trial.rng, subject.options, is_gradient=is_gradient)
+    follower, arrays = subject.follower(variables), subject.call.arguments.arrays
+    try:
+        with subject.kept():
+            results = follower(xp, list(map(xp.given, arrays)))
+        imported = Imported.after(follower, xp, len(arrays), results)
+        if not xp.took_every_turn or layout.mismatch(imported.program.named_outputs, run.arrays):
+            return None
+        last = xp.compare({path: results[path] for path in imported.outputs}, run.arrays, signs)
+    except WrongPiece as wrong:
+        return Failed(wrong.with_traceback(None), run, variables)
+    except Unimportable:
+        return Failed(xp.wrong_class, run, variables) if xp.wrong_class else None
+    if xp.wrong_class:
+        return Failed(xp.wrong_class, run, variables)
+    return _Followed(run, imported, last, list(xp.evidence()), xp.has_taken_on_trust)
+
+
+def _for_the_real_run(
+    trial: Trial, found: _Followed, got: Arrays, eager: Arrays, signs: Mapping[str, Mask | bool]
+) -> Passed | None:
+    """None if something that no piece is held to, such as the sign of a zero, has changed a result."""
+    imported, run = found.imported, found.run
+    exact = Evaluation(imported.program, imported.arrays, Arithmetic(), trial.rng).outputs
+    imported = replace(imported, outputs=exact, depends_on_rounding=False)
+    last = {c.path: c for c in found.last}
+
+    def as_near_as(honest: Arrays, path: str) -> Comparison:
+        band = standards.as_near_as(honest[path], exact[path], last[path].band.budget if path in last else 0.0)
+        band = band.for_gradient() if trial.cell.mode else replace(band, signed=signs.get(path, False))
+        return Comparison.of(path, band, got[path], eager.get(path))
+
+    whole = {path: as_near_as(run.arrays, path) for path in exact}
+    if any(c.wrong.any() for path, c in whole.items() if path not in run.differing):
+        return None
+    comparable = eager.keys() & (exact.keys() - imported.drawn) if found.has_taken_on_trust else ()
+    if any(eager[p].shape == exact[p].shape and as_near_as(eager, p).wrong.any() for p in comparable):
+        return None
+    settled = [c for c in found.last if c.path not in run.differing and not (c.is_indirect and run.differing)]
+    unlike = [path for path in exact if run.differing and path not in last and path not in run.differing]
+    for path in (path for path in exact if path in run.differing):
+        if path in last and not last[path].band.rejects(got[path]).any():
+            settled.append(replace(last[path], got=got[path]))
+        elif whole[path].wrong.any():
+            unlike.append(path)
+        else:
+            settled.append(whole[path])
+    settled = [c if c.is_indirect else c.with_eager(eager.get(c.path)) for c in settled]
+    return Passed(settled, unlike, found.cuts, list(whole.values()), imported)

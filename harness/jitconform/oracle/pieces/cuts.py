@@ -1,0 +1,193 @@
+"""Where to cut a trace. A cut is a value that a second compile hands out, and at which one piece ends."""
+
+from collections.abc import Container, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cached_property
+
+from jitconform.model import dtypes
+from jitconform.model.dtypes import Array, DType
+from jitconform.oracle.importing import Role
+from jitconform.oracle.noting import Site
+from jitconform.program.program import CALL_OVERHEAD
+
+_LONGEST_CHAIN = 8
+"""So many ops that round may follow one another in a piece."""
+_FEW = 64
+"""So many booleans are a decision, and more are a mask."""
+
+
+class Kind(Enum):
+    """What an op of a framework's is to the choice of cuts."""
+
+    CONSTANT = auto()
+    """Its results do not depend on its operands' values, as a shape does not."""
+    MOVES = auto()
+    """It copies or converts its operands' elements."""
+    UPDATES = auto()
+    """It writes a part of a buffer, as into a cache."""
+    ROUNDS = auto()
+    SUMS = auto()
+    HEAVY = auto()
+    """A matmul, a convolution or the like. XLA keeps its operands and results in memory anyway."""
+    CALLBACK = auto()
+    CALL = auto()
+    BRANCH = auto()
+    """Its first operand chooses among its bodies."""
+    LOOP = auto()
+
+
+@dataclass(frozen=True)
+class Slot:
+    """An operand or a result."""
+
+    name: Hashable
+    dtype: DType | None = None
+    """None for one that cannot be handed out, such as a key or a handle, or that nothing uses."""
+    size: int = 1
+
+    @property
+    def is_inexact(self) -> bool:
+        return self.dtype is not None and dtypes.is_inexact(self.dtype)
+
+
+@dataclass(frozen=True)
+class Node:
+    handle: Hashable
+    """The framework's op, as its importer meets it."""
+    kind: Kind
+    operands: Sequence[Slot]
+    results: Sequence[Slot]
+    bodies: Sequence["Outline"] = ()
+    turns: int | None = 1
+    """How often a loop's bodies run. None if only a run can tell."""
+
+
+@dataclass(frozen=True)
+class Outline:
+    """A trace or one of its bodies, with only what matters to the choice of cuts."""
+
+    inputs: Sequence[Hashable]
+    """They stand for the last of the calling op's operands."""
+    nodes: Sequence[Node]
+    outputs: Sequence[Slot]
+    role: Role | None = None
+    """In a loop, whether its first `carried` outputs are the carry or the condition."""
+    carried: int = 0
+    is_closed: bool = False
+    """Whether nothing but its outputs can be handed out."""
+
+    @cached_property
+    def work(self) -> int:
+        """What it costs to evaluate, in the unit of `Step.work`, with one turn of each loop of unknown length."""
+        own = sum(CALL_OVERHEAD + sum(slot.size for slot in node.results) for node in self.nodes)
+        return own + sum((node.turns or 1) * body.work for node in self.nodes for body in node.bodies)
+
+    @cached_property
+    def may_go_another_way(self) -> bool:
+        """Whether a run with noise could loop without end, or call the user's code with values that it never had."""
+        return any(
+            node.kind is Kind.CALLBACK or node.turns is None or any(body.may_go_another_way for body in node.bodies)
+            for node in self.nodes
+        )
+
+
+@dataclass(eq=False)
+class Cut:
+    """Some of the operands or results of one op."""
+
+    positions: Sequence[int]
+    is_stored: bool
+    """Whether XLA stores these values anyway. It may compute others anew for each use, and round them otherwise."""
+    turns: list[Sequence[Array]] = field(default_factory=list)
+    """What the compiled run had there, each time that it came by."""
+
+
+Cuts = dict[tuple[Site, Role], Cut]
+
+
+class Everywhere:
+    def __contains__(self, site: object) -> bool:
+        return True
+
+
+def choose(outline: Outline, *, only_stored: bool = False, exposed: Container[Site] = ()) -> Cuts:
+    """`only_stored` leaves out the cuts that are most likely to change a bit. The `exposed` ops are all cut."""
+    chooser = _Chooser(only_stored, exposed)
+    chooser.walk(outline, (), [0] * len(outline.inputs))
+    return chooser.cuts
+
+
+class _Chooser:
+    """A value's depth is the longest chain of ops that round between it and the cuts before it."""
+
+    def __init__(self, only_stored: bool, exposed: Container[Site]) -> None:
+        self._only_stored, self._exposed = only_stored, exposed
+        self.cuts: Cuts = {}
+
+    def walk(self, outline: Outline, around: Site, given: Sequence[int]) -> list[int]:
+        """Return the depths of the outputs."""
+        depths = dict(zip(reversed(outline.inputs), reversed(given), strict=False))
+        for node in outline.nodes:
+            site = (*around, node.handle)
+            if outline.is_closed:
+                depth = any(x.is_inexact or depths.get(x.name) for x in node.operands)
+                depths.update((x.name, int(depth)) for x in node.results)
+                continue
+            is_stored = node.kind in (Kind.CALLBACK, Kind.BRANCH, Kind.LOOP)
+            self._cut(site, Role.OPERANDS, node.operands, self._operands(node), depths, is_stored=is_stored)
+            depths.update(zip((x.name for x in node.results), self._depths(node, site, depths), strict=False))
+            is_stored = node.kind in (Kind.SUMS, Kind.HEAVY, Kind.CALLBACK)
+            wanted = [at for at, x in enumerate(node.results) if is_stored or self._ends_a_piece(node, site, x, depths)]
+            self._cut(site, Role.RESULTS, node.results, wanted, depths, is_stored=is_stored)
+        if outline.role:
+            self._cut(around, outline.role, outline.outputs, range(outline.carried), depths, is_stored=True)
+        return [depths.get(x.name, 0) for x in outline.outputs]
+
+    def _operands(self, node: Node) -> Sequence[int]:
+        if node.kind is Kind.BRANCH:
+            return [0]
+        if node.kind is Kind.UPDATES and not self._only_stored:
+            # The buffer then holds only values that were judged, and need not be handed out whole at every turn.
+            return range(1, len(node.operands))
+        is_cut = node.kind in (Kind.CALLBACK, Kind.LOOP) or (node.kind is Kind.HEAVY and not self._only_stored)
+        return range(len(node.operands) if is_cut else 0)
+
+    def _depths(self, node: Node, site: Site, depths: dict[Hashable, int]) -> Iterator[int]:
+        given = [depths.get(x.name, 0) for x in node.operands]
+        if node.kind is Kind.CONSTANT:
+            return (0 for _ in node.results)
+        if node.bodies:
+            made = [self.walk(body, site, [] if node.kind is Kind.LOOP else given) for body in node.bodies]
+            return map(max, zip(*made[-1 if node.kind is Kind.LOOP else 0 :], strict=False))
+        rounds = node.kind not in (Kind.MOVES, Kind.UPDATES) and any(x.is_inexact for x in node.operands)
+        # A conversion to integers depends on rounding, and a callback's results are never computed again.
+        is_read = any(x.is_inexact for x in node.operands) and not any(x.is_inexact for x in node.results)
+        depth = max(given, default=0) + (rounds or is_read or node.kind is Kind.CALLBACK)
+        return (depth for _ in node.results)
+
+    def _ends_a_piece(self, node: Node, site: Site, result: Slot, depths: dict[Hashable, int]) -> bool:
+        if result.dtype is None or node.bodies:
+            return False
+        if site in self._exposed and node.kind is not Kind.MOVES:
+            return True
+        if not result.is_inexact:
+            # An importer may read an integer as an index, so it must be the one that the run had.
+            return result.dtype != bool or result.size <= _FEW
+        return depths[result.name] >= _LONGEST_CHAIN and not self._only_stored
+
+    def _cut(
+        self,
+        site: Site,
+        role: Role,
+        slots: Sequence[Slot],
+        wanted: Sequence[int],
+        depths: dict[Hashable, int],
+        *,
+        is_stored: bool,
+    ) -> None:
+        """A value of depth 0 is a copy of inputs and of earlier cuts, so there is nothing to judge in it."""
+        positions = [at for at in wanted if slots[at].dtype is not None and depths.get(slots[at].name)]
+        if positions:
+            self.cuts[site, role] = Cut(positions, is_stored)
+            depths.update((slots[at].name, 0) for at in positions)

@@ -1,0 +1,90 @@
+"""Following a trace on the values that its compiled run had at the cuts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jitconform.model.dtypes import Array
+from jitconform.oracle.arithmetic import Arithmetic
+from jitconform.oracle.importing import Importer, ImportOptions, Role
+from jitconform.oracle.noting import Machine, Site, Unimportable
+from jitconform.oracle.pieces.cuts import Cut, Cuts
+from jitconform.program.namespace import Value
+
+
+@dataclass(frozen=True)
+class Where:
+    """One value of one cut, at one turn."""
+
+    site: Site
+    role: Role
+    position: int
+    turn: int
+
+
+class Forced(Importer):
+    """An importer that goes on from each cut with the compiled run's values."""
+
+    def __init__(
+        self,
+        cuts: Cuts,
+        arithmetic: Arithmetic,
+        rng: np.random.Generator,
+        options: ImportOptions,
+        machine: type[Machine] = Machine,
+    ) -> None:
+        super().__init__(arithmetic, rng, options, machine)
+        self._cuts, self._turns = cuts, dict.fromkeys(cuts.values(), 0)
+
+    def cut(self, role: Role, values: Sequence[Any]) -> Sequence[Any]:
+        if not (cut := self._cuts.get((self.site, role))):
+            return values
+        turn, values = self._turns[cut], list(values)
+        got = {at: array for at, array in self._at_this_turn(cut).items() if isinstance(values[at], Value)}
+        self._turns[cut] += 1
+        if any(array.size != values[at].size for at, array in got.items()):
+            raise Unimportable("its compiled run has an array of another size")
+        pairs = {Where(self.site, role, at, turn): (values[at], x.reshape(values[at].shape)) for at, x in got.items()}
+        self._reached(pairs)
+        for where, (x, array) in pairs.items():
+            values[where.position] = self._forced(x, array, cut, role)
+        return values
+
+    def recorded_results(self) -> Mapping[int, Array] | None:
+        cut = self._cuts.get((self.site, Role.RESULTS))
+        return self._at_this_turn(cut) if cut else None
+
+    @property
+    def took_every_turn(self) -> bool:
+        """Whether it has come by each cut as often as the compiled run did."""
+        return all(turn == len(cut.turns) for cut, turn in self._turns.items())
+
+    def _at_this_turn(self, cut: Cut) -> dict[int, Array]:
+        if (turn := self._turns[cut]) >= len(cut.turns):
+            raise Unimportable("its compiled run took another path")
+        return dict(zip(cut.positions, cut.turns[turn], strict=True))
+
+    def _reached(self, pairs: Mapping[Where, tuple[Value, Array]]) -> None:
+        """Each value as it was computed here, and as the compiled run had it."""
+
+    def _forced(self, x: Value, array: Array, cut: Cut, role: Role) -> Value:
+        return self.asarray(array)
+
+
+@dataclass(eq=False)
+class Reached(Exception):
+    value: Array
+
+
+class Seeking(Forced):
+    """Raises `Reached` with what it has computed for one value of one cut."""
+
+    def __init__(self, cuts: Cuts, wanted: Where | None, options: ImportOptions) -> None:
+        super().__init__(cuts, Arithmetic(), np.random.default_rng(0), options)
+        self._wanted = wanted
+
+    def _reached(self, pairs: Mapping[Where, tuple[Value, Array]]) -> None:
+        if self._wanted and self._wanted in pairs:
+            raise Reached(self.known(pairs[self._wanted][0]))

@@ -1,0 +1,260 @@
+"""Judging each piece of a compiled run as it ends: first by its variance, and then by runs with noise."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from jitconform.model import dtypes
+from jitconform.model.dtypes import Array, Mask
+from jitconform.model.run import Arrays
+from jitconform.ops.op import Op
+from jitconform.oracle import cancellation, factors
+from jitconform.oracle.arithmetic import Arithmetic, widened
+from jitconform.oracle.band import Band
+from jitconform.oracle.comparison import Comparison
+from jitconform.oracle.derived import DerivedOracle
+from jitconform.oracle.importing import ImportOptions, Role
+from jitconform.oracle.noting import Held, Machine, Origin, Site
+from jitconform.oracle.pieces import variance
+from jitconform.oracle.pieces.cuts import Cut, Cuts
+from jitconform.oracle.pieces.forcing import Forced, Where
+from jitconform.program.namespace import Value
+from jitconform.program.program import Program, Step, Var
+
+INTERMEDIATE = "intermediate"
+"""The path of a cut's array."""
+_SAMPLE = 1024
+"""Of a cut's values at one turn, at most about so many are kept to work out its resolution. All are judged."""
+_STORED = Op("stored", lambda x: x, budget=lambda applied: applied.ulp / 2 * (applied.result != 0))
+"""A cut. With excess precision, the next piece may have been given the value before it was rounded."""
+
+OracleOf = Callable[..., DerivedOracle]
+"""Makes the oracle of a program, from that and its inputs."""
+
+
+@dataclass(eq=False)
+class WrongPiece(Exception):
+    comparison: Comparison
+    where: Where | None
+    """None for a piece that ends in a result."""
+    sites: Sequence[Site]
+    """Those of its ops that compute anything, in their order."""
+    program: Program
+    """Its steps. The one output has the comparison's path."""
+    arrays: Sequence[Array]
+    """The program's inputs."""
+    sites_of_steps: Mapping[Step, Site]
+
+    @property
+    def is_of_class(self) -> bool:
+        """Whether only NaN and infinities are wrong. Those may well be in a branch that nothing selects."""
+        c = self.comparison
+        return dtypes.is_inexact(c.band.dtype) and not (c.wrong & np.isfinite(c.got) & np.isfinite(c.band.right)).any()
+
+
+class _WithVariances(Machine):
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.sites: dict[Step, Site] = {}
+
+    def noted(
+        self, step: Step, operands: Sequence[Held], values: Sequence[Array], exact: Sequence[Array]
+    ) -> tuple[Held, ...]:
+        made, calculator = super().noted(step, operands, values, exact), self.calculator
+        step = self.steps[-1]
+        self.sites[step] = self.site
+        given, results = [x.variance for x in operands], [x.value for x in made]
+        found = variance.of_results(step, values, given, results, calculator.arithmetic, calculator.rng)
+        is_blurred = any(x.is_blurred for x in operands)
+        for held, each in zip(made, found, strict=True):
+            held.variance, held.is_blurred = each, is_blurred or _blurs(step, operands, held)
+        return made
+
+
+class PieceJudge(Forced):
+    """Raises `WrongPiece` at the first piece that is wrong in its finite values."""
+
+    _machine: _WithVariances
+
+    def __init__(
+        self,
+        cuts: Cuts,
+        oracle_of: OracleOf,
+        arithmetic: Arithmetic,
+        rng: np.random.Generator,
+        options: ImportOptions,
+        *,
+        is_gradient: bool,
+    ) -> None:
+        super().__init__(cuts, arithmetic, rng, options, _WithVariances)
+        self._oracle_of, self._is_gradient = oracle_of, is_gradient
+        self._stored: dict[Var, tuple[Array, Var | None]] = {}
+        """What each cut held. For one that XLA may have computed anew for each use, also what it was computed as."""
+        self._samples: dict[tuple[Site, Role, int], list[tuple[Array, ...]]] = defaultdict(list)
+        self._dtypes: dict[tuple[Site, Role, int], Any] = {}
+        self.has_taken_on_trust = False
+        """Whether it went on from a value that was left open, or from a zero whose sign is not the program's."""
+        self.wrong_class: WrongPiece | None = None
+        """The first piece that was wrong only in its NaN or infinities."""
+
+    def compare(self, results: Mapping[str, Value], got: Arrays, signs: Mapping[str, Mask | bool]) -> list[Comparison]:
+        """Compare the results of a run, each with the last piece before it. `signs` is as in `DerivedOracle`."""
+        found, suspects = [], {}
+        for path, x in results.items():
+            band = _band(x).for_gradient() if self._is_gradient else replace(_band(x), signed=signs.get(path, False))
+            c = _with_cancelled(Comparison.of(path, band, got[path], None), x.held.is_blurred)
+            if c.wrong.any():
+                suspects[path] = x, got[path]
+            else:
+                found.append(c)
+        for path, (x, _) in suspects.items():
+            (c,) = self._by_noise({path: suspects[path]}, signs=signs)
+            self._note_if_wrong(c, None, x)
+            found.append(c)
+        return found
+
+    def evidence(self) -> Iterator[tuple[Site, Comparison]]:
+        """Yield a sample of the values of each cut of floats, over all of its turns."""
+        for key, turns in self._samples.items():
+            right, budget, got, is_blurred, is_open = map(np.concatenate, zip(*turns, strict=True))
+            band = Band(right, self._dtypes[key], budget, is_open, signed=False)
+            yield key[0], _with_cancelled(Comparison.of("", band, got, None), is_blurred)
+
+    def _reached(self, pairs: Mapping[Where, tuple[Value, Array]]) -> None:
+        suspects = [where for where, pair in pairs.items() if not _passes_the_screen(*pair)]
+        found = {}
+        if suspects:
+            # The factors of a decomposition can only be judged together.
+            together = pairs if suspects[0].role is Role.RESULTS else suspects
+            by_path = {f"{INTERMEDIATE} {n}" if n else INTERMEDIATE: where for n, where in enumerate(together)}
+            for c in self._by_noise({path: pairs[where] for path, where in by_path.items()}):
+                where = by_path.get(c.path, suspects[0])
+                self._note_if_wrong(replace(c, path=INTERMEDIATE), where, pairs[where][0])
+                self.has_taken_on_trust |= bool(c.rules or np.any(c.band.unsettled | c.left_open))
+                found[where] = c
+        for where, (x, got) in pairs.items():
+            if dtypes.is_inexact(x.dtype):
+                self._keep_a_sample(where, x, got, found.get(where))
+                self.has_taken_on_trust = self.has_taken_on_trust or self._changes_a_zero(x, got)
+
+    def _changes_a_zero(self, x: Value, got: Array) -> bool:
+        if self._is_gradient or not dtypes.is_float(x.dtype) or not (zeros := x.held.value == 0).any():
+            return False
+        return bool((zeros & (got == 0) & (np.signbit(got) != np.signbit(x.held.value))).any())
+
+    def _note_if_wrong(self, c: Comparison, where: Where | None, x: Value) -> None:
+        if not c.wrong.any():
+            return
+        (program, arrays), sites = self._piece({c.path: x}, is_extended=False), self._machine.sites
+        computing = (sites[step] for step in program.steps if step in sites and not variance.only_moves(step))
+        moving = (sites[step] for step in program.steps if step in sites)
+        of_steps = {step: sites[step] for step in program.steps if step in sites}
+        wrong = WrongPiece(c, where, list(dict.fromkeys(computing) or dict.fromkeys(moving)), program, arrays, of_steps)
+        if not wrong.is_of_class:
+            raise wrong
+        self.wrong_class = self.wrong_class or wrong
+
+    def _keep_a_sample(self, where: Where, x: Value, got: Array, c: Comparison | None) -> None:
+        stride = slice(None, None, (c.got if c else got).size // _SAMPLE | 1)
+
+        def some(array: Array | Mask | float, like: Array) -> Array:
+            return np.asarray(np.broadcast_to(array, like.shape).flat[stride])
+
+        if c:
+            parts = (c.band.right, c.band.budget, c.got, c.unjudged, c.unjudged)
+            sample = tuple(some(part, c.got) for part in parts)
+        else:
+            right, own = x.held.value.flat[stride], x.held.variance
+            budget = np.zeros(right.shape) if own is None else variance.budget(own.flat[stride])
+            flags = np.full(right.shape, x.held.is_blurred), np.zeros(right.shape, bool)
+            sample = (widened(right, x.dtype), np.asarray(budget), got.flat[stride], *flags)
+        key = where.site, where.role, where.position
+        self._samples[key].append(sample)
+        self._dtypes[key] = x.dtype
+
+    def _forced(self, x: Value, array: Array, cut: Cut, role: Role) -> Value:
+        origin = x.held.origin & ~Origin.ROUNDING
+        if not dtypes.is_inexact(x.dtype):
+            # It stays as it is when the whole program is evaluated, since the path may depend on it.
+            return self.drawn(self.given(array), origin)
+        step = Step(_STORED, (x.held.var,), (Var(x.shape, x.dtype),))
+        self._machine.steps.append(step)
+        self._stored[step.results[0]] = array, None if cut.is_stored else x.held.var
+        held = Held(step.results[0], widened(array, x.dtype), origin)
+        if dtypes.bits(x.dtype) < 32 or not (cut.is_stored or role is Role.OPERANDS):
+            held.variance = variance.of_rounding(held.value, x.dtype)
+        return self.wrap(held)
+
+    def _by_noise(self, pairs: Mapping[str, tuple[Value, Array]], **options: Any) -> list[Comparison]:
+        program, arrays = self._piece({path: x for path, (x, _) in pairs.items()}, is_extended=True)
+        options["signs"] = dict.fromkeys(pairs, False) | options.get("signs", {})
+        oracle = self._oracle_of(program, arrays, **options)
+        return factors.compare(oracle, {path: got for path, (_, got) in pairs.items()}, {})
+
+    def _piece(self, ends: Mapping[str, Value], *, is_extended: bool) -> tuple[Program, list[Array]]:
+        """Return the steps since the last cuts, and their inputs.
+
+        `is_extended` goes back through one cut that XLA need not have stored, since it may have computed that anew.
+        """
+        inputs: dict[Var, Array] = {}
+        steps: list[Step] = []
+        seen: set[Var] = set()
+        pending: list[tuple[Var | Step, bool]] = [(x.held.var, is_extended) for x in ends.values()]
+        while pending:
+            item, may_extend = pending.pop()
+            if isinstance(item, Step):
+                steps.append(item)
+            elif item in seen:
+                continue
+            elif item in self.inputs:
+                inputs[item] = self.inputs[item]
+            elif item in self._stored:
+                array, computed = self._stored[item]
+                if computed and may_extend:
+                    pending += [(Step(_STORED, (computed,), (item,)), False), (computed, False)]
+                else:
+                    inputs[source := replace(item)] = array
+                    steps.append(Step(_STORED, (source,), (item,)))
+                seen.add(item)
+            else:
+                step = self.calculator.makers[item]
+                assert step is not None
+                seen.update(step.results)
+                pending += [(step, may_extend), *((var, may_extend) for var in reversed(step.operands))]
+        outputs = tuple(x.held.var for x in ends.values())
+        return Program(tuple(inputs), tuple(steps), outputs, tuple(ends)), list(inputs.values())
+
+
+def _band(x: Value) -> Band:
+    return Band(widened(x.held.value, x.dtype), x.dtype, variance.budget(x.held.variance), signed=False)
+
+
+def _passes_the_screen(x: Value, got: Array) -> bool:
+    band = _band(x)
+    if dtypes.is_inexact(x.dtype) and (np.abs(got.astype(band.right.dtype) - band.right) <= band.budget).all():
+        return True
+    return not band.rejects(got).any()
+
+
+def _with_cancelled(c: Comparison, is_blurred: Mask | bool) -> Comparison:
+    """A piece is too short for chaos, so unless some op blurred it, a value near zero is what is left of its terms."""
+    if not dtypes.is_inexact(c.band.dtype):
+        return c
+    budget = np.asarray(c.band.budget)
+    cancelled = (np.abs(c.band.right) < cancellation.NEAR * budget) & (budget < np.inf) & ~np.asarray(is_blurred)
+    return replace(c, cancelled=cancelled, unjudged=np.asarray(c.unjudged & ~cancelled))
+
+
+def _blurs(step: Step, operands: Sequence[Held], result: Held) -> bool:
+    """Whether a function such as a sine leaves no digit of operands that had many."""
+
+    def share(x: Held) -> float:
+        stride = slice(None, None, x.value.size // 64 | 1)
+        if x.variance is None or not x.value.size:
+            return 0.0
+        return float(np.mean(variance.budget(x.variance.flat[stride]) > np.abs(x.value.flat[stride]) / 2))
+
+    return variance.may_amplify(step) and share(result) > 0.5 > max(map(share, operands))

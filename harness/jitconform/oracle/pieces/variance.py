@@ -1,0 +1,259 @@
+"""How far rounding may have moved each value of a piece, worked out in one pass beside the value itself.
+
+A value's variance is the sum of the squares of what each earlier op's budget could do to it. Rounding errors are nearly
+independent and uniform within their budgets, so `SPREAD` times its root is over five of their standard deviations.
+This only screens. A value outside it is judged by runs with noise, as a whole program is.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from jitconform.model import dtypes
+from jitconform.model.dtypes import Array, DType
+from jitconform.ops.budgets import correctly_rounded
+from jitconform.ops.op import MOVES, Op
+from jitconform.oracle.arithmetic import Applied, Arithmetic
+from jitconform.oracle.band import median
+from jitconform.program.program import Step
+
+SPREAD = 3
+
+Variance = Array | None
+"""None for a value that is exact. A boolean's is above zero where it could be either."""
+
+_MOVING = frozenset(
+    [
+        "broadcast_to",
+        "concat",
+        "diagonal_matrix",
+        "embed",
+        "expand_dims",
+        "flip",
+        "gathered",
+        "getitem",
+        "negative",
+        "pad",
+        "permute_dims",
+        "reshape",
+        "roll",
+        "squeeze",
+        "stack",
+        "stop_gradient",
+        "take",
+        "dynamic_slice",
+        "tril",
+        "triu",
+    ]
+)
+_ADDING = frozenset(
+    [
+        "add",
+        "add_n",
+        "cumulative_sum",
+        "index_add",
+        "overlaid",
+        "scatter_add",
+        "scatter_nd",
+        "segment_sum",
+        "sum",
+        "sum_pool",
+    ]
+)
+"""The variance of these ops' results is what the op itself makes of its operands' variances."""
+_NOT_ELEMENTWISE = frozenset(["carried_back", "either_triangle", "resort", "share_of_max", "transposed", "unsort"])
+"""Ops that only the oracle runs have no samples to say so."""
+
+
+def of_results(
+    step: Step,
+    values: Sequence[Array],
+    variances: Sequence[Variance],
+    results: Sequence[Array],
+    arithmetic: Arithmetic,
+    rng: np.random.Generator,
+) -> list[Variance]:
+    """Return the variance of each of the step's results: what it inherits, and its op's own."""
+    op = step.op
+    assert isinstance(op, Op)
+    inherited: Sequence[Variance] = [None] * len(results)
+    if any(each is not None for each in variances):
+        inherited = _inherited(step, op, values, variances, results, rng)
+    made = []
+    for var, value, total in zip(step.results, results, inherited, strict=True):
+        if op.budget and dtypes.is_inexact(var.dtype) and not _only_widens(step):
+            is_rounded = op.budget is correctly_rounded or op.name == "astype"
+            if is_rounded and dtypes.is_float(var.dtype):
+                own = of_rounding(value, var.dtype)
+            else:
+                own = np.square(Applied(op, step, var, values).budget(value, arithmetic) + _flushing(value, var.dtype))
+            total = own if total is None else own + total
+        made.append(total if total is None or total.shape == var.shape else np.broadcast_to(total, var.shape))
+    return made
+
+
+def of_rounding(value: Array, dtype: DType) -> Array:
+    """Return the square of half a unit in the last place. A subnormal may be flushed, and a zero is exact."""
+    error = np.maximum(dtypes.ulp(value, dtype) * 0.501, 0 if dtype == np.float16 else dtypes.tiny(dtype))
+    return np.asarray(np.square(np.fmin(error, np.abs(value))))
+
+
+def budget(variance: Variance) -> Array | float:
+    """Where the variance is NaN it says nothing, and only the exact value passes the screen."""
+    return 0.0 if variance is None else SPREAD * np.sqrt(np.fmax(variance, 0))
+
+
+def _flushing(value: Array, dtype: DType) -> Array | float:
+    return 0.0 if dtype == np.float16 else np.fmin(np.abs(value), dtypes.tiny(dtype))
+
+
+def _only_widens(step: Step) -> bool:
+    if step.name != "astype":
+        return False
+    before, after = step.operands[0].dtype, step.results[0].dtype
+    return dtypes.kind(before) == "bool" or (dtypes.is_inexact(before) and dtypes.bits(after) > dtypes.bits(before))
+
+
+def _inherited(
+    step: Step,
+    op: Op,
+    values: Sequence[Array],
+    variances: Sequence[Variance],
+    results: Sequence[Array],
+    rng: np.random.Generator,
+) -> Sequence[Variance]:
+    def evaluate(operands: Sequence[Array], **options: Any) -> list[Array]:
+        made = op.evaluate(operands, {**step.options, **options}, step.tested)
+        return list(map(np.asarray, made if step.several else [made]))
+
+    name = "" if "kernel" in step.options else op.name
+    if (rule := _RULES.get(name)) and dtypes.is_inexact(step.tested) and dtypes.is_inexact(step.results[0].dtype):
+        return [rule(*values, *variances)]
+    if name in _MOVING or name in _ADDING or op.pullback is MOVES:
+        if all(each is None for each in variances[op.data]):
+            return [None] * len(results)
+        moved = list(values)
+        pairs = zip(values[op.data], variances[op.data], strict=True)
+        moved[op.data] = [np.broadcast_to(0.0, x.shape) if each is None else each for x, each in pairs]
+        constants = {key: 0 for key in ("constant_values", "fill") if key in step.options}
+        return variances if name == "negative" else evaluate(moved, **constants)
+    if name == "mean":
+        return [evaluate([each])[0] * (results[0].size / max(each.size, 1)) for each in variances if each is not None]
+    if name in ("max", "min"):
+        return [abs(evaluate([each if name == "max" else -each])[0]) for each in variances if each is not None]
+    if op.is_product:
+        squares = [
+            _squared(x) if any(v is not None for v in _others(variances, at)) else x for at, x in enumerate(values)
+        ]
+        terms = ([*squares[:at], each, *squares[at + 1 :]] for at, each in enumerate(variances) if each is not None)
+        return [reduce(np.add, (evaluate(operands)[0] for operands in terms))]
+    if name and op.elementwise and name not in _NOT_ELEMENTWISE:
+        return _by_moving_each(op, evaluate, values, variances, results)
+    return _by_moving_all(evaluate, values, variances, results, rng)
+
+
+def _by_moving_each(
+    op: Op,
+    evaluate: Callable[[Sequence[Array]], list[Array]],
+    values: Sequence[Array],
+    variances: Sequence[Variance],
+    results: Sequence[Array],
+) -> list[Variance]:
+    """Move each operand of an elementwise op by its budget. That finds steps too, as in a comparison."""
+    totals: list[Any] = [0.0] * len(results)
+    for at, (x, variance) in enumerate(zip(values, variances, strict=True)):
+        if variance is None:
+            continue
+        # An op that rounds is smooth, so one side tells as much as two.
+        sides = (1,) if op.budget and dtypes.is_inexact(results[0].dtype) else (1, -1)
+        allowed = budget(variance)
+        runs = [evaluate([*values[:at], _moved(x, side * allowed), *values[at + 1 :]]) for side in sides]
+        totals = [total + _largest_change(y, each) for total, y, *each in zip(totals, results, *runs, strict=True)]
+    if op.name in ("equal", "not_equal") and dtypes.is_inexact(values[0].dtype):
+        # Equal values are most often copies of one, as a maximum is. Values that are nearly equal may round to one.
+        near = np.abs(values[0] - values[1]) <= budget(_sum(*variances))
+        totals = [(near & (values[0] != values[1])) / SPREAD**2]
+    return [np.asarray(total) if np.any(total) else None for total in totals]
+
+
+def _by_moving_all(
+    evaluate: Callable[[Sequence[Array]], list[Array]],
+    values: Sequence[Array],
+    variances: Sequence[Variance],
+    results: Sequence[Array],
+    rng: np.random.Generator,
+) -> list[Variance]:
+    """Move all inexact operands at random. Two runs leave some elements far below their due, so those are lifted."""
+
+    def moved() -> list[Array]:
+        pairs = zip(values, variances, strict=True)
+        return [x + budget(v) * rng.choice([-1, 1], x.shape) if dtypes.is_inexact(x.dtype) else x for x, v in pairs]
+
+    runs = [evaluate(moved()) for _ in range(2)]
+    changes = (_largest_change(y, each) for y, *each in zip(results, *runs, strict=True))
+    return [np.maximum(each, np.minimum(1e6 * each, median(each))) if each.any() else None for each in changes]
+
+
+def _moved(x: Array, by: Array | float) -> Array:
+    if x.dtype == bool:
+        return np.asarray(x ^ (np.asarray(by) != 0))
+    return np.asarray(x + by if dtypes.is_inexact(x.dtype) else x + np.rint(by).astype(np.int64).astype(x.dtype))
+
+
+def _largest_change(result: Array, runs: Sequence[Array]) -> Array:
+    """As a variance. A run that has left the op's domain says nothing."""
+    wide = result if dtypes.is_inexact(result.dtype) else result.astype(float)
+    changes = [_squared(run - wide) if run.shape == result.shape else np.zeros(result.shape) for run in runs]
+    return np.asarray(np.fmax(changes[0], changes[-1] if len(runs) > 1 else 0) / SPREAD**2)
+
+
+def _squared(x: Array) -> Array:
+    return np.asarray(np.square(np.abs(x) if x.dtype.kind == "c" else x))
+
+
+def _others(variances: Sequence[Variance], position: int) -> list[Variance]:
+    return [*variances[:position], *variances[position + 1 :]]
+
+
+def _sum(one: Variance, other: Variance) -> Variance:
+    return other if one is None else one if other is None else one + other
+
+
+def _scaled(variance: Variance, factor: Array) -> Variance:
+    return None if variance is None else variance * _squared(factor)
+
+
+def _of_where(condition: Array, a: Array, b: Array, of_condition: Variance, of_a: Variance, of_b: Variance) -> Variance:
+    chosen = None
+    if of_a is not None or of_b is not None:
+        chosen = np.where(condition, 0.0 if of_a is None else of_a, 0.0 if of_b is None else of_b)
+    if of_condition is None:
+        return chosen
+    either = np.square(np.abs(a - b) + budget(_sum(of_a, of_b))) / SPREAD**2
+    return np.where(of_condition > 0, np.where(either < np.inf, either, 0), 0.0 if chosen is None else chosen)
+
+
+_RULES: dict[str, Callable[..., Variance]] = {
+    "add": lambda a, b, of_a, of_b: _sum(of_a, of_b),
+    "subtract": lambda a, b, of_a, of_b: _sum(of_a, of_b),
+    "multiply": lambda a, b, of_a, of_b: _sum(_scaled(of_a, b), _scaled(of_b, a)),
+    "astype": lambda x, of_x: of_x,
+    "abs": lambda x, of_x: of_x,
+    "where": _of_where,
+}
+"""The commonest ops, from their operands and then those operands' variances. They need no further evaluation."""
+
+
+def only_moves(step: Step) -> bool:
+    is_moving = step.name in _MOVING - {"negative"} or (isinstance(step.op, Op) and step.op.pullback is MOVES)
+    return is_moving and "kernel" not in step.options
+
+
+def may_amplify(step: Step) -> bool:
+    """Whether it rounds, and is neither a sum nor a product, in which digits are lost only by cancelling."""
+    op = step.op
+    assert isinstance(op, Op)
+    is_arithmetic = op.is_product or op.name in _RULES or op.name in _ADDING or op.name in ("mean", "divide")
+    return bool(op.budget) and not is_arithmetic and dtypes.is_inexact(step.results[0].dtype)
