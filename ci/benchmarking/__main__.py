@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from math import inf
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -98,10 +99,16 @@ class Benchmark:
     def models(self) -> Iterator[Row]:
         from . import models  # It loads both frameworks and Keras.
 
-        for cost in models.measured():
-            figure = f"{_ratio(cost.seconds, cost.floor)}; {cost.gigabytes:.1f} GB; {cost.verdict}"
-            is_met = cost.seconds <= 3 * cost.floor and cost.gigabytes <= 6
-            yield Row(f"Checking {cost.name} against the floor, CPU", figure, "at most 3, and 6 GB", is_met)
+        for name, floor, cost, result in models.measured():
+            aim, memory = models.WORKLOADS[name], cost.gigabytes / floor.gigabytes
+            verdict = ", ".join([f"{result.outcome} to {result.resolution or inf:.1e}", *result.caveats])
+            figure = f"{verdict}; {_ratio(cost.seconds, floor.seconds)}; {cost.gigabytes:.1f} GB, {memory:.1f} times"
+            target = f"{aim.resolution:.0e}; {aim.times_the_floor} times" + f" or {aim.or_seconds} s" * bool(
+                aim.or_seconds
+            )
+            is_quick = cost.seconds <= max(aim.times_the_floor * floor.seconds, aim.or_seconds)
+            is_met = result.ok and (result.resolution or inf) <= aim.resolution and is_quick and memory <= 3
+            yield Row(f"Checking {name}", figure, f"{target}; 3 times", is_met)
 
     def runtime_checks(self) -> Iterator[Row]:
         from . import runtime_checks

@@ -91,7 +91,7 @@ def judge(
     run = _cut_run(trial, got, variables)
     if run and run.differing:
         # Those cuts changed what XLA fuses. With fewer the pieces are longer, but may well keep every bit.
-        fewer = _cut_run(trial, got, variables, only_stored=True)
+        fewer = _cut_run(trial, got, variables, fewest=True)
         run = fewer if fewer and len(fewer.differing) < len(run.differing) else run
     found = _followed(trial, run, variables, signs) if run else None
     return _for_the_real_run(trial, found, got, eager, signs) if isinstance(found, _Followed) else found
@@ -119,11 +119,11 @@ def by_kernels(trial: Trial, failed: Failed) -> Array | None:
 
 
 def _cut_run(
-    trial: Trial, got: Arrays, variables: Collection[str], *, only_stored: bool = False, exposed: Container[Site] = ()
+    trial: Trial, got: Arrays, variables: Collection[str], *, fewest: bool = False, exposed: Container[Site] = ()
 ) -> CutRun | None:
     require_time()
     subject = trial.subject
-    cuts = choose(subject.trace.outline, only_stored=only_stored, exposed=exposed)
+    cuts = choose(subject.trace.outline, fewest=fewest, exposed=exposed)
     if not cuts:
         return CutRun(cuts, got, frozenset())
     run = subject.run(partial(subject.driver.compiled_with_cuts, trace=subject.trace, cuts=cuts))

@@ -65,6 +65,8 @@ class DerivedOracle:
     """By path, the elements at which the sign of a zero may be judged, where that is not all."""
     in_magnitude: frozenset[str] = frozenset()
     """The paths of arrays whose signs are not unique, and of which only the absolute values are compared."""
+    suspects: Mapping[str, Mask] = field(default_factory=dict)
+    """By path, the only elements that can be wrong, where the others have passed already."""
 
     @classmethod
     def of(cls, imported: Imported, rng: np.random.Generator, **options: Any) -> Self:
@@ -76,6 +78,7 @@ class DerivedOracle:
             found = [
                 Comparison.of(path, band, got[path], eager.get(path)) for path, band in bands.items() if path in got
             ]
+            found = [replace(c, wrong=c.wrong & self.suspects[c.path]) if c.path in self.suspects else c for c in found]
             left_open = self._not_settled_by(found) if self.adjusted else self.open_elements
             left_open = self._within_kinks(found, left_open)
             found = [_excuse_open(comparison, left_open).excusing_underflow() for comparison in found]

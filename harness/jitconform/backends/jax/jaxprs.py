@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,9 @@ import numpy as np
 from jax.extend.core import Literal
 
 from jitconform.backends.jax import private
-from jitconform.backends.protocol import Survey
+from jitconform.backends.protocol import Survey, attempt
 from jitconform.model.place import Place, among
+from jitconform.model.run import Raised
 
 JAX = str(Path(jax.__file__).parent)
 
@@ -38,6 +39,25 @@ def equations(jaxpr: Any) -> Iterator[Any]:
 def expansion(equation: Any) -> Any:
     """Return the jaxpr of a high-level primitive. It is kept, since a loop meets the equation at every turn."""
     return private.expansion(equation)
+
+
+@lru_cache(maxsize=4096)
+def as_written(equation: Any) -> Any:
+    """Return the jaxpr of a library's primitive whose eager form is written in JAX, as Equinox's are. Otherwise None.
+
+    One with a loop is left out too: no cut can say how many turns the compiled run took in it.
+    """
+    primitive = equation.primitive
+    module = getattr(getattr(primitive.impl, "func", primitive.impl), "__module__", None) or "jax"
+    if equation.effects or module.partition(".")[0] == "jax":
+        return None
+    shapes = [jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype) for var in equation.invars]
+    traced = attempt(lambda: jax.make_jaxpr(partial(primitive.impl, **equation.params))(*shapes), Raised.of)
+    if isinstance(traced, Raised) or traced.effects:
+        return None
+    made, due = ([(x.shape, x.dtype) for x in each] for each in (traced.out_avals, (v.aval for v in equation.outvars)))
+    is_closed = all(each.primitive is not primitive and each.primitive.name != "while" for each in equations(traced))
+    return traced if is_closed and made == due else None
 
 
 def plan(jaxpr: Any) -> list[tuple[Any, list[Any]]]:

@@ -32,10 +32,11 @@ _KINDS = {
         Kind.CONSTANT: "Const OnesLike Rank Shape ShapeN Size ZerosLike",
         Kind.UPDATES: "AssignVariableOp TensorScatterUpdate XlaDynamicUpdateSlice",
         Kind.SUMS: "AvgPool BiasAddGrad Cumsum Mean Sum UnsortedSegmentSum",
-        Kind.HEAVY: "ArgMax ArgMin BatchMatMul BatchMatMulV2 BatchMatMulV3 Cholesky Conv Conv2D Conv2DBackpropFilter "
-        "Conv2DBackpropInput Conv3D Conv3DBackpropFilterV2 Conv3DBackpropInputV2 DepthwiseConv2dNative "
-        "DepthwiseConv2dNativeBackpropFilter DepthwiseConv2dNativeBackpropInput Einsum MatMul MatrixInverse "
-        "MatrixSolve MatrixTriangularSolve MaxPoolGrad Qr SelfAdjointEigV2 Svd TopKV2",
+        Kind.PRODUCT: "BatchMatMul BatchMatMulV2 BatchMatMulV3 Conv Conv2D Conv2DBackpropFilter Conv2DBackpropInput "
+        "Conv3D Conv3DBackpropFilterV2 Conv3DBackpropInputV2 DepthwiseConv2dNative DepthwiseConv2dNativeBackpropFilter "
+        "DepthwiseConv2dNativeBackpropInput Einsum MatMul",
+        Kind.HEAVY: "ArgMax ArgMin Cholesky MatrixInverse MatrixSolve MatrixTriangularSolve MaxPoolGrad Qr "
+        "SelfAdjointEigV2 Svd TopKV2",
         Kind.CALL: "PartitionedCall StatefulPartitionedCall",
         Kind.BRANCH: "Case If StatelessCase StatelessIf",
         Kind.LOOP: "StatelessWhile While",

@@ -11,7 +11,7 @@ from jitconform.oracle.importing import Role
 from jitconform.oracle.noting import Site
 from jitconform.program.program import CALL_OVERHEAD
 
-_LONGEST_CHAIN = 8
+_LONGEST_CHAIN = 16
 """So many ops that round may follow one another in a piece."""
 _FEW = 64
 """So many booleans are a decision, and more are a mask."""
@@ -28,8 +28,10 @@ class Kind(Enum):
     """It writes a part of a buffer, as into a cache."""
     ROUNDS = auto()
     SUMS = auto()
+    PRODUCT = auto()
+    """A matmul or a convolution. XLA stores its operands, but may fuse it with what follows."""
     HEAVY = auto()
-    """A matmul, a convolution or the like. XLA keeps its operands and results in memory anyway."""
+    """A decomposition, a sort or the like. XLA stores its operands and its results."""
     CALLBACK = auto()
     CALL = auto()
     BRANCH = auto()
@@ -111,9 +113,9 @@ class Everywhere:
         return True
 
 
-def choose(outline: Outline, *, only_stored: bool = False, exposed: Container[Site] = ()) -> Cuts:
-    """`only_stored` leaves out the cuts that are most likely to change a bit. The `exposed` ops are all cut."""
-    chooser = _Chooser(only_stored, exposed)
+def choose(outline: Outline, *, fewest: bool = False, exposed: Container[Site] = ()) -> Cuts:
+    """`fewest` leaves out the cuts that are most likely to change a bit. The `exposed` ops are all cut."""
+    chooser = _Chooser(fewest, exposed)
     chooser.walk(outline, (), [0] * len(outline.inputs))
     return chooser.cuts
 
@@ -121,8 +123,8 @@ def choose(outline: Outline, *, only_stored: bool = False, exposed: Container[Si
 class _Chooser:
     """A value's depth is the longest chain of ops that round between it and the cuts before it."""
 
-    def __init__(self, only_stored: bool, exposed: Container[Site]) -> None:
-        self._only_stored, self._exposed = only_stored, exposed
+    def __init__(self, fewest: bool, exposed: Container[Site]) -> None:
+        self._fewest, self._exposed = fewest, exposed
         self.cuts: Cuts = {}
 
     def walk(self, outline: Outline, around: Site, given: Sequence[int]) -> list[int]:
@@ -137,7 +139,7 @@ class _Chooser:
             is_stored = node.kind in (Kind.CALLBACK, Kind.BRANCH, Kind.LOOP)
             self._cut(site, Role.OPERANDS, node.operands, self._operands(node), depths, is_stored=is_stored)
             depths.update(zip((x.name for x in node.results), self._depths(node, site, depths), strict=False))
-            is_stored = node.kind in (Kind.SUMS, Kind.HEAVY, Kind.CALLBACK)
+            is_stored = node.kind in (Kind.HEAVY, Kind.CALLBACK) or (node.kind is Kind.SUMS and not self._fewest)
             wanted = [at for at, x in enumerate(node.results) if is_stored or self._ends_a_piece(node, site, x, depths)]
             self._cut(site, Role.RESULTS, node.results, wanted, depths, is_stored=is_stored)
         if outline.role:
@@ -147,10 +149,10 @@ class _Chooser:
     def _operands(self, node: Node) -> Sequence[int]:
         if node.kind is Kind.BRANCH:
             return [0]
-        if node.kind is Kind.UPDATES and not self._only_stored:
+        if node.kind is Kind.UPDATES and not self._fewest:
             # The buffer then holds only values that were judged, and need not be handed out whole at every turn.
             return range(1, len(node.operands))
-        is_cut = node.kind in (Kind.CALLBACK, Kind.LOOP) or (node.kind is Kind.HEAVY and not self._only_stored)
+        is_cut = node.kind in (Kind.CALLBACK, Kind.LOOP, Kind.PRODUCT, Kind.HEAVY)
         return range(len(node.operands) if is_cut else 0)
 
     def _depths(self, node: Node, site: Site, depths: dict[Hashable, int]) -> Iterator[int]:
@@ -161,6 +163,7 @@ class _Chooser:
             made = [self.walk(body, site, [] if node.kind is Kind.LOOP else given) for body in node.bodies]
             return map(max, zip(*made[-1 if node.kind is Kind.LOOP else 0 :], strict=False))
         rounds = node.kind not in (Kind.MOVES, Kind.UPDATES) and any(x.is_inexact for x in node.operands)
+        rounds = rounds or (node.kind is Kind.MOVES and _narrows(node))
         # A conversion to integers depends on rounding, and a callback's results are never computed again.
         is_read = any(x.is_inexact for x in node.operands) and not any(x.is_inexact for x in node.results)
         depth = max(given, default=0) + (rounds or is_read or node.kind is Kind.CALLBACK)
@@ -174,7 +177,7 @@ class _Chooser:
         if not result.is_inexact:
             # An importer may read an integer as an index, so it must be the one that the run had.
             return result.dtype != bool or result.size <= _FEW
-        return depths[result.name] >= _LONGEST_CHAIN and not self._only_stored
+        return depths[result.name] >= _LONGEST_CHAIN and not self._fewest
 
     def _cut(
         self,
@@ -191,3 +194,11 @@ class _Chooser:
         if positions:
             self.cuts[site, role] = Cut(positions, is_stored)
             depths.update((slots[at].name, 0) for at in positions)
+
+
+def _narrows(node: Node) -> bool:
+    before, after = (
+        [dtypes.bits(x.dtype) for x in each if x.dtype is not None and x.is_inexact]
+        for each in (node.operands, node.results)
+    )
+    return bool(before and after) and min(after) < min(before)

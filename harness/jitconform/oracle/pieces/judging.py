@@ -28,6 +28,7 @@ INTERMEDIATE = "intermediate"
 """The path of a cut's array."""
 _SAMPLE = 1024
 """Of a cut's values at one turn, at most about so many are kept to work out its resolution. All are judged."""
+_FEW_SUSPECTS = 0.1
 _STORED = Op("stored", lambda x: x, budget=lambda applied: applied.ulp / 2 * (applied.result != 0))
 """A cut. With excess precision, the next piece may have been given the value before it was rounded."""
 
@@ -111,7 +112,7 @@ class PieceJudge(Forced):
             else:
                 found.append(c)
         for path, (x, _) in suspects.items():
-            (c,) = self._by_noise({path: suspects[path]}, signs=signs)
+            (c,) = self._by_noise({path: suspects[path]}, signs)
             self._note_if_wrong(c, None, x)
             found.append(c)
         return found
@@ -130,11 +131,13 @@ class PieceJudge(Forced):
             # The factors of a decomposition can only be judged together.
             together = pairs if suspects[0].role is Role.RESULTS else suspects
             by_path = {f"{INTERMEDIATE} {n}" if n else INTERMEDIATE: where for n, where in enumerate(together)}
-            for c in self._by_noise({path: pairs[where] for path, where in by_path.items()}):
+            for c in self._by_noise({path: pairs[where] for path, where in by_path.items()}, {}):
                 where = by_path.get(c.path, suspects[0])
                 self._note_if_wrong(replace(c, path=INTERMEDIATE), where, pairs[where][0])
                 self.has_taken_on_trust |= bool(c.rules or np.any(c.band.unsettled | c.left_open))
-                found[where] = c
+                # Where the screen fits nearly all values, a fault in a typical one would have shown there.
+                if c.is_indirect or np.mean(_band(pairs[where][0]).rejects(pairs[where][1])) > _FEW_SUSPECTS:
+                    found[where] = c
         for where, (x, got) in pairs.items():
             if dtypes.is_inexact(x.dtype):
                 self._keep_a_sample(where, x, got, found.get(where))
@@ -184,14 +187,17 @@ class PieceJudge(Forced):
         self._machine.steps.append(step)
         self._stored[step.results[0]] = array, None if cut.is_stored else x.held.var
         held = Held(step.results[0], widened(array, x.dtype), origin)
-        if dtypes.bits(x.dtype) < 32 or not (cut.is_stored or role is Role.OPERANDS):
+        may_be_fused = role is Role.RESULTS and not cut.is_stored
+        if dtypes.bits(x.dtype) < 32 or may_be_fused:
             held.variance = variance.of_rounding(held.value, x.dtype)
         return self.wrap(held)
 
-    def _by_noise(self, pairs: Mapping[str, tuple[Value, Array]], **options: Any) -> list[Comparison]:
+    def _by_noise(self, pairs: Mapping[str, tuple[Value, Array]], signs: Mapping[str, Mask | bool]) -> list[Comparison]:
         program, arrays = self._piece({path: x for path, (x, _) in pairs.items()}, is_extended=True)
-        options["signs"] = dict.fromkeys(pairs, False) | options.get("signs", {})
-        oracle = self._oracle_of(program, arrays, **options)
+        signs = {path: signs.get(path, False) for path in pairs}
+        # What has passed the screen is not judged again: among millions of ties, noise would never break a few.
+        suspects = {path: replace(_band(x), signed=signs[path]).rejects(got) for path, (x, got) in pairs.items()}
+        oracle = self._oracle_of(program, arrays, signs=signs, suspects=suspects)
         return factors.compare(oracle, {path: got for path, (_, got) in pairs.items()}, {})
 
     def _piece(self, ends: Mapping[str, Value], *, is_extended: bool) -> tuple[Program, list[Array]]:

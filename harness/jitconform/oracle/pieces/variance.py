@@ -63,6 +63,7 @@ _ADDING = frozenset(
     ]
 )
 """The variance of these ops' results is what the op itself makes of its operands' variances."""
+_RANKING = frozenset(["approx_top_k", "argmax", "argmin", "argsort", "top_k"])
 _NOT_ELEMENTWISE = frozenset(["carried_back", "either_triangle", "resort", "share_of_max", "transposed", "unsort"])
 """Ops that only the oracle runs have no samples to say so."""
 
@@ -96,8 +97,11 @@ def of_results(
 
 def of_rounding(value: Array, dtype: DType) -> Array:
     """Return the square of half a unit in the last place. A subnormal may be flushed, and a zero is exact."""
-    error = np.maximum(dtypes.ulp(value, dtype) * 0.501, 0 if dtype == np.float16 else dtypes.tiny(dtype))
-    return np.asarray(np.square(np.fmin(error, np.abs(value))))
+    error = dtypes.ulp(value, dtype)
+    error *= 0.501
+    np.maximum(error, 0 if dtype == np.float16 else dtypes.tiny(dtype), out=error)
+    np.fmin(error, np.abs(value), out=error)
+    return np.asarray(np.square(error, out=error))
 
 
 def budget(variance: Variance) -> Array | float:
@@ -131,6 +135,11 @@ def _inherited(
     name = "" if "kernel" in step.options else op.name
     if (rule := _RULES.get(name)) and dtypes.is_inexact(step.tested) and dtypes.is_inexact(step.results[0].dtype):
         return [rule(*values, *variances)]
+    if name in _RANKING and variances[0] is not None and dtypes.is_float(step.tested):
+        return _of_ranks(values[0], variances[0], results, step.options.get("axis", -1))
+    if name == "take_along_axis" and variances[1] is not None:
+        taken = 0.0 if variances[0] is None else evaluate([variances[0], values[1]])[0]
+        return [np.where(variances[1] > 0, np.square(np.ptp(values[0].astype(float))), taken)]
     if name in _MOVING or name in _ADDING or op.pullback is MOVES:
         if all(each is None for each in variances[op.data]):
             return [None] * len(results)
@@ -154,6 +163,25 @@ def _inherited(
     return _by_moving_all(evaluate, values, variances, results, rng)
 
 
+def _of_ranks(x: Array, variance: Array, results: Sequence[Array], axis: int) -> list[Variance]:
+    """An index may be another wherever two values are within their rounding. Runs with noise would miss some."""
+    *values, indices = results
+    reach = np.broadcast_to(budget(variance) / 2, x.shape)
+    places = np.expand_dims(indices, axis) if indices.ndim < x.ndim else indices
+    own, own_reach = (np.take_along_axis(each, places, axis) for each in (x, reach))
+    if indices.ndim < x.ndim:
+        positions = np.expand_dims(np.arange(x.shape[axis]), [n for n in range(x.ndim) if n != axis % x.ndim])
+        is_near = np.abs(x - own) < reach + own_reach
+        return [np.square(np.where(is_near, np.abs(positions - places), 0).max(axis) * 1.001 / SPREAD)]
+    order = np.argsort(x, axis)
+    ordered, reaches = (np.moveaxis(np.take_along_axis(each, order, axis), axis, 0) for each in (x, reach))
+    is_close = np.pad(np.diff(ordered, axis=0) < reaches[1:] + reaches[:-1], [(1, 1), *[(0, 0)] * (x.ndim - 1)])
+    is_tied = np.empty(x.shape, bool)
+    np.put_along_axis(is_tied, order, np.moveaxis(is_close[1:] | is_close[:-1], 0, axis), axis)
+    of_indices = np.take_along_axis(is_tied, places, axis) * float(x.shape[axis]) ** 2
+    return [*(np.take_along_axis(variance, places, axis) for _ in values), of_indices]
+
+
 def _by_moving_each(
     op: Op,
     evaluate: Callable[[Sequence[Array]], list[Array]],
@@ -175,6 +203,8 @@ def _by_moving_each(
         # Equal values are most often copies of one, as a maximum is. Values that are nearly equal may round to one.
         near = np.abs(values[0] - values[1]) <= budget(_sum(*variances))
         totals = [(near & (values[0] != values[1])) / SPREAD**2]
+    elif op.name in ("equal", "not_equal") and values[0].dtype.kind in "iu":
+        totals = [(np.abs(values[0].astype(float) - values[1]) < budget(_sum(*variances))) / SPREAD**2]
     return [np.asarray(total) if np.any(total) else None for total in totals]
 
 
@@ -231,7 +261,8 @@ def _of_where(condition: Array, a: Array, b: Array, of_condition: Variance, of_a
         chosen = np.where(condition, 0.0 if of_a is None else of_a, 0.0 if of_b is None else of_b)
     if of_condition is None:
         return chosen
-    either = np.square(np.abs(a - b) + budget(_sum(of_a, of_b))) / SPREAD**2
+    # Twice the step, since several such steps may add up in one sum.
+    either = np.square(2 * np.abs(a - b) + budget(_sum(of_a, of_b))) / SPREAD**2
     return np.where(of_condition > 0, np.where(either < np.inf, either, 0), 0.0 if chosen is None else chosen)
 
 

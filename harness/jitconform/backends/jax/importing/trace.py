@@ -17,6 +17,7 @@ from jitconform.backends.jax.importing.primitives import PRIMITIVES
 from jitconform.backends.jax.jaxprs import (
     CALLS,
     JAX,
+    as_written,
     callee,
     equations,
     expansion,
@@ -150,6 +151,13 @@ class _Follower:
                 pairs = list(zip([results] if isinstance(results, Value) else results, equation.outvars, strict=True))
                 assert all(x.shape == var.aval.shape for x, var in pairs), f"{name} is mapped to the wrong shape"
                 return [c.cast(self._xp, x, var.aval.dtype) for x, var in pairs]
+        if (
+            is_plain
+            and name not in PRIMITIVES
+            and not self._xp.options.by_kernels
+            and (written := as_written(equation))
+        ):
+            return self.run(written, operands)
         return self._borrowed(equation, operands)
 
     def _call(self, equation: Any, operands: list[Any]) -> list[Any]:
