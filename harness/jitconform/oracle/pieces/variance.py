@@ -170,7 +170,7 @@ def _of_ranks(x: Array, variance: Array, results: Sequence[Array], axis: int) ->
     places = np.expand_dims(indices, axis) if indices.ndim < x.ndim else indices
     own, own_reach = (np.take_along_axis(each, places, axis) for each in (x, reach))
     if indices.ndim < x.ndim:
-        positions = np.expand_dims(np.arange(x.shape[axis]), [n for n in range(x.ndim) if n != axis % x.ndim])
+        positions = np.expand_dims(np.arange(x.shape[axis]), tuple(n for n in range(x.ndim) if n != axis % x.ndim))
         is_near = np.abs(x - own) < reach + own_reach
         return [np.square(np.where(is_near, np.abs(positions - places), 0).max(axis) * 1.001 / SPREAD)]
     order = np.argsort(x, axis)
