@@ -12,13 +12,13 @@ from jitconform.model.dtypes import FLOATS
 from jitconform.model.result import FAILURES, Result
 from jitconform.model.wording import describe
 
-from . import calls, hiding, library, lines, runs, sabotage
+from . import calls, deep, hiding, library, lines, runs, sabotage
 from .honest import FORMULAS, LIBRARY_CALLS
 from .pairs import PAIRS
 from .planted import PLANTED
 
 ROUTES = ("portable", "native", "port")
-PARTS = ("planted", "honest", "library", "lines", "calls", "ledger", "sabotage", "pretrained")
+PARTS = ("planted", "honest", "library", "lines", "calls", "deep", "ledger", "sabotage", "pretrained")
 ALARMS = (*FAILURES, "error")
 FULL = ("conforms", "differs")
 SPAWN = multiprocessing.get_context("spawn")
@@ -57,6 +57,11 @@ def main() -> int:
             bugs = [bug for bug in lines.BUGS if (bug.model == "bert") == (options.only == "pretrained")]
             every = [*lines.twins(bugs), *bugs]
             failed |= report_lines(dict(zip(every, pool.map(lines.score, every), strict=True)))
+        if options.only in (None, "deep"):
+            for dtype in (d for d in dtypes if d in ("float32", "bfloat16")):
+                every = [deep.Fault("tf", dtype), deep.Fault("jax", dtype), *deep.faults(dtype)]
+                failed |= report_deep(dtype, dict(zip(every, pool.map(deep.planted, every), strict=True)))
+            report_ledger_deep(dict(filter(None, pool.map(deep.from_the_ledger, deep.ledger_cells()))))
         if options.only in (None, "ledger"):
             names = hiding.candidates()
             failed |= report_hiding(dict(zip(names, pool.map(hiding.hidden, names, chunksize=8), strict=True)))
@@ -124,6 +129,26 @@ def report_library(verdicts: dict[str, tuple[Result, ...]]) -> bool:
         for result in (r for r in verdicts[name] if r.caveats or r.outcome not in FULL):
             print(f"\n{name}: {describe(result)}")
     return any(not (r.ok or r.explained_by) for results in verdicts.values() for r in results)
+
+
+def report_deep(dtype: str, verdicts: dict[deep.Fault, tuple[Result, bool]]) -> bool:
+    planted = {fault: verdict for fault, verdict in verdicts.items() if fault.site}
+    caught = {fault for fault, (result, _) in planted.items() if result.outcome == "diverges"}
+    print(f"\nCompiler faults deep inside a model in {dtype}, of {len(planted)}")
+    print(f"  {'caught':<18}{len(caught)}")
+    print(f"  {'on their line':<18}{sum(is_named for _, is_named in planted.values())}")
+    alarms = {fault for fault, (result, _) in verdicts.items() if not fault.site and (result.caveats or not result.ok)}
+    for fault, (result, is_named) in verdicts.items():
+        if fault in alarms or (fault.site and not is_named):
+            print(f"\n{fault}: {describe(result)}")
+    return bool(alarms) or (dtype == "float32" and len(caught) < len(planted))
+
+
+def report_ledger_deep(verdicts: dict[str, Result]) -> None:
+    missed = {name: result for name, result in verdicts.items() if result.outcome != "diverges"}
+    print(f"\nMiscompiles of the ledger caught deep inside a model: {len(verdicts) - len(missed)} of {len(verdicts)}")
+    for name, result in missed.items():
+        print(f"\n{name}: {describe(result)}")
 
 
 def report_hiding(verdicts: dict[str, tuple[float, list[str]] | None]) -> bool:

@@ -37,18 +37,18 @@ PLANTS: dict[str, Callable] = {each.__name__: each for each in (one_percent_off,
 
 def candidates() -> list[str]:
     """The ids of the cells that an entry for wrong values names. Those that turn out to pass have nothing to hide."""
-    collected = _collected()
-    entries = [entry for entry in collected.settings.ledger.entries if entry.outcome is Outcome.DIVERGES]
-    deadly = [entry for entry in collected.settings.ledger.entries if entry.outcome in ("crashed", "timed-out")]
-    results = (labelled(item, Result(Outcome.NOT_RUN)) for item in collected.cells)
+    found = collected()
+    entries = [entry for entry in found.settings.ledger.entries if entry.outcome is Outcome.DIVERGES]
+    deadly = [entry for entry in found.settings.ledger.entries if entry.outcome in ("crashed", "timed-out")]
+    results = (labelled(item, Result(Outcome.NOT_RUN)) for item in found.cells)
     valued = (result for result in results if result.check in ("values", "gradients"))
     return [r.id for r in valued if any(e.names(r) for e in entries) and not any(e.names(r) for e in deadly)]
 
 
 def hidden(name: str) -> tuple[float, list[str]] | None:
     """The share of its values that is wrong already, and the planted faults that stay green. None for a pass."""
-    collected = _collected()
-    item, ledger = next(item for item in collected.cells if id_of(item) == name), collected.settings.ledger
+    found = collected()
+    item, ledger = next(item for item in found.cells if id_of(item) == name), found.settings.ledger
     backends.prepare(item.cell.framework)
     with checks.checking():
         trial = checks.prepare(item.cell, item.seed)
@@ -82,5 +82,5 @@ def _wrong(result: Result) -> int:
     return sum(fault.count for fault in result.faults)
 
 
-def _collected():
+def collected():
     return collect(*isolated([]), "--jit-depth=default", "--jit-device=cpu")

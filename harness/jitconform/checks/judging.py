@@ -88,9 +88,9 @@ def _against_truth(trial: Trial, run: Run, original: Subject | None, reference: 
         if misshapen := _layout(trial, got, eager, original or subject, reference, variables):
             return Judgement(misshapen)
         compared = truth.compare(trial, got, eager, variables, reference)
-        # The arguments say nothing of an intermediate value that happens to have their shape.
-        arguments = {} if compared.failed and compared.failed.is_proof else trial.arguments.named
-        result = verdict(compared.comparisons, arguments, Blame.OP, trial.demands, compared.cuts)
+        if compared.failed and compared.failed.is_proof:
+            return Judgement(_of_a_wrong_piece(trial, compared.comparisons[0]), compared)
+        result = verdict(compared.comparisons, trial.arguments.named, Blame.OP, trial.demands, compared.cuts)
         result = tracing.examined(trial, result, compared, variables, has_reference=bool(reference))
         if original and result.ok:
             result, compared = ports.judge(trial, original, compared)
@@ -105,6 +105,12 @@ def _against_truth(trial: Trial, run: Run, original: Subject | None, reference: 
         result = verdict(compared.comparisons, trial.arguments.named, Blame.OP, trial.demands)
         result = replace(result, blame=result.blame and (Blame.PORT if original else result.blame))
     return Judgement(result.with_gaps(*compared.gaps), compared)
+
+
+def _of_a_wrong_piece(trial: Trial, piece: Comparison) -> Result:
+    """The arguments say nothing of a piece's values. Nobody is blamed unless the eager kernels have run it."""
+    result = verdict([piece], {}, Blame.OP, trial.demands)
+    return result.blaming(None) if piece.eager is None else result
 
 
 def _layout(

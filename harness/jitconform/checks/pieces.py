@@ -14,13 +14,15 @@ from jitconform.model.time_limit import require_time
 from jitconform.oracle import layout, standards
 from jitconform.oracle.arithmetic import Arithmetic
 from jitconform.oracle.comparison import Comparison
-from jitconform.oracle.derived import LARGE
 from jitconform.oracle.evaluation import Evaluation
 from jitconform.oracle.importing import Imported
 from jitconform.oracle.noting import Site, Unimportable
 from jitconform.oracle.pieces.cuts import Cuts, choose
 from jitconform.oracle.pieces.forcing import Reached, Seeking
 from jitconform.oracle.pieces.judging import PieceJudge, WrongPiece
+
+_SMALL = 1_000_000
+"""In `Step.work`. Up to here, eight runs with noise cost less than a second compile."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ def are_possible(trial: Trial) -> bool:
 def are_needed(trial: Trial) -> bool:
     """Whether runs of the whole program with noise would be slow, or could go where the real run did not."""
     outline = trial.subject.trace.outline
-    return outline.work > LARGE or outline.may_go_another_way
+    return outline.work > _SMALL or outline.may_go_another_way
 
 
 def judge(

@@ -158,7 +158,7 @@ class Findings:
             first_difference=first and replace(first, place=at(first.place), original_place=at(first.original_place)),
         )
 
-    def blaming(self, blame: Blame) -> Self:
+    def blaming(self, blame: Blame | None) -> Self:
         return replace(self, blame=blame, faults=tuple(replace(fault, blame=blame) for fault in self.faults))
 
     @property

@@ -12,7 +12,7 @@ from jitconform.model import dtypes
 from jitconform.model.case import Tolerance
 from jitconform.model.dtypes import Array, Mask
 from jitconform.model.run import Arrays
-from jitconform.oracle import cancellation, rules
+from jitconform.oracle import cancellation, excuses, rules
 from jitconform.oracle.arithmetic import Applied, Arithmetic, Noise
 from jitconform.oracle.band import MARGIN, Band, Spread, differ, median, typical
 from jitconform.oracle.comparison import Comparison, any_wrong
@@ -24,6 +24,8 @@ LOOKS, LOOKS_IF_LARGE = (8, 32, 256), (2, 4, 8, 16, 32)
 """Runs in all after each look. A few runs can miss a step, so suspect elements are looked at again."""
 LARGE = 3_000_000
 """In `Step.work`. A run with noise then takes about a quarter second."""
+_LARGE_PIECE = 100_000
+"""A piece needs fewer looks, since its screen has found the steps that runs with noise may miss."""
 _GROSS = 16
 """A fault that stands out of so many times the noise is reported after the first look."""
 _POOLED = 1000
@@ -37,7 +39,6 @@ _ALLOWED_ARITHMETICS = (
     (rules.REWRITE, Arithmetic(bounded=False)),
 )
 _ZERO_TIMES_NAN = Arithmetic(instead={"chain": np.multiply})
-_KINK = "kink"
 _KINK_MARGIN = 4
 """Random shares of the slopes seldom come near the extremes, which a framework may well take."""
 _BESIDE = 2.0**-30
@@ -81,9 +82,9 @@ class DerivedOracle:
             found = [replace(c, wrong=c.wrong & self.suspects[c.path]) if c.path in self.suspects else c for c in found]
             left_open = self._not_settled_by(found) if self.adjusted else self.open_elements
             left_open = self._within_kinks(found, left_open)
-            found = [_excuse_open(comparison, left_open).excusing_underflow() for comparison in found]
+            found = [excuses.excuse_open(comparison, left_open).excusing_underflow() for comparison in found]
             # An eager result out of its band only makes a `differs`, which is not worth the last look.
-            if not any_wrong(found) and (look or not any(_eager_wrong(c, left_open).any() for c in found)):
+            if not any_wrong(found) and (look or not any(excuses.eager_wrong(c, left_open).any() for c in found)):
                 break
             if not look and self._is_gross(found):
                 break
@@ -92,7 +93,7 @@ class DerivedOracle:
         found = self._with_lost_numbers(found) if self.imported else found
         found = list(map(self._with_own_nans, found)) if self.adjusted and not self.gradient else found
         found = found if self.catalogued or self.single_op else self._with_cancelled(found)
-        return [c.noting_exact_rewrite().noting(rules.EAGER_WRONG, _eager_wrong(c, left_open)) for c in found]
+        return [c.noting_exact_rewrite().noting(rules.EAGER_WRONG, excuses.eager_wrong(c, left_open)) for c in found]
 
     def bands(self) -> Iterator[dict[str, Band]]:
         """The bands after each look. A later call starts from the last look that was taken."""
@@ -113,7 +114,7 @@ class DerivedOracle:
         masks: dict[str, dict[str, Mask]] = {}
         for rule in sorted(exact.open_rules):
             masks[rule] = {path: np.zeros(right.shape, bool) for path, right in exact.outputs.items()}
-            if rule == _KINK:
+            if rule == excuses.KINK:
                 masks[rule] = {path: size > 0 for path, size in self._kink_ranges.items()}
                 continue
             for _ in range(4 if self._is_large else 48):
@@ -162,16 +163,16 @@ class DerivedOracle:
         self, found: list[Comparison], left_open: dict[str, dict[str, Mask]]
     ) -> dict[str, dict[str, Mask]]:
         """At a kink, only what some share of the slopes could give is open."""
-        if _KINK not in left_open or self.single_op:
+        if excuses.KINK not in left_open or self.single_op:
             return left_open
         within = {c.path: ~(c.band.error(c.got) > c.band.budget + self._kink_ranges[c.path]) for c in found}
-        return left_open | {_KINK: {path: left_open[_KINK][path] & mask for path, mask in within.items()}}
+        return left_open | {excuses.KINK: {path: left_open[excuses.KINK][path] & mask for path, mask in within.items()}}
 
     @cached_property
     def _kink_ranges(self) -> dict[str, Array]:
         spreads = {path: Spread(right) for path, right in self._exact.outputs.items()}
         for _ in range(4 if self._is_large else 16):
-            for path, value in self._evaluate(replace(self.base, scramble=_KINK)).outputs.items():
+            for path, value in self._evaluate(replace(self.base, scramble=excuses.KINK)).outputs.items():
                 spreads[path].add(value)
         margin = _KINK_MARGIN * (4 if self._is_large else 1)
         return {path: np.where(s.unsettled, np.inf, margin * s.size) for path, s in spreads.items()}
@@ -182,7 +183,8 @@ class DerivedOracle:
 
     @cached_property
     def _is_large(self) -> bool:
-        return sum(step.work for step in self.program.steps) > LARGE and not self.catalogued
+        most = _LARGE_PIECE if self.suspects else LARGE
+        return sum(step.work for step in self.program.steps) > most and not self.catalogued
 
     @cached_property
     def _exact(self) -> Evaluation | Imported:
@@ -265,7 +267,12 @@ class DerivedOracle:
             exact = self._evaluate(arithmetic)
             if self.single_op and arithmetic.flush_inputs:
                 found = [c.excusing(rule, self._as_for_zero(c, exact)) for c in found]
-            changed = {c.path: _changed(exact.outputs[c.path], self._exact.outputs[c.path]) for c in found}
+            changed = {c.path: excuses.changed(exact.outputs[c.path], self._exact.outputs[c.path]) for c in found}
+            if not self.catalogued:
+                changed = {
+                    c.path: changed[c.path] & ~excuses.is_slight(exact.outputs[c.path], self._exact.outputs[c.path], c)
+                    for c in found
+                }
             if not any((c.wrong & changed[c.path]).any() for c in found):
                 continue
             for bands in self._bands(arithmetic, exact):
@@ -278,7 +285,7 @@ class DerivedOracle:
             return found
         found, naive = self._leave_out_poles(found), self._evaluate(_ZERO_TIMES_NAN).outputs
         nan = {c.path: np.isnan(naive[c.path]) & ~np.isnan(self._exact.outputs[c.path]) for c in found}
-        return [c.excusing(rules.UNSELECTED_BRANCH, nan[c.path] & _nan_eagerly_too(c)) for c in found]
+        return [c.excusing(rules.UNSELECTED_BRANCH, nan[c.path] & excuses.nan_eagerly_too(c)) for c in found]
 
     def _with_cancelled(self, found: list[Comparison]) -> list[Comparison]:
         """Count as judged the arrays that cancel, as the gradient for a bias before a normalisation does."""
@@ -298,7 +305,7 @@ class DerivedOracle:
 
         In a softmax of large scores, `x - max(x)` is above zero if only one of the two sees `x` rounded.
         """
-        lost = {c.path: mask for c in found if (mask := _only_compiled_is_not_finite(c)).any()}
+        lost = {c.path: mask for c in found if (mask := excuses.only_compiled_is_not_finite(c)).any()}
         for masks in self.open_elements.values() if lost else ():
             lost = {path: mask & ~masks[path] for path, mask in lost.items()}
         if not any(mask.any() for mask in lost.values()):
@@ -351,7 +358,7 @@ class DerivedOracle:
             if not any(mask.any() for mask in zeros.values()):
                 break
             run = self._evaluate(Arithmetic(flush_at_random=True)).outputs
-            found = [c.excusing(rules.SUBNORMALS, zeros[c.path] & _flushes_to(run[c.path], c)) for c in found]
+            found = [c.excusing(rules.SUBNORMALS, zeros[c.path] & excuses.flushes_to(run[c.path], c)) for c in found]
         return found
 
 
@@ -370,53 +377,3 @@ def _beside(array: Array, rng: np.random.Generator) -> Array:
 def _jumps(moved: Array, own: Array) -> Mask:
     """Whether it changed by far more than its inputs did."""
     return np.asarray(np.abs(moved - own) > _BESIDE**0.5 * (np.abs(own) + typical(own)))
-
-
-def _flushes_to(value: Array, comparison: Comparison) -> Mask:
-    return ~_changed(dtypes.flush(value, comparison.band.dtype), comparison.got.astype(value.dtype))
-
-
-def _changed(value: Array, right: Array) -> Mask:
-    """Elements that differ, if only in the sign of a zero."""
-    if value.dtype.kind != "f":
-        return differ(value, right)
-    return np.asarray(differ(value, right) | ((right == 0) & (np.signbit(value) != np.signbit(right))))
-
-
-def _only_compiled_is_not_finite(c: Comparison) -> Mask:
-    """Among the elements that were not judged."""
-    if c.eager is None or not dtypes.is_inexact(c.band.dtype) or not np.any(c.band.unsettled):
-        return np.zeros((), bool)
-    return np.asarray(c.band.unsettled & np.isfinite(c.band.right) & np.isfinite(c.eager) & ~np.isfinite(c.got))
-
-
-def _nan_eagerly_too(comparison: Comparison) -> Mask:
-    # There is no eager result where it would only repeat the compiled one.
-    eager = comparison.got if comparison.eager is None else comparison.eager
-    return np.asarray(np.isnan(comparison.got) & np.isnan(eager))
-
-
-def _excuse_open(comparison: Comparison, left_open: dict[str, dict[str, Mask]]) -> Comparison:
-    for rule, masks in left_open.items():
-        elements = masks[comparison.path]
-        if rule == _KINK:
-            comparison = comparison.leaving_open(elements)
-            continue
-        for answer in (a for a in (comparison.got, comparison.eager) if a is not None):
-            comparison = comparison.noting(rules.RULES[rule], elements & comparison.band.rejects(answer))
-        comparison = replace(comparison.leaving_out(elements), left_open=comparison.left_open | elements)
-    return comparison
-
-
-def _eager_wrong(comparison: Comparison, left_open: dict[str, dict[str, Mask]]) -> Mask:
-    """Elements that are right compiled and wrong eagerly."""
-    band, eager = comparison.band, comparison.eager
-    if eager is None or not comparison.eager_differs:
-        return np.zeros((), bool)
-    wrong = band.rejects(eager) & ~band.rejects(comparison.got)
-    if wrong.any() and dtypes.is_inexact(band.dtype):
-        # Eager execution may flush subnormals too.
-        wrong = wrong & ((eager != 0) | (band.right == 0) | (dtypes.flush(band.right, band.dtype) != 0))
-    for masks in left_open.values():
-        wrong = wrong & ~masks[comparison.path]
-    return np.asarray(wrong)

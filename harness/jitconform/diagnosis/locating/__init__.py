@@ -37,7 +37,7 @@ def _located(trial: Trial, run: Run | Uncompiled, judgement: Judgement) -> Resul
         return replace(result, blockers=tuple(trial.subject.run(search)))
     if result.blame is Blame.PORT and trial.original and (result.worst or result.layout):
         return replace(result, first_difference=ports.first_difference(trial, trial.original, result))
-    if result.worst and result.blame in (Blame.COMPILATION, Blame.OP):
+    if result.worst and result.blame in (Blame.COMPILATION, Blame.OP, None):
         result = replace(result, explained_by=known.explaining(trial, judgement))
         if not result.explained_by:
             result = replace(result, wrong_piece=piece.first_wrong(trial, judgement))

@@ -11,29 +11,33 @@ from jitconform.program.program import Program
 
 
 def first_wrong(trial: Trial, judgement: Judgement) -> tuple[PieceOp, ...]:
-    """A piece of several lines is compiled once more with each op cut. If the fault is then gone, all are named."""
-    subject, failed = trial.subject, judgement.compared.failed
-    if failed:
-        lines = _lines(trial, failed.piece)
-        finer = len(lines) > 1 and pieces.first_wrong(
-            trial, failed.run.arrays, failed.variables, set(failed.piece.sites)
-        )
-        return _lines(trial, finer.piece) if finer and set(finer.piece.sites) <= set(failed.piece.sites) else lines
+    """Return one op for each line of the piece. Nothing if no piece is found to be wrong."""
+    if failed := judgement.compared.failed:
+        return _narrowed(trial, failed)
     if not pieces.are_possible(trial) or pieces.are_needed(trial) or any(c.is_indirect for c in judgement.comparisons):
         return ()
-    got = {c.path: c.got for c in judgement.comparisons}
-    variables = [
-        name
-        for name in subject.changed_variables(subject.eager if subject.has_eager_run else None)
-        if f"variable {name!r}" in got
-    ]
+    # A small function was judged whole, and can have every op cut.
+    subject, got = trial.subject, {c.path: c.got for c in judgement.comparisons}
+    changed = subject.changed_variables(subject.eager if subject.has_eager_run else None)
+    variables = [name for name in changed if f"variable {name!r}" in got]
     failed = pieces.first_wrong(trial, got, variables, Everywhere()) or pieces.first_wrong(trial, got, variables)
     return _lines(trial, failed.piece) if failed else ()
 
 
+def _narrowed(trial: Trial, failed: pieces.Failed) -> tuple[PieceOp, ...]:
+    """A piece of several lines is compiled once more with each op cut. If the fault is then gone, all are named."""
+    lines, sites = _lines(trial, failed.piece), set(failed.piece.sites.values())
+    if len(lines) < 2:
+        return lines
+    # An op that the importer writes out in other ops has sites of its own within it.
+    exposed = {site[:length] for site in sites for length in range(1, len(site) + 1)}
+    finer = pieces.first_wrong(trial, failed.run.arrays, failed.variables, exposed)
+    return _lines(trial, finer.piece) if finer and sites.issuperset(finer.piece.sites.values()) else lines
+
+
 def with_places(trial: Trial, piece: WrongPiece) -> Program:
     """Return the piece's program, in which each step has its place."""
-    places = {step: trial.subject.trace.describe(site)[1] for step, site in piece.sites_of_steps.items()}
+    places = {step: trial.subject.trace.describe(site)[1] for step, site in piece.sites.items()}
     steps = (
         replace(step, place=places[step]) if step in places and places[step].file else step
         for step in piece.program.steps
@@ -42,7 +46,7 @@ def with_places(trial: Trial, piece: WrongPiece) -> Program:
 
 
 def _lines(trial: Trial, piece: WrongPiece) -> tuple[PieceOp, ...]:
-    described = [trial.subject.trace.describe(site) for site in piece.sites]
+    described = [trial.subject.trace.describe(site) for site in dict.fromkeys(piece.sites.values())]
     by_line = {
         (place.file, place.line, place.scope): PieceOp(op, place if place.file else None) for op, place in described
     }

@@ -52,6 +52,10 @@ class Slot:
     def is_inexact(self) -> bool:
         return self.dtype is not None and dtypes.is_inexact(self.dtype)
 
+    @property
+    def is_half(self) -> bool:
+        return self.dtype is not None and self.is_inexact and dtypes.bits(self.dtype) <= 16
+
 
 @dataclass(frozen=True)
 class Node:
@@ -139,7 +143,9 @@ class _Chooser:
             is_stored = node.kind in (Kind.CALLBACK, Kind.BRANCH, Kind.LOOP)
             self._cut(site, Role.OPERANDS, node.operands, self._operands(node), depths, is_stored=is_stored)
             depths.update(zip((x.name for x in node.results), self._depths(node, site, depths), strict=False))
-            is_stored = node.kind in (Kind.HEAVY, Kind.CALLBACK) or (node.kind is Kind.SUMS and not self._fewest)
+            # In 16 bits a few more roundings would hide a product's fault, so there its result is worth a cut too.
+            is_wanted = node.kind is Kind.SUMS or (node.kind is Kind.PRODUCT and any(x.is_half for x in node.operands))
+            is_stored = node.kind in (Kind.HEAVY, Kind.CALLBACK) or (is_wanted and not self._fewest)
             wanted = [at for at, x in enumerate(node.results) if is_stored or self._ends_a_piece(node, site, x, depths)]
             self._cut(site, Role.RESULTS, node.results, wanted, depths, is_stored=is_stored)
         if outline.role:
@@ -163,7 +169,7 @@ class _Chooser:
             made = [self.walk(body, site, [] if node.kind is Kind.LOOP else given) for body in node.bodies]
             return map(max, zip(*made[-1 if node.kind is Kind.LOOP else 0 :], strict=False))
         rounds = node.kind not in (Kind.MOVES, Kind.UPDATES) and any(x.is_inexact for x in node.operands)
-        rounds = rounds or (node.kind is Kind.MOVES and _narrows(node))
+        rounds = rounds or site in self._exposed or (node.kind is Kind.MOVES and _narrows(node))
         # A conversion to integers depends on rounding, and a callback's results are never computed again.
         is_read = any(x.is_inexact for x in node.operands) and not any(x.is_inexact for x in node.results)
         depth = max(given, default=0) + (rounds or is_read or node.kind is Kind.CALLBACK)
@@ -172,7 +178,7 @@ class _Chooser:
     def _ends_a_piece(self, node: Node, site: Site, result: Slot, depths: dict[Hashable, int]) -> bool:
         if result.dtype is None or node.bodies:
             return False
-        if site in self._exposed and node.kind is not Kind.MOVES:
+        if site in self._exposed:
             return True
         if not result.is_inexact:
             # An importer may read an integer as an index, so it must be the one that the run had.

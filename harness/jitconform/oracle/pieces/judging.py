@@ -41,13 +41,11 @@ class WrongPiece(Exception):
     comparison: Comparison
     where: Where | None
     """None for a piece that ends in a result."""
-    sites: Sequence[Site]
-    """Those of its ops that compute anything, in their order."""
     program: Program
     """Its steps. The one output has the comparison's path."""
     arrays: Sequence[Array]
     """The program's inputs."""
-    sites_of_steps: Mapping[Step, Site]
+    sites: Mapping[Step, Site]
 
     @property
     def is_of_class(self) -> bool:
@@ -152,10 +150,7 @@ class PieceJudge(Forced):
         if not c.wrong.any():
             return
         (program, arrays), sites = self._piece({c.path: x}, is_extended=False), self._machine.sites
-        computing = (sites[step] for step in program.steps if step in sites and not variance.only_moves(step))
-        moving = (sites[step] for step in program.steps if step in sites)
-        of_steps = {step: sites[step] for step in program.steps if step in sites}
-        wrong = WrongPiece(c, where, list(dict.fromkeys(computing) or dict.fromkeys(moving)), program, arrays, of_steps)
+        wrong = WrongPiece(c, where, program, arrays, {step: sites[step] for step in program.steps if step in sites})
         if not wrong.is_of_class:
             raise wrong
         self.wrong_class = self.wrong_class or wrong

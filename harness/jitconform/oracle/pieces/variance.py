@@ -277,11 +277,6 @@ _RULES: dict[str, Callable[..., Variance]] = {
 """The commonest ops, from their operands and then those operands' variances. They need no further evaluation."""
 
 
-def only_moves(step: Step) -> bool:
-    is_moving = step.name in _MOVING - {"negative"} or (isinstance(step.op, Op) and step.op.pullback is MOVES)
-    return is_moving and "kernel" not in step.options
-
-
 def may_amplify(step: Step) -> bool:
     """Whether it rounds, and is neither a sum nor a product, in which digits are lost only by cancelling."""
     op = step.op

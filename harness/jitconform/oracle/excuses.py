@@ -1,0 +1,70 @@
+"""Which elements of a comparison an allowed arithmetic or an open rule explains, and which it does not."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from jitconform.model import dtypes
+from jitconform.model.dtypes import Array, Mask
+from jitconform.oracle import rules
+from jitconform.oracle.band import differ
+from jitconform.oracle.comparison import Comparison
+
+KINK = "kink"
+
+
+def flushes_to(value: Array, comparison: Comparison) -> Mask:
+    return ~changed(dtypes.flush(value, comparison.band.dtype), comparison.got.astype(value.dtype))
+
+
+def changed(value: Array, right: Array) -> Mask:
+    """Elements that differ, if only in the sign of a zero."""
+    if value.dtype.kind != "f":
+        return differ(value, right)
+    return np.asarray(differ(value, right) | ((right == 0) & (np.signbit(value) != np.signbit(right))))
+
+
+def is_slight(value: Array, right: Array, c: Comparison) -> Mask:
+    """Elements that have changed by far too little to explain their error."""
+    if not dtypes.is_inexact(c.band.dtype):
+        return np.zeros((), bool)
+    return np.asarray(1000 * np.abs(value - right) < np.nan_to_num(c.band.error(c.got), posinf=0))
+
+
+def only_compiled_is_not_finite(c: Comparison) -> Mask:
+    """Among the elements that were not judged."""
+    if c.eager is None or not dtypes.is_inexact(c.band.dtype) or not np.any(c.band.unsettled):
+        return np.zeros((), bool)
+    return np.asarray(c.band.unsettled & np.isfinite(c.band.right) & np.isfinite(c.eager) & ~np.isfinite(c.got))
+
+
+def nan_eagerly_too(comparison: Comparison) -> Mask:
+    # There is no eager result where it would only repeat the compiled one.
+    eager = comparison.got if comparison.eager is None else comparison.eager
+    return np.asarray(np.isnan(comparison.got) & np.isnan(eager))
+
+
+def excuse_open(comparison: Comparison, left_open: dict[str, dict[str, Mask]]) -> Comparison:
+    for rule, masks in left_open.items():
+        elements = masks[comparison.path]
+        if rule == KINK:
+            comparison = comparison.leaving_open(elements)
+            continue
+        for answer in (a for a in (comparison.got, comparison.eager) if a is not None):
+            comparison = comparison.noting(rules.RULES[rule], elements & comparison.band.rejects(answer))
+        comparison = replace(comparison.leaving_out(elements), left_open=comparison.left_open | elements)
+    return comparison
+
+
+def eager_wrong(comparison: Comparison, left_open: dict[str, dict[str, Mask]]) -> Mask:
+    """Elements that are right compiled and wrong eagerly."""
+    band, eager = comparison.band, comparison.eager
+    if eager is None or not comparison.eager_differs:
+        return np.zeros((), bool)
+    wrong = band.rejects(eager) & ~band.rejects(comparison.got)
+    if wrong.any() and dtypes.is_inexact(band.dtype):
+        # Eager execution may flush subnormals too.
+        wrong = wrong & ((eager != 0) | (band.right == 0) | (dtypes.flush(band.right, band.dtype) != 0))
+    for masks in left_open.values():
+        wrong = wrong & ~masks[comparison.path]
+    return np.asarray(wrong)

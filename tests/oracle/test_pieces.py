@@ -1,0 +1,167 @@
+"""Judging in pieces: sharp in loops and at depth, sound where the second compile differs, and bounded in time."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import ml_dtypes
+import numpy as np
+import pytest
+import tensorflow as tf
+from scoring import deep
+
+import jitconform as jc
+from jitconform import backends
+from jitconform.checks import pieces
+from jitconform.oracle.derived import LOOKS, DerivedOracle
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+START = np.linspace(0.1, 0.9, 24, dtype=np.float32)
+FRAMEWORKS = pytest.mark.parametrize("framework", ["tf", "jax"])
+
+
+def checked(**options):
+    (result,) = jc.check(**{"args": (START,), "checks": "values", **options}).results
+    return result
+
+
+def chaotic(framework, fault=lambda x: x):
+    def turn(x):
+        return fault(3.9 * x * (1 - x))
+
+    if framework == "jax":
+        return {"jax": lambda x: jax.lax.fori_loop(0, 100, lambda _, x: turn(x), x)}
+    return {"tf": lambda x: tf.while_loop(lambda n, _: n < 100, lambda n, x: (n + 1, turn(x)), (0, x))[1]}
+
+
+def spoil_the_real_run(monkeypatch, framework, change):
+    """The second compile stays honest, as it does for a fault that a cut makes disappear."""
+    driver = backends.driver_class(framework)
+    honest = driver.compiled
+
+    def compiled(self, call, *rest):
+        run = honest(self, call, *rest)
+        return replace(run, arrays={path: change(x) for path, x in run.arrays.items()}) if call.native else run
+
+    monkeypatch.setattr(driver, "compiled", compiled)
+
+
+@pytest.fixture
+def always_in_pieces(monkeypatch):
+    monkeypatch.setattr(pieces, "are_needed", lambda trial: True)
+
+
+@FRAMEWORKS
+def test_a_chaotic_map_is_judged_turn_by_turn(framework):
+    result = checked(**chaotic(framework))
+    assert (result.outcome, result.caveats) == ("conforms", ()) and result.resolution < 1e-6
+    assert result.distance.compiled > 0.1 and result.distance.eager > 0.1
+
+
+@FRAMEWORKS
+def test_a_slight_fault_in_a_chaotic_map_is_caught(framework):
+    with deep.marked_ops_are_identities():
+        result = checked(**chaotic(framework, lambda x: deep.miscompiled(x, np.full(x.shape, 1 + 1e-5))))
+    assert (result.outcome, result.blame) == ("diverges", "compilation")
+    assert [Path(each.place.file).name for each in result.wrong_piece] == ["deep.py"]
+
+
+@FRAMEWORKS
+def test_a_fault_that_only_the_real_run_has_is_never_green(framework, monkeypatch):
+    spoil_the_real_run(monkeypatch, framework, lambda x: x * np.float32(1.01))
+    assert checked(**chaotic(framework)).outcome == "inconclusive"
+    monkeypatch.setattr(pieces, "are_needed", lambda trial: True)
+    assert checked(**{framework: lambda x: (x[:, None] @ x[None]) @ x[:, None] + 1}).outcome == "diverges"
+
+
+@FRAMEWORKS
+def test_a_real_run_that_only_rounds_otherwise_passes(framework, monkeypatch, always_in_pieces):
+    spoil_the_real_run(monkeypatch, framework, lambda x: np.nextafter(x, np.float32(np.inf)))
+    result = checked(**{framework: lambda x: (x[:, None] @ x[None]) @ x[:, None] + 1})
+    assert (result.outcome, result.caveats) == ("conforms", ())
+
+
+@pytest.mark.parametrize("fault", [deep.faults("float32")[n] for n in (12, 40)], ids=lambda fault: fault.framework)
+def test_a_fault_deep_in_a_model_is_put_on_its_line(fault):
+    result, is_named = deep.planted(fault)
+    assert (result.outcome, result.blame, is_named) == ("diverges", "compilation", True)
+
+
+def test_a_small_function_that_fails_has_its_line_and_layer_named():
+    def function(x):
+        with jax.named_scope("block_3"):
+            y = deep.miscompiled(jnp.sin(x), np.full(x.shape, 1.01))
+        return jnp.exp(y)
+
+    report = jc.check(jax=function, args=(START,), checks="values")
+    ((named,),) = (result.wrong_piece for result in report.results)
+    assert named.place.scope == "block_3" and f"the first wrong piece is mul at {named.place}" in str(report)
+
+
+def test_a_callback_gets_only_the_values_of_real_runs():
+    seen = set()
+
+    def doubled(x):
+        seen.add(np.asarray(x).tobytes())
+        return np.asarray(x) * 2
+
+    def function(x):
+        return jax.pure_callback(doubled, x, x * 0.3) + 1
+
+    assert checked(jax=function, allow="no-independent-truth").outcome == "conforms"
+    # The others are the eager calls on other inputs, which look for a result that ignores them.
+    assert (START * np.float32(0.3)).tobytes() in seen and len(seen) <= 2
+
+
+def test_a_loop_that_converges_is_followed_for_the_turns_that_it_took():
+    def root(a):
+        return jax.lax.while_loop(
+            lambda s: (s[0] != s[1]).any(), lambda s: (s[1], jnp.minimum(s[1], (s[1] + a / s[1]) / 2)), (a, a + 1)
+        )[1]
+
+    result = checked(jax=root, timeout=60)
+    assert result.outcome == "conforms" and result.resolution < 1e-5
+
+
+@FRAMEWORKS
+def test_ties_in_16_bits_raise_no_alarm(framework, always_in_pieces):
+    images = np.random.default_rng(0).normal(size=(2, 32, 32, 16)).astype(ml_dtypes.bfloat16)
+    pooled = jc.Backend(framework, "cpu").native(lambda xp, x: xp.max_pool(xp.tanh(x * 0.7 + 1), 3, 2))
+    assert checked(**{framework: pooled}, args=(images,), checks="gradients").ok
+
+
+def test_the_sign_of_a_zero_that_changes_a_result_is_not_taken_on_trust(always_in_pieces):
+    def function(x, factor):
+        zeros = deep.miscompiled(x * 0, np.full(x.shape, factor))
+        return jax.lax.cond(x[0] > 0, jnp.arctan2, jnp.add, jax.lax.sort(zeros), -x)
+
+    assert checked(jax=lambda x: function(x, 1)).outcome == "conforms"
+    assert not checked(jax=lambda x: function(x, -1)).ok
+
+
+def test_a_gross_fault_is_reported_after_the_first_look(monkeypatch):
+    runs, evaluate = [], DerivedOracle._evaluate
+    monkeypatch.setattr(DerivedOracle, "_evaluate", lambda *args: runs.append(1) or evaluate(*args))
+    spoil_the_real_run(monkeypatch, "jax", lambda x: x * np.float32(1.01))
+    assert checked(jax=jnp.exp).outcome == "diverges" and len(runs) < LOOKS[-1] / 4
+
+
+def test_past_its_time_limit_a_check_has_no_verdict():
+    result = checked(**chaotic("jax"), timeout=1e-3)
+    assert (result.outcome, result.caveats, result.ok) == ("inconclusive", ("not-checked",), False)
+    assert result.message == "the check reached its limit of 0.001 seconds"
+    with pytest.raises(jc.CaseError, match="timeout= takes a positive number"):
+        checked(jax=jnp.exp, timeout=0)
+
+
+def test_a_primitive_that_a_library_writes_in_jax_is_followed():
+    import optimistix
+
+    def root(target):
+        solver = optimistix.Newton(rtol=1e-4, atol=1e-4)
+        return optimistix.root_find(lambda y, c: y**3 + y - c, solver, jnp.ones(2), target).value
+
+    result = checked(jax=root, args=(np.float32([2.5, 3]),))
+    assert (result.outcome, result.caveats) == ("conforms", ()) and "linear_solve" not in result.borrowed
