@@ -139,7 +139,7 @@ def test_a_snippet_and_its_gradient_import_as_the_eager_ops_compute(name):
 def unknown_primitives():
     modules = (jax.lax, jax.lax.linalg)
     public = {p.name for m in modules for name in dir(m) if isinstance(p := getattr(m, name, None), Primitive)}
-    known = {*PRIMITIVES, *trace._OWN, *trace._CALLS, *" ".join(UNMAPPED.values()).split()}
+    known = {*PRIMITIVES, *trace._OWN, *trace.CALLS, *" ".join(UNMAPPED.values()).split()}
     return (public | JaxDriver.inventory()) - known
 
 

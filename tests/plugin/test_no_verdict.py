@@ -144,7 +144,7 @@ INTERCEPTED = """
 
 def test_intercept_counts_every_call_changes_no_graph_and_shares_no_value(project):
     made = project({"test_it.py": INTERCEPTED})
-    run = made.run("pytest --jit-intercept --jit-json=r.json --jit-html=r.html")
+    run = made.run("pytest --jit-intercept --jit-json=r.json --jit-html=r.html -W ignore::DeprecationWarning")
     assert (run.status, run.totals, run.document["repeated_calls"]) == (0, "4 passed", 2)
     judged = {name.partition("::")[0] for name, outcome in run.outcomes.items() if outcome == "conforms"}
     assert judged == {"test_a_function_with_the_name_of_one_of_keras", "test_copies_and_repeats"}

@@ -111,6 +111,7 @@ BESIDE_AN_OLD_JAX = """
         assert jc.check(tf=tf.sin, args=(np.ones(2, np.float32),)).ok
         tf.function(lambda x: jc.set_error_if(x < 0, "negative"), jit_compile=True)(tf.constant(-1.0))
         pytest.raises(jc.RuntimeCheckError, jc.raise_if_error)
+        tf.function(tf.cos, jit_compile=True)(tf.ones(2))
         assert not [name for name in sys.modules if name.startswith("jitconform.") and ".jax" in name]
 """
 

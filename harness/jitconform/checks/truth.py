@@ -52,7 +52,7 @@ def compare(
     whole = cache(partial(_whole, trial, got, eager, variables, reference))
     if reference or not pieces.are_possible(trial):
         return whole()
-    if not pieces.are_needed(trial):
+    if is_small := not pieces.are_needed(trial):
         found = whole().comparisons
         if any_wrong(found) or is_sharp(found, trial.demands):
             return whole()
@@ -60,7 +60,10 @@ def compare(
     judged = pieces.judge(trial, got, eager, variables, signs)
     if isinstance(judged, pieces.Failed):
         return _with_a_wrong_piece(trial, judged, whole)
-    return _in_pieces(trial, judged, whole) if judged else whole()
+    if not judged or (is_small and not judged.cuts):
+        return whole()
+    compared = _in_pieces(trial, judged, whole)
+    return compared if not is_small or is_sharp([*compared.comparisons, *compared.cuts], trial.demands) else whole()
 
 
 def _with_a_wrong_piece(trial: Trial, failed: pieces.Failed, whole: Callable[[], Compared]) -> Compared:

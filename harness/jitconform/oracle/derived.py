@@ -144,6 +144,8 @@ class DerivedOracle:
         wrong = [c for c in found if c.wrong.any()]
         if not wrong or self.catalogued or self.single_op or self.adjusted or self.base.only_constants:
             return False
+        if any(map(excuses.could_be_a_coincidence, wrong)) or any(map(excuses.tests_for_equality, self.program.steps)):
+            return False
         spreads = {c.path: Spread(self._exact.outputs[c.path]) for c in wrong}
         for noise in (Noise.SCATTERED, Noise.BIASED) * (1 if self._is_large else 3):
             run = self._evaluate(replace(self.base, noise=noise, gain=_GROSS)).outputs

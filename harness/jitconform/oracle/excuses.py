@@ -9,6 +9,7 @@ from jitconform.model.dtypes import Array, Mask
 from jitconform.oracle import rules
 from jitconform.oracle.band import differ
 from jitconform.oracle.comparison import Comparison
+from jitconform.program.program import Step
 
 KINK = "kink"
 
@@ -68,3 +69,18 @@ def eager_wrong(comparison: Comparison, left_open: dict[str, dict[str, Mask]]) -
     for masks in left_open.values():
         wrong = wrong & ~masks[comparison.path]
     return np.asarray(wrong)
+
+
+def could_be_a_coincidence(c: Comparison) -> bool:
+    """Whether a wrong element is not finite, as after a division by a difference that rounds to zero.
+
+    More noise makes such a coincidence rarer, so only more runs can find it.
+    """
+    return dtypes.is_inexact(c.band.dtype) and bool((c.wrong & ~np.isfinite(c.got)).any())
+
+
+def tests_for_equality(step: Step) -> bool:
+    """Whether the step, or one in its bodies, tells floats that coincide from those that are merely close."""
+    is_test = step.name in ("equal", "not_equal", "sign") or (step.name == "astype" and step.results[0].dtype == bool)
+    inner = (each for body in step.bodies for each in body.steps)
+    return (is_test and dtypes.is_inexact(step.tested)) or any(map(tests_for_equality, inner))
