@@ -132,6 +132,10 @@ def test_ties_in_16_bits_raise_no_alarm(framework, always_in_pieces):
     assert checked(**{framework: pooled}, args=(images,), checks="gradients").ok
 
 
+def test_the_triangle_that_a_cholesky_factor_leaves_undefined_raises_no_alarm(always_in_pieces):
+    assert checked(jax=lambda x: jnp.linalg.cholesky(x[:, None] @ x[None] + jnp.eye(x.size)) @ x).outcome == "conforms"
+
+
 def test_the_sign_of_a_zero_that_changes_a_result_is_not_taken_on_trust(always_in_pieces):
     def function(x, factor):
         zeros = deep.miscompiled(x * 0, np.full(x.shape, factor))

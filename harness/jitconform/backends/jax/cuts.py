@@ -21,8 +21,9 @@ _KINDS = {
         "sharding_constraint slice split squeeze stack stop_gradient tile transpose unstack",
         Kind.UPDATES: "dynamic_update_slice scatter",
         Kind.SUMS: "cumsum reduce_sum reduce_window_sum scatter-add",
-        Kind.PRODUCT: "conv_general_dilated dot_general",
-        Kind.HEAVY: "approx_top_k argmax argmin cholesky eig eigh fft lu qr schur select_and_scatter_add sort svd "
+        # The other triangle of a Cholesky factor holds anything until the next op clears it, so it must not be cut.
+        Kind.PRODUCT: "cholesky conv_general_dilated dot_general",
+        Kind.HEAVY: "approx_top_k argmax argmin eig eigh fft lu qr schur select_and_scatter_add sort svd "
         "top_k triangular_solve",
         Kind.CALLBACK: "io_callback pure_callback",
         Kind.CALL: " ".join(jaxprs.CALLS),

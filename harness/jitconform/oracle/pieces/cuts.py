@@ -144,7 +144,9 @@ class _Chooser:
             self._cut(site, Role.OPERANDS, node.operands, self._operands(node), depths, is_stored=is_stored)
             depths.update(zip((x.name for x in node.results), self._depths(node, site, depths), strict=False))
             # In 16 bits a few more roundings would hide a product's fault, so there its result is worth a cut too.
-            is_wanted = node.kind is Kind.SUMS or (node.kind is Kind.PRODUCT and any(x.is_half for x in node.operands))
+            is_wanted = node.kind is Kind.SUMS or (
+                node.kind is Kind.PRODUCT and any(x.is_half for x in node.operands[1:])
+            )
             is_stored = node.kind in (Kind.HEAVY, Kind.CALLBACK) or (is_wanted and not self._fewest)
             wanted = [at for at, x in enumerate(node.results) if is_stored or self._ends_a_piece(node, site, x, depths)]
             self._cut(site, Role.RESULTS, node.results, wanted, depths, is_stored=is_stored)
