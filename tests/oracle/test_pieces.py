@@ -125,6 +125,12 @@ def test_a_loop_that_converges_is_followed_for_the_turns_that_it_took():
     assert result.outcome == "conforms" and result.resolution < 1e-5
 
 
+def test_a_gradient_that_jax_lacks_eagerly_too_is_a_named_gap():
+    halved = jax.vmap(lambda x: jax.lax.while_loop(lambda y: y > 0.01, lambda y: y / 2, x))
+    report = jc.check(jax=halved, args=(START,))
+    assert report and [result.caveats for result in report.results if result.caveats] == [("gradient-unchecked",)]
+
+
 @FRAMEWORKS
 def test_ties_in_16_bits_raise_no_alarm(framework, always_in_pieces):
     images = np.random.default_rng(0).normal(size=(2, 32, 32, 16)).astype(ml_dtypes.bfloat16)

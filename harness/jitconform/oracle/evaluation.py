@@ -102,6 +102,8 @@ class Evaluation:
 
 def values_at(program: Program, arrays: Sequence[Array], variables: Sequence[Var]) -> list[Array]:
     """The exact values of some variables of a program for the oracle, rounded to their dtypes."""
+    if not variables:
+        return []
     outputs = Evaluation(program.returning(*variables), arrays, Arithmetic(), np.random.default_rng(0)).outputs
     return [np.asarray(value).astype(var.dtype) for value, var in zip(outputs.values(), variables, strict=False)]
 

@@ -31,6 +31,7 @@ _NO_SUCH_OP = re.compile(
     "|Unsupported dtype"
     "|RFFT input must be float32 or float64"
     "|Differentiation rule for .* not implemented"
+    "|Reverse-mode differentiation does not work for lax.while_loop"
     "|MLIR translation rule for primitive .* not found for platform cuda"
     "|scatter_mul gradients are only implemented"
 )
