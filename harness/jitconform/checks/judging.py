@@ -17,7 +17,6 @@ from jitconform.model.result import COMPILE_ONLY, Outcome, Result
 from jitconform.model.run import Arrays, Phase, Raised, Returned, Run, Uncompiled
 from jitconform.oracle import layout
 from jitconform.oracle.comparison import Comparison
-from jitconform.oracle.measures import distance
 from jitconform.oracle.noting import Unimportable
 from jitconform.oracle.verdict import verdict
 
@@ -96,9 +95,7 @@ def _against_truth(trial: Trial, run: Run, original: Subject | None, reference: 
             result, compared = ports.judge(trial, original, compared)
             result = result.with_gaps(*truth.borrowings(original.imported(()), has_reference=False))
         if result.ok and not trial.case.is_catalogued:
-            result = replace(
-                result, distance=distance(compared.as_a_whole, compared.imported.drawn if compared.imported else ())
-            )
+            result = replace(result, distance=compared.distance)
     except Unimportable as reason:
         right = (original or subject).arrays(due or eager_run, variables)
         compared = truth.compare_without_a_program(trial, got, right, reason)

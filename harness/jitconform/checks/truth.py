@@ -12,11 +12,12 @@ from jitconform.checks.trial import Trial
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array, Mask
 from jitconform.model.errors import CouldNotRun
+from jitconform.model.faults import Distance
 from jitconform.model.gaps import Caveat, Effect, Gap, Note
 from jitconform.model.run import Arrays
 from jitconform.model.wording import listed
 from jitconform.ops.op import Op
-from jitconform.oracle import factors, layout, residuals, rules, standards
+from jitconform.oracle import factors, layout, measures, residuals, rules, standards
 from jitconform.oracle.arithmetic import Arithmetic
 from jitconform.oracle.band import Band
 from jitconform.oracle.comparison import Comparison, any_wrong
@@ -40,6 +41,13 @@ class Compared:
     as_a_whole: list[Comparison] = field(default_factory=list)
     """Each array against the exact result, in a band that other honest runs fit too."""
     failed: pieces.Failed | None = None
+
+    @property
+    def distance(self) -> Distance | None:
+        """None also where pieces went on from a decomposition's factors, since the exact ones may have other signs."""
+        if self.imported and self.cuts and factors.has_any(self.imported.program):
+            return None
+        return measures.distance(self.as_a_whole, self.imported.drawn if self.imported else ())
 
 
 def compare(

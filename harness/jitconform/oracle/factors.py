@@ -51,6 +51,10 @@ def compare(oracle: DerivedOracle, got: Arrays, eager: Arrays) -> list[Compariso
     return [*found, *map(sharper, plain)]
 
 
+def has_any(program: Program) -> bool:
+    return any(map(_decomposes, program.steps))
+
+
 def _decomposes(step: Step) -> bool:
     return isinstance(step.op, Op) and step.op.factors is not None
 
