@@ -78,9 +78,9 @@ def test_that_sample_would_notice_an_entry_that_is_too_wide(monkeypatch):
     hiding = import_module("scoring.hiding")
     entry = next(entry for entry in BUILT_IN if entry.name == "xla-hyperbolic-exponent-rounded")
     wide = Ledger((replace(entry, inputs=(), max_ulp=None, kinds=tuple(Kind)),))
-    collected = hiding._collected()
+    collected = hiding.collected()
     monkeypatch.setattr(
-        hiding, "_collected", lambda: replace(collected, settings=replace(collected.settings, ledger=wide))
+        hiding, "collected", lambda: replace(collected, settings=replace(collected.settings, ledger=wide))
     )
     assert hiding.hidden("ops::sinh[values-tf-cpu-float32]")[1] == list(hiding.PLANTS)
 
