@@ -6,9 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from jitconform.checks.subject import same_bits
 from jitconform.checks.trial import Trial
-from jitconform.model.dtypes import Array, Mask
+from jitconform.model.dtypes import Array, Mask, same_bits
 from jitconform.model.run import Arrays, Phase, Returned, enter
 from jitconform.model.time_limit import require_time
 from jitconform.oracle import layout, standards

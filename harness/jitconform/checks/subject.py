@@ -10,8 +10,7 @@ from warnings import warn
 from jitconform.backends.protocol import Call, Driver, Survey, Trace
 from jitconform.backends.references import Reachable, reachable
 from jitconform.checks.isolation import global_generators_kept, objects_kept
-from jitconform.model import dtypes
-from jitconform.model.dtypes import Array
+from jitconform.model.dtypes import Array, same_bits
 from jitconform.model.errors import CaseError
 from jitconform.model.run import Arrays, Phase, Returned, Run, Uncompiled, enter
 from jitconform.model.wording import listed
@@ -228,12 +227,6 @@ class Subject:
         }
         arrays = run.arrays if self.names is None else dict(zip(self.names, run.arrays.values(), strict=True))
         return replace(run, arrays=arrays, variables=final)
-
-
-def same_bits(one: Array, other: Array) -> bool:
-    if one.shape != other.shape:
-        return False
-    return bool((one == other).all()) if dtypes.kind(one.dtype) == "string" else one.tobytes() == other.tobytes()
 
 
 def identical(one: Returned, other: Returned) -> bool:

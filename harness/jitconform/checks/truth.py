@@ -122,7 +122,7 @@ def _whole(
     if misshapen := layout.mismatch(imported.program.named_outputs, got):
         raise Unimportable(f"in its program {misshapen.message}")
     drawn, real, gaps = imported.drawn, got, borrowings(imported, has_reference=bool(reference))
-    is_redrawn = {p: p in drawn and (p not in eager or got[p].tobytes() != eager[p].tobytes()) for p in got}
+    is_redrawn = {p: p in drawn and (p not in eager or not dtypes.same_bits(got[p], eager[p])) for p in got}
     unknown: set[str] = set()
     if drawn and subject.has_fixed_draws:
         if subject.is_replayed:

@@ -103,9 +103,19 @@ def ulp(values: Array, dtype: DType) -> Array:
     if magnitude.dtype == np.float64:
         # Keeping only the exponent's bits leaves the power of two, several times faster.
         power = np.asarray(np.asarray(magnitude).view(np.int64) & 0x7FF << 52).view(np.float64)
-        return np.asarray(np.minimum(np.maximum(power, tiny(dtype)), _top_binade(dtype)) * eps(dtype))
+        np.maximum(power, tiny(dtype), out=power)
+        np.minimum(power, _top_binade(dtype), out=power)
+        return np.asarray(np.multiply(power, eps(dtype), out=power))
     magnitude = np.fmin(np.fmax(np.abs(magnitude), tiny(dtype)), largest(dtype))
     return np.asarray(np.ldexp(magnitude.dtype.type(eps(dtype)), np.frexp(magnitude)[1] - 1))
+
+
+def same_bits(one: Array, other: Array) -> bool:
+    if one.shape != other.shape:
+        return False
+    if kind(one.dtype) == "string":
+        return bool((one == other).all())
+    return np.array_equal(np.ravel(one).view(np.uint8), np.ravel(other).view(np.uint8))
 
 
 def can_widen(dtype: DType) -> bool:

@@ -53,7 +53,7 @@ class Comparison:
     @property
     def eager_differs(self) -> bool:
         """Mostly the eager result has the compiled one's bits, and need not be judged too."""
-        return self.eager is not None and self.eager.tobytes() != self.got.tobytes()
+        return self.eager is not None and not dtypes.same_bits(self.eager, self.got)
 
     def excusing(self, rule: Rule, elements: Mask) -> Self:
         """Those of `elements` that are wrong are not, because of `rule`. The others are untouched."""

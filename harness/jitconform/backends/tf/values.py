@@ -25,7 +25,8 @@ class TfValues:
 
     def to_numpy(self, value: Any) -> Array:
         with private.eager_mode():
-            return np.array((value if type(value) is resources.HandleVariable else tf.convert_to_tensor(value)).numpy())
+            tensor = value if type(value) is resources.HandleVariable else tf.convert_to_tensor(value)
+            return np.asarray(tensor.numpy())
 
     def assign(self, variable: Any, value: Array) -> None:
         with private.eager_mode():
