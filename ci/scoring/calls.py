@@ -43,14 +43,15 @@ def score(name: str, seed: int) -> Verdict:
 
 def _checked(pair: Pair, bug: bool, seed: int) -> tuple[jc.Report, str]:
     """The report, and any way in which the user's objects now differ from a copy that was never checked."""
-    expected = _use(*_built(pair.build, bug))
+    is_frozen = bug and pair.reason == "frozen-state"
+    expected = _use(*_built(pair.build, bug), is_frozen)
     options, owned = _built(pair.build, bug)
     before = _state(options, owned)
     with warnings.catch_warnings(action="ignore"):
         report = jc.check(**options, strict=True, seed=seed)
     if _state(options, owned) != before:
         return report, "its state changed"
-    is_alike = (bug and pair.counts_calls) or _use(options, owned) == expected
+    is_alike = (bug and pair.counts_calls) or _use(options, owned, is_frozen) == expected
     return report, "" if is_alike else "its next call ends differently"
 
 
@@ -60,15 +61,18 @@ def _built(build, bug: bool) -> tuple[dict, object]:
     return options, options.pop("owns", None)
 
 
-def _use(options: dict, owned: object) -> object:
-    """Make the call as its user would. Return the bits of its result and its objects, or the class of its error."""
+def _use(options: dict, owned: object, is_frozen: bool) -> object:
+    """Make the call as its user would. Return the bits of its result and its objects, or the class of its error.
+
+    Frozen state moves only in the call that traces. After a check the function has its trace, so that is left out.
+    """
     rng = np.random.default_rng(0)
     args = jax.tree.map(lambda x: x.sample(rng, x.default) if isinstance(x, Generator) else x, options["args"])
     try:
         result = (options.get("jax") or options["tf"])(*args, **options.get("kwargs", {}))
     except Exception as error:
         return type(error)
-    return _bits((result, options["args"], owned))
+    return _bits((result, options["args"], None if is_frozen else owned))
 
 
 def _state(options: dict, owned: object) -> list:

@@ -17,7 +17,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
 import jitconform as jc
-from jitconform import checks
+from jitconform import backends, checks
 from jitconform.backends.tf.importing.follower import Follower
 from jitconform.model import dtypes
 from jitconform.model.case import PortableCase
@@ -138,6 +138,9 @@ def from_the_ledger(ids: list[str]) -> tuple[str, jc.Result] | None:
     It must also fail alone as a native function, where budgets are wider than in the catalogue.
     """
     for item in (item for item in hiding.collected().cells if id_of(item) in ids):
+        backends.prepare(item.cell.framework)
+        if checks.run(item.cell, item.seed).blame != "compilation":
+            continue
         framework, arguments = item.cell.framework, checks.prepare(item.cell, item.seed).arguments
         backend, portable = jc.Backend(framework, "cpu"), item.cell.case.function
 
