@@ -141,7 +141,8 @@ def from_the_ledger(ids: list[str]) -> tuple[str, jc.Result] | None:
         backends.prepare(item.cell.framework)
         if checks.run(item.cell, item.seed).blame != "compilation":
             continue
-        framework, arguments = item.cell.framework, checks.prepare(item.cell, item.seed).arguments
+        with checks.checking():
+            framework, arguments = item.cell.framework, checks.prepare(item.cell, item.seed).arguments
         backend, portable = jc.Backend(framework, "cpu"), item.cell.case.function
 
         def flat(xp, *arrays, portable=portable, arguments=arguments):
