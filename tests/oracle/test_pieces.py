@@ -175,3 +175,12 @@ def test_a_primitive_that_a_library_writes_in_jax_is_followed():
 
     result = checked(jax=root, args=(np.float32([2.5, 3]),))
     assert (result.outcome, result.caveats) == ("conforms", ()) and "linear_solve" not in result.borrowed
+
+
+@pytest.mark.parametrize("factor", [0, 1])
+def test_small_values_that_are_lost_show_among_many_large_ones(always_in_pieces, factor):
+    x = np.random.default_rng(0).uniform(1, 2, (2**16, 1)).astype(np.float16)
+    x[:100] /= 4096
+    factors = np.where(x < 1, factor, 1)
+    result = checked(jax=lambda x: deep.miscompiled(jnp.tanh(x), factors).astype("float32") @ START[None], args=(x,))
+    assert result.outcome == ("conforms" if factor else "diverges")

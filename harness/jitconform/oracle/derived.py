@@ -236,9 +236,7 @@ class DerivedOracle:
 
         def band(path: str, s: Spread) -> Band:
             dtype = dtypes.real(outputs[path].dtype) if path in self.in_magnitude else outputs[path].dtype
-            # Among millions of elements, a few runs leave some with a deviation far below their due.
-            is_pooled = self._is_large and dtypes.is_inexact(dtype)
-            size = np.maximum(s.size, np.minimum(_POOLED * s.size, median(s.size))) if is_pooled else s.size
+            size = self._pooled(s) if self._is_large and dtypes.is_inexact(dtype) else s.size
             own = Band(s.centre, dtype, MARGIN * size, s.unsettled, s.signed & self.signs.get(path, True))
             return self._finish(self.adjusted(path, own) if self.adjusted else own)
 
@@ -252,6 +250,17 @@ class DerivedOracle:
                 for path, spread in spreads.items():
                     spread.add(run.pop(path))
             yield {path: band(path, spread) for path, spread in spreads.items()}
+
+    def _pooled(self, s: Spread) -> Array:
+        """Among millions of elements, a few runs leave some with a deviation far below their due, so those are lifted.
+
+        A suspect that noise hardly moves is never lifted so far that it could lose all of its value unseen.
+        """
+        lifted = np.minimum(_POOLED * s.size, median(s.size))
+        if self.suspects:
+            most = np.abs(s.centre) / (2 * MARGIN)
+            lifted = np.where(2 * MARGIN * s.size < most, np.minimum(lifted, most), lifted)
+        return np.asarray(np.maximum(s.size, lifted))
 
     def _own_band(self, applied: Applied, right: Array) -> Band:
         budget = applied.budget(right, self._own(self.base))
