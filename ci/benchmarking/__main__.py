@@ -154,7 +154,7 @@ def _speedup(slow: Measurement, fast: Measurement) -> str:
 def main() -> int:
     parts = ("overhead", "workers", "cache", "collection", "scale", "sweep", "models", "runtime_checks")
     parser = argparse.ArgumentParser(prog="ci/benchmark", description=__doc__)
-    parser.add_argument("--only", action="append", choices=parts, help="default: all, which takes about 20 minutes")
+    parser.add_argument("--only", action="append", choices=parts, help="default: all, which takes about an hour")
     parser.add_argument("--every", type=int, default=1, metavar="N", help="use every Nth op, to try the script out")
     parser.add_argument("--whole", action="store_true", help="run the whole list ten times, not a sixth of it")
     parser.add_argument("--rounds", type=int, default=3, metavar="N", help="of the runs for overhead (default: 3)")
