@@ -10,6 +10,7 @@ import optax
 import pytest
 import tensorflow as tf
 from flax import linen
+from scoring.deep import miscompiled
 
 import jitconform as jc
 
@@ -191,9 +192,10 @@ def test_a_nan_that_only_a_fused_multiply_add_explains_is_a_fault():
     def attention(q, k):
         return jax.nn.softmax(q @ k.T / np.sqrt(14))
 
-    for scale in (1, 1e12):
-        args = q * np.float32(scale), k
-        assert jc.check(jax=attention, args=args, checks="values").ok == np.isfinite(jax.jit(attention)(*args)).all()
+    assert only(jax=attention, args=(q, k)).ok
+    # Whether XLA makes this NaN depends on its version and on the CPU, so it is planted.
+    result = only(jax=lambda q, k: miscompiled(attention(q, k), np.nan), args=(q * np.float32(1e12), k))
+    assert result.outcome == "diverges"
     with pytest.warns(UserWarning, match="inconclusive"):
         (edge,) = jc.check(jax=lambda a, b: jnp.sqrt(a * a - b * b), args=(q, q), checks="values").results
     assert edge.outcome == "inconclusive"
