@@ -200,6 +200,18 @@ def test_a_complex_gradient_that_is_conjugated_diverges(framework, plant):
     assert run(name).outcome == "diverges"
 
 
+@pytest.mark.parametrize(("call", "outcome"), [("rule", "diverges"), ("op", "error")])
+def test_a_derivative_that_raises_is_a_fault_only_where_its_op_runs(call, outcome, plant):
+    def mismatched(x):
+        return jax.lax.select(x > 0, x, 1.0)
+
+    sine = jax.custom_jvp(jnp.sin)
+    sine.defjvps(lambda tangent, _, x: tangent * mismatched(x))
+    plant("sin", "jax", lambda _, x: {"rule": sine, "op": mismatched}[call](x))
+    result = run("sin[gradients-jax-cpu-float32-reverse]")
+    assert (result.outcome, result.error) == (outcome, "TypeError")
+
+
 def test_an_op_that_a_framework_lacks_is_undefined_there(plant):
     plant("negative", "tf", None)
     assert run("negative[values-tf-cpu-float32]").outcome == "undefined"

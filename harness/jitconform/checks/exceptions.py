@@ -71,6 +71,9 @@ def compare(trial: Trial, compiled: Run, eager: Run | None, truth: Run | None) -
     if trial.case.is_catalogued and compiled.phase is Phase.COMPILE:
         # A catalogue sample is valid, so the refusal stands although the eager kernel gives up on these values.
         return unsupported(compiled)
+    if trial.case.is_catalogued and trial.cell.mode and isinstance(trial.function.eager, Returned):
+        # The op runs on this sample, so it is the framework's derivative that raises.
+        return invented(compiled, Blame.OP)
     hint = "; if it should, say so with expect=" if compiled.phase is Phase.RUN else ""
     alike = (
         "the same"
