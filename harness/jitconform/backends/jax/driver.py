@@ -221,9 +221,9 @@ class JaxDriver(JaxMachine, JaxValues):
 
     def _misplaced(self, result: Any) -> Uncompiled | None:
         arrays = ((path, leaf) for path, leaf in self.named_leaves(result).items() if self.is_array(leaf))
-        return misplaced(
-            {path: calls.platform_of(next(iter(array.devices()))) for path, array in arrays}, self.platform
-        )
+        # An array's devices share a platform, except in a rehearsal, where only the last stands in for the GPU.
+        last = {path: max(array.devices(), key=lambda device: device.id) for path, array in arrays}
+        return misplaced({path: calls.platform_of(device) for path, device in last.items()}, self.platform)
 
     def _returned(self, result: Any, state: Mapping[str, Any]) -> Returned:
         arrays = {path: self.to_numpy(leaf) for path, leaf in self.named_leaves(result).items()}
