@@ -11,7 +11,7 @@ from snippets import NEWER_FUNCTIONS, SNIPPETS
 from jitconform import checks
 from jitconform.api import building, catalogued
 from jitconform.backends.jax.driver import JaxDriver
-from jitconform.backends.jax.importing import trace
+from jitconform.backends.jax.importing import follower as jax_follower
 from jitconform.backends.jax.importing.primitives import PRIMITIVES
 from jitconform.backends.tf.importing import containers, follower
 from jitconform.checks.subject import Subject
@@ -139,7 +139,7 @@ def test_a_snippet_and_its_gradient_import_as_the_eager_ops_compute(name):
 def unknown_primitives():
     modules = (jax.lax, jax.lax.linalg)
     public = {p.name for m in modules for name in dir(m) if isinstance(p := getattr(m, name, None), Primitive)}
-    known = {*PRIMITIVES, *trace._OWN, *trace.CALLS, *" ".join(UNMAPPED.values()).split()}
+    known = {*PRIMITIVES, *jax_follower._OWN, *jax_follower.CALLS, *" ".join(UNMAPPED.values()).split()}
     return (public | JaxDriver.inventory()) - known
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from jitconform.checks import caveats, compile_only, exceptions, ports, tracing, truth
+from jitconform.checks import caveats, compile_only, exceptions, gradients, ports, tracing, truth
 from jitconform.checks.references import Reference
 from jitconform.checks.subject import Subject
 from jitconform.checks.trial import Trial
@@ -12,7 +12,6 @@ from jitconform.checks.truth import Compared
 from jitconform.model import memory
 from jitconform.model.case import Contract, PortableCase
 from jitconform.model.faults import Blame
-from jitconform.model.gaps import Caveat, Effect, Gap
 from jitconform.model.result import COMPILE_ONLY, Outcome, Result
 from jitconform.model.run import Arrays, Phase, Raised, Returned, Run, Uncompiled
 from jitconform.oracle import layout
@@ -58,13 +57,7 @@ def _values(trial: Trial, run: Run) -> Judgement:
         # Differentiating inside a compiled function would compile a given function that does not ask for it.
         if result.ok and (why := trial.function.run(trial.function.driver.why_not_compiled)):
             return Judgement(exceptions.not_compiled(why))
-        result = caveats.with_custom_rules(trial, result)
-    if comparisons and trial.reference and not reference:
-        why, advice = (
-            "the reference has no derivative, so the truth was the trace's own",
-            "write it in plain NumPy calls",
-        )
-        result = result.with_gaps(Gap(Caveat.NO_INDEPENDENT_TRUTH, Effect.CAVEAT, why, advice))
+        result = gradients.examined(trial, result, judgement.compared, has_reference=bool(reference))
     if result.accuracy and result.accuracy.profile and not trial.is_elementwise:
         result = replace(result, accuracy=replace(result.accuracy, profile=()))
     result = replace(result, matmul=trial.matmul) if comparisons else result

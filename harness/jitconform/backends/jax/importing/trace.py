@@ -1,53 +1,34 @@
-"""Following a jaxpr: its calls, loops, branches, refs and keys."""
+"""A jaxpr as a trace that can be imported, with its custom derivatives."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache, partial, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import jax
 import numpy as np
 from jax.extend.core import Literal
 
-from jitconform.backends import compositions as c
-from jitconform.backends.jax import private
 from jitconform.backends.jax.cuts import outline
-from jitconform.backends.jax.importing.primitives import PRIMITIVES
+from jitconform.backends.jax.importing.follower import Follower, Ref, bound, is_64_bit
 from jitconform.backends.jax.jaxprs import (
-    CALLS,
     JAX,
-    as_written,
     callee,
     equations,
-    expansion,
-    holds_numbers,
     is_key,
-    jaxprs_in_params,
     place_of,
-    plan,
-    scan_counts,
 )
-from jitconform.backends.protocol import attempt, by_kernel
+from jitconform.backends.protocol import attempt
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
 from jitconform.model.place import Place, among
 from jitconform.model.run import Raised
-from jitconform.oracle.importing import CustomRule, Importer, KernelError, Role, Unmapped, is_numeric
-from jitconform.oracle.noting import MOST_STEPS, Origin, Site, Unimportable
+from jitconform.oracle.importing import CustomRule, Importer
+from jitconform.oracle.noting import Site, Unimportable
 from jitconform.oracle.pieces.cuts import Outline
 from jitconform.program.namespace import Value
 
 _CUSTOM = ("custom_jvp_call", "custom_vjp_call")
-_SAMPLERS = ("random_gamma", "random_poisson")
-"""The primitives that draw by rejection, in a loop of their own."""
-_SHARED_DRAWS = ("_bernoulli", "_normal", "_truncated_normal", "_uniform")
-"""The functions of `jax.random` whose value is a quantile that their bits choose."""
-
-
-@dataclass
-class _Ref:
-    value: Any
 
 
 @dataclass(frozen=True)
@@ -65,7 +46,7 @@ class JaxTrace:
     draws_as_eagerly = True
 
     def __call__(self, xp: Importer, arrays: Sequence[Value]) -> tuple[dict[str, Any], dict[str, Any]]:
-        follower = _Follower(xp, self.platform)
+        follower = (Follower if xp.custom_rules is None else _RuleFinder)(xp, self.platform)
         made = (
             xp.asarray(np.array(jax.random.key_data(x))) if is_key(x) else x for x in follower.run(self.jaxpr, arrays)
         )
@@ -84,239 +65,14 @@ class JaxTrace:
         return site[-1].primitive.name, reduce(lambda call, own: own.inside(call), map(place_of, site))
 
 
-class _Follower:
-    """Values are `xp`'s arrays, `_Ref`s, or anything else, such as keys, that JAX itself computes with."""
-
-    def __init__(self, xp: Importer, platform: str) -> None:
-        self._xp, self._platform, self._functions = xp, platform, list[str]()
-        self._constants: dict[int, Any] = {}
-        self._plans: dict[int, list[tuple[Any, list[Any]]]] = {}
-        self._seen: set[int] = set()
-        self._places: dict[int, Place] = {}
-
-    def run(self, closed: Any, operands: Sequence[Any]) -> list[Any]:
-        jaxpr = getattr(closed, "jaxpr", closed)
-        given = (*map(self.constant, getattr(closed, "consts", ())), *operands)
-        values = dict(zip((*jaxpr.constvars, *jaxpr.invars), given, strict=True))
-
-        def read(variables: Sequence[Any]) -> list[Any]:
-            return [self._literal(var) if isinstance(var, Literal) else values[var] for var in variables]
-
-        if id(jaxpr) not in self._plans:
-            self._plans[id(jaxpr)] = plan(jaxpr)
-        xp = self._xp
-        around, outside = xp.place, xp.site
-        for equation, finished in self._plans[id(jaxpr)]:
-            if xp.options.with_places:
-                own = self._places.get(id(equation)) or self._places.setdefault(id(equation), place_of(equation))
-                xp.move_to(own.inside(around), equation.primitive.name)
-            xp.site, own_operands = (*outside, equation), read(equation.invars)
-            if (used := xp.cut(Role.OPERANDS, own_operands)) is not own_operands:
-                values.update((v, x) for v, x in zip(equation.invars, used, strict=True) if not isinstance(v, Literal))
-            results = xp.cut(Role.RESULTS, self._equation(equation, list(used)))
-            values.update(zip(equation.outvars, results, strict=True))
-            for var in finished:
-                del values[var]
-        xp.move_to(around)
-        xp.site = outside
-        return read(jaxpr.outvars)
-
-    def constant(self, value: Any) -> Any:
-        if id(value) not in self._constants:
-            is_ref = isinstance(value, jax.Ref)
-            made = _Ref(self._xp.given(np.array(value[...]))) if is_ref else self._imported(value)
-            self._constants[id(value)] = value, made
-        return self._constants[id(value)][1]
-
-    def _literal(self, literal: Any) -> Any:
-        if id(literal) not in self._constants:
-            value = literal.val if is_key(literal.val) else np.asarray(literal.val, literal.aval.dtype)
-            self._constants[id(literal)] = literal, self._imported(value)
-        return self._constants[id(literal)][1]
-
-    def _imported(self, value: Any) -> Any:
-        array = _to_numpy(value)
-        return self._xp.asarray(array) if is_numeric(array) else value
-
-    def _equation(self, equation: Any, operands: list[Any]) -> Sequence[Any]:
-        name, params = equation.primitive.name, equation.params
-        if name in CALLS:
-            return self._call(equation, operands)
-        if own := _OWN.get(name):
-            return own(self, equation, operands, **params)
-        is_plain = all(isinstance(x, Value) for x in operands) and all(map(holds_numbers, equation.outvars))
-        if is_plain and name in PRIMITIVES and not self._xp.options.by_kernels:
-            with suppress(Unmapped):
-                results = PRIMITIVES[name](self._xp, *operands, **params)
-                pairs = list(zip([results] if isinstance(results, Value) else results, equation.outvars, strict=True))
-                assert all(x.shape == var.aval.shape for x, var in pairs), f"{name} is mapped to the wrong shape"
-                return [c.cast(self._xp, x, var.aval.dtype) for x, var in pairs]
-        if (
-            is_plain
-            and name not in PRIMITIVES
-            and not self._xp.options.by_kernels
-            and (written := as_written(equation))
-        ):
-            return self.run(written, operands)
-        return self._borrowed(equation, operands)
-
-    def _call(self, equation: Any, operands: list[Any]) -> list[Any]:
-        self._functions.append(equation.params.get("name", ""))
-        results = self.run(callee(equation), operands)
-        self._functions.pop()
-        if self._xp.custom_rules is not None and _is_users_rule(equation) and id(equation) not in self._seen:
-            self._seen.add(id(equation))
-            if all(isinstance(x, Value) for x in results) and not any(isinstance(x, _Ref) for x in operands):
-                self._xp.custom_rules.append(_custom_rule(self._xp, self._platform, equation, operands, results))
+class _RuleFinder(Follower):
+    def equation(self, equation: Any, operands: list[Any]) -> Sequence[Any]:
+        results, rules = super().equation(equation, operands), self._xp.custom_rules
+        if rules is None or not _is_users_rule(equation) or any(rule.site is equation for rule in rules):
+            return results
+        if all(isinstance(x, Value) for x in results) and not any(isinstance(x, Ref) for x in operands):
+            rules.append(_custom_rule(self._xp, self._platform, equation, operands, results))
         return results
-
-    def _borrowed(self, equation: Any, operands: Sequence[Any]) -> list[Any]:
-        if any(isinstance(x, _Ref) for x in operands):
-            raise Unimportable(f"{equation.primitive.name} takes a ref")
-        name, made = equation.primitive.name, list[list[Any]]()
-        if name.endswith("callback") and (recorded := self._xp.recorded_results()):
-            self._xp.borrowed_ops[name] = False
-            unused = (np.zeros(var.aval.shape, var.aval.dtype) for var in equation.outvars)
-            return [self._xp.asarray(recorded.get(position, zeros)) for position, zeros in enumerate(unused)]
-
-        def call(is_wide: bool, *arrays: Any) -> list[Any]:
-            given = iter(arrays)
-            own = [jax.numpy.asarray(next(given)) if isinstance(x, Value) else x for x in operands]
-            return _kernel(equation, is_wide)(*own)
-
-        def kernel(arrays: Sequence[Array], is_wide: bool) -> list[Any]:
-            # A callback has the one signature, and in a wider dtype a sampler draws other bits.
-            if is_wide and (name.endswith("callback") or name in _SAMPLERS):
-                raise KernelError(name)
-            # An effect happens once, whatever the oracle tries.
-            if not (made and equation.effects):
-                with jax.enable_x64(is_wide or any(map(_is_64_bit, (*equation.invars, *equation.outvars)))):
-                    made[:] = [by_kernel(lambda: list(map(_to_numpy, call(is_wide, *arrays))))]
-            return made[0]
-
-        return self._xp.borrow(name, kernel, [x for x in operands if isinstance(x, Value)])
-
-    def _random_bits(self, equation: Any, operands: list[Any], **_: Any) -> list[Any]:
-        (bits,), level = self._borrowed(equation, operands), self._xp.options.level
-        drawing = [name for name in self._functions if name.startswith("_") and hasattr(jax.random, name[1:])]
-        can_be_shared = bool(drawing) and drawing[0] in _SHARED_DRAWS
-        if level and can_be_shared:
-            quantile = level.of_coins if drawing[0] == "_bernoulli" else level.quantile
-            bits = self._xp.asarray(np.full(bits.shape, int(quantile * 256**bits.dtype.itemsize), bits.dtype))
-        return [self._xp.drawn(bits, Origin.DRAW if can_be_shared else Origin.OTHER_DRAW)]
-
-    def _sampler(self, equation: Any, operands: list[Any], **_: Any) -> list[Any]:
-        return [self._xp.drawn(x, Origin.OTHER_DRAW) for x in self._borrowed(equation, operands)]
-
-    def _platform_index(self, equation: Any, operands: list[Any], platforms: Sequence[Any]) -> list[Any]:
-        """Choose the branch of `lax.platform_dependent`. The one whose platforms are None is the default."""
-        own = {"cuda", "gpu"} if self._platform == "gpu" else {"cpu"}
-        return [self._xp.asarray(next(at for at, names in enumerate(platforms) if names is None or own & set(names)))]
-
-    def _cond(self, equation: Any, operands: list[Any], branches: Any, **_: Any) -> list[Any]:
-        return self.run(branches[int(np.clip(self._xp.known(operands[0]), 0, len(branches) - 1))], operands[1:])
-
-    def _while(self, equation: Any, operands: list[Any], cond_nconsts: int, body_nconsts: int, **p: Any) -> list[Any]:
-        xp, start = self._xp, cond_nconsts + body_nconsts
-        carry = operands[start:]
-        for _ in range(MOST_STEPS):
-            (goes_on,) = xp.cut(Role.CONDITION, self.run(p["cond_jaxpr"], [*operands[:cond_nconsts], *carry]))
-            if not (mask := xp.known(goes_on)).any():
-                return carry
-            after = list(xp.cut(Role.CARRY, self.run(p["body_jaxpr"], [*operands[cond_nconsts:start], *carry])))
-            # Under vmap each row has its own condition.
-            carry = after if mask.all() else [self._rows(mask, *pair) for pair in zip(after, carry, strict=True)]
-        raise Unimportable("a loop does not end")
-
-    def _rows(self, mask: Array, chosen: Any, other: Any) -> Any:
-        where = self._xp.where if isinstance(chosen, Value) else jax.numpy.where
-        return where(mask.reshape(mask.shape + (1,) * (chosen.ndim - mask.ndim)), chosen, other)
-
-    def _scan(self, equation: Any, operands: list[Any], jaxpr: Any, length: int, reverse: bool, **p: Any) -> list[Any]:
-        constants, count = scan_counts(p)
-        carry, xs, rows = operands[constants : constants + count], operands[constants + count :], []
-        for index in range(length)[:: -1 if reverse else 1]:
-            results = self.run(jaxpr, [*operands[:constants], *carry, *(x[index] for x in xs)])
-            results = list(self._xp.cut(Role.CARRY, results))
-            carry = results[:count]
-            rows.append(results[count:])
-        if not rows:
-            return [*carry, *(c.filled(self._xp, v.aval.shape, 0, v.aval.dtype) for v in equation.outvars[count:])]
-        columns = zip(*rows[:: -1 if reverse else 1], strict=True)
-        return [*carry, *((self._xp if isinstance(each[0], Value) else jax.numpy).stack(each) for each in columns)]
-
-    def _linear_solve(self, equation: Any, operands: list[Any], const_lengths: Any, jaxprs: Any) -> list[Any]:
-        """The operands are the constants of `matvec`, `vecmat`, `solve` and `transpose_solve`, and then the vectors."""
-        start = const_lengths.matvec + const_lengths.vecmat
-        constants = operands[start : start + const_lengths.solve]
-        return self.run(jaxprs.solve, [*constants, *operands[sum(const_lengths) :]])
-
-    def _access(self, equation: Any, operands: list[Any], **params: Any) -> list[Any]:
-        """`get`, `swap` and `addupdate`. JAX's own `get` on a ref of positions says which elements are meant."""
-        xp, name, ref = self._xp, equation.primitive.name, operands[0]
-        indices = [xp.known(x) for x in operands[1 + (name != "get") :]]
-        places = jax.new_ref(jax.numpy.asarray(c.positions(ref.value.shape), np.int32))
-        places = np.asarray(_get_primitive().bind(places, *indices, **params))
-        before = c.picked(xp, ref.value, places)
-        if name != "get":
-            ref.value = c.scattered(xp, "update" if name == "swap" else "add", ref.value, places, operands[1])
-        return [before][: len(equation.outvars)]
-
-
-_OWN: dict[str, Callable[..., Sequence[Any]]] = {
-    "cond": _Follower._cond,
-    "while": _Follower._while,
-    "scan": _Follower._scan,
-    "custom_linear_solve": _Follower._linear_solve,
-    "random_bits": _Follower._random_bits,
-    **dict.fromkeys(_SAMPLERS, _Follower._sampler),
-    "platform_index": _Follower._platform_index,
-    private.HIGH_LEVEL_CALL: lambda self, equation, operands, **_: self.run(expansion(equation), operands),
-    "empty2": lambda self, equation, operands, dtype, **_: [self._xp.zeros((), dtype)],
-    "new_ref": lambda self, equation, operands, **_: [_Ref(operands[0])],
-    "freeze": lambda self, equation, operands, **_: [operands[0].value],
-    **dict.fromkeys(("get", "swap", "addupdate"), _Follower._access),
-}
-
-
-@cache
-def _get_primitive() -> Any:
-    """Return the primitive that reads a ref, which JAX 0.9 does not export."""
-    traced = jax.make_jaxpr(lambda x: jax.new_ref(x)[...])(0)
-    return next(equation.primitive for equation in traced.eqns if equation.primitive.name == "get")
-
-
-def _is_64_bit(var: Any) -> bool:
-    return holds_numbers(var) and dtypes.is_64_bit(var.aval.dtype)
-
-
-def _to_numpy(value: Any) -> Any:
-    return np.asarray(value) if hasattr(value, "dtype") and not is_key(value) else value
-
-
-def _doubled(parameter: Any) -> Any:
-    return dtypes.doubled(parameter) if isinstance(parameter, np.dtype) and parameter.itemsize else parameter
-
-
-def _bound(equation: Any, operands: Sequence[Any], params: Mapping[str, Any]) -> list[Any]:
-    primitive = equation.primitive
-    named = primitive.get_bind_params(params)
-    functions, named = named if isinstance(named, tuple) else ((), named)
-    with equation.ctx.manager:
-        results = primitive.bind(*functions, *operands, **named)
-    return list(results) if primitive.multiple_results else [results]
-
-
-@lru_cache(maxsize=256)
-def _kernel(equation: Any, is_wide: bool) -> Callable[..., list[Any]]:
-    """Bound by itself, a sampler or an op with a body would be compiled anew at each of the oracle's calls."""
-    params = {key: _doubled(value) if is_wide else value for key, value in equation.params.items()}
-
-    def bound(*operands: Any) -> list[Any]:
-        return _bound(equation, operands, params)
-
-    is_dear = equation.primitive.name in _SAMPLERS or any(True for _ in jaxprs_in_params(params))
-    return jax.jit(bound) if is_dear else bound
 
 
 def _definition(function: Any) -> Place:
@@ -342,19 +98,19 @@ def _custom_rule(
         return [next(given) if each else convert(x) for each, x in zip(moves, fixed, strict=True)]
 
     def forward(xp: Importer, floats: Sequence[Value]) -> list[Value]:
-        follower = _Follower(xp, platform)
+        follower = Follower(xp, platform)
         made = follower.run(callee(equation), with_fixed(floats, follower.constant))
         return [made[position] for position in returned]
 
     def pulled(cotangents: Sequence[Array], *floats: Any) -> Any:
         def function(*floats: Any) -> list[Any]:
-            made = _bound(equation, with_fixed(floats, lambda x: x), equation.params)
+            made = bound(equation, with_fixed(floats, lambda x: x), equation.params)
             return [made[position] for position in returned]
 
         return jax.vjp(function, *floats)[1](list(cotangents))
 
     def backward(xp: Importer, floats: Sequence[Value], cotangents: Sequence[Array]) -> list[tuple[Value, Place]]:
-        with jax.enable_x64(any(map(_is_64_bit, equation.invars))):
+        with jax.enable_x64(any(map(is_64_bit, equation.invars))):
             zeros = [np.zeros(x.shape, x.dtype) for x in floats]
             traced = attempt(lambda: jax.make_jaxpr(partial(pulled, cotangents))(*zeros), Raised.of)
         if isinstance(traced, Raised):
@@ -363,7 +119,7 @@ def _custom_rule(
             raise Unimportable("its rule closes over a traced value")
         makers = {var: each for each in traced.jaxpr.eqns for var in each.outvars}
         lines = [None if isinstance(var, Literal) else _line(makers.get(var)) for var in traced.jaxpr.outvars]
-        made = _Follower(xp, platform).run(traced, floats)
+        made = Follower(xp, platform).run(traced, floats)
         # JAX gives the steps of a `custom_vjp` rule the line of its call.
         rule = _definition(equation.params["bwd"]) if "bwd" in equation.params else None
         lines = [rule] * len(lines) if rule and rule.file else lines
