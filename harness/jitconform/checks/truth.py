@@ -104,7 +104,7 @@ def _in_pieces(trial: Trial, passed: pieces.Passed, whole: Callable[[], Compared
             why += "ill-conditioned to show whether rounding explains that"
             gaps.append(Gap(Caveat.COARSE, Effect.NO_VERDICT, why, _BETTER_CONDITIONED, tuple(passed.unlike)))
     order, demands = {path: position for position, path in enumerate(imported.outputs)}, trial.demands
-    found = _noting_unselected_branches(trial, sorted(found, key=lambda c: order.get(c.path, -1)))
+    found = sorted(found, key=lambda c: order.get(c.path, -1))
     cuts = [c if is_sharp([c], demands) else replace(c, path=_name(trial, site)) for site, c in passed.cuts]
     return Compared(found, gaps, imported, cuts, passed.as_a_whole)
 
@@ -160,7 +160,6 @@ def _whole(
         found = [replace(c, is_indirect=c.is_indirect or c.path in drawn) for c in found]
         found = [*(c for c in found if all(c.path != each.path for each in kept)), *kept]
     found = [c.noting(rules.RANDOM_STREAMS, np.asarray(is_redrawn.get(c.path, False))) for c in found]
-    found = _noting_unselected_branches(trial, found)
     return Compared(found, gaps, imported, as_a_whole=found)
 
 
@@ -203,18 +202,6 @@ def _with_recorded_program(trial: Trial, got: Arrays, eager: Arrays) -> list[Com
         eager = trial.subject.arrays(trial.subject.eager)
         return [c.with_eager(eager.get(c.path)) for c in found]
     return found
-
-
-def _noting_unselected_branches(trial: Trial, found: list[Comparison]) -> list[Comparison]:
-    """A gradient's NaN that eager execution has too, in a function that selects and is itself finite."""
-    function = trial.function
-    if not (trial.cell.mode and function.survey.selects):
-        return found
-    arrays = (*trial.arguments.arrays, *function.arrays(function.eager).values())
-    if not all(np.isfinite(a).all() for a in arrays if dtypes.is_float(a.dtype)):
-        return found
-    both = [np.isnan(c.got) & (c.eager is not None and np.isnan(c.eager)) for c in found]
-    return [c.noting(rules.UNSELECTED_BRANCH, nan).leaving_out(nan) for c, nan in zip(found, both, strict=True)]
 
 
 def _is_suspect(c: Comparison) -> bool:
