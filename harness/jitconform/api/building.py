@@ -43,7 +43,7 @@ class Options(TypedDict, total=False):
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
     reference: Function
-    original: str
+    original: str | Function
     checks: Sequence[str]
     dtypes: Sequence[Any]
     frameworks: Sequence[str]
@@ -81,7 +81,7 @@ def build(portable: Function | None, given: Mapping[str, Any]) -> Case:
         _require(options, key, lambda limit: type(limit) in (int, float) and 0 < limit < inf, "a positive number")
     _require(options, "matmul", lambda matmul: isinstance(matmul, str), "'highest' or 'tf32'")
 
-    (original,) = choose("original", options.get("original", next(iter(functions))), functions)
+    port = _port(portable, functions, options)
     expect = _expect(options.get("expect", {}), functions)
     common: dict[str, Any] = {
         "name": getattr(first, "__name__", type(first).__name__).strip("<>"),
@@ -115,7 +115,27 @@ def build(portable: Function | None, given: Mapping[str, Any]) -> Case:
         "reference": options.get("reference"),
         "jit_compile": options.get("jit_compile", False),
     }
-    return PortCase(original=original, **common) if len(functions) > 1 else NativeCase(**common)
+    return PortCase(**port, **common) if port else NativeCase(**common)
+
+
+def _port(portable: Function | None, functions: Mapping[str, Function], options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the fields that make the case a port. There are none for one function alone."""
+    framework, *others = functions
+    _require(options, "original", lambda given: isinstance(given, str) or callable(given), "a function, 'tf' or 'jax'")
+    if isinstance(original := options.get("original", framework), str):
+        choose("original", original, functions)
+        return {"original": original} if others else {}
+    if portable is not None:
+        raise CaseError("a portable function has no original; give the new function as tf= or jax=")
+    if others:
+        raise CaseError("original= is a function, so give only one of tf= and jax=, or else say 'tf' or 'jax'")
+    if "reference" in options:
+        raise CaseError("give either original= or reference=, since each says what the right answer is")
+    try:
+        _arguments(original, options, unpacker(functions))
+    except CaseError as error:
+        raise CaseError(f"for original=, {error}") from None
+    return {"original": framework, "rewritten": original}
 
 
 def _sharded(portable: Function | None, options: Mapping[str, Any], common: Mapping[str, Any]) -> PortableCase:

@@ -133,7 +133,7 @@ def case(function: Function | None = None, /, **options: Unpack[Options]) -> Dec
     """Declare a function and its inputs. pytest collects one item for each check, framework and dtype.
 
     As a decorator it takes a portable function, whose first parameter is `xp`. With `tf=` or `jax=` it
-    takes native functions; with both, they are a port and must agree.
+    takes native functions; with both, or with a function as `original=`, they are a port and must agree.
 
     Bind it to a name of the test module or of a test class, alone or in lists, tuples and dicts.
     `pytest.mark.parametrize` passes more keyword arguments to its functions; see docs/reference/cases.md.

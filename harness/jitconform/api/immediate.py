@@ -118,7 +118,9 @@ def check(function: Function | None = None, /, **options: Unpack[Options]) -> Re
         args: The inputs: arrays, generators such as `floats(4, 8)`, and any nest of them. Other values are static.
         kwargs: The same, by keyword.
         reference: A NumPy version of `tf` or `jax`, which then gives the right answer. It is called with float64.
-        original: Which side of a port is right. By default "tf".
+        original: A function of the same framework as `tf` or `jax`, which is then checked as a port of it: the old code
+            of a rewrite, the plain form of a kernel, or the source of an export. With both `tf` and `jax`, the name of
+            the side that is right, by default "tf".
         checks: Any of "compiled", "values" and "gradients". By default all that apply. "values" also covers the
             result's structure, shapes and dtypes, and confirms that the call was compiled.
         dtypes: What the generators draw. By default the four float dtypes, or float32 alone with `expect`.

@@ -84,7 +84,7 @@ def assert_replicas_conform(
     __tracebackhide__ = True
     if not isinstance(assignment, DeviceAssignment):
         raise CaseError(f"the first argument is a jitconform.DeviceAssignment, not {assignment!r}")
-    case = _case(function, options)
+    case = _case(function, options, collective)
     with checking():
         trials = [prepare(cell, seed=0) for cell in case.cells((assignment.platform,))]
         plan = Plan.of(assignment, trials[0].arguments, several(sharded), several(partitioned), _collective(collective))
@@ -109,10 +109,12 @@ def assert_replicas_conform(
     return report
 
 
-def _case(function: Function | None, options: Mapping[str, Any]) -> Case:
+def _case(function: Function | None, options: Mapping[str, Any], collective: str | None) -> Case:
     for option in _FOR_ONE_DEVICE:
         if option in options:
             raise CaseError(f"{option}= does not apply over a device assignment")
+    if callable(options.get("original")) and collective:
+        raise CaseError("a function as original= does not apply with collective=; give a reference=")
     case = replace(build(function, options), checks=("values",))
     float32 = dtypes.resolve("float32")
     return replace(case, dtypes=(float32,)) if not case.chose_dtypes and float32 in case.dtypes else case

@@ -40,13 +40,15 @@ def other_layout(trial: Trial) -> Result | None:
 def judge(trial: Trial, original: Subject, own_run: Compared) -> tuple[Result, Compared]:
     """Judge a port whose compiled run has passed against its own program. Raises `Unimportable`."""
     own, theirs, passed = trial.subject.imported(()), original.imported(()), own_run.comparisons
-    drawn = {path for each in (own, theirs) for path, origin in each.origins.items() if origin & _ANY_DRAW}
-    attempts = (ports.compare_programs(trial.oracle, *pair) for pair in programs(original, trial.subject))
-    first = next(attempts)
-    compared = next((each for each in attempts if not any_wrong(each)), first) if any_wrong(first) else first
-    if any_wrong(compared):
-        return verdict(compared, trial.arguments.named, Blame.PORT, trial.demands), own_run
+    failures = []
+    for pair in programs(original, trial.subject):
+        if not any_wrong(compared := ports.compare_programs(trial.oracle, *pair)):
+            break
+        failures.append(compared)
+    else:
+        return verdict(failures[0], trial.arguments.named, Blame.PORT, trial.demands), own_run
 
+    drawn = _drawn(own) | _drawn(theirs) if pair[0].options.level else set()
     compiled = {c.path: c for c in passed if c.path in theirs.outputs and c.path not in drawn and not c.is_indirect}
     eager = {} if trial.cell.mode else original.arrays(original.eager)
     if any_wrong(found := ports.compare_rounding(trial.oracle, theirs, compiled, eager)):
@@ -63,13 +65,21 @@ def judge(trial: Trial, original: Subject, own_run: Compared) -> tuple[Result, C
 
 
 def programs(original: Subject, port: Subject, *, with_places: bool = False) -> Iterator[tuple[Imported, Imported]]:
-    """The two programs, once for each way in which their draws may correspond."""
+    """The two programs, once for each way in which their draws may correspond.
+
+    In one framework they may well have the very same draws. So may an export, whose generator is plain arithmetic.
+    """
     subjects = _in_float32([original, port])
-    is_drawn = any(origin & _ANY_DRAW for each in subjects for origin in each.imported(()).origins.values())
-    for levels in _LEVELS if is_drawn else [(None, None)]:
+    both_draw = all(_drawn(each.imported(())) for each in subjects)
+    as_drawn = [(None, None)] if original.driver is port.driver or not both_draw else []
+    for levels in (*as_drawn, *(_LEVELS if both_draw else ())):
         each_options = (ImportOptions(level=level, with_places=with_places) for level in levels)
         theirs, own = (each.imported((), options) for each, options in zip(subjects, each_options, strict=True))
         yield theirs, own
+
+
+def _drawn(imported: Imported) -> set[str]:
+    return {path for path, origin in imported.origins.items() if origin & _ANY_DRAW}
 
 
 def _in_float32(subjects: Sequence[Subject]) -> Sequence[Subject]:

@@ -99,17 +99,15 @@ class Trial:
     def original(self) -> Subject | None:
         """The function that this cell's is a port of, where that is what it must agree with."""
         case = self.case
-        if (
-            not isinstance(case, PortCase)
-            or case.original not in self.cell.frameworks[1:]
-            or self.sources is Sources.WEIGHTS
-        ):
+        if not (isinstance(case, PortCase) and case.judges_a_port(self.cell.framework)):
+            return None
+        if self.cell.check == COMPILE_ONLY or self.sources is Sources.WEIGHTS:
             return None
         if case.reference or ((expected := case.expect.get(case.original)) and not expected.runs_eagerly):
             return None
         if reason := backends.why_missing(case.original):
             raise CouldNotRun(f"the port's original cannot run: {reason}")
-        return self._function_in(case.original)
+        return self._function_in(case.original, case.rewritten)
 
     @property
     def reference(self) -> Function | None:
@@ -270,7 +268,8 @@ class Trial:
         results = self.function.arrays(self.function.eager)
         return layout.in_common(results, self.original.arrays(self.original.eager))[0] if self.original else results
 
-    def _function_in(self, framework: str) -> Subject:
+    def _function_in(self, framework: str, native: Function | None = None) -> Subject:
+        """`native` stands in for the case's own function."""
         case, driver = self.case, backends.driver(framework, self.cell.runs_on, self.case.matmul)
         if isinstance(case, InterceptedCase):
             call, options = Call(case.functions[framework], self.arguments), ImportOptions(most_work=case.most_work)
@@ -278,7 +277,8 @@ class Trial:
                 driver, call, driver.tracer.survey(call), names=case.result_names, options=options, is_replayed=True
             )
         if isinstance(case, NativeCase):
-            call = Call(case.functions[framework], self.arguments, native=True, jit_compile=case.jit_compile)
+            native = case.functions[framework] if native is None else native
+            call = Call(native, self.arguments, native=True, jit_compile=case.jit_compile)
             subject = Subject.native(driver, call)
             if (
                 home := backends.home_of(subject.survey.variables.values())
@@ -302,7 +302,7 @@ def prepare(cell: Cell, seed: int, *, screening: bool = False) -> Trial:
     if cell.device == "gpu" and isinstance(case, PortableCase) and case.for_gpu:
         arguments = arguments.holding([case.for_gpu(array) for array in arguments.arrays])
     trial = Trial(cell, seed, arguments, screening)
-    is_port = isinstance(case, PortCase) and case.original != cell.framework
+    is_port = isinstance(case, PortCase) and case.judges_a_port(cell.framework)
     has_other_truth = isinstance(case, NativeCase) and (case.reference or is_port)
     return replace(trial, sources=Sources.ARGUMENTS) if has_other_truth and cell.check != COMPILE_ONLY else trial
 

@@ -16,7 +16,7 @@ from jitconform.diagnosis.replaying import replayable
 from jitconform.diagnosis.scripts.writer import Writer
 from jitconform.diagnosis.whole import Whole
 from jitconform.model.arguments import Arguments
-from jitconform.model.case import Case, Cell, InterceptedCase, PortableCase, Presentation
+from jitconform.model.case import Case, Cell, InterceptedCase, PortableCase, PortCase, Presentation
 from jitconform.model.dtypes import Array
 from jitconform.model.errors import NotApplicable
 from jitconform.model.result import Result
@@ -54,6 +54,7 @@ class Reproducer:
     def kept(cls, cell: Cell, whole: Whole) -> Self:
         """A native case as it is, for a failure that none of its programs shows."""
         own = {"run": None} if isinstance(cell.case, InterceptedCase) else {}
+        own |= {"rewritten": None} if isinstance(cell.case, PortCase) else {}
         return cls(cell, {}, whole).with_case(arguments=_NO_ARGUMENTS, functions={}, reference=None, **own)
 
     @classmethod

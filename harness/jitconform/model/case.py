@@ -197,10 +197,20 @@ class NativeCase(Case):
 
 @dataclass(frozen=True, kw_only=True)
 class PortCase(NativeCase):
-    """One function in each framework. They must agree."""
+    """Two functions that must agree: one in each framework, or a rewrite and its original in the same one."""
 
     original: str
-    """The framework whose function is the truth."""
+    """The framework of the function that is the truth."""
+    rewritten: Function | None = None
+    """The original, where that framework's entry in `functions` is a rewrite of it."""
+
+    @property
+    def callables(self) -> list[Function]:
+        return [*super().callables, *([] if self.rewritten is None else [self.rewritten])]
+
+    def judges_a_port(self, framework: str) -> bool:
+        """Whether this framework's function is held to the original, as opposed to being the original."""
+        return self.rewritten is not None or framework != self.original
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -29,7 +29,7 @@ def in_double_precision(theirs: Imported, own: Imported) -> Arithmetic:
 
 def compare_programs(oracle_for: OracleFor, theirs: Imported, own: Imported) -> list[Comparison]:
     """Compare two programs in float64. Each one's band allows only for the rounding of its constants."""
-    base = in_double_precision(theirs, own)
+    base, are_apart = in_double_precision(theirs, own), own.options.level is not None
     oracles = [oracle_for(each, base=base) for each in (theirs, own)]
     tolerance, is_gradient = oracles[0].tolerance, oracles[0].gradient
     oracles = [replace(each, tolerance=None) for each in oracles]
@@ -44,9 +44,9 @@ def compare_programs(oracle_for: OracleFor, theirs: Imported, own: Imported) -> 
         is_open = np.zeros(port.right.shape, bool) | (port.unsettled & (np.isfinite(port.right) | (not is_gradient)))
         for masks in (masks for oracle in oracles for masks in oracle.open_elements.values()):
             is_open |= masks[path]
-        is_open |= Origin.OTHER_DRAW in theirs.origins[path] | own.origins[path]
+        is_open |= are_apart and Origin.OTHER_DRAW in theirs.origins[path] | own.origins[path]
         # A gradient is not judged where the original has none, but only a kink excuses the port.
-        is_open &= np.isfinite(port.right) | (not is_gradient) | (Origin.OTHER_DRAW in own.origins[path])
+        is_open &= np.isfinite(port.right) | (not is_gradient) | (are_apart and Origin.OTHER_DRAW in own.origins[path])
         return Comparison.of(path, band, port.right, None).leaving_out(is_open)
 
     for right, port in zip(oracles[0].bands(), oracles[1].bands(), strict=False):
