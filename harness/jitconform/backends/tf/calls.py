@@ -30,13 +30,17 @@ _NO_SUCH_OP = re.compile(
     "|RFFT requires tf.float32 or tf.float64"
     "|'tensor' must have dtype float32, float64, complex64, or complex128"
     "|cannot access local variable 'out_dtype'"  # tf.linalg.eig on 16 bits, in TensorFlow 2.20
-    "|CPU implementations do not yet support dilation rates"
+    "|CPU implementations? (do|does) not yet support dilation rates"
+    "|kernel implementation does not support dilations"
+    "|only supports dilated rates of 1"
+    "|only support(s|ed for)? ?(the )?ND?HWC"
     "|Input dims must be <= 5"  # oneDNN's softmax, which TensorFlow uses on some CPUs
     "|Gradients for grouped convolutions are not supported"
+    "|filter_size does not have enough elements"  # The same, from the gradient for the filter
     "|gradient registry has no entry"
     "|No gradient defined for operation"
 )
-"""How TensorFlow says that it has no such op, or no such derivative, for a dtype."""
+"""How TensorFlow says that it has no such op, or no such derivative, for a dtype or a layout."""
 _COMPOSITES = (tf.RaggedTensor, tf.SparseTensor, tf.IndexedSlices, tf.experimental.ExtensionType)
 _Polymorphic, _Concrete = tf.types.experimental.PolymorphicFunction, tf.types.experimental.ConcreteFunction
 

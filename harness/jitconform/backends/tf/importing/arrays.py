@@ -55,15 +55,16 @@ def _range(xp: Any, node: Node, start: Any, limit: Any, delta: Any) -> Any:
 
 def _key(xp: Any, node: Node, *limits: Any) -> tuple[Any, ...]:
     """The NumPy index that a strided slice stands for."""
+    masks = {name: node[f"{name}_mask"] for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")}
 
     def part(bit: int, begin: int, end: int, stride: int) -> Any:
-        if node["ellipsis_mask"] & bit:
+        if masks["ellipsis"] & bit:
             return ...
-        if node["new_axis_mask"] & bit:
+        if masks["new_axis"] & bit:
             return None
-        if node["shrink_axis_mask"] & bit:
+        if masks["shrink_axis"] & bit:
             return begin
-        return slice(None if node["begin_mask"] & bit else begin, None if node["end_mask"] & bit else end, stride)
+        return slice(None if masks["begin"] & bit else begin, None if masks["end"] & bit else end, stride)
 
     return tuple(part(1 << n, *each) for n, each in enumerate(zip(*(listed(xp, x) for x in limits), strict=True)))
 
@@ -117,17 +118,9 @@ def _in_blocks(move: Mapping) -> Mapping:
     return lambda xp, node, x, *geometry: c.rearranged(xp, lambda x: move(x, *(listed(xp, g) for g in geometry)), x)
 
 
-def _by_depth(name: str) -> Mapping:
-    def moved(xp: Any, node: Node, x: Any) -> Any:
-        if node["data_format"] != "NHWC":
-            raise Unmapped
-        return getattr(xp, name)(x, node["block_size"])
-
-    return moved
-
-
 def gather(xp: Any, node: Node, x: Any, indices: Any, axis: Any = None) -> Any:
-    batch = node.get("batch_dims", 0) % (indices.ndim + 1)
+    batch = node.get("batch_dims", 0)
+    batch += indices.ndim * (batch < 0)
     axis = (batch if axis is None else listed(xp, axis)) % x.ndim
     if not batch:
         return xp.take(x, indices, axis)
@@ -146,6 +139,12 @@ def places_at(shape: Sequence[int], coordinates: Array) -> Array:
     first = coordinates.astype(np.int64) @ np.array([prod(shape[axis + 1 :]) for axis in range(len(outer))], np.int64)
     is_inside, widen = ((coordinates >= 0) & (coordinates < outer)).all(-1), (..., *[None] * len(inner))
     return np.where(np.asarray(is_inside)[widen], np.asarray(first)[widen] + c.positions(inner), -1)
+
+
+def _gather_nd(xp: Any, node: Node, x: Any, indices: Any) -> Any:
+    if node.get("bad_indices_policy") == "IGNORE":
+        return c.picked(xp, x, places_at(x.shape, xp.known(indices)))
+    return xp.gather_nd(x, indices)
 
 
 def scatter(how: str) -> Mapping:
@@ -171,9 +170,10 @@ def _segments(how: str, *, is_sorted: bool) -> Mapping:
 def _bincount(xp: Any, node: Node, x: Any, size: Any, weights: Any) -> Any:
     if x.ndim > 1 and node.type == "DenseBincount":
         raise Unmapped
-    each = weights if weights.size else c.filled(xp, x.shape, 1, weights.dtype)
+    is_binary = node.get("binary_output")
+    each = weights if weights.size and not is_binary else c.filled(xp, x.shape, 1, weights.dtype)
     counts = _segments("add", is_sorted=False)(xp, node, each, x, size)
-    return xp.minimum(counts, 1) if node.get("binary_output") else counts
+    return xp.minimum(counts, 1) if is_binary else counts
 
 
 def _one_hot(xp: Any, node: Node, indices: Any, depth: Any, on: Any, off: Any) -> Any:
@@ -255,10 +255,8 @@ OPS: dict[str, Mapping] = {
     "Pad": _pad, "PadV2": _pad, "MirrorPadGrad": _mirror_pad_grad,
     "MirrorPad": lambda xp, node, x, widths: xp.mirror_pad(x, listed(xp, widths), node["mode"].lower()),
     "SpaceToBatchND": _in_blocks(_space_to_batch), "BatchToSpaceND": _in_blocks(_batch_to_space),
-    "SpaceToDepth": _by_depth("space_to_depth"), "DepthToSpace": _by_depth("depth_to_space"),
 
-    "Gather": gather, "GatherV2": gather,
-    "GatherNd": lambda xp, node, x, indices: xp.gather_nd(x, indices),
+    "Gather": gather, "GatherV2": gather, "GatherNd": _gather_nd,
     **{f"TensorScatter{suffix}": scatter(how) for suffix, how in _COMBINATIONS.items()},
     "ScatterNd": lambda xp, node, indices, updates, shape: scatter("add")(
         xp, node, c.filled(xp, listed(xp, shape), 0, updates.dtype), indices, updates),

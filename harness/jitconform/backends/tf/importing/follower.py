@@ -15,7 +15,7 @@ from jitconform.backends.protocol import by_kernel
 from jitconform.backends.tf import private, resources
 from jitconform.backends.tf.draws import stateless_under_xla
 from jitconform.backends.tf.graphs import RANDOM_OP
-from jitconform.backends.tf.importing import arrays, containers, layers, maths
+from jitconform.backends.tf.importing import arrays, containers, exported, layers, maths
 from jitconform.backends.tf.importing.containers import Optional, TensorList, Variable
 from jitconform.backends.tf.importing.nodes import Node, Schedule, listed
 from jitconform.backends.tf.places import Places
@@ -63,9 +63,11 @@ class Library:
 
     def schedule(self, name: str) -> Schedule:
         if name not in self._schedules:
-            graph = self._graphs[name]
-            self._schedules[name] = Schedule.of(graph.get_operations(), graph.outputs, {x.name for x in graph.inputs})
+            self._schedules[name] = self._scheduled(self._graphs[name])
         return self._schedules[name]
+
+    def _scheduled(self, graph: Any) -> Schedule:
+        return Schedule.of(graph.get_operations(), graph.outputs, {x.name for x in graph.inputs})
 
 
 class Follower:
@@ -103,26 +105,59 @@ class Follower:
 
     def node(self, node: Node, operands: list[Any]) -> Sequence[Any]:
         if own := _OWN.get(node.type):
-            return own(self, node, operands)
-        # No kernel is ever given a real handle, which it could write through.
-        operands = [self._variable(node, x) if tf.is_tensor(x) and x.dtype == tf.resource else x for x in operands]
+            results = own(self, node, operands)
+            _require_honoured(node)
+            return results
+        operands = self._with_variables(node, operands)
         if RANDOM_OP.match(node.type):
             return self._random(node, operands)
         if node.type in ("ZerosLike", "AddN") and isinstance(operands[0], TensorList | Optional):
             is_sum = node.type == "AddN"
             return [containers.added(tuple(operands)) if is_sum else containers.zeros_like(self.xp, operands[0])]
         if node.type in containers.OPS:
-            return _as_list(containers.OPS[node.type](self.xp, node, *operands))
-        if node.type in OPS and all(isinstance(x, Value) for x in operands) and not self.xp.options.by_kernels:
+            return self._on_containers(node, operands)
+        if not self.xp.options.by_kernels:
             with suppress(Unmapped):
-                results = _as_list(OPS[node.type](self.xp, node, *operands))
-                # An op returns empty arrays in place of the results that it was not asked for.
-                results += [self.xp.zeros(0)] * (len(node.outputs) - len(results))
-                return [c.cast(self.xp, x, dtype) for x, dtype in zip(results, node.dtypes, strict=True)]
+                return self._mapped(node, operands)
         return self._borrowed(node, operands)
 
     def imported(self, value: Any) -> Any:
         return self.xp.asarray(value) if is_numeric(value) else value
+
+    def _mapped(self, node: Node, operands: list[Any]) -> list[Any]:
+        """Raises `Unmapped`."""
+        has_numbers = all(isinstance(x, Value) for x in operands) and all(each is not None for each in node.dtypes)
+        if not (node.type in OPS and has_numbers):
+            raise Unmapped
+        results = _as_list(OPS[node.type](self.xp, node, *operands))
+        if node.ignored():
+            raise Unmapped
+        self._check_shapes(node, results)
+        # An op returns empty arrays in place of the results that it was not asked for.
+        results += [self.xp.zeros(0) for _ in node.outputs[len(results) :]]
+        return [c.cast(self.xp, x, dtype) for x, dtype in zip(results, node.dtypes, strict=True)]
+
+    def _on_containers(self, node: Node, operands: list[Any]) -> list[Any]:
+        before = [(x, x.value) for x in operands if isinstance(x, Variable)]
+        results = _as_list(containers.OPS[node.type](self.xp, node, *operands))
+        if before and node.ignored():
+            for variable, value in before:
+                variable.value = value
+            return self._borrowed(node, operands)
+        _require_honoured(node)
+        self._check_shapes(node, results)
+        return results
+
+    def _check_shapes(self, node: Node, results: Sequence[Any]) -> None:
+        for position, x in enumerate(results):
+            if isinstance(x, Value) and not node.allows(position, x.shape):
+                # Noise may change a size that depends on data, which the function has fixed with `set_shape`.
+                error = AssertionError if self.xp.calculator.arithmetic.is_exact else Unimportable
+                raise error(f"{node.type} is mapped to the shape {x.shape}, not {node.op.outputs[position].shape}")
+
+    def _with_variables(self, node: Node, operands: list[Any]) -> list[Any]:
+        """No kernel is ever given a real handle, which it could write through."""
+        return [self._variable(node, x) if tf.is_tensor(x) and x.dtype == tf.resource else x for x in operands]
 
     def _variable(self, node: Node, handle: Any) -> Variable:
         """One that the function captures only as it is called, so that its trace does not list it."""
@@ -141,17 +176,18 @@ class Follower:
     def _if(self, node: Node, operands: list[Any]) -> list[Any]:
         condition = self.xp.known(operands[0])
         holds = bool(condition.size if condition.ndim else condition)
-        return self.call(node["then_branch" if holds else "else_branch"].name, operands[1:], node)
+        return self.call((node["else_branch"], node["then_branch"])[holds].name, operands[1:], node)
 
     def _case(self, node: Node, operands: list[Any]) -> list[Any]:
         branches, index = node["branches"], listed(self.xp, operands[0])
         return self.call(branches[index if 0 <= index < len(branches) else -1].name, operands[1:], node)
 
     def _while(self, node: Node, carry: list[Any]) -> list[Any]:
+        condition, body = node["cond"].name, node["body"].name
         for _ in range(MOST_STEPS):
-            if not self.xp.known(self.xp.cut(Role.CONDITION, self.call(node["cond"].name, carry, node))[0]):
+            if not self.xp.known(self.xp.cut(Role.CONDITION, self.call(condition, carry, node))[0]):
                 return carry
-            carry = list(self.xp.cut(Role.CARRY, self.call(node["body"].name, carry, node)))
+            carry = list(self.xp.cut(Role.CARRY, self.call(body, carry, node)))
         raise Unimportable("a loop does not end")
 
     def _random(self, node: Node, operands: list[Any]) -> list[Any]:
@@ -185,7 +221,7 @@ class Follower:
         values = [x.value if isinstance(x, Variable) else x for x in operands]
         others = [None if isinstance(x, Value) else x for x in values]
         variables = {position: x for position, x in enumerate(operands) if isinstance(x, Variable)}
-        attributes = {each.name: node.op.get_attr(each.name) for each in node.op.op_def.attr}
+        attributes = {each.name: _for_eager_ops(node.op.get_attr(each.name)) for each in node.op.op_def.attr}
 
         def kernel(arrays: Sequence[Array], is_wide: bool) -> list[Any]:
             with private.eager_mode(), tf.device("CPU:0"):
@@ -204,8 +240,19 @@ class Follower:
         return results
 
 
+def _require_honoured(node: Node) -> None:
+    """For an op that no kernel can stand in for: a call, a loop, or an op on a TensorList."""
+    if ignored := node.ignored():
+        raise Unimportable(f"{node.type} has the attribute {ignored[0]}, which its mapping does not know")
+
+
 def _as_list(results: Any) -> list[Any]:
     return list(results) if isinstance(results, list | tuple) else [results]
+
+
+def _for_eager_ops(attribute: Any) -> Any:
+    """A graph holds a shape as a protocol buffer, which an eager op does not take."""
+    return tf.nest.map_structure(lambda x: tf.TensorShape(x) if hasattr(x, "unknown_rank") else x, attribute)
 
 
 def _doubled(attribute: Any) -> Any:
@@ -219,6 +266,7 @@ def _each(names: str, handler: Callable[..., Sequence[Any]]) -> Mapping[str, Cal
 
 _OWN = {
     "Const": Follower._constant,
+    "XlaCallModule": exported.call_module,
     **_each(_UNCHANGED, lambda self, node, operands: operands),
     **_each("PartitionedCall StatefulPartitionedCall", lambda self, node, xs: self.call(node["f"].name, xs, node)),
     **_each("If StatelessIf", Follower._if),

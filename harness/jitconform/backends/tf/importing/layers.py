@@ -8,6 +8,7 @@ import numpy as np
 from jitconform.backends import compositions as c
 from jitconform.backends.tf.importing.maths import same_as
 from jitconform.backends.tf.importing.nodes import Mapping, Node, listed
+from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
 from jitconform.ops.windows import Windows
 from jitconform.oracle.importing import Unmapped
@@ -15,7 +16,9 @@ from jitconform.oracle.importing import Unmapped
 
 def _axes(node: Node, rank: int) -> list[int]:
     """The order that puts the channels last."""
-    return [0, *range(2, rank), 1] if node.get("data_format", "NHWC").startswith("NC") else list(range(rank))
+    if (layout := node.get("data_format", "NHWC")) not in ("NHWC", "NDHWC", "NCHW", "NCDHW"):
+        raise Unmapped
+    return [0, *range(2, rank), 1] if layout.startswith("NC") else list(range(rank))
 
 
 def _channels_last(xp: Any, node: Node, x: Any) -> Any:
@@ -38,7 +41,7 @@ def _windows(node: Node, shape: Sequence[int], size: Sequence[int] | None = None
     padding = node["padding"]
     if padding == "EXPLICIT":
         padding = spatial(np.reshape(node["explicit_paddings"], (-1, 2)).tolist())
-    dilation = spatial(node.get("dilations") or [1] * len(shape))
+    dilation = spatial(node.get("dilations") or node.get("rates") or [1] * len(shape))
     return Windows.over(tuple(shape[axis] for axis in axes), size, spatial(node["strides"]), padding, dilation)
 
 
@@ -90,9 +93,27 @@ def _avg_pool_grad(xp: Any, node: Node, shape: Any, g: Any) -> Any:
 
 
 def _patches(xp: Any, node: Node, x: Any) -> Any:
-    size, strides, rates = (node[name][1:-1] for name in ("ksizes", "strides", "rates"))
-    contents = xp.gathered(x, Windows.over(x.shape, size, strides, node["padding"], rates), 0)
+    contents = xp.gathered(x, _windows(node, x.shape, node["ksizes"][1:-1]), 0)
     return xp.reshape(contents, (*contents.shape[:-2], -1))
+
+
+def _dilation(xp: Any, node: Node, x: Any, kernel: Any, g: Any = None) -> Any:
+    """A greyscale dilation, which is the largest sum of a pixel and its tap, or one of its two gradients."""
+    if not dtypes.is_float(x.dtype):
+        raise Unmapped
+    windows = _windows(node, x.shape, kernel.shape[:2])
+    sums = xp.gathered(x, windows, -np.inf) + xp.reshape(kernel, (windows.taps, -1))
+    if g is None:
+        return xp.max(sums, -2)
+    is_largest = xp.argmax(sums, -2)[..., None, :] == np.arange(windows.taps, dtype=np.int32)[:, None]
+    shares = xp.where(is_largest, g[..., None, :], 0)
+    if node.type.endswith("Input"):
+        return xp.overlaid(shares, windows)
+    return xp.reshape(xp.sum(shares, (0, 1, 2)), kernel.shape)
+
+
+def _by_depth(name: str) -> Mapping:
+    return lambda xp, node, x: _as_given(xp, node, getattr(xp, name)(_channels_last(xp, node, x), node["block_size"]))
 
 
 def _bias_add_grad(xp: Any, node: Node, g: Any) -> Any:
@@ -102,8 +123,9 @@ def _bias_add_grad(xp: Any, node: Node, g: Any) -> Any:
 def _batch_norm(xp: Any, node: Node, x: Any, scale: Any, offset: Any, mean: Any, variance: Any) -> list[Any]:
     """Its further results are the running statistics, and then those that the gradient op needs."""
     x, running = c.cast(xp, _channels_last(xp, node, x), scale.dtype), [mean, variance]
+    share = node["exponential_avg_factor"]
     if node["is_training"]:
-        axes, count, share = tuple(range(x.ndim - 1)), x.size // x.shape[-1], node["exponential_avg_factor"]
+        axes, count = tuple(range(x.ndim - 1)), x.size // x.shape[-1]
         mean = xp.mean(x, axes)
         variance = xp.mean(xp.square(x - mean), axes)
         pairs = zip(running, (mean, variance * (count / max(count - 1, 1))), strict=True)
@@ -190,7 +212,9 @@ OPS: dict[str, Mapping] = {
     **dict.fromkeys(("MaxPoolGrad", "MaxPool3DGrad"), _through_maximum(c.to_first_maximum)),
     **dict.fromkeys(("MaxPoolGradGrad", "MaxPool3DGradGrad"), _through_maximum(c.at_first_maximum)),
     **dict.fromkeys(("AvgPoolGrad", "AvgPool3DGrad"), _avg_pool_grad),
+    **dict.fromkeys(("Dilation2D", "Dilation2DBackpropFilter", "Dilation2DBackpropInput"), _dilation),
     "ExtractImagePatches": _patches,
+    "SpaceToDepth": _by_depth("space_to_depth"), "DepthToSpace": _by_depth("depth_to_space"),
 
     "BiasAdd": lambda xp, node, x, bias: _as_given(xp, node, _channels_last(xp, node, x) + bias),
     "BiasAddGrad": _bias_add_grad,

@@ -12,18 +12,18 @@ from jitconform.ops.matrices import xp_adjoint
 from jitconform.oracle.importing import Unmapped
 
 _SAME = (
-    "Abs Acos Acosh Add Angle Asin Asinh Atan Atan2 Atanh Betainc Ceil Complex Conj Cos Cosh Cross Digamma Elu Equal "
+    "Abs Acos Acosh Add Angle Asin Asinh Atan Atan2 Atanh Betainc Ceil Complex Conj Cos Cosh Cross Digamma Elu "
     "Erf Erfc Erfinv Exp Expm1 Floor Greater Igamma Igammac Imag Less Lgamma Log Log1p Maximum Minimum Ndtri Pow Real "
-    "Reciprocal Relu Relu6 Round Rsqrt Selu Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Square Tan Tanh Xdivy Xlog1py "
+    "Relu Relu6 Round Rsqrt Selu Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Square Tan Tanh Xdivy Xlog1py "
     "Xlogy Zeta IsNan IsInf IsFinite NextAfter"
 )
 _RENAMED = (
-    "AddV2=add Sub=subtract Mul=multiply RealDiv=divide Neg=negative Inv=reciprocal Rint=round ComplexAbs=abs "
-    "DivNoNan=divide_no_nan FloorDiv=floor_divide FloorMod=remainder Mod=truncate_remainder "
-    "TruncateMod=truncate_remainder NotEqual=not_equal LessEqual=less_equal GreaterEqual=greater_equal "
+    "AddV2=add Sub=subtract Mul=multiply Neg=negative Rint=round ComplexAbs=abs "
+    "DivNoNan=divide_no_nan FloorMod=remainder Mod=truncate_remainder "
+    "TruncateMod=truncate_remainder LessEqual=less_equal GreaterEqual=greater_equal "
     "LogicalAnd=logical_and LogicalOr=logical_or LogicalNot=logical_not BitwiseAnd=bitwise_and BitwiseOr=bitwise_or "
     "BitwiseXor=bitwise_xor Invert=bitwise_invert LeftShift=bitwise_left_shift RightShift=bitwise_right_shift "
-    "BesselI0e=bessel_i0e BesselI1e=bessel_i1e IgammaGradA=igamma_by_a SelectV2=where ClipByValue=clamp "
+    "BesselI0e=bessel_i0e BesselI1e=bessel_i1e IgammaGradA=igamma_by_a SelectV2=where "
     "StopGradient=stop_gradient MatrixDeterminant=det LogMatrixDeterminant=slogdet L2Loss=l2_loss BesselI0=bessel_i0 "
     "BesselI1=bessel_i1 Dawsn=dawsn Expint=expi FresnelSin=fresnel_sin FresnelCos=fresnel_cos Spence=spence"
 )
@@ -57,6 +57,28 @@ def _squared_difference(xp: Any, node: Node, a: Any, b: Any) -> Any:
     return xp.conj(a - b) * (a - b) if a.dtype.kind == "c" else xp.squared_difference(a, b)
 
 
+def _equality(xp: Any, node: Node, a: Any, b: Any) -> Any:
+    pairs = zip(a.shape[::-1], b.shape[::-1], strict=False)
+    if not node["incompatible_shape_error"] and any(m != n and 1 not in (m, n) for m, n in pairs):
+        return xp.asarray(node.type == "NotEqual")
+    return a == b if node.type == "Equal" else a != b
+
+
+def _of_reals(mapping: Mapping) -> Mapping:
+    """For an op that needs an order, although its definition admits complex numbers."""
+
+    def mapped(xp: Any, node: Node, *operands: Any) -> Any:
+        if operands[0].dtype.kind == "c":
+            raise Unmapped
+        return mapping(xp, node, *operands)
+
+    return mapped
+
+
+def _reciprocal(xp: Any, node: Node, x: Any) -> Any:
+    return xp.reciprocal(x) if dtypes.is_inexact(x.dtype) else xp.truncate_divide(1, x)
+
+
 def _select(xp: Any, node: Node, condition: Any, a: Any, b: Any) -> Any:
     """A vector of conditions chooses rows."""
     return xp.where(c.reshaped(xp, condition, condition.shape + (1,) * (a.ndim - condition.ndim)), a, b)
@@ -67,7 +89,8 @@ def _reduction(name: str) -> Mapping:
         axes = tuple({axis % max(x.ndim, 1) for axis in np.ravel(xp.known(axes)).tolist()})
         if name != "mean" or dtypes.is_inexact(x.dtype):
             return getattr(xp, name)(x, axes, node["keep_dims"])
-        total = xp.sum(x, axes, node["keep_dims"])
+        # The kernels add up integers in 64 bits.
+        total = xp.sum(c.cast(xp, x, np.dtype(f"{x.dtype.kind}8")), axes, node["keep_dims"])
         return xp.truncate_divide(total, x.size // max(total.size, 1))
 
     return reduced
@@ -85,6 +108,11 @@ def _bound(side: str) -> Mapping:
         return xp.stack([xp.searchsorted(row, own, side) for row, own in zip(rows, values, strict=True)])
 
     return searched
+
+
+def _bucketize(xp: Any, node: Node, x: Any) -> Any:
+    """The boundaries are float32, and an integer is rounded to that before it is compared."""
+    return xp.bucketize(x if dtypes.is_float(x.dtype) else xp.asarray(xp.known(x), "float32"), node["boundaries"])
 
 
 def _matmul(xp: Any, node: Node, a: Any, b: Any) -> Any:
@@ -150,7 +178,10 @@ OPS: dict[str, Mapping] = {
     **{f"{kind.upper()}{suffix}": _fourier(kind, rank)
        for kind in ("fft", "ifft", "rfft", "irfft") for rank, suffix in enumerate(("", "2D", "3D"), 1)},
     **dict.fromkeys(("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3"), _matmul),
-    "Div": _div, "TruncateDiv": _div, "SquaredDifference": _squared_difference, "Select": _select, "Einsum": _einsum,
+    "Div": _div, "RealDiv": _div, "TruncateDiv": _of_reals(_div), "FloorDiv": _of_reals(same_as("floor_divide")),
+    "Inv": _reciprocal, "Reciprocal": _reciprocal,
+    "SquaredDifference": _squared_difference, "Select": _select, "Einsum": _einsum,
+    "Equal": _equality, "NotEqual": _equality, "ClipByValue": _of_reals(same_as("clamp")),
     "AddN": lambda xp, node, *arrays: xp.add_n(arrays),
     "MulNoNan": lambda xp, node, a, b: xp.chain(b, a),
     "Cast": lambda xp, node, x: x,
@@ -178,8 +209,7 @@ OPS: dict[str, Mapping] = {
     "ArgMin": lambda xp, node, x, axis: xp.argmin(x, listed(xp, axis)),
     "TopKV2": lambda xp, node, x, k: xp.top_k(x, listed(xp, k)),
     "InTopKV2": lambda xp, node, x, targets, k: xp.in_top_k(x, targets, listed(xp, k)),
-    "Bucketize": lambda xp, node, x: xp.bucketize(x, node["boundaries"]),
-    "LowerBound": _bound("left"), "UpperBound": _bound("right"),
+    "Bucketize": _bucketize, "LowerBound": _bound("left"), "UpperBound": _bound("right"),
 
     "Cholesky": lambda xp, node, a: xp.cholesky(c.hermitian(xp, a)),
     "MatrixSolve": lambda xp, node, a, b: xp.solve(_adjoint_if(xp, node, a), b),

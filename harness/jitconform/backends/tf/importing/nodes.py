@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from jitconform.backends.tf.importing import attributes
 from jitconform.model.dtypes import DType
 from jitconform.oracle.importing import Importer
 
@@ -23,6 +25,7 @@ class Node:
         self.inputs, self.outputs = [x.name for x in op.inputs], [x.name for x in op.outputs]
         self.dtypes = [numpy_dtype(x.dtype) for x in op.outputs]
         self._attributes: dict[str, Any] = {}
+        self._is_honoured = False
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._attributes:
@@ -36,6 +39,25 @@ class Node:
         except ValueError:
             return default
 
+    def ignored(self) -> Sequence[str]:
+        """Return the attributes that matter and that nobody has read. Ask after its mapping has run."""
+        if self._is_honoured:
+            return ()
+        found = attributes.ignored(self.op, self._attributes)
+        self._is_honoured = not found
+        return found
+
+    def allows(self, position: int, shape: tuple[int, ...]) -> bool:
+        """Whether a result of this shape fits what the graph knows of it."""
+        static = self._shapes[position]
+        if static is None or static == shape:
+            return True
+        return len(static) == len(shape) and all(size in (None, own) for size, own in zip(static, shape, strict=True))
+
+    @cached_property
+    def _shapes(self) -> list[tuple[int | None, ...] | None]:
+        return [None if x.shape.rank is None else tuple(x.shape) for x in self.op.outputs]
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -46,11 +68,14 @@ class Schedule:
     """For each node, the tensors that nothing needs after it."""
 
     @classmethod
-    def of(cls, ops: Sequence[Any], wanted: Iterable[Any], given: Collection[str]) -> "Schedule":
+    def of(
+        cls, ops: Sequence[Any], wanted: Iterable[Any], given: Collection[str], *, prunes: bool = True
+    ) -> "Schedule":
         """`ops` are in the order in which they were made, which is the program's. `given` names tensors at hand."""
         needed, nodes, finished = {x.name for x in wanted}, [], []
         for op in reversed(list(_in_order(ops))):
-            if any(x.name in needed and x.name not in given for x in op.outputs) or _may_write(op):
+            is_run = not prunes and op.type not in ("NoOp", "Placeholder")
+            if is_run or any(x.name in needed and x.name not in given for x in op.outputs) or _may_write(op):
                 nodes.append(node := Node(op))
                 finished.append([name for name in {*node.inputs, *node.outputs} if name not in needed])
                 needed.update(node.inputs)
@@ -58,8 +83,9 @@ class Schedule:
 
 
 def numpy_dtype(dtype: Any) -> DType | None:
-    """None for strings, resources and variants."""
-    return np.dtype(dtype.as_numpy_dtype) if dtype.is_numeric or dtype.is_bool else None
+    """None for strings, resources, variants and quantized integers."""
+    is_plain = dtype.is_floating or dtype.is_complex or dtype.is_integer or dtype.is_bool
+    return np.dtype(dtype.as_numpy_dtype) if is_plain else None
 
 
 def listed(xp: Importer, x: Any) -> Any:
