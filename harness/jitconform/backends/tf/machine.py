@@ -40,7 +40,8 @@ class TfMachine:
             tape.watch(list(primals))
             results = function(list(primals))
         # TensorFlow's complex gradients are the conjugates of JAX's, whose convention the oracle has.
-        gradients = _dense(tape.gradient(results, list(primals), list(map(_conjugate, cotangents))), primals)
+        incoming = [_sized_like(result, _conjugate(each)) for result, each in zip(results, cotangents, strict=True)]
+        gradients = _dense(tape.gradient(results, list(primals), incoming), primals)
         return list(map(_conjugate, gradients))
 
     def jvp(self, function: Flat, primals: Sequence[Any], tangents: Sequence[Any]) -> list[Any]:
@@ -68,6 +69,22 @@ class TfMachine:
 def _dense(derivatives: Sequence[Any], like: Sequence[Any]) -> list[Any]:
     """TensorFlow writes a zero derivative as None, and that of a gather as `IndexedSlices`."""
     return [tf.zeros_like(x) if d is None else tf.convert_to_tensor(d) for d, x in zip(derivatives, like, strict=True)]
+
+
+def _sized_like(result: Any, cotangent: Any) -> Any:
+    """Return the cotangent with the sizes of `result` itself, as it has when it comes from a user's loss.
+
+    XLA pads a size that depends on data to its bound, and cannot combine that with an array of the size that it turns
+    out to have. A gather takes its size from its indices, so it pads the cotangent alike.
+    """
+    if result.shape.is_fully_defined():
+        return cotangent
+    if cotangent.shape.num_elements() == 0:
+        return tf.zeros_like(result)
+    for axis in range(cotangent.shape.rank):
+        if (result.shape.rank is None or result.shape[axis] is None) and cotangent.shape[axis] is not None:
+            cotangent = tf.gather(cotangent, tf.range(tf.shape(result)[axis]), axis=axis)
+    return cotangent
 
 
 def _conjugate(tensor: Any) -> Any:
