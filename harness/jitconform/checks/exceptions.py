@@ -11,6 +11,7 @@ from jitconform.checks.trial import Trial, prepare
 from jitconform.model import dtypes
 from jitconform.model.case import Contract, PortableCase
 from jitconform.model.faults import Blame, Kind
+from jitconform.model.gaps import Effect, Gap, Note
 from jitconform.model.result import Outcome, Result, divergence
 from jitconform.model.run import Phase, Raised, Returned, Run
 from jitconform.oracle import layout, standards
@@ -21,6 +22,8 @@ _REJECTIONS = {"ValueError", "TypeError", "IndexError", "InvalidArgumentError", 
 """How the frameworks reject an input. Any other class is an internal error."""
 _SLIP = re.compile("^(Attribute|Name)Error|unexpected keyword|positional argument|multiple values for argument")
 """What a mistake in an op's own call would raise. It must not pass for validation."""
+_OF_A_LAYOUT = re.compile("ND?HWC|not (yet )?support dilation|supports dilated rates")
+"""How TensorFlow says that only its eager kernel for the CPU is missing."""
 
 
 def not_compiled(reason: str) -> Result:
@@ -62,6 +65,9 @@ def compare(trial: Trial, compiled: Run, eager: Run | None, truth: Run | None) -
         return Result(Outcome.CONFORMS) if isinstance(truth, Raised) else invented(compiled, Blame.COMPILATION)
     if eager is None:
         return invented(compiled, Blame.COMPILATION) if compiled.phase is Phase.RUN else unsupported(compiled)
+    if eager.missing_op and not trial.is_portable and _OF_A_LAYOUT.search(eager.text):
+        # The op exists, so the compiled call's error has another cause.
+        return compare(trial, compiled, None, truth)
     if eager.missing_op:
         return with_error(Result(Outcome.UNDEFINED, str(eager)), compiled)
     if _only_float32(trial, lambda t: t.function.eager):
@@ -84,6 +90,16 @@ def compare(trial: Trial, compiled: Run, eager: Run | None, truth: Run | None) -
     )
     errors = f"{eager}; compiled, it raises {alike} at {compiled.phase}" + f": {compiled}" * (alike != "the same")
     return with_error(Result(Outcome.ERROR, f"the function raises eagerly too: {errors}{hint}"), eager)
+
+
+def noting_a_missing_kernel(trial: Trial, result: Result) -> Result:
+    """Return the result of comparing values, with a note if eager execution lacks a kernel that the function needs."""
+    if not (trial.function.call.native and (missing := trial.subject.missing_kernel)):
+        return result
+    why = f"it was judged against the truth alone, since eagerly it raises {missing}"
+    # Nothing says whether an eager kernel would be wrong too.
+    result = result.blaming(None) if result.blame is Blame.OP else result
+    return result.with_gaps(Gap(Note.NO_EAGER_RUN, Effect.NOTE, why))
 
 
 def expected_refusal(trial: Trial, run: Run) -> Result:

@@ -12,7 +12,7 @@ from jitconform.backends.references import Reachable, reachable
 from jitconform.checks.isolation import global_generators_kept, objects_kept
 from jitconform.model.dtypes import Array, same_bits
 from jitconform.model.errors import CaseError
-from jitconform.model.run import Arrays, Phase, Returned, Run, Uncompiled, enter
+from jitconform.model.run import Arrays, Phase, Raised, Returned, Run, Uncompiled, enter
 from jitconform.model.wording import listed
 from jitconform.oracle.importing import Imported, Importer, ImportOptions
 from jitconform.oracle.noting import Unimportable
@@ -83,6 +83,17 @@ class Subject:
     @cached_property
     def eager(self) -> Run:
         return self.run(self.driver.eager)
+
+    @property
+    def missing_kernel(self) -> Raised | None:
+        """The error of an eager run that stops at an op which has no eager kernel, as NCHW has none on a CPU."""
+        return self.eager if self.has_eager_run and isinstance(self.eager, Raised) and self.eager.missing_op else None
+
+    @cached_property
+    def any_run(self) -> Run:
+        """Its eager run, or the compiled one if only that can return. It says what is returned, not what is right."""
+        compiled = self.run(self.driver.compiled) if self.missing_kernel else None
+        return compiled if isinstance(compiled, Returned) else self.eager
 
     @cached_property
     def eager_twice(self) -> tuple[Run, Run]:

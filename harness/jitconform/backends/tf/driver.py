@@ -15,6 +15,7 @@ from jitconform.backends.protocol import Call, attempt, misplaced
 from jitconform.backends.tf import calls, private, replicas
 from jitconform.backends.tf.cuts import GraphWithCuts
 from jitconform.backends.tf.draws import with_fixed_draws
+from jitconform.backends.tf.hidden_errors import hidden_error
 from jitconform.backends.tf.importing.trace import TfTrace
 from jitconform.backends.tf.inspector import TfInspector
 from jitconform.backends.tf.machine import TfMachine
@@ -85,10 +86,11 @@ class TfDriver(TfMachine, TfValues):
             return self._launch(call, lambda result: self._misplaced(result) or self._returned(result))
 
     def eager(self, call: Call) -> Run:
-        # The stand-in for a GPU has only XLA's kernels.
-        driver = TfDriver("cpu") if self.platform == "gpu" and is_rehearsal() else self
-        with self.eagerly():
-            return driver.as_written(call)
+        run = self._by_eager_kernels(call)
+        if not (call.native and isinstance(run, Raised) and run.missing_op):
+            return run
+        made = self.tracer.attempted(call, calls.under_compiler(call))
+        return (not isinstance(made, Raised) and hidden_error(made[0], call.arguments.arrays)) or run
 
     def as_written(self, call: Call) -> Run:
         return self._run(lambda: call.on(self.tensors(call)))
@@ -135,7 +137,7 @@ class TfDriver(TfMachine, TfValues):
     def eager_with_draws(self, call: Call, trace: protocol.Trace) -> Run:
         assert isinstance(trace, TfTrace)
         with trace.draws.watching():
-            return self.eager(call)
+            return self._by_eager_kernels(call)
 
     def is_wrapped(self, function: Function) -> bool:
         return calls.is_wrapped(function)
@@ -212,6 +214,12 @@ class TfDriver(TfMachine, TfValues):
         if isinstance(ending, Raised) and ending.phase is Phase.COMPILE and calls.compiles(call, tensors()):
             return replace(ending, phase=Phase.RUN)
         return ending
+
+    def _by_eager_kernels(self, call: Call) -> Run:
+        # The stand-in for a GPU has only XLA's kernels.
+        driver = TfDriver("cpu") if self.platform == "gpu" and is_rehearsal() else self
+        with self.eagerly():
+            return driver.as_written(call)
 
     def _run(self, thunk: Callable[[], Any]) -> Run:
         enter(Phase.RUN)

@@ -1,0 +1,83 @@
+"""What only XLA can run on a CPU is judged against the truth alone, and still may not drop an error."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from scoring.deep import marked_ops_are_identities, miscompiled
+
+import jitconform as jc
+from jitconform.model.faults import Kind
+
+RNG = np.random.default_rng(0)
+IMAGE, KERNEL = (RNG.normal(size=shape).astype(np.float32) for shape in ((2, 4, 5, 6), (2, 2, 4, 3)))
+
+
+def convolved(x):
+    return tf.nn.conv2d(x, KERNEL, 1, "SAME", "NCHW")
+
+
+def values(function, *others):
+    (result,) = jc.check(tf=function, args=(IMAGE, *others), checks="values").results
+    return result
+
+
+CHANNELS_FIRST = {
+    "convolution": convolved,
+    "depthwise": lambda x: tf.nn.depthwise_conv2d(x, KERNEL, [1] * 4, "SAME", "NCHW"),
+    "max_pool": lambda x: tf.nn.max_pool2d(x, 2, 2, "SAME", "NCHW"),
+    "avg_pool": lambda x: tf.nn.avg_pool2d(x, 2, 2, "SAME", "NCHW"),
+    "depth_to_space": lambda x: tf.nn.depth_to_space(x, 2, "NCHW"),
+}
+
+
+@pytest.mark.parametrize("name", CHANNELS_FIRST)
+def test_channels_first_conforms(name):
+    result = values(CHANNELS_FIRST[name])
+    assert result.outcome == "conforms", result
+
+
+def test_a_wrong_value_is_caught():
+    with marked_ops_are_identities():
+        assert values(lambda x: miscompiled(convolved(x), np.float32(1.001))).outcome == "diverges"
+
+
+def asserting(x, i):
+    y = convolved(x)
+    tf.debugging.assert_less(i, 2)
+    return y
+
+
+def in_a_training_step(x, i):
+    y = tf.nn.dropout(tf.ensure_shape(convolved(x), (2, 3, None, 6)), 0.1)
+    with tf.GradientTape() as tape:
+        tape.watch(y)
+        z = tf.while_loop(lambda n, y: n < 2, lambda n, y: (n + 1, tf.sin(y)), (0, y), maximum_iterations=2)[1]
+    jc.set_error_if(i < 0, "negative")
+    return tf.gather(tape.gradient(z, y), i)
+
+
+def with_a_variable():
+    table = tf.Variable([1.0, 2.0])
+    return lambda x, i: convolved(x) * tf.gather(table, i)
+
+
+FAILING = {
+    "assertion": lambda: asserting,
+    "index": lambda: lambda x, i: tf.gather(convolved(x), i),
+    "index_in_a_training_step": lambda: in_a_training_step,
+    "index_of_a_variable": with_a_variable,
+    "numerics": lambda: lambda x, i: tf.debugging.check_numerics(convolved(x) / tf.cast(7 - i, tf.float32), "no"),
+}
+
+
+@pytest.mark.parametrize("name", FAILING)
+def test_an_error_behind_a_missing_kernel_is_still_dropped(name):
+    assert values(FAILING[name](), np.int32(1)).ok
+    result = values(FAILING[name](), np.int32(7))
+    assert (result.outcome, result.kinds, result.error) == ("diverges", (Kind.ERROR_DROPPED,), "InvalidArgumentError")
+
+
+def test_a_refusal_is_not_put_down_to_the_missing_kernel():
+    result = values(lambda x: tf.strings.length(tf.strings.as_string(convolved(x))))
+    assert result.outcome == "unsupported"
+    assert "AsString" in result.message
