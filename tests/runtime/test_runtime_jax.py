@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.experimental import pallas as pl
 
 from jitconform.runtime import RuntimeCheckError, isolated, raise_if_error, set_error_if
 
@@ -295,6 +296,50 @@ def test_nested_control_flow_under_vmap():
     compiled = jax.jit(jax.vmap(jax.vmap(nested)))
     assert error_of(compiled, np.float32([[1, -20, 3], [-50, 2, 4]])) is None
     assert error_of(compiled, np.float32([[1, -20, 3], [-35, 2, 4]])) == "negative"
+
+
+def test_check_in_the_function_of_a_custom_root():
+    def root(x):
+        return lax.custom_root(lambda y: checked(y) - 1, x, lambda f, y: y - f(y) / 3, lambda g, y: y / g(1.0))
+
+    assert [error_of(jax.jit(root), x) for x in (1.5, -1.5)] == [None, "negative"]
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, jax.jit], ids=["eager", "compiled"])
+def test_check_in_a_linear_solve_is_refused_and_one_around_it_works(wrap):
+    def doubled(x):
+        set_error_if(x < 0, "negative")
+        return 2 * x
+
+    with pytest.raises(NotImplementedError, match=r"custom_linear_solve.*cg"):
+        wrap(lambda b: jax.scipy.sparse.linalg.cg(doubled, b)[0])(-jnp.ones(2))
+    around = wrap(lambda b: checked(jax.scipy.sparse.linalg.cg(lambda x: 2 * x, b)[0]))
+    assert [error_of(around, sign * jnp.ones(2)) for sign in (1, -1)] == [None, "negative"]
+
+
+def in_a_kernel(function):
+    def kernel(x, out):
+        out[...] = function(x[...])
+
+    return pl.pallas_call(kernel, jax.ShapeDtypeStruct((2,), np.float32), interpret=True)
+
+
+@pytest.mark.parametrize("seal", [in_a_kernel, lambda function: lax.composite(function, "my.op")])
+def test_check_in_a_kernel_or_a_composite_is_refused_and_one_around_it_works(seal):
+    for function in (checked, jax.jit(checked)):
+        with pytest.raises(NotImplementedError, match=r"Pallas kernel or a lax\.composite"):
+            jax.jit(seal(function))(jnp.ones(2))
+    assert error_of(jax.jit(lambda x: checked(seal(jnp.negative)(x))), jnp.ones(2)) == "negative"
+
+
+def test_check_in_a_custom_vmap_function_works_or_is_refused():
+    function = jax.custom_batching.custom_vmap(checked)
+    function.def_vmap(lambda size, batched, x: (checked(x), True))
+    if jax.__version_info__ >= (0, 12):
+        assert [error_of(jax.jit(function), x) for x in (1.0, -1.0)] == [None, "negative"]
+    else:
+        with pytest.raises(NotImplementedError, match="custom_vmap"):
+            jax.jit(function)(1.0)
 
 
 def test_export_is_refused():

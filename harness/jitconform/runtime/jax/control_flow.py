@@ -19,6 +19,10 @@ _IN_CUSTOM_DERIVATIVE = (
     "set_error_if cannot be used in a custom_jvp or custom_vjp function, or its rules, inside this cond or "
     "loop. Move the check out of that function, to just before its call."
 )
+_IN_A_SOLVE = (
+    "set_error_if cannot be used in a function that is given to lax.custom_linear_solve, or to a solver that uses it, "
+    "such as jax.scipy.sparse.linalg.cg. Check the solver's operands or its result instead."
+)
 
 
 @cache
@@ -29,6 +33,12 @@ def patch_jax_rules() -> None:
     rules[primitives.while_p] = partial(_batch, rules[primitives.while_p], _loop_returning_its_code)
     for primitive in (primitives.cond_p, primitives.while_p, primitives.scan_p):
         primitive.abstract_eval = partial(_refuse_hidden_state, primitive.abstract_eval)
+    # JAX cannot compile a write to a ref inside a linear solve, and from 0.12 on it loses one eagerly.
+    solve = primitives.linear_solve_p
+    solve.abstract_eval = partial(_refuse_checks, _IN_A_SOLVE, solve.abstract_eval)
+    solve.impl = partial(_refuse_checks, _IN_A_SOLVE, solve.impl)
+    for primitive in private.calls_that_take_no_ref():
+        primitive.abstract_eval = partial(_refuse_checks, private.IN_A_SEALED_BODY, primitive.abstract_eval)
     private.rewrite_loops_that_write_in_their_condition(_loop_carrying_its_predicate)
     private.allow_late_bound_refs_in_custom_jvp()
 
@@ -43,6 +53,19 @@ def _refuse_hidden_state(jax_rule: Callable[..., Any], *avals: Any, **params: An
         if any(const is STATE for const in getattr(jaxpr, "consts", ())):
             raise NotImplementedError(_IN_CUSTOM_DERIVATIVE)
     return jax_rule(*avals, **params)
+
+
+def _refuse_checks(message: str, jax_rule: Callable[..., Any], *args: Any, **params: Any) -> Any:
+    if any(map(_checks, jaxprs_in_params(params))):
+        raise NotImplementedError(message)
+    return jax_rule(*args, **params)
+
+
+def _checks(jaxpr: Any) -> bool:
+    return any(
+        any(private.is_late_bound(x.aval) for x in eqn.invars) or any(map(_checks, jaxprs_in_params(eqn.params)))
+        for eqn in jaxpr.eqns
+    )
 
 
 def _batch(

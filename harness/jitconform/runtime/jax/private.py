@@ -2,13 +2,13 @@
 
 import traceback
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, Protocol
+from functools import partial, reduce
+from typing import Any, NoReturn, Protocol
 
 import jax
-from jax._src import core, dtypes
+from jax._src import core, custom_batching, dtypes
 from jax._src.export import _export
-from jax._src.interpreters import batching, pxla
+from jax._src.interpreters import batching, mlir, pxla
 from jax._src.state import discharge
 from jax._src.state.types import WriteEffect
 from jax.extend.core import jaxpr_as_fun, mapped_aval, primitives
@@ -16,6 +16,12 @@ from jax.extend.core import jaxpr_as_fun, mapped_aval, primitives
 # The kind of ref that holds an error code. Before 0.12.2 any value will do. From then on it must be a RefKind,
 # and one of a subclass equals no kind of a user's ref.
 LATE_BOUND = type("LateBound", (core.RefKind,), {})(grad=False) if hasattr(core, "RefKind") else "jitconform"
+
+
+IN_A_SEALED_BODY = (
+    "set_error_if cannot be used inside a Pallas kernel or a lax.composite, nor before JAX 0.12 inside a custom_vmap "
+    "function. Return the predicate from that function and check it outside."
+)
 
 
 class ArrayHolder(Protocol):
@@ -77,6 +83,12 @@ def _pass_a_copy(refs: Any, shardings: Any, layouts: Any, copy_semantics: Any) -
         return pxla.shard_args(shardings, layouts, copy_semantics, copies)
 
 
+def _refuse_as_constant(*args: Any) -> NoReturn:
+    """JAX makes a ref an argument of the compiled call, unless it is inside a body that JAX compiles by itself."""
+    raise NotImplementedError(IN_A_SEALED_BODY)
+
+
+mlir.register_constant_handler(LateBoundRef, _refuse_as_constant)
 pxla.shard_arg_handlers[LateBoundRef] = _pass_a_copy
 core.pytype_aval_mappings[LateBoundRef] = core.pytype_aval_mappings[jax.Ref]
 if hasattr(dtypes, "register_canonicalize_value_handler"):
@@ -139,9 +151,18 @@ def allow_late_bound_refs_in_custom_jvp() -> None:
     def rule(*args: Any, call_jaxpr: Any, **params: Any) -> Any:
         if not any(map(is_late_bound, call_jaxpr.in_avals)):
             raise NotImplementedError("No state discharge rule implemented for primitive: custom_jvp_call")
-        return vjp_rule(*args, call_jaxpr=call_jaxpr, **unused)
+        contents, results = vjp_rule(*args, call_jaxpr=call_jaxpr, **unused)
+        # `custom_root` passes the ref several times. Each copy starts with one code, and no error is the code zero.
+        copies = [at for at, aval in enumerate(call_jaxpr.in_avals) if is_late_bound(aval) and contents[at] is not None]
+        merged = reduce(jax.lax.max, [contents[at] for at in copies]) if copies else None
+        return [merged if at in copies else each for at, each in enumerate(contents)], results
 
     discharge._discharge_rules.setdefault(primitives.custom_jvp_call_p, rule)
+
+
+def calls_that_take_no_ref() -> list[Any]:
+    """Return the primitive of `custom_vmap`, if this JAX cannot compile a ref inside it."""
+    return [each for each in [custom_batching.custom_vmap_p] if each not in discharge._discharge_rules]
 
 
 def rewrite_loops_that_write_in_their_condition(rewritten: Callable[..., Any]) -> None:
