@@ -1,6 +1,7 @@
 """Each mapping gives what the framework's eager op gives, and the catalogue's cells what their references give."""
 
 from dataclasses import replace
+from functools import wraps
 
 import jax
 import numpy as np
@@ -11,6 +12,7 @@ from snippets import NEWER_FUNCTIONS, SNIPPETS
 from jitconform import checks
 from jitconform.api import building, catalogued
 from jitconform.backends.jax.driver import JaxDriver
+from jitconform.backends.jax.importing import control_flow, refs
 from jitconform.backends.jax.importing import follower as jax_follower
 from jitconform.backends.jax.importing.primitives import PRIMITIVES
 from jitconform.backends.tf.importing import containers, follower
@@ -41,16 +43,17 @@ OTHER_RELEASES = {
     *NEWER_FUNCTIONS,
 }
 """Ops and primitives that only some of the supported releases make."""
+ELSEWHERE = {"broadcast_to", "geqrf", "lu_pivots_to_permutation", "ormqr", "reciprocal"}
+"""The primitives that test_jax_properties.py and test_jax_constructs.py use."""
 UNMAPPED = {
-    "they need several devices": "all_gather all_to_all axis_index pmax pmin ppermute psum ragged_all_to_all xla_pmap",
+    "a CPU cannot run it": "ragged_all_to_all",
     "they make keys and random bits, which have no other right value": (
         "random_fold_in random_seed random_split rng_bit_generator rng_uniform threefry2x32"
     ),
-    "no trace shows them": "custom_lin eq_to select_and_scatter",
+    "no trace shows them": "custom_lin eq_to select_and_scatter xla_pmap",
     "they have no value": "after_all create_token dce_sink",
     "they are borrowed": (
-        "approx_top_k cholesky_update hessenberg lu_pivots_to_permutation mulhi ormqr reduce reduce_window reduce_xor "
-        "symmetric_product tridiagonal"
+        "approx_top_k cholesky_update hessenberg mulhi reduce reduce_window reduce_xor symmetric_product tridiagonal"
     ),
 }
 """JAX's public primitives that the importer has no mapping for, by the reason."""
@@ -60,6 +63,7 @@ used = {"jax": set(), "tf": set()}
 @pytest.fixture(autouse=True)
 def noting_what_is_used(monkeypatch):
     def noting(framework, name, mapping):
+        @wraps(mapping)
         def noted(*args, **kwargs):
             results = mapping(*args, **kwargs)
             used[framework].add(name)
@@ -139,7 +143,8 @@ def test_a_snippet_and_its_gradient_import_as_the_eager_ops_compute(name):
 def unknown_primitives():
     modules = (jax.lax, jax.lax.linalg)
     public = {p.name for m in modules for name in dir(m) if isinstance(p := getattr(m, name, None), Primitive)}
-    known = {*PRIMITIVES, *jax_follower._OWN, *jax_follower.CALLS, *" ".join(UNMAPPED.values()).split()}
+    known = {*PRIMITIVES, *refs.PRIMITIVES, *control_flow.FLOWS, *jax_follower._OWN, *jax_follower._DRAWS}
+    known |= set(" ".join(UNMAPPED.values()).split())
     return (public | JaxDriver.inventory()) - known
 
 
@@ -159,5 +164,5 @@ def test_a_wrong_mapping_would_show(monkeypatch):
 def test_every_mapping_was_used(framework, request):
     if len([item for item in request.session.items if item.path == request.path]) < 2 * len(CATALOGUE):
         pytest.skip("only some of the file's tests were chosen")
-    unused = {name for table in TABLES[framework] for name in table} - used[framework] - OTHER_RELEASES
+    unused = {name for table in TABLES[framework] for name in table} - used[framework] - OTHER_RELEASES - ELSEWHERE
     assert not unused, " ".join(sorted(unused))

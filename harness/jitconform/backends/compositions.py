@@ -65,6 +65,14 @@ def scattered(xp: Importer, how: str, x: Any, places: Array, updates: Any) -> An
     return reshaped(xp, combine(flat(xp, x), xp.asarray(places.ravel()), flat(xp, updates)), x.shape)
 
 
+def padded(xp: Importer, x: Any, value: Any, widths: Sequence[Sequence[int]]) -> Any:
+    """StableHLO's `pad`. Each axis has a width before, after and between its elements. A negative one crops."""
+    if not np.any(widths):
+        return x
+    inside = xp.interior_pad(filled(xp, x.shape, True, bool), widths)
+    return xp.where(inside, xp.interior_pad(x, widths), value)
+
+
 def contracted(xp: Importer, a: Any, b: Any, summed: Sequence[Sequence[int]], batch: Sequence[Sequence[int]]) -> Any:
     """StableHLO's `dot_general`, as one matrix product. The axes are the batch, then the rest of `a`, then of `b`."""
     free = [[n for n in range(x.ndim) if n not in (*s, *t)] for x, s, t in zip((a, b), summed, batch, strict=True)]
@@ -101,6 +109,9 @@ def hermitian(xp: Importer, a: Any, *, lower: bool = True) -> Any:
     """The matrix that one triangle of `a` stands for, within the backward error of a decomposition."""
     own = np.tri(a.shape[-1], dtype=bool) if lower else np.tri(a.shape[-1], dtype=bool).T
     moved = xp.perturbed(xp.where(own, a, xp_adjoint(xp, a)))
+    if not dtypes.is_float(a.dtype):
+        # The imaginary part of the diagonal is never read.
+        moved = xp.where(np.eye(a.shape[-1], dtype=bool), xp.astype(xp.real(moved), a.dtype), moved)
     return xp.where(own, moved, xp_adjoint(xp, moved))
 
 

@@ -39,6 +39,18 @@ def _rounded(*orthonormal: int) -> Budget:
     return budget
 
 
+def _reflectors(a: Array) -> tuple[Array, Array]:
+    """Return LAPACK's packed QR factorisation: R with the reflectors' vectors below it, and the reflectors' scales."""
+    packed, scales = np.linalg.qr(a.astype(np.complex128 if a.dtype.kind == "c" else np.float64), "raw")
+    return packed.mT, scales
+
+
+def _reflectors_budget(applied: Application) -> Array:
+    """R is rounded. The vectors and the scales are of the order of 1, and err as an orthonormal factor does."""
+    in_r = applied.part == 0 and np.triu(np.ones(applied.result.shape, bool))
+    return np.where(in_r, ulps(2)(applied), backward_error(applied) / 4)
+
+
 def _half_turns(x: Array) -> tuple[Array, Array]:
     """Return sin(pi x) and cos(pi x). The argument is reduced exactly, so that the zeros of both are exact."""
     whole = np.rint(x)
@@ -78,6 +90,7 @@ IMPORTED = {
     **WITH_CALCULUS,
     **{op.name: op for op in _OF_NEWER_JAX},
     **{name: replace(CATALOGUE[name], budget=_rounded(*parts), open=None) for name, parts in _ORTHONORMAL.items()},
+    "reflectors": Op("reflectors", _reflectors, budget=_reflectors_budget, samples=sample(ordinary(2, 2))),
     "rounded_draw": _elementwise("rounded_draw", lambda x: x),
     "perturbed": Op("perturbed", lambda x: x, budget=_backward_budget, samples=sample(ordinary(2, 2))),
 }

@@ -1,7 +1,7 @@
 """A jaxpr's outline, and a copy of the jaxpr that hands out its cuts through callbacks."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
-from jitconform.backends.jax import jaxprs
+from jitconform.backends.jax import jaxprs, private
 from jitconform.oracle.importing import Role
 from jitconform.oracle.noting import Site
 from jitconform.oracle.pieces.cuts import Cut, Cuts, Kind, Node, Outline, Slot
@@ -18,15 +18,17 @@ _KINDS = {
     name: kind
     for kind, names in {
         Kind.MOVES: "broadcast_in_dim concatenate convert_element_type copy dynamic_slice gather name pad reshape rev "
-        "sharding_constraint slice split squeeze stack stop_gradient tile transpose unstack",
-        Kind.UPDATES: "dynamic_update_slice scatter",
-        Kind.SUMS: "cumsum reduce_sum reduce_window_sum scatter-add",
+        "sharding_constraint slice split squeeze stack stop_gradient tile transpose unstack "
+        "all_gather all_gather_invariant all_to_all ppermute pvary",
+        Kind.UPDATES: "dynamic_update_slice masked_swap scatter swap",
+        Kind.SUMS: "cumsum psum psum_invariant reduce_scatter reduce_sum reduce_window_sum scatter-add",
         # The other triangle of a Cholesky factor holds anything until the next op clears it, so it must not be cut.
         Kind.PRODUCT: "cholesky conv_general_dilated dot_general",
         Kind.HEAVY: "approx_top_k argmax argmin eig eigh fft lu qr schur select_and_scatter_add sort svd "
         "top_k triangular_solve",
         Kind.CALLBACK: "io_callback pure_callback",
-        Kind.CALL: " ".join(jaxprs.CALLS),
+        Kind.CALL: " ".join((*jaxprs.CALLS, "shard_map")),
+        Kind.KERNEL: "pallas_call",
         Kind.BRANCH: "cond",
         Kind.LOOP: "custom_linear_solve scan while",
     }.items()
@@ -47,10 +49,27 @@ def outline(closed: Any, role: Role | None = None, carried: int = 0) -> Outline:
     def node(equation: Any) -> Node:
         name, bodies = equation.primitive.name, [outline(*body) for body in _bodies(equation)]
         operands, results = list(map(slot, equation.invars)), list(map(slot, equation.outvars))
-        turns = None if name == "while" else equation.params["length"] if name == "scan" else 1
-        return Node(equation, _KINDS.get(name, Kind.ROUNDS), operands, results, bodies, turns)
+        if name == "shard_map" and len(_manual_axes(equation)) < len(equation.params["mesh"].axis_names):
+            # JAX runs a callback on only one device of such a mesh.
+            bodies = [replace(body, is_closed=True) for body in bodies]
+        kind = _KINDS.get(name, Kind.CALL if bodies else Kind.ROUNDS)
+        return Node(equation, kind, operands, results, bodies, _turns(equation))
 
     return Outline(jaxpr.invars, [node(each) for each, _ in plan], list(map(slot, jaxpr.outvars)), role, carried)
+
+
+def _turns(equation: Any) -> int | None:
+    name, params = equation.primitive.name, equation.params
+    if name == "shard_map":
+        return prod(params["mesh"].shape[axis] for axis in _manual_axes(equation))
+    if name == "pallas_call" and (grid := private.grid(params["grid_mapping"])):
+        return None if None in grid.sizes else prod(size or 0 for size in grid.sizes)
+    return None if name == "while" else params["length"] if name == "scan" else 1
+
+
+def _manual_axes(shard_map: Any) -> Sequence[Any]:
+    params = shard_map.params
+    return list(params["newly_manual_axes" if "newly_manual_axes" in params else "manual_axes"])
 
 
 def _variables(atoms: Sequence[Any]) -> Iterator[Any]:
@@ -70,7 +89,12 @@ def _bodies(equation: Any) -> list[tuple[Any, Role | None, int]]:
         return [(branch, None, 0) for branch in params["branches"]]
     if name == "custom_linear_solve":
         return [(params["jaxprs"].solve, None, 0)]
-    return [(jaxprs.callee(equation), None, 0)] if name in jaxprs.CALLS else []
+    if name in (*jaxprs.CALLS, "shard_map", "run_scoped") or (name == "pallas_call" and params["interpret"] is True):
+        return [(jaxprs.callee(equation), None, 0)]
+    # Only a cut can say how many turns a loop took. A library's other primitives are compiled as they are.
+    written = jaxprs.as_written(equation)
+    has_loop = written and any(each.primitive.name == "while" for each in jaxprs.equations(written))
+    return [(written, None, 0)] if has_loop else []
 
 
 def with_cuts(closed: Any, cuts: Cuts) -> Callable[..., list[Any]]:
@@ -82,7 +106,8 @@ def with_cuts(closed: Any, cuts: Cuts) -> Callable[..., list[Any]]:
 
         def hand_out(site: Site, role: Role | None, variables: Sequence[Any]) -> None:
             if role and (cut := cuts.get((site, role))):
-                made.append(_callback(cut, [variables[at] for at in cut.positions], is_ordered))
+                mapped = next((each for each in around if each.primitive.name == "shard_map"), None)
+                made.extend(_callback(cut, [variables[at] for at in cut.positions], is_ordered, mapped))
 
         for equation in jaxpr.eqns:
             if (site := (*around, equation)) not in on_the_way:
@@ -107,7 +132,10 @@ def _replaced(equation: Any, bodies: Sequence[tuple[Any, Any]]) -> Any:
     """Return the equation with each of these jaxprs among its parameters replaced by its copy."""
     if not bodies:
         return equation
-    if equation.primitive.name == "custom_linear_solve":
+    if jaxprs.as_written(equation):
+        equation = _as_call(equation)
+        params = {"jaxpr": bodies[0][1]}
+    elif equation.primitive.name == "custom_linear_solve":
         params = {"jaxprs": equation.params["jaxprs"]._replace(solve=bodies[0][1])}
     elif equation.primitive.name == "cond":
         params = {"branches": tuple(new for _, new in bodies)}
@@ -117,15 +145,34 @@ def _replaced(equation: Any, bodies: Sequence[tuple[Any, Any]]) -> Any:
     return equation.replace(params=equation.params | params, effects=effects)
 
 
+def _as_call(equation: Any) -> Any:
+    """Return a `jit` equation with the operands and the results of this one. Its jaxpr is yet to be put in."""
+    results = jax.jit(lambda *_: [jax.numpy.zeros(()) for _ in equation.outvars])
+    (call,) = jax.make_jaxpr(results)(*(0.0 for _ in equation.invars)).eqns
+    return equation.replace(primitive=call.primitive, params=call.params)
+
+
 def _callback_effects(parts: Sequence[Any]) -> set[Any]:
     """The effects of a ref name it by its position, which differs from one jaxpr to the next."""
     return {effect for part in parts for effect in part.effects if "Debug" in type(effect).__name__}
 
 
-def _callback(cut: Cut, variables: Sequence[Any], is_ordered: bool) -> Any:
-    def keep(*arrays: Any) -> None:
-        cut.turns.append([np.array(array) for array in arrays])
+def _callback(cut: Cut, variables: Sequence[Any], is_ordered: bool, shard_map: Any) -> list[Any]:
+    """Return the equations that hand out these variables. Inside a `shard_map` each device says which one it is."""
+    mesh = shard_map.params["mesh"] if shard_map else None
+
+    def keep(device: Sequence[Any], *arrays: Any) -> None:
+        cut.turns_on(tuple(map(int, device))).append([np.array(array) for array in arrays])
+
+    def hand_out(*arrays: Any) -> None:
+        device = [jax.lax.axis_index(axis) for axis in (mesh.axis_names if mesh else ())]
+        jax.debug.callback(keep, device, *arrays, ordered=is_ordered)
 
     shapes = [jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype) for var in variables]
-    (equation,) = jax.make_jaxpr(partial(jax.debug.callback, keep, ordered=is_ordered))(*shapes).eqns
-    return equation.replace(invars=list(variables))
+    if mesh:
+        mapped = jax.shard_map(hand_out, mesh=mesh, in_specs=jax.P(), out_specs=None, check_vma=False)
+        traced = jax.make_jaxpr(mapped)(*shapes).eqns[-1].params["jaxpr"]
+    else:
+        traced = jax.make_jaxpr(hand_out)(*shapes)
+    *before, callback = traced.eqns
+    return [*before, callback.replace(invars=[*callback.invars[: -len(variables)], *variables])]

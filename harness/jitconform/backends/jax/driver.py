@@ -11,7 +11,7 @@ from jax.extend.core import Primitive, primitives
 
 from jitconform import runtime
 from jitconform.backends import protocol
-from jitconform.backends.jax import calls, precisions, replicas
+from jitconform.backends.jax import calls, precisions, private, replicas
 from jitconform.backends.jax.cuts import with_cuts
 from jitconform.backends.jax.importing.trace import JaxTrace
 from jitconform.backends.jax.inspector import JaxInspector
@@ -94,6 +94,16 @@ class JaxDriver(JaxMachine, JaxValues):
             return attempt(run, calls.raised)
 
     def eager(self, call: Call) -> Run:
+        with private.eager_shard_maps() as raised:
+            run = self._op_by_op(call)
+        if not (isinstance(run, Raised) and raised):
+            return run
+        # JAX cannot run every `shard_map` op by op, such as one that takes a ref or is inside another.
+        with private.eager_shard_maps(as_one_op=True):
+            again = self._op_by_op(call)
+        return run if isinstance(again, Raised) else again
+
+    def _op_by_op(self, call: Call) -> Run:
         with self.eagerly(), calls.long_scans_as_one_op():
             # On one device, so that a fault of the partitioner is not in both runs. Some functions need their mesh.
             run = self._run(call, lambda: self.called(call, self.arrays(call, as_given=False)))

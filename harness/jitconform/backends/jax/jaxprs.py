@@ -1,7 +1,7 @@
 """What a jaxpr says about its function."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -13,6 +13,7 @@ from jax.extend.core import Literal
 
 from jitconform.backends.jax import private
 from jitconform.backends.protocol import Survey, attempt
+from jitconform.model import dtypes
 from jitconform.model.place import Place, among
 from jitconform.model.run import Raised
 
@@ -21,7 +22,11 @@ JAX = str(Path(jax.__file__).parent)
 # JAX 0.9 has it only in `jax.core`.
 jaxprs_in_params = getattr(jax.extend.core, "jaxprs_in_params", None) or jax.core.jaxprs_in_params
 
-CALLS = ("call", "checkpoint", "closed_call", "custom_jvp_call", "custom_vjp_call", "eval_jaxpr", "jit", "remat2")
+CALLS = (
+    *("call", "checkpoint", "closed_call", "composite", "eval_jaxpr", "jit", "remat2"),
+    *("custom_jvp_call", "custom_vjp_call", "custom_vmap_call"),
+)
+_RECORDS_AN_ERROR = "jitconform_record_error"
 _OWN_DERIVATIVES = {"cond", "custom_jvp_call", "custom_vjp_call", "scan", "while"}
 
 
@@ -43,21 +48,25 @@ def expansion(equation: Any) -> Any:
 
 @lru_cache(maxsize=4096)
 def as_written(equation: Any) -> Any:
-    """Return the jaxpr of a library's primitive whose eager form is written in JAX, as Equinox's are. Otherwise None.
-
-    One with a loop is left out too: no cut can say how many turns the compiled run took in it.
-    """
+    """Return the jaxpr of a library's primitive whose eager form is written in JAX, as lineax's is. Otherwise None."""
     primitive = equation.primitive
     module = getattr(getattr(primitive.impl, "func", primitive.impl), "__module__", None) or "jax"
-    if equation.effects or module.partition(".")[0] == "jax":
+    variables = (*equation.invars, *equation.outvars)
+    if equation.effects or module.partition(".")[0] == "jax" or not all(map(holds_numbers, variables)):
         return None
     shapes = [jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype) for var in equation.invars]
-    traced = attempt(lambda: jax.make_jaxpr(partial(primitive.impl, **equation.params))(*shapes), Raised.of)
+    with jax.enable_x64(jax.config.jax_enable_x64 or any(map(is_64_bit, variables))):
+        traced = attempt(lambda: jax.make_jaxpr(partial(primitive.impl, **equation.params))(*shapes), Raised.of)
     if isinstance(traced, Raised) or traced.effects:
         return None
-    made, due = ([(x.shape, x.dtype) for x in each] for each in (traced.out_avals, (v.aval for v in equation.outvars)))
-    is_closed = all(each.primitive is not primitive and each.primitive.name != "while" for each in equations(traced))
-    return traced if is_closed and made == due else None
+    made, due = _types(traced.jaxpr.outvars), _types(equation.outvars)
+    # It may use itself on other operands, as lineax's GMRES does to solve a smaller system.
+    uses = (_types(each.invars) for each in equations(traced) if each.primitive is primitive)
+    return traced if made == due and _types(equation.invars) not in uses else None
+
+
+def _types(variables: Sequence[Any]) -> list[Any]:
+    return [(var.aval.shape, var.aval.dtype) for var in variables]
 
 
 def plan(jaxpr: Any) -> list[tuple[Any, list[Any]]]:
@@ -72,8 +81,12 @@ def plan(jaxpr: Any) -> list[tuple[Any, list[Any]]]:
 
 
 def _writes(equation: Any) -> bool:
-    inner = (each for jaxpr in jaxprs_in_params(equation.params) for each in equations(jaxpr))
-    return bool(equation.effects) and any(e.primitive.name in ("swap", "addupdate") for e in (equation, *inner))
+    """Whether it writes to a ref other than that of `set_error_if`."""
+    if not equation.effects or equation.primitive.name == _RECORDS_AN_ERROR:
+        return False
+    if bodies := list(jaxprs_in_params(equation.params)):
+        return any(_writes(each) for body in bodies for each in body.eqns)
+    return any(type(effect).__name__ in ("WriteEffect", "AccumEffect") for effect in equation.effects)
 
 
 def scan_counts(params: Mapping[str, Any]) -> tuple[int, int]:
@@ -85,12 +98,16 @@ def scan_counts(params: Mapping[str, Any]) -> tuple[int, int]:
 
 
 def callee(equation: Any) -> Any:
-    return equation.params["call_jaxpr" if "call_jaxpr" in equation.params else "jaxpr"]
+    return next(equation.params[key] for key in ("call_jaxpr", "jaxpr", "call") if key in equation.params)
 
 
 def holds_numbers(var: Any) -> bool:
     dtype = getattr(var.aval, "dtype", None)
     return isinstance(dtype, np.dtype) and dtype.itemsize > 0 and not hasattr(var.aval, "inner_aval")
+
+
+def is_64_bit(var: Any) -> bool:
+    return holds_numbers(var) and dtypes.is_64_bit(var.aval.dtype)
 
 
 def place_of(equation: Any) -> Place:

@@ -27,6 +27,10 @@ def of(precision: Any) -> Precision:
     return FULL if name.lower() in ("highest", "float32") else TF32
 
 
+def is_algorithm(precision: Any) -> bool:
+    return isinstance(precision, jax.lax.DotAlgorithm | jax.lax.DotAlgorithmPreset)
+
+
 def _algorithm(name: str, operand_bits: int, sum_bits: int, passes: int) -> Precision:
     """Three passes split each factor in two parts, and six or nine split it in three. Each drops the smallest terms."""
     kept = {1: operand_bits, 3: 2 * operand_bits - 1}.get(passes, 3 * operand_bits - 1)

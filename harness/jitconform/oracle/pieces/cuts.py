@@ -37,6 +37,8 @@ class Kind(Enum):
     BRANCH = auto()
     """Its first operand chooses among its bodies."""
     LOOP = auto()
+    KERNEL = auto()
+    """A loop whose body reads its operands and writes its results through refs."""
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,11 @@ class Cut:
     """Whether XLA stores these values anyway. It may compute others anew for each use, and round them otherwise."""
     turns: list[Sequence[Array]] = field(default_factory=list)
     """What the compiled run had there, each time that it came by."""
+    on_devices: dict[tuple[int, ...], list[Sequence[Array]]] = field(default_factory=dict)
+    """The same for a cut that several devices come by, each with values of its own, by their places in the mesh."""
+
+    def turns_on(self, device: tuple[int, ...]) -> list[Sequence[Array]]:
+        return self.on_devices.setdefault(device, []) if device else self.turns
 
 
 Cuts = dict[tuple[Site, Role], Cut]
@@ -140,14 +147,14 @@ class _Chooser:
                 depth = any(x.is_inexact or depths.get(x.name) for x in node.operands)
                 depths.update((x.name, int(depth)) for x in node.results)
                 continue
-            is_stored = node.kind in (Kind.CALLBACK, Kind.BRANCH, Kind.LOOP)
+            is_stored = node.kind in (Kind.CALLBACK, Kind.BRANCH, Kind.LOOP, Kind.KERNEL)
             self._cut(site, Role.OPERANDS, node.operands, self._operands(node), depths, is_stored=is_stored)
             depths.update(zip((x.name for x in node.results), self._depths(node, site, depths), strict=False))
             # In 16 bits a few more roundings would hide a product's fault, so there its result is worth a cut too.
             is_wanted = node.kind is Kind.SUMS or (
                 node.kind is Kind.PRODUCT and any(x.is_half for x in node.operands[1:])
             )
-            is_stored = node.kind in (Kind.HEAVY, Kind.CALLBACK) or (is_wanted and not self._fewest)
+            is_stored = node.kind in (Kind.HEAVY, Kind.CALLBACK, Kind.KERNEL) or (is_wanted and not self._fewest)
             wanted = [at for at, x in enumerate(node.results) if is_stored or self._ends_a_piece(node, site, x, depths)]
             self._cut(site, Role.RESULTS, node.results, wanted, depths, is_stored=is_stored)
         if outline.role:
@@ -160,13 +167,17 @@ class _Chooser:
         if node.kind is Kind.UPDATES and not self._fewest:
             # The buffer then holds only values that were judged, and need not be handed out whole at every turn.
             return range(1, len(node.operands))
-        is_cut = node.kind in (Kind.CALLBACK, Kind.LOOP, Kind.PRODUCT, Kind.HEAVY)
+        is_cut = node.kind in (Kind.CALLBACK, Kind.LOOP, Kind.KERNEL, Kind.PRODUCT, Kind.HEAVY)
         return range(len(node.operands) if is_cut else 0)
 
     def _depths(self, node: Node, site: Site, depths: dict[Hashable, int]) -> Iterator[int]:
         given = [depths.get(x.name, 0) for x in node.operands]
         if node.kind is Kind.CONSTANT:
             return (0 for _ in node.results)
+        if node.kind is Kind.KERNEL:
+            for body in node.bodies:
+                self.walk(body, site, [])
+            return (1 for _ in node.results)
         if node.bodies:
             made = [self.walk(body, site, [] if node.kind is Kind.LOOP else given) for body in node.bodies]
             return map(max, zip(*made[-1 if node.kind is Kind.LOOP else 0 :], strict=False))

@@ -1,7 +1,9 @@
 """Following a trace on the values that its compiled run had at the cuts."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,7 @@ class Where:
     role: Role
     position: int
     turn: int
+    device: tuple[int, ...] = ()
 
 
 class Forced(Importer):
@@ -36,17 +39,20 @@ class Forced(Importer):
         machine: type[Machine] = Machine,
     ) -> None:
         super().__init__(arithmetic, rng, options, machine)
-        self._cuts, self._turns = cuts, dict.fromkeys(cuts.values(), 0)
+        self._cuts, self._turns = cuts, Counter[tuple[Cut, tuple[int, ...]]]()
+        self.device: tuple[int, ...] = ()
+        """Inside a function that is mapped over devices, the place in the mesh of the one that is being followed."""
 
     def cut(self, role: Role, values: Sequence[Any]) -> Sequence[Any]:
         if not (cut := self._cuts.get((self.site, role))):
             return values
-        turn, values = self._turns[cut], list(values)
+        turn, values = self._turns[cut, self.device], list(values)
         got = {at: array for at, array in self._at_this_turn(cut).items() if isinstance(values[at], Value)}
-        self._turns[cut] += 1
+        self._turns[cut, self.device] += 1
         if any(array.size != values[at].size for at, array in got.items()):
             raise Unimportable("its compiled run has an array of another size")
-        pairs = {Where(self.site, role, at, turn): (values[at], x.reshape(values[at].shape)) for at, x in got.items()}
+        here = partial(Where, self.site, role, turn=turn, device=self.device)
+        pairs = {here(at): (values[at], x.reshape(values[at].shape)) for at, x in got.items()}
         self._reached(pairs)
         for where, (x, array) in pairs.items():
             values[where.position] = self._forced(x, array, cut, role)
@@ -59,12 +65,13 @@ class Forced(Importer):
     @property
     def took_every_turn(self) -> bool:
         """Whether it has come by each cut as often as the compiled run did."""
-        return all(turn == len(cut.turns) for cut, turn in self._turns.items())
+        places = ((cut, device) for cut in self._cuts.values() for device in ((), *cut.on_devices))
+        return all(self._turns[cut, device] == len(cut.turns_on(device)) for cut, device in places)
 
     def _at_this_turn(self, cut: Cut) -> dict[int, Array]:
-        if (turn := self._turns[cut]) >= len(cut.turns):
+        if (turn := self._turns[cut, self.device]) >= len(turns := cut.turns_on(self.device)):
             raise Unimportable("its compiled run took another path")
-        return dict(zip(cut.positions, cut.turns[turn], strict=True))
+        return dict(zip(cut.positions, turns[turn], strict=True))
 
     def _reached(self, pairs: Mapping[Where, tuple[Value, Array]]) -> None:
         """Each value as it was computed here, and as the compiled run had it."""

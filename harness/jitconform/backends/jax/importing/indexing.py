@@ -48,20 +48,24 @@ def _kept_axes(x: Any, numbers: Sequence[Sequence[int]]) -> list[int]:
     return [axis for axis in range(x.ndim) if axis not in (*numbers[1], *numbers[3])]
 
 
-def _gather(xp: Any, x: Any, indices: Any, dimension_numbers: Any, slice_sizes: Any, mode: Any, **p: Any) -> Any:
+def _mode(mode: Any) -> str:
+    if mode.name not in ("CLIP", "FILL_OR_DROP", "PROMISE_IN_BOUNDS"):
+        raise Unmapped
+    return str(mode.name)
+
+
+def _gather(xp: Any, x: Any, indices: Any, dimension_numbers: Any, slice_sizes: Any, mode: Any, fill_value: Any) -> Any:
     sizes = {axis: slice_sizes[axis] for axis in _kept_axes(x, dimension_numbers)}
-    fills = mode.name == "FILL_OR_DROP"
+    fills = _mode(mode) == "FILL_OR_DROP"
     places = _places(x.shape, xp.known(indices), sizes, dimension_numbers, clamp=not fills)
-    return c.picked(xp, x, places, p["fill_value"] if fills else 0)
+    return c.picked(xp, x, places, fill_value if fills else 0)
 
 
 def _scatter(how: str) -> Callable[..., Any]:
-    def scatter(xp: Any, x: Any, indices: Any, updates: Any, dimension_numbers: Any, mode: Any, **p: Any) -> Any:
-        if how == "update" and p["update_jaxpr"] is not None:
-            raise Unmapped
+    def scatter(xp: Any, x: Any, indices: Any, updates: Any, dimension_numbers: Any, mode: Any) -> Any:
         own = (updates.shape[axis] for axis in dimension_numbers[0])
         sizes = dict(zip(_kept_axes(x, dimension_numbers), own, strict=True))
-        places = _places(x.shape, xp.known(indices), sizes, dimension_numbers, clamp=mode.name == "CLIP")
+        places = _places(x.shape, xp.known(indices), sizes, dimension_numbers, clamp=_mode(mode) == "CLIP")
         return c.scattered(xp, how, x, places, updates)
 
     return scatter

@@ -1,0 +1,69 @@
+"""Matmuls and convolutions, in the dtypes and at the precision that JAX asks XLA for."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jitconform.backends import compositions as c
+from jitconform.backends.jax import precisions
+from jitconform.model import dtypes
+from jitconform.ops.windows import Windows
+
+
+def _dot_general(xp: Any, a: Any, b: Any, dimension_numbers: Any, precision: Any, preferred_element_type: Any) -> Any:
+    result = np.dtype(preferred_element_type or max(a.dtype, b.dtype, key=_width))
+    if a.dtype != b.dtype and not precisions.is_algorithm(precision) and not _are_float8(a, b):
+        # JAX first converts operands of two dtypes to that of the result, even if that is narrower.
+        a, b = c.cast(xp, a, result), c.cast(xp, b, result)
+    dtype, precision = max((a.dtype, b.dtype, result), key=_width), precisions.of(precision)
+    # An algorithm in float16 has that dtype's range too.
+    is_float16 = precision.name.startswith("F16") and dtypes.is_float(dtype)
+    a, b = (c.cast(xp, c.cast(xp, x, np.dtype(np.float16)) if is_float16 else x, dtype) for x in (a, b))
+    with xp.at_precision(precision):
+        product = c.contracted(xp, a, b, *dimension_numbers)
+    return c.cast(xp, product, np.dtype(np.float16)) if is_float16 and precision.name.endswith("F16") else product
+
+
+def _are_float8(*operands: Any) -> bool:
+    return all(x.dtype.name.startswith("float8") for x in operands)
+
+
+def _width(dtype: Any) -> tuple[bool, int]:
+    return dtypes.is_inexact(dtype), dtype.itemsize
+
+
+def _convolution(
+    xp: Any,
+    x: Any,
+    kernel: Any,
+    dimension_numbers: Any,
+    window_strides: Any,
+    padding: Any,
+    lhs_dilation: Any,
+    rhs_dilation: Any,
+    feature_group_count: int,
+    batch_group_count: int,
+    precision: Any,
+    preferred_element_type: Any,
+) -> Any:
+    (batch, channel, *axes), (feature, own, *taps), out = dimension_numbers
+    dtype = max((x.dtype, np.dtype(preferred_element_type or x.dtype)), key=_width)
+    x = c.permuted(xp, c.cast(xp, x, dtype), (batch, *axes, channel))
+    kernel = c.permuted(xp, c.cast(xp, kernel, dtype), (*taps, own, feature))
+    if batch_group_count > 1:
+        # Each group of the batch becomes a group of channels.
+        x = xp.reshape(x, (batch_group_count, -1, *x.shape[1:]))
+        x = xp.permute_dims(x, (*range(1, x.ndim - 1), 0, x.ndim - 1))
+        x = xp.reshape(x, (*x.shape[:-2], -1))
+    widths = [(*pair, step - 1) for pair, step in zip(padding, lhs_dilation, strict=True)]
+    if np.any(widths):
+        x = xp.interior_pad(x, [(0, 0, 0), *widths, (0, 0, 0)])
+    windows = Windows.over(x.shape, kernel.shape[:-2], window_strides, "VALID", rhs_dilation)
+    # A convolution takes no dot algorithm, and gets the default precision in place of one.
+    with xp.at_precision(precisions.of(precision if isinstance(precision, tuple) else None)):
+        y = xp.correlated(x, kernel, windows, batch_group_count * feature_group_count)
+    return c.permuted(xp, y, np.argsort([out[0], *out[2:], out[1]]).tolist())
+
+
+PRIMITIVES: dict[str, Callable[..., Any]] = {"dot_general": _dot_general, "conv_general_dilated": _convolution}
