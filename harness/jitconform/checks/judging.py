@@ -11,7 +11,7 @@ from jitconform.checks.trial import Trial
 from jitconform.checks.truth import Compared
 from jitconform.model import memory
 from jitconform.model.case import Contract, PortableCase
-from jitconform.model.faults import Blame
+from jitconform.model.faults import Blame, Element
 from jitconform.model.result import COMPILE_ONLY, Outcome, Result
 from jitconform.model.run import Arrays, Phase, Raised, Returned, Run, Uncompiled
 from jitconform.oracle import layout
@@ -61,6 +61,7 @@ def _values(trial: Trial, run: Run) -> Judgement:
     if result.accuracy and result.accuracy.profile and not trial.is_elementwise:
         result = replace(result, accuracy=replace(result.accuracy, profile=()))
     result = replace(result, matmul=trial.matmul) if comparisons else result
+    result = replace(result, has_reference=True) if trial.reference and not result.ok else result
     return Judgement(result.with_gaps(*caveats.of(trial, run, result, comparisons)), judgement.compared)
 
 
@@ -72,7 +73,7 @@ def _against_truth(trial: Trial, run: Run, original: Subject | None, reference: 
             {}
         )  # Its program returns whatever the input, so only eager execution can say that an error is due.
     if ended := exceptions.compare(trial, run, eager_run, due):
-        return Judgement(ended)
+        return Judgement(ended.blaming(Blame.PORT) if reference and ended.blame is Blame.OP else ended)
     # A port's variables have no counterparts that the harness could pair them with.
     variables = [] if original or trial.cell.mode else subject.changed_variables(eager_run, run)
     got, eager = subject.arrays(run, variables), subject.arrays(eager_run, variables)
@@ -84,6 +85,8 @@ def _against_truth(trial: Trial, run: Run, original: Subject | None, reference: 
             return Judgement(_of_a_wrong_piece(trial, compared.comparisons[0]), compared)
         result = verdict(compared.comparisons, trial.arguments.named, Blame.OP, trial.demands, compared.cuts)
         result = tracing.examined(trial, result, compared, variables, has_reference=bool(reference))
+        if reference and not result.ok:
+            result = _off_its_reference(result, truth.as_a_whole(trial, got, eager, variables, None).comparisons)
         if original and result.ok:
             result, compared = ports.judge(trial, original, compared)
             result = result.with_gaps(*truth.borrowings(original.imported(()), has_reference=False))
@@ -93,8 +96,31 @@ def _against_truth(trial: Trial, run: Run, original: Subject | None, reference: 
         right = (original or subject).arrays(due or eager_run, variables)
         compared = truth.compare_without_a_program(trial, got, right, reason)
         result = verdict(compared.comparisons, trial.arguments.named, Blame.OP, trial.demands)
-        result = replace(result, blame=result.blame and (Blame.PORT if original else result.blame))
+        if result.blame and (original or reference):
+            result = _without_a_program(result, compared.comparisons, eager)
     return Judgement(result.with_gaps(*compared.gaps), compared)
+
+
+def _off_its_reference(result: Result, with_own_program: Sequence[Comparison]) -> Result:
+    """The framework is at fault only where the compiled run is off the function's own program too."""
+    own = {c.path: c for c in with_own_program}
+
+    def blame(at: Element, before: Blame | None) -> Blame | None:
+        if before is Blame.TRACING or (c := own.get(at.array)) is None:
+            return before
+        if not c.wrong[at.index]:
+            return Blame.PORT
+        return Blame.OP if c.eager is None or c.band.rejects(c.eager)[at.index] else Blame.COMPILATION
+
+    return result.blaming_each(blame)
+
+
+def _without_a_program(result: Result, comparisons: Sequence[Comparison], eager: Arrays) -> Result:
+    """The function is at fault unless its own eager run is right."""
+    right = {c.path: ~c.band.rejects(eager[c.path]) for c in comparisons if c.path in eager}
+    return result.blaming_each(
+        lambda at, _: Blame.COMPILATION if at.array in right and right[at.array][at.index] else Blame.PORT
+    )
 
 
 def _of_a_wrong_piece(trial: Trial, piece: Comparison) -> Result:
@@ -121,7 +147,7 @@ def _layout(
         # The reference decides structure and shapes. It runs widened, so it cannot decide dtypes.
         shaped = {p: a.astype(right[p].dtype) if p in right else a for p, a in subject.arrays(reference.run).items()}
         right = {p: a for p, a in right.items() if p not in subject.arrays(subject.eager) and p in eager} | shaped
-    found = layout.verdict(got, eager, right, Blame.OP if standard is subject else Blame.PORT)
+    found = layout.verdict(got, eager, right, Blame.OP if standard is subject and not reference else Blame.PORT)
     if found and found.blame is Blame.COMPILATION:
         with suppress(Unimportable):
             if not layout.mismatch(subject.imported(variables).program.named_outputs, got):

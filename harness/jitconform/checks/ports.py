@@ -1,8 +1,9 @@
 """A port against its original: as two programs in double precision, and then by how coarsely the port rounds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,10 +11,10 @@ from jitconform.checks.subject import Subject
 from jitconform.checks.trial import Trial
 from jitconform.checks.truth import Compared
 from jitconform.model import dtypes
-from jitconform.model.faults import Blame
+from jitconform.model.faults import Blame, Element
 from jitconform.model.result import Result
 from jitconform.oracle import layout, ports, rules
-from jitconform.oracle.comparison import any_wrong
+from jitconform.oracle.comparison import Comparison, any_wrong
 from jitconform.oracle.importing import Imported, ImportOptions, Level
 from jitconform.oracle.noting import Origin, Unimportable
 from jitconform.oracle.verdict import verdict
@@ -52,7 +53,8 @@ def judge(trial: Trial, original: Subject, own_run: Compared) -> tuple[Result, C
     compiled = {c.path: c for c in passed if c.path in theirs.outputs and c.path not in drawn and not c.is_indirect}
     eager = {} if trial.cell.mode else original.arrays(original.eager)
     if any_wrong(found := ports.compare_rounding(trial.oracle, theirs, compiled, eager)):
-        return verdict(found, trial.arguments.named, Blame.PORT, trial.demands), own_run
+        result = verdict(found, trial.arguments.named, Blame.PORT, trial.demands)
+        return result.blaming_each(partial(_blame_for_a_zero, compiled)), own_run
 
     unjudged = {c.path: c.unjudged for c in compared}
     passed = [c.leaving_out(unjudged.get(c.path, np.False_) & ~np.asarray(c.cancelled)) for c in passed]
@@ -62,6 +64,13 @@ def judge(trial: Trial, original: Subject, own_run: Compared) -> tuple[Result, C
     if resolution and result.resolution:
         result = replace(result, resolution=resolution, compiled_resolution=result.resolution)
     return result, replace(own_run, comparisons=passed)
+
+
+def _blame_for_a_zero(own: Mapping[str, Comparison], at: Element, blame: Blame | None) -> Blame | None:
+    """A zero whose sign is not that of the port's own program is the framework's doing."""
+    got, right = own[at.array].got[at.index], own[at.array].band.right[at.index]
+    is_lost = dtypes.is_float(got.dtype) and got == right == 0 and np.signbit(got) != np.signbit(right)
+    return Blame.OP if is_lost and blame is Blame.PORT else blame
 
 
 def programs(original: Subject, port: Subject, *, with_places: bool = False) -> Iterator[tuple[Imported, Imported]]:

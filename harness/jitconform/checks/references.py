@@ -1,9 +1,10 @@
-"""A case's `reference`, or its derivative, as the truth. The function's own program still gives the budget."""
+"""A case's `reference`, or its derivative, as the truth. The function's own program gives the budget, up to a limit."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
+from warnings import catch_warnings
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from jitconform.oracle import references
 from jitconform.oracle.arithmetic import Arithmetic, Noise
 from jitconform.oracle.band import Band
 from jitconform.oracle.evaluation import Evaluation
+from jitconform.oracle.importing import Imported
+from jitconform.oracle.stability import Stability
 
 _PROGRAMMING_ERRORS = ("AttributeError", "NameError", "TypeError")
 
@@ -40,17 +43,17 @@ class Reference:
 
     @classmethod
     def _called(cls, trial: Trial, reference: Function) -> Self:
-        def run(arrays: Sequence[Array]) -> Run:
+        def run(arrays: Sequence[Array], *, is_first: bool = False) -> Run:
             args, kwargs = trial.arguments.rebuild([array.copy() for array in arrays])
             try:
-                with trial.function.kept():
+                with trial.function.kept(), catch_warnings(action=None if is_first else "ignore"):
                     result = reference(*args, **kwargs)
             except Exception as error:
                 return Raised.of(error, Phase.RUN)
             leaves = named_leaves(result, backends.unpacker(trial.cell.frameworks))
             return Returned({path: np.asarray(leaf) for path, leaf in leaves.items()})
 
-        wide = run([dtypes.widen(array) for array in trial.arguments.arrays])
+        wide = run([dtypes.widen(array) for array in trial.arguments.arrays], is_first=True)
         if isinstance(wide, Raised) and wide.error in _PROGRAMMING_ERRORS:
             raise CaseError(f"the reference raises {wide}")
         return cls(trial, wide, lambda arrays: trial.function.arrays(run(arrays)))
@@ -71,11 +74,20 @@ class Reference:
 
         return cls(trial, Returned(evaluate(trial.derivative.arguments.arrays, None)), evaluate)
 
-    def band(self, path: str, own: Band, exact: Array) -> Band:
-        """Move a band of the function's own program, whose exact value is `exact`, to the reference's value."""
-        if (theirs := self._arrays.get(path)) is None:
-            return own
-        return references.moved(own, exact, theirs, lambda: self._keeps_digits[path])
+    def adjusting(self, imported: Imported, got: Arrays) -> Callable[[str, Band], Band]:
+        """Return the function that moves a band of the function's own program to the reference's value."""
+        trial = self.trial
+        stability = Stability(
+            imported, self.evaluate, self._arrays, trial.oracle_of, trial.arithmetic.has_tf32, trial.rng
+        )
+
+        def adjusted(path: str, own: Band) -> Band:
+            if (theirs := self._arrays.get(path)) is None or path in imported.drawn:
+                return own
+            band = references.moved(own, imported.outputs[path], theirs, lambda: self._keeps_digits[path])
+            return band if trial.case.tolerance or path not in got else stability.narrowed(path, band, got[path])
+
+        return adjusted
 
     @cached_property
     def _arrays(self) -> Arrays:

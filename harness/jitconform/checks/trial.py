@@ -1,6 +1,7 @@
 """Preparing a cell, and executing it. A trial is one call of its function, with all that it takes to judge that."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property, partial
@@ -44,7 +45,7 @@ from jitconform.oracle.verdict import Demands, default_resolution
 from jitconform.program.derivatives import DifferentiatingRecorder
 from jitconform.program.namespace import Namespace, on_machine
 from jitconform.program.program import Form, Program
-from jitconform.program.recorder import record
+from jitconform.program.recorder import Recorder, record
 
 
 class Sources(Enum):
@@ -185,6 +186,18 @@ class Trial:
         )
         program = _recorded(lambda: recorder.record(function, derivative.arguments))
         return replace(program, paths=tuple(derivative.names)).at_precision(self._precision)
+
+    def recorded_reference(self) -> tuple[Program, Sequence[Array]] | None:
+        """The reference's program and its inputs, if it is written in NumPy calls that the catalogue has."""
+        reference, unpack = self.reference, backends.unpacker(self.cell.frameworks)
+        assert reference is not None
+        # Arrays are never promoted in a program, so which of these fits depends on the reference's constants.
+        for arrays in (self.arguments.arrays, [dtypes.widen(array) for array in self.arguments.arrays]):
+            recorder = Recorder(for_oracle=True)
+            function = recorder.native(lambda xp, *args, **kwargs: reference(*args, **kwargs), unpack)
+            with suppress(CaseError), self.function.kept():
+                return _recorded(partial(recorder.record, function, self.arguments.holding(arrays))), arrays
+        return None
 
     @property
     def truth(self) -> Program:

@@ -19,7 +19,6 @@ from jitconform.model.wording import listed
 from jitconform.ops.op import Op
 from jitconform.oracle import factors, layout, measures, residuals, rules, standards
 from jitconform.oracle.arithmetic import Arithmetic
-from jitconform.oracle.band import Band
 from jitconform.oracle.comparison import Comparison, any_wrong
 from jitconform.oracle.importing import Imported
 from jitconform.oracle.noting import Site, TooLarge, Unimportable
@@ -57,7 +56,7 @@ def compare(
     if trial.is_portable:
         found = _with_recorded_program(trial, got, eager)
         return Compared(found, as_a_whole=found)
-    whole = cache(partial(_whole, trial, got, eager, variables, reference))
+    whole = cache(partial(as_a_whole, trial, got, eager, variables, reference))
     if reference or not pieces.are_possible(trial):
         return whole()
     if is_small := not pieces.are_needed(trial):
@@ -114,9 +113,10 @@ def _name(trial: Trial, site: Site) -> str:
     return f"the values at {op}" + f" in {place.scope}" * bool(place.scope)
 
 
-def _whole(
+def as_a_whole(
     trial: Trial, got: Arrays, eager: Arrays, variables: Collection[str], reference: Reference | None
 ) -> Compared:
+    """Compare with the whole program, never in pieces."""
     subject = trial.subject
     imported = subject.imported(variables)
     if misshapen := layout.mismatch(imported.program.named_outputs, got):
@@ -136,15 +136,14 @@ def _whole(
         why = f"the reference cannot share the random draws of {listed(sorted(drawn))}"
         gaps.append(Gap(Caveat.NO_INDEPENDENT_TRUTH, Effect.CAVEAT, why, "pass the noise as an argument"))
 
-    def adjusted(path: str, band: Band) -> Band:
-        return reference.band(path, band, imported.outputs[path]) if reference and path not in drawn else band
+    adjusted = reference.adjusting(imported, got) if reference else None
 
     def compared(uncompiled: Arrays) -> list[Comparison]:
         # Another function may have other constants. But in float64, one that went through float32 is a fault.
         is_narrow = any(dtypes.can_widen(array.dtype) for array in got.values())
         base = Arithmetic(rounded_constants=bool(trial.original or (reference and is_narrow)))
         signs = {path: _differ_in_sign(array, uncompiled.get(path)) for path, array in got.items()}
-        oracle = trial.oracle(imported, base=base, adjusted=reference and adjusted, signs=signs)
+        oracle = trial.oracle(imported, base=base, adjusted=adjusted, signs=signs)
         found = factors.compare(oracle, got, uncompiled)
         return oracle.leaving_out_kinks(found) if reference else found
 

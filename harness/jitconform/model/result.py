@@ -123,8 +123,10 @@ class Findings:
     """For a wrong shape or dtype, what was due."""
     blame: Blame | None = None
     """`compilation` if eager execution is right, `tracing` if the trace is wrong without XLA too, `op` if eager
-    execution is wrong too, `rule` if a custom derivative is wrong, `port` if a port's two functions differ eagerly
-    too."""
+    execution is wrong too, `rule` if a custom derivative is wrong, `port` if the function is off its original or
+    its reference."""
+    has_reference: bool = False
+    """For a failure, whether the function was held to a `reference`. That then stands where a port's original would."""
     rules: tuple[str, ...] = ()
     """The names of the rules that left a difference open."""
     observed: str | None = None
@@ -136,7 +138,7 @@ class Findings:
     blockers: tuple[Blocker, ...] = ()
     """What stops compilation, or compiles and changes meaning."""
     first_difference: Difference | None = None
-    """Where a port first differs from its original."""
+    """Where a port first differs from its original, or a function from its reference."""
     wrong_piece: tuple[PieceOp, ...] = ()
     """The first piece of the compiled run that is wrong, with one op for each of its lines."""
 
@@ -160,6 +162,11 @@ class Findings:
 
     def blaming(self, blame: Blame | None) -> Self:
         return replace(self, blame=blame, faults=tuple(replace(fault, blame=blame) for fault in self.faults))
+
+    def blaming_each(self, blame: Callable[[Element, Blame | None], Blame | None]) -> Self:
+        """Blame each fault anew, from its worst element and its blame so far."""
+        faults = tuple(replace(f, blame=blame(f.worst, f.blame)) if f.worst else f for f in self.faults)
+        return replace(self, faults=faults, blame=blame(self.worst, self.blame) if self.worst else self.blame)
 
     @property
     def kinds(self) -> tuple[Kind, ...]:

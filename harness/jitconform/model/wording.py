@@ -82,6 +82,13 @@ def led_by(result: Result, faults: Sequence[Fault]) -> Result:
     return replace(result, message=message, worst=fault.worst, blame=fault.blame)
 
 
+def blamed(result: Result) -> str:
+    """Who is at fault, in words. Empty if nobody is blamed."""
+    if result.blame is Blame.PORT and result.has_reference:
+        return "the function differs from its reference; turning XLA off will not help"
+    return BLAME[result.blame] if result.blame else ""
+
+
 def subject(result: Result) -> str:
     """What a cell is about, as in `exp gradient`."""
     return _SUBJECTS.get(result.check or "", "{}").format(result.case or result.id)
@@ -120,9 +127,10 @@ def located(result: Result) -> Iterator[str]:
 
 def places(result: Result) -> Iterator[tuple[str, Place | None]]:
     if first := result.first_difference:
-        yield f"the port first differs in {first.op}{_at(first.place)}: {first.how}", first.place
+        own, other = ("function", "reference") if result.has_reference else ("port", "original")
+        yield f"the {own} first differs in {first.op}{_at(first.place)}: {first.how}", first.place
         if first.original_op:
-            yield f"the original has {first.original_op}{_at(first.original_place)}", first.original_place
+            yield f"the {other} has {first.original_op}{_at(first.original_place)}", first.original_place
     for position, each in enumerate(result.wrong_piece):
         yield f"{'and' if position else 'the first wrong piece is'} {each.op}{_at(each.place)}", each.place
     for blocker in result.blockers:
@@ -292,17 +300,16 @@ def _details(result: Result) -> Iterator[str]:
     if worst := result.worst:
         share = f"({sum(fault.count for fault in result.faults):,} of {result.elements:,} values)"
         # Without an eager value, these are the values of the two programs in double precision.
-        got, right = (
-            ("port", "original") if result.blame is Blame.PORT and worst.eager is None else ("compiled", "right")
-        )
+        is_of_programs = result.blame is Blame.PORT and worst.eager is None and not result.has_reference
+        got, right = ("port", "original") if is_of_programs else ("compiled", "right")
         values = [*worst.inputs, f"{got} {worst.compiled}", f"{right} {worst.right}", share]
         yield f"{_position(worst)}: {'   '.join(values)}"
         if len(result.wrong_arrays) > 1:
             yield f"{len(result.wrong_arrays)} arrays are wrong, the first being {result.wrong_arrays[0]}"
         if result.blame:
-            yield ("" if worst.eager is None else f"eager gives {worst.eager}: ") + BLAME[result.blame]
+            yield ("" if worst.eager is None else f"eager gives {worst.eager}: ") + blamed(result)
     elif result.blame and result.faults:
-        yield BLAME[result.blame]
+        yield blamed(result)
     yield from located(result)
     if result.unjudged and result.elements and result.ok and not result.message:
         yield f"{result.unjudged:,} of {result.elements:,} values are ill-conditioned or left open, and not judged"

@@ -11,8 +11,7 @@ from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
 from jitconform.oracle.arithmetic import Arithmetic, Noise
 from jitconform.oracle.evaluation import Evaluation
-from jitconform.oracle.importing import Imported
-from jitconform.program.program import Form, Step, Var
+from jitconform.program.program import Form, Program, Step, Var
 
 REARRANGING = frozenset({"expand_dims", "flip", "permute_dims", "reshape", "roll", "squeeze"})
 PASSING_ON = REARRANGING | {"astype", "broadcast_to", "interior_pad", "perturbed", "stop_gradient"}
@@ -46,8 +45,8 @@ def _fingerprint(value: Array) -> Array:
 class Side:
     """One of the two programs. After `align`, it knows which of its values agree with the other's."""
 
-    def __init__(self, imported: Imported, arithmetic: Arithmetic) -> None:
-        self.program, self._arrays, self._arithmetic = imported.program, imported.arrays, arithmetic
+    def __init__(self, program: Program, arrays: Sequence[Array], arithmetic: Arithmetic) -> None:
+        self.program, self._arrays, self._arithmetic = program, arrays, arithmetic
         self.prints: dict[Var, Array] = {}
         self.twins: dict[Var, list[Var]] = {}
         """The other program's variables that have the same fingerprint."""

@@ -1,0 +1,273 @@
+"""Two aligned programs, and the first step at which the port parts from the original."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from itertools import combinations, islice, permutations
+from typing import Self
+
+import numpy as np
+
+from jitconform.diagnosis.locating.alignment import REARRANGING, Side, is_selecting
+from jitconform.model.dtypes import Array
+from jitconform.model.findings import Difference
+from jitconform.ops.op import Op
+from jitconform.program.program import Step, Var
+
+_AHEAD = 40
+"""How many of the original's next steps are looked at, for the value that a line of the port should have had."""
+_MAXIMA = ("max", "maximum", "where")
+
+
+@dataclass(frozen=True)
+class Pair:
+    theirs: Side
+    own: Side
+
+    @classmethod
+    def of(cls, theirs: Side, own: Side) -> Self:
+        own.align(theirs)
+        theirs.align(own)
+        return cls(theirs, own)
+
+    @property
+    def differs(self) -> bool:
+        return bool(self._wrong_outputs)
+
+    def first(self, forward: "Pair | None" = None) -> Difference | None:
+        """`forward` is the pair of the functions, if this is that of their derivatives."""
+        needed = set(self.own.program.returning(*self._wrong_outputs).steps)
+        suspects = [step for step in self.own.frontier if step in needed]
+        if forward and (stopped := forward._stopped()):
+            return difference(stopped, "the original lets the gradient through", None)
+        if not suspects:
+            return self._at_the_end()
+        step = next((step for step in suspects if not self._is_early(step)), None)
+        if step is None and (found := self._repeated(needed)):
+            return found
+        step = step or suspects[0]
+        beside = [each for var in step.operands for each in self._users_of_twins(var)]
+        alike = next((each for each in beside if self._is_like(step, each)), None)
+        found = self._rearranged(step, alike) if alike else self._left_out(step)
+        other = alike or next(
+            iter(sorted(beside, key=lambda each: each.name != step.name) or self.theirs.frontier), None
+        )
+        return found or self._described(step, other)
+
+    @property
+    def _wrong_outputs(self) -> list[Var]:
+        theirs = self.theirs.program.named_outputs
+        shared = [(var, theirs[path]) for path, var in self.own.program.named_outputs.items() if path in theirs]
+        wrong = [var for var, right in shared if right not in self.own.twins.get(var, ()) or var.shape != right.shape]
+        if wrong or not shared:
+            return wrong
+        # They have the right values, but may have them in the wrong places.
+        got, right = self.own.values([var for var, _ in shared]), self.theirs.values([var for _, var in shared])
+        return [var for (var, _), a, b in zip(shared, got, right, strict=True) if not _close(a, b)]
+
+    def _users_of_twins(self, var: Var) -> list[Step]:
+        """The original's steps that take the same value, and do not agree. Each program has its own constants."""
+        if not self.own.depths[var]:
+            return []
+        sources = dict.fromkeys(map(self.theirs.source, self.own.twins.get(self.own.source(var), ())))
+        return [step for twin in sources for step in self.theirs.users.get(twin, ()) if not self.theirs.agrees(step)]
+
+    def _is_early(self, step: Step) -> bool:
+        """Whether the original has no step yet on these operands, since each of its own waits for a value that the port
+        lacks. The port then only groups its terms in another way, and the bug is in that value."""
+        beside = [each for var in step.operands for each in self._users_of_twins(var)]
+        return bool(beside) and not any(self.theirs.agreeing.issuperset(each.operands) for each in beside)
+
+    def _repeated(self, needed: Collection[Step]) -> Difference | None:
+        """A step that computes a value for the second time, where the original computes another from its operand."""
+        for other in self.theirs.frontier:
+            for var in (var for var in other.operands if self.theirs.depths[var] > 1):
+                twins = dict.fromkeys(map(self.own.source, self.theirs.twins.get(self.theirs.source(var), ())))
+                users = (step for twin in twins for step in self.own.users.get(twin, ()) if step in needed)
+                alike = sorted(
+                    (s for s in users if _family(s) == _family(other)), key=self.own.program.positions.__getitem__
+                )
+                for earlier, step in combinations(alike, 2):
+                    if np.array_equal(self.own.prints[earlier.results[0]], self.own.prints[step.results[0]]):
+                        return difference(step, f"it repeats the value of {earlier.place or 'an earlier step'}", other)
+        return None
+
+    def _is_like(self, step: Step, other: Step) -> bool:
+        """Whether it is the same op on the same arrays. Its options and its scalars may differ."""
+        arrays = [x for x in step.operands if self.own.source(x).size > 1]
+        return _family(step) == _family(other) and self._takes(other, arrays)
+
+    def _takes(self, other: Step, values: Sequence[Var]) -> bool:
+        """Whether a step of the original has each of these values of the port's among its operands."""
+        theirs = set(map(self.theirs.source, other.operands))
+        twins = (self.own.twins.get(self.own.source(x), ()) for x in values)
+        return all(theirs.intersection(map(self.theirs.source, each)) for each in twins)
+
+    def _left_out(self, step: Step) -> Difference | None:
+        """The original has the step too, but first does more to an operand, element by element."""
+        for var in map(self.own.source, step.operands):
+            for first in self._users_of_twins(var):
+                later = [each for each in self._after_elementwise(first, var.size) if _family(each) == _family(step)]
+                # A sum or a product is too common for its name alone to say that it is the same step.
+                if step.name in ("add", "multiply"):
+                    rest = [x for x in step.operands if self.own.source(x) is not var]
+                    later = [each for each in later if self._takes(each, rest)]
+                if later and _family(first) != _family(step):
+                    return _goes_on(self._computing(var) or step, first)
+        return None
+
+    def _computing(self, var: Var) -> Step | None:
+        """The port's step that computed the value, or the array that it is a part of."""
+        while (step := self.own.program.makers.get(self.own.source(var))) and is_selecting(step):
+            var = step.operands[0]
+        return step if step and step.place else None
+
+    def _after_elementwise(self, first: Step, size: int) -> list[Step]:
+        """The original's steps that take what `first` and further elementwise steps make of values that agree."""
+        chain, made = [first], set[Var]()
+        for step in islice(chain, _AHEAD):
+            new = set(map(self.theirs.source, step.operands)) - self.theirs.agreeing
+            if _is_elementwise(step) and step.results[0].size == size and (step is first or new <= made):
+                made.update(step.results)
+                chain += self.theirs.users.get(step.results[0], ())
+        return chain[1:]
+
+    def _rearranged(self, step: Step, other: Step) -> Difference | None:
+        """The same op on the same values has another result. An earlier line may have put them in other places."""
+        for var in step.operands:
+            moves = [each for each in self.own.passing(var) if each.name in REARRANGING]
+            if found := self._first_misplaced([each for each in moves if _line(each) != _line(step)], other):
+                return found
+        return None
+
+    def _first_misplaced(self, moves: Sequence[Step], other: Step | None) -> Difference | None:
+        """The first whose result is no transposition of any array that the original has."""
+        if not moves or not (twins := self.own.twins.get(moves[0].operands[0])):
+            return None
+        layouts = self.theirs.values(twins)
+        ends = [
+            move
+            for move, after in zip(moves, [*moves[1:], None], strict=True)
+            if not after or _line(after) != _line(move)
+        ]
+        for move, value in zip(ends, self.own.values([move.results[0] for move in ends]), strict=True):
+            if not any(_is_transposition(value, layout) for layout in layouts):
+                theirs = (each for twin in twins[::-1] if (each := self.theirs.program.makers.get(twin)))
+                beside = next((each for each in theirs if each.results[0].shape == value.shape), other)
+                return difference(move, "it has the original's values, in other places", beside)
+        return None
+
+    def _at_the_end(self) -> Difference | None:
+        """Every step agrees, so an output is arranged in another way, or is returned too early."""
+        if not self._wrong_outputs or not (last := self.own.program.makers.get(var := self._wrong_outputs[0])):
+            return None
+        if first := next(iter(self._users_of_twins(var)), None):
+            return _goes_on(last, first)
+        path = next(path for path, each in self.own.program.named_outputs.items() if each is var)
+        other = self.theirs.program.makers.get(right := self.theirs.program.named_outputs[path])
+        how = "in other places" if right in self.own.twins.get(var, ()) else "but not those of this result"
+        moves = [each for each in self.own.passing(var) if each.name in REARRANGING]
+        return self._first_misplaced(moves, other) or difference(last, f"it has the original's values, {how}", other)
+
+    def _stopped(self) -> Step | None:
+        """The port's last `stop_gradient` that the original lacks. That of a softmax's maximum changes nothing."""
+        for step in (s for s in reversed(self.own.program.steps) if s.name == "stop_gradient"):
+            var = self.own.source(step.operands[0])
+            maker, twins = self.own.program.makers.get(var), map(self.theirs.source, self.own.twins.get(var, ()))
+            alike = [self.theirs.stopped[twin] for twin in twins if twin in self.theirs.stopped]
+            is_lacking = not alike or (self.own.stopped[var] and not any(alike))
+            if is_lacking and self.own.depths[var] and not (maker and maker.name in _MAXIMA):
+                return step
+        return None
+
+    def _described(self, step: Step, other: Step | None) -> Difference:
+        """A value of the step's line against the nearest that the original goes on to: the last, unless an earlier one
+        is off by a plain factor or offset."""
+        line = [each for each in _following(self.own, step) if each.place == step.place]
+        ahead, pairs = _following(self.theirs, other) if other else [], []
+        for each in line:
+            var = each.results[0]
+            if sized := [x for x in ahead if x.results[0].size == var.size]:
+                distances = [np.abs(self.theirs.prints[x.results[0]] - self.own.prints[var]).sum() for x in sized]
+                alike = [x for x in sized[:1] if x.name == each.name and each is step]
+                pairs += [(var, x) for x in (*alike, sized[np.argmin(distances)])]
+        if not pairs:
+            theirs = f", and the original's {list(other.results[0].shape)}" if other else ""
+            return difference(step, f"its result has the shape {list(step.results[0].shape)}{theirs}", other)
+        got, right = self.own.values([var for var, _ in pairs]), self.theirs.values([x.results[0] for _, x in pairs])
+        for a, b, (_, nearest) in reversed(list(zip(got, right, pairs, strict=True))):
+            if how := _relation(*_in_order(a, b)):
+                return difference(step, how, nearest)
+        return difference(step, _largest_gap(*_in_order(got[-1], right[-1])), other)
+
+
+def _following(side: Side, first: Step) -> list[Step]:
+    """The step, and the next few that depend on it."""
+    found, made = [first], set(first.results)
+    for step in side.program.steps[side.program.positions[first] + 1 :]:
+        if len(found) <= _AHEAD and made.intersection(step.operands):
+            found.append(step)
+            made.update(step.results)
+    return found
+
+
+def difference(step: Step, how: str, other: Step | None) -> Difference:
+    return Difference(_name(step), how, step.place, *((_name(other), other.place) if other else (None, None)))
+
+
+def _goes_on(step: Step, other: Step) -> Difference:
+    return difference(step, f"the original goes on with {_name(other)}, and the port does not", other)
+
+
+def _family(step: Step) -> str:
+    return {"einsum": "matmul", "mean": "sum"}.get(step.name, step.name)
+
+
+def _name(step: Step) -> str:
+    return step.traced_as or step.name
+
+
+def _line(step: Step) -> tuple[str, int] | None:
+    return (step.place.file, step.place.line) if step.place else None
+
+
+def _is_elementwise(step: Step) -> bool:
+    return isinstance(step.op, Op) and (step.op.elementwise or step.name in ("where", "tail"))
+
+
+def _close(a: Array, b: Array) -> bool:
+    return bool(
+        np.allclose(a, b, rtol=1e-5, atol=1e-7 * np.abs(b).max(initial=0, where=np.isfinite(b)), equal_nan=True)
+    )
+
+
+def _is_transposition(a: Array, b: Array) -> bool:
+    a, b = np.squeeze(a), np.squeeze(b)
+    orders = islice(permutations(range(a.ndim)), 720)
+    return a.ndim == b.ndim and any(
+        (moved := a.transpose(axes)).shape == b.shape and _close(moved, b) for axes in orders
+    )
+
+
+def _in_order(*arrays: Array) -> list[Array]:
+    """Layouts may differ, so values are compared in the order of their size."""
+    return [np.sort(np.ravel(x).real.astype(float)) for x in arrays]
+
+
+def _relation(a: Array, b: Array) -> str | None:
+    a, b = a[both := np.isfinite(a) & np.isfinite(b)], b[both]
+    if len(np.unique(b)) < 3 or _close(a, b):
+        return None
+    factor, offset, gap = np.median(a[b != 0] / b[b != 0]), np.median(a - b), np.abs(a - b).max()
+    if np.allclose(a, b * factor, rtol=0, atol=1e-3 * gap):
+        return f"its values are {factor:.7g} times the original's"
+    if np.allclose(a, b + offset, rtol=0, atol=1e-3 * gap):
+        return f"its values are the original's plus {offset:.4g}"
+    return None
+
+
+def _largest_gap(a: Array, b: Array) -> str:
+    a, b = a[both := np.isfinite(a) & np.isfinite(b)], b[both]
+    if not both.all() and _close(a, b):
+        return "some of its values are not finite where the original's are, or the other way round"
+    at = np.argmax(np.abs(a - b))
+    return f"it has {a[at]:.7g} where the original has {b[at]:.7g}, comparing values in the order of their size"
