@@ -47,6 +47,7 @@ def _values(trial: Trial, run: Run) -> Judgement:
         memory.require_room((array.shape for array in run.arrays.values()), "results")
         if frozen := tracing.frozen_state(trial.function):
             return Judgement(frozen)
+    ports.require_one_framework(trial)
     if misshapen := ports.other_layout(trial):
         return Judgement(misshapen)
     original = trial.original and (trial.differentiated(trial.original) if trial.cell.mode else trial.original)
@@ -73,6 +74,7 @@ def _against_truth(trial: Trial, run: Run, original: Subject | None, reference: 
             {}
         )  # Its program returns whatever the input, so only eager execution can say that an error is due.
     if ended := exceptions.compare(trial, run, eager_run, due):
+        ports.require_a_working_original(trial, ended)
         return Judgement(ended.blaming(Blame.PORT) if reference and ended.blame is Blame.OP else ended)
     # A port's variables have no counterparts that the harness could pair them with.
     variables = [] if original or trial.cell.mode else subject.changed_variables(eager_run, run)
@@ -95,9 +97,8 @@ def _against_truth(trial: Trial, run: Run, original: Subject | None, reference: 
     except Unimportable as reason:
         right = (original or subject).arrays(due or eager_run, variables)
         compared = truth.compare_without_a_program(trial, got, right, reason)
-        result = verdict(compared.comparisons, trial.arguments.named, Blame.OP, trial.demands)
-        if result.blame and (original or reference):
-            result = _without_a_program(result, compared.comparisons, eager)
+        found = [c.with_eager(eager.get(c.path)) for c in compared.comparisons]
+        result = verdict(found, trial.arguments.named, Blame.PORT if due else Blame.OP, trial.demands)
     return Judgement(result.with_gaps(*compared.gaps), compared)
 
 
@@ -113,14 +114,6 @@ def _off_its_reference(result: Result, with_own_program: Sequence[Comparison]) -
         return Blame.OP if c.eager is None or c.band.rejects(c.eager)[at.index] else Blame.COMPILATION
 
     return result.blaming_each(blame)
-
-
-def _without_a_program(result: Result, comparisons: Sequence[Comparison], eager: Arrays) -> Result:
-    """The function is at fault unless its own eager run is right."""
-    right = {c.path: ~c.band.rejects(eager[c.path]) for c in comparisons if c.path in eager}
-    return result.blaming_each(
-        lambda at, _: Blame.COMPILATION if at.array in right and right[at.array][at.index] else Blame.PORT
-    )
 
 
 def _of_a_wrong_piece(trial: Trial, piece: Comparison) -> Result:

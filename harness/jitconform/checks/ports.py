@@ -4,15 +4,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from jitconform import backends
+from jitconform.checks.references import PROGRAMMING_ERRORS
 from jitconform.checks.subject import Subject
 from jitconform.checks.trial import Trial
 from jitconform.checks.truth import Compared
 from jitconform.model import dtypes
+from jitconform.model.errors import CaseError
 from jitconform.model.faults import Blame, Element
+from jitconform.model.nests import named_leaves
 from jitconform.model.result import Result
+from jitconform.model.run import Raised
 from jitconform.oracle import layout, ports, rules
 from jitconform.oracle.comparison import Comparison, any_wrong
 from jitconform.oracle.importing import Imported, ImportOptions, Level
@@ -28,6 +34,32 @@ _LEVELS = (
 """For the original and for the port. Two streams have no order or layout in common, so every draw is set to one level.
 A function may keep an element for a high draw or for a low one. Either is right, so each pairing is tried."""
 _ANY_DRAW = Origin.DRAW | Origin.OTHER_DRAW
+_OTHER_FUNCTIONS = "give a NumPy function as reference=, and the other framework's as tf= or jax="
+
+
+def require_one_framework(trial: Trial) -> None:
+    """Raise `CaseError` if a rewrite's original cannot be traced since it computes in something else."""
+    if not (original := trial.original) or original.driver is not trial.function.driver or original.survey.is_traced:
+        return
+    leaves: list[Any] = []
+
+    def noting(*args: Any, **kwargs: Any) -> None:
+        result = original.call.function(*args, **kwargs)
+        leaves.extend(named_leaves(result, backends.unpacker(trial.cell.frameworks)).values())
+
+    original.run(original.driver.eager, replace(original.call, function=noting))
+    if leaves and not any(map(original.driver.is_array, leaves)):
+        title = backends.FRAMEWORKS[trial.cell.framework].title
+        raise CaseError(f"the original returns {type(leaves[0]).__name__}, not a {title} array; {_OTHER_FUNCTIONS}")
+
+
+def require_a_working_original(trial: Trial, ended: Result) -> None:
+    """Raise `CaseError` if a rewrite has failed only because its original cannot be called."""
+    original = trial.original
+    if not (ended.blame is Blame.PORT and original and original.driver is trial.function.driver):
+        return
+    if isinstance(raised := original.eager, Raised) and raised.error in PROGRAMMING_ERRORS:
+        raise CaseError(f"the original raises {raised}. It must be of the same framework; {_OTHER_FUNCTIONS}")
 
 
 def other_layout(trial: Trial) -> Result | None:
@@ -40,7 +72,11 @@ def other_layout(trial: Trial) -> Result | None:
 
 def judge(trial: Trial, original: Subject, own_run: Compared) -> tuple[Result, Compared]:
     """Judge a port whose compiled run has passed against its own program. Raises `Unimportable`."""
-    own, theirs, passed = trial.subject.imported(()), original.imported(()), own_run.comparisons
+    own, passed = trial.subject.imported(()), own_run.comparisons
+    try:
+        theirs = original.imported(())
+    except Unimportable as reason:
+        raise Unimportable(f"in its original, {reason}") from reason
     failures = []
     for pair in programs(original, trial.subject):
         if not any_wrong(compared := ports.compare_programs(trial.oracle, *pair)):

@@ -23,7 +23,7 @@ from jitconform.oracle.evaluation import Evaluation
 from jitconform.oracle.importing import Imported
 from jitconform.oracle.stability import Stability
 
-_PROGRAMMING_ERRORS = ("AttributeError", "NameError", "TypeError")
+PROGRAMMING_ERRORS = ("AttributeError", "NameError", "TypeError")
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Reference:
             return Returned({path: np.asarray(leaf) for path, leaf in leaves.items()})
 
         wide = run([dtypes.widen(array) for array in trial.arguments.arrays], is_first=True)
-        if isinstance(wide, Raised) and wide.error in _PROGRAMMING_ERRORS:
+        if isinstance(wide, Raised) and wide.error in PROGRAMMING_ERRORS:
             raise CaseError(f"the reference raises {wide}")
         return cls(trial, wide, lambda arrays: trial.function.arrays(run(arrays)))
 

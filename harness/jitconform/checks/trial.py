@@ -53,7 +53,7 @@ class Sources(Enum):
 
     EVERYTHING = auto()
     ARGUMENTS = auto()
-    """A reference or a port's original has no counterparts of the function's weights."""
+    """A reference has no counterparts of the function's weights, and an original has them only if it shares them."""
     WEIGHTS = auto()
     PLAIN_ARGUMENTS = auto()
     """Only real arrays outside the framework's containers: what is left to check if the rest has no derivative."""
@@ -102,13 +102,18 @@ class Trial:
         case = self.case
         if not (isinstance(case, PortCase) and case.judges_a_port(self.cell.framework)):
             return None
-        if self.cell.check == COMPILE_ONLY or self.sources is Sources.WEIGHTS:
+        if self.cell.check == COMPILE_ONLY or (self.sources is Sources.WEIGHTS and case.rewritten is None):
             return None
         if case.reference or ((expected := case.expect.get(case.original)) and not expected.runs_eagerly):
             return None
         if reason := backends.why_missing(case.original):
             raise CouldNotRun(f"the port's original cannot run: {reason}")
-        return self._function_in(case.original, case.rewritten)
+        original = self._function_in(case.original, case.rewritten)
+        if self.sources is not Sources.WEIGHTS:
+            return original
+        # Only the very same variables are counterparts.
+        own = set(map(id, self.weights.values()))
+        return original if own and own <= set(map(id, _weights_of(original).values())) else None
 
     @property
     def reference(self) -> Function | None:
@@ -140,11 +145,8 @@ class Trial:
     @cached_property
     def weights(self) -> Mapping[str, Any]:
         """By name, the function's weights that this trial differentiates."""
-        function = self.function
         wanted = self.sources in (Sources.EVERYTHING, Sources.WEIGHTS) and self.case.wrt is None
-        if not wanted or self.is_portable:
-            return {}
-        return function.run(lambda call: function.driver.tracer.weights(call, function.survey, function.found))
+        return _weights_of(self.function) if wanted and not self.is_portable else {}
 
     @cached_property
     def derivative(self) -> Derivative:
@@ -165,7 +167,7 @@ class Trial:
     def differentiated(self, function: Subject, primal: Function | None = None) -> Subject:
         """The derivative of `function`, or of a stand-in for it, as a subject of its own."""
         driver, derivative = function.driver, self.derivative
-        weights = list(self.weights.values()) if function is self.function else []
+        weights = list(self.weights.values()) if function is self.function or function is self.original else []
         taken = derivative.function(
             driver, primal or driver.inline(function.call.function), driver.named_leaves, weights
         )
@@ -373,6 +375,10 @@ def execute(trial: Trial) -> Run | Uncompiled:
     if how := trial.presentation:
         return subject.run(partial(presentation.compiled, subject.driver, how=how))
     return subject.run(subject.driver.compiled)
+
+
+def _weights_of(function: Subject) -> Mapping[str, Any]:
+    return function.run(lambda call: function.driver.tracer.weights(call, function.survey, function.found))
 
 
 def _resized(array: Array, axes: set[int], size: Callable[[int], int]) -> Array:

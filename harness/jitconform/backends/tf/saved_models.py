@@ -13,6 +13,9 @@ from jitconform.model.case import Function
 from jitconform.model.errors import InputError
 from jitconform.model.generators import Generator
 
+_owners: list[Any] = []
+"""A loaded function refers only weakly to its variables, so the object that owns them stays for the worker's life."""
+
 
 def load(folder: Path) -> Any:
     return tf.saved_model.load(str(folder))
@@ -22,6 +25,7 @@ def entry_points(value: Any) -> dict[str, Function] | None:
     """By name, the traced functions that a SavedModel or a module offers. None for what is not TensorFlow's."""
     if _is_traced(value):
         return {"": value}
+    _owners.append(value)
     if signatures := dict(getattr(value, "signatures", {})):
         # Keras exports each model under both names.
         return {

@@ -1,6 +1,7 @@
 """The first line at which a port parts from its original, or a function from its reference."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -14,12 +15,14 @@ from jitconform.diagnosis.locating.rounding import cancelling
 from jitconform.model import dtypes
 from jitconform.model.faults import Element
 from jitconform.model.findings import Difference
+from jitconform.model.place import among
 from jitconform.model.result import Result
 from jitconform.oracle.importing import ImportOptions
 from jitconform.oracle.ports import in_double_precision
 from jitconform.oracle.stability import narrowing
 from jitconform.program.program import Step
 
+_NUMPY = str(Path(np.__file__).parent)
 _WITH_PLACES = ImportOptions(with_places=True)
 
 
@@ -29,7 +32,8 @@ def first_difference(trial: Trial, original: Subject | None, result: Result) -> 
         if not (trial.reference and (found := _from_the_reference(trial, result))):
             return None
         how = found.how.replace("the original", "the reference").replace("the port", "the function")
-        return replace(found, how=how)
+        at = found.original_place
+        return replace(found, how=how, original_place=at and among([(at.file, at.line)], _NUMPY))
     forward = _aligned(original, trial.function)
     if forward.differs:
         return forward.first()
