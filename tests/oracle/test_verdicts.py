@@ -50,7 +50,7 @@ def test_a_port_may_cancel_where_its_original_does_not_but_may_not_round_coarsel
 def test_blame():
     assert only(jax=lambda x: x * (x > 0)).blame == "compilation"
     assert only(jax=when_compiled(jnp.sin)).blame == "tracing"
-    assert only(jax=jnp.sin, reference=np.cos).blame == "op"
+    assert only(jax=jnp.sin, reference=np.cos).blame == "port"
     assert only(tf=tf.cos, jax=jnp.sin, frameworks="jax").blame == "port"
     assert only(tf=tf.cos, jax=when_compiled(jnp.sin, jnp.cos), frameworks="jax").blame == "tracing"
     assert only(tf=tf.cos, jax=jnp.sin, frameworks="tf").outcome == "conforms"

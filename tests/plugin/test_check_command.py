@@ -170,3 +170,8 @@ def test_without_keras_one_line_says_what_is_needed(models, monkeypatch, capsys)
     monkeypatch.setattr("jitconform.targets.target.find_spec", lambda name: None)
     assert cli.main(["check", str(models.folder / "text.keras")]) == 4
     assert capsys.readouterr().err.endswith("needs Keras 3, which is not installed: pip install 'keras>=3'\n")
+
+
+def test_a_saved_model_with_variables_passes_every_check(models):
+    run = models.run("jitconform check exported --jit-json=r.json")
+    assert run.status == 0 and {result["check"] for result in run.results.values()} >= {"values", "gradients"}

@@ -24,6 +24,7 @@ from jitconform.oracle.comparison import Comparison, any_wrong
 from jitconform.oracle.importing import Imported, ImportOptions, Level
 from jitconform.oracle.noting import Origin, Unimportable
 from jitconform.oracle.verdict import verdict
+from jitconform.program.program import Form
 
 _HIGH, _LOW = 15 / 16, 1 / 16
 _LEVELS = (
@@ -115,9 +116,10 @@ def programs(original: Subject, port: Subject, *, with_places: bool = False) -> 
     In one framework they may well have the very same draws. So may an export, whose generator is plain arithmetic.
     """
     subjects = _in_float32([original, port])
-    both_draw = all(_drawn(each.imported(())) for each in subjects)
-    as_drawn = [(None, None)] if original.driver is port.driver or not both_draw else []
-    for levels in (*as_drawn, *(_LEVELS if both_draw else ())):
+    theirs, own = (each.imported(()) for each in subjects)
+    may_differ = _drawn(theirs) and _drawn(own) and not (_bits(own) and _bits(own) == _bits(theirs))
+    as_drawn = [(None, None)] if original.driver is port.driver or not may_differ else []
+    for levels in (*as_drawn, *(_LEVELS if may_differ else ())):
         each_options = (ImportOptions(level=level, with_places=with_places) for level in levels)
         theirs, own = (each.imported((), options) for each, options in zip(subjects, each_options, strict=True))
         yield theirs, own
@@ -125,6 +127,12 @@ def programs(original: Subject, port: Subject, *, with_places: bool = False) -> 
 
 def _drawn(imported: Imported) -> set[str]:
     return {path for path, origin in imported.origins.items() if origin & _ANY_DRAW}
+
+
+def _bits(imported: Imported) -> set[bytes]:
+    """Its arrays of unsigned integers, which is what JAX's draws are made from."""
+    constants = (step.options["value"] for step in imported.program.steps if step.op is Form.CONSTANT)
+    return {array.tobytes() for array in constants if array.dtype.kind == "u" and array.size > 1}
 
 
 def _in_float32(subjects: Sequence[Subject]) -> Sequence[Subject]:

@@ -42,6 +42,13 @@ def _fingerprint(value: Array) -> Array:
     return np.array(sums)
 
 
+def _joined(prints: Sequence[Array]) -> Array:
+    """The fingerprint of the array that is made of these. Each sum adds up, but for the third, which is a norm."""
+    joined: Array = np.sum(prints, 0)
+    joined[2] = np.linalg.norm([each[2] for each in prints])
+    return joined
+
+
 class Side:
     """One of the two programs. After `align`, it knows which of its values agree with the other's."""
 
@@ -50,6 +57,8 @@ class Side:
         self.prints: dict[Var, Array] = {}
         self.twins: dict[Var, list[Var]] = {}
         """The other program's variables that have the same fingerprint."""
+        self._in_parts: set[Var] = set()
+        """The values that one program has whole, and the other a row at a time."""
         self._telling: set[Var] = set()
         self._slack: dict[Var, Array] = {}
         rng = np.random.default_rng(0)
@@ -80,13 +89,28 @@ class Side:
                 prints, slack = tables[var.size]
                 close = (np.abs(prints - own) <= slack + self._slack[var]).all(1)
                 self.twins[var] = [by_size[var.size][at] for at in np.flatnonzero(close)]
+        for parts in (parts for var, parts in self.turns.items() if var is parts[0]):
+            own, slack = _joined([self.prints[var] for var in parts]), np.sum([self._slack[var] for var in parts], 0)
+            for whole in by_size.get(len(parts) * parts[0].size, ()):
+                if (np.abs(other.prints[whole] - own) <= slack + other._slack[whole]).all():
+                    self._in_parts.update(parts)
+                    other._in_parts.add(whole)
+
+    @cached_property
+    def turns(self) -> dict[Var, tuple[Var, ...]]:
+        """For a value that a loop computes, that of every turn. A vectorised rewrite has them all in one array."""
+        groups, makers = defaultdict(list), self.program.makers
+        for step in (step for step in self.program.steps if step.place):
+            fed_by = tuple(makers[var].name if var in makers else "" for var in step.operands)
+            groups[step.place, step.name, step.results[0].shape, fed_by].append(step.results[0])
+        return {var: parts for parts in map(tuple, groups.values()) if len(parts) > 1 for var in parts}
 
     @cached_property
     def agreeing(self) -> set[Var]:
         """The values that the other program has, and those that such a value was computed from."""
         # Nor do two values tell anything that are zero but for rounding.
         clear = (var for var in self._telling if self._slack[var][0] < _CLEAR * self.prints[var][0])
-        wholly = {var for var in clear if self.twins.get(var)}
+        wholly = {var for var in clear if self.twins.get(var) or var in self._in_parts}
         used = set(wholly)
         for step in reversed(self.program.steps):
             # A loop's first turn may agree, and that says nothing of the later ones that are stacked with it.

@@ -179,6 +179,14 @@ class Pair:
                 return step
         return None
 
+    def _over_all_turns(self, var: Var, other: Var) -> str | None:
+        """How two values differ, if one program computes in a loop what the other computes at once."""
+        parts = [side.turns.get(each, (each,)) for side, each in ((self.own, var), (self.theirs, other))]
+        if len(parts[0]) * var.size != len(parts[1]) * other.size:
+            return None
+        values = _in_order(np.stack(self.own.values(parts[0])), np.stack(self.theirs.values(parts[1])))
+        return _relation(*values) or _largest_gap(*values)
+
     def _described(self, step: Step, other: Step | None) -> Difference:
         """A value of the step's line against the nearest that the original goes on to: the last, unless an earlier one
         is off by a plain factor or offset."""
@@ -190,6 +198,8 @@ class Pair:
                 distances = [np.abs(self.theirs.prints[x.results[0]] - self.own.prints[var]).sum() for x in sized]
                 alike = [x for x in sized[:1] if x.name == each.name and each is step]
                 pairs += [(var, x) for x in (*alike, sized[np.argmin(distances)])]
+        if not pairs and other and (how := self._over_all_turns(step.results[0], other.results[0])):
+            return difference(step, how, other)
         if not pairs:
             theirs = f", and the original's {list(other.results[0].shape)}" if other else ""
             return difference(step, f"its result has the shape {list(step.results[0].shape)}{theirs}", other)

@@ -9,6 +9,8 @@ import numpy as np
 from jax import lax
 from jax import numpy as jnp
 
+from jitconform.backends.jax.stablehlo import lapack
+from jitconform.backends.jax.stablehlo.expansions import EXPANDED
 from jitconform.backends.jax.stablehlo.reading import Block, Operation
 from jitconform.oracle.importing import Unmapped
 
@@ -215,55 +217,7 @@ def _triangular_solve(op: Operation, a: Any, b: Any) -> Any:
     return lax.linalg.triangular_solve(a, b, transpose_a=how != "NO_TRANSPOSE", conjugate_a=how == "ADJOINT", **flags)
 
 
-def _letter(op: Operation, name: str) -> str:
-    """Return an option of a LAPACK call, which is one of LAPACK's own letters."""
-    if not (found := op.numbers("mhlo.backend_config", name) or op.numbers("backend_config", name)):
-        raise Unmapped
-    return chr(found[0])
-
-
-def _succeeded(a: Any) -> Any:
-    """Return LAPACK's status. Where it would fail, `lax` gives the NaN that the module would put in."""
-    return jnp.zeros(a.shape[:-2], np.int32)
-
-
-def _trsm(op: Operation, a: Any, b: Any, *scale: Any) -> Any:
-    side, uplo, how, diagonal = (_letter(op, name) for name in ("side", "uplo", "trans_x", "diag"))
-    flags = {"left_side": side == "L", "lower": uplo == "L", "unit_diagonal": diagonal == "U"}
-    x = lax.linalg.triangular_solve(a, b, transpose_a=how != "N", conjugate_a=how == "C", **flags)
-    return x * scale[0] if scale else x
-
-
-def _potrf(op: Operation, a: Any) -> Any:
-    if _letter(op, "uplo") != "L":
-        raise Unmapped
-    return lax.linalg.cholesky(a, symmetrize_input=False), _succeeded(a)
-
-
-def _getrf(op: Operation, a: Any) -> Any:
-    packed, pivots, _ = lax.linalg.lu(a)
-    return packed, pivots + 1, _succeeded(a)
-
-
-def _syevd(op: Operation, a: Any) -> Any:
-    return *lax.linalg.eigh(a, lower=_letter(op, "uplo") == "L", symmetrize_input=False), _succeeded(a)
-
-
-def _gesdd(op: Operation, a: Any) -> Any:
-    u, s, vh = lax.linalg.svd(a, full_matrices=_letter(op, "mode") == "A")
-    return a, s, u, vh, _succeeded(a)
-
-
-def _geqrf(op: Operation, a: Any) -> Any:
-    reflections, scales = jnp.linalg.qr(a, "raw")
-    return reflections.mT, scales
-
-
 # fmt: off
-_LAPACK: dict[str, Translation] = {
-    "trsm": _trsm, "potrf": _potrf, "getrf": _getrf, "syevd": _syevd, "heevd": _syevd, "gesdd": _gesdd, "geqrf": _geqrf,
-    **dict.fromkeys(("orgqr", "ungqr"), lambda op, a, scales: lax.linalg.householder_product(a, scales)),
-}
 _OF_ANY_SIZE: dict[str, Translation] = {
     "broadcast_in_dim": lambda op, x, *given: lax.broadcast_in_dim(
         x, _shape(op, given), op.numbers("broadcast_dimensions")),
@@ -278,8 +232,9 @@ OPERATIONS: dict[str, Translation] = {
     **{name: _elementwise(name) for name in _SAME.split()},
     **{pair.split("=")[0]: _elementwise(pair.split("=")[1]) for pair in _RENAMED.split()},
     **{f"{dialect}.{name}": _elementwise(name) for name in _OF_CHLO.split() for dialect in ("chlo", "mhlo")},
+    **{f"chlo.{name}": _elementwise(name) for name in EXPANDED},
     **{name: lambda op, *operands: operands for name in _UNCHANGED.split()},
-    **{f"lapack_{kind}{name}_ffi": translation for name, translation in _LAPACK.items() for kind in "sdcz"},
+    **lapack.OPERATIONS,
     **_OF_ANY_SIZE,
     **{f"dynamic_{name}": translation for name, translation in _OF_ANY_SIZE.items()},
     "compare": _compare,

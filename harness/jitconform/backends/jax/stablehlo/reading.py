@@ -13,6 +13,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from jitconform.backends.jax.jaxprs import JAX
+from jitconform.backends.jax.stablehlo.expansions import as_functions
 from jitconform.model.dtypes import Array, DType
 from jitconform.model.place import Place, among
 from jitconform.oracle.importing import Unmapped
@@ -50,9 +51,15 @@ class Operation:
     attributes: Mapping[str, Any]
     """Each as an array, or else as its text."""
     regions: Sequence["Block"]
-    place: Place
+    location: str
     traces: dict[Any, Any] = field(default_factory=dict)
     """Its jaxpr for each set of operands that it has met, since a loop meets it at every turn."""
+
+    @cached_property
+    def place(self) -> Place:
+        """The line of the exported function's source."""
+        frames = ((file, int(line)) for file, line in _FRAME.findall(self.location))
+        return replace(among(frames, JAX), backward="transpose(" in self.location)
 
     @property
     def uses(self) -> Iterator[int]:
@@ -109,7 +116,7 @@ def _block(region: Any, numbers: dict[Any, int]) -> Block:
     (block,) = region.blocks
     arguments = [numbers.setdefault(value, len(numbers)) for value in block.arguments]
     *operations, last = (_operation(each.operation, numbers) for each in block.operations)
-    return Block(arguments, operations, last.operands)
+    return Block(arguments, list(as_functions(operations)), last.operands)
 
 
 def _operation(op: Any, numbers: dict[Any, int]) -> Operation:
@@ -122,8 +129,6 @@ def _operation(op: Any, numbers: dict[Any, int]) -> Operation:
         attributes = {name: _attribute(op.attributes[name]) for name in named}
     if name in ("custom_call", "composite"):
         name = attributes["call_target_name" if name == "custom_call" else "name"].strip('"')
-    location = str(op.location)
-    place = among(((file, int(line)) for file, line in _FRAME.findall(location)), JAX)
     return Operation(
         name,
         [numbers[value] for value in op.operands],
@@ -132,7 +137,7 @@ def _operation(op: Any, numbers: dict[Any, int]) -> Operation:
         [shape for _, shape in types],
         attributes,
         [_block(region, numbers) for region in op.regions],
-        replace(place, backward="transpose(" in location),
+        str(op.location),
     )
 
 
