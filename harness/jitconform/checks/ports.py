@@ -35,6 +35,7 @@ _LEVELS = (
 """For the original and for the port. Two streams have no order or layout in common, so every draw is set to one level.
 A function may keep an element for a high draw or for a low one. Either is right, so each pairing is tried."""
 _ANY_DRAW = Origin.DRAW | Origin.OTHER_DRAW
+_EXPORTS = ("call_exported", "XlaCallModule")
 _OTHER_FUNCTIONS = "give a NumPy function as reference=, and the other framework's as tf= or jax="
 
 
@@ -78,15 +79,16 @@ def judge(trial: Trial, original: Subject, own_run: Compared) -> tuple[Result, C
         theirs = original.imported(())
     except Unimportable as reason:
         raise Unimportable(f"in its original, {reason}") from reason
-    failures = []
-    for pair in programs(original, trial.subject):
-        if not any_wrong(compared := ports.compare_programs(trial.oracle, *pair)):
+    failures, is_export = [], not trial.function.survey.ops.isdisjoint(_EXPORTS)
+    for source, port in programs(original, trial.subject):
+        source = ports.as_exported(source) if is_export else source
+        if not any_wrong(compared := ports.compare_programs(trial.oracle, source, port)):
             break
         failures.append(compared)
     else:
         return verdict(failures[0], trial.arguments.named, Blame.PORT, trial.demands), own_run
 
-    drawn = _drawn(own) | _drawn(theirs) if pair[0].options.level else set()
+    drawn = _drawn(own) | _drawn(theirs) if port.options.level else set()
     compiled = {c.path: c for c in passed if c.path in theirs.outputs and c.path not in drawn and not c.is_indirect}
     eager = {} if trial.cell.mode else original.arrays(original.eager)
     if any_wrong(found := ports.compare_rounding(trial.oracle, theirs, compiled, eager)):

@@ -9,22 +9,49 @@ from jitconform.model import dtypes
 from jitconform.model.run import Arrays
 from jitconform.oracle.arithmetic import Arithmetic, fingerprint
 from jitconform.oracle.band import Band, typical
+from jitconform.oracle.borrowing import borrowed
 from jitconform.oracle.comparison import Comparison, any_wrong
 from jitconform.oracle.derived import DerivedOracle
 from jitconform.oracle.importing import Imported
 from jitconform.oracle.noting import Origin
-from jitconform.program.program import Form
+from jitconform.program.program import Form, Step, Var
 
 OracleFor = Callable[..., DerivedOracle]
 """Makes the oracle of an imported program, with further options."""
+_FLOAT32 = np.dtype(np.float32)
 _COARSER = 4
 """By how many times a port's rounding may exceed its original's budget."""
+_APPROXIMATED = (
+    *("bessel_i0e", "bessel_i1e", "digamma", "erfc", "erfinv", "lgamma"),
+    *("betainc", "igamma", "igamma_by_a", "igammac", "polygamma", "zeta"),
+)
+"""StableHLO lacks these, so an export has a polynomial or a series in their place."""
 
 
 def in_double_precision(theirs: Imported, own: Imported) -> Arithmetic:
     """The arithmetic in which two programs differ only by the rounding of their constants, if they mean the same."""
     weights = _large_values(theirs) & _large_values(own)
     return Arithmetic(bounded=False, rounded_constants=True, only_constants=True, weights=weights)
+
+
+def as_exported(theirs: Imported) -> Imported:
+    """Return the source of an export, in which the functions that an export approximates err as their dtype does."""
+
+    def passed_on(operand: Var, result: Var, *, is_narrow: bool) -> Step:
+        options = {"kernel": tuple, "is_narrow": is_narrow}
+        return Step(borrowed("approximation"), (operand,), (result,), options, several=True)
+
+    steps: list[Step] = []
+    for step in theirs.program.steps:
+        if step.name not in _APPROXIMATED:
+            steps.append(step)
+            continue
+        # For 16 bits the approximation is computed in float32.
+        (result,) = step.results
+        exact, near = replace(result), result if dtypes.bits(result.dtype) > 16 else Var(result.shape, _FLOAT32)
+        steps += replace(step, results=(exact,)), passed_on(exact, near, is_narrow=True)
+        steps += [] if near is result else [passed_on(near, result, is_narrow=False)]
+    return replace(theirs, program=replace(theirs.program, steps=tuple(steps)))
 
 
 def compare_programs(oracle_for: OracleFor, theirs: Imported, own: Imported) -> list[Comparison]:
@@ -40,7 +67,7 @@ def compare_programs(oracle_for: OracleFor, theirs: Imported, own: Imported) -> 
     def comparison(path: str, right: Band, port: Band) -> Comparison:
         band = replace(right, budget=right.budget + port.budget, signed=False).within(tolerance)
         if dtypes.is_float(band.dtype) and dtypes.bits(band.dtype) < 32:
-            band = replace(band, dtype=np.dtype(np.float32))
+            band = replace(band, dtype=_FLOAT32)
         is_open = np.zeros(port.right.shape, bool) | (port.unsettled & (np.isfinite(port.right) | (not is_gradient)))
         for masks in (masks for oracle in oracles for masks in oracle.open_elements.values()):
             is_open |= masks[path]

@@ -7,16 +7,16 @@ import jax
 import numpy as np
 
 from jitconform.backends.jax.jaxprs import holds_numbers, is_key
-from jitconform.backends.jax.stablehlo.following import Equation, follow
+from jitconform.backends.jax.stablehlo.following import follow
 from jitconform.oracle.importing import Importer, Unmapped
 from jitconform.program.namespace import Value
 
 
-def call_exported(xp: Importer, imported: Equation, platform: str, equation: Any, operands: Sequence[Any]) -> list[Any]:
+def call_exported(follower: Any, equation: Any, operands: Sequence[Any], exported: Any) -> list[Any]:
     """Return the results of a `call_exported` equation. Raises `Unmapped` if its module cannot be followed."""
-    exported = equation.params["exported"]
+    xp, module = follower.xp, exported.mlir_module_serialized
     kept = [_as_numbers(xp, operands[position]) for position in exported.module_kept_var_idx]
-    results = follow(xp, imported, exported.mlir_module_serialized, exported.platforms, platform, kept)
+    results = follow(xp, follower.equation, module, exported.platforms, follower._platform, kept)
     return [
         x if holds_numbers(var) else _as_jax_has_it(xp, x, var.aval)
         for x, var in zip(results, equation.outvars, strict=True)

@@ -10,7 +10,6 @@ from jax import lax
 from jax import numpy as jnp
 
 from jitconform.backends.jax.stablehlo import lapack
-from jitconform.backends.jax.stablehlo.expansions import EXPANDED
 from jitconform.backends.jax.stablehlo.reading import Block, Operation
 from jitconform.oracle.importing import Unmapped
 
@@ -232,7 +231,6 @@ OPERATIONS: dict[str, Translation] = {
     **{name: _elementwise(name) for name in _SAME.split()},
     **{pair.split("=")[0]: _elementwise(pair.split("=")[1]) for pair in _RENAMED.split()},
     **{f"{dialect}.{name}": _elementwise(name) for name in _OF_CHLO.split() for dialect in ("chlo", "mhlo")},
-    **{f"chlo.{name}": _elementwise(name) for name in EXPANDED},
     **{name: lambda op, *operands: operands for name in _UNCHANGED.split()},
     **lapack.OPERATIONS,
     **_OF_ANY_SIZE,

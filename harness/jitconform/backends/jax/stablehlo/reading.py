@@ -13,7 +13,6 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from jitconform.backends.jax.jaxprs import JAX
-from jitconform.backends.jax.stablehlo.expansions import as_functions
 from jitconform.model.dtypes import Array, DType
 from jitconform.model.place import Place, among
 from jitconform.oracle.importing import Unmapped
@@ -116,7 +115,7 @@ def _block(region: Any, numbers: dict[Any, int]) -> Block:
     (block,) = region.blocks
     arguments = [numbers.setdefault(value, len(numbers)) for value in block.arguments]
     *operations, last = (_operation(each.operation, numbers) for each in block.operations)
-    return Block(arguments, list(as_functions(operations)), last.operands)
+    return Block(arguments, operations, last.operands)
 
 
 def _operation(op: Any, numbers: dict[Any, int]) -> Operation:
