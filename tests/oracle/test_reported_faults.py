@@ -116,9 +116,10 @@ def test_a_fault_that_eager_shares_needs_an_independent_truth(framework, functio
     faulty = not is_right(compiled(framework, function, x), twin(x.astype(np.result_type(x, float))))
     with_reference = jc.check(**{framework: function}, reference=twin, args=(x,), checks="values")
     portable = jc.check(lambda xp, x: getattr(xp, op)(x), args=(x,), checks="values", frameworks=framework)
-    for report in (with_reference, portable):
+    # The constant of GELU is in the function's own trace, where no kernel is at fault.
+    for report, blame in ((with_reference, "port" if op == "gelu" else "op"), (portable, "op")):
         assert_verdict(report, faulty=faulty)
-        assert report.ok or report.results[0].blame == "op"
+        assert report.ok or report.results[0].blame == blame
 
 
 @pytest.mark.parametrize("framework", ["tf", "jax"])

@@ -77,13 +77,13 @@ def test_the_gradient_for_a_variable_that_both_use_is_compared(stops):
     assert (result.ok, result.blame) == ((False, "port") if stops else (True, None))
 
 
-@pytest.mark.parametrize("high", [4, 3])
-def test_draws_from_one_key_are_compared_as_they_are(high):
-    def shuffled(x, high):
-        return x[:, jax.random.randint(jax.random.key(0), (9,), 0, high)]
+@pytest.mark.parametrize("by", [2, 2.001])
+def test_draws_from_one_key_are_compared_as_they_are(by):
+    def noisy(x, by):
+        return x + jax.random.exponential(jax.random.key(0), x.shape) / by
 
-    result = only(jax=lambda x: shuffled(x, high), original=lambda x: shuffled(x, 4))
-    assert result.outcome == ("conforms" if high == 4 else "diverges")
+    result = only(jax=lambda x: noisy(x, by), original=lambda x: noisy(x, 2))
+    assert result.outcome == ("conforms" if by == 2 else "diverges")
 
 
 @pytest.mark.parametrize("scale", [1, 1.001])
