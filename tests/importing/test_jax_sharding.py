@@ -141,6 +141,12 @@ def test_the_gradient_of_a_loop_with_collectives_conforms_in_pieces(backend, mon
 
 
 @with_devices
+def test_large_cuts_are_handed_out_while_other_devices_wait_in_a_collective(backend, monkeypatch):
+    only_in_pieces(monkeypatch)
+    assert_imported(step, data(1024, 256), data(256, 256) / 16, checks="values")
+
+
+@with_devices
 def test_a_long_ring_is_judged_turn_by_turn_on_each_device(backend):
     (result,) = assert_imported(partial(ring, turns=40), X, W * 4, checks="values")
     assert result.resolution < 1e-3 and result.distance.compiled > 0.01

@@ -161,12 +161,13 @@ def _callback(cut: Cut, variables: Sequence[Any], is_ordered: bool, shard_map: A
     """Return the equations that hand out these variables. Inside a `shard_map` each device says which one it is."""
     mesh = shard_map.params["mesh"] if shard_map else None
 
-    def keep(device: Sequence[Any], *arrays: Any) -> None:
-        cut.turns_on(tuple(map(int, device))).append([np.array(array) for array in arrays])
+    def keep(*arrays: Any) -> None:
+        device, values = arrays[: -len(variables)], arrays[-len(variables) :]
+        cut.turns_on(tuple(map(int, device))).append([np.array(array) for array in values])
 
     def hand_out(*arrays: Any) -> None:
         device = [jax.lax.axis_index(axis) for axis in (mesh.axis_names if mesh else ())]
-        jax.debug.callback(keep, device, *arrays, ordered=is_ordered)
+        jax.debug.callback(keep, *device, *arrays, ordered=is_ordered)
 
     shapes = [jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype) for var in variables]
     if mesh:
@@ -175,4 +176,8 @@ def _callback(cut: Cut, variables: Sequence[Any], is_ordered: bool, shard_map: A
     else:
         traced = jax.make_jaxpr(hand_out)(*shapes)
     *before, callback = traced.eqns
-    return [*before, callback.replace(invars=[*callback.invars[: -len(variables)], *variables])]
+    operands = [*callback.invars[: -len(variables)], *variables]
+    return [
+        *before,
+        callback.replace(invars=operands, params=callback.params | {"callback": private.HostCallback(keep)}),
+    ]

@@ -128,7 +128,7 @@ class JaxDriver(JaxMachine, JaxValues):
             jax.effects_barrier()
             return Returned(results, state)
 
-        with self.running(call):
+        with self.running(call), private.host_callbacks():
             function = jax.jit(with_cuts(trace.jaxpr, cuts))
             return attempt(run, calls.raised)
 

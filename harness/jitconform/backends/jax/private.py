@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 import jax
-from jax._src import core, shard_map
+from jax._src import core, debugging, shard_map
 
 HIGH_LEVEL_CALL = "call_hi_primitive"
 
@@ -67,6 +67,37 @@ def _as_one_op(trace: Any, primitive: Any, body: Any, args: Sequence[Any], **par
             ref[...] = jax.device_get(value)
     # After JAX 0.9 the results are held in a tree.
     return results if isinstance(made[0], list) else made[0].update(results)
+
+
+@dataclass(frozen=True, eq=False)
+class HostCallback:
+    """The `callback` of a `debug_callback` equation that, inside `host_callbacks`, is given NumPy's arrays."""
+
+    function: Callable[..., None]
+
+    def __call__(self, *arrays: Any) -> tuple[()]:
+        self.function(*arrays)
+        return ()
+
+
+@contextmanager
+def host_callbacks() -> Iterator[None]:
+    """A scope in which JAX does not first put the operands of a `HostCallback` on a device.
+
+    That copy needs one of XLA's threads. On a CPU with few cores the other devices can hold all of those while they
+    wait for this one in a collective, and XLA then aborts the process.
+    """
+    primitive: Any = debugging.debug_callback_p
+    own = primitive.impl
+
+    def impl(*arrays: Any, callback: Callable[..., Any], **params: Any) -> Any:
+        return callback(*arrays) if isinstance(callback, HostCallback) else own(*arrays, callback=callback, **params)
+
+    primitive.impl = impl
+    try:
+        yield
+    finally:
+        primitive.impl = own
 
 
 @dataclass(frozen=True)
