@@ -123,6 +123,9 @@ class Trace(Protocol):
     def describe(self, site: Site) -> tuple[str, Place]:
         """The framework's name for the op at a site, and its place."""
 
+    def functions_at(self, site: Site) -> Sequence[str]:
+        """The names of the framework's Python functions that made the op at a site, the outermost first."""
+
     def __call__(self, xp: Importer, arrays: Sequence[Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """Follow it with `xp`. Returns the results by their paths, and the final values of the variables by name."""
 
@@ -164,11 +167,14 @@ class Tracer(Protocol):
     def survey(self, call: Call) -> Survey:
         """Empty where the function cannot be traced."""
 
-    def traced(self, call: Call, variables: Mapping[str, Any]) -> Trace:
-        """The trace that the compiler is given. Raises `Unimportable` if there is none."""
+    def traced(self, call: Call, variables: Mapping[str, Any], weights: Sequence[Any] = ()) -> Trace:
+        """The trace that the compiler is given. Raises `Unimportable` if there is none.
 
-    def traced_for_rules(self, call: Call) -> Trace | None:
-        """A trace that notes its custom derivatives as it is followed. None if the user has written none."""
+        After the call's arrays it takes the values of the `weights`.
+        """
+
+    def traced_for_rules(self, call: Call, weights: Sequence[Any]) -> Trace:
+        """Such a trace, which can note the derivative rules of its ops as it is followed."""
 
     def trace_contents(self, call: Call) -> Sequence[object]:
         """The ops and constants of a fresh trace, to compare with another's. Empty if it cannot be traced."""

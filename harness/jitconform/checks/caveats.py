@@ -1,7 +1,6 @@
 """The gaps that the comparisons alone do not show: checks that did not run, and what a pass may have missed."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -10,17 +9,15 @@ from jitconform.model import dtypes
 from jitconform.model.case import Cell
 from jitconform.model.dtypes import Array
 from jitconform.model.errors import CaseError, CouldNotRun, NoDerivative, NotApplicable
-from jitconform.model.faults import Blame
 from jitconform.model.gaps import Caveat, Effect, Gap, Note
 from jitconform.model.generators import Generator
 from jitconform.model.result import Outcome, Result
 from jitconform.model.run import Arrays, Returned, Run
 from jitconform.model.wording import listed
-from jitconform.oracle import custom_rules, rules
+from jitconform.oracle import rules
 from jitconform.oracle.arithmetic import Arithmetic
 from jitconform.oracle.comparison import Comparison
 from jitconform.oracle.evaluation import Evaluation
-from jitconform.oracle.noting import Unimportable
 
 _REDRAWS = 3
 """Of the inputs, before an output is said to ignore them. An `argmax` can well be the same twice."""
@@ -65,47 +62,13 @@ def of(trial: Trial, run: Run, result: Result, comparisons: Sequence[Comparison]
         return
     if trial.cell.mode and result.outcome is Outcome.UNDEFINED:
         yield gradient_unchecked(trial.cell, f"the gradient was not checked: {result.message}")
-    elif trial.cell.mode:
-        yield from _nan_gradient(trial, comparisons)
-    elif not trial.function.is_replayed and comparisons:
+    elif not trial.cell.mode and not trial.function.is_replayed and comparisons:
         yield from _ignored_input(trial, comparisons)
         yield from _unchecked_state(trial)
 
 
-def with_custom_rules(trial: Trial, result: Result) -> Result:
-    """A rule that is not its function's derivative fails, unless it is allowed. It may also explain another failure."""
-    function = trial.function
-    is_off_another = not result.ok and result.blame in (Blame.OP, Blame.PORT) and (trial.reference or trial.original)
-    if trial.resized or not (result.ok or is_off_another) or not function.survey.has_own_derivatives:
-        return result
-    if not (trace := function.run(function.driver.tracer.traced_for_rules)):
-        return result
-    weights = [function.driver.to_numpy(weight) for weight in trial.weights.values()]
-    try:
-        found = custom_rules.mismatches(trace, trial.arguments.arrays, trial.derivative.positions, weights, trial.rng)
-    except Unimportable as reason:
-        why = f"a custom derivative could not be compared with its function, since {reason}"
-        return result.with_gaps(Gap(Caveat.NO_INDEPENDENT_TRUTH, Effect.CAVEAT, why, "give a reference="))
-    if found and result.ok:
-        advice = "mend the rule, or allow it if it is a surrogate"
-        return result.with_gaps(Gap(Caveat.CUSTOM_DERIVATIVE, Effect.FAILS, "; ".join(map(str, found)), advice))
-    if not found:
-        return result
-    result = replace(result, message=f"{result.message}; {found[0]}")
-    # A port may have its surrogate from its original, and differ for another reason.
-    return result if trial.original else result.blaming(Blame.RULE)
-
-
 def _asked_for_gradients(cell: Cell) -> bool:
     return cell.check == "gradients" and cell.case.checks is not None
-
-
-def _nan_gradient(trial: Trial, comparisons: Sequence[Comparison]) -> Iterator[Gap]:
-    nan = tuple(c.path for c in comparisons if np.isnan(c.got).any())
-    if nan and not any(np.isnan(a).any() for a in trial.arguments.arrays if dtypes.is_inexact(a.dtype)):
-        why = f"the {listed(nan)} has NaN, eagerly too, and is not judged there"
-        advice = "keep each op's input in its domain, also in a branch that `where` does not select"
-        yield Gap(Caveat.GRADIENT_NAN, Effect.CAVEAT, why, advice, nan)
 
 
 def _ignored_input(trial: Trial, comparisons: Sequence[Comparison]) -> Iterator[Gap]:

@@ -1,15 +1,204 @@
-"""A native function's gradient, held to the derivative of its forward program."""
+"""Holding a gradient to its function. A compiled gradient that equals its own trace may still be no derivative."""
 
-from jitconform.checks import caveats
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from jitconform.checks.pairs import Orders
 from jitconform.checks.trial import Trial
 from jitconform.checks.truth import Compared
+from jitconform.model import dtypes
+from jitconform.model.faults import Blame, Kind
 from jitconform.model.gaps import Caveat, Effect, Gap
-from jitconform.model.result import Result
+from jitconform.model.place import Place
+from jitconform.model.result import Result, divergence
+from jitconform.model.run import Returned
+from jitconform.model.time_limit import OutOfTime
+from jitconform.model.wording import listed
+from jitconform.ops import CATALOGUE
+from jitconform.oracle.gradients import origins, search
+from jitconform.oracle.gradients.differences import Differences
+from jitconform.oracle.gradients.search import Doubt, Mismatch
+from jitconform.oracle.importing import Rule
+from jitconform.oracle.noting import Site, Unimportable
+
+_DOUBTS = {
+    Doubt.IMPRECISE: "its function is too rough for finite differences, or a loop in it has not converged",
+    Doubt.SOLVER: "the tolerance of its solver may explain that",
+    Doubt.SAMPLER: "a sampler's gradient need not be that of its algorithm",
+    Doubt.PHASES: "the phases of complex factors are not unique",
+}
+_ANOTHER_FORMULA = "write that step in other ops, or give it a custom derivative"
+_IN_DOMAIN = "keep each op's input in its domain, also in a branch that `where` does not select"
 
 
 def examined(trial: Trial, result: Result, compared: Compared, *, has_reference: bool) -> Result:
-    result = caveats.with_custom_rules(trial, result)
-    if trial.reference and not has_reference:
-        why = "the reference has no derivative, so the truth was the trace's own"
-        return result.with_gaps(Gap(Caveat.NO_INDEPENDENT_TRUTH, Effect.CAVEAT, why, "write it in plain NumPy calls"))
-    return result
+    """Return the result of a gradient cell, with what finite differences show. They may also explain its failure."""
+    is_off_another = not result.ok and result.blame in (Blame.OP, Blame.PORT) and (trial.reference or trial.original)
+    if trial.resized or trial.screening or trial.case.is_catalogued or not (result.ok or is_off_another):
+        return result
+    try:
+        gaps = list(_Examiner(trial, compared).gaps())
+        if result.ok and trial.reference and not has_reference and not any(g.effect is Effect.FAILS for g in gaps):
+            result = _against_the_reference(trial, result)
+    except Unimportable as reason:
+        why = f"the gradient could not be compared with its function, since {reason}"
+        gaps = [Gap(Caveat.NO_INDEPENDENT_TRUTH, Effect.CAVEAT, why)]
+    if result.ok:
+        return result.with_gaps(*gaps)
+    if not (wrong := next((gap for gap in gaps if gap.effect is Effect.FAILS), None)):
+        return result
+    result = replace(result, message=f"{result.message}; {wrong.why}")
+    # A port may have its surrogate from its original, and differ for another reason.
+    return result if trial.original else result.blaming(Blame.RULE)
+
+
+def _against_the_reference(trial: Trial, result: Result) -> Result:
+    """Difference a reference that cannot be differentiated."""
+    orders, rng = Orders(trial), np.random.default_rng([trial.seed, 2**35])
+    assert trial.reference is not None
+    if len(orders.modes) > 1:
+        raise Unimportable("only a first derivative is compared with the differences of a reference")
+    found = search.mismatch(here := Differences(orders.with_reference(trial.reference), rng))
+    if found is None:
+        return result
+    if isinstance(found, Doubt) or found.doubt:
+        raise Unimportable(_DOUBTS[found if isinstance(found, Doubt) else found.doubt or Doubt.IMPRECISE])
+    if Differences(orders.pair(1), rng).stops_matter:
+        raise Unimportable("it has a stop_gradient, which the reference cannot have")
+    why = f"{_element(orders, here, 1, found)} is {found.claimed:.6g} where the reference's is {found.true:.6g}"
+    return divergence(Kind.WRONG_DERIVATIVE, why, Blame.PORT)
+
+
+class _Examiner:
+    def __init__(self, trial: Trial, compared: Compared) -> None:
+        self._trial, self._compared, self._orders = trial, compared, Orders(trial)
+        self._rng = np.random.default_rng([trial.seed, 2**34])
+
+    def gaps(self) -> Iterator[Gap]:
+        """Each order is held to the one below it, and the first that is wrong ends the search."""
+        last = len(self._orders.modes)
+        for order in range(1, last + 1):
+            here = Differences(self._orders.pair(order), self._rng, self._exact if order == last else None)
+            if found := search.mismatch(here):
+                yield (gap := self._of_mismatch(order, here, found))
+                if gap.effect is Effect.FAILS and order < last:
+                    return
+        yield from self._of_lost_numbers(last, here)
+
+    @property
+    def _exact(self) -> list[np.ndarray] | None:
+        """The gradient in double precision, if judging its compiled run has left one."""
+        imported, names = self._compared.imported, self._trial.derivative.names
+        if not imported or imported.left_the_range or imported.drawn or any(n not in imported.outputs for n in names):
+            return None
+        return [imported.outputs[name] for name in names]
+
+    def _of_mismatch(self, order: int, here: Differences, found: Mismatch | Doubt) -> Gap:
+        if custom := self._custom_rules(order):
+            advice = "mend the rule, or allow it if it is a surrogate"
+            return Gap(Caveat.CUSTOM_DERIVATIVE, Effect.FAILS, "; ".join(custom), advice)
+        if isinstance(found, Doubt):
+            return Gap(Caveat.NO_INDEPENDENT_TRUTH, Effect.CAVEAT, f"the gradient was not confirmed: {_DOUBTS[found]}")
+        why = f"{_element(self._orders, here, order, found)} is {found.claimed:.6g}"
+        why += f" where finite differences give {found.true:.6g}"
+        if found.doubt:
+            return Gap(Caveat.NO_INDEPENDENT_TRUTH, Effect.CAVEAT, f"{why}; {_DOUBTS[found.doubt]}")
+        site = None
+        with suppress(OutOfTime, Unimportable):
+            if found.beside and (site := origins.of_jump(here, found.beside)):
+                return self._wrong(f"{why}; it is wrong only at this point, through a special case in", order, site)
+            if not self._trial.is_portable and (rule := next(self._wrong_rules(order, are_custom=False), None)):
+                return self._wrong(f"{why}; it comes from the derivative of", order - 1, rule[0].site)
+        return Gap(Caveat.WRONG_DERIVATIVE, Effect.FAILS, why, _ANOTHER_FORMULA)
+
+    def _wrong(self, why: str, order: int, site: Site) -> Gap:
+        words, ops = self._op_at(order, site)
+        return Gap(Caveat.WRONG_DERIVATIVE, Effect.FAILS, f"{why} {words}", _ANOTHER_FORMULA, ops)
+
+    def _custom_rules(self, order: int) -> list[str]:
+        """In words, each rule of a user or of a library that is wrong alone. One that holds a wrong one is left out."""
+        if self._trial.is_portable:
+            return []
+        found: dict[Site, str] = {}
+        for rule, position, wrong in self._wrong_rules(order, are_custom=True):
+            if rule.line and not wrong.doubt and not any(site[: len(rule.site)] == rule.site for site in found):
+                line = rule.line(position)
+                line = line if line.file else self._orders.trace(order - 1).describe(rule.site)[1]
+                found[rule.site] = (
+                    f"the custom derivative{_at(line)} gives {wrong.claimed:.6g} "
+                    f"where its forward function's is {wrong.true:.6g}"
+                )
+        return list({words.partition(" gives ")[0]: words for words in reversed(found.values())}.values())[::-1]
+
+    def _wrong_rules(self, order: int, *, are_custom: bool) -> Iterator[tuple[Rule, int, Mismatch]]:
+        trace = self._orders.for_rules(order - 1)
+        pair = self._orders.pair(order, trace)
+        rules = [each for each in origins.rules_in(pair, self._rng) if bool(each[0].line) == are_custom]
+        if not are_custom:
+            rules = list({str(trace.describe(each[0].site)): each for each in reversed(rules)}.values())[::-1]
+        return origins.wrong_rules(rules, pair, self._rng)
+
+    def _of_lost_numbers(self, order: int, here: Differences) -> Iterator[Gap]:
+        """NaN or an infinity fails where the function's derivative is finite. Elsewhere there is none to judge."""
+        trial, names = self._trial, self._trial.derivative.names
+        got = {c.path: c.got for c in self._compared.comparisons if c.path in names}
+        lost = [~np.isfinite(got[name]) if name in got else np.zeros((), bool) for name in names]
+        if not any(mask.any() for mask in lost):
+            return
+        eager = trial.function.eager if trial.function.has_eager_run else None
+        results = eager.arrays if isinstance(eager, Returned) else {}
+        is_finite = all(np.isfinite(results[path]).all() for path in trial.derivative.outputs if path in results)
+        if is_finite and (found := search.finite_derivative(here, lost)):
+            (position, index), true = found
+            array = got[names[position]]
+            why = f"the {_indexed(names[position], array.shape, index)} is {array.flat[index]}"
+            why += f" where finite differences give {true + 0.0:.6g}"
+            words, ops = self._op_at(order, site) if (site := origins.of_lost_number(here, position)) else ("", ())
+            yield Gap(
+                Caveat.GRADIENT_NAN, Effect.FAILS, why + f"; it comes from {words}" * bool(words), _IN_DOMAIN, ops
+            )
+            return
+        nan = tuple(name for name, array in got.items() if np.isnan(array).any())
+        if nan and not any(np.isnan(a).any() for a in trial.arguments.arrays if dtypes.is_inexact(a.dtype)):
+            why = f"the {listed(nan)} has NaN where the function has no derivative, and is not judged there"
+            yield Gap(Caveat.GRADIENT_NAN, Effect.CAVEAT, why, _IN_DOMAIN, nan)
+
+    def _op_at(self, order: int, site: Site) -> tuple[str, tuple[str, ...]]:
+        """The op with its line, in words; and the catalogue's ops that it is a part of, the outermost first."""
+        trace = self._orders.trace(order)
+        op, place = trace.describe(site)
+        by_call = _ops_by_call(self._trial.cell.framework)
+        names = (name.rpartition(".")[2].strip("_").removesuffix("_v2") for name in (*trace.functions_at(site), op))
+        ops = tuple(dict.fromkeys(each for name in names for each in by_call.get(name, ())))
+        return f"{ops[0] if ops else op}{_at(place)}", ops
+
+
+def _element(orders: Orders, here: Differences, order: int, found: Mismatch) -> str:
+    position, index = found.element
+    what = "derivative" if order == 1 else "second derivative" if order == 2 else f"derivative of order {order}"
+    return f"the {what} by {_indexed(orders.sources[position], here.pair.point[position].shape, index)}"
+
+
+def _indexed(name: str, shape: Sequence[int], index: int) -> str:
+    return name + str(list(map(int, np.unravel_index(index, shape)))) * bool(shape)
+
+
+def _at(place: Place) -> str:
+    return f" at {place}" * bool(place.file) + f", called from {place.caller}" * bool(place.caller)
+
+
+@cache
+def _ops_by_call(framework: str) -> dict[str, list[str]]:
+    """The catalogue's ops by their own names, and by the last name in their calls of a framework."""
+    found: dict[str, list[str]] = {}
+    for op in CATALOGUE.values():
+        if call := getattr(op, framework):
+            called = call.rpartition(".")[2] if isinstance(call, str) else None
+            names = getattr(getattr(call, "__code__", None), "co_names", ())
+            for name in {op.name, called or next((each for each in names if op.name in each), op.name)}:
+                found.setdefault(name, []).append(op.name)
+    return found

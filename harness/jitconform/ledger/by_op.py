@@ -13,7 +13,7 @@ from jitconform.ledger.ledger import Entry
 from jitconform.model.faults import ELEMENT_KINDS, Kind, Span
 from jitconform.model.installed import version
 
-_NOT_A_VARIANT = re.compile(r"\*?|values|gradients|invalid|tf|jax|[cg]pu|.*(float|int|complex|bool)[\d*]*")
+_NOT_A_VARIANT = re.compile(r"\*?|values|gradients|invalid|tf|jax|[cg]pu|[^_]*(float|int|complex|bool)[\d*]*")
 _SET_OFF_BY = {
     Kind.NAN_DROPPED: "those whose result is nan",
     Kind.ZERO_SIGN: "those whose result is a zero",

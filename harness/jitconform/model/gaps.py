@@ -29,6 +29,7 @@ class Caveat(StrEnum):
     GRADIENT_NAN = "gradient-nan"
     GRADIENT_OUTSIDE = "gradient-outside"
     CUSTOM_DERIVATIVE = "custom-derivative"
+    WRONG_DERIVATIVE = "wrong-derivative"
     IGNORES_INPUT = "ignores-input"
     STATIC_VALUE = "static-value"
     STATE_UNCHECKED = "state-unchecked"

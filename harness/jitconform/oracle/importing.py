@@ -74,17 +74,18 @@ class ImportOptions:
 
 
 @dataclass(frozen=True)
-class CustomRule:
-    """One use of a function that has a derivative of its own."""
+class Rule:
+    """One use of an op of a framework, or of a function with a custom derivative, that can be differentiated alone."""
 
-    site: object
-    """The framework's op, which a loop may meet many times."""
+    site: Site
     operands: Sequence[Value]
     """The inexact ones."""
     results: Sequence[Value]
-    forward: Callable[["Importer", Sequence[Value]], Sequence[Value]]
-    backward: Callable[["Importer", Sequence[Value], Sequence[Array]], Sequence[tuple[Value, Place]]]
-    """From the operands and the results' cotangents: each operand's cotangent, and the line that makes it."""
+    function: Callable[["Importer", Sequence[Value]], Sequence[Value]]
+    vjp: Callable[["Importer", Sequence[Value], Sequence[Array]], Sequence[Value]]
+    jvp: Callable[["Importer", Sequence[Value], Sequence[Array]], Sequence[Value]]
+    line: Callable[[int], Place] | None = None
+    """For a rule that is not the framework's own, the line that gives the derivative by the operand at a position."""
 
 
 Trace = Callable[["Importer", Sequence[Any]], Mapping[str, Any]]
@@ -95,6 +96,8 @@ class Importer(Namespace):
     """The `xp` that importers write in. Beside the ops it can read a value, and borrow a kernel."""
 
     _machine: Machine
+    is_differenced = False
+    """Its runs are to give a derivative, so whatever stops a gradient must be written as `stop_gradient`."""
 
     def __init__(
         self,
@@ -105,7 +108,7 @@ class Importer(Namespace):
     ) -> None:
         super().__init__(machine(Calculator(arithmetic, rng), options.most_work if options else None), IMPORTED)
         self.options, self.inputs = options or ImportOptions(), dict[Var, Array]()
-        self.custom_rules: list[CustomRule] | None = None
+        self.rules: list[Rule] | None = None
         """Set to a list, it collects them."""
         self.borrowed_ops: dict[str, bool] = {}
         """By name, whether each could be computed in double precision, or has no need to be."""

@@ -1,13 +1,13 @@
 """Tracing a call in JAX, and reading what the trace holds."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import jax
 
-from jitconform.backends.jax import calls, jaxprs, weights
+from jitconform.backends.jax import calls, jaxprs
 from jitconform.backends.jax.importing.trace import JaxTrace
+from jitconform.backends.jax.weights import as_arrays, used_by
 from jitconform.backends.protocol import Call, Survey, attempt
 from jitconform.backends.references import Reachable
 from jitconform.model.run import Raised
@@ -25,26 +25,25 @@ class JaxTracer:
         traced = self.jaxpr(call)
         return Survey() if traced is None else jaxprs.survey(traced)
 
-    def traced(self, call: Call, variables: Mapping[str, Any]) -> JaxTrace:
+    def traced(self, call: Call, variables: Mapping[str, Any], weights: Sequence[Any] = ()) -> JaxTrace:
         names: list[list[str]] = []
 
-        def flat(*arrays: Any) -> list[Any]:
-            function, args, kwargs = calls.under_compiler(call, arrays)
+        def flat(arrays: list[Any]) -> list[Any]:
+            function, args, kwargs = calls.under_compiler(call, arrays[: len(call.arguments.arrays)])
             leaves = self._driver.named_leaves(self._driver.inline(function)(*args, **kwargs))
             state = self._driver.state(call, args, kwargs) if calls.is_library_wrapper(function) else {}
             names[:] = list(leaves), list(state)
             return [*leaves.values(), *state.values()]
 
         with self._driver.running(call):
-            made = attempt(lambda: jax.make_jaxpr(flat)(*self._driver.arrays(call)), calls.raised)
+            function, arrays = as_arrays(flat, [*self._driver.arrays(call), *weights])
+            made = attempt(lambda: jax.make_jaxpr(function)(arrays), calls.raised)
         if isinstance(made, Raised):
             raise Unimportable(f"tracing it raises {made}")
         return JaxTrace(made, names[0], names[1], variables, self._driver.device.platform)
 
-    def traced_for_rules(self, call: Call) -> JaxTrace | None:
-        with suppress(Unimportable):
-            return trace if (trace := self.traced(call, {})).has_custom_rules else None
-        return None
+    def traced_for_rules(self, call: Call, weights: Sequence[Any]) -> JaxTrace:
+        return self.traced(call, {}, weights)
 
     def trace_contents(self, call: Call) -> Sequence[object]:
         with self._driver.eagerly(), calls.long_scans_as_one_op():
@@ -53,9 +52,7 @@ class JaxTracer:
 
     def weights(self, call: Call, survey: Survey, found: Reachable) -> Mapping[str, Any]:
         with self._driver.running(call):
-            return weights.used_by(
-                lambda: call.on(self._driver.arrays(call), self._driver.inline(call.function)), found
-            )
+            return used_by(lambda: call.on(self._driver.arrays(call), self._driver.inline(call.function)), found)
 
     def open_axes(self, call: Call) -> Sequence[Sequence[int]]:
         return []

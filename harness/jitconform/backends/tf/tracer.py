@@ -8,7 +8,7 @@ import tensorflow as tf
 from jitconform.backends.protocol import Call, Survey, attempt
 from jitconform.backends.references import Reachable
 from jitconform.backends.tf import calls, graphs
-from jitconform.backends.tf.importing.trace import TfTrace, has_custom_rules
+from jitconform.backends.tf.importing.trace import TfTrace
 from jitconform.model.case import Function
 from jitconform.model.precision import FULL
 from jitconform.model.run import Raised
@@ -26,20 +26,17 @@ class TfTracer:
         made = self.attempted(call, calls.under_compiler(call))
         return Survey() if isinstance(made, Raised) else graphs.survey(made[0])
 
-    def traced(self, call: Call, variables: Mapping[str, Any]) -> TfTrace:
+    def traced(self, call: Call, variables: Mapping[str, Any], weights: Sequence[Any] = ()) -> TfTrace:
         if isinstance(made := self.attempted(call, calls.under_compiler(call)), Raised):
             raise Unimportable(f"tracing it raises {made}")
-        return TfTrace(*made, variables, self._driver.matmul_precision(), self._driver.device)
+        return TfTrace(*made, variables, self._driver.matmul_precision(), self._driver.device, weights)
 
-    def traced_for_rules(self, call: Call) -> TfTrace | None:
-        made = self.attempted(call, calls.under_compiler(call))
-        if isinstance(made, Raised) or not has_custom_rules(made[0].graph.as_graph_def()):
-            return None
+    def traced_for_rules(self, call: Call, weights: Sequence[Any]) -> TfTrace:
         # With every function inlined, the graph is not one that the user's functions keep.
         with self._driver.eagerly():
             if isinstance(made := self.attempted(call, self._driver.inline(call.function)), Raised):
                 raise Unimportable(f"tracing it raises {made}")
-        return TfTrace(*made, {}, FULL, self._driver.device)
+        return TfTrace(*made, {}, FULL, self._driver.device, weights)
 
     def trace_contents(self, call: Call) -> Sequence[object]:
         with self._driver.eagerly():

@@ -35,6 +35,8 @@ def _located(trial: Trial, run: Run | Uncompiled, judgement: Judgement) -> Resul
             return result
         search = partial(trial.subject.driver.inspector.blockers_on_a_gpu, card=trial.cell.card, refusal=run)
         return replace(result, blockers=tuple(trial.subject.run(search)))
+    if wrong := known.of_derivative(trial.cell, result.gaps):
+        return replace(result, explained_by=wrong)
     if result.blame is Blame.PORT and trial.original and (result.worst or result.layout):
         return replace(result, first_difference=ports.first_difference(trial, trial.original, result))
     if result.worst and result.blame in (Blame.COMPILATION, Blame.OP, None):

@@ -16,7 +16,9 @@ from jitconform.model.arguments import Arguments
 from jitconform.model.case import Cell, PortableCase
 from jitconform.model.dtypes import Array
 from jitconform.model.faults import Kind
-from jitconform.model.findings import KnownFault, rank
+from jitconform.model.findings import KnownFault, Severity, rank
+from jitconform.model.gaps import Caveat, Effect, Gap
+from jitconform.model.place import Place
 from jitconform.ops import CATALOGUE
 from jitconform.ops.op import Op
 from jitconform.oracle.arithmetic import Arithmetic
@@ -40,17 +42,31 @@ class _Suspect:
 
     @property
     def known(self) -> KnownFault:
-        entry, op = self.fault.entry, " of ".join(self.fault.ops)
-        return KnownFault(
-            entry.name,
-            op,
-            entry.reason,
-            by_op.inputs_in_words(entry),
-            entry.upstream,
-            self.step.place,
-            entry.severity,
-            entry.way_round,
-        )
+        return _known(self.fault, self.step.place)
+
+
+def _known(fault: OpFault, place: Place | None) -> KnownFault:
+    entry, op, inputs = fault.entry, " of ".join(fault.ops), by_op.inputs_in_words(fault.entry)
+    return KnownFault(entry.name, op, entry.reason, inputs, entry.upstream, place, entry.severity, entry.way_round)
+
+
+def of_derivative(cell: Cell, gaps: Sequence[Gap]) -> tuple[KnownFault, ...]:
+    """The known fault of the op that was found to make a gradient wrong, or NaN.
+
+    Finite differences see no rounding, so an entry about lost digits explains nothing. Those are major or cosmetic.
+    """
+    labels = "gradients", cell.framework, cell.device, dtypes.name(cell.dtype)
+    for gap in (gap for gap in gaps if gap.effect is Effect.FAILS):
+        kind = Kind.NAN_INVENTED if gap.name == Caveat.GRADIENT_NAN else Kind.INACCURATE
+        for op in gap.what:
+            # An entry that names the dtype or the mode says more than one for all.
+            for fault in sorted(by_op.built_in().get(op, ()), key=lambda each: -len(each.labels + each.variant)):
+                modes = [label for label in fault.variant.split("-") if label in ("reverse", "forward")]
+                is_of_rounding = kind is Kind.INACCURATE and fault.entry.severity in (Severity.MAJOR, Severity.COSMETIC)
+                fits = fault.labels.startswith("gradients") and "-".join(modes) in ("", cell.mode)
+                if fits and fault.reaches(*labels) and kind in fault.entry.kinds and not is_of_rounding:
+                    return (_known(fault, None),)
+    return ()
 
 
 def of_ops(trial: Trial) -> list[KnownFault]:

@@ -1,0 +1,5 @@
+"""Holding a derivative to finite differences of its own function, both in double precision.
+
+`runs` evaluates the two programs, `differences` compares them along a direction, `search` finds an element at which
+they disagree, and `origins` finds the op that is the cause.
+"""

@@ -1,0 +1,146 @@
+"""Runs of a function at nearby points, which differ only in what its derivative is meant to see."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from jitconform.model import dtypes
+from jitconform.model.dtypes import Array, DType
+from jitconform.ops.op import Op
+from jitconform.oracle.arithmetic import Arithmetic, Noise, widened
+from jitconform.oracle.importing import Importer, ImportOptions, Role
+from jitconform.oracle.noting import Machine, Origin, Site
+from jitconform.program.namespace import Value
+from jitconform.program.program import Form
+
+EXACT = Arithmetic(bounded=False)
+AS_FLOAT64 = replace(EXACT, noise=Noise.SCATTERED, only_constants=True)
+"""Each op errs as it may in double precision. That shows how much of a difference is rounding."""
+WITH_ROUNDED_CONSTANTS = replace(AS_FLOAT64, rounded_constants=True)
+_CONVERGED = 0.02
+"""A loop that would move on by more than this share is no solver, but perhaps a decay in time."""
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A function and its derivative in one mode, at a point. Both are followed with an importer."""
+
+    function: Callable[[Importer, Sequence[Value]], Sequence[Value]]
+    """From the differentiated arrays to the differentiated results."""
+    derivative: Callable[[Importer, Sequence[Value], Sequence[Array]], Sequence[Value]]
+    """From those arrays and the cotangents to the gradients, or from them and their tangents to the results'."""
+    point: Sequence[Array]
+    dtypes: Sequence[DType]
+    """What the arrays of the point stand for. They may be widened."""
+    cotangents: Sequence[Array] | None
+    """None in forward mode."""
+    line_of: Callable[[Site], Hashable] = lambda site: site
+    """Tells apart the calls of `stop_gradient` that are written in different places."""
+    options: ImportOptions = field(default_factory=ImportOptions)
+    is_opaque: bool = False
+    """The function is no program, so nothing is known of how precisely it computes."""
+
+
+@dataclass
+class Stops:
+    """What each `stop_gradient` returned in the first run. A later run gets the same, as if it were a constant."""
+
+    ignored: frozenset[Hashable] = frozenset()
+    """The lines whose calls let changes through."""
+    values: dict[tuple[Site, int], Array] = field(default_factory=dict)
+    lines: dict[Site, Hashable] = field(default_factory=dict)
+
+
+class Run(Importer):
+    """One evaluation of a function or of its derivative."""
+
+    is_differenced = True
+
+    def __init__(
+        self,
+        pair: Pair,
+        rng: np.random.Generator,
+        arithmetic: Arithmetic = EXACT,
+        stops: Stops | None = None,
+        machine: type[Machine] = Machine,
+    ) -> None:
+        # A derivative treats `reduce_precision` as it does any rounding.
+        instead = {**arithmetic.instead, "stop_gradient": self._stopped, "reduce_precision": lambda x, **_: x}
+        super().__init__(replace(arithmetic, instead=instead), rng, pair.options, machine)
+        self._pair, self._stops, self._calls = pair, stops, Counter[Site]()
+        self._carries: dict[tuple[Site, int], Array] = {}
+        self._changes: dict[tuple[Site, int], list[float]] = defaultdict(list)
+        self._largest: dict[tuple[Site, int], float] = defaultdict(float)
+        self.loops: set[Site] = set()
+        """The loops that end on a condition."""
+        self.origin = Origin.NOTHING
+        """What its results depend on."""
+
+    def of_function(self, point: Sequence[Array]) -> list[Array]:
+        return self._values(self._pair.function(self, self._given(point)))
+
+    def of_derivative(self, point: Sequence[Array], directions: Sequence[Array]) -> list[Array]:
+        return self._values(self._pair.derivative(self, self._given(point), directions))
+
+    def cut(self, role: Role, values: Sequence[Any]) -> Sequence[Any]:
+        if role is Role.CONDITION:
+            self.loops.add(self.site)
+        for position, x in enumerate(values if role is Role.CARRY and self._stops else ()):
+            if isinstance(x, Value) and dtypes.is_inexact(x.dtype) and x.size:
+                now, key = widened(x.held.value, x.dtype), (self.site, position)
+                if (before := self._carries.get(key)) is not None and before.shape == now.shape:
+                    self._changes[key].append(float(np.abs(now - before).max()))
+                self._carries[key], self._largest[key] = now, max(self._largest[key], float(np.abs(now).max()))
+        return values
+
+    @property
+    def unconverged(self) -> float:
+        """By what share the loops that converge would still move their carries, if they went on for ever.
+
+        The changes of such a loop shrink at least as a geometric series does, so the rest of that series bounds it.
+        """
+        rests = [0.0]
+        for key, every in self._changes.items():
+            # A bisection leaves one of its two ends alone at each turn.
+            last = [change for change in every if change][-6:]
+            if len(last) > 1 and last[-1] < max(every) / 8 and all(b < a for a, b in pairwise(last)):
+                ratio = (last[-1] / last[0]) ** (1 / (len(last) - 1))
+                rests.append(last[-1] * ratio / (1 - ratio) / self._largest[key])
+        return max(rest for rest in rests if rest < _CONVERGED)
+
+    @property
+    def work(self) -> int:
+        return sum(step.work for step in self._machine.steps)
+
+    @property
+    def coarsest_constant(self) -> float:
+        """The epsilon of the narrowest dtype that a constant has."""
+        used = {step.results[0].dtype for step in self._machine.steps if step.op is Form.CONSTANT}
+        return max((dtypes.eps(each) for each in used if dtypes.is_inexact(each) and each.itemsize > 1), default=0.0)
+
+    @property
+    def has_free_phases(self) -> bool:
+        """Whether it decomposes a complex matrix. The phases of the factors then follow no function of the matrix."""
+        steps = self._machine.steps
+        return any(isinstance(s.op, Op) and s.op.factors and s.tested.kind == "c" for s in steps)
+
+    def _given(self, point: Sequence[Array]) -> list[Value]:
+        return [self.given(np.asarray(x), dtype) for x, dtype in zip(point, self._pair.dtypes, strict=True)]
+
+    def _values(self, results: Sequence[Value]) -> list[Array]:
+        self.origin = self.read
+        for x in results:
+            self.origin |= x.held.origin
+        return [widened(x.held.value, x.dtype) for x in results]
+
+    def _stopped(self, x: Array) -> Array:
+        if (stops := self._stops) is None:
+            return x
+        self._calls[site := self.site] += 1
+        first = stops.values.setdefault((site, self._calls[site]), x)
+        line = stops.lines.setdefault(site, None)
+        return first if line not in stops.ignored and first.shape == x.shape else x
