@@ -170,6 +170,18 @@ def test_a_fault_inside_an_iterative_solve_is_caught():
     assert_caught(partial(solved, "CG", spoil=spoiled), A, B)
 
 
+def test_a_scan_writes_to_the_rows_of_a_ref():
+    def scaled(x):
+        def turn(factor, row):
+            row[...] *= factor
+            return factor + 1, None
+
+        lax.scan(turn, 1.0, ref := jax.new_ref(x))
+        return ref[...]
+
+    assert_imported(scaled, A, checks="values")
+
+
 def test_the_gradient_of_a_kernel_is_imported():
     @jax.custom_vjp
     def layer(a, b):

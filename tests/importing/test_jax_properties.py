@@ -3,6 +3,7 @@
 A property draws one call, as a function and its arguments. `JITCONFORM_DRAWS=20` makes twenty times as many draws.
 """
 
+import inspect
 import os
 import zlib
 from functools import partial
@@ -17,6 +18,7 @@ from jax.experimental import pallas as pl
 from jitconform import checks
 from jitconform.backends.jax.importing.follower import Follower
 from jitconform.backends.jax.importing.primitives import PRIMITIVES
+from jitconform.backends.jax.jaxprs import equations
 from jitconform.oracle import factors
 from jitconform.oracle.derived import DerivedOracle
 from jitconform.oracle.importing import Imported
@@ -26,6 +28,8 @@ SIGNED, UNSIGNED = ("int32", "int8", "int64"), ("uint8", "uint32")
 INTEGERS, INEXACT = SIGNED + UNSIGNED, FLOATS + COMPLEX
 REAL, NUMBERS, ANY = FLOATS + INTEGERS, INEXACT + INTEGERS, INEXACT + INTEGERS + BOOL
 PROPERTIES = {}
+OPERANDS = {"xp", "x", "a", "b", "operands", "addend", "coefficients"}
+"""What mappings without parameters call their arguments."""
 
 
 class Draw:
@@ -89,10 +93,12 @@ _ELEMENTWISE = [
     ("real imag conj", 1, COMPLEX, -3, 3),
     ("clz population_count bitwise_not", 1, INTEGERS, -99, 99),
     ("add sub mul eq ne", 2, NUMBERS, -3, 3),
-    ("max min lt le gt ge", 2, REAL + BOOL + COMPLEX, -3, 3),
+    ("max min", 2, REAL + COMPLEX, -3, 3),
+    ("max min", 2, BOOL, 0, 1),
+    ("lt le gt ge", 2, REAL + BOOL, -3, 3),
     ("div rem", 2, REAL, 1, 9),
     ("pow atan2 igamma igammac nextafter", 2, FLOATS, 1, 3),
-    ("complex zeta", 2, ("float32", "float64"), 2, 3),
+    ("complex zeta igamma_grad_a", 2, ("float32", "float64"), 2, 3),
     ("bitwise_and bitwise_or bitwise_xor", 2, INTEGERS + BOOL, -99, 99),
     ("shift_left shift_right_logical shift_right_arithmetic", 2, INTEGERS, 0, 7),
     ("clamp", 3, REAL, -3, 3),
@@ -105,10 +111,11 @@ _FUNCTIONS = [(name, *rest) for names, *rest in _ELEMENTWISE for name in names.s
 def elementwise(draw):
     name, arity, dtypes, low, high = draw.in_turn(*_FUNCTIONS)
     shape, dtype = draw.shape(0), draw.one(*dtypes)
-    return getattr(lax, name), [draw.array(draw.one(shape, shape, ()), dtype, low, high) for _ in range(arity)]
+    shapes = [draw.one(shape, shape, ()), shape, draw.one(shape, ())][:arity]
+    return getattr(lax, name), [draw.array(each, dtype, low, high) for each in shapes]
 
 
-@drawn(14)
+@drawn(16)
 def elementwise_with_parameters(draw):
     x, halves = draw.operand(FLOATS), (draw.array((9,), "int32") / 2).astype(draw.one(*FLOATS))
     cases, bits = draw.number(1, 4), draw.one(*INTEGERS)
@@ -122,6 +129,7 @@ def elementwise_with_parameters(draw):
             lax.select_n,
             [draw.array(x.shape, "int32", 0, cases - 1), *(draw.array(x.shape, bits) for _ in range(cases))],
         ),
+        (lax.polygamma, [abs(draw.array(x.shape, "int32")).astype(x.dtype), abs(x) + x.dtype.type(1)]),
         (lax.pow, [abs(x), draw.array(x.shape, "int32")]),
     )
 
@@ -196,6 +204,8 @@ def products(draw):
         *[(dtype := draw.one(*NUMBERS), dtype, None, draw.one(None, "default", "high", "highest"))] * 2,
         *[(draw.one(*FLOATS), draw.one(*FLOATS), draw.one(*FLOATS), None)] * 2,
         ("float32", "float32", draw.one("bfloat16", "float16"), None),
+        ("float16", "float16", "bfloat16", None),
+        ("bfloat16", "bfloat16", "float16", None),
         ("int8", draw.one("int8", "int32"), draw.one("int32", "float32"), None),
     )
     batch, summed = draw.shape(0, 1), draw.numbers(draw.number(0, 2), 2, 6)
@@ -300,7 +310,7 @@ def transforms(draw):
     return partial(lax.fft, fft_type=kind, fft_lengths=lengths), [x]
 
 
-@drawn(16)
+@drawn(22)
 def linear_algebra(draw):
     dtype, batch, n = draw.one("float32", "float64", "complex64"), draw.shape(0, 1), draw.number(2, 4)
     a, b = draw.array((*batch, n, n), dtype) + 9 * np.eye(n, dtype=dtype), draw.array((*batch, n, n), dtype)
@@ -314,6 +324,9 @@ def linear_algebra(draw):
         (partial(linalg.qr, full_matrices=draw.flag()), [oblong]),
         (partial(linalg.svd, full_matrices=draw.flag(), compute_uv=draw.flag()), [oblong]),
         (partial(linalg.eigh, lower=draw.flag(), symmetrize_input=draw.flag()), [a]),
+        (partial(linalg.eig, compute_left_eigenvectors=False), [a]),
+        (linalg.schur, [a]),
+        (linalg.householder_product, [b / 4, b[..., 0, : draw.number(1, n)] / 4]),
         (linalg.tridiagonal_solve, [*diagonals, b]),
         (partial(linalg.lu_pivots_to_permutation, permutation_size=n), [draw.array((*batch, n), "int32", 0, n - 1)]),
     )
@@ -379,6 +392,21 @@ def test_a_drawn_call_imports_as_jax_computes_it(name, turn):
     imported, found = wrong_in(name, turn)
     assert not found
     assert imported.borrowed.keys() <= MAY_BORROW.get(name, set())
+
+
+def test_every_mapping_that_takes_a_parameter_is_drawn():
+    def primitives(name, turn):
+        function, args = PROPERTIES[name][0](Draw(name, turn))
+        return {each.primitive.name for each in equations(jax.make_jaxpr(function)(*args))}
+
+    def has_parameters(mapping):
+        return inspect.signature(mapping).parameters.keys() - OPERANDS
+
+    with jax.enable_x64(True):
+        met = {each for name, (_, count) in PROPERTIES.items() for n in range(count) for each in primitives(name, n)}
+    missing = {name for name, mapping in PRIMITIVES.items() if has_parameters(mapping)} - met
+    # The first has no value to compare, and only some releases have the others.
+    assert "sort" in met and missing <= {"empty", "broadcast_to", "ormqr", "stack", "tile", "unstack"}
 
 
 @pytest.mark.parametrize(

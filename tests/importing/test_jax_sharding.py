@@ -19,8 +19,8 @@ X, W = data(16, 8), data(8, 8) / 3
 RING = [(n, (n + 1) % 4) for n in range(4)]
 
 
-def mapped(function, in_specs, out_specs, shape=(4,), kind="Auto", **options):
-    mesh = jax.make_mesh(shape, ("a", "b")[: len(shape)], (getattr(jax.sharding.AxisType, kind),) * len(shape))
+def mapped(function, in_specs, out_specs, shape=(4,), **options):
+    mesh = jax.make_mesh(shape, ("a", "b")[: len(shape)], (jax.sharding.AxisType.Auto,) * len(shape))
     return jax.shard_map(function, mesh=mesh, in_specs=in_specs, out_specs=out_specs, **options)
 
 
@@ -138,6 +138,16 @@ def test_values_conform_with_nothing_borrowed(backend, function):
 def test_the_gradient_of_a_loop_with_collectives_conforms_in_pieces(backend, monkeypatch):
     only_in_pieces(monkeypatch)
     assert_imported(ring, X, W, checks="gradients")
+
+
+@with_devices
+def test_the_gradient_for_a_reduced_operand_is_summed_over_the_devices(backend):
+    def layer(x, w):
+        x, w = jax.sharding.reshard(x, P("a")), jax.sharding.reshard(w, P(reduced={"a"}))
+        return jax.shard_map(lambda x, w: jnp.sin(x @ w), out_specs=P("a"))(x, w)
+
+    with jax.set_mesh(jax.make_mesh((4,), ("a",), (jax.sharding.AxisType.Explicit,))):
+        assert_imported(layer, X, W, checks="gradients")
 
 
 @with_devices

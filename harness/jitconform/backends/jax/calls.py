@@ -145,14 +145,16 @@ def launch(function: Any, args: Sequence[Any], kwargs: Any) -> Any:
 def long_scans_as_one_op() -> Iterator[None]:
     """A scope in which `jax.lax.scan` keeps a long scan whole under `disable_jit`, as it does in plain eager code.
 
-    Unrolled, it would compile a slice for each of its rows. The body still runs under `disable_jit`.
+    Unrolled, it would compile a slice for each of its rows. JAX cannot unroll a scan over a ref at all, so that is
+    kept whole too. The body still runs under `disable_jit`.
     """
     own = jax.lax.scan
 
     @wraps(own)
     def scan(f: Function, init: Any, xs: Any = None, length: int | None = None, *args: Any, **kwargs: Any) -> Any:
         rows = length or max((len(x) for x in jax.tree.leaves(xs) if getattr(x, "ndim", 0)), default=0)
-        if not jax.config.jax_disable_jit or rows <= LONGEST_UNROLLED:
+        has_refs = any(isinstance(x, jax.Ref) for x in jax.tree.leaves(xs))
+        if not jax.config.jax_disable_jit or (rows <= LONGEST_UNROLLED and not has_refs):
             return own(f, init, xs, length, *args, **kwargs)
         with jax.disable_jit(False):
             return own(lambda *given: jax.disable_jit()(f)(*given), init, xs, length, *args, **kwargs)

@@ -21,7 +21,7 @@ _SAME = (
 )
 _RENAMED = (
     "add_any=add and=bitwise_and clz=count_leading_zeros eq=equal erf_inv=erfinv ge=greater_equal gt=greater "
-    "igamma_grad_a=igamma_by_a is_finite=isfinite le=less_equal logistic=sigmoid lt=less max=maximum min=minimum "
+    "igamma_grad_a=igamma_by_a is_finite=isfinite le=less_equal logistic=sigmoid lt=less "
     "ne=not_equal neg=negative not=bitwise_invert or=bitwise_or regularized_incomplete_beta=betainc "
     "rem=truncate_remainder shift_left=bitwise_left_shift shift_right_logical=logical_right_shift sub=subtract "
     "xor=bitwise_xor householder_product=householder_product"
@@ -133,6 +133,8 @@ PRIMITIVES: dict[str, Mapping] = {
     **products.PRIMITIVES,
     **windows.PRIMITIVES,
     "mul": _mul,
+    "max": lambda xp, a, b: a | b if a.dtype == bool else xp.maximum(a, b),
+    "min": lambda xp, a, b: a & b if a.dtype == bool else xp.minimum(a, b),
     "div": lambda xp, a, b: a / b if dtypes.is_inexact(a.dtype) else xp.truncate_divide(a, b),
     "pow": lambda xp, a, b: a ** c.cast(xp, b, a.dtype),
     "integer_pow": lambda xp, x, y: xp.integer_pow(x, y),

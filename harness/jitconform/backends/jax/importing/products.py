@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from jitconform.backends import compositions as c
@@ -29,8 +30,9 @@ def _are_float8(*operands: Any) -> bool:
     return all(x.dtype.name.startswith("float8") for x in operands)
 
 
-def _width(dtype: Any) -> tuple[bool, int]:
-    return dtypes.is_inexact(dtype), dtype.itemsize
+def _width(dtype: Any) -> tuple[bool, int, int]:
+    """XLA multiplies in the wider of the operands' dtype and the result's. By its range, bfloat16 outranks float16."""
+    return dtypes.is_inexact(dtype), dtype.itemsize, ml_dtypes.finfo(dtype).maxexp if dtypes.is_float(dtype) else 0
 
 
 def _convolution(
