@@ -46,6 +46,10 @@ def test_a_wrong_rewrite_fails_at_its_line(checks):
     assert result.first_difference.how.startswith("its values are 0.9995")
 
 
+def test_a_step_too_many_is_described():
+    assert only(jax=lambda x: new(x) * 3, original=new).first_difference.how == "its values are 3 times the original's"
+
+
 def test_a_tensorflow_rewrite_fails_at_its_line():
     def rewritten(x):
         hidden = tf.nn.gelu(x @ W, approximate=True)

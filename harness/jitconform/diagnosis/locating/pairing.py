@@ -179,6 +179,12 @@ class Pair:
                 return step
         return None
 
+    def _added(self, step: Step) -> Difference:
+        """The original has nothing left to compute, so the step is one too many."""
+        same = [x for x in step.operands if self.own.depths[x] and x.size == step.results[0].size]
+        how = same and _relation(*_in_order(*self.own.values([step.results[0], same[0]])))
+        return difference(step, how or "the original has no such step", None)
+
     def _over_all_turns(self, var: Var, other: Var) -> str | None:
         """How two values differ, if one program computes in a loop what the other computes at once."""
         parts = [side.turns.get(each, (each,)) for side, each in ((self.own, var), (self.theirs, other))]
@@ -198,10 +204,12 @@ class Pair:
                 distances = [np.abs(self.theirs.prints[x.results[0]] - self.own.prints[var]).sum() for x in sized]
                 alike = [x for x in sized[:1] if x.name == each.name and each is step]
                 pairs += [(var, x) for x in (*alike, sized[np.argmin(distances)])]
-        if not pairs and other and (how := self._over_all_turns(step.results[0], other.results[0])):
+        if not other:
+            return self._added(step)
+        if not pairs and (how := self._over_all_turns(step.results[0], other.results[0])):
             return difference(step, how, other)
         if not pairs:
-            theirs = f", and the original's {list(other.results[0].shape)}" if other else ""
+            theirs = f", and the original's {list(other.results[0].shape)}"
             return difference(step, f"its result has the shape {list(step.results[0].shape)}{theirs}", other)
         got, right = self.own.values([var for var, _ in pairs]), self.theirs.values([x.results[0] for _, x in pairs])
         for a, b, (_, nearest) in reversed(list(zip(got, right, pairs, strict=True))):
