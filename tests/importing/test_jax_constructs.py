@@ -203,7 +203,15 @@ def test_a_kernel_with_an_op_that_cannot_run_alone_is_borrowed_whole():
     assert (result.outcome, result.borrowed) == ("conforms", ("pallas_call",))
 
 
-@pytest.mark.parametrize(("params", "borrowed"), [({}, ()), ({"accuracy": None}, ()), ({"times": 3}, ("scaled",))])
+@pytest.mark.parametrize(
+    ("params", "borrowed"),
+    [
+        ({}, ()),
+        ({"accuracy": lax.AccuracyMode.HIGHEST}, ()),
+        ({"accuracy": lax.Tolerance(rtol=0.1)}, ("scaled",)),
+        ({"times": 3}, ("scaled",)),
+    ],
+)
 def test_a_parameter_that_no_mapping_names_makes_a_gap(monkeypatch, params, borrowed):
     def scaled(x, times=2, accuracy=None):
         return x * times

@@ -262,13 +262,16 @@ def windows(draw):
     ends = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype in INTEGERS else ends
     # JAX has no reverse derivative of a dilated maximum.
     most = 1 if mode == "reverse" and combine is not lax.add else draw.number(1, 3)
+    sizes = draw.numbers(rank, 1, 2)
+    # XLA aborts the process on a window of one element with negative padding.
+    least = 0 if mode == "reverse" or max(sizes) == 1 else -1
     function = partial(
         lax.reduce_window,
         init_value=np.asarray(0 if combine is lax.add else ends[combine is lax.min], x.dtype),
         computation=combine,
-        window_dimensions=draw.numbers(rank, 1, 2),
+        window_dimensions=sizes,
         window_strides=draw.numbers(rank, 1, 3),
-        padding=[draw.numbers(2, 0 if mode == "reverse" else draw.one(0, -1), 2) for _ in range(rank)],
+        padding=[draw.numbers(2, draw.one(0, least), 2) for _ in range(rank)],
         base_dilation=draw.numbers(rank, 1, most),
         window_dilation=draw.numbers(rank, 1, most),
     )

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import jax
+
 from jitconform.backends.jax import private
 from jitconform.oracle.importing import Unmapped
 
@@ -72,7 +74,7 @@ _WITHOUT_EFFECT = {
 }
 """By the reason: some primitives, and their parameters that change no value."""
 _ONLY_AT = {
-    "accuracy": (None,),
+    "accuracy": (None, jax.lax.AccuracyMode.DEFAULT, jax.lax.AccuracyMode.HIGHEST),
     "approx": (False,),
     "axis_index_groups": (None,),
     "collective_axes": ((),),
