@@ -143,11 +143,11 @@ def test_the_gradient_of_a_loop_with_collectives_conforms_in_pieces(backend, mon
 @with_devices
 def test_the_gradient_for_a_reduced_operand_is_summed_over_the_devices(backend):
     def layer(x, w):
-        x, w = jax.sharding.reshard(x, P("a")), jax.sharding.reshard(w, P(reduced={"a"}))
-        return jax.shard_map(lambda x, w: jnp.sin(x @ w), out_specs=P("a"))(x, w)
+        w = jax.sharding.reshard(w, P(reduced={"a"}))
+        return jax.sharding.reshard(jax.shard_map(lambda x, w: jnp.sin(x @ w), out_specs=P("a"))(x, w), P())
 
     with jax.set_mesh(jax.make_mesh((4,), ("a",), (jax.sharding.AxisType.Explicit,))):
-        assert_imported(layer, X, W, checks="gradients")
+        assert_imported(layer, jax.device_put(X, P("a")), jax.device_put(W, P()), checks=("values", "gradients"))
 
 
 @with_devices

@@ -68,7 +68,9 @@ def arrays_on(platform: str, call: Call, *, as_given: bool = True) -> list[Any]:
         if given.weak_type and given.dtype == array.dtype:
             placed = jax.lax.full_like(given, placed, shape=array.shape)
         stays = given.committed and all(platform_of(device) == platform for device in given.sharding.device_set)
-        return jax.device_put(placed, given.sharding) if stays and as_given else placed
+        # A sharding over explicit axes is part of the array's type, from which `shard_map` infers its blocks.
+        is_kept = as_given or bool(jax.typeof(given).sharding.mesh.explicit_axes)
+        return jax.device_put(placed, given.sharding) if stays and is_kept else placed
 
     return call.placed(place)
 
