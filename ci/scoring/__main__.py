@@ -12,13 +12,13 @@ from jitconform.model.dtypes import FLOATS
 from jitconform.model.result import FAILURES, Result
 from jitconform.model.wording import describe
 
-from . import calls, deep, hiding, library, lines, runs, sabotage
+from . import calls, deep, formulas, hiding, library, lines, runs, sabotage
 from .honest import FORMULAS, LIBRARY_CALLS
 from .pairs import PAIRS
 from .planted import PLANTED
 
 ROUTES = ("portable", "native", "port")
-PARTS = ("planted", "honest", "library", "lines", "calls", "deep", "ledger", "sabotage", "pretrained")
+PARTS = ("planted", "honest", "library", "formulas", "lines", "calls", "deep", "ledger", "sabotage", "pretrained")
 ALARMS = (*FAILURES, "error")
 FULL = ("conforms", "differs")
 SPAWN = multiprocessing.get_context("spawn")
@@ -53,6 +53,9 @@ def main() -> int:
             failed |= report_library(
                 dict(zip(library.FUNCTIONS, pool.map(runs.of_library, library.FUNCTIONS), strict=True))
             )
+        if options.only in (None, "formulas"):
+            names = list(filter(formulas.applies, formulas.FAULTS))
+            failed |= report_formulas(dict(zip(names, pool.map(formulas.score, names), strict=True)))
         if options.only in (None, "lines", "pretrained"):
             bugs = [bug for bug in lines.BUGS if (bug.model == "bert") == (options.only == "pretrained")]
             every = [*lines.twins(bugs), *bugs]
@@ -129,6 +132,17 @@ def report_library(verdicts: dict[str, tuple[Result, ...]]) -> bool:
         for result in (r for r in verdicts[name] if r.caveats or r.outcome not in FULL):
             print(f"\n{name}: {describe(result)}")
     return any(not (r.ok or r.explained_by) for results in verdicts.values() for r in results)
+
+
+def report_formulas(verdicts: dict[str, tuple[Result, bool, bool]]) -> bool:
+    print(f"\nThe ledger's wrong gradient formulas in native functions, of {len(verdicts)}")
+    print(f"  {'caught':<18}{sum(result.outcome == 'diverges' for result, _, _ in verdicts.values())}")
+    print(f"  {'on their line':<18}{sum(has_line for _, has_line, _ in verdicts.values())}")
+    print(f"  {'with their entry':<18}{sum(has_entry for _, _, has_entry in verdicts.values())}")
+    missed = {name: result for name, (result, *named) in verdicts.items() if result.ok or not all(named)}
+    for name, result in missed.items():
+        print(f"\n{name}: {describe(result)}")
+    return bool(missed)
 
 
 def report_deep(dtype: str, verdicts: dict[deep.Fault, tuple[Result, bool]]) -> bool:

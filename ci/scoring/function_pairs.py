@@ -242,7 +242,7 @@ def callback_that_only_takes_float32(bug):
     return {"jax": ranks, "args": (data(9),), **STEP, **({} if bug else {"reference": np.sort})}
 
 
-@fault("unsupported", "Reverse-mode")
+@fault("gradient-unchecked", "Reverse-mode")
 def fixed_point_by_while_loop(bug):
     def solve(layer, x):
         def iterate(z):

@@ -88,7 +88,8 @@ def test_no_independent_truth():
 
 def test_a_gradient_that_is_nan():
     options = {"checks": "gradients"}
-    assert "gradient for x" in caveats(jax=lambda x: jnp.where(x > 0, jnp.sqrt(x), 0), **options)["gradient-nan"]
+    padded = {"args": (np.float32([[3, 4], [5, 12], [0, 0]]),), **options}
+    assert "gradient for x" in caveats(jax=lambda x: jnp.linalg.norm(x, axis=1), **padded)["gradient-nan"]
     assert not caveats(jax=lambda x: jnp.where(x > 0, jnp.sqrt(jnp.where(x > 0, x, 1)), 0), **options)
 
 

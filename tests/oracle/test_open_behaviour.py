@@ -86,9 +86,9 @@ def test_conversion_out_of_range():
     assert verdicts(tf=lambda x: tf.cast(x, tf.uint8) + 1, args=(x,)) == expected
 
 
-def test_nan_from_an_unselected_branch_in_both_modes():
+def test_nan_from_an_unselected_branch_fails_however_the_function_is_written():
     for result in three_ways(lambda xp, x: xp.where(x > 0, xp.sqrt(x), 0), "jax", f32([-4, 4]), checks="gradients"):
-        assert (result.outcome, *result.rules) == ("differs", "unselected-branch")
+        assert result.outcome == "diverges"
 
 
 def test_a_nan_gradient_with_no_branch_is_not_excused():

@@ -23,7 +23,7 @@ from jitconform.checks.judging import Judgement, judge
 from jitconform.checks.trial import Sources, Trial, execute, prepare, trials
 from jitconform.model import memory
 from jitconform.model.case import Cell
-from jitconform.model.errors import CaseError, NotApplicable, SetupError
+from jitconform.model.errors import CaseError, NoDerivative, NotApplicable, SetupError
 from jitconform.model.gaps import Effect
 from jitconform.model.place import Place
 from jitconform.model.policy import Policy
@@ -129,6 +129,8 @@ def _of_one(trial: Trial, examine: Examine | None) -> Result:
     first = execute(trial)
     judgement = judge(trial, first)
     result = examine(trial, first, judgement) if examine else judgement.result
+    if _lacks_a_derivative(trial, first, result):
+        raise NoDerivative(f"the framework has no such derivative: {first}")
     if trial.function.call.native and trial.function.has_eager_run:
         has_no_derivative = result.outcome is Outcome.ERROR or (result.outcome is Outcome.UNDEFINED and trial.weights)
         if trial.cell.check == "gradients" and has_no_derivative:
@@ -144,6 +146,13 @@ def _of_one(trial: Trial, examine: Examine | None) -> Result:
         rng = replace(trial).rng
         inputs += [rng.uniform(size=4), rng.choice(2, 16)]
     return replace(result, input_digest=digest(inputs))
+
+
+def _lacks_a_derivative(trial: Trial, run: Run | Uncompiled, result: Result) -> bool:
+    """Whether a gradient that nobody asked for cannot even be traced, as that of `lax.while_loop` cannot."""
+    is_refused = result.outcome is Outcome.UNSUPPORTED and isinstance(run, Raised) and run.phase is Phase.TRACE
+    is_default = trial.cell.check == "gradients" and trial.case.checks is None and trial.function.call.native
+    return is_refused and is_default and isinstance(run, Raised) and run.missing_op and trial.function.survey.is_traced
 
 
 def _for_plain_arguments(trial: Trial, error: Result, examine: Examine | None) -> Result:

@@ -63,12 +63,21 @@ def of(trial: Trial, run: Run, result: Result, comparisons: Sequence[Comparison]
     if trial.cell.mode and result.outcome is Outcome.UNDEFINED:
         yield gradient_unchecked(trial.cell, f"the gradient was not checked: {result.message}")
     elif not trial.cell.mode and not trial.function.is_replayed and comparisons:
+        yield from _all_nan(trial, comparisons)
         yield from _ignored_input(trial, comparisons)
         yield from _unchecked_state(trial)
 
 
 def _asked_for_gradients(cell: Cell) -> bool:
     return cell.check == "gradients" and cell.case.checks is not None
+
+
+def _all_nan(trial: Trial, comparisons: Sequence[Comparison]) -> Iterator[Gap]:
+    """A function that takes a derivative itself may return nothing but NaN, which is then its trace's value too."""
+    nan = tuple(c.path for c in comparisons if c.got.size and dtypes.is_inexact(c.got.dtype) and np.isnan(c.got).all())
+    if nan and not any(np.isnan(a).any() for a in trial.arguments.arrays if dtypes.is_inexact(a.dtype)):
+        why = f"{listed(nan)} is NaN throughout, in exact arithmetic too, although no argument has NaN"
+        yield Gap(Caveat.LITTLE_JUDGED, Effect.CAVEAT, why, "keep each op's input in its domain", nan)
 
 
 def _ignored_input(trial: Trial, comparisons: Sequence[Comparison]) -> Iterator[Gap]:

@@ -41,9 +41,10 @@ def examined(trial: Trial, result: Result, compared: Compared, *, has_reference:
     if trial.resized or trial.screening or trial.case.is_catalogued or not (result.ok or is_off_another):
         return result
     try:
-        gaps = list(_Examiner(trial, compared).gaps())
-        if result.ok and trial.reference and not has_reference and not any(g.effect is Effect.FAILS for g in gaps):
-            result = _against_the_reference(trial, result)
+        with trial.function.kept():
+            gaps = list(_Examiner(trial, compared).gaps())
+            if result.ok and trial.reference and not has_reference and all(g.effect is not Effect.FAILS for g in gaps):
+                result = _against_the_reference(trial, result)
     except Unimportable as reason:
         why = f"the gradient could not be compared with its function, since {reason}"
         gaps = [Gap(Caveat.NO_INDEPENDENT_TRUTH, Effect.CAVEAT, why)]
@@ -149,7 +150,7 @@ class _Examiner:
         lost = [~np.isfinite(got[name]) if name in got else np.zeros((), bool) for name in names]
         if not any(mask.any() for mask in lost):
             return
-        eager = trial.function.eager if trial.function.has_eager_run else None
+        eager = trial.function.any_run if trial.function.has_eager_run else None
         results = eager.arrays if isinstance(eager, Returned) else {}
         is_finite = all(np.isfinite(results[path]).all() for path in trial.derivative.outputs if path in results)
         if is_finite and (found := search.finite_derivative(here, lost)):

@@ -97,7 +97,7 @@ class Orders:
                     results = named_leaves(reference(*args, **kwargs), unpack)
             except Exception as error:  # It is the user's code.
                 raise Unimportable(f"the reference raises {Raised.of(error, Phase.RUN)}") from error
-            like = self._trial.function.arrays(self._trial.function.eager)
+            like = self._trial.function.arrays(self._trial.function.any_run)
             if any(path not in results or np.shape(results[path]) != like[path].shape for path in paths):
                 raise Unimportable("the reference returns other arrays")
             return [xp.given(np.asarray(results[path]) + 0.0, like[path].dtype) for path in paths]
@@ -123,8 +123,7 @@ class Orders:
         arrays = [moved[at] if at in moved else xp.given(x) for at, x in enumerate(derivative.primal.arrays)]
         for position, own in enumerate(self._directions):
             arrays += [xp.given(x, like.dtype) for x, like in zip(along.get(position, own), own, strict=True)]
-        with self._trial.function.kept():
-            return list(trace(xp, [*arrays, *sources[len(moved) :]])[0].values())
+        return list(trace(xp, [*arrays, *sources[len(moved) :]])[0].values())
 
     def _of_order(self, order: int, *arguments: Any) -> Function:
         """It takes the arguments of the compiled derivative. The `arguments` are those of `Derivative.function`."""
@@ -144,5 +143,4 @@ class Orders:
         if order == len(self.modes):
             return _Recorded(self._trial.derivative_program)
         taken = self._of_order(order, recorder, recorder.native(case.function), named_leaves)
-        with self._trial.function.kept():
-            return _Recorded(recorder.record(taken, self._derivative.arguments))
+        return _Recorded(recorder.record(taken, self._derivative.arguments))

@@ -18,7 +18,7 @@ class NotApplicable(Exception):
 
 
 class NoDerivative(NotApplicable):
-    """The function has a gradient, but the oracle cannot work out the true one."""
+    """The function has a gradient, but the framework or the oracle cannot work it out."""
 
 
 class CouldNotRun(NotApplicable):

@@ -42,7 +42,8 @@ class Places:
 
     def __init__(self) -> None:
         self._places: dict[Any, Place] = {}
-        self._by_name: dict[str, Place] = {}
+        self._by_name: dict[str, Any] = {}
+        self._forward: dict[Any, Any] = {}
 
     def of(self, op: Any) -> Place:
         """Within the op's own graph. See `Place.inside`."""
@@ -50,20 +51,26 @@ class Places:
             self._read(op.graph)
         return self._places[op]
 
+    def forward_op(self, op: Any) -> Any:
+        """The op whose gradient this one is a part of. For any other op, that op itself."""
+        self.of(op)
+        return self._forward.get(op) or op
+
     def _read(self, graph: Any) -> None:
         by_rule: dict[str, list[Any]] = defaultdict(list)
         last = None
         for op in graph.get_operations():
             functions = [frame.name for frame in op.traceback or ()]
             if named := _BY_NAME.search(op.name):
-                place = replace(self._by_name.get(named[1], Place("", 0)), backward=True)
+                self._forward[op] = forward = self._by_name.get(named[1])
+                place = replace(self._places[forward] if forward else Place("", 0), backward=True)
             elif "imperative_grad" in functions:
                 candidates = next((by_rule[name] for name in functions if by_rule.get(name)), [])
-                last = _forward_op(op, candidates, last) or last
+                self._forward[op] = last = _forward_op(op, candidates, last) or last
                 place = replace(self._places[last] if last else line_of(op), backward=True)
             else:
                 scope = (name for name in op.name.split("/")[:-1] if not _OWN_SCOPES.fullmatch(name))
-                self._by_name[op.name] = place = replace(line_of(op), scope="/".join(scope))
+                self._by_name[op.name], place = op, replace(line_of(op), scope="/".join(scope))
                 by_rule[private.gradient_name(op)].append(op)
             self._places[op] = place
 

@@ -1,7 +1,7 @@
 """A concrete function as a trace that can be imported, with its variables."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -69,11 +69,7 @@ class TfTrace:
         return site[-1].type, self.library.place_of(site)
 
     def functions_at(self, site: Site) -> Sequence[str]:
-        place, op = self.library.places.of(site[-1].op), site[-1].op
-        alike = (
-            each for each in op.graph.get_operations() if self.library.places.of(each) == replace(place, backward=False)
-        )
-        frames = (frame for each in (alike if place.backward else [op]) for frame in each.traceback or ())
+        frames = self.library.places.forward_op(site[-1].op).traceback or ()
         return [frame.name for frame in frames if frame.filename.startswith(TENSORFLOW)]
 
     @cached_property
