@@ -114,14 +114,14 @@ def overflowing_softplus(x):
     return jnp.where(x > 20, x, smooth)
 
 
-def squared_length(x):
-    length = tf.norm(x)
-    return length**2
+def sinc(x):
+    ratio = tf.sin(x) / x
+    return tf.where(x == 0, 1.0, ratio)
 
 
 @pytest.mark.parametrize(
     ("framework", "function", "x"),
-    [("jax", guarded_root, [-1, 4]), ("jax", overflowing_softplus, [1, 100]), ("tf", squared_length, [0, 0])],
+    [("jax", guarded_root, [-1, 4]), ("jax", overflowing_softplus, [1, 100]), ("tf", sinc, [0, 1])],
 )
 def test_nan_where_the_derivative_is_finite_fails_with_the_line_that_made_it(framework, function, x):
     result = gradient(np.float32(x), **{framework: function})

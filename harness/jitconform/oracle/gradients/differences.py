@@ -62,7 +62,7 @@ class Reading:
     def is_resolved(self) -> Mask:
         """The differences are precise enough for agreement to mean something."""
         # The error is a cautious estimate. That a wrong derivative lands far inside it would be a coincidence.
-        off = np.maximum(np.abs(self.measured - self.claimed), self.error / _MARGIN)
+        off = np.maximum(np.abs(self.measured - self.claimed), self.error / (2 * _MARGIN))
         return np.asarray(self.agrees | self.is_at_the_limit | (off <= _RESOLVED * self.size + self.allowed))
 
     @property
@@ -286,7 +286,7 @@ class Differences:
         noisy = self._changes(self.pair.point, AS_FLOAT64)
         noise = []
         for change, y in zip(noisy, self.values, strict=True):
-            size = np.abs(y) + typical(y) * self.is_coarse
+            size = np.maximum(np.abs(y), typical(y) * self.is_coarse)
             is_single = self.pair.is_opaque and (y.astype(np.complex64) == y).all() and (y.real % 1 != 0).any()
             share = max(2.0**-22 if is_single else 2.0**-48, self.first.unconverged)
             noise.append(np.nan_to_num(np.abs(change) + share * size, posinf=0))
