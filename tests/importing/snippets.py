@@ -206,6 +206,8 @@ SNIPPETS = {
                                 raw.ParallelDynamicStitch(indices=[[2, 0], [1, 3]], data=[x[:2], x[2:]])), (X,)),
     "convolution": ("tf", lambda x, k: (tf.nn.conv2d(x, k, 2, "SAME"), tf.nn.depthwise_conv2d(x, k, [1] * 4, "VALID"),
                                         tf.nn.atrous_conv2d(x, k, 2, "SAME")), (IMAGE, data(2, 3, 4, 2)), REVERSE),
+    "dilation": ("tf", lambda x, k: tf.nn.dilation2d(x, k, [1, 2, 1, 1], "SAME", "NHWC", [1, 1, 2, 1]),
+                 (data(2, 5, 6, 3), data(2, 2, 3)), REVERSE),
     "volume": ("tf", lambda x, k: tf.nn.conv3d(x, k, [1, 2, 1, 1, 1], "SAME"), (VOLUME, data(2, 2, 3, 2, 3)), REVERSE),
     "pools": ("tf", lambda x, v: [pool(each, 2, 1, "SAME", layout) ** 2 for pool in (tf.nn.max_pool, tf.nn.avg_pool)
                                   for each, layout in ((x, "NHWC"), (v, "NDHWC"))], (IMAGE, VOLUME), REVERSE, TWICE),

@@ -1,5 +1,6 @@
 """What only XLA can run on a CPU is judged against the truth alone, and still may not drop an error."""
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -7,6 +8,7 @@ from scoring.deep import marked_ops_are_identities, miscompiled
 
 import jitconform as jc
 from jitconform.model.faults import Kind
+from jitconform.model.gaps import Note
 
 RNG = np.random.default_rng(0)
 IMAGE, KERNEL = (RNG.normal(size=shape).astype(np.float32) for shape in ((2, 4, 5, 6), (2, 2, 4, 3)))
@@ -31,14 +33,41 @@ CHANNELS_FIRST = {
 
 
 @pytest.mark.parametrize("name", CHANNELS_FIRST)
-def test_channels_first_conforms(name):
-    result = values(CHANNELS_FIRST[name])
-    assert result.outcome == "conforms", result
+def test_channels_first_conforms_with_a_note(name):
+    assert_conforms_with_a_note(CHANNELS_FIRST[name])
 
 
-def test_a_wrong_value_is_caught():
+def assert_conforms_with_a_note(function):
+    for result in jc.check(tf=function, args=(IMAGE,), checks=("values", "gradients")).results:
+        assert result.outcome == "conforms", result
+        assert [gap.name for gap in result.gaps] == [Note.NO_EAGER_RUN]
+
+
+def test_a_channels_first_keras_model_conforms():
+    keras.utils.set_random_seed(0)
+    convolution = keras.layers.Conv2D(3, 2, activation="tanh", data_format="channels_first")
+    pool = keras.layers.MaxPooling2D(data_format="channels_first")
+    model = keras.Sequential([keras.Input(IMAGE.shape[1:]), convolution, keras.layers.BatchNormalization(1), pool])
+    for result in jc.check(tf=model, args=(IMAGE,), checks=("values", "gradients")).results:
+        assert result.outcome == "conforms", result
+
+
+def test_a_batch_norm_has_its_gradient_judged():
+    scale, offset, mean, variance = RNG.uniform(1, 2, (4, 4)).astype(np.float32)
+
+    def normalised(x):
+        return tf.compat.v1.nn.fused_batch_norm(
+            tf.nn.avg_pool2d(x, 2, 1, "SAME", "NCHW"), scale, offset, mean, variance, 1e-3, "NCHW", False
+        )[0]
+
+    assert_conforms_with_a_note(normalised)
+
+
+@pytest.mark.parametrize("check", ["values", "gradients"])
+def test_a_wrong_value_is_caught_and_no_eager_kernel_is_blamed(check):
     with marked_ops_are_identities():
-        assert values(lambda x: miscompiled(convolved(x), np.float32(1.001))).outcome == "diverges"
+        report = jc.check(tf=lambda x: miscompiled(convolved(x), np.float32(1.001)) ** 2, args=(IMAGE,), checks=check)
+    assert [(result.outcome, result.blame) for result in report.results] == [("diverges", None)]
 
 
 def asserting(x, i):

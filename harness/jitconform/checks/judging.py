@@ -54,14 +54,16 @@ def _values(trial: Trial, run: Run) -> Judgement:
     reference = Reference.of(trial)
     judgement = _against_truth(trial, run, original, reference)
     result, comparisons = judgement.result, judgement.comparisons
-    if trial.cell.mode and trial.function.call.native and comparisons:
+    if trial.cell.mode and comparisons:
         # Differentiating inside a compiled function would compile a given function that does not ask for it.
-        if result.ok and (why := trial.function.run(trial.function.driver.why_not_compiled)):
+        function = trial.function
+        if result.ok and function.call.native and (why := function.run(function.driver.why_not_compiled)):
             return Judgement(exceptions.not_compiled(why))
         result = gradients.examined(trial, result, judgement.compared, has_reference=bool(reference))
     if result.accuracy and result.accuracy.profile and not trial.is_elementwise:
         result = replace(result, accuracy=replace(result.accuracy, profile=()))
-    result = replace(result, matmul=trial.matmul) if comparisons else result
+    if comparisons:
+        result = exceptions.noting_a_missing_kernel(trial, replace(result, matmul=trial.matmul))
     result = replace(result, has_reference=True) if trial.reference and not result.ok else result
     return Judgement(result.with_gaps(*caveats.of(trial, run, result, comparisons)), judgement.compared)
 

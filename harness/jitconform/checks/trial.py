@@ -278,10 +278,10 @@ class Trial:
         for each in filter(None, (self.function, self.original)):
             if each.unrestorable:
                 raise NotApplicable(f"an eager run would change {listed(each.unrestorable)}, which cannot be put back")
-            if isinstance(each.eager, Raised):
-                raise NotApplicable(f"the function raises, so it has no derivative: {each.eager}")
-        results = self.function.arrays(self.function.eager)
-        return layout.in_common(results, self.original.arrays(self.original.eager))[0] if self.original else results
+            if isinstance(each.any_run, Raised):
+                raise NotApplicable(f"the function raises, so it has no derivative: {each.any_run}")
+        results = self.function.arrays(self.function.any_run)
+        return layout.in_common(results, self.original.arrays(self.original.any_run))[0] if self.original else results
 
     def _function_in(self, framework: str, native: Function | None = None) -> Subject:
         """`native` stands in for the case's own function."""
@@ -333,7 +333,7 @@ def trials(cell: Cell, seed: int, *, screening: bool = False, resize: bool = Tru
         for trial in at_other_sizes(first):
             functions = (trial.function, trial.original) if isinstance(cell.case, NativeCase) else ()
             # A size at which a native function raises eagerly does not suit it.
-            if all(each.has_eager_run and isinstance(each.eager, Returned) for each in functions if each):
+            if all(each.has_eager_run and isinstance(each.any_run, Returned) for each in functions if each):
                 yield trial
 
 

@@ -23,7 +23,7 @@ BLAME = {
     Blame.TRACING: "tracing changed the function; turning XLA off will not help",
     Blame.OP: "the framework's op is wrong eagerly too",
     Blame.PORT: "the two functions differ, eagerly too",
-    Blame.RULE: "the function's own derivative rule is wrong; turning XLA off will not help",
+    Blame.RULE: "the gradient is not the function's derivative; turning XLA off will not help",
 }
 _KINDS = {
     Kind.ZERO_SIGN: "a zero has the wrong sign",

@@ -63,9 +63,9 @@ class Job:
         return (*given.rebuild(drawn), words)
 
     def run(self, function: Function, args: Sequence[Array], kwargs: dict[str, Any]) -> Run:
-        """Eagerly, and with no lasting effect on its variables."""
-        call = Call(function, Arguments.of(args, kwargs), native=True)
-        return Subject(backends.driver(self.framework, "cpu"), call, found=reachable({"": function})).eager
+        """Eagerly if that can be, and with no lasting effect on its variables."""
+        call = Call(function, Arguments.of(args, kwargs), native=True, jit_compile=True)
+        return Subject(backends.driver(self.framework, "cpu"), call, found=reachable({"": function})).any_run
 
 
 def saved_models() -> Any:

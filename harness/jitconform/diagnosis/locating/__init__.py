@@ -37,7 +37,7 @@ def _located(trial: Trial, run: Run | Uncompiled, judgement: Judgement) -> Resul
         return replace(result, blockers=tuple(trial.subject.run(search)))
     if wrong := known.of_derivative(trial.cell, result.gaps):
         return replace(result, explained_by=wrong)
-    if result.blame is Blame.PORT and trial.original and (result.worst or result.layout):
+    if result.blame is Blame.PORT and (result.worst or result.layout):
         return replace(result, first_difference=ports.first_difference(trial, trial.original, result))
     if result.worst and result.blame in (Blame.COMPILATION, Blame.OP, None):
         result = replace(result, explained_by=known.explaining(trial, judgement))
