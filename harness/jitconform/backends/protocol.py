@@ -90,7 +90,6 @@ class Survey:
     has_random_state: bool = False
     """Its draws come from a state of the framework's, so that no two runs have the same."""
     stops_gradient: bool = False
-    selects: bool = False
     has_own_derivatives: bool = False
     """It has loops, branches or custom rules, which are differentiated in another way from outside a compiled call."""
     ops: frozenset[str] = frozenset()

@@ -123,8 +123,8 @@ class Findings:
     """For a wrong shape or dtype, what was due."""
     blame: Blame | None = None
     """`compilation` if eager execution is right, `tracing` if the trace is wrong without XLA too, `op` if eager
-    execution is wrong too, `rule` if a custom derivative is wrong, `port` if the function is off its original or
-    its reference."""
+    execution is wrong too, `rule` if a gradient is not its function's derivative, `port` if the function is off its
+    original or its reference."""
     has_reference: bool = False
     """For a failure, whether the function was held to a `reference`. That then stands where a port's original would."""
     rules: tuple[str, ...] = ()

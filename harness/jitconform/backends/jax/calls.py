@@ -32,6 +32,10 @@ _NO_SUCH_OP = re.compile(
     "|RFFT input must be float32 or float64"
     "|Differentiation rule for .* not implemented"
     "|Reverse-mode differentiation does not work for lax.while_loop"
+    "|Linearization failed to produce known values"
+    "|set/swap operation with a differentiated value"
+    "|Transpose rule .* not implemented"
+    "|callbacks do not support (JVP|transpose)"
     "|MLIR translation rule for primitive .* not found for platform cuda"
     "|scatter_mul gradients are only implemented"
 )

@@ -132,7 +132,6 @@ def survey(traced: Any) -> Survey:
         writes_variables=bool(primitives & {"swap", "addupdate"}),
         draws_random="random_bits" in primitives,
         stops_gradient="stop_gradient" in primitives,
-        selects=bool(primitives & {"select_n", "max", "min"}),
         has_own_derivatives=bool(primitives & _OWN_DERIVATIVES),
         ops=frozenset(primitives),
     )

@@ -39,7 +39,10 @@ class JaxMachine:
         return jax.lax.while_loop(condition, step, init)
 
     def vjp(self, function: Flat, primals: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
-        return list(jax.vjp(*weights.as_arrays(function, primals))[1](list(cotangents))[0])
+        results, pullback = jax.vjp(*weights.as_arrays(function, primals))
+        # Under explicit mesh axes a cotangent must be sharded as its result is.
+        pairs = zip(cotangents, (jax.typeof(y).sharding for y in results), strict=True)
+        return list(pullback([jax.sharding.reshard(g, s) if any(s.spec) else g for g, s in pairs])[0])
 
     def jvp(self, function: Flat, primals: Sequence[Any], tangents: Sequence[Any]) -> list[Any]:
         function, arrays = weights.as_arrays(function, primals)

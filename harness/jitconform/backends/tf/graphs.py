@@ -49,7 +49,6 @@ def survey(concrete: Any) -> Survey:
         draws_random=any(map(RANDOM_OP.match, ops)),
         has_random_state=any(RANDOM_OP.match(op) and not op.startswith("Stateless") for op in ops),
         stops_gradient="StopGradient" in ops,
-        selects=bool(ops & {"Select", "SelectV2", "Maximum", "Minimum"}),
         has_own_derivatives=bool(ops & _OWN_DERIVATIVES),
         ops=frozenset(ops),
     )

@@ -8,12 +8,14 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
-from jitconform.backends.jax.importing.follower import Follower, Ref, bound, is_64_bit
+from jitconform.backends.jax.importing.follower import Follower, bound
+from jitconform.backends.jax.importing.refs import Ref
 from jitconform.backends.jax.jaxprs import (
     CALLS,
     JAX,
     callee,
     equations,
+    is_64_bit,
     jaxprs_in_params,
     place_of,
 )

@@ -10,6 +10,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from jitconform.backends import compositions as c
+from jitconform.backends.jax.exported import call_exported
 from jitconform.backends.jax.importing import pallas, refs, sharding
 from jitconform.backends.jax.importing.control_flow import FLOWS
 from jitconform.backends.jax.importing.devices import Devices
@@ -32,8 +33,6 @@ from jitconform.model.place import Place
 from jitconform.oracle.importing import Importer, KernelError, Role, Unmapped, is_numeric
 from jitconform.oracle.noting import Origin, Unimportable
 from jitconform.program.namespace import Value
-
-__all__ = ["Follower", "Ref", "bound", "is_64_bit"]
 
 _SAMPLERS = ("random_gamma", "random_poisson")
 """The primitives that draw by rejection, in a loop of their own."""
@@ -224,6 +223,7 @@ _OWN: dict[str, Callable[..., Sequence[Any]]] = {
     "platform_index": Follower._platform_index,
     "empty2": lambda follower, equation, operands, dtype: [follower.xp.zeros((), dtype)],
     "pallas_call": pallas.call,
+    "call_exported": call_exported,
     "program_id": pallas.program_id,
     "num_programs": pallas.num_programs,
     "shard_map": sharding.shard_map,
