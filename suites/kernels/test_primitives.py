@@ -88,3 +88,9 @@ exp1_of_a_tiny_number = pytest.mark.jit_depth("full")(
         checks="values",
     )
 )
+
+
+@jc.behaviour(frameworks=["jax"], devices=["cpu"])
+def a_window_of_one_element_can_crop(backend):
+    cropped = backend.jit(lambda x: lax.reduce_window(x, 0.0, lax.add, (1,), (1,), ((-1, -2),)))
+    assert backend.numpy(cropped(np.arange(8, dtype=np.float32))).tolist() == [1, 2, 3, 4, 5]

@@ -70,7 +70,7 @@ HONEST = {
     "a step": ("jax", lambda x: x - jnp.floor(x), WITH_ZEROS),
     "a steep function": ("jax", lambda x: jnp.tanh(1e9 * x), WITH_ZEROS),
     "a saturated slope": ("tf", tf.sigmoid, np.float32([20, -20, 0, 3])),
-    "a change that rounding swallows": ("jax", lambda x: (x + 1) - 1, np.float32([1e-30, 1e-12])),
+    "a change that rounding swallows": ("jax", jnp.exp, np.float32([1e-30, 1e-12])),
     "straight through": ("tf", lambda x: x + tf.stop_gradient(tf.round(x * 3) - x), data(5)),
     "a stop beside a solver's own": (
         "jax",
@@ -263,3 +263,12 @@ def test_property_among_kinks_and_ties_a_scaled_gradient_fails_and_an_honest_one
 
     assert gradient(x, jax=lambda x: function(1.0, x)).ok
     assert gradient(x, jax=lambda x: function(1.003, x)).outcome == "diverges"
+
+
+@pytest.mark.parametrize("factor", [1, 1.02])
+def test_a_mask_that_swallows_the_differences_neither_raises_an_alarm_nor_hides_a_rule(factor):
+    def attention(x):
+        scores = optax.scale_gradient(x, factor) @ x.T + np.float32([[0], [0], [0], [-1e30]])
+        return jax.nn.softmax(scores) @ x
+
+    assert (gradient(SQUARE / 3, jax=attention).outcome == "diverges") == (factor != 1)

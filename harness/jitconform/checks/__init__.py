@@ -20,7 +20,8 @@ from jitconform.backends.intercepting import not_intercepted
 from jitconform.checks import caveats, further_calls, speed
 from jitconform.checks.isolation import ONE_AT_A_TIME
 from jitconform.checks.judging import Judgement, judge
-from jitconform.checks.trial import Sources, Trial, execute, prepare, trials
+from jitconform.checks.preparing import execute, prepare, trials
+from jitconform.checks.trial import Sources, Trial
 from jitconform.model import memory
 from jitconform.model.case import Cell
 from jitconform.model.errors import CaseError, NoDerivative, NotApplicable, SetupError

@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from jitconform.checks.caveats import skipped
-from jitconform.checks.trial import Trial, prepare
+from jitconform.checks.preparing import prepare
+from jitconform.checks.trial import Trial
 from jitconform.model import dtypes
 from jitconform.model.case import Contract, PortableCase
 from jitconform.model.faults import Blame, Kind

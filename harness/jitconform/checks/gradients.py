@@ -19,7 +19,7 @@ from jitconform.model.run import Returned
 from jitconform.model.time_limit import OutOfTime
 from jitconform.model.wording import listed
 from jitconform.ops import CATALOGUE
-from jitconform.oracle.gradients import origins, search
+from jitconform.oracle.gradients import origins, search, stops
 from jitconform.oracle.gradients.differences import Differences
 from jitconform.oracle.gradients.search import Doubt, Mismatch
 from jitconform.oracle.importing import Rule
@@ -68,7 +68,7 @@ def _against_the_reference(trial: Trial, result: Result) -> Result:
         return result
     if isinstance(found, Doubt) or found.doubt:
         raise Unimportable(_DOUBTS[found if isinstance(found, Doubt) else found.doubt or Doubt.IMPRECISE])
-    if Differences(orders.pair(1), rng).stops_matter:
+    if stops.are_honoured(Differences(orders.pair(1), rng)):
         raise Unimportable("it has a stop_gradient, which the reference cannot have")
     why = f"{_element(orders, here, 1, found)} is {found.claimed:.6g} where the reference's is {found.true:.6g}"
     return divergence(Kind.WRONG_DERIVATIVE, why, Blame.PORT)

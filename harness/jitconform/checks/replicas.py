@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from jitconform import backends, checks
-from jitconform.checks.trial import Trial, prepare
+from jitconform.checks.preparing import prepare
+from jitconform.checks.trial import Trial
 from jitconform.model.arguments import Arguments
 from jitconform.model.assignment import DeviceAssignment, places
 from jitconform.model.case import Case, Function, NativeCase, PortableCase

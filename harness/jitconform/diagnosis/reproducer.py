@@ -11,7 +11,8 @@ import numpy as np
 
 from jitconform import backends, checks
 from jitconform.backends.scripts import Dialect
-from jitconform.checks.trial import Trial, at_other_sizes
+from jitconform.checks.preparing import at_other_sizes
+from jitconform.checks.trial import Trial
 from jitconform.diagnosis.replaying import replayable
 from jitconform.diagnosis.scripts.writer import Writer
 from jitconform.diagnosis.whole import Whole

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from importlib import import_module
 from typing import Any
 
 import jax
-from jax._src import core, debugging, shard_map
+from jax._src import core, debugging
 
 HIGH_LEVEL_CALL = "call_hi_primitive"
 
@@ -29,21 +30,26 @@ def eager_shard_maps(*, as_one_op: bool = False) -> Iterator[list[Exception]]:
     use. Here those functions are kept. With `as_one_op` the body is traced under `disable_jit` and compiled whole.
     """
     evaluator: Any = core.EvalTrace
-    own, own_partial, raised = evaluator.process_shard_map, vars(shard_map)["HashablePartial"], list[Exception]()
+    own, raised = evaluator.process_shard_map, list[Exception]()
 
     def process(*args: Any, **params: Any) -> Any:
+        # Only a function that has a `shard_map` depends on this module.
+        names = vars(import_module("jax._src.shard_map"))
+        own_partial = names["HashablePartial"]
+        names["HashablePartial"] = lambda *args, **kwargs: _kept(own_partial(*args, **kwargs))
         try:
             return (_as_one_op if as_one_op else own)(*args, **params)
         except Exception as error:
             raised.append(error)
             raise
+        finally:
+            names["HashablePartial"] = own_partial
 
     evaluator.process_shard_map = process
-    vars(shard_map)["HashablePartial"] = lambda *args, **kwargs: _kept(own_partial(*args, **kwargs))
     try:
         yield raised
     finally:
-        evaluator.process_shard_map, vars(shard_map)["HashablePartial"] = own, own_partial
+        evaluator.process_shard_map = own
 
 
 @lru_cache(maxsize=512)

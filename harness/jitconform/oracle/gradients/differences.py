@@ -13,12 +13,14 @@ from jitconform.model.dtypes import Array, Mask
 from jitconform.oracle.arithmetic import Arithmetic, widened
 from jitconform.oracle.band import median, typical
 from jitconform.oracle.gradients.runs import AS_FLOAT64, EXACT, WITH_ROUNDED_CONSTANTS, Pair, Run, Stops
+from jitconform.oracle.gradients.vectors import adjoint, direction_for, is_hermitian, norm, real_numbers
 
 LEAST = 1e-4
 """The relative difference that counts. A function that approximates may well have the exact function's rule."""
 SMALL_STEP = 2.0**-30
 """Relative to an element. Rounding then costs about 1e-7, and of ten million ReLUs hardly one changes sides."""
-_STEPS = (2.0**-22, SMALL_STEP, 2.0**-14, 2.0**-9, 2.0**-38)
+USUAL_STEP = 2.0**-22
+_STEPS = (USUAL_STEP, SMALL_STEP, 2.0**-14, 2.0**-9, 2.0**-38)
 _LARGE_STEPS = (2.0**-5, 2.0**-7)
 """For a function that is known only to a solver's tolerance, or to single precision."""
 _MARGIN = 4
@@ -49,8 +51,8 @@ class Reading:
     """The norm of the terms that add up to `claimed`."""
     is_smooth: Mask
     """The differences of two steps, and of the two sides, are those of a function that has a derivative."""
-    is_at_the_limit: Mask
-    """The error is that of double precision alone."""
+    is_negligible: Mask
+    """The derivative and its error are both below one rounding of the function's results, as in a saturated tail."""
 
     @property
     def excess(self) -> Array:
@@ -63,7 +65,7 @@ class Reading:
         """The differences are precise enough for agreement to mean something."""
         # The error is a cautious estimate. That a wrong derivative lands far inside it would be a coincidence.
         off = np.maximum(np.abs(self.measured - self.claimed), self.error / (2 * _MARGIN))
-        return np.asarray(self.agrees | self.is_at_the_limit | (off <= _RESOLVED * self.size + self.allowed))
+        return np.asarray(self.agrees | self.is_negligible | (off <= _RESOLVED * self.size + self.allowed))
 
     @property
     def agrees(self) -> Mask:
@@ -78,8 +80,8 @@ class Differences:
     """`gradient` is the derivative's exact value in reverse mode, if it is at hand."""
 
     def __init__(self, pair: Pair, rng: np.random.Generator, gradient: Sequence[Array] | None = None) -> None:
-        self.pair, self.rng, self._stops, self._known = pair, rng, Stops(), gradient
-        self.first = Run(pair, rng, stops=self._stops)
+        self.pair, self.rng, self.stops, self._known = pair, rng, Stops(), gradient
+        self.first = Run(pair, rng, stops=self.stops)
         self.values = self.first.of_function(pair.point)
         self.is_large, self.is_reverse = self.first.work > LARGE, pair.cotangents is not None
         is_narrow = pair.is_opaque or not all(self.first.borrowed_ops.values())
@@ -108,20 +110,20 @@ class Differences:
     @cached_property
     def _direction(self) -> list[Array]:
         """Random, and in proportion to each element. In a large function each array gets about the same say."""
-        drawn = [_drawn(x, self.rng) for x in self.pair.point]
+        drawn = [direction_for(x, self.rng) for x in self.pair.point]
         if not (self.is_reverse and self.is_large) or self.is_coarse:
             return drawn
-        norms = [_norm([g * v]) for g, v in zip(self.gradient, drawn, strict=True)]
+        norms = [norm([g * v]) for g, v in zip(self.gradient, drawn, strict=True)]
         return [v * min(_MOST_WEIGHT, max(norms) / own if own else 1) for v, own in zip(drawn, norms, strict=True)]
 
     @cached_property
     def _is_hermitian(self) -> list[bool]:
-        return list(map(_is_hermitian, self.pair.point))
+        return list(map(is_hermitian, self.pair.point))
 
     def tangents(self, part: Part) -> list[Array]:
         """A Hermitian matrix stays so, since an op that needs one reads whichever half it likes."""
         masked = (np.asarray(v * mask) for v, mask in zip(self._direction, part, strict=True))
-        return [(v + _adjoint(v)) / 2 if own else v for v, own in zip(masked, self._is_hermitian, strict=True)]
+        return [(v + adjoint(v)) / 2 if own else v for v, own in zip(masked, self._is_hermitian, strict=True)]
 
     def moved(self, tangents: Sequence[Array], step: float) -> list[Array]:
         each = zip(self.pair.point, self.pair.dtypes, tangents, strict=True)
@@ -151,7 +153,7 @@ class Differences:
         tangents = self.tangents(part)
         claimed, size = self.claimed(tangents)
         apart = np.abs(self.central(tangents, SMALL_STEP) - claimed)
-        return bool((apart <= self._allowed(size))[np.isfinite(claimed)].all())
+        return bool((apart <= self.allowed(size))[np.isfinite(claimed)].all())
 
     def central(self, tangents: Sequence[Array], step: float) -> Array:
         return np.asarray((self.change(tangents, step) - self.change(tangents, -step)) / (2 * step))
@@ -164,21 +166,22 @@ class Differences:
         if not self.is_reverse:
             pushed = Run(self.pair, self.rng, arithmetic).of_derivative(self.pair.point, tangents)
             finite = [np.where(np.isfinite(y), t, np.nan) for t, y in zip(pushed, self.values, strict=True)]
-            return (entries := _real_numbers(finite)), np.abs(entries)
+            return (entries := real_numbers(finite)), np.abs(entries)
         gradient = self.gradient if arithmetic is EXACT else self._noisy_gradients[self.rng.integers(2)]
         terms = [np.where(v == 0, 0, g * v) for g, v in zip(gradient, tangents, strict=True)]
-        return np.array([sum(each.sum().real for each in terms)]), np.array([_norm(terms)])
+        return np.array([sum(each.sum().real for each in terms)]), np.array([norm(terms)])
 
     def reading(self, part: Part, *, is_thorough: bool = True) -> Reading:
         """Try steps until the differences agree with the derivative, or unless `is_thorough` until they are precise."""
         tangents = self.tangents(part)
         claimed, size = self.claimed(tangents)
-        allowed = self._allowed(size)
+        allowed = self.allowed(size)
 
         def best_of(steps: Sequence[float]) -> Reading:
             best = None
             for step in steps:
-                measured, error, *flags = self._estimate(tangents, step)
+                measured, error, is_smooth = self._estimate(tangents, step)
+                flags = is_smooth, np.asarray(size + error <= self._one_rounding)
                 own = Reading(claimed, measured, error, np.full(error.shape, step), allowed, size, *flags)
                 best = own if best is None else best.unless(~best.agrees & (own.agrees | (own.error < best.error)), own)
                 if (best.agrees | ~np.isfinite(claimed) | ((best.error <= allowed) & (not is_thorough))).all():
@@ -195,14 +198,14 @@ class Differences:
         if (best.excess > 0).any():
             # A constant of the derivative, such as 2 / sqrt(pi), has been rounded, and cancelling may amplify that.
             noisy = (self.claimed(tangents, WITH_ROUNDED_CONSTANTS)[0] for _ in range(2 if self.is_large else 6))
-            best = replace(best, allowed=allowed + _MARGIN * np.max([np.abs(x - claimed) for x in noisy], axis=0))
+            best = replace(best, error=best.error + np.max([np.abs(x - claimed) for x in noisy], axis=0))
         return best
 
     def finite_differences(self, part: Part) -> Array:
         """The function's derivative along a part, with NaN where it has none."""
         tangents, found, least = self.tangents(part), np.array(np.nan), np.array(np.inf)
         for step in _STEPS[:3]:
-            measured, error, is_smooth, _ = self._estimate(tangents, step)
+            measured, error, is_smooth = self._estimate(tangents, step)
             is_better = is_smooth & (error < least)
             found, least = np.where(is_better, measured, found), np.where(is_better, error, least)
         return np.asarray(found)
@@ -212,53 +215,15 @@ class Differences:
         tangents = self.tangents([mask & (at == position) for at, mask in enumerate(self.whole)])
         return not self.change(tangents, _LARGE_STEPS[0]).any(), not np.nan_to_num(self.claimed(tangents)[1]).any()
 
-    def choose_stops(self, part: Part) -> None:
-        """Let changes through those calls of `stop_gradient` that the derivative passes too, by a rule of its own.
-
-        A solver stops the gradient of its factors or of its iterations, and then attaches the true derivative.
-        """
-        stops = self._stops
-        stops.lines = {site: self.pair.line_of(site) for site in stops.lines}
-        if not (lines := list(dict.fromkeys(stops.lines.values()))):
-            return
-        tangents = self.tangents(part)
-        claimed, size = self.claimed(tangents)
-
-        def apart(ignored: frozenset[object]) -> float:
-            """In units of what is allowed."""
-            stops.ignored = ignored
-            distance = np.abs(self.central(tangents, _STEPS[0]) - claimed) / (self._allowed(size) + 1e-300)
-            return float(np.nan_to_num(distance[np.isfinite(claimed)], nan=np.inf).max(initial=0))
-
-        every = frozenset(lines)
-        tried = {each: apart(each) for each in dict.fromkeys((stops.ignored, frozenset(), every))}
-        others = (each for line in lines for each in (frozenset([line]), every - {line}))
-        while 1 < min(tried.values()) < max(tried.values()) - 1 and len(tried) < (8 if self.is_large else 32):
-            if (ignored := next((each for each in others if each not in tried), None)) is None:
-                break
-            tried[ignored] = apart(ignored)
-        stops.ignored = min(tried, key=lambda each: round(min(tried[each], 1e300)))
-
-    @property
-    def stops_matter(self) -> bool:
-        """Whether the function's derivative would be another without its calls of `stop_gradient`."""
-        tangents, stops = self.tangents(self.whole), self._stops
-        claimed, size = self.claimed(tangents)
-        self._stops = Stops(frozenset([None]))
-        try:
-            return bool(stops.lines) and bool(
-                (np.abs(self.central(tangents, _STEPS[0]) - claimed) > self._allowed(size)).any()
-            )
-        finally:
-            self._stops = stops
-
     def at(self, point: Sequence[Array]) -> Self:
+        """The same at another point, with the same calls of `stop_gradient` ignored."""
         other = type(self)(replace(self.pair, point=point), self.rng)
-        other._stops.ignored, other._stops.lines = self._stops.ignored, other._stops.lines | self._stops.lines
+        other.stops.ignored = self.stops.ignored
+        other.stops.lines |= self.stops.lines
         return other
 
-    def _estimate(self, tangents: Sequence[Array], step: float) -> tuple[Array, Array, Mask, Mask]:
-        """The central difference, its error, and the two flags of a `Reading`.
+    def _estimate(self, tangents: Sequence[Array], step: float) -> tuple[Array, Array, Mask]:
+        """The central difference, its error, and whether the function is smooth at this step.
 
         For a smooth function the gap between the two sides halves with the step. At a kink it stays.
         """
@@ -269,16 +234,15 @@ class Differences:
         # Where a result has not moved at all, it may be independent, or rounding may have swallowed the change.
         noise = self._noise_in(runs[0], is_still=not any(y.any() for y in runs[0])) / step
         error = np.nan_to_num(unevenness + noise, nan=np.inf, posinf=np.inf)
-        is_at_the_limit = (unevenness <= _MARGIN * noise) & (not self.is_coarse)
-        return half, error, np.asarray(unevenness <= np.abs(half) / 8 + _MARGIN * noise), np.asarray(is_at_the_limit)
+        return half, error, np.asarray(unevenness <= np.abs(half) / 8 + _MARGIN * noise)
 
     def _noise_in(self, changes: Sequence[Array], *, is_still: bool) -> Array:
         if not self.is_reverse:
-            return _real_numbers(
+            return real_numbers(
                 [x * (1 + 1j) if y.dtype.kind == "c" else x for x, y in zip(self._noise, changes, strict=True)]
             )
         each = zip(self.cotangents, self._noise, changes, strict=True)
-        return np.array([_norm([np.abs(g) * noise * (is_still | (change != 0)) for g, noise, change in each])])
+        return np.array([norm([np.abs(g) * noise * (is_still | (change != 0)) for g, noise, change in each])])
 
     @cached_property
     def _noise(self) -> list[Array]:
@@ -294,20 +258,24 @@ class Differences:
 
     def _changes(self, point: Sequence[Array], arithmetic: Arithmetic = EXACT) -> list[Array]:
         """How far each result is from its own at the point. A run that returns another shape has no derivative."""
-        made = Run(self.pair, self.rng, arithmetic, self._stops).of_function(point)
+        made = Run(self.pair, self.rng, arithmetic, self.stops).of_function(point)
         pairs = zip(made, self.values, strict=True)
         return [np.where(np.isfinite(y), x - y if x.shape == y.shape else np.nan, 0) for x, y in pairs]
 
     def _entries(self, changes: Sequence[Array]) -> Array:
         if not self.is_reverse:
-            return _real_numbers(changes)
+            return real_numbers(changes)
         pairs = zip(self.cotangents, changes, strict=True)
         return np.array([sum((dtypes.widen(g) * change).sum().real for g, change in pairs)])
 
-    def _allowed(self, size: Array) -> Array:
+    def allowed(self, size: Array) -> Array:
         """An element in the tail of its function is held to the size of a usual one."""
         usual = self._usual_term if self.is_reverse else median(size)
         return np.asarray(max(LEAST, _MARGIN * self._coarsest) * (size + usual))
+
+    @cached_property
+    def _one_rounding(self) -> float:
+        return dtypes.eps(np.dtype(np.float32)) * max(map(typical, self.values), default=0)
 
     @cached_property
     def _coarsest(self) -> float:
@@ -327,35 +295,3 @@ class Differences:
     @cached_property
     def _noisy_gradients(self) -> list[list[Array]]:
         return [self.derivative_at(self.pair.point, WITH_ROUNDED_CONSTANTS) for _ in range(2)]
-
-
-def _drawn(x: Array, rng: np.random.Generator) -> Array:
-    """A direction for one array. An element that is not finite is not moved."""
-    wide = dtypes.widen(x)
-    usual = typical(wide) or 1.0
-    scale = np.nan_to_num(np.where(wide == 0, usual, np.abs(wide)), posinf=0)
-    size = rng.random(x.shape, np.float32) * 2 - 1
-    phase = np.exp(1j * np.pi * rng.random(x.shape)) if x.dtype.kind == "c" else 1
-    return np.asarray(scale * (size + np.copysign(0.5, size)) * phase)
-
-
-def _adjoint(x: Array) -> Array:
-    return np.swapaxes(x, -1, -2).conj()
-
-
-def _is_hermitian(x: Array) -> bool:
-    if x.ndim < 2 or x.shape[-1] != x.shape[-2] or x.shape[-1] < 2:
-        return False
-    wide = dtypes.widen(x)
-    return bool(np.abs(wide - _adjoint(wide)).max(initial=0) <= 2.0**-20 * np.abs(wide).max(initial=0))
-
-
-def _norm(arrays: Sequence[Array]) -> float:
-    finite = [np.nan_to_num(np.abs(x), posinf=0) for x in arrays]
-    top = max((float(x.max(initial=0)) for x in finite), default=0)
-    return top * float(np.sqrt(sum(np.square(x / top).sum() for x in finite))) if top else 0.0
-
-
-def _real_numbers(arrays: Sequence[Array]) -> Array:
-    parts = (np.stack([x.real, x.imag], -1) if x.dtype.kind == "c" else x for x in arrays)
-    return np.concatenate([*map(np.ravel, parts), []])

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -70,6 +71,8 @@ class Run(Importer):
     ) -> None:
         # A derivative treats `reduce_precision` as it does any rounding.
         instead = {**arithmetic.instead, "stop_gradient": self._stopped, "reduce_precision": lambda x, **_: x}
+        if arithmetic.noise:
+            instead |= {"add": partial(_absorbing, np.add, rng), "subtract": partial(_absorbing, np.subtract, rng)}
         super().__init__(replace(arithmetic, instead=instead), rng, pair.options, machine)
         self._pair, self._stops, self._calls = pair, stops, Counter[Site]()
         self._carries: dict[tuple[Site, int], Array] = {}
@@ -144,3 +147,12 @@ class Run(Importer):
         first = stops.values.setdefault((site, self._calls[site]), x)
         line = stops.lines.setdefault(site, None)
         return first if line not in stops.ignored and first.shape == x.shape else x
+
+
+def _absorbing(op: np.ufunc, rng: np.random.Generator, a: Array, b: Array) -> Array:
+    """A sum that has lost a term looks exact, as a score plus a mask of -1e30 does. It is moved by one rounding."""
+    result = np.asarray(op(a, b))
+    if result.dtype.kind != "f":
+        return result
+    is_lost = (a != 0) & (b != 0) & ((result == a) | (result == op(0, b)))
+    return np.where(is_lost, result * (1 + np.finfo(result.dtype).eps * rng.choice([-2, 2], result.shape)), result)

@@ -9,6 +9,7 @@ import numpy as np
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array, Mask
 from jitconform.oracle.band import typical
+from jitconform.oracle.gradients import stops
 from jitconform.oracle.gradients.differences import LEAST, SMALL_STEP, Differences, Part
 from jitconform.oracle.gradients.runs import Run
 from jitconform.oracle.noting import Origin
@@ -46,7 +47,7 @@ def mismatch(here: Differences) -> Mismatch | Doubt | None:
     """None if the derivative is its function's, wherever that has one and the derivative is finite."""
     is_unresolved = False
     for part in (part for part in here.parts() if not here.agrees(part)):
-        here.choose_stops(part)
+        stops.choose(here, part)
         if isinstance(found := _in_part(here, part), Mismatch):
             return found
         is_unresolved |= found is not None
