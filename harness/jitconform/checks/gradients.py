@@ -15,7 +15,6 @@ from jitconform.model.faults import Blame, Kind
 from jitconform.model.gaps import Caveat, Effect, Gap
 from jitconform.model.place import Place
 from jitconform.model.result import Result, divergence
-from jitconform.model.run import Returned
 from jitconform.model.time_limit import OutOfTime
 from jitconform.model.wording import listed
 from jitconform.ops import CATALOGUE
@@ -64,8 +63,9 @@ def _against_the_reference(trial: Trial, result: Result) -> Result:
     if len(orders.modes) > 1:
         raise Unimportable("only a first derivative is compared with the differences of a reference")
     found = search.mismatch(here := Differences(orders.with_reference(trial.reference), rng))
-    if found is None:
+    if found in (None, Doubt.SLIGHT):
         return result
+    assert found is not None
     if isinstance(found, Doubt) or found.doubt:
         raise Unimportable(_DOUBTS[found if isinstance(found, Doubt) else found.doubt or Doubt.IMPRECISE])
     if stops.are_honoured(Differences(orders.pair(1), rng)):
@@ -84,11 +84,20 @@ class _Examiner:
         last = len(self._orders.modes)
         for order in range(1, last + 1):
             here = Differences(self._orders.pair(order), self._rng, self._exact if order == last else None)
-            if found := search.mismatch(here):
-                yield (gap := self._of_mismatch(order, here, found))
+            if order == 1 and not here.is_finite and self._is_finite:
+                raise Unimportable("in double precision the function takes a path on which it is not finite")
+            if (found := search.mismatch(here)) and (gap := self._of_mismatch(order, here, found)):
+                yield gap
                 if gap.effect is Effect.FAILS and order < last:
                     return
         yield from self._of_lost_numbers(last, here)
+
+    @property
+    def _is_finite(self) -> bool:
+        """Whether the function's own results are, in its own dtypes."""
+        function = self._trial.function
+        results = function.arrays(function.any_run if function.has_eager_run else None)
+        return all(np.isfinite(results[path]).all() for path in self._trial.derivative.outputs if path in results)
 
     @property
     def _exact(self) -> list[np.ndarray] | None:
@@ -98,10 +107,12 @@ class _Examiner:
             return None
         return [imported.outputs[name] for name in names]
 
-    def _of_mismatch(self, order: int, here: Differences, found: Mismatch | Doubt) -> Gap:
+    def _of_mismatch(self, order: int, here: Differences, found: Mismatch | Doubt) -> Gap | None:
         if custom := self._custom_rules(order):
             advice = "mend the rule, or allow it if it is a surrogate"
             return Gap(Caveat.CUSTOM_DERIVATIVE, Effect.FAILS, "; ".join(custom), advice)
+        if found is Doubt.SLIGHT:
+            return None
         if isinstance(found, Doubt):
             return Gap(Caveat.NO_INDEPENDENT_TRUTH, Effect.CAVEAT, f"the gradient was not confirmed: {_DOUBTS[found]}")
         why = f"{_element(self._orders, here, order, found)} is {found.claimed:.6g}"
@@ -150,10 +161,7 @@ class _Examiner:
         lost = [~np.isfinite(got[name]) if name in got else np.zeros((), bool) for name in names]
         if not any(mask.any() for mask in lost):
             return
-        eager = trial.function.any_run if trial.function.has_eager_run else None
-        results = eager.arrays if isinstance(eager, Returned) else {}
-        is_finite = all(np.isfinite(results[path]).all() for path in trial.derivative.outputs if path in results)
-        if is_finite and (found := search.finite_derivative(here, lost)):
+        if self._is_finite and (found := search.finite_derivative(here, lost)):
             (position, index), true = found
             array = got[names[position]]
             why = f"the {_indexed(names[position], array.shape, index)} is {array.flat[index]}"

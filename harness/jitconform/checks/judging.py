@@ -70,7 +70,7 @@ def _values(trial: Trial, run: Run) -> Judgement:
 
 def _against_truth(trial: Trial, run: Run, original: Subject | None, reference: Reference | None) -> Judgement:
     subject, eager_run = trial.subject, trial.eager_beside(run)
-    due = reference.run if reference else original.eager if original else None
+    due = reference.run if reference else original.any_run if original else None
     if trial.is_portable and isinstance(run, Raised):
         due = Returned(
             {}

@@ -68,7 +68,7 @@ def other_layout(trial: Trial) -> Result | None:
     """Return the failure, if a gradient cell's function is laid out in another way than its original."""
     if not (trial.cell.mode and (original := trial.original)):
         return None
-    own, theirs = layout.in_common(trial.function.arrays(trial.function.eager), original.arrays(original.eager))
+    own, theirs = layout.in_common(trial.function.arrays(trial.function.any_run), original.arrays(original.any_run))
     return layout.verdict(own, own, theirs, Blame.PORT)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial, wraps
+from traceback import walk_tb
 from types import MethodType
 from typing import Any
 
@@ -34,6 +35,7 @@ _NO_SUCH_OP = re.compile(
     "|Reverse-mode differentiation does not work for lax.while_loop"
     "|Linearization failed to produce known values"
     "|set/swap operation with a differentiated value"
+    "|No VJP is available"
     "|Transpose rule .* not implemented"
     "|callbacks do not support (JVP|transpose)"
     "|MLIR translation rule for primitive .* not found for platform cuda"
@@ -185,7 +187,9 @@ def is_checkify_error(value: Any) -> bool:
 
 
 def raised(error: Exception, phase: Phase) -> Raised:
-    return Raised.of(error, phase, missing_op=bool(_NO_SUCH_OP.search(str(error))))
+    # Pallas gives no reason for a kernel that it cannot differentiate.
+    is_of_a_kernel = any(frame.f_code.co_name == "_pallas_call_jvp_rule" for frame, _ in walk_tb(error.__traceback__))
+    return Raised.of(error, phase, missing_op=is_of_a_kernel or bool(_NO_SUCH_OP.search(str(error))))
 
 
 def _unbound(function: Function) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:

@@ -108,7 +108,9 @@ class JaxDriver(JaxMachine, JaxValues):
             # On one device, so that a fault of the partitioner is not in both runs. Some functions need their mesh.
             run = self._run(call, lambda: self.called(call, self.arrays(call, as_given=False)))
             is_placed = any(getattr(slot.given, "committed", False) for slot in call.arguments.slots)
-            return self.as_written(call) if isinstance(run, Raised) and is_placed else run
+            run = self.as_written(call) if isinstance(run, Raised) and is_placed else run
+        # A jitted function inside it counts on getting arrays, where without `jit` it gets Python's numbers.
+        return self.as_written(call) if isinstance(run, Raised) and run.error == "AttributeError" else run
 
     def as_written(self, call: Call) -> Run:
         return self._run(call, lambda: self.called(call, self.arrays(call)))

@@ -38,6 +38,7 @@ _NO_SUCH_OP = re.compile(
     "|Gradients for grouped convolutions are not supported"
     "|filter_size does not have enough elements"  # The same, from the gradient for the filter
     "|gradient registry has no entry"
+    "|Gradient explicitly disabled"
     "|No gradient defined for operation"
 )
 """How TensorFlow says that it has no such op, or no such derivative, for a dtype or a layout."""

@@ -193,7 +193,8 @@ class Differences:
         if self.is_coarse and not best.agrees.all():
             # A solver's result is a staircase, which is flat at small steps. So a large step that fits outranks them.
             own = best_of(_LARGE_STEPS)
-            fits = (own.excess <= 0) & own.is_resolved
+            is_staircase = np.abs(own.measured - best.measured) > np.abs(own.measured - claimed)
+            fits = (own.excess <= 0) & own.is_resolved & is_staircase
             best = best.unless(~best.agrees & (fits | (own.error < best.error)), own)
         if (best.excess > 0).any():
             # A constant of the derivative, such as 2 / sqrt(pi), has been rounded, and cancelling may amplify that.

@@ -13,10 +13,10 @@ from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
 from jitconform.oracle.arithmetic import Arithmetic, Noise, widened
 from jitconform.oracle.gradients.differences import Differences
-from jitconform.oracle.gradients.runs import EXACT, Pair, Run
+from jitconform.oracle.gradients.runs import EXACT, Pair, Run, RunMachine
 from jitconform.oracle.gradients.search import Mismatch, mismatch
 from jitconform.oracle.importing import Importer, Rule
-from jitconform.oracle.noting import Held, Machine, Site, Unimportable
+from jitconform.oracle.noting import Held, Site, Unimportable
 from jitconform.program.namespace import Value
 from jitconform.program.program import Step, Var
 
@@ -139,7 +139,7 @@ def _alone(rule: Rule, positions: Sequence[int], whole: Pair, rng: np.random.Gen
 
 
 def _watched(here: Differences, point: Sequence[Array], watch: Watch, arithmetic: Arithmetic) -> Sequence[Value]:
-    class Watching(Machine):
+    class Watching(RunMachine):
         def noted(
             self, step: Step, operands: Sequence[Held], values: Sequence[Array], exact: Sequence[Array]
         ) -> tuple[Held, ...]:

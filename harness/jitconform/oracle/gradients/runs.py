@@ -12,11 +12,11 @@ import numpy as np
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array, DType
 from jitconform.ops.op import Op
-from jitconform.oracle.arithmetic import Arithmetic, Noise, widened
+from jitconform.oracle.arithmetic import Arithmetic, Calculator, Noise, widened
 from jitconform.oracle.importing import Importer, ImportOptions, Role
-from jitconform.oracle.noting import Machine, Origin, Site
+from jitconform.oracle.noting import Held, Machine, Origin, Site
 from jitconform.program.namespace import Value
-from jitconform.program.program import Form
+from jitconform.program.program import Form, Step, Var
 
 EXACT = Arithmetic(bounded=False)
 AS_FLOAT64 = replace(EXACT, noise=Noise.SCATTERED, only_constants=True)
@@ -56,6 +56,38 @@ class Stops:
     lines: dict[Site, Hashable] = field(default_factory=dict)
 
 
+class RunMachine(Machine):
+    """Computes as the compiled run does whatever a move of the point is not meant to change."""
+
+    stopped: Callable[[Array], Array]
+
+    def __init__(self, calculator: Calculator, most_work: int | None) -> None:
+        super().__init__(calculator, most_work)
+        self._fixed: set[Var] = set()
+
+    def constant(self, value: Array) -> Held:
+        self._fixed.add((held := super().constant(value)).var)
+        return held
+
+    def noted(
+        self, step: Step, operands: Sequence[Held], values: Sequence[Array], exact: Sequence[Array]
+    ) -> tuple[Held, ...]:
+        results = super().noted(step, operands, values, exact)
+        if self._fixed.issuperset(step.operands) and all(var.size == 1 for var in step.results):
+            # A clock that is not rounded may fall short of its end, and a solver would then take one more step.
+            self._fixed.update(step.results)
+            for x in results:
+                x.value = widened(np.asarray(x.value).astype(x.var.dtype), x.var.dtype)
+        elif step.name in ("any", "all") and self._tests_floats(step.operands[0]):
+            # A row that is all zeros is padding, whose mask is data and no function to differentiate.
+            results[0].value = self.stopped(results[0].value)
+        return results
+
+    def _tests_floats(self, var: Var) -> bool:
+        maker = self.calculator.makers.get(var)
+        return maker is not None and maker.name in ("equal", "not_equal") and dtypes.is_inexact(maker.tested)
+
+
 class Run(Importer):
     """One evaluation of a function or of its derivative."""
 
@@ -67,13 +99,15 @@ class Run(Importer):
         rng: np.random.Generator,
         arithmetic: Arithmetic = EXACT,
         stops: Stops | None = None,
-        machine: type[Machine] = Machine,
+        machine: type[RunMachine] = RunMachine,
     ) -> None:
         # A derivative treats `reduce_precision` as it does any rounding.
         instead = {**arithmetic.instead, "stop_gradient": self._stopped, "reduce_precision": lambda x, **_: x}
         if arithmetic.noise:
             instead |= {"add": partial(_absorbing, np.add, rng), "subtract": partial(_absorbing, np.subtract, rng)}
         super().__init__(replace(arithmetic, instead=instead), rng, pair.options, machine)
+        assert isinstance(self._machine, RunMachine)
+        self._machine.stopped = self._stopped
         self._pair, self._stops, self._calls = pair, stops, Counter[Site]()
         self._carries: dict[tuple[Site, int], Array] = {}
         self._changes: dict[tuple[Site, int], list[float]] = defaultdict(list)

@@ -27,6 +27,8 @@ Element = tuple[int, int]
 class Doubt(Enum):
     """Why a derivative is neither confirmed nor shown to be wrong."""
 
+    SLIGHT = auto()
+    """It agrees with differences that are good to about a percent. That is a pass, unless a rule is wrong alone."""
     IMPRECISE = auto()
     SOLVER = auto()
     SAMPLER = auto()
@@ -45,21 +47,22 @@ class Mismatch:
 
 def mismatch(here: Differences) -> Mismatch | Doubt | None:
     """None if the derivative is its function's, wherever that has one and the derivative is finite."""
-    is_unresolved = False
+    doubts: set[Doubt | None] = set()
     for part in (part for part in here.parts() if not here.agrees(part)):
         stops.choose(here, part)
         if isinstance(found := _in_part(here, part), Mismatch):
             return found
-        is_unresolved |= found is not None
-    if not is_unresolved:
-        return None
+        doubts.add(found)
+    if doubts <= {None, Doubt.SLIGHT}:
+        return Doubt.SLIGHT if Doubt.SLIGHT in doubts else None
     # A kink spoils the differences of all that moves with it. Close by there is none, and a wrong formula is as wrong.
     away = [np.where(x == 0, np.abs(v), v) for x, v in zip(here.pair.point, here.tangents(here.whole), strict=True)]
     nearby = here.at(here.moved(away, _NEARBY / _weight(here)))
     each = [_in_part(nearby, part) for part in nearby.parts() if not nearby.agrees(part)]
     confirmed = (_confirmed(here, element) for element in _isolated(here))
     wrong = next((found for found in each if isinstance(found, Mismatch)), None)
-    return wrong or next(filter(None, confirmed), None) or next(filter(None, each), None)
+    doubt = max((found for found in each if isinstance(found, Doubt)), key=lambda each: each.value, default=None)
+    return wrong or next(filter(None, confirmed), None) or doubt
 
 
 def finite_derivative(here: Differences, lost: Sequence[Mask]) -> tuple[Element, float] | None:
@@ -86,8 +89,10 @@ def _in_part(here: Differences, part: Part) -> Mismatch | Doubt | None:
         element = _furthest_off(here, part, entry, float(reading.step[entry]))
         if found := _confirmed(here, element, entry):
             return found
-    is_clear = not wrong.size and reading.is_resolved[np.isfinite(reading.claimed)].all()
-    return None if is_clear else _doubt(here) or Doubt.IMPRECISE
+    judged = np.isfinite(reading.claimed)
+    if wrong.size or not reading.is_resolved[judged].all():
+        return _doubt(here) or Doubt.IMPRECISE
+    return None if (reading.agrees | reading.is_negligible)[judged].all() else Doubt.SLIGHT
 
 
 def _furthest_off(here: Differences, part: Part, entry: int, step: float) -> Element:
