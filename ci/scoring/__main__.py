@@ -12,13 +12,25 @@ from jitconform.model.dtypes import FLOATS
 from jitconform.model.result import FAILURES, Result
 from jitconform.model.wording import describe
 
-from . import calls, deep, formulas, hiding, library, lines, runs, sabotage
+from . import calls, deep, formulas, hiding, library, lines, runs, sabotage, solver_checks
 from .honest import FORMULAS, LIBRARY_CALLS
 from .pairs import PAIRS
 from .planted import PLANTED
 
 ROUTES = ("portable", "native", "port")
-PARTS = ("planted", "honest", "library", "formulas", "lines", "calls", "deep", "ledger", "sabotage", "pretrained")
+PARTS = (
+    "planted",
+    "honest",
+    "library",
+    "formulas",
+    "solvers",
+    "lines",
+    "calls",
+    "deep",
+    "ledger",
+    "sabotage",
+    "pretrained",
+)
 ALARMS = (*FAILURES, "error")
 FULL = ("conforms", "differs")
 SPAWN = multiprocessing.get_context("spawn")
@@ -56,6 +68,9 @@ def main() -> int:
         if options.only in (None, "formulas"):
             names = list(filter(formulas.applies, formulas.FAULTS))
             failed |= report_formulas(dict(zip(names, pool.map(formulas.score, names), strict=True)))
+        if options.only in (None, "solvers"):
+            names = list(solver_checks.PAIRS)
+            failed |= report_solvers(dict(zip(names, pool.map(solver_checks.score, names), strict=True)))
         if options.only in (None, "lines", "pretrained"):
             bugs = [bug for bug in lines.BUGS if (bug.model == "bert") == (options.only == "pretrained")]
             every = [*lines.twins(bugs), *bugs]
@@ -143,6 +158,19 @@ def report_formulas(verdicts: dict[str, tuple[Result, bool, bool]]) -> bool:
     for name, result in missed.items():
         print(f"\n{name}: {describe(result)}")
     return bool(missed)
+
+
+def report_solvers(verdicts: dict[str, solver_checks.Verdict]) -> bool:
+    each = verdicts.values()
+    print(f"\nFaults in solvers, samplers and kernels, of {len(each)}")
+    print(f"  {'caught':<18}{sum(v.is_caught for v in each)}")
+    print(f"  {'on their line':<18}{sum(v.lines_off == 0 for v in each)}")
+    print(f"  {'on the next line':<18}{sum(v.lines_off == 1 for v in each)}")
+    print(f"  {'twins not passed':<18}{sum(not v.twin_passes for v in each)}")
+    for name, verdict in verdicts.items():
+        if verdict.lines_off != 0 or not verdict.twin_passes:
+            print(f"\n{name}:\n{textwrap.indent(verdict.text, '  ')}")
+    return not all(v.is_caught and v.twin_passes for v in each)
 
 
 def report_deep(dtype: str, verdicts: dict[deep.Fault, tuple[Result, bool]]) -> bool:

@@ -110,3 +110,16 @@ def test_a_refusal_is_not_put_down_to_the_missing_kernel():
     result = values(lambda x: tf.strings.length(tf.strings.as_string(convolved(x))))
     assert result.outcome == "unsupported"
     assert "AsString" in result.message
+
+
+@pytest.mark.parametrize("scale", [1, 2])
+def test_an_original_without_an_eager_kernel_still_holds_its_rewrite(scale):
+    def original(x, kernel):
+        return tf.nn.conv2d(x, kernel, 1, "SAME", data_format="NCHW")
+
+    def rewrite(x, kernel):
+        return scale * tf.transpose(tf.nn.conv2d(tf.transpose(x, [0, 2, 3, 1]), kernel, 1, "SAME"), [0, 3, 1, 2])
+
+    args = jc.floats(1, 2, 4, 4), jc.floats(3, 3, 2, 2)
+    report = jc.check(tf=rewrite, original=original, args=args, dtypes="float32", checks=("values", "gradients"))
+    assert [result.outcome for result in report.results] == ["conforms" if scale == 1 else "diverges"] * 2

@@ -2,6 +2,7 @@
 
 import inspect
 
+import diffrax
 import jax
 import jax.numpy as jnp
 import keras
@@ -272,3 +273,21 @@ def test_a_mask_that_swallows_the_differences_neither_raises_an_alarm_nor_hides_
         return jax.nn.softmax(scores) @ x
 
     assert (gradient(SQUARE / 3, jax=attention).outcome == "diverges") == (factor != 1)
+
+
+def test_a_mask_of_padding_is_data():
+    padded = data(2, 4, 3) * np.float32([1, 1, 0, 0])[:, None]
+    model = keras.Sequential([keras.Input((4, 3)), keras.layers.Masking(), keras.layers.Dense(2)])
+    assert gradient(padded, tf=model, strict=True).ok
+
+
+@pytest.mark.parametrize("factor", [1, 1.03])
+def test_a_rule_inside_a_solver_that_needs_all_of_its_steps(factor):
+    term = diffrax.ODETerm(lambda t, y, _: -optax.scale_gradient(y / (1 + y), factor))
+    result = gradient(POSITIVE, jax=lambda y: diffrax.diffeqsolve(term, diffrax.Euler(), 0, 1, 0.25, y, max_steps=4).ys)
+    assert result.caveats == (() if factor == 1 else ("custom-derivative",))
+
+
+def test_a_jitted_helper_that_is_given_a_python_number():
+    scaled = jax.jit(lambda a, x: x * a.astype(x.dtype))
+    assert jc.check(jax=lambda x: scaled(2.0, x), args=(POSITIVE,), strict=True)

@@ -71,9 +71,29 @@ def rules_in(pair: Pair, rng: np.random.Generator) -> list[tuple[Rule, list[int]
     for step in run.program(pair.function(run, sources)).steps:
         if moving.intersection(step.operands):
             moving.update(step.results)
-    used = (rule for rule in run.rules if any(x.held.var in moving for x in rule.results))
+    used = (_returning(rule, [at for at, x in enumerate(rule.results) if x.held.var in moving]) for rule in run.rules)
+    used = (rule for rule in used if rule.results)
     firsts = ((rule, {x.held.var: at for at, x in reversed(list(enumerate(rule.operands)))}) for rule in used)
     return [(rule, sorted(at for var, at in own.items() if var in moving)) for rule, own in firsts]
+
+
+def _returning(rule: Rule, positions: Sequence[int]) -> Rule:
+    """The rule with only the results that are used. A solver's statistics need have no derivative."""
+
+    def vjp(xp: Importer, operands: Sequence[Value], cotangents: Sequence[Array]) -> Sequence[Value]:
+        given = dict(zip(positions, cotangents, strict=True))
+        return rule.vjp(xp, operands, [given.get(at, np.zeros(y.shape, y.dtype)) for at, y in enumerate(rule.results)])
+
+    def chosen(results: Sequence[Value]) -> list[Value]:
+        return [results[at] for at in positions]
+
+    return replace(
+        rule,
+        results=chosen(rule.results),
+        function=lambda xp, operands: chosen(rule.function(xp, operands)),
+        vjp=vjp,
+        jvp=lambda xp, operands, tangents: chosen(rule.jvp(xp, operands, tangents)),
+    )
 
 
 def wrong_rules(

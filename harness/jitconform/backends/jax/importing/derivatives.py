@@ -79,16 +79,14 @@ class _Alone:
             makers = {var: each for each in traced.jaxpr.eqns for var in each.outvars}
             var = traced.jaxpr.outvars[position if is_reverse else 0]
             return _line(None if isinstance(var, Literal) else makers.get(var)) or function
-        # A solver's derivative is made of functions of the user's. The one that the solver itself never calls is meant.
+        # A solver's derivative is made of functions of the user's. The last line that only it has is meant.
         bodies = jaxprs_in_params(equation.params)
         if solves := equation.params.get("jaxprs"):
             bodies = (solves.matvec, solves.vecmat, solves.solve)
         call = _line(equation)
         in_both = {call, *(_line(each) for body in bodies for each in equations(body))}
-        own = {line for each in equations(traced) if (line := _line(each))} - in_both
-        if len(own) == 1:
-            return replace(own.pop(), caller=str(call or ""))
-        return call or Place("", 0)
+        own = [line for each in equations(traced) if (line := _line(each)) and line not in in_both]
+        return replace(own[-1], caller=str(call or "")) if own else call or Place("", 0)
 
     def _with_fixed(self, floats: Sequence[Any], convert: Callable[[Any], Any]) -> list[Any]:
         given = iter(floats)
