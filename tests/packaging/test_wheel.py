@@ -77,7 +77,7 @@ def test_every_import_is_of_a_dependency():
     third_party = {name.partition(".")[0] for name in imported} - {*sys.stdlib_module_names, *FOLDERS}
     providers = packages_distributions()
     # The frameworks go by several names, and TensorFlow brings Keras.
-    needed = {canonicalize_name(providers[name][0]) for name in third_party - {"tensorflow", "jax", "keras"}}
+    needed = {canonicalize_name(providers[name][0]) for name in third_party - {"tensorflow", "jax", "jaxlib", "keras"}}
     assert "numpy" in needed
     assert needed <= DEPENDENCIES
 

@@ -23,6 +23,9 @@ def test_the_cases_end_as_before_and_the_ledger_covers_the_same_ones(python):
     files = "--jit-ledger=ledger.toml --jit-json=now.json --jit-html=now.html --jit-cache=cache"
     python(f"-m pytest {selection} {limits} {files}", status=1)
     before = verdicts("shard-1.json", "shard-2.json")
+    # As the changelog says, a function that is off its reference is no longer blamed on the framework.
+    off = [cell for cell, each in before.items() if (each["check"], each["blame"]) == ("values", "op")]
+    before |= {cell: before[cell] | {"blame": "port"} for cell in off}
     assert verdicts("now.json") == {cell: verdict for cell, verdict in before.items() if verdict["case"] != "hangs"}
     assert Path("now.html").exists() and Path("cache").is_dir()
 
@@ -49,7 +52,7 @@ def test_coverage(python):
 def test_explain(python):
     cell = "test_model.py::far[values-jax-cpu-float32]"
     python(f"-m jitconform explain '{cell}' --output bugs --absltest --seconds 1 --jit-seed=0")
-    assert len(list(Path("bugs").glob("*/issue.md"))) == 1
+    assert list(Path("bugs").glob("*/*.py")) and not list(Path("bugs").glob("*/issue.md"))
 
 
 def test_hunt(python):

@@ -25,7 +25,8 @@ def test_the_program(python):
 def test_the_cases_and_calls_end_as_before(python, jitconform):
     python("-m pytest --jit-intercept --jit-depth=smoke --jit-ledger=none --jit-json=now.json", status=1)
     now, before = ([[r[f] for f in VERDICT] for r in load(name)["results"]] for name in ("now.json", "results.json"))
-    assert now == before
+    # As the changelog says, a function that is off its reference is no longer blamed on the framework.
+    assert now == [["port" if value == "op" else value for value in result] for result in before]
     jitconform("diff results.json now.json")
 
 

@@ -83,7 +83,7 @@ assert not caught.value.report.ok
 (result,) = caught.value.report.results
 assert attributes(result, "id case check variant") == ["negated[values-jax-cpu-float32]", "negated", "values", None]
 assert attributes(result, "framework device dtype family built_in") == ["jax", "cpu", "float32", None, False]
-assert attributes(result, "outcome ok known xfail blame rules") == ["diverges", False, (), False, "op", ()]
+assert attributes(result, "outcome ok known xfail blame rules") == ["diverges", False, (), False, "port", ()]
 assert attributes(result, "nodeid suite phase error observed weaker latitude") == [None] * 7
 assert attributes(result, "wrong_arrays elements unjudged") == [("result",), 4, 0]
 assert result.outcome.name == "DIVERGES" and result.message and result.input_digest != result.output_digest
@@ -100,7 +100,7 @@ assert accuracy.ulp >= accuracy.mean_ulp > accuracy.budget and accuracy.at.index
 report = caught.value.report
 found = report.explain(report.results[0], output="bugs", absltest=True)
 assert found.confirmed and found.cure is None and found.folder.is_relative_to(Path("bugs")), found
-assert (found.folder / "issue.md").exists() and str(found.folder) in str(found)
+assert not (found.folder / "issue.md").exists() and str(found.folder) in str(found)
 
 # Expected errors, and a malformed case.
 refusal = jc.refused(error="TracerBoolConversionError", phase="trace", match="boolean", runs_eagerly=False)

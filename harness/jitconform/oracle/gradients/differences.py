@@ -207,7 +207,7 @@ class Differences:
         tangents, found, least = self.tangents(part), np.array(np.nan), np.array(np.inf)
         for step in _STEPS[:3]:
             measured, error, is_smooth = self._estimate(tangents, step)
-            is_better = is_smooth & (error < least)
+            is_better = is_smooth & (error < least) & (error <= _RESOLVED * np.abs(measured) + self._one_rounding)
             found, least = np.where(is_better, measured, found), np.where(is_better, error, least)
         return np.asarray(found)
 
