@@ -112,6 +112,8 @@ class Importer(Namespace):
         """Set to a list, it collects them."""
         self.borrowed_ops: dict[str, bool] = {}
         """By name, whether each could be computed in double precision, or has no need to be."""
+        self.may_call_back = True
+        """A run with noise must not fire a callback that the real run never reached, such as a solver's error."""
         self.read = Origin.NOTHING
         """What the values that were read depend on."""
 
@@ -143,6 +145,8 @@ class Importer(Namespace):
         Raises `Unimportable` if the op does.
         """
         require_time()
+        if name.endswith("callback") and not self.may_call_back:
+            raise Unimportable(f"this run reaches a {name}")
         floats = [x for x in operands if dtypes.is_inexact(x.dtype)]
         fixed = [None if dtypes.is_inexact(x.dtype) else self.known(x) for x in operands]
 
@@ -259,19 +263,10 @@ class Imported:
     kept_budgets: dict[tuple[Var, DType], Array] = field(default_factory=dict, repr=False)
 
     @classmethod
-    def of(
-        cls,
-        trace: Trace,
-        arrays: Sequence[Array],
-        options: ImportOptions | None = None,
-        arithmetic: Arithmetic | None = None,
-        rng: np.random.Generator | None = None,
-        stand_for: Sequence[Var] | None = None,
-    ) -> Self:
-        """Raises `Unimportable`. `stand_for` gives the arrays' dtypes, if they are widened."""
-        xp = Importer(arithmetic or Arithmetic(), rng or np.random.default_rng(0), options)
-        like: Sequence[Var | Array] = stand_for or arrays
-        results = trace(xp, [xp.given(array, x.dtype) for array, x in zip(arrays, like, strict=False)])
+    def of(cls, trace: Trace, arrays: Sequence[Array], options: ImportOptions | None = None) -> Self:
+        """Raises `Unimportable`."""
+        xp = Importer(Arithmetic(), np.random.default_rng(0), options)
+        results = trace(xp, list(map(xp.given, arrays)))
         return cls.after(trace, xp, len(arrays), results)
 
     @classmethod
@@ -308,7 +303,12 @@ class Imported:
 
     def again(self, arrays: Sequence[Array], arithmetic: Arithmetic, rng: np.random.Generator) -> Self:
         """The trace followed anew. A run that goes astray, as past the end of a list, has no outputs."""
+        xp = Importer(arithmetic, rng, self.options)
+        xp.may_call_back = any(name.endswith("callback") for name in self.borrowed)
+        given = [
+            xp.given(array, var.dtype) for array, var in zip(arrays[: self.count], self.program.inputs, strict=False)
+        ]
         try:
-            return self.of(self.trace, arrays[: self.count], self.options, arithmetic, rng, self.program.inputs)
+            return self.after(self.trace, xp, self.count, self.trace(xp, given))
         except (Unimportable, IndexError):
             return replace(self, outputs={})

@@ -14,6 +14,7 @@ from jitconform.oracle.arithmetic import Arithmetic, widened
 from jitconform.oracle.band import median, typical
 from jitconform.oracle.gradients.runs import AS_FLOAT64, EXACT, WITH_ROUNDED_CONSTANTS, Pair, Run, Stops
 from jitconform.oracle.gradients.vectors import adjoint, direction_for, is_hermitian, norm, real_numbers
+from jitconform.oracle.noting import Unimportable
 
 LEAST = 1e-4
 """The relative difference that counts. A function that approximates may well have the exact function's rule."""
@@ -258,8 +259,13 @@ class Differences:
         return noise
 
     def _changes(self, point: Sequence[Array], arithmetic: Arithmetic = EXACT) -> list[Array]:
-        """How far each result is from its own at the point. A run that returns another shape has no derivative."""
-        made = Run(self.pair, self.rng, arithmetic, self.stops).of_function(point)
+        """How far each result is from its own at the point. It is NaN for a run that raises or changes a shape."""
+        run = Run(self.pair, self.rng, arithmetic, self.stops)
+        run.may_call_back = any(name.endswith("callback") for name in self.first.borrowed_ops)
+        try:
+            made = run.of_function(point)
+        except Unimportable:
+            made = [np.full(y.shape, np.nan) for y in self.values]
         pairs = zip(made, self.values, strict=True)
         return [np.where(np.isfinite(y), x - y if x.shape == y.shape else np.nan, 0) for x, y in pairs]
 
