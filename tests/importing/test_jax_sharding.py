@@ -192,3 +192,10 @@ def test_each_device_draws_from_its_own_key(backend):
     function = jax.jit(mapped(local, (P("a"), P()), P()))
     (result,) = jc.assert_conforms(jax=function, args=(X, jax.random.key(0)), checks="values", strict=True).results
     assert result.borrowed == ("random_bits",)
+
+
+@with_devices
+def the_gradient_of_an_explicitly_sharded_result_conforms_outside_its_mesh(backend):
+    mesh = jax.make_mesh((4,), ("a",), (jax.sharding.AxisType.Explicit,))
+    x = jax.device_put(X, jax.NamedSharding(mesh, P("a")))
+    assert jc.check(jax=lambda x: jnp.tanh(x) * x, args=(x,), checks="gradients", strict=True)

@@ -109,6 +109,9 @@ class JaxDriver(JaxMachine, JaxValues):
             run = self._run(call, lambda: self.called(call, self.arrays(call, as_given=False)))
             is_placed = any(getattr(slot.given, "committed", False) for slot in call.arguments.slots)
             run = self.as_written(call) if isinstance(run, Raised) and is_placed else run
+            if isinstance(run, Raised) and "jax.set_mesh" in run.text:
+                # Outside a mesh's context, JAX 0.10 cannot differentiate an explicitly sharded array op by op.
+                run = self._run(call, lambda: self.called(call, jax.device_put(jax.device_get(self.arrays(call)))))
         # A jitted function inside it counts on getting arrays, where without `jit` it gets Python's numbers.
         return self.as_written(call) if isinstance(run, Raised) and run.error == "AttributeError" else run
 

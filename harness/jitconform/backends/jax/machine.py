@@ -40,9 +40,7 @@ class JaxMachine:
 
     def vjp(self, function: Flat, primals: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
         results, pullback = jax.vjp(*weights.as_arrays(function, primals))
-        # Under explicit mesh axes a cotangent must be sharded as its result is.
-        pairs = zip(cotangents, (jax.typeof(y).sharding for y in results), strict=True)
-        return list(pullback([jax.sharding.reshard(g, s) if any(s.spec) else g for g, s in pairs])[0])
+        return list(pullback([_sharded_as(y, g) for y, g in zip(results, cotangents, strict=True)])[0])
 
     def jvp(self, function: Flat, primals: Sequence[Any], tangents: Sequence[Any]) -> list[Any]:
         function, arrays = weights.as_arrays(function, primals)
@@ -58,3 +56,12 @@ class JaxMachine:
     def vectorised(self, function: Function) -> Function:
         mapped: Function = jax.vmap(function)
         return mapped
+
+
+def _sharded_as(result: Any, cotangent: Any) -> Any:
+    """Under explicit mesh axes a cotangent must be sharded as its result is."""
+    if not any((sharding := jax.typeof(result).sharding).spec):
+        return cotangent
+    if isinstance(result, jax.core.Tracer):
+        return jax.sharding.reshard(cotangent, sharding)
+    return jax.device_put(cotangent, result.sharding)
