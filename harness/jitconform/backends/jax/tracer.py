@@ -7,7 +7,7 @@ import jax
 
 from jitconform.backends.jax import calls, jaxprs
 from jitconform.backends.jax.importing.trace import JaxTrace
-from jitconform.backends.jax.weights import as_arrays, used_by
+from jitconform.backends.jax.weights import as_arrays, fresh_traces, used_by
 from jitconform.backends.protocol import Call, Survey, attempt
 from jitconform.backends.references import Reachable
 from jitconform.model.run import Raised
@@ -43,7 +43,9 @@ class JaxTracer:
         return JaxTrace(made, names[0], names[1], variables, self._driver.device.platform)
 
     def traced_for_rules(self, call: Call, weights: Sequence[Any]) -> JaxTrace:
-        return self.traced(call, {}, weights)
+        # Differentiating a `custom_vjp` equation again uses up state in it, which the user's own traces must keep.
+        with fresh_traces():
+            return self.traced(call, {}, weights)
 
     def trace_contents(self, call: Call) -> Sequence[object]:
         with self._driver.eagerly(), calls.long_scans_as_one_op():

@@ -76,13 +76,18 @@ def _swapped(values: dict[Weight, Any]) -> Iterator[None]:
     # A `jax.jit` inside the function must neither reuse a trace with the old weights, nor keep one with these.
     # Without the compiler it keeps none, and one context for all such runs spares compiling each op again.
     try:
-        with _context()(0 if jax.config.jax_disable_jit else next(_swaps)):
+        with _context()(0) if jax.config.jax_disable_jit else fresh_traces():
             for weight, value in values.items():
                 weight.holder.put(weight.key, value)
             yield
     finally:
         for weight, value in before.items():
             weight.holder.put(weight.key, value)
+
+
+def fresh_traces() -> Any:
+    """A scope in which no `jax.jit` shares a trace with the calls outside it."""
+    return _context()(next(_swaps))
 
 
 @cache
