@@ -13,10 +13,9 @@ from jitconform.checks.truth import Compared
 from jitconform.model import dtypes
 from jitconform.model.faults import Blame, Kind
 from jitconform.model.gaps import Caveat, Effect, Gap
-from jitconform.model.place import Place
 from jitconform.model.result import Result, divergence
 from jitconform.model.time_limit import OutOfTime
-from jitconform.model.wording import listed
+from jitconform.model.wording import at_line, listed
 from jitconform.ops import CATALOGUE
 from jitconform.oracle.gradients import origins, search, stops
 from jitconform.oracle.gradients.differences import Differences
@@ -119,7 +118,6 @@ class _Examiner:
         why += f" where finite differences give {found.true:.6g}"
         if found.doubt:
             return Gap(Caveat.NO_INDEPENDENT_TRUTH, Effect.CAVEAT, f"{why}; {_DOUBTS[found.doubt]}")
-        site = None
         with suppress(OutOfTime, Unimportable):
             if found.beside and (site := origins.of_jump(here, found.beside)):
                 return self._wrong(f"{why}; it is wrong only at this point, through a special case in", order, site)
@@ -132,7 +130,7 @@ class _Examiner:
         return Gap(Caveat.WRONG_DERIVATIVE, Effect.FAILS, f"{why} {words}", _ANOTHER_FORMULA, ops)
 
     def _custom_rules(self, order: int) -> list[str]:
-        """In words, each rule of a user or of a library that is wrong alone. One that holds a wrong one is left out."""
+        """Describe each custom rule that is wrong when it is tested alone. Of nested ones, only the innermost."""
         if self._trial.is_portable:
             return []
         found: dict[Site, str] = {}
@@ -141,7 +139,7 @@ class _Examiner:
                 line = rule.line(position)
                 line = line if line.file else self._orders.trace(order - 1).describe(rule.site)[1]
                 found[rule.site] = (
-                    f"the custom derivative{_at(line)} gives {wrong.claimed:.6g} "
+                    f"the custom derivative{at_line(line if line.file else None)} gives {wrong.claimed:.6g} "
                     f"where its forward function's is {wrong.true:.6g}"
                 )
         return list({words.partition(" gives ")[0]: words for words in reversed(found.values())}.values())[::-1]
@@ -183,7 +181,7 @@ class _Examiner:
         by_call = _ops_by_call(self._trial.cell.framework)
         names = (name.rpartition(".")[2].strip("_").removesuffix("_v2") for name in (*trace.functions_at(site), op))
         ops = tuple(dict.fromkeys(each for name in names for each in by_call.get(name, ())))
-        return f"{ops[0] if ops else op}{_at(place)}", ops
+        return f"{ops[0] if ops else op}{at_line(place if place.file else None)}", ops
 
 
 def _element(orders: Orders, here: Differences, order: int, found: Mismatch) -> str:
@@ -194,10 +192,6 @@ def _element(orders: Orders, here: Differences, order: int, found: Mismatch) -> 
 
 def _indexed(name: str, shape: Sequence[int], index: int) -> str:
     return name + str(list(map(int, np.unravel_index(index, shape)))) * bool(shape)
-
-
-def _at(place: Place) -> str:
-    return f" at {place}" * bool(place.file) + f", called from {place.caller}" * bool(place.caller)
 
 
 @cache

@@ -53,7 +53,7 @@ def trials(cell: Cell, seed: int, *, screening: bool = False, resize: bool = Tru
 
 
 def at_other_sizes(first: Trial) -> Iterator[Trial]:
-    """With each open axis cut to 1, and then to about half. Sizes that were equal stay equal."""
+    """Yield the trial with each open axis cut to 1, and then to about half. Sizes that were equal stay equal."""
     case, cell, arrays = first.case, first.cell, first.arguments.arrays
     axes = [set(getattr(each, "open_axes", ())) for each in case.arguments.arrays]
     if isinstance(case, NativeCase):

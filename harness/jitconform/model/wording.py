@@ -128,18 +128,19 @@ def located(result: Result) -> Iterator[str]:
 def places(result: Result) -> Iterator[tuple[str, Place | None]]:
     if first := result.first_difference:
         own, other = ("function", "reference") if result.has_reference else ("port", "original")
-        yield f"the {own} first differs in {first.op}{_at(first.place)}: {first.how}", first.place
+        yield f"the {own} first differs in {first.op}{at_line(first.place)}: {first.how}", first.place
         if first.original_op:
-            yield f"the {other} has {first.original_op}{_at(first.original_place)}", first.original_place
+            yield f"the {other} has {first.original_op}{at_line(first.original_place)}", first.original_place
     for position, each in enumerate(result.wrong_piece):
-        yield f"{'and' if position else 'the first wrong piece is'} {each.op}{_at(each.place)}", each.place
+        yield f"{'and' if position else 'the first wrong piece is'} {each.op}{at_line(each.place)}", each.place
     for blocker in result.blockers:
         yield f"{'changes meaning' if blocker.compiles else 'stops compilation'}: {blocker}", blocker.place
     for fault in result.explained_by:
         yield f"known fault {fault}", fault.place
 
 
-def _at(line: Place | None) -> str:
+def at_line(line: Place | None) -> str:
+    """Return " at file.py:LINE" with the line's caller, or nothing if there is no line."""
     return f" at {line}" + f", called from {line.caller}" * bool(line.caller) if line else ""
 
 

@@ -145,7 +145,7 @@ class Importer(Namespace):
         Raises `Unimportable` if the op does.
         """
         require_time()
-        if name.endswith("callback") and not self.may_call_back:
+        if has_callback([name]) and not self.may_call_back:
             raise Unimportable(f"this run reaches a {name}")
         floats = [x for x in operands if dtypes.is_inexact(x.dtype)]
         fixed = [None if dtypes.is_inexact(x.dtype) else self.known(x) for x in operands]
@@ -220,6 +220,11 @@ class Importer(Namespace):
     @property
     def calculator(self) -> Calculator:
         return self._machine.calculator
+
+
+def has_callback(ops: Iterable[str]) -> bool:
+    """Whether one of these borrowed ops calls back into the user's Python."""
+    return any(name.endswith("callback") for name in ops)
 
 
 def is_numeric(value: Any) -> bool:
@@ -304,7 +309,7 @@ class Imported:
     def again(self, arrays: Sequence[Array], arithmetic: Arithmetic, rng: np.random.Generator) -> Self:
         """The trace followed anew. A run that goes astray, as past the end of a list, has no outputs."""
         xp = Importer(arithmetic, rng, self.options)
-        xp.may_call_back = any(name.endswith("callback") for name in self.borrowed)
+        xp.may_call_back = has_callback(self.borrowed)
         given = [
             xp.given(array, var.dtype) for array, var in zip(arrays[: self.count], self.program.inputs, strict=False)
         ]

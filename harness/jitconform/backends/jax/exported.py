@@ -24,7 +24,7 @@ def call_exported(follower: Any, equation: Any, operands: Sequence[Any], exporte
 
 
 def _as_numbers(xp: Importer, x: Any) -> Value:
-    """In a module a key is its bits, and the tangent of an integer is an array of booleans."""
+    """Return an operand as a module takes it: a key as its bits, and an integer's tangent as booleans."""
     if isinstance(x, Value):
         return x
     if is_key(x):

@@ -98,7 +98,7 @@ class Side:
 
     @cached_property
     def turns(self) -> dict[Var, tuple[Var, ...]]:
-        """For a value that a loop computes, that of every turn. A vectorised rewrite has them all in one array."""
+        """Map a value that a loop computes to its values in all turns, which a vectorised rewrite has in one array."""
         groups, makers = defaultdict(list), self.program.makers
         for step in (step for step in self.program.steps if step.place):
             fed_by = tuple(makers[var].name if var in makers else "" for var in step.operands)

@@ -14,6 +14,7 @@ from jitconform.oracle.arithmetic import Arithmetic, widened
 from jitconform.oracle.band import median, typical
 from jitconform.oracle.gradients.runs import AS_FLOAT64, EXACT, WITH_ROUNDED_CONSTANTS, Pair, Run, Stops
 from jitconform.oracle.gradients.vectors import adjoint, direction_for, is_hermitian, norm, real_numbers
+from jitconform.oracle.importing import has_callback
 from jitconform.oracle.noting import Unimportable
 
 LEAST = 1e-4
@@ -261,7 +262,7 @@ class Differences:
     def _changes(self, point: Sequence[Array], arithmetic: Arithmetic = EXACT) -> list[Array]:
         """How far each result is from its own at the point. It is NaN for a run that raises or changes a shape."""
         run = Run(self.pair, self.rng, arithmetic, self.stops)
-        run.may_call_back = any(name.endswith("callback") for name in self.first.borrowed_ops)
+        run.may_call_back = has_callback(self.first.borrowed_ops)
         try:
             made = run.of_function(point)
         except Unimportable:

@@ -72,7 +72,7 @@ _WITHOUT_EFFECT = {
     },
     "its expansion is made from them": {private.HIGH_LEVEL_CALL: "_prim prim"},
 }
-"""By the reason: some primitives, and their parameters that change no value."""
+"""These parameters of these primitives change no value. Each table's key is the reason."""
 _ONLY_AT = {
     "accuracy": (None, jax.lax.AccuracyMode.DEFAULT, jax.lax.AccuracyMode.HIGHEST),
     "approx": (False,),

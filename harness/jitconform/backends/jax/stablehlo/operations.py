@@ -40,7 +40,7 @@ KNOWN_OPERANDS = {
     "reduce_window": 1,
     "select_and_scatter": 2,
 }
-"""From which position a translation gets its operands as NumPy arrays: sizes, and what a reduction starts from."""
+"""An op's operands from this position on are sizes or initial values, and are passed as NumPy arrays."""
 
 
 def combiner(block: Block) -> str | None:

@@ -35,7 +35,7 @@ _CONVOLUTION_AXES = (
     "kernel_output_feature_dimension kernel_input_feature_dimension kernel_spatial_dimensions",
     "output_batch_dimension output_feature_dimension output_spatial_dimensions",
 )
-"""In the order of `jax.lax.ConvDimensionNumbers`."""
+"""These fields are in the order of `jax.lax.ConvDimensionNumbers`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ class Operation:
     results: Sequence[int]
     dtypes: Sequence[DType]
     shapes: Sequence[tuple[int, ...]]
-    """Of the results. A size that is known only at run time is negative."""
+    """These are the results' shapes. A size that is known only at run time is negative."""
     attributes: Mapping[str, Any]
     """Each as an array, or else as its text."""
     regions: Sequence["Block"]
@@ -90,7 +90,7 @@ class Block:
 
     @cached_property
     def finished(self) -> dict[Operation, list[int]]:
-        """For each op, those of the block's own values that nothing needs after it."""
+        """Return, for each op, the block's own values that nothing needs after it."""
         own = {*self.arguments, *(number for op in self.operations for number in op.results)} - set(self.returned)
         last = {number: op for op in self.operations for number in op.uses if number in own}
         found: dict[Operation, list[int]] = {op: [] for op in self.operations}

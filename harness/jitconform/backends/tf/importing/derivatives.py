@@ -97,7 +97,7 @@ class _Alone:
     ) -> None:
         self._op, self._sources, self._results, self._values, self._finder = op, sources, results, values, finder
         self.lines: dict[int, Place] = {}
-        """By source, the user's line that makes its gradient."""
+        """This maps a source's position to the user's line that makes its gradient."""
 
     def computed(self, xp: Importer, floats: Sequence[Value], wanted: Sequence[Any]) -> list[Any]:
         """What depends on the sources is computed anew. The rest has the value that it had."""

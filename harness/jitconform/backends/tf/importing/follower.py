@@ -241,7 +241,7 @@ class Follower:
 
 
 def _require_honoured(node: Node) -> None:
-    """For an op that no kernel can stand in for: a call, a loop, or an op on a TensorList."""
+    """Raise `Unimportable` for an unread attribute of a call, a loop or a TensorList op, which cannot be borrowed."""
     if ignored := node.ignored():
         raise Unimportable(f"{node.type} has the attribute {ignored[0]}, which its mapping does not know")
 

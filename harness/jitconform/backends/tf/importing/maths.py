@@ -65,7 +65,7 @@ def _equality(xp: Any, node: Node, a: Any, b: Any) -> Any:
 
 
 def _of_reals(mapping: Mapping) -> Mapping:
-    """For an op that needs an order, although its definition admits complex numbers."""
+    """Restrict a mapping to real operands. Its op admits complex numbers, but the mapping needs an order."""
 
     def mapped(xp: Any, node: Node, *operands: Any) -> Any:
         if operands[0].dtype.kind == "c":
