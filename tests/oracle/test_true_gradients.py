@@ -18,6 +18,8 @@ from scipy import linalg
 from scoring import formulas
 
 import jitconform as jc
+from jitconform.checks.pairs import Orders
+from jitconform.oracle.noting import Unimportable
 
 WITH_ZEROS, POSITIVE = np.float32([0, 1, -2, 0, 0.5]), np.float32([0.5, 1, 2, 3])
 
@@ -291,3 +293,12 @@ def test_a_rule_inside_a_solver_that_needs_all_of_its_steps(factor):
 def test_a_jitted_helper_that_is_given_a_python_number():
     scaled = jax.jit(lambda a, x: x * a.astype(x.dtype))
     assert jc.check(jax=lambda x: scaled(2.0, x), args=(POSITIVE,), strict=True)
+
+
+def test_a_wrong_gradient_fails_even_if_its_rule_cannot_be_found(monkeypatch):
+    def for_rules(self, order):
+        raise Unimportable("it cannot be traced again")
+
+    monkeypatch.setattr(Orders, "for_rules", for_rules)
+    assert gradient(POSITIVE, jax=lambda x: optax.scale_gradient(x, 2.0)).outcome == "diverges"
+    assert gradient(POSITIVE, jax=lambda x: optax.scale_gradient(x, 1.0), strict=True).ok

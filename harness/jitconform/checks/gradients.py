@@ -107,7 +107,13 @@ class _Examiner:
         return [imported.outputs[name] for name in names]
 
     def _of_mismatch(self, order: int, here: Differences, found: Mismatch | Doubt) -> Gap | None:
-        if custom := self._custom_rules(order):
+        try:
+            custom = self._custom_rules(order)
+        except Unimportable:
+            if found is Doubt.SLIGHT:
+                raise
+            custom = []  # The gradient is no less wrong if its line cannot be found.
+        if custom:
             advice = "mend the rule, or allow it if it is a surrogate"
             return Gap(Caveat.CUSTOM_DERIVATIVE, Effect.FAILS, "; ".join(custom), advice)
         if found is Doubt.SLIGHT:
