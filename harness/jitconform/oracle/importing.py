@@ -266,6 +266,8 @@ class Imported:
     as_called: Program = field(repr=False)
     """See `Importer.as_called`. Without places it is `program`."""
     kept_budgets: dict[tuple[Var, DType], Array] = field(default_factory=dict, repr=False)
+    calls: Sequence[tuple[Step, Site]] = field(default=(), repr=False)
+    """See `Machine.calls`. It includes the steps that no output needs."""
 
     @classmethod
     def of(cls, trace: Trace, arrays: Sequence[Array], options: ImportOptions | None = None) -> Self:
@@ -294,6 +296,7 @@ class Imported:
             xp.borrowed_ops,
             Origin.ROUNDING in xp.read,
             xp.as_called(program) if xp.options.with_places else program,
+            calls=xp._machine.calls,
         )
 
     @property

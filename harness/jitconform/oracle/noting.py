@@ -72,6 +72,8 @@ class Machine:
         self.traced_as, self.precision = "", FULL
         self.wholes: list[tuple[range, Step]] = []
         """Each call of a composed op as one step, with the positions of the steps that it was noted as."""
+        self.calls: list[tuple[Step, Site]] = []
+        """Each op as the importer called it, so with a composed op as one step, and where in the trace that was."""
         self._constants: dict[tuple[Any, ...], Held] = {}
 
     def constant(self, value: Array) -> Held:
@@ -87,13 +89,14 @@ class Machine:
 
     def apply(self, op: Op, operands: Sequence[Held], options: Mapping[str, Any]) -> Any:
         if isinstance(op.reference, Composed):
-            xp, start = Namespace(self, IMPORTED), len(self.steps)
+            xp, start, calls = Namespace(self, IMPORTED), len(self.steps), len(self.calls)
             result = op.apply(partial(op.reference.function, xp), list(map(xp.wrap, operands)), options)
             several = isinstance(result, tuple | list)
             made = tuple(each.held for each in (result if several else [result]))
+            variables = (tuple(x.var for x in each) for each in (operands, made))
+            whole = Step(op, next(variables), next(variables), options, several=several, place=self._line)
+            self.calls[calls:] = [(whole, self.site)]
             if self.place:
-                variables = (tuple(x.var for x in each) for each in (operands, made))
-                whole = Step(op, next(variables), next(variables), options, several=several, place=self._line)
                 self.wholes.append((range(start, len(self.steps)), whole))
             return made if several else made[0]
         tested = operands[op.data][0].var.dtype
@@ -117,6 +120,7 @@ class Machine:
             raise TooLarge("it is too large")
         op, step = step.op, replace(step, place=self._line, traced_as=self.traced_as) if self.place else step
         self.steps.append(step)
+        self.calls.append((step, self.site))
         origin = reduce(or_, {x.origin for x in operands})
         if op.budget and any(dtypes.is_inexact(var.dtype) for var in step.results):
             origin |= Origin.ROUNDING
