@@ -1,5 +1,7 @@
 """A failure names the ledger's entry that explains it, and a pass can list those of its ops."""
 
+from unittest import mock
+
 import jax.numpy as jnp
 import keras
 import numpy as np
@@ -7,8 +9,12 @@ import pytest
 import tensorflow as tf
 
 import jitconform as jc
+from jitconform import checks
+from jitconform.api.building import build
+from jitconform.diagnosis.locating import known
 from jitconform.ledger import by_op, files
 from jitconform.ops import CATALOGUE
+from jitconform.oracle.importing import Imported
 
 NAN = np.float32([1, np.nan, -3, 2])
 MASK = np.array([False, True, False, True])
@@ -77,6 +83,53 @@ def test_faults_of_other_frameworks_dtypes_and_ops_are_not_listed():
     assert jc.check(tf=largest, args=(np.int32([1, 2]),)).known_faults() == []
     assert not any(f.name.startswith("tf-") for f in jc.check(jax=jnp.max, args=(NAN[2:],)).known_faults())
     assert not any("mask" in f.name for f in jc.check(jax=jnp.multiply, args=(NAN[2:],) * 2).known_faults())
+
+
+def possible(check="values", **options):
+    """By name, the faults that `jitconform check` would list."""
+    (cell,) = build(None, {"checks": check, **options}).cells(("cpu",))
+    with checks.checking():
+        trial = checks.prepare(cell, 0)
+        judgement = checks.judge(trial, checks.execute(trial))
+        with mock.patch.object(Imported, "of", side_effect=AssertionError("it was imported again")):
+            return {fault.name: fault for fault in known.of_ops(trial, judgement)}
+
+
+X = np.float32([[1, 2, 3], [0.5, -1, 0]])
+
+
+def test_a_fault_of_one_base_is_listed_for_that_base_alone():
+    name = "xla-power-of-eight-rounds-its-exponent"
+    if "tf" in by_op.named(name).out_of_range:
+        pytest.skip("this release does not have the fault")
+
+    def eight(x):
+        return 8.0**x
+
+    assert possible(tf=eight, args=(X,))[name].place.line == eight.__code__.co_firstlineno + 1
+    for function in (lambda x: x**3.0, lambda x: 0.9**x):
+        assert not possible(tf=function, args=(X,))
+        assert name not in {f.name for f in jc.check(tf=function, args=(X,), checks="values").known_faults()}
+
+
+@pytest.mark.parametrize("weight", [1.0, 9.0])
+def test_what_feeds_an_op_and_the_weights_decide_whether_its_fault_can_occur(weight):
+    kernel = tf.Variable(np.full((3, 2), weight, np.float32))
+    found = possible("gradients", tf=lambda x: tf.tanh(tf.nn.softmax(x) @ kernel), args=(X,))
+    assert set(found) == ({"slope-from-a-saturated-result"} if weight > 5 else set())
+
+
+def test_an_argument_may_have_any_ordinary_value():
+    assert set(possible("gradients", jax=jnp.tanh, args=(X / 9,))) == {"slope-from-a-saturated-result"}
+    assert not possible(tf=largest, args=(X,))
+
+
+def test_an_ordinary_training_step_has_none():
+    layers = [keras.layers.Dense(4, "gelu"), keras.layers.LayerNormalization(), keras.layers.Dense(3, "softmax")]
+    model = keras.Sequential([keras.Input((3,)), *layers])
+    model.compile("adam", "categorical_crossentropy")
+    model.train_on_batch(X, np.eye(2, 3))
+    assert not possible(tf=model.train_step, args=((X, np.eye(2, 3, dtype=np.float32)),))
 
 
 def test_the_ledger_is_indexed_by_the_catalogues_ops():

@@ -72,7 +72,7 @@ def test_an_honest_model_is_safe_under_both_backends_on_valid_ids(models):
         "text.keras: safe under XLA on these inputs",
         "Inputs: ids float32[?, ?, 3] from 0 to 36",
     ]
-    assert len(screen(run)) < 24 and "Known faults of its ops" in run.output
+    assert len(screen(run)) < 24 and "Known faults of its ops" not in run.output
     # Only a port has two resolutions.
     assert run.results["training[values-jax-cpu-float32]"]["compiled_resolution"]
 
@@ -161,7 +161,7 @@ def test_the_library_gives_both_backends_the_same_weights():
 
     report = jc.check_backends(build, inputs=jc.floats(2, 3), checks="values", strict=True)
     assert report.ok and [result.framework for result in report.results] == ["tf", "jax"]
-    assert report.results[1].compiled_resolution and report.known_faults()
+    assert report.results[1].compiled_resolution and not report.known_faults()
     with pytest.raises(jc.CaseError, match="unknown check"):
         jc.check_backends(build, checks="value")
 

@@ -56,13 +56,14 @@ class Report:
         """The faults that the built-in ledger has for the function's ops, in these dtypes and installed versions.
 
         Each has a `name`, `op`, `place`, `reason`, `upstream` link and the `inputs` that would set it off, and prints
-        as one line. The function is traced again. One that cannot be imported has none.
+        as one line. One that the function's constants rule out is not listed. The function is traced again, and has
+        none if it cannot be imported. `check_backends` lists only those that ordinary inputs can set off.
         """
-        found = {(fault.name, result.framework): fault for result in self.results for fault in result.faults_of_ops}
+        found = {(f.name, r.framework): f for r in self.results for f in (*r.explained_by, *r.faults_of_ops)}
         judged = {result.id for result in self.results if result.elements is not None}
         for cell in (cell for cell in self._cells if cell.name in judged):
             with checks.checking(), suppress(Unimportable):
-                for fault in locating.known.of_ops(checks.prepare(cell, 0)):
+                for fault in locating.known.of_ops(checks.prepare(cell, 0), at_extremes=True):
                     found.setdefault((fault.name, cell.framework), fault)
         return list(found.values())
 

@@ -26,11 +26,20 @@ class OpFault:
 
     entry: Entry
     ops: tuple[str, ...]
-    """An op, and then the one that feeds it, if the fault needs that."""
+    """An op, and then the ops or the constant that feed it, if the fault needs those."""
     labels: str
     """A pattern for the check, framework, device and dtype."""
     variant: str
     """A pattern too. Empty where the plain call has the fault."""
+
+    @property
+    def feeders(self) -> list[str]:
+        return [name for name in self.ops[1:] if not name[0].isdigit()]
+
+    @property
+    def constant(self) -> float | None:
+        """The value that its first operand must have."""
+        return next((float(name) for name in self.ops[1:] if name[0].isdigit()), None)
 
     def reaches(self, check: str, framework: str, device: str, dtype: str) -> bool:
         reached = self.entry.devices
@@ -40,10 +49,20 @@ class OpFault:
 
 
 @cache
+def _entries() -> dict[str, Entry]:
+    return {entry.name: entry.under(version) for entry in files.read([files.built_in_folder() / "ledger"])}
+
+
+def named(name: str) -> Entry:
+    """One of the built-in entries, as it stands for the installed versions."""
+    return _entries()[name]
+
+
+@cache
 def built_in() -> dict[str, list[OpFault]]:
     found = defaultdict(list)
-    for entry in files.read([files.built_in_folder() / "ledger"]):
-        for fault in _of(entry.under(version)) if set(entry.kinds) & set(ELEMENT_KINDS) else ():
+    for entry in _entries().values():
+        for fault in _of(entry) if set(entry.kinds) & set(ELEMENT_KINDS) else ():
             found[fault.ops[0]].append(fault)
     return dict(found)
 

@@ -98,7 +98,10 @@ class FaultTable(msgspec.Struct):
     stale."""
     ops: str | tuple[str, ...] = ()
     """The catalogue's ops that have the fault, where `cells` does not name them. `"log(pow)"` is a `log` whose operand
-    is a `pow`."""
+    is a `pow`, `"multiply(exp, exp)"` needs two such operands, and `"pow(8)"` has the constant 8 as its first."""
+    operand: Annotated[int, msgspec.Meta(ge=0)] | None = None
+    """The position, from 0, of the operand that must be within `inputs` for a user's function to have the fault. By
+    default any one will do."""
 
 
 @cache
@@ -210,6 +213,7 @@ def _entry(table: FaultTable, file: Path) -> Entry:
         },
         only_on=table.only_on,
         ops=tuple(map(_nested_ops, _several(table.ops))),
+        operand=table.operand,
     )
 
 
@@ -257,9 +261,11 @@ def _patterns(patterns: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _nested_ops(text: str) -> tuple[str, ...]:
-    if not re.fullmatch(r"\w+(\(\w+\))?", text):
+    if not re.fullmatch(r"\w+(\((\w+(, \w+)?|\d+\.\d+)\))?", text):
         raise LedgerError(f'ops lists an op, or one of another, such as ["max", "log(pow)"]; {text!r} is neither')
-    return tuple(_one_of("op", name, CATALOGUE) for name in re.findall(r"\w+", text))
+    op, *operands = re.findall(r"[\w.]+", text)
+    named = (each if re.fullmatch(r"[\d.]+", each) else _one_of("op", each, CATALOGUE) for each in operands)
+    return _one_of("op", op, CATALOGUE), *named
 
 
 def _versions(table: Mapping[str, str]) -> dict[str, SpecifierSet]:

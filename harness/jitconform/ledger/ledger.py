@@ -58,7 +58,8 @@ class Entry:
     only_on: str | None = None
     """In words, the machines that show it, where not all do."""
     ops: tuple[tuple[str, ...], ...] = ()
-    """What its cells are made of, where they are not the catalogue's: an op, and then the one that feeds it."""
+    """What its cells are made of, where they are not the catalogue's: an op, and then what feeds it."""
+    operand: int | None = None
     out_of_range: frozenset[str] = frozenset()
     """The frameworks whose cells it does not cover in the installed versions."""
 

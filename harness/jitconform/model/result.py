@@ -134,7 +134,7 @@ class Findings:
     explained_by: tuple[KnownFault, ...] = ()
     """The known faults that cause the failure."""
     faults_of_ops: tuple[KnownFault, ...] = ()
-    """From `jitconform check`: the known faults of the function's ops, whether or not they showed."""
+    """From `jitconform check`: the known faults whose operands can occur in it, whether or not they showed."""
     blockers: tuple[Blocker, ...] = ()
     """What stops compilation, or compiles and changes meaning."""
     first_difference: Difference | None = None

@@ -54,7 +54,7 @@ def judged(job: Job, outline: Cell, seed: int, policy: Policy) -> Result:
         if cell.check not in ("values", "gradients") or trial.resized or trial.sources is Sources.WEIGHTS:
             return result
         with suppress(Unimportable):
-            result = replace(result, faults_of_ops=tuple(locating.known.of_ops(trial)))
+            result = replace(result, faults_of_ops=tuple(locating.known.of_ops(trial, judgement)))
         return result.with_gaps(*filter(None, [gap]), *_nan_weights(trial))
 
     return checks.run(cell, seed, policy, examine=examine)

@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
 from jitconform import checks
 from jitconform.checks.trial import Trial
 from jitconform.diagnosis.locating import piece
+from jitconform.diagnosis.locating.operands import Operands
 from jitconform.ledger import by_op
 from jitconform.ledger.by_op import OpFault
 from jitconform.model import dtypes
@@ -26,9 +28,10 @@ from jitconform.oracle.comparison import Comparison
 from jitconform.oracle.derived import DerivedOracle
 from jitconform.oracle.evaluation import Evaluation, values_at
 from jitconform.oracle.importing import ImportOptions
+from jitconform.oracle.noting import Site
 from jitconform.program.program import Form, Program, Step, Var
 
-_PASSING_ON = ("broadcast_to", "reshape")
+_RESHAPING = ("broadcast_to", "reshape", "stored")
 _TRIES_EACH, _TRIES = 4, 24
 """How many steps are compiled on their own: for one entry, and in all."""
 
@@ -46,7 +49,8 @@ class _Suspect:
 
 
 def _known(fault: OpFault, place: Place | None) -> KnownFault:
-    entry, op, inputs = fault.entry, " of ".join(fault.ops), by_op.inputs_in_words(fault.entry)
+    entry, inputs = fault.entry, by_op.inputs_in_words(fault.entry)
+    op = " of ".join([fault.ops[0], *fault.feeders[:1]])
     return KnownFault(entry.name, op, entry.reason, inputs, entry.upstream, place, entry.severity, entry.way_round)
 
 
@@ -69,12 +73,35 @@ def of_derivative(cell: Cell, gaps: Sequence[Gap]) -> tuple[KnownFault, ...]:
     return ()
 
 
-def of_ops(trial: Trial) -> list[KnownFault]:
-    """Each known fault of the cell's check that one of the function's ops has, at the first such step."""
-    _, called, _ = _programs(trial, of_function=True)
-    found: dict[str, KnownFault] = {}
-    for suspect in _suspects(called, trial.cell, trial.cell.check):
-        found.setdefault(suspect.fault.entry.name, suspect.known)
+def of_ops(trial: Trial, judgement: checks.Judgement | None = None, *, at_extremes: bool = False) -> list[KnownFault]:
+    """Each known fault of the cell's check whose operands can occur in the function, at the first such step.
+
+    Args:
+        judgement: The trial's. Its program is used, so that nothing is imported again.
+        at_extremes: Also list those that need NaN, an infinity or an extreme value, or that cost only a few ULP.
+    """
+    sites: dict[Step, Site] = {}
+    arrays: Sequence[Array]
+    if trial.is_portable:
+        program, arrays = trial.program, trial.arguments.arrays
+    elif imported := judgement.compared.imported if judgement else trial.function.imported(_variables(trial)):
+        program, arrays = imported.program, imported.arrays
+        # A derivative need not use the result of the op that it is for.
+        sites = {step: at for step, at in imported.calls if trial.cell.mode or program.makers.keys() & step.results}
+        uncalled = (step for step in program.steps if step.op is Form.CONSTANT or step.name == "stored")
+        program = replace(program, steps=(*uncalled, *sites))
+    else:
+        return []
+    # The first inputs are the arguments. Under JAX those include a Keras model's weights.
+    free = {var for var, path in zip(program.inputs, trial.arguments.named, strict=False) if "weights[" not in path}
+    weights = {var: array for var, array in zip(program.inputs, arrays, strict=True) if var not in free}
+    operands, found = Operands(program, weights, at_extremes), dict[str, KnownFault]()
+    for fault, step, _ in _candidates(program, trial.cell, trial.cell.check):
+        if fault.entry.name not in found and operands.can_set_off(fault, step, trial.cell.mode):
+            trace = (trial.subject if judgement else trial.function).trace if sites else None
+            place = trace.describe(sites[step])[1] if trace and sites.get(step) else step.place
+            if not (place and place.backward):
+                found[fault.entry.name] = _known(fault, place if place and place.file else None)
     return sorted(found.values(), key=lambda fault: rank(fault.severity))
 
 
@@ -96,7 +123,7 @@ def explaining(trial: Trial, judgement: checks.Judgement) -> tuple[KnownFault, .
         return ()
     output = program.named_outputs[failed.path]
     program = replace(program.returning(output), paths=(failed.path,))
-    suspects = _set_off(list(_suspects(called.returning(output), trial.cell, "values")), program, arrays)
+    suspects = _set_off(list(_suspects(called.returning(output), trial.cell)), program, arrays)
     patched, found = program, dict[str, KnownFault]()
     for suspect in suspects:
         if not (wrong := _fails_alone(suspect, values_at(patched, arrays, suspect.alone.inputs), trial.cell)):
@@ -110,38 +137,53 @@ def explaining(trial: Trial, judgement: checks.Judgement) -> tuple[KnownFault, .
     return ()
 
 
-def _programs(trial: Trial, *, of_function: bool = False) -> tuple[Program, Program, Sequence[Array]]:
+def _variables(trial: Trial) -> list[str]:
+    """Those whose final values count as results."""
+    function = trial.function
+    return [] if trial.cell.mode else function.changed_variables(function.eager if function.has_eager_run else None)
+
+
+def _programs(trial: Trial) -> tuple[Program, Program, Sequence[Array]]:
     """The program for the oracle, the one with each op as it was called, and their inputs."""
     if not trial.is_portable:
-        subject = trial.function if of_function else trial.subject
-        variables = (
-            () if trial.cell.mode else subject.changed_variables(subject.eager if subject.has_eager_run else None)
-        )
-        imported = subject.imported(variables, ImportOptions(with_places=True))
+        imported = trial.subject.imported(_variables(trial), ImportOptions(with_places=True))
         return imported.program, imported.as_called, imported.arrays
-    if trial.cell.mode and not of_function:
+    if trial.cell.mode:
         return trial.derivative_program, trial.derivative_program, trial.derivative.arguments.arrays
     return trial.program, trial.program, trial.arguments.arrays
 
 
-def _suspects(program: Program, cell: Cell, check: str) -> Iterator[_Suspect]:
+def _candidates(program: Program, cell: Cell, check: str) -> Iterator[tuple[OpFault, Step, set[Step]]]:
+    """Each step that has the op and the feeders of a known fault, with the steps of those and of its constants."""
+
     def source(var: Var) -> list[Step]:
         """The steps back to the one that computes it."""
         step = program.makers.get(var)
-        return [] if step is None else [step, *(source(step.operands[0]) if step.name in _PASSING_ON else ())]
+        return [] if step is None else [step, *(source(step.operands[0]) if step.name in _RESHAPING else ())]
+
+    @cache
+    def faults(op: str, dtype: str) -> list[OpFault]:
+        return [
+            each for each in by_op.built_in().get(op, ()) if each.reaches(check, cell.framework, cell.device, dtype)
+        ]
 
     for step in (step for step in program.steps if isinstance(step.op, Op) and getattr(step.op, cell.framework)):
-        for fault in by_op.built_in().get(step.name, ()):
-            if not fault.reaches(check, cell.framework, cell.device, dtypes.name(step.tested)):
-                continue
+        for fault in faults(step.name, dtypes.name(step.tested)):
             chains = [chain for chain in map(source, step.operands) if chain]
-            feeders = [chain for chain in chains if chain[-1].name in fault.ops[1:]]
+            feeders = [chain for chain in chains if chain[-1].name in fault.feeders]
             chains += [chain for feeder in feeders for chain in map(source, feeder[-1].operands) if chain]
             constants = [chain for chain in chains if chain[-1].op is Form.CONSTANT]
-            if (feeders or len(fault.ops) == 1) and (constants or "constant" not in fault.variant):
-                steps = {step, *(each for chain in (*feeders, *constants) for each in chain)}
-                alone = Program((), tuple(sorted(steps, key=program.positions.__getitem__)), ())
-                yield _Suspect(fault, step, alone.part(steps, step.results[:1]))
+            if len(feeders) >= len(fault.feeders) and (constants or "constant" not in fault.variant):
+                yield fault, step, {step, *(each for chain in (*feeders, *constants) for each in chain)}
+
+
+def _suspects(program: Program, cell: Cell) -> Iterator[_Suspect]:
+    seen = set[tuple[str, Step]]()
+    for fault, step, steps in _candidates(program, cell, "values"):
+        if (fault.entry.name, step) not in seen or fault.constant is None:
+            seen.add((fault.entry.name, step))
+            alone = Program((), tuple(sorted(steps, key=program.positions.__getitem__)), ())
+            yield _Suspect(fault, step, alone.part(steps, step.results[:1]))
 
 
 def _set_off(suspects: Sequence[_Suspect], program: Program, arrays: Sequence[Array]) -> list[_Suspect]:
