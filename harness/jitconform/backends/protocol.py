@@ -6,7 +6,7 @@ A backend is a line in `model/installed.py`, a column of the catalogue, and a pa
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from types import ModuleType
 from typing import Any, Protocol, TypeVar
@@ -56,6 +56,15 @@ class Call:
     @property
     def needs_64_bits(self) -> bool:
         return self.wide or self.arguments.needs_64_bits
+
+    def holding(self, arrays: Sequence[Array]) -> "Call":
+        """Return the call of the same compiled function on other arrays."""
+        return replace(self, arguments=self.arguments.holding(arrays)).sharing(self.wrapped)
+
+    def sharing(self, wrapped: dict[str, Any]) -> "Call":
+        """Return the call with the wrappers of other calls of the same function."""
+        vars(shared := replace(self))["wrapped"] = wrapped
+        return shared
 
     def on(self, arrays: Sequence[Any], function: Function | None = None) -> Any:
         """Call the function, or a stand-in for it, with these in place of the NumPy arrays."""

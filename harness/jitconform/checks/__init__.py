@@ -22,6 +22,7 @@ from jitconform.checks.isolation import ONE_AT_A_TIME
 from jitconform.checks.judging import Judgement, judge
 from jitconform.checks.preparing import execute, prepare, trials
 from jitconform.checks.trial import Sources, Trial
+from jitconform.checks.variations import Rerun
 from jitconform.model import memory
 from jitconform.model.case import Cell
 from jitconform.model.errors import CaseError, NoDerivative, NotApplicable, SetupError
@@ -105,25 +106,48 @@ def checking() -> Iterator[None]:
 def _of_all(each: Iterable[Trial], examine: Examine | None) -> Result:
     """Return the first failure among a cell's trials; or else the first one's result, with the evidence of all."""
     passes: list[Result] = []
-    inapplicable = None
+    inapplicable, rerun = None, None
     for trial in each:
+        rerun = rerun or Rerun(trial)
+        if trial.variation and not (passes and passes[0].elements):
+            break
         try:
-            result = _of_one(trial, examine)
+            result = rerun.passed(trial.variation, passes[0]) if trial.variation else None
+            if result:
+                passes[0] = _no_sharper_than(passes[0], result.resolution or 0)
+            result = result or _of_one(trial, examine)
         except NotApplicable as reason:
             inapplicable = inapplicable or reason
             continue
         if not result.ok:
-            shapes = ", ".join(f"{path} {list(array.shape)}" for path, array in list(trial.arguments.named.items())[:4])
-            return replace(result, message=f"{result.message} (at the shapes {shapes})") if trial.resized else result
+            result = replace(result, variation=trial.variation.words if trial.variation else None)
+            return replace(result, message=f"{result.message} ({_which_call(trial)})") if trial.resized else result
         if trial.resized:
-            # The harness chose these sizes, and a batch of one may well be degenerate.
+            # The harness chose these inputs, and a batch of one may well be degenerate.
             result = replace(result, gaps=tuple(replace(gap, effect=Effect.NOTE) for gap in result.gaps))
-        passes.append(result)
+        passes.append(replace(result, variations=(trial.variation.words,)) if trial.variation else result)
     if not passes:
         raise inapplicable or AssertionError("a cell has at least one trial")
     first = next((result for result in passes if result.outcome is not Outcome.SKIPPED), passes[0])
-    elements = None if first.elements is None else sum(result.elements or 0 for result in passes)
-    return replace(first, elements=elements, gaps=tuple(gap for result in passes for gap in result.gaps))
+    return replace(
+        first,
+        elements=None if first.elements is None else sum(result.elements or 0 for result in passes),
+        gaps=tuple(gap for result in passes for gap in result.gaps),
+        variations=tuple(words for result in passes for words in result.variations),
+    )
+
+
+def _no_sharper_than(result: Result, resolution: float) -> Result:
+    if result.compiled_resolution:
+        return replace(result, compiled_resolution=max(result.compiled_resolution, resolution))
+    return replace(result, resolution=max(result.resolution or 0, resolution) or None)
+
+
+def _which_call(trial: Trial) -> str:
+    if trial.variation:
+        return f"on {trial.variation.words}"
+    shapes = (f"{path} {list(array.shape)}" for path, array in list(trial.arguments.named.items())[:4])
+    return f"at the shapes {', '.join(shapes)}"
 
 
 def _of_one(trial: Trial, examine: Examine | None) -> Result:

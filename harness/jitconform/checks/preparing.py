@@ -8,7 +8,7 @@ import numpy as np
 
 from jitconform import backends
 from jitconform.backends.protocol import Call
-from jitconform.checks import presentation
+from jitconform.checks import presentation, variations
 from jitconform.checks.trial import Sources, Trial
 from jitconform.model import memory
 from jitconform.model.case import (
@@ -38,8 +38,12 @@ def prepare(cell: Cell, seed: int, *, screening: bool = False) -> Trial:
 
 
 def trials(cell: Cell, seed: int, *, screening: bool = False, resize: bool = True) -> Iterator[Trial]:
-    """All of a cell's trials: the first; one for the weights if that left them out; and those at other sizes."""
+    """All of a cell's trials: the first; one for the weights if that left them out; and those on other inputs."""
     yield (first := prepare(cell, seed, screening=screening))
+    if cell.case.usage:
+        # A model's port takes all of its weights as arguments.
+        yield from variations.trials(first) if resize and first.function.has_eager_run else ()
+        return
     if cell.mode and first.sources is Sources.ARGUMENTS:
         of_weights = replace(first, sources=Sources.WEIGHTS)
         of_weights.function = first.function

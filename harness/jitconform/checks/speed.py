@@ -38,9 +38,8 @@ def of(contenders: Contenders, recompiles: tuple[str, ...] = ()) -> Speed:
         order = -1 if len(rounds) % 2 else 1
         rounds.append([_seconds(each) for each in both[::order]][::order])
     compiled, plain = (Quartiles(*map(float, each)) for each in np.quantile(rounds, [0.25, 0.5, 0.75], axis=0).T)
-    compiling, starting = max(first[0] - compiled.median, 0), max(first[1] - plain.median, 0)
-    is_faster = compiled.high < plain.low
-    pays_after = max(ceil((compiling - starting) / (plain.median - compiled.median)), 1) if is_faster else None
+    compiling, is_faster = max(first[0] - compiled.median, 0), compiled.high < plain.low
+    pays_after = max(ceil(compiling / (plain.median - compiled.median)), 1) if is_faster else None
     return Speed(compiling, compiled, plain, len(rounds), pays_after, contenders.peak_bytes(), recompiles)
 
 

@@ -35,6 +35,7 @@ from jitconform.model.nests import named_leaves
 from jitconform.model.precision import Precision
 from jitconform.model.result import COMPILE_ONLY
 from jitconform.model.run import Raised, Returned, Run
+from jitconform.model.usage import Variation
 from jitconform.model.wording import listed
 from jitconform.ops.op import Op
 from jitconform.oracle import layout
@@ -69,7 +70,8 @@ class Trial:
     """The function's arguments, with each generator sampled to an array."""
     screening: bool = False
     resized: bool = False
-    """Whether its arguments are cut or repeated from the case's own."""
+    """Whether its arguments are cut or repeated from the case's own, or are those of a `variation`."""
+    variation: Variation | None = None
     sources: Sources = Sources.EVERYTHING
 
     @property
@@ -294,7 +296,7 @@ class Trial:
         if isinstance(case, NativeCase):
             native = case.functions[framework] if native is None else native
             call = Call(native, self.arguments, native=True, jit_compile=case.jit_compile)
-            subject = Subject.native(driver, call)
+            subject = Subject.native(driver, call.sharing(case.usage.wrapped) if case.usage else call)
             if (
                 home := backends.home_of(subject.survey.variables.values())
             ) and home != self.cell.runs_on == self.cell.device:

@@ -12,33 +12,50 @@ from typing import Any, NoReturn
 
 import pytest
 
-from jitconform.model import dtypes
+from jitconform.model import dtypes, memory
 from jitconform.model.errors import CaseError, InputError
 from jitconform.model.precision import MATMULS
 from jitconform.plugin.model_run import ModelRun
-from jitconform.targets.checker import TIMEOUT
-from jitconform.targets.inputs import arrays_in
+from jitconform.targets import input_files
 from jitconform.targets.target import Target, Wishes
+from jitconform.targets.workers import TIMEOUT, most_memory
+from jitconform.worker.pool import cores
 
-_ALSO = "It also takes the options of `jitconform run`, such as --jit-json, --jit-html, --jit-framework and -k."
+_ALSO = "It also takes the options of `jitconform run`, such as --jit-json, --jit-html, --jit-framework, -n and -k."
+_ROOM_FOR_A_CELL = 8 * memory.GB
+"""What `-n auto` reckons with. The training step of a model of 100 million weights takes about this."""
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     try:
-        target, own, others = _parsed(parser, arguments)
-        target.require_usable()
-        arrays_in(target.wishes.file)
+        target, own, others = parsed(parser, arguments)
+        at_once, others = _at_once(others)
     except InputError as error:
         print(f"{parser.prog}: {error}", file=sys.stderr)
         return pytest.ExitCode.USAGE_ERROR
     isolation = [f"--config-file={os.devnull}", "--rootdir=.", "--noconftest", "-p", "no:cacheprovider"]
-    defaults = ["--no-header", "-rN", "-o", "verbosity_test_cases=1", "-o", f"jit_timeout={TIMEOUT}"]
-    # The cells share one loaded model, so there is nothing for xdist to share out.
-    return int(pytest.main([*isolation, *defaults, *others, "-n0"], plugins=[ModelRun(target, own)]))
+    settings = {"verbosity_test_cases": 1, "jit_timeout": TIMEOUT, "jit_memory": most_memory()}
+    defaults = ["--no-header", "-rN", "--capture=no", *(f"-o{name}={value}" for name, value in settings.items())]
+    # Calls that are timed must have the machine to themselves.
+    run = ModelRun(target, own, 1 if target.options["speed"] else at_once)
+    return int(pytest.main([*isolation, *defaults, *others], plugins=[run]))
 
 
-def _parsed(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> tuple[Target, list[str], list[str]]:
-    """The target, the options that describe it, and those for pytest."""
+def _at_once(options: Sequence[str]) -> tuple[int, list[str]]:
+    """Take `-n` from pytest's options. Each of xdist's workers would draw the inputs and save the graphs again."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    vars(parser)["error"] = _refuse
+    parser.add_argument("-n", "--numprocesses", default="1")
+    given, others = parser.parse_known_args(options)
+    if given.numprocesses in ("auto", "logical"):
+        return max(min(cores(), memory.available() // _ROOM_FOR_A_CELL), 1), others
+    if not given.numprocesses.isdecimal():
+        raise InputError(f"-n takes a number or auto, not {given.numprocesses!r}")
+    return max(int(given.numprocesses), 1), others
+
+
+def parsed(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> tuple[Target, list[str], list[str]]:
+    """Return the target, the options that describe it, and those for pytest. Raises `InputError`."""
     parser.epilog, parser.allow_abbrev = _ALSO, False
     vars(parser)["error"] = _refuse
     parser.add_argument("target", help="a .keras file, a SavedModel's folder, or module:name or file.py:name")
@@ -52,7 +69,7 @@ def _parsed(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> tuple[
     per_input("--range", _range, "[NAME=]LOW,HIGH", "draw an input from LOW up to, but not including, HIGH")
     per_input("--dtype", _dtype, "[NAME=]DTYPE", "the dtype of an input that has no signature (default: float32)")
     parser.add_argument(
-        "--inputs", type=Path, metavar="FILE", help="real inputs as .npz, by name; `labels` for training"
+        "--inputs", type=Path, metavar="FILE", help="real inputs as .npz or .npy, by name; `labels` for training"
     )
     parser.add_argument(
         "--custom", action="append", default=[], metavar="MODULE", help="a module or .py file of custom layers"
@@ -74,7 +91,10 @@ def _parsed(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> tuple[
             own.append(word)
     wishes = Wishes(given.shape, given.range, given.dtype, given.inputs)
     options = {"speed": given.speed, "matmul": given.matmul}
-    return Target(given.target, wishes, given.custom, given.unsafe, options), own, others
+    target = Target(given.target, wishes, given.custom, given.unsafe, options)
+    target.require_usable()
+    input_files.read(wishes.file)
+    return target, own, others
 
 
 def _refuse(message: str) -> NoReturn:

@@ -14,6 +14,7 @@ from jitconform.model.installed import DEVICES, FRAMEWORKS
 from jitconform.model.policy import Policy
 from jitconform.model.result import COMPILE_ONLY, Result
 from jitconform.model.run import Phase, Raised, Returned
+from jitconform.model.usage import Usage
 
 Function: TypeAlias = Callable[..., Any]
 
@@ -105,6 +106,8 @@ class Case:
     """Whether its calls are also timed."""
     cards: tuple[str, ...] = ()
     """If there are any, it is compiled for these GPUs and not run."""
+    usage: Usage | None = None
+    """For a model that `jitconform check` has loaded, how production calls it."""
     family: str | None = None
     variant: str | None = None
 
@@ -124,10 +127,12 @@ class Case:
     def differentiated(self, tested: DType) -> list[int]:
         """The positions, among the arrays, of those that gradients are taken for."""
         arrays = zip(self.arguments.slots, self.arguments.dtypes_under(tested), strict=True)
+        frozen = self.usage.frozen if self.usage else ()
         return [
             position
             for position, (slot, dtype) in enumerate(arrays)
             if dtypes.is_inexact(dtype) and (self.wrt is None or set(slot.argument) & set(self.wrt))
+            if slot.argument[0] not in frozen
         ]
 
     def cells(self, devices: tuple[str, ...]) -> Iterator["Cell"]:

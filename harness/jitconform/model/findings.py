@@ -74,6 +74,23 @@ class Difference:
 
 
 @dataclass(frozen=True)
+class InvalidInput:
+    """What a model does with an invalid input, with and without XLA."""
+
+    condition: str
+    """A clause, such as "`age` is NaN"."""
+    plain: str
+    """How the call ends without XLA, such as "gives 0.525" or "raises InvalidArgumentError"."""
+    compiled: str
+    is_changed: bool = False
+    """Whether the two differ by more than rounding."""
+    is_of_a_port: bool = False
+    """Whether `plain` is the call of the original, in the other framework."""
+    place: Place | None = None
+    """The first op that XLA changes."""
+
+
+@dataclass(frozen=True)
 class PieceOp:
     """An op in the first wrong piece of a compiled run. Of several on one line, the last."""
 

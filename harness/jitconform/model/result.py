@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Self
 
 from jitconform.model.faults import Accuracy, Blame, Distance, Element, Excused, Fault, Kind, Layout
-from jitconform.model.findings import Blocker, Difference, KnownFault, PieceOp
+from jitconform.model.findings import Blocker, Difference, InvalidInput, KnownFault, PieceOp
 from jitconform.model.gaps import Gap
 from jitconform.model.place import Place
 from jitconform.model.run import Phase
@@ -113,6 +113,8 @@ class Findings:
     """Where it raised, crashed or was stopped: `trace`, `lower`, `compile` or `run`."""
     error: str | None = None
     """The exception's class; for a crash, the signal or the exit status."""
+    variation: str | None = None
+    """From `jitconform check`: the other valid inputs on which it fails, in words."""
     faults: tuple[Fault, ...] = ()
     """The ways in which it diverges."""
     wrong_arrays: tuple[str, ...] = ()
@@ -180,6 +182,8 @@ class Evidence:
 
     elements: int | None = None
     """How many elements were compared."""
+    variations: tuple[str, ...] = ()
+    """From `jitconform check`: the other valid inputs that passed, in words."""
     gaps: tuple[Gap, ...] = ()
     """All that was left out or substituted. `unjudged`, `weaker`, `borrowed` and the caveats are views of these."""
     unjudged: int | None = None
@@ -216,6 +220,8 @@ class Measurements:
     """For a pass outside the catalogue, how far the whole result is from exact, with XLA and without."""
     latitude: Excused | None = None
     """The elements that differ from the reference, and that a rule excuses."""
+    invalid_inputs: tuple[InvalidInput, ...] = ()
+    """From `jitconform check`: what the model does with an unseen id, NaN or an infinity."""
     input_digest: str | None = None
     """Of the arguments, the variables that the function uses, and a gradient's directions. It cannot see a constant
     that the function closes over."""

@@ -115,6 +115,12 @@ def evidence(result: Result) -> str:
     return (result.outcome not in FAILURES and next(caveats, None)) or result.message or ""
 
 
+def sharpness(result: Result) -> str:
+    """Say to what relative error a pass holds. A port has two such figures, of which this is the coarser."""
+    resolution = max(result.resolution or 0, result.compiled_resolution or 0)
+    return f"to {resolution:.0e}" if resolution and result.ok else ""
+
+
 def caveats_of(result: Result) -> list[tuple[str, str]]:
     """Each caveat's name and message."""
     return list(zip(result.caveats, result.caveat_messages, strict=False))

@@ -1,75 +1,121 @@
 """The pytest run of `jitconform check`: a target's cells in place of files, and its verdict in place of the summary."""
 
-import sys
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, wait
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import pytest
 
+from jitconform.api.immediate import showing
 from jitconform.model.errors import CaseError, InputError, SetupError
 from jitconform.model.result import Result
 from jitconform.model.wording import visible
-from jitconform.plugin import activate
+from jitconform.plugin import RESULT, activate
 from jitconform.plugin.items import CellItem
-from jitconform.plugin.settings import Settings
-from jitconform.reports import model_verdict
+from jitconform.plugin.recording import Recording
+from jitconform.reports import model_verdict, results_file
+from jitconform.reports.model_verdict import CheckedModel
 from jitconform.targets.checker import Checker
+from jitconform.targets.progress import Progress
 from jitconform.targets.target import Target
+from jitconform.targets.workers import Limits
 
 
 class ModelRun:
-    def __init__(self, target: Target, options: Sequence[str]) -> None:
-        self._target, self._options, self._scopes = target, options, ExitStack()
+    def __init__(self, target: Target, options: Sequence[str], at_once: int) -> None:
+        self._target, self._options, self._at_once, self._scopes = target, options, at_once, ExitStack()
+        self._started: dict[pytest.Item, Future[Result]] = {}
+        self._results: list[Result] = []
 
     @pytest.hookimpl(trylast=True)
     def pytest_configure(self, config: pytest.Config) -> None:
         if stray := config.getoption("file_or_dir"):
             raise pytest.UsageError(f"jitconform check takes one target, and {stray[0]!r} is another")
         activate(config)
-        recording: Any = config.pluginmanager.get_plugin("jitconform-recording")
-        self._settings: Settings = recording.settings
-        self._recording = recording
+        recording = config.pluginmanager.get_plugin("jitconform-recording")
+        assert isinstance(recording, Recording)
+        self._recording, self._settings = recording, recording.settings
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         """Load the target after the last run's outputs are marked as out of date, and before pytest prints anything."""
-        config = session.config
-        target = replace(self._target, options={**self._target.options, "compile_for": self._settings.cards or None})
-        config.add_cleanup(self._scopes.close)
-        self._checker = self._scopes.enter_context(
-            Checker(target, self._settings.devices, self._settings.timeout, self._settings.memory)
-        )
+        self._session, settings = session, self._settings
+        target = replace(self._target, options={**self._target.options, "compile_for": settings.cards or None})
+        limits = Limits(settings.devices, settings.timeout, settings.memory, settings.cache, self._at_once)
+        session.config.add_cleanup(self._scopes.close)
+        self._checker = self._scopes.enter_context(Checker(target, limits, settings.seed))
         try:
-            self._checker.load(self._settings.frameworks, _progress)
+            self._checker.load(settings.frameworks, lambda step: showing(f"{step} ..."))
         except (InputError, CaseError, SetupError) as error:
             raise pytest.UsageError(visible(str(error))) from None
-        self._recording.summary = partial(model_verdict.screen, self._target.name, self._checker.notes)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> bool:
-        name = self._target.name.rstrip("/")
+        name, settings = self._target.name.rstrip("/"), self._settings
         file = _Model.from_parent(session, path=Path(name).absolute(), nodeid=name)
-        items: list[pytest.Item] = []
+        planned = []
         for cell in self._checker.cells():
-            item = _Item.from_parent(
-                file,
-                name=cell.name,
-                nodeid=f"{name}::{cell.name}",
-                cell=cell,
-                seed=self._settings.seed,
-                policy=self._settings.policy,
+            nodeid = f"{name}::{cell.name}"
+            planned.append(
+                item := _Item.from_parent(
+                    file, name=cell.name, nodeid=nodeid, cell=cell, seed=settings.seed, policy=settings.policy
+                )
             )
-            item.checker, item.own_options = self._checker, self._options
-            items.append(item)
-        hook = session.config.hook
+            item.run, item.own_options = self, self._options
+        hook, items = session.config.hook, list[Any](planned)
         hook.pytest_collectreport(report=pytest.CollectReport(name, "passed", None, [*items]))
         hook.pytest_collection_modifyitems(session=session, config=session.config, items=items)
-        session.items, session.testscollected = items, len(items)
+        session.items, session.testscollected, self._items = items, len(items), items
         hook.pytest_collection_finish(session=session)
+
+        self._checker.expect([item.cell for item in items])
+        self._progress = Progress([item.cell for item in items])
+        unselected = [item.name for item in planned if item not in items]
+        self._recording.summary = CheckedModel(
+            self._target.name, self._checker.notes, self._checker.left_out, unselected
+        ).screen
         return True
+
+    def judged(self, item: CellItem) -> Result:
+        """Wait for the item's result. Under `-n` the items after it are under way meanwhile."""
+        for each in self._items if self._at_once > 1 else [item]:
+            if each not in self._started:
+                self._started[each] = self._checker.started(each.cell, each.policy)
+        start, future = monotonic(), self._started[item]
+        while not future.done():
+            with showing(self._progress.during(monotonic() - start)):
+                wait([future], timeout=1)
+        self._progress.ended(item.cell, future.result(), monotonic() - start)
+        return future.result()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> Any:
+        category, letter, word = status = yield
+        if report.when != "call" or not hasattr(report, RESULT) or not isinstance(word, str):
+            return status
+        return category, letter, f"{word} {self._progress.latest}"
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.when == "call" and hasattr(report, RESULT):
+            self._results.append(results_file.decode(getattr(report, RESULT)))
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logfinish(self) -> None:
+        """Save what there is. Once the values are judged, say what they show, since the rest takes longer."""
+        done, waiting = self._items[: len(self._results)], self._items[len(self._results) :]
+        if not (done and waiting):
+            return
+        self._recording.save_so_far(self._session)
+        reporter = self._session.config.pluginmanager.get_plugin("terminalreporter")
+        is_early = [
+            item.cell.check != "gradients" and item.cell.case.name != "training" for item in (*done, waiting[0])
+        ]
+        if reporter and all(is_early[:-1]) and not is_early[-1]:
+            for line in model_verdict.so_far(self._results):
+                reporter.write_line(line)
 
 
 class _Model(pytest.File):
@@ -78,14 +124,8 @@ class _Model(pytest.File):
 
 
 class _Item(CellItem):
-    checker: Checker
+    run: ModelRun
     needs_worker = False
 
     def judged(self) -> Result:
-        return self.checker.judged(self.cell, self.seed, self.policy)
-
-
-def _progress(step: str) -> None:
-    """Only on a terminal. In a log, an error is the one line."""
-    if sys.__stderr__ and sys.__stderr__.isatty():
-        print(f"{visible(step)} ...", file=sys.__stderr__, flush=True)
+        return self.run.judged(self)

@@ -100,6 +100,17 @@ class Recording:
             except InputError as error:
                 raise pytest.UsageError(str(error)) from None
 
+    def save_so_far(self, session: pytest.Session) -> None:
+        """Write the results that have come, as those of a run that was stopped. A run that is killed leaves these."""
+        waiting = (labelled(item, NOT_RUN) for item in session.items)
+        results = {_name(result): result for result in waiting} | self._results
+        errors = (RunError(ErrorKind.STOPPED, "it is still going on, or was killed"),)
+        record = RunRecord(
+            self.environment, tuple(map(_without_values, results.values())), ExitCode.INTERRUPTED, errors
+        )
+        for path, text_of in self._outputs.items():
+            outputs.update(path, text_of(record))
+
     def pytest_keyboard_interrupt(self) -> None:
         """A run that is stopped as it starts does not finish its session. Its outputs stay marked as unfinished."""
         self._set_aside = []

@@ -6,6 +6,7 @@ import shutil
 import stat
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryFile
@@ -68,6 +69,13 @@ def write(path: Path, text: str) -> None:
             _previous(path).unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}; {_rescued(path, content)}") from None
+
+
+def update(path: Path, text: str) -> None:
+    """Replace a file that will be written again, so `write` reports any error. A stream is written only once."""
+    with suppress(OSError):
+        if not _is_stream(path):
+            _replace(_target(path), text.encode(errors="replace"))
 
 
 def announce(path: Path, words: str) -> None:

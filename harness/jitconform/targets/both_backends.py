@@ -5,13 +5,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 from jitconform import backends
 from jitconform.api.building import build as build_case
 from jitconform.api.immediate import Report, showing
 from jitconform.model.calls import policy_of_the_run, recorded
 from jitconform.model.errors import CaseError, InputError
+from jitconform.model.nests import mapped
 from jitconform.targets.checker import Checker
+from jitconform.targets.input_files import Given
 from jitconform.targets.target import Target
 
 
@@ -35,7 +38,8 @@ def check_backends(
 
     Args:
         build: A function without arguments that returns the model. It is pickled, and called in both processes.
-        inputs: What the model is called on, as NumPy arrays or generators. By default it is drawn from its signature.
+        inputs: What the model is called on, as NumPy arrays, ragged tensors or generators. By default it is drawn from
+            its signature.
         labels: What the training step is to predict, as NumPy arrays. By default they are drawn to suit the loss.
     """
     __tracebackhide__ = True
@@ -48,15 +52,25 @@ def check_backends(
     name = getattr(build, "__name__", type(build).__name__).strip("<>")
     keras = sys.modules.get("keras")
     settings = (keras.config.floatx(), keras.config.dtype_policy().name) if keras else None
-    pickled = cloudpickle.dumps((build, inputs, labels))
-    with Checker(Target(name, options=options, pickled=pickled, keras_settings=settings)) as checker:
+    pickled = cloudpickle.dumps((build, mapped(_without_tensorflow, inputs), labels))
+    with Checker(Target(name, options=options, pickled=pickled, keras_settings=settings), seed=seed) as checker:
         try:
             with showing(f"jitconform: loading {name}"):
-                checker.load(tuple(backends.FRAMEWORKS), lambda _: None)
+                checker.load(tuple(backends.FRAMEWORKS))
         except InputError as error:
             raise CaseError(str(error)) from None
-        results, cells = [], list(checker.cells())
+        results, cells = [], checker.cells()
+        checker.expect(cells)
         for number, cell in enumerate(cells, 1):
             with showing(f"jitconform: {number} of {len(cells)}: {cell.name}"):
-                results.append(recorded(checker.judged(cell, seed, policy_of_the_run())))
+                results.append(recorded(checker.started(cell, policy_of_the_run()).result()))
     return Report(tuple(results))
+
+
+def _without_tensorflow(value: Any) -> Any:
+    """Turn a ragged tensor into NumPy's arrays, which any worker can read."""
+    if not hasattr(value, "row_splits"):
+        return value
+    if value.ragged_rank > 1:
+        raise CaseError("inputs= takes ragged tensors with one ragged axis; for more, call check under TensorFlow")
+    return Given(np.asarray(value.values), np.asarray(value.row_splits, np.int64))

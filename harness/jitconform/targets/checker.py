@@ -1,62 +1,80 @@
 """A target's cells, each judged in a supervised worker. Keras picks its backend once, so each framework has its own."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Lock
 
 from jitconform import backends
-from jitconform.backends import variables
-from jitconform.model.case import Cell
+from jitconform.model.case import CHECKS, Cell
 from jitconform.model.errors import InputError
+from jitconform.model.findings import InvalidInput
 from jitconform.model.gaps import Caveat, Effect, Gap, Note
 from jitconform.model.policy import Policy
 from jitconform.model.result import Outcome, Result
 from jitconform.targets import serving
-from jitconform.targets.jobs import Job, Offer
+from jitconform.targets.jobs import Export, Job, Offer
 from jitconform.targets.target import KERAS_BACKENDS, Target
-from jitconform.worker.pool import Worker, WorkerPool
+from jitconform.targets.workers import Limits, ModelWorker, ModelWorkers
+from jitconform.worker.pool import WorkerPool
 
-TIMEOUT = 1800
-"""The default for a cell, in seconds. A real model's gradient takes minutes."""
+_OUT_OF_MEMORY = ("memory limit", "SIGKILL")
+"""The errors of a worker that the supervisor or the system has stopped for its memory."""
 
 
 class Checker(AbstractContextManager["Checker"]):
-    def __init__(
-        self, target: Target, devices: tuple[str, ...] = ("cpu",), timeout: float = TIMEOUT, memory: float = 8
-    ) -> None:
-        self.target, self._limits, self._scopes = target, (timeout, memory), ExitStack()
+    def __init__(self, target: Target, limits: Limits | None = None, seed: int = 0) -> None:
+        self.target, self._limits, self._seed, self._scopes = target, limits or Limits(), seed, ExitStack()
         self._folder = Path(self._scopes.enter_context(TemporaryDirectory(prefix="jitconform-")))
-        self._devices = devices
-        self._workers: dict[str, tuple[Worker, Job]] = {}
+        self._threads = ThreadPoolExecutor(self._limits.at_once)
+        self._workers = ModelWorkers(self._limits, self._folder)
+        self._scopes.callback(self._workers.close)
+        self._scopes.callback(self._threads.shutdown, cancel_futures=True)
+        self._scopes.callback(self._workers.kill)
+        self._jobs: dict[str, Job] = {}
         self._offers: dict[str, Offer] = {}
         self._absent: dict[str, Gap] = {}
         """By framework, why the target was not loaded under it."""
         self._missing: list[str] = []
+        self._exports: dict[str, Export] = {}
+        self._exporting = Lock()
+        self._ports: set[str] = set()
+        """The names of the cases of which a cell that is to run needs TensorFlow's graph."""
 
     def __exit__(self, *_: object) -> None:
         self._scopes.close()
 
-    def load(self, frameworks: Sequence[str], progress: Callable[[str], None]) -> None:
-        """Raises `InputError` if the target runs in none of them."""
+    def load(
+        self, frameworks: Sequence[str], during: Callable[[str], AbstractContextManager[object]] = nullcontext
+    ) -> None:
+        """Raises `InputError` if the target runs in none of them. Each step is taken in the scope `during(words)`."""
         wanted = [name for name in KERAS_BACKENDS if name in frameworks and not backends.why_missing(name)]
         if self.target.is_saved_model and "tf" not in wanted:
             lack = backends.why_missing("tf")
             raise InputError(f"{self.target.name} is a SavedModel, which needs TensorFlow" + f"; {lack}" * bool(lack))
         if not wanted:
             raise InputError(" and ".join(filter(None, map(backends.why_missing, frameworks))))
-        self._missing = [f"Not checked: {why}" for why in map(backends.why_missing, frameworks) if why]
+        for name in (name for name in KERAS_BACKENDS if name not in wanted):
+            why = backends.why_missing(name) or "--jit-framework leaves it out"
+            self._missing.append(f"{backends.FRAMEWORKS[name].title}: {why}")
         is_compared = len(wanted) > 1 and not (self.target.is_saved_model or self.target.options.get("compile_for"))
+        inputs = None
         for framework in wanted[:1] if self.target.is_saved_model else wanted:
-            progress(f"loading {self.target.name} under {backends.FRAMEWORKS[framework].title}")
-            job = Job(self.target, framework, self._folder, is_compared, not (is_compared and self._offers))
-            worker = self._worker(framework, wanted)
-            if isinstance(found := _described(worker, job), Gap):
-                self._absent[framework] = found
-                worker.close()
-                continue
-            self._workers[framework], self._offers[framework] = (worker, job), found
+            step = f"loading {self.target.name} under {backends.FRAMEWORKS[framework].title}"
+            is_port = is_compared and bool(self._offers)
+            job = Job(
+                self.target, framework, self._folder, self._seed, is_port or (is_compared and framework == "tf"), inputs
+            )
+            with during(step), self._workers.one_for(job) as worker:
+                if isinstance(found := _described(worker, job), Gap):
+                    self._absent[framework] = found
+                    worker.supervised.close()
+                    continue
+            inputs = found.inputs
+            self._jobs[framework], self._offers[framework] = replace(job, inputs=inputs), found
             if not found.is_keras:
                 break
         if not self._offers:
@@ -64,41 +82,96 @@ class Checker(AbstractContextManager["Checker"]):
 
     @property
     def notes(self) -> list[str]:
-        missing = self._missing if any(offer.is_keras for offer in self._offers.values()) else []
-        return [*missing, *dict.fromkeys(note for offer in self._offers.values() for note in offer.notes)]
+        return list(dict.fromkeys(note for offer in self._offers.values() for note in offer.notes))
 
-    def cells(self) -> Iterator[Cell]:
-        """Plan every cell, with one for each case that could not be made. Its result then says why."""
-        first = next(iter(self._offers.values())).cases[0]
+    @property
+    def left_out(self) -> list[str]:
+        """In words, the backends of a Keras model that are not installed or not wanted."""
+        return self._missing if any(offer.is_keras for offer in self._offers.values()) else []
+
+    def cells(self) -> list[Cell]:
+        """Plan every cell: all the values of inference first, then its gradients, and then the training step."""
+        cells = list(self._planned())
+        names = list(dict.fromkeys(cell.case.name for cell in cells))
+        is_keras = any(offer.is_keras for offer in self._offers.values())
+
+        def order(cell: Cell) -> tuple[int, ...]:
+            check = CHECKS.index(cell.check) if cell.check in CHECKS else len(CHECKS)
+            case = names.index(cell.case.name)
+            return (case, check) if is_keras else (cell.check == "gradients", case, check)
+
+        return sorted(cells, key=order)
+
+    def expect(self, cells: Sequence[Cell]) -> None:
+        """Say which cells will be started, so that a worker that has the model loaded saves the graphs they need."""
+        self._ports = {cell.case.name for cell in cells if self._is_port(cell)}
+
+    def started(self, cell: Cell, policy: Policy) -> Future[Result]:
+        """Judge the cell as soon as fewer than `Limits.at_once` are under way."""
+
+        def judged() -> Result:
+            try:
+                return cell.labelled(self._judged(cell, policy))
+            except InputError as error:
+                return cell.labelled(Result(Outcome.ERROR, str(error)))
+            except RuntimeError as error:  # It has the traceback of a bug of the harness in a worker.
+                message = f"jitconform itself raised {error}".rstrip() + "\nPlease report that"
+                return cell.labelled(Result(Outcome.ERROR, message))
+
+        return self._threads.submit(judged)
+
+    def job(self, cell: Cell) -> Job:
+        """Return what a worker needs to make the cell. For a port, that saves TensorFlow's graph first."""
+        name = cell.case.name
+        if self._is_port(cell) or (name in self._ports and cell.check != "compiled"):
+            with self._exporting:
+                if name not in self._exports:
+                    self._exports[name] = self._exported(name)
+        job = self._jobs[cell.framework]
+        return replace(job, exports={name: self._exports[name]}) if self._is_port(cell) else job
+
+    def pool(self, framework: str) -> WorkerPool:
+        """Return a pool whose workers can load the target under this framework."""
+        with self._workers.one_for(self._jobs[framework]) as worker:
+            return worker.pool
+
+    def _planned(self) -> Iterator[Cell]:
+        """A framework under which a Keras model did not load gets one cell for each case, whose result says why."""
+        devices, first = self._limits.devices, next(iter(self._offers.values()))
         for framework in KERAS_BACKENDS:
-            own = self._offers.get(framework, Offer())
-            yield from (cell for case in own.cases for cell in case.cells(self._devices))
-            for name in self._unmade(framework):
-                yield from replace(first, name=name, frameworks=(framework,), checks=("values",)).cells(self._devices)
+            if framework in self._offers:
+                yield from (cell for case in self._offers[framework].cases for cell in case.cells(devices))
+            # A plain function belongs to one framework. But one that died loading may have been its own.
+            elif (gap := self._absent.get(framework)) and (first.is_keras or gap.effect is Effect.NO_VERDICT):
+                for case in first.cases:
+                    yield from replace(case, frameworks=(framework,), checks=("values",)).cells(devices)
 
-    def judged(self, cell: Cell, seed: int, policy: Policy) -> Result:
-        if gap := self._unmade(cell.framework).get(cell.case.name):
-            result = (cell.case.policy | policy).applied_to(Result(Outcome.SKIPPED, gap.why, gaps=(gap,)))
-            return cell.labelled(result)
-        worker, job = self._workers[cell.framework]
-        return cell.labelled(worker.call(serving.judged, job, cell, seed, policy))
+    def _is_port(self, cell: Cell) -> bool:
+        job = self._jobs.get(cell.framework)
+        return bool(job and job.is_compared and cell.framework != "tf" and cell.check != "compiled")
 
-    def _unmade(self, framework: str) -> dict[str, Gap]:
-        if framework in self._offers:
-            return self._offers[framework].unmade
-        gap = self._absent.get(framework)
-        # A plain function belongs to one framework. But one that died loading may have been its own.
-        offers = [each for each in self._offers.values() if each.is_keras or (gap and gap.effect is Effect.NO_VERDICT)]
-        return {case.name: gap for offer in offers for case in offer.cases if gap}
+    def _exported(self, name: str) -> Export:
+        with self._workers.one_for(self._jobs["tf"]) as worker:
+            found = worker.supervised.call(serving.exported, self._jobs["tf"], name)
+        return found if isinstance(found, Export) else Export(failure=f"saving its graph {_death(found)}")
 
-    def _worker(self, framework: str, wanted: Sequence[str]) -> Worker:
-        loaded = wanted[: wanted.index(framework) + 1]
-        pool = WorkerPool(
-            loaded,
-            *self._limits,
-            environment=variables.for_worker(self._devices) | {"KERAS_BACKEND": KERAS_BACKENDS[framework]},
-        )
-        return self._scopes.enter_context(Worker(self._scopes.enter_context(pool)))
+    def _judged(self, cell: Cell, policy: Policy) -> Result:
+        if gap := self._absent.get(cell.framework):
+            return _without_a_verdict(cell, policy, gap)
+        job = self.job(cell)
+        with self._workers.one_for(job) as worker:
+            result = worker.supervised.call(serving.judged, job, cell, policy, worker.cache)
+            if result.outcome is Outcome.CRASHED and result.error in _OUT_OF_MEMORY:
+                advice = "use a smaller batch, a higher --jit-memory or a larger machine"
+                why = f"checking it {_death(result)}".replace("crashed: stopped", "was stopped")
+                return _without_a_verdict(cell, policy, Gap(Caveat.NOT_CHECKED, Effect.NO_VERDICT, why, advice))
+            if result.ok and result.elements and cell.check == "values" and cell.case.name != "training":
+                # In a call of its own, so that a crash on an invalid input does not take the verdict with it.
+                found = worker.supervised.call(serving.on_invalid_inputs, job, cell, result, follows_on=True)
+                if isinstance(found, Result):
+                    found = (InvalidInput("an input is invalid", "may raise", _death(found), is_changed=True),)
+                result = replace(result, invalid_inputs=found)
+        return result
 
     def _why_unusable(self) -> str:
         reasons = {gap.what[0]: backends.FRAMEWORKS[name].title for name, gap in self._absent.items()}
@@ -107,13 +180,20 @@ class Checker(AbstractContextManager["Checker"]):
         return f"{self.target.name}: " + "; ".join(f"under {title}, {why}" for why, title in reasons.items())
 
 
-def _described(worker: Worker, job: Job) -> Offer | Gap:
+def _without_a_verdict(cell: Cell, policy: Policy, gap: Gap) -> Result:
+    return (cell.case.policy | policy).applied_to(Result(Outcome.SKIPPED, gap.why, gaps=(gap,)))
+
+
+def _death(result: Result) -> str:
+    return f"{result.outcome}: {(result.message or '').splitlines()[0]}"
+
+
+def _described(worker: ModelWorker, job: Job) -> Offer | Gap:
     """A model need not be written for both backends. But if its worker dies while loading it, nobody knows."""
-    found = worker.call(serving.described, job)
+    found = worker.supervised.call(serving.described, job)
     if isinstance(found, Offer):
         return found
     if isinstance(found, str):
         return Gap(Note.NOT_APPLICABLE, Effect.NOTE, f"it does not run under this backend: {found}", what=(found,))
-    death = f"{found.outcome}: {(found.message or '').splitlines()[0]}"
     advice = "if it was killed for memory, try a larger machine"
-    return Gap(Caveat.NOT_CHECKED, Effect.NO_VERDICT, f"loading it {death}", advice, (death,))
+    return Gap(Caveat.NOT_CHECKED, Effect.NO_VERDICT, f"loading it {_death(found)}", advice, (_death(found),))

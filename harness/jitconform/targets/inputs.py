@@ -1,34 +1,28 @@
-"""From a signature and the user's wishes to arrays and generators that the function accepts."""
+"""From a signature and the user's wishes to arrays that the function accepts."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from math import prod
-from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
-from zipfile import BadZipFile
+from typing import Self, TypeAlias, TypeVar
 
 import numpy as np
 
 from jitconform.model import dtypes, generators
 from jitconform.model.dtypes import Array, DType
 from jitconform.model.errors import InputError
-from jitconform.model.generators import Generator
-from jitconform.model.run import Raised, Returned, Run
+from jitconform.model.run import Raised, Run
 from jitconform.model.wording import suggestion
+from jitconform.targets import ids, input_files
+from jitconform.targets.input_files import Given
 from jitconform.targets.target import Wishes
 
 T = TypeVar("T")
-Runner: TypeAlias = Callable[[Sequence[Array]], Run]
-"""Calls the function eagerly."""
+Shape: TypeAlias = tuple[int | None, ...]
 
-LABELS = "labels"
-"""In a file of inputs, the array that a training step is to predict."""
 _OPEN_SIZES = (generators.OPEN_SIZE, 32, 96, 224)
 """Tried in turn for the open axes but the first, since a network that pools needs room."""
 _LARGE_EXAMPLE, _SMALL_BATCH = 10_000, 2
-_BEYOND_ANY_TABLE = 2**24
 _USUAL_INTEGERS = 100
 
 
@@ -39,136 +33,169 @@ class Unsuitable(Exception):
 @dataclass(frozen=True)
 class Input:
     name: str
-    shape: tuple[int | None, ...] | None = None
+    shape: Shape | None = None
+    """None stands for a size that is varied."""
     dtype: DType | None = None
+    is_ragged: bool = False
+    signature: Shape | None = None
+    """The shape that the model declares, which `--shape` may have narrowed."""
     range: tuple[float, float] | None = None
     holds_ids: bool = False
     """Its values are whole numbers, whatever its dtype."""
+    table: int | None = None
+    """How many ids there are, if it indexes a table."""
     array: Array | None = None
+    """Of a ragged input, the values of all rows."""
+    row_splits: Array | None = None
+    is_given: bool = False
 
-    def drawn(self, size: int = generators.OPEN_SIZE) -> Array | Generator:
-        if self.array is not None:
-            return self.array
+    @property
+    def arrays(self) -> list[Array]:
+        """Its arrays, in the order in which TensorFlow takes a ragged tensor apart."""
+        return [each for each in (self.array, self.row_splits) if each is not None]
+
+    @property
+    def values(self) -> Array:
+        assert self.array is not None
+        return self.array
+
+    @property
+    def open_axes(self) -> list[int]:
+        return [axis for axis, size in enumerate(self.shape or ()) if size is None]
+
+    def drawn(self, rng: np.random.Generator, batch: int, size: int) -> Self:
+        """Return the input with an array. `batch` is for its first axis if that is open, and `size` for the others."""
+        if self.is_given:
+            return self
         assert self.shape is not None
-        shape = [size if each is None else each for each in self.shape]
-        if self.shape[:1] == (None,) and len(shape) > 1:
-            shape[0] = generators.OPEN_SIZE
+        shape = [(size if axis else batch) if each is None else each for axis, each in enumerate(self.shape)]
+        splits = None
+        if self.is_ragged:
+            splits = np.cumsum([0, *rng.integers(1, shape[1] + 1, shape[0])])
+            shape[:2] = [splits[-1]]
+        return replace(self, array=self._sample(rng, shape), row_splits=splits)
+
+    def _sample(self, rng: np.random.Generator, shape: Sequence[int]) -> Array:
         dtype, (low, high) = self.dtype or np.dtype(np.float32), self.range or (None, None)
         if dtypes.kind(dtype) == "string":
             return np.full(shape, b"a few words", object)
         if dtypes.kind(dtype) == "bool":
-            made = generators.booleans(*shape)
-        elif dtypes.is_inexact(dtype) and not self.holds_ids:
-            made = generators.floats(*shape, low=low, high=high, dtype=dtype)
-        else:
-            made = _whole_numbers(shape, dtype, int(low or 0), _USUAL_INTEGERS if high is None else int(high))
-        return replace(made, open_axes=tuple(axis for axis, each in enumerate(self.shape) if each is None))
+            return generators.booleans(*shape).sample(rng, dtype)
+        if dtypes.is_inexact(dtype) and not self.holds_ids:
+            return generators.floats(*shape, low=low, high=high).sample(rng, dtype)
+        low, high = int(low or 0), _USUAL_INTEGERS if high is None else int(high)
+        whole = np.dtype(np.int64) if dtypes.is_inexact(dtype) else dtype
+        array = generators.integers(*shape, low=low, high=high).sample(rng, whole).astype(dtype)
+        return ids.with_repeats_and_ends(array, low, high) if self.table else array
 
     def __str__(self) -> str:
-        shape = ", ".join("?" if size is None else str(size) for size in self.shape or ())
+        sizes = self.values.shape if self.is_given and not self.is_ragged else self.shape or ()
+        shape = ", ".join("?" if size is None else str(size) for size in sizes)
         within = f" from {self.range[0]:g} to {self.range[1] - self.holds_ids:g}" if self.range else ""
-        return f"{self.name} {self.dtype or 'float32'}[{shape}]{within}{' as given' * (self.array is not None)}"
+        kind = "ragged " * self.is_ragged + ("float32" if self.dtype is None else dtypes.name(self.dtype))
+        return f"{self.name} {kind}[{shape}]{' as given' if self.is_given else within}"
 
 
-def _whole_numbers(shape: Sequence[int], dtype: DType, low: int, high: int) -> Generator:
-    ids = generators.integers(*shape, low=low, high=high, dtype=np.int64 if dtypes.is_inexact(dtype) else dtype)
-    return replace(ids, default=dtype, sample=lambda rng, _: ids.sample(rng, ids.default).astype(dtype))
+Runner: TypeAlias = Callable[[Sequence[Input]], Run]
+"""Calls the function eagerly."""
 
 
-def settled(inputs: Sequence[Input], wishes: Wishes, run: Runner) -> tuple[list[Array | Generator], str]:
-    """What to pass for each input, and that in words. Raises `Unsuitable` if the function takes none of it."""
+def settled(inputs: Sequence[Input], wishes: Wishes, run: Runner, seed: int = 0) -> list[Input]:
+    """Return the inputs, each with an array. Raises `Unsuitable` if the function takes none that were tried."""
     inputs = _as_wished(inputs, wishes)
-    sizes = _OPEN_SIZES if any(None in (each.shape or ())[1:] for each in inputs) else _OPEN_SIZES[:1]
+    sizes = _OPEN_SIZES if any(any(each.open_axes) and not each.is_given for each in inputs) else _OPEN_SIZES[:1]
     for size, filling in ((size, filling) for size in sizes for filling in (1, 0)):
-        arrays = [_probe(each, size, filling) for each in inputs]
-        if not isinstance(ended := run(arrays), Raised):
+        batch = _batch(inputs, size)
+        probes = [_probe(each, batch, size, filling) for each in inputs]
+        if not isinstance(ended := run(probes), Raised):
             break
     else:
-        raise Unsuitable(f"on {'; '.join(map(str, inputs)) or 'no arguments'} it raises {ended}")
-    inputs = [_with_ids(each, arrays, at, run) for at, each in enumerate(inputs)]
-    drawn = [each.drawn(size) for each in inputs]
-    if any(prod(each.shape[1:]) > _LARGE_EXAMPLE for each in drawn):
-        drawn = [_in_a_small_batch(given, each) for given, each in zip(drawn, inputs, strict=True)]
-    return drawn, "; ".join(map(str, inputs))
+        raise Unsuitable(f"on {described(inputs) or 'no arguments'} it raises {ended}")
+    inputs = [_with_ids(each, probes, at, run) for at, each in enumerate(inputs)]
+    return [each.drawn(np.random.default_rng([seed, at]), batch, size) for at, each in enumerate(inputs)]
 
 
-def _in_a_small_batch(drawn: Array | Generator, spec: Input) -> Array | Generator:
-    if spec.array is not None or not spec.shape or spec.shape[0] is not None:
+def described(inputs: Sequence[Input]) -> str:
+    return "; ".join(map(str, inputs))
+
+
+def _batch(inputs: Sequence[Input], size: int) -> int:
+    """Inputs that are drawn get the batch of one that is given."""
+    for each in (each for each in inputs if each.is_given and 0 in each.open_axes):
+        return len(each.values) if each.row_splits is None else len(each.row_splits) - 1
+    largest = max((prod(n or size for n in (each.shape or ())[1:]) for each in inputs), default=0)
+    return _SMALL_BATCH if largest > _LARGE_EXAMPLE else generators.OPEN_SIZE
+
+
+def _probe(spec: Input, batch: int, size: int, filling: int) -> Input:
+    """Integers with no range are all `filling`, which any table is likely to have."""
+    drawn = spec.drawn(np.random.default_rng(0), batch, size)
+    kind = dtypes.kind(drawn.values.dtype)
+    if spec.is_given or spec.range or kind == "string" or (filling and kind != "integer"):
         return drawn
-    small = replace(spec, shape=(_SMALL_BATCH, *drawn.shape[1:])).drawn()
-    return (
-        replace(small, open_axes=drawn.open_axes)
-        if isinstance(small, Generator) and isinstance(drawn, Generator)
-        else small
-    )
+    return replace(drawn, array=np.full_like(drawn.values, filling))
 
 
-def _probe(spec: Input, size: int, filling: int) -> Array:
-    """An array of the input's shape. Integers with no range are all `filling`, which any table is likely to have."""
-    drawn = spec.drawn(size)
-    if not isinstance(drawn, Generator):
-        return drawn
-    if spec.range is None and (dtypes.kind(drawn.default) == "integer" or not filling):
-        return np.full(drawn.shape, filling, drawn.default)
-    return drawn.sample(np.random.default_rng(0), drawn.default)
-
-
-def _with_ids(spec: Input, arrays: Sequence[Array], at: int, run: Runner) -> Input:
-    """An input that indexes a table gets the table's range, which is found by bisection.
-
-    Past the end of a table all ids end alike: in an error, in NaN, or in one and the same row. A mask does so past 0.
-    """
-    dtype = arrays[at].dtype
-    is_integer = dtypes.kind(dtype) == "integer"
-    if spec.array is not None or not (is_integer or dtypes.is_float(dtype)):
+def _with_ids(spec: Input, probes: Sequence[Input], at: int, run: Runner) -> Input:
+    """An input that indexes a table gets the table's range. Other integers get a range that most uses take."""
+    array = probes[at].values
+    is_integer = dtypes.kind(array.dtype) == "integer"
+    if not (is_integer or dtypes.is_float(array.dtype)) or not array.size:
         return spec
-    if spec.range or not arrays[at].ndim:
-        return replace(
-            spec, holds_ids=is_integer, range=spec.range or ((1, generators.OPEN_SIZE) if is_integer else None)
-        )
-
-    @cache
-    def ending(value: float) -> bytes | None:
-        """None for an error, or a result that is not finite."""
-        ended = run([*arrays[:at], np.full_like(arrays[at], value), *arrays[at + 1 :]])
-        results = ended.arrays.values() if isinstance(ended, Returned) else None
-        if results is None or any(dtypes.is_inexact(each.dtype) and not np.isfinite(each).all() for each in results):
-            return None
-        return b"".join(each.tobytes() for each in results)
-
-    low, high = 0, int(min(_BEYOND_ANY_TABLE, np.iinfo(dtype).max if is_integer else 2 / dtypes.eps(dtype)))
-    if not is_integer and (ending(1) != ending(1.25) or ending(0) == ending(1) or ending(0) is None):
+    if not array.ndim:
+        return replace(spec, holds_ids=True, range=spec.range or (1, generators.OPEN_SIZE)) if is_integer else spec
+    if spec.range and not is_integer:
         return spec
-    if (beyond := ending(high)) != ending(high - 1) or beyond == ending(0):
-        most = 2 if "mask" in spec.name.lower() else min(high + 1, 256) if dtype.itemsize == 1 else _USUAL_INTEGERS
-        return replace(spec, holds_ids=True, range=(0, most)) if is_integer else spec
-    while high - low > 1:
-        low, high = (low, middle) if ending(middle := (low + high) // 2) == beyond else (middle, high)
-    # A float that merely saturates, as in a clip, has come this far too.
-    if not is_integer and beyond is not None:
+
+    def filled_with(value: float) -> Run:
+        return run([*probes[:at], replace(probes[at], array=np.full_like(array, value)), *probes[at + 1 :]])
+
+    is_mask = "mask" in spec.name.lower()
+    if size := ids.table_size(array.dtype, filled_with):
+        return replace(spec, holds_ids=True, range=spec.range or (0, size), table=None if is_mask else size)
+    if not (is_integer or (is_mask and not spec.is_given)):
         return spec
-    return replace(spec, holds_ids=True, range=(0, high + (beyond is not None)))
+    most = 2 if is_mask else int(np.iinfo(array.dtype).max) + 1 if array.dtype.itemsize == 1 else _USUAL_INTEGERS
+    return replace(spec, holds_ids=True, range=spec.range or (None if spec.is_given else (0, most)))
 
 
 def _as_wished(inputs: Sequence[Input], wishes: Wishes) -> list[Input]:
     names = [each.name for each in inputs]
     shapes, ranges = _by_input("--shape", wishes.shapes, names), _by_input("--range", wishes.ranges, names)
-    kinds, arrays = _by_input("--dtype", wishes.dtypes, names), _arrays(wishes.file, names)
+    kinds = _by_input("--dtype", wishes.dtypes, names)
+    arrays = _by_input(str(wishes.file), list(input_files.read(wishes.file).inputs(names).items()), names)
     found = []
     for each in inputs:
-        array, dtype = arrays.get(each.name), dtypes.resolve(kinds[each.name]) if each.name in kinds else each.dtype
-        shape = shapes.get(each.name, each.shape) if array is None else array.shape
-        if shape is None:
+        dtype = dtypes.resolve(kinds[each.name]) if each.name in kinds else each.dtype
+        wished = replace(each, dtype=dtype, signature=each.signature or each.shape, range=ranges.get(each.name))
+        if each.name in arrays:
+            wished = holding(wished, arrays[each.name])
+        elif each.name in shapes:
+            _require_fit(wished := replace(wished, shape=shapes[each.name]), shapes[each.name], each)
+        if wished.shape is None:
             raise InputError(
                 f"the shape of {each.name} is not known; give --shape {each.name}=8,16 or --inputs FILE.npz"
             )
-        if not _fits(shape, each.shape):
-            raise InputError(f"{replace(each, shape=shape)} does not fit the signature's {each}")
-        array = None if array is None else _converted(each.name, array, dtype)
-        found.append(
-            Input(each.name, shape, dtype if array is None else array.dtype, ranges.get(each.name), array=array)
-        )
+        found.append(wished)
     return found
+
+
+def holding(spec: Input, given: Given) -> Input:
+    """Return the input with a user's array. Raises `InputError` if that does not fit it."""
+    array, is_ragged = _converted(spec.name, given.values, spec.dtype), given.row_splits is not None
+    if spec.is_ragged and not is_ragged:
+        raise InputError(f"{spec.name} is ragged, so give the arrays {spec.name}.values and {spec.name}.row_splits")
+    shape = (None, None, *array.shape[1:]) if is_ragged else array.shape
+    held = replace(spec, dtype=array.dtype, array=array, row_splits=given.row_splits, is_ragged=is_ragged)
+    _require_fit(replace(held, shape=shape), given.shape, spec)
+    return replace(held, shape=shape if spec.shape is None else spec.shape, is_given=True)
+
+
+def _require_fit(wished: Input, shape: Shape, declared: Input) -> None:
+    wanted = declared.shape
+    pairs = zip(shape, wanted or (), strict=False)
+    if wanted is not None and not (len(shape) == len(wanted) and all(size in (None, own) for own, size in pairs)):
+        raise InputError(f"{wished} does not fit the signature's {declared}")
 
 
 def _converted(name: str, array: Array, dtype: DType | None) -> Array:
@@ -186,11 +213,6 @@ def _converted(name: str, array: Array, dtype: DType | None) -> Array:
     return converted
 
 
-def _fits(shape: Sequence[int | None], wanted: Sequence[int | None] | None) -> bool:
-    pairs = zip(shape, wanted or (), strict=False)
-    return wanted is None or (len(shape) == len(wanted) and all(size in (None, own) for own, size in pairs))
-
-
 def _by_input(option: str, given: Sequence[tuple[str | None, T]], names: Sequence[str]) -> dict[str, T]:
     """Values without a name go to the inputs in order."""
     unnamed = [value for name, value in given if name is None]
@@ -199,21 +221,3 @@ def _by_input(option: str, given: Sequence[tuple[str | None, T]], names: Sequenc
     for name in (name for name, _ in given if name is not None and name not in names):
         raise InputError(f"{option}: there is no input {name!r}; {suggestion(name, names)}")
     return dict(zip(names, unnamed, strict=False)) | {name: value for name, value in given if name}
-
-
-def arrays_in(file: Path | None) -> dict[str, Array]:
-    if file is None:
-        return {}
-    try:
-        with file.open("rb") as stream, np.lib.npyio.NpzFile(stream) as arrays:
-            return dict(arrays)
-    except (OSError, ValueError, EOFError, BadZipFile) as error:
-        raise InputError(f"{file} cannot be read as an .npz of arrays: {error}") from None
-
-
-def _arrays(file: Path | None, names: Sequence[str]) -> Mapping[str, Any]:
-    """By name, or in order if none of the file's names is an input's."""
-    arrays = {key: array for key, array in arrays_in(file).items() if key != LABELS or key in names}
-    if len(arrays) == len(names) and not arrays.keys() & set(names):
-        return dict(zip(names, arrays.values(), strict=True))
-    return _by_input(str(file), list(arrays.items()), names)

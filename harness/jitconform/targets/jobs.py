@@ -1,10 +1,10 @@
-"""What a loaded target offers to check in one framework, and the cases that it makes."""
+"""What the checker and its workers tell each other about a target."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from jitconform import backends
 from jitconform.api.building import build
@@ -12,25 +12,42 @@ from jitconform.backends.protocol import Call
 from jitconform.backends.references import reachable
 from jitconform.checks.subject import Subject
 from jitconform.model.arguments import Arguments
-from jitconform.model.case import Case, Function
-from jitconform.model.dtypes import Array
+from jitconform.model.case import Case, Function, NativeCase
 from jitconform.model.gaps import Gap
-from jitconform.model.run import Run
+from jitconform.model.nests import flatten, mapped
+from jitconform.model.run import Raised, Returned, Run
+from jitconform.model.usage import Usage
 from jitconform.targets import inputs
 from jitconform.targets.inputs import Input
 from jitconform.targets.target import Target
 
 
-@dataclass
+@dataclass(frozen=True)
 class Offer:
-    cases: list[Case] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    """What a loaded target has to check in one framework."""
+
+    cases: Sequence[Case] = ()
+    """They have no function, and serve only to name their cells."""
+    notes: Sequence[str] = ()
     """For the user: the inputs that were drawn."""
-    unmade: dict[str, Gap] = field(default_factory=dict)
-    """By name, the cases that could not be made."""
-    gaps: dict[str, Gap] = field(default_factory=dict)
-    """By the name of a case, what its verdicts lack, such as the comparison with the other backend."""
-    is_keras: bool = False
+    inputs: Any = None
+    """Of a Keras model, the nest of `Input`s that it is called on."""
+    gaps: Sequence[Gap] = ()
+    """What every verdict on it lacks."""
+
+    @property
+    def is_keras(self) -> bool:
+        return self.inputs is not None
+
+
+@dataclass(frozen=True)
+class Export:
+    """TensorFlow's graph of a case, which is saved in the job's folder under the case's name."""
+
+    variables: Sequence[tuple[str, tuple[int, ...]]] = ()
+    """The name and shape of each variable that it takes."""
+    failure: str | None = None
+    """Why there is none."""
 
 
 @dataclass(frozen=True)
@@ -40,32 +57,82 @@ class Job:
     target: Target
     framework: str
     folder: Path
-    """Where the workers keep their `Export`."""
-    is_compared: bool
+    """Where the workers leave a model's weights and graphs for each other."""
+    seed: int = 0
+    is_compared: bool = False
     """Whether a Keras model is checked under both backends."""
-    is_first: bool
-    """Whether there is no other backend's export to compare with."""
+    inputs: Any = None
+    """The `Offer.inputs` of the worker that loaded the model first."""
+    exports: Mapping[str, Export] = field(default_factory=dict)
+    """By the name of a case."""
 
-    def case(self, name: str, **options: Any) -> Case:
+    def case(self, name: str, usage: Usage, **options: Any) -> Case:
         options = {"frameworks": self.framework, "jit_compile": True, **self.target.options, **options}
-        return replace(build(None, options), name=name)
+        return replace(build(None, options), name=name, usage=usage)
 
-    def arguments(
-        self, function: Function, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> tuple[tuple[Any, ...], dict[str, Any], str]:
-        """The arguments with something to pass in place of each `Input`, and that in words. Raises `Unsuitable`."""
-        given = Arguments.of(args, kwargs)
-        slots = [slot for slot in given.statics if isinstance(given.leaves[slot.leaf], Input)]
-        given = replace(given, slots=tuple(slots), statics=())
-        drawn, words = inputs.settled(
-            given.arrays, self.target.wishes, lambda xs: self.run(function, *given.rebuild(xs))
+    def settled(self, caller: "Caller", signature: Any) -> Any:
+        """Return a nest of `Input`s with an array in each. Raises `Unsuitable`."""
+
+        def holding(found: Sequence[Input]) -> Any:
+            remaining = iter(found)
+            return mapped(lambda leaf: next(remaining) if isinstance(leaf, Input) else leaf, signature)
+
+        own = inputs_in(signature)
+        return holding(inputs.settled(own, self.target.wishes, lambda found: caller(holding(found)), self.seed))
+
+
+class Loaded(Protocol):
+    """A target in a worker."""
+
+    @property
+    def offer(self) -> Offer: ...
+
+    def case(self, job: Job, name: str) -> Case | Gap:
+        """Return the case, or else why it cannot be made."""
+
+
+class Caller:
+    """Calls a function eagerly if that can be, and with no lasting effect on its variables."""
+
+    def __init__(self, framework: str, function: Function) -> None:
+        self._framework, self._function = framework, function
+        call = Call(function, Arguments.of((), {}), native=True, jit_compile=True)
+        self._subject = Subject(backends.driver(framework, "cpu"), call, found=reachable({"": function}))
+
+    def __call__(self, nest: tuple[Sequence[Any], Mapping[str, Any]]) -> Run:
+        """`nest` has the positional and the keyword arguments, with `Input`s for the arrays."""
+        args, kwargs = values_of(nest)
+        arguments = Arguments.of(args, kwargs, unpack=backends.unpacker([self._framework]))
+        call, subject = replace(self._subject.call, arguments=arguments), self._subject
+        eager = subject.run(subject.driver.eager, call)
+        has_no_kernel = isinstance(eager, Raised) and eager.missing_op
+        return (
+            compiled
+            if has_no_kernel and isinstance(compiled := subject.run(subject.driver.compiled, call), Returned)
+            else eager
         )
-        return (*given.rebuild(drawn), words)
 
-    def run(self, function: Function, args: Sequence[Array], kwargs: dict[str, Any]) -> Run:
-        """Eagerly if that can be, and with no lasting effect on its variables."""
-        call = Call(function, Arguments.of(args, kwargs), native=True, jit_compile=True)
-        return Subject(backends.driver(self.framework, "cpu"), call, found=reachable({"": function})).any_run
+
+def inputs_in(nest: Any) -> list[Input]:
+    return [leaf.value for leaf in flatten(nest)[0] if isinstance(leaf.value, Input)]
+
+
+def values_of(nest: Any) -> Any:
+    """Return the nest with an array, or a ragged tensor, in place of each `Input`."""
+
+    def value(leaf: Any) -> Any:
+        if not isinstance(leaf, Input):
+            return leaf
+        return saved_models().ragged(*leaf.arrays) if leaf.is_ragged else leaf.values
+
+    return mapped(value, nest)
+
+
+def outline(case: Case) -> Case:
+    """Return the case with one value of each of its arrays' dtypes, and no function, so that it is cheap to send."""
+    arguments = Arguments.of([array.flatten()[:0] for array in case.arguments.arrays[:1]], {})
+    kept = {name: getattr(case, name) for name in ("name", "frameworks", "dtypes", "checks", "policy", "cards")}
+    return NativeCase(functions={}, arguments=arguments, **kept)
 
 
 def saved_models() -> Any:

@@ -1,37 +1,42 @@
 """A Keras model under this process's backend: its inference and its training step.
 
 TensorFlow's worker checks the model as it is, and exports its graphs. JAX's worker takes those as the originals of a
-port. There the weights are arguments, so that their gradients and their updates are compared too.
+port. There the weights are arguments, as they are in `predict`, so that their gradients and updates are compared too.
 """
 
 import inspect
-import re
+import pickle
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 
-from jitconform.backends.references import is_library
-from jitconform.model import dtypes, loading
-from jitconform.model.arguments import Arguments
+from jitconform.model import dtypes
 from jitconform.model.case import Case, Function
-from jitconform.model.dtypes import Array
 from jitconform.model.errors import InputError
-from jitconform.model.gaps import Caveat, Effect, Gap
+from jitconform.model.gaps import Caveat, Effect, Gap, Note
 from jitconform.model.generators import Generator
-from jitconform.model.run import Phase, Raised
-from jitconform.targets.export import Export
-from jitconform.targets.inputs import LABELS, Input, Unsuitable, arrays_in
-from jitconform.targets.jobs import Job, Offer, saved_models
-from jitconform.targets.target import KERAS_2, Target, keras_version
+from jitconform.model.nests import flatten, mapped
+from jitconform.model.run import Phase, Raised, Run
+from jitconform.model.usage import Usage
+from jitconform.targets import input_files, keras_training, production
+from jitconform.targets.input_files import Given
+from jitconform.targets.inputs import Input, Unsuitable, described, holding
+from jitconform.targets.jobs import Caller, Export, Job, Offer, inputs_in, outline, saved_models, values_of
 
 INFERENCE, TRAINING = "inference", "training"
+_NO_TRAINING = Gap(
+    Note.NOT_APPLICABLE,
+    Effect.NOTE,
+    "training, since the model has no optimizer",
+    "to check a training step too, compile the model before you save it",
+    (TRAINING,),
+)
 
 
 def apply(settings: tuple[str, str]) -> None:
@@ -39,86 +44,203 @@ def apply(settings: tuple[str, str]) -> None:
     keras.config.set_dtype_policy(settings[1])
 
 
-def load(target: Target) -> Any:
-    modules = [loading.module_at(place) for place in target.custom]
-    custom = {name: each for module in modules for name, each in vars(module).items() if _is_custom(each, module)}
-    try:
-        return keras.saving.load_model(Path(target.name), custom, safe_mode=not target.unsafe)
-    except Exception as error:
-        if (saved_by := keras_version(Path(target.name))).startswith("2."):
-            why = f"it was saved by Keras {saved_by}. {KERAS_2}"
-        elif "safe_mode" in str(error):
-            why = (
-                "it holds Python code, such as a Lambda layer's, that loading would run; pass --unsafe if you trust it"
-            )
-        elif missing := re.search(r"Could not locate (class|function) '(.*?)'", str(error)):
-            why = f"it needs the {missing[1]} {missing[2]}; pass the module that defines it, as --custom layers.py"
-        else:
-            # Keras wraps the cause once for each level of the model.
-            while isinstance(error, TypeError) and isinstance(error.__context__, Exception):
-                error = error.__context__
-            why = f"it does not load: {Raised.of(error, Phase.RUN)}"
-        raise Unsuitable(why) from None
+@dataclass(frozen=True)
+class _Pure:
+    """A case's function in the form that both backends can call: of the data, and then of dicts of weights."""
+
+    function: Function
+    data: Any
+    """With an `Input` for each of the model's inputs."""
+    weights: Sequence[Mapping[str, Any]]
+    variables: Mapping[str, Any]
 
 
-def _is_custom(value: Any, module: Any) -> bool:
-    """Whether a file may name this object. It may not name what the module merely imports, such as `system`."""
-    home = getattr(value, "__module__", None) or ""
-    is_own = home.partition(".")[0] == module.__name__.partition(".")[0] or not is_library(home)
-    is_saveable = isinstance(value, type) and hasattr(value, "get_config") and hasattr(value, "from_config")
-    return is_saveable or (is_own and (isinstance(value, type) or inspect.isfunction(value)))
+class KerasModel:
+    def __init__(self, job: Job, model: Any, given: Any = None, labels: Any = None) -> None:
+        """`given` is what the model is called on, if the user has passed that."""
+        self._model, self._infer = model, partial(model, training=False)
+        was_built = model.built
+        self._x = job.inputs if job.inputs is not None else self._settled(job, given)
+        self._inputs = inputs_in(self._x)
+        self._predictions = self._first_call(job)
+        if labels is None:
+            labels = input_files.read(job.target.wishes.file).labels([each.name for each in self._inputs])
+        self._labels = labels
+        # A file has the same weights in every process. A function may draw others each time.
+        gaps = [] if job.target.is_keras_file and was_built else self._share_weights(job)
+        inference = outline(job.case(INFERENCE, Usage(), **{job.framework: model}, args=(values_of(self._x),)))
+        cases = [replace(inference, policy=replace(inference.policy, allow=self._allowed(job)))]
+        if getattr(model, "optimizer", None) is None:
+            gaps.append(_NO_TRAINING)
+        elif checks := _training_checks(job):
+            cases.append(replace(cases[0], name=TRAINING, checks=checks))
+        self.offer = Offer(cases, [f"Inputs: {described(self._inputs)}"], self._x, gaps)
 
-
-def offer(job: Job, model: Any, given: Any = None, labels: Any = None) -> Offer:
-    """`given` is what the model is called on, if the user has passed that."""
-    export = Export.read(job.folder)
-    if export.inputs is None:
-        export.inputs, export.description = _inputs(job, model) if given is None else (given, "")
-    x, words = export.inputs, export.description
-    # The model has its dtypes, so no generator tries others.
-    x = keras.tree.map_structure(lambda each: replace(each, follows=()) if isinstance(each, Generator) else each, x)
-    batch = Arguments.of([x], {}).draw(np.dtype(np.float32), job.target.options.get("seed") or 0)
-    example = batch.rebuild(batch.arrays)[0][0]
-    call = partial(model, keras.tree.map_structure(keras.ops.convert_to_tensor, example))
-    try:
-        # That also builds a model which builds itself at its first call.
-        predictions = call()
-    except Exception as error:
-        raise Unsuitable(f"it raises {Raised.of(error, Phase.RUN)}") from None
-    if job.framework != "tf" and "tensorflow" in sys.modules and (ops := saved_models().ops_of(call)):
-        raise Unsuitable(f"it calls TensorFlow's own ops, such as {ops[-1]}")
-    made = _Cases(job, model, export, Offer(notes=[f"Inputs: {words}"] * bool(words), is_keras=True))
-    made.inference(x)
-    if getattr(model, "optimizer", None) is not None:
+    def case(self, job: Job, name: str) -> Case | Gap:
+        export = job.exports.get(name)
         try:
-            labels = arrays_in(job.target.wishes.file).get(LABELS) if labels is None else labels
-            made.training(example, predictions, labels)
-        except Exception as error:  # The user's loss and metrics run here, on labels that may not suit them.
-            why = f"its training step could not be set up: {Raised.of(error, Phase.RUN)}"
+            pure = self._pure(job, name, export)
+        except Unsuitable as reason:
             advice = "give labels that suit the loss, as the array `labels` of --inputs"
-            made.offer.unmade[TRAINING] = Gap(Caveat.NOT_CHECKED, Effect.NO_VERDICT, why, advice)
-    if job.is_compared:
+            return Gap(Caveat.NOT_CHECKED, Effect.NO_VERDICT, str(reason), advice)
+        options: dict[str, Any] = {"args": [values_of(pure.data)], "allow": self._allowed(job)}
+        if name == TRAINING:
+            usage, options["checks"] = production.for_training(self._inputs), _training_checks(job)
+        else:
+            usage = replace(production.for_inference(self._inputs, self._at_open_sizes(job)), frozen=("frozen",))
+        if job.framework == "tf":
+            return job.case(name, usage, tf=self._model.train_step if name == TRAINING else self._infer, **options)
+        options["args"] += [{key: np.asarray(each.value) for key, each in group.items()} for group in pure.weights]
+        if export and not export.failure:
+            options["tf"] = _calling(saved_models().load(job.folder / name))
+        return job.case(name, usage, jax=pure.function, **options)
+
+    def export(self, job: Job, name: str) -> Export:
+        """Save TensorFlow's graph of a case."""
         try:
-            export.write()
+            pure = self._pure(job, name, None)
+            # Only inference is called at other sizes.
+            data = pure.data if name == INFERENCE else values_of(pure.data)
+            function = saved_models().with_signature(pure.function, mapped(_declared, [data, *pure.weights]))
+            saved_models().export(job.folder / name, function)
+        except Exception as error:  # The user's layers are traced here.
+            return Export(failure=f"its TensorFlow graph cannot be saved: {Raised.of(error, Phase.TRACE)}")
+        return Export([(key, tuple(each.shape)) for key, each in pure.variables.items()])
+
+    def _settled(self, job: Job, given: Any) -> Any:
+        signature = _signature(self._model)
+        signature = signature if given is None else _holding(signature, given, job.seed)
+        _require_dense_numbers(job, signature)
+        return job.settled(Caller(job.framework, self._infer), ([signature], {}))[0][0]
+
+    def _first_call(self, job: Job) -> Any:
+        """Return the predictions. That also builds a model which builds itself at its first call."""
+        _require_dense_numbers(job, self._x)
+        structures, runs = [], list[Run]()
+
+        def flat(x: Any) -> list[Any]:
+            predictions = self._infer(x)
+            structures.append(keras.tree.map_structure(lambda _: 0, predictions))
+            # The values of a ragged prediction stand for it.
+            return [getattr(each, "flat_values", each) for each in keras.tree.flatten(predictions) if each is not None]
+
+        def call() -> None:
+            runs.append(Caller(job.framework, flat)(([self._x], {})))
+
+        ops = []
+        if job.framework != "tf" and "tensorflow" in sys.modules:
+            ops = saved_models().ops_of(call)
+        else:
+            call()
+        if isinstance(runs[0], Raised):
+            raise Unsuitable(f"it raises {runs[0]}")
+        if ops:
+            raise Unsuitable(f"it calls TensorFlow's own ops, such as {ops[-1]}")
+        arrays = iter(runs[0].arrays.values())
+        return keras.tree.map_structure(lambda _: next(arrays, None), structures[-1])
+
+    def _share_weights(self, job: Job) -> list[Gap]:
+        """Give the variables the values that the first worker had, or leave those for the other workers."""
+        optimizer, file = getattr(self._model, "optimizer", None), job.folder / "weights.pickle"
+        variables = [*self._model.weights, *(optimizer.variables if optimizer and optimizer.built else ())]
+        if file.exists():
+            values = pickle.loads(file.read_bytes())
+            _require_one_model(job, variables, [value.shape for value in values])
+            for variable, value in zip(variables, values, strict=True):
+                variable.assign(value)
+            return []
+        try:
+            file.with_suffix(".partial").write_bytes(pickle.dumps(list(map(keras.ops.convert_to_numpy, variables))))
+            file.with_suffix(".partial").replace(file)
         except OSError as error:
-            why = f"the other backend cannot be given the same weights: {error.strerror}"
-            made.offer.gaps |= dict.fromkeys((INFERENCE, TRAINING), _not_compared(why))
-    return made.offer
+            return [
+                not_compared(f"the other backend cannot be given the same weights: {error.strerror}")
+            ] * job.is_compared
+        return []
+
+    def _allowed(self, job: Job) -> tuple[str, ...]:
+        """Keras gives a quantised layer a surrogate gradient on purpose."""
+        is_quantised = any("int" in each.dtype for each in self._model.weights if len(each.shape) > 1)
+        return (*job.target.options.get("allow", ()), *[Caveat.CUSTOM_DERIVATIVE.value] * is_quantised)
+
+    def _at_open_sizes(self, job: Job) -> Function | None:
+        """Return the model as `export` traces it. JAX traces each shape by itself."""
+        if job.framework != "tf" or not any(None in (each.signature or ()) for each in self._inputs):
+            return None
+        opened: Function = saved_models().with_signature(self._infer, [mapped(_declared, self._x)])
+        return opened
+
+    def _pure(self, job: Job, name: str, export: Export | None) -> _Pure:
+        model = self._model
+        if name == INFERENCE:
+            variables = _named(job, model.weights, export)
+            groups = [
+                {key: each for key, each in variables.items() if each.trainable == kind} for kind in (True, False)
+            ]
+
+            def infer(inputs: Any, weights: Mapping[str, Any], frozen: Mapping[str, Any]) -> Any:
+                with keras.StatelessScope([(variables[key], value) for key, value in {**weights, **frozen}.items()]):
+                    return self._infer(inputs)
+
+            return _Pure(infer, self._x, groups, variables)
+        try:
+            data = keras_training.prepare(model, values_of(self._x), self._predictions, self._labels)
+        except Exception as error:  # The user's loss and metrics run here, on labels that may not suit them.
+            raise Unsuitable(f"its training step could not be set up: {Raised.of(error, Phase.RUN)}") from None
+        variables = _named(job, [*model.weights, *model.optimizer.variables], export)
+        state = {key: each for key, each in variables.items() if "float" in each.dtype}
+        step = (keras_training.jax_step if job.framework == "jax" else keras_training.tf_step)(model, state)
+        return _Pure(step, data, [state], variables)
 
 
-def _not_compared(why: str) -> Gap:
+def not_compared(why: str) -> Gap:
     return Gap(Caveat.NOT_COMPARED, Effect.NO_VERDICT, why, "to check one backend alone, pass --jit-framework")
 
 
-def _inputs(job: Job, model: Any) -> tuple[Any, str]:
-    (x,), _, words = job.arguments(model, [_signature(model)], {})
-    return x, words
+def _training_checks(job: Job) -> tuple[str, ...]:
+    return tuple(check for check in job.target.options.get("checks", ("values",)) if check != "gradients")
+
+
+def _named(job: Job, variables: Sequence[Any], export: Export | None) -> dict[str, Any]:
+    """Name the variables as TensorFlow's graph does, or else by their paths."""
+    if export and not export.failure:
+        _require_one_model(job, variables, [shape for _, shape in export.variables])
+        return {key: each for (key, _), each in zip(export.variables, variables, strict=True)}
+    named: dict[str, Any] = {}
+    for each in variables:
+        named[f"{each.path}#{len(named)}" if each.path in named else each.path] = each
+    return named
+
+
+def _require_one_model(job: Job, variables: Sequence[Any], shapes: Sequence[tuple[int, ...]]) -> None:
+    if [tuple(each.shape) for each in variables] != list(shapes):
+        raise InputError(f"{job.target.name} has other weights under each backend, so it is not one model")
+
+
+def _require_dense_numbers(job: Job, signature: Any) -> None:
+    for each in inputs_in(signature) if job.framework == "jax" else ():
+        if each.is_ragged or (each.dtype is not None and dtypes.kind(each.dtype) == "string"):
+            raise Unsuitable(f"JAX takes no {'ragged tensors' if each.is_ragged else 'strings'}")
+
+
+def _calling(loaded: Any) -> Function:
+    """The loaded object owns the variables, and has to live as long as its function."""
+    return lambda inputs, weights, frozen=None: loaded.function(inputs, weights, *[frozen] * (frozen is not None))
+
+
+def _declared(leaf: Any) -> Any:
+    """Describe an `Input` by the model's signature, and an array or a variable by its own shape."""
+    if not isinstance(leaf, Input):
+        return saved_models().Declared("", tuple(leaf.shape), _dtype(leaf.dtype))
+    return saved_models().Declared(leaf.name, leaf.signature or leaf.shape, leaf.values.dtype, leaf.is_ragged)
 
 
 def _signature(model: Any) -> Any:
     with suppress(AttributeError, ValueError):
         tensors = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
-        return keras.tree.map_structure(lambda x: Input(x.name, tuple(x.shape), _dtype(x.dtype)), tensors)
+        return keras.tree.map_structure(
+            lambda x: Input(x.name, tuple(x.shape), _dtype(x.dtype), getattr(x, "ragged", False)), tensors
+        )
     # A subclass knows only the shapes that it was built for.
     name, config = next(iter(inspect.signature(model.call).parameters)), model.get_build_config() or {}
     return _of_shapes(name, config.get("input_shape"))
@@ -132,145 +254,19 @@ def _of_shapes(name: str, shapes: Any) -> Any:
     return Input(name, (None, *shapes[1:]) if shapes else None)
 
 
-def _dtype(name: str) -> Any:
+def _holding(signature: Any, given: Any, seed: int) -> Any:
+    """Return the user's nest with an `Input` for each array or generator, which the signature describes if it can."""
+    (leaves, structure), declared = flatten(given), inputs_in(signature)
+    found = []
+    for at, leaf in enumerate(leaves):
+        value, spec = leaf.value, declared[at] if len(declared) == len(leaves) else Input(f"inputs{leaf.path}")
+        if isinstance(value, Generator):
+            shape = tuple(None if axis in value.open_axes else size for axis, size in enumerate(value.shape))
+            spec = spec if spec.shape else replace(spec, shape=shape)
+            value = value.sample(np.random.default_rng([seed, at]), value.default)
+        found.append(holding(spec, value if isinstance(value, Given) else Given(np.asarray(value))))
+    return structure.unflatten(iter(found))
+
+
+def _dtype(name: Any) -> Any:
     return np.dtype(object) if name == "string" else dtypes.resolve(name)
-
-
-@dataclass
-class _Cases:
-    job: Job
-    model: Any
-    export: Export
-    offer: Offer
-
-    def inference(self, x: Any) -> None:
-        model, weights = self.model, self._shared(INFERENCE, self.model.weights)
-        trained = {name: variable for name, variable in weights.items() if variable.trainable}
-
-        def with_weights(inputs: Any, weights: Mapping[str, Any]) -> Any:
-            with keras.StatelessScope([(trained[name], value) for name, value in weights.items()]):
-                return model(inputs)
-
-        self._add(INFERENCE, (model, x), with_weights, (x, _values(trained)))
-
-    def training(self, x: Any, predictions: Any, labels: Any) -> None:
-        model, data = self.model, x
-        if model.loss is not None:
-            if self.export.labels is None:
-                self.export.labels = _labels(model, predictions) if labels is None else labels
-            y = self.export.labels
-            tensors = keras.tree.map_structure(keras.ops.convert_to_tensor, data := (x, y))
-            # These make their variables at their first call.
-            model.compute_loss(*tensors, predictions)
-            model.compute_metrics(*tensors, predictions)
-            model.reset_metrics()
-        if not model.optimizer.built:
-            model.optimizer.build(model.trainable_variables)
-        state = self._shared(TRAINING, [*model.weights, *model.optimizer.variables])
-        step = (_jax_step if self.job.framework == "jax" else _tf_step)(model, state)
-        checks = [check for check in self.job.target.options.get("checks", ("values",)) if check != "gradients"]
-        if checks:
-            self._add(TRAINING, (model.train_step, data), step, (data, _values(state)), checks=checks)
-
-    def _shared(self, key: str, variables: Sequence[Any]) -> dict[str, Any]:
-        """Give the variables the values that the first worker had. Returns those of floats, by name."""
-        if key not in self.export.variables:
-            self.export.variables[key] = [(each.path, keras.ops.convert_to_numpy(each)) for each in variables]
-        saved = self.export.variables[key]
-        if [tuple(each.shape) for each in variables] != [value.shape for _, value in saved]:
-            raise InputError(f"{self.job.target.name} has other weights under each backend, so it is not one model")
-        named: dict[str, Any] = {}
-        for variable, (path, value) in zip(variables, saved, strict=True):
-            variable.assign(value)
-            if dtypes.is_inexact(value.dtype):
-                named[f"{path}#{len(named)}" if path in named else path] = variable
-        return named
-
-    def _add(self, name: str, usual: tuple[Function, Any], pure: Function, args: Sequence[Any], **options: Any) -> None:
-        """`usual` is the function and the argument with which TensorFlow's users call it."""
-        job, folder, graphs = self.job, self.job.folder / name, self.export.graphs
-        if job.framework == "tf":
-            if job.is_compared and name not in graphs:
-                graphs[name] = _failure(lambda: saved_models().export(folder, pure, args))
-            case: Case = job.case(name, tf=usual[0], args=usual[1:], **options)
-        elif job.is_first:
-            case = job.case(name, jax=pure, args=args, **options)
-        elif why := graphs.get(name, "TensorFlow's worker left no graph of it"):
-            self.offer.gaps[name] = _not_compared(f"not compared with TensorFlow: {why}")
-            case = job.case(name, jax=pure, args=args, **options)
-        else:
-            case = job.case(name, tf=_calling(saved_models().load(folder)), jax=pure, args=args, **options)
-        self.offer.cases.append(case)
-
-
-def _calling(loaded: Any) -> Function:
-    """The loaded object owns the variables, and has to live as long as its function."""
-    return lambda inputs, weights: loaded.function(inputs, weights)
-
-
-def _failure(export: Callable[[], None]) -> str | None:
-    try:
-        export()
-    except Exception as error:
-        return f"its TensorFlow graph cannot be saved: {Raised.of(error, Phase.TRACE)}"
-    return None
-
-
-def _values(variables: Mapping[str, Any]) -> dict[str, Array]:
-    return {name: keras.ops.convert_to_numpy(variable) for name, variable in variables.items()}
-
-
-def _tf_step(model: Any, variables: Mapping[str, Any]) -> Function:
-    def step(data: Any, state: Mapping[str, Any]) -> Any:
-        for name, value in state.items():
-            variables[name].assign(value)
-        logs = model.train_step(data)
-        return {
-            "logs": dict(logs),
-            "state": {name: keras.ops.convert_to_tensor(v.value) for name, v in variables.items()},
-        }
-
-    return step
-
-
-def _jax_step(model: Any, variables: Mapping[str, Any]) -> Function:
-    groups = (
-        model.trainable_variables,
-        model.non_trainable_variables,
-        model.optimizer.variables,
-        model.metrics_variables,
-    )
-    names = {id(variable): name for name, variable in variables.items()}
-
-    def step(data: Any, state: Mapping[str, Any]) -> Any:
-        before = tuple([state[names[id(v)]] if id(v) in names else v.value for v in group] for group in groups)
-        logs, after = model.train_step(before, data)
-        pairs = (pair for group, values in zip(groups, after, strict=True) for pair in zip(group, values, strict=True))
-        return {"logs": dict(logs), "state": {names[id(v)]: value for v, value in pairs if id(v) in names}}
-
-    return step
-
-
-def _labels(model: Any, predictions: Any) -> Any:
-    """What the loss of each output takes, to go by its name."""
-    rng, outputs = np.random.default_rng(0), keras.tree.flatten(predictions)
-    losses = model.loss
-    if isinstance(losses, Mapping):
-        losses = [
-            losses.get(name)
-            for name in (sorted(predictions) if isinstance(predictions, Mapping) else model.output_names)
-        ]
-    losses = keras.tree.flatten(losses)
-
-    def label(output: Any, loss: Any) -> Array:
-        name = str(getattr(loss, "name", None) or getattr(loss, "__name__", loss)).lower()
-        shape = tuple(output.shape)
-        if "categorical" in name:
-            classes = rng.integers(0, shape[-1], shape[:-1], np.int32)
-            return classes if "sparse" in name else np.eye(shape[-1], dtype=np.float32)[classes]
-        values = rng.uniform(size=shape).astype(np.float32)
-        return values.round() if "binary" in name or "hinge" in name else values
-
-    return keras.tree.pack_sequence_as(
-        predictions, [label(each, losses[at % len(losses)]) for at, each in enumerate(outputs)]
-    )

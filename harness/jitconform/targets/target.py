@@ -2,13 +2,14 @@
 
 import json
 import os
+import zipfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile, ZipFile, is_zipfile
+from zipfile import BadZipFile, is_zipfile
 
 from jitconform.backends import version
 from jitconform.model.errors import InputError
@@ -45,11 +46,12 @@ class Target:
 
     @property
     def is_saved_model(self) -> bool:
-        return self.pickled is None and Path(self.name).is_dir()
+        return self.pickled is None and Path(self.name).is_dir() and not self.is_keras_file
 
     @property
     def is_keras_file(self) -> bool:
-        return self.pickled is None and Path(self.name).is_file()
+        """Whether it is a file, or the folder that a `.keras` file unzips to."""
+        return self.pickled is None and (Path(self.name).is_file() or _holds_a_keras_model(Path(self.name)))
 
     def require_usable(self) -> None:
         """Refuse what can be refused without loading a framework."""
@@ -59,16 +61,16 @@ class Target:
             raise InputError(
                 f"{path} has no saved_model.pb; " + (f"did you mean {inside}?" if inside else f"give {_KINDS}")
             )
-        if self.is_keras_file and path.suffix != ".keras":
+        if path.is_file() and path.suffix.lower() != ".keras":
             hints = {
                 ".h5": "load it in Keras and save it as .keras, since safe mode does not cover HDF5",
                 ".pb": "give the SavedModel's folder",
                 ".py": f"name a function or a model in it, as {path}:name",
             }
             raise InputError(
-                f"{path} is not a kind of file that can be checked; {hints.get(path.suffix, f'give {_KINDS}')}"
+                f"{path} is not a kind of file that can be checked; {hints.get(path.suffix.lower(), f'give {_KINDS}')}"
             )
-        if self.is_keras_file and not is_zipfile(path):
+        if path.is_file() and not is_zipfile(path):
             raise InputError(f"{path} is truncated, or is no Keras 3 file")
         if self.is_keras_file and not (find_spec("keras") and (version("keras") or "3") >= "3"):
             raise InputError(f"{path} needs Keras 3, which is not installed: pip install 'keras>=3'")
@@ -78,8 +80,9 @@ class Target:
 
 def keras_version(file: Path) -> str:
     """The version of Keras that saved a `.keras` file. Empty if it does not say."""
-    with suppress(BadZipFile, KeyError, TypeError, ValueError), ZipFile(file) as archive:
-        return str(json.loads(archive.read("metadata.json"))["keras_version"])
+    with suppress(OSError, BadZipFile, KeyError, TypeError, ValueError):
+        metadata = file / "metadata.json" if file.is_dir() else zipfile.Path(file, "metadata.json")
+        return str(json.loads(metadata.read_bytes())["keras_version"])
     return ""
 
 
@@ -87,9 +90,13 @@ def holds_a_saved_model(folder: Path) -> bool:
     return any(os.path.isfile(folder / name) for name in ("saved_model.pb", "saved_model.pbtxt"))
 
 
+def _holds_a_keras_model(folder: Path) -> bool:
+    return all(os.path.isfile(folder / name) for name in ("config.json", "metadata.json"))
+
+
 def model_in(path: Path) -> Path | None:
     """`path` if it is a model. Or else the first model in it, if it is a folder with no tests."""
     inside = sorted(path.iterdir()) if os.path.isdir(path) else []
     has_tests = any(next(path.rglob(pattern), None) for pattern in ("test_*.py", "*_test.py") if inside)
     found = (each for each in (path, *(() if has_tests else inside)) if os.path.exists(each))
-    return next((each for each in found if each.suffix == ".keras" or holds_a_saved_model(each)), None)
+    return next((each for each in found if each.suffix.lower() == ".keras" or holds_a_saved_model(each)), None)

@@ -61,21 +61,27 @@ class Worker(AbstractContextManager["Worker"]):
     def close(self) -> None:
         self._stop(self._launcher.teardown_seconds)
 
+    def close_if_spent(self) -> None:
+        if self._process and self._is_spent(self._process):
+            self.close()
+
     def call(
         self,
         function: Callable[..., T],
         *arguments: Any,
         needs: Sequence[Callable[[], None]] = (),
         timeout: float = inf,
+        follows_on: bool = False,
     ) -> T | Result:
         """What a module-level function returns in the worker, or a result that says how the worker died.
 
         Each of `needs` is called first, once in each process and outside the limits. If one fails, that is a
-        `SetupError`. `timeout` may shorten the launcher's.
+        `SetupError`. `timeout` may shorten the launcher's. A call that `follows_on` uses what the last one has
+        compiled, so it keeps a process that has grown large.
         """
         self._timeout = min(timeout, self._launcher.timeout)
-        if self._process and self._is_spent(self._process):
-            self.close()
+        if not follows_on:
+            self.close_if_spent()
         try:
             answer = self._attempt((function, arguments), needs)
         except _DiedLoading:

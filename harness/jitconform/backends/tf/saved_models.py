@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,26 @@ import tensorflow as tf
 
 from jitconform.backends.tf import private
 from jitconform.model.case import Function
+from jitconform.model.dtypes import Array, DType
 from jitconform.model.errors import InputError
-from jitconform.model.generators import Generator
+from jitconform.model.nests import mapped
 
 _owners: list[Any] = []
 """A loaded function refers only weakly to its variables, so the object that owns them stays for the worker's life."""
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What a signature says of one tensor."""
+
+    name: str
+    shape: tuple[int | None, ...] | None
+    dtype: DType
+    is_ragged: bool = False
+
+
+def seed() -> None:
+    tf.random.set_seed(0)
 
 
 def load(folder: Path) -> Any:
@@ -39,39 +55,34 @@ def entry_points(value: Any) -> dict[str, Function] | None:
 
 
 def signature(function: Any) -> tuple[Sequence[Any], dict[str, Any]] | None:
-    """Its arguments, with a `TensorSpec` for each tensor. None if it does not say."""
+    """Return its arguments, with a `Declared` for each tensor. None if it does not say."""
     if specs := getattr(function, "input_signature", None):
         names = list(inspect.signature(function).parameters)
-        found = [_named(spec, names[min(at, len(names) - 1)]) for at, spec in enumerate(specs)], dict[str, Any]()
-    elif hasattr(concrete := next(iter(getattr(function, "concrete_functions", ())), function), "function_def"):
+        return [_declared(spec, names[min(at, len(names) - 1)]) for at, spec in enumerate(specs)], {}
+    if hasattr(concrete := next(iter(getattr(function, "concrete_functions", ())), function), "function_def"):
         args, kwargs = concrete.structured_input_signature
-        found = [_named(spec, f"x{at}") for at, spec in enumerate(args)], {k: _named(s, k) for k, s in kwargs.items()}
-    else:
-        return None
-    for spec in tf.nest.flatten(found):
-        if isinstance(spec, tf.TypeSpec) and not isinstance(spec, tf.TensorSpec):
-            raise InputError(f"a {type(spec).__name__} cannot be drawn; call jitconform.check with args=")
-    return found
+        return [_declared(spec, f"x{at}") for at, spec in enumerate(args)], _declared(dict(kwargs), "")
+    return None
 
 
-def described(spec: Any) -> tuple[str, tuple[int | None, ...] | None, np.dtype[Any]] | None:
-    """The name, shape and dtype of a `TensorSpec`."""
-    if not isinstance(spec, tf.TensorSpec):
-        return None
-    return spec.name, None if spec.shape.rank is None else tuple(spec.shape), np.dtype(spec.dtype.as_numpy_dtype)
+def ragged(values: Array, row_splits: Array) -> Any:
+    return tf.RaggedTensor.from_row_splits(values, row_splits)
 
 
-def export(folder: Path, function: Function, args: Sequence[Any]) -> None:
-    """`load(folder).function` is then `function`, for arguments like these."""
+def with_signature(function: Function, args: Sequence[Any]) -> Any:
+    """Return a `tf.function` for arguments with these `Declared` shapes and dtypes."""
 
-    def spec(given: Any) -> Any:
-        if not isinstance(given, Generator):
-            return tf.TensorSpec(given.shape, given.dtype)
-        return tf.TensorSpec([None if at in given.open_axes else n for at, n in enumerate(given.shape)], given.default)
+    def spec(x: Declared) -> Any:
+        return tf.RaggedTensorSpec(x.shape, x.dtype, ragged_rank=1) if x.is_ragged else tf.TensorSpec(x.shape, x.dtype)
 
+    return tf.function(function, mapped(spec, list(args)))
+
+
+def export(folder: Path, function: Any) -> None:
+    """Save a function that has a signature. `load(folder).function` is then that function."""
     module = tf.Module()
-    module.function = tf.function(function, tf.nest.map_structure(spec, list(args)))
-    module.state = list(module.function.get_concrete_function().variables)
+    module.function = function
+    module.state = list(function.get_concrete_function().variables)
     tf.saved_model.save(module, str(folder), signatures={})
 
 
@@ -87,10 +98,18 @@ def _is_traced(value: Any) -> bool:
     return isinstance(value, tf.types.experimental.PolymorphicFunction | tf.types.experimental.ConcreteFunction)
 
 
-def _named(nest: Any, name: str) -> Any:
-    """Each spec gets a name that a user would know it by: its own, its key, or its argument's."""
+def _declared(nest: Any, name: str) -> Any:
+    """Each tensor gets a name that a user would know it by: its own, its key, or its argument's."""
     if isinstance(nest, dict):
-        return {key: _named(each, str(key)) for key, each in nest.items()}
-    if type(nest) in (list, tuple):
-        return type(nest)(_named(each, f"{name}{at}") for at, each in enumerate(nest))
-    return tf.TensorSpec(nest.shape, nest.dtype, nest.name or name) if isinstance(nest, tf.TensorSpec) else nest
+        return {key: _declared(each, str(key)) for key, each in nest.items()}
+    if isinstance(nest, list | tuple):
+        keys = getattr(nest, "_fields", None)
+        found = [_declared(each, keys[at] if keys else f"{name}{at}") for at, each in enumerate(nest)]
+        return type(nest)(*found) if keys else type(nest)(found)
+    if not isinstance(nest, tf.TypeSpec):
+        return nest
+    is_ragged = isinstance(nest, tf.RaggedTensorSpec) and nest.ragged_rank == 1
+    if not (is_ragged or isinstance(nest, tf.TensorSpec)):
+        raise InputError(f"{name} is a {type(nest).__name__} that cannot be drawn; call jitconform.check with args=")
+    shape = None if nest.shape.rank is None else tuple(nest.shape)
+    return Declared(getattr(nest, "name", None) or name, shape, np.dtype(nest.dtype.as_numpy_dtype), is_ragged)

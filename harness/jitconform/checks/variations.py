@@ -1,0 +1,127 @@
+"""A model's further calls: on other valid inputs, at other sizes, and traced with its sizes open."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from jitconform.backends.protocol import Call
+from jitconform.checks.subject import Subject
+from jitconform.checks.trial import Trial
+from jitconform.model.case import NativeCase
+from jitconform.model.result import Outcome, Result
+from jitconform.model.run import Arrays, Raised, Returned, Run, Uncompiled
+from jitconform.model.usage import Variation
+from jitconform.oracle import layout
+from jitconform.oracle.noting import Unimportable
+from jitconform.oracle.spreads import Allowance
+
+_SMALL = 1_000_000
+"""In `Step.work`. Up to here every call is judged in full, which takes less than a second."""
+_SHARP = 0.1
+"""The share of the resolution at which a pass becomes coarse. Comparing two runs is enough if it is that sharp."""
+
+
+def trials(first: Trial) -> Iterator[Trial]:
+    """Yield a trial for each of the cell's valid variations that the model takes without XLA."""
+    assert first.case.usage is not None
+    for wanted in first.case.usage.valid:
+        variation = wanted if first.cell.check in wanted.checks else None
+        while variation and isinstance(_forward(first, variation), Raised):
+            variation = variation.otherwise
+        if variation:
+            yield trial_of(first, variation)
+
+
+def trial_of(first: Trial, variation: Variation) -> Trial:
+    cell, case = first.cell, first.case
+    if variation.function:
+        assert isinstance(case, NativeCase) and case.usage
+        own = replace(case, functions={cell.framework: variation.function}, usage=replace(case.usage, wrapped={}))
+        cell = replace(cell, case=own)
+    arguments = _call(first.function, variation).arguments
+    return replace(first, cell=cell, arguments=arguments, resized=True, variation=variation)
+
+
+@dataclass
+class Rerun:
+    """Calls a trial's compiled function again, beside the same call without XLA, or beside a port's original."""
+
+    first: Trial
+
+    def runs(self, variation: Variation) -> tuple[Run | Uncompiled, Run]:
+        """Return the compiled run and the other one."""
+        subject, standard = self.first.subject, self._standard
+        call, plain = self._call(subject, variation), self._call(standard, variation)
+        call = replace(call, function=variation.function) if variation.function else call
+        return subject.run(subject.driver.compiled, call), standard.run(standard.driver.eager, plain)
+
+    def arrays(self, compiled: Returned, plain: Returned) -> tuple[Arrays, Arrays]:
+        """Return the results of those runs under the same paths, with the variables that they changed."""
+        subject = self.first.subject
+        variables = () if self.first.original or self.first.cell.mode else subject.changed_variables(compiled, plain)
+        return layout.in_common(subject.arrays(compiled, variables), self._standard.arrays(plain, variables))
+
+    @cached_property
+    def allowance(self) -> Allowance | None:
+        """How far apart the two runs are on the trial's own inputs. None if they cannot be compared."""
+        compiled, plain = self.runs(Variation("", ()))
+        if not (isinstance(compiled, Returned) and isinstance(plain, Returned)):
+            return None
+        got, right = self.arrays(compiled, plain)
+        return Allowance.of(got, right) if got.keys() == right.keys() else None
+
+    def passed(self, variation: Variation, judged: Result) -> Result | None:
+        """Return the pass of a large model's variation whose two runs are as near as the `judged` call's.
+
+        None means that it takes a full judgement.
+        """
+        if not (self._is_large and judged.elements and self.allowance):
+            return None
+        sharpest = max(judged.compiled_resolution or judged.resolution or 0, _SHARP * self.first.demands.resolution)
+        if self.allowance.resolution > sharpest:
+            return None
+        compiled, plain = self.runs(variation)
+        if not (isinstance(compiled, Returned) and isinstance(plain, Returned)):
+            return None
+        got, right = self.arrays(compiled, plain)
+        if not self.allowance.covers(got, right):
+            return None
+        elements = sum(array.size for array in got.values())
+        return Result(Outcome.CONFORMS, elements=elements, resolution=self.allowance.resolution)
+
+    @cached_property
+    def _is_large(self) -> bool:
+        with suppress(Unimportable):
+            return self.first.subject.trace.outline.work > _SMALL
+        return False
+
+    @cached_property
+    def _standard(self) -> Subject:
+        first = self.first
+        if first.original is None:
+            return first.subject
+        return first.differentiated(first.original) if first.cell.mode else first.original
+
+    def _call(self, subject: Subject, variation: Variation) -> Call:
+        """A gradient's call ends in its cotangents, which are cut or repeated to the shapes of the new results."""
+        first, call = self.first, _call(subject, variation)
+        if not (first.cell.mode and variation.arrays):
+            return call
+        forward = _forward(first, variation)
+        assert isinstance(forward, Returned)
+        arrays, count = call.arguments.arrays, len(first.arguments.arrays)
+        pairs = zip(arrays[count:], first.derivative.outputs, strict=True)
+        return call.holding([*arrays[:count], *(np.resize(each, forward.arrays[path].shape) for each, path in pairs)])
+
+
+def _forward(first: Trial, variation: Variation) -> Run | Uncompiled:
+    """Run the model without XLA, or with it if an op has no other kernel."""
+    model = first.original or first.function
+    return model.run(model.driver.compiled if model.missing_kernel else model.driver.eager, _call(model, variation))
+
+
+def _call(subject: Subject, variation: Variation) -> Call:
+    return subject.call.holding([*variation.arrays, *subject.call.arguments.arrays[len(variation.arrays) :]])
