@@ -74,15 +74,21 @@ def _asked_for_gradients(cell: Cell) -> bool:
 
 def _all_nan(trial: Trial, comparisons: Sequence[Comparison]) -> Iterator[Gap]:
     """A function that takes a derivative itself may return nothing but NaN, which is then its trace's value too."""
-    nan = tuple(c.path for c in comparisons if c.got.size and dtypes.is_inexact(c.got.dtype) and np.isnan(c.got).all())
+    nan = tuple(c.path for c in comparisons if c.got.size and dtypes.is_inexact(c.got.dtype) and _is_all_nan(c.got))
     if nan and not any(np.isnan(a).any() for a in trial.arguments.arrays if dtypes.is_inexact(a.dtype)):
         why = f"{listed(nan)} is NaN throughout, in exact arithmetic too, although no argument has NaN"
         yield Gap(Caveat.LITTLE_JUDGED, Effect.CAVEAT, why, "keep each op's input in its domain", nan)
 
 
+def _is_all_nan(array: Array) -> bool:
+    return bool(np.isnan(array.flat[0]) and np.isnan(array).all())
+
+
 def _ignored_input(trial: Trial, comparisons: Sequence[Comparison]) -> Iterator[Gap]:
     direct = [c for c in comparisons if not (c.is_indirect or rules.RANDOM_STREAMS.name in c.rules)]
-    steady = [c for c in direct if not (c.unjudged | c.cancelled).all()]
+    steady = [
+        c for c in direct if not (c.sample.unjudged | c.sample.cancelled).all() or not (c.unjudged | c.cancelled).all()
+    ]
     count, has_changed = len(steady) + len(comparisons) - len(direct), False
     rng = np.random.default_rng([trial.seed, 2**33])
     for _ in range(_REDRAWS if steady else 0):
@@ -127,16 +133,18 @@ def _outputs(trial: Trial, arrays: Sequence[Array]) -> Arrays:
 def _fits(comparison: Comparison, other: Array | None) -> bool:
     if other is None or other.shape != comparison.got.shape:
         return False
-    return not (comparison.band.rejects(other) & ~comparison.unjudged).any()
+    return comparison.band.accepts_all(other, but=comparison.unjudged)
 
 
 def _unchecked_state(trial: Trial) -> Iterator[Gap]:
     if not trial.function.call.native or not isinstance(eager := trial.function.eager, Returned):
         return
-    function, returned = trial.function, {array.tobytes() for array in eager.arrays.values()}
+    function = trial.function
     judged = () if trial.original else function.changed_variables(eager)
     floats = {name: array for name, array in eager.variables.items() if dtypes.is_inexact(array.dtype)}
-    lost = [name for name, array in floats.items() if name not in judged and array.tobytes() not in returned]
+    lost = [name for name in floats if name not in judged]
+    returned = {array.tobytes() for array in eager.arrays.values()} if lost else ()
+    lost = [name for name in lost if floats[name].tobytes() not in returned]
     if paths := [*function.unjudged_state, *lost]:
         why = f"the function changes {listed(paths)}, which was put back but not judged"
         yield Gap(Caveat.STATE_UNCHECKED, Effect.CAVEAT, why, "return the new state too", tuple(paths))

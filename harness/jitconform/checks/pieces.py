@@ -11,11 +11,11 @@ from jitconform.model.dtypes import Array, Mask, same_bits
 from jitconform.model.run import Arrays, Phase, Returned, enter
 from jitconform.model.time_limit import require_time
 from jitconform.oracle import layout, standards
-from jitconform.oracle.arithmetic import Arithmetic
 from jitconform.oracle.comparison import Comparison
-from jitconform.oracle.evaluation import Evaluation
+from jitconform.oracle.deferring import Outputs, exact_results
 from jitconform.oracle.importing import Imported
 from jitconform.oracle.noting import Site, Unimportable
+from jitconform.oracle.pieces import large
 from jitconform.oracle.pieces.cuts import Cuts, choose
 from jitconform.oracle.pieces.forcing import Reached, Seeking
 from jitconform.oracle.pieces.judging import PieceJudge, WrongPiece
@@ -149,6 +149,8 @@ def _followed(
         if not xp.took_every_turn or layout.mismatch(imported.program.named_outputs, run.arrays):
             return None
         last = xp.compare({path: results[path] for path in imported.outputs}, run.arrays, signs)
+        # Some steps have only now been carried out.
+        imported = replace(imported, left_the_range=xp.calculator.left_the_range)
     except WrongPiece as wrong:
         return Failed(wrong.with_traceback(None), run, variables)
     except Unimportable:
@@ -163,25 +165,30 @@ def _for_the_real_run(
 ) -> Passed | None:
     """None if something that no piece is held to, such as the sign of a zero, has changed a result."""
     imported, run = found.imported, found.run
-    exact = Evaluation(imported.program, imported.arrays, Arithmetic(), trial.rng).outputs
-    imported = replace(imported, outputs=exact, depends_on_rounding=False)
+    held = exact_results(imported.program, imported.arrays)
+    imported = replace(imported, outputs=(exact := Outputs(held)), depends_on_rounding=False)
     last = {c.path: c for c in found.last}
+    comparable = eager.keys() & (exact.keys() - imported.drawn) if found.has_taken_on_trust else ()
+    runs = run.arrays, {path: eager[path] for path in comparable if eager[path].shape == got[path].shape}
+    bands, large_signs = {path: c.band for path, c in last.items()}, {} if trial.cell.mode else signs
+    passed = {(n, c.path): c for n, c in large.against_the_exact(held, got, runs, bands, large_signs)}
 
-    def as_near_as(honest: Arrays, path: str) -> Comparison:
-        band = standards.as_near_as(honest[path], exact[path], last[path].band.budget if path in last else 0.0)
+    def as_near_as(number: int, path: str) -> Comparison:
+        if c := passed.get((number, path)):
+            return c.with_eager(eager.get(path))
+        band = standards.as_near_as(runs[number][path], exact[path], bands[path].budget if path in last else 0.0)
         band = band.for_gradient() if trial.cell.mode else replace(band, signed=signs.get(path, False))
         return Comparison.of(path, band, got[path], eager.get(path))
 
-    whole = {path: as_near_as(run.arrays, path) for path in exact}
+    whole = {path: as_near_as(0, path) for path in exact}
     if any(c.wrong.any() for path, c in whole.items() if path not in run.differing):
         return None
-    comparable = eager.keys() & (exact.keys() - imported.drawn) if found.has_taken_on_trust else ()
-    if any(eager[p].shape == exact[p].shape and as_near_as(eager, p).wrong.any() for p in comparable):
+    if any(as_near_as(1, path).wrong.any() for path in runs[1]):
         return None
     settled = [c for c in found.last if c.path not in run.differing and not (c.is_indirect and run.differing)]
     unlike = [path for path in exact if run.differing and path not in last and path not in run.differing]
     for path in (path for path in exact if path in run.differing):
-        if path in last and not last[path].band.rejects(got[path]).any():
+        if path in last and last[path].band.accepts_all(got[path]):
             settled.append(replace(last[path], got=got[path]))
         elif whole[path].wrong.any():
             unlike.append(path)

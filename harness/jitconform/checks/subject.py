@@ -7,6 +7,8 @@ from functools import cached_property
 from typing import Any, Self, TypeVar
 from warnings import warn
 
+import numpy as np
+
 from jitconform.backends.protocol import Call, Driver, Survey, Trace
 from jitconform.backends.references import Reachable, reachable
 from jitconform.checks.isolation import global_generators_kept, objects_kept
@@ -14,8 +16,10 @@ from jitconform.model.dtypes import Array, same_bits
 from jitconform.model.errors import CaseError
 from jitconform.model.run import Arrays, Phase, Raised, Returned, Run, Uncompiled, enter
 from jitconform.model.wording import listed
+from jitconform.oracle.arithmetic import Arithmetic
 from jitconform.oracle.importing import Imported, Importer, ImportOptions
-from jitconform.oracle.noting import Unimportable
+from jitconform.oracle.noting import Forgetful, Unimportable
+from jitconform.program.namespace import Value
 from jitconform.program.program import Program
 
 T = TypeVar("T")
@@ -101,6 +105,8 @@ class Subject:
         with self.kept() as changed:
             first = self._with_variables_kept(self.driver.eager, self.call)
             second = self._with_variables_kept(self.driver.eager, self.call) if isinstance(first, Returned) else first
+        if isinstance(first, Returned) and isinstance(second, Returned) and identical(first, second):
+            second = first
         self.unjudged_state, self.eager = changed, first
         return first, second
 
@@ -145,10 +151,14 @@ class Subject:
 
     def without_xla(self, variables: Collection[str], options: ImportOptions | None = None) -> Arrays:
         """Return what the framework's eager kernels make of the trace. Empty if they cannot run it."""
+        options, followed = replace(options or ImportOptions(), by_kernels=True), self.follower(variables)
+        xp = Importer(Arithmetic(), np.random.default_rng(0), options, Forgetful)
         try:
-            return self.imported(variables, replace(options or ImportOptions(), by_kernels=True)).results
+            with self.kept():
+                results = followed(xp, list(map(xp.given, self.call.arguments.arrays)))
         except Unimportable:
             return {}
+        return {path: xp.known(x) for path, x in results.items() if isinstance(x, Value)}
 
     @property
     def has_fixed_draws(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -64,7 +65,7 @@ def examined(
     if not (plain and subject.draws_as_eagerly):
         why = "an eager run cannot share the trace's draws, so a trace that differs from its Python was not looked for"
         return result.with_gaps(Gap(Note.NO_EAGER_RUN, Effect.NOTE, why, what=tuple(sorted(drawn))))
-    differing = {p: a for p, a in plain.items() if p in drawn and p in eager and a.tobytes() != eager[p].tobytes()}
+    differing = {p: a for p, a in plain.items() if p in drawn and p in eager and not dtypes.same_bits(a, eager[p])}
     if not differing:
         return result
     imported = subject.imported(variables, _EAGER_DRAWS)
@@ -78,10 +79,18 @@ def _changed(trial: Trial, passed: list[Comparison], variables: Collection[str],
     the trace.
     """
     subject, is_coarser = trial.subject, standards.is_coarser_than
-    differing = [(c, c.eager) for c in passed if c.eager is not None and c.eager_differs]
-    suspects = [(c, eager) for c, eager in differing if _is_off(c, eager).any() or is_coarser(c, c.got, eager)]
-    plain = subject.without_xla(variables, imported.options) if suspects else {}
-    suspects = [(c, eager) for c, eager in suspects if c.path in plain and plain[c.path].shape == eager.shape]
+    differing = {c.path: (c, c.eager) for c in passed if c.eager is not None and c.eager_differs}
+
+    @cache
+    def is_suspect(path: str) -> bool:
+        c, eager = differing[path]
+        return bool(_is_off(c, eager).any()) or is_coarser(c, c.got, eager)
+
+    plain = subject.without_xla(variables, imported.options) if any(map(is_suspect, differing)) else {}
+    suspects = [
+        (c, eager) for path, (c, eager) in differing.items() if path in plain and plain[path].shape == eager.shape
+    ]
+    suspects = [(c, x) for c, x in suspects if not dtypes.same_bits(plain[c.path], x) and is_suspect(c.path)]
     found = {c.path: standards.held_to_eager(c, eager) for c, eager in suspects if is_coarser(c, plain[c.path], eager)}
     masks = {c.path: _is_off(c, eager) & ~_is_off(c, plain[c.path]) for c, eager in suspects}
     if eagers := {c.path: eager for c, eager in suspects if masks[c.path].any()}:
@@ -103,6 +112,6 @@ def _is_off(c: Comparison, values: Array) -> Mask:
 
 def _is_only_finite(c: Comparison, values: Array) -> Mask | bool:
     """A gradient's band says nothing where the program's own is not finite."""
-    return dtypes.is_inexact(values.dtype) and np.asarray(
-        c.band.unsettled & ~np.isfinite(c.band.right) & np.isfinite(values)
-    )
+    if not (dtypes.is_inexact(values.dtype) and np.any(c.band.unsettled)):
+        return False
+    return np.asarray(c.band.unsettled & ~np.isfinite(c.band.right) & np.isfinite(values))

@@ -19,6 +19,7 @@ from jitconform.model.wording import listed
 from jitconform.ops.op import Op
 from jitconform.oracle import factors, layout, measures, residuals, rules, standards
 from jitconform.oracle.arithmetic import Arithmetic
+from jitconform.oracle.blocks import is_large
 from jitconform.oracle.comparison import Comparison, any_wrong
 from jitconform.oracle.importing import Imported
 from jitconform.oracle.noting import Site, TooLarge, Unimportable
@@ -212,4 +213,8 @@ def _differ_in_sign(got: Array, eager: Array | None) -> Mask | bool:
     """The sign of a zero is judged only where compiling changes it. Many kernels promise none."""
     if eager is None or eager.shape != got.shape or not dtypes.is_float(got.dtype):
         return False
-    return np.asarray(np.signbit(got) != np.signbit(eager))
+    differ = np.asarray(np.signbit(got) != np.signbit(eager))
+    if not is_large(got.size):
+        return differ
+    differ &= (got == 0) | (eager == 0)
+    return differ if differ.any() else False

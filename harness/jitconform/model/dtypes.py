@@ -19,6 +19,8 @@ INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uin
 NAMES = (*FLOATS, *COMPLEX, *INTEGERS, "bool")
 NARROW = ("float8_e4m3fn", "float8_e5m2", "int4", "uint4")
 """Dtypes that only casts are tested on."""
+_RUN = 2**16
+"""Large arrays are compared so many words at a time, since most that differ do so at once."""
 HAS_EXTENDED = bool(np.finfo(np.longdouble).eps < np.finfo(np.float64).eps)
 """Whether NumPy has a float that is wider than float64. On Apple silicon it has none."""
 
@@ -115,7 +117,13 @@ def same_bits(one: Array, other: Array) -> bool:
         return False
     if kind(one.dtype) == "string":
         return bool((one == other).all())
-    return np.array_equal(np.ravel(one).view(np.uint8), np.ravel(other).view(np.uint8))
+    if one.itemsize != other.itemsize:
+        return not one.size
+    word = f"u{min(one.itemsize, 8)}"
+    one, other = np.ravel(one).view(word), np.ravel(other).view(word)
+    if one.size > _RUN and one.ctypes.data == other.ctypes.data:
+        return True
+    return all(np.array_equal(one[at : at + _RUN], other[at : at + _RUN]) for at in range(0, one.size, _RUN))
 
 
 def can_widen(dtype: DType) -> bool:

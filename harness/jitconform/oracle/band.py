@@ -1,7 +1,7 @@
 """The values that one array of a result may hold."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from jitconform.model.dtypes import Array, DType, Mask
 MARGIN = 2
 """The budget over the largest deviation seen. Sampling falls short of the worst case."""
 _ENOUGH = 2**16
+
+Index: TypeAlias = slice | Array
+"""Flat positions."""
 
 
 @dataclass(frozen=True)
@@ -27,12 +30,20 @@ class Band:
     signed: Mask | bool = True
     """Elements where the sign of a zero is settled."""
 
+    def at(self, index: Index) -> "Band":
+        """The band of some elements, as a flat array."""
+        parts = (part(each, index, self.right.shape) for each in (self.budget, self.unsettled, self.signed))
+        return Band(np.asarray(part(self.right[None], index)), self.dtype, *parts)
+
     def error(self, got: Array) -> Array:
         wide = self.right.dtype if dtypes.is_inexact(self.dtype) else np.longdouble
         return np.asarray(np.abs(got.astype(wide) - self.right.astype(wide, copy=False)))
 
     def rejects(self, got: Array) -> Mask:
         return np.asarray(~(self._accepts(got) | self.unsettled))
+
+    def accepts_all(self, got: Array, but: Mask | bool = False) -> bool:
+        return not (self.rejects(got) & ~np.asarray(but)).any()
 
     def _accepts(self, got: Array) -> Mask:
         right = self.right
@@ -101,6 +112,14 @@ class Spread:
         self.size = np.maximum(self.size, deviation)
         if dtypes.is_float(centre.dtype) and self.signed.any():
             self.signed = self.signed & (other == 0) & (np.signbit(other) == np.signbit(centre))
+
+
+def part(values: Any, index: Index, shape: tuple[int, ...] | None = None) -> Any:
+    """Return some elements of an array, which is first broadcast to `shape`. A single number stands for all."""
+    if not np.ndim(values):
+        return values
+    values = np.broadcast_to(values, shape or values.shape)
+    return values.reshape(-1)[index] if values.flags.c_contiguous else values.flat[index]
 
 
 def differ(a: Array, b: Array) -> Mask:

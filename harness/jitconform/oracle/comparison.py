@@ -8,7 +8,8 @@ import numpy as np
 
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array, Mask
-from jitconform.oracle.band import Band, thinned
+from jitconform.oracle.band import Band, part, thinned
+from jitconform.oracle.blocks import BandInBlocks
 from jitconform.oracle.rules import REWRITE, SUBNORMALS, Rule
 
 
@@ -38,9 +39,27 @@ class Comparison:
         fits = eager is not None and (eager.shape, eager.dtype) == (self.got.shape, self.got.dtype)
         return replace(self, eager=eager if fits else None)
 
+    @property
+    def in_blocks(self) -> BandInBlocks | None:
+        """Its band, if that is not held whole."""
+        return self.band if isinstance(self.band, BandInBlocks) and self.band.source else None
+
+    @property
+    def sample(self) -> "Comparison":
+        """Enough of its elements for a statistic. That is all of them, unless its band is not held whole."""
+        if not (band := self.in_blocks):
+            return self
+        own = (self.got, self.eager, self.wrong, self.unjudged, self.left_open, self.cancelled)
+        got, eager, wrong, unjudged, left_open, cancelled = (part(each, band.positions) for each in own)
+        return Comparison(
+            self.path, band.sample, got, eager, wrong, unjudged, self.rules, self.is_indirect, left_open, cancelled
+        )
+
     @cached_property
     def resolution(self) -> float | None:
         """The relative error that the array's median judged element could have had unseen."""
+        if self.in_blocks:
+            return self.sample.resolution
         band = self.band
         if not dtypes.is_inexact(band.dtype):
             return None

@@ -79,15 +79,15 @@ def _spreads_to(own: tuple[int, ...], shape: tuple[int, ...]) -> bool:
 def element(comparison: Comparison, position: int, arguments: Arrays) -> Element:
     """`position` counts through the flattened array."""
     got, eager = comparison.got, comparison.eager
-    index = tuple(map(int, np.unravel_index(position, got.shape)))
+    index, band = tuple(map(int, np.unravel_index(position, got.shape))), comparison.band.at(np.array([position]))
     return Element(
         comparison.path,
         index,
         tuple(f"{path} = {_text(array[index], array.dtype)}" for path, array in aligned(arguments, got.shape).items()),
         compiled=_text(got[index], got.dtype),
-        right=_text(comparison.band.right[index], got.dtype),
+        right=_text(band.right[0], got.dtype),
         eager=None if eager is None else _text(eager[index], got.dtype),
-        budget=float(f"{float(np.broadcast_to(comparison.band.budget, got.shape)[index]):.3g}"),
+        budget=float(f"{float(np.ravel(band.budget)[0]):.3g}"),
     )
 
 

@@ -5,7 +5,7 @@ shape, index or condition: loops are unrolled, and only the branches that are ta
 on rounding, a run with noise may go another way, and then follows the trace anew.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
@@ -23,6 +23,7 @@ from jitconform.model.time_limit import require_time
 from jitconform.ops.imported import IMPORTED
 from jitconform.oracle.arithmetic import Arithmetic, Calculator, widened
 from jitconform.oracle.borrowing import borrowed
+from jitconform.oracle.deferring import Outputs
 from jitconform.oracle.noting import Held, Machine, Origin, Site, Unimportable
 from jitconform.program.namespace import Namespace, Value
 from jitconform.program.program import Form, Program, Step, Var
@@ -137,7 +138,7 @@ class Importer(Namespace):
 
     def drawn(self, x: Value, origin: Origin) -> Value:
         """`x`, marked as a random draw."""
-        return self.wrap(replace(x.held, origin=x.held.origin | origin))
+        return self.wrap(Held(x.held.var, x.held.value, x.held.origin | origin, x.held.variance, x.held.is_blurred))
 
     def borrow(self, name: str, kernel: Kernel, operands: Sequence[Value]) -> list[Any]:
         """The results of a framework's own op. One that is not an array of numbers is returned as it is.
@@ -152,10 +153,10 @@ class Importer(Namespace):
 
         def run(is_wide: bool, arrays: Sequence[Array]) -> tuple[Any, ...]:
             pairs = zip(arrays, floats, strict=False)
-            cast = (a.astype(dtypes.doubled(x.dtype) if is_wide else x.dtype) for a, x in pairs)
+            cast = (a.astype(dtypes.doubled(x.dtype) if is_wide else x.dtype, copy=False) for a, x in pairs)
             return tuple(kernel([next(cast) if each is None else each for each in fixed], is_wide))
 
-        values = [widened(x.held.value, x.dtype) for x in floats]
+        values = [x.held.value if self.options.by_kernels else widened(x.held.value, x.dtype) for x in floats]
         try:
             narrow = run(False, values)
         except KernelError as error:
@@ -254,7 +255,7 @@ class Imported:
     """Of the program's inputs, how many are the call's arrays. The rest are variables."""
     program: Program
     arrays: Sequence[Array]
-    outputs: dict[str, Array]
+    outputs: MutableMapping[str, Array]
     open_rules: set[str]
     left_the_range: bool
     origins: Mapping[str, Origin] = field(repr=False)
@@ -289,7 +290,7 @@ class Imported:
             count,
             program,
             list(xp.inputs.values()),
-            {path: widened(x.held.value, x.dtype) for path, x in numbers.items()},
+            Outputs({path: x.held for path, x in numbers.items()}),
             xp.calculator.open_rules,
             xp.calculator.left_the_range,
             {path: x.held.origin | draws for path, x in numbers.items()},

@@ -2,17 +2,16 @@
 
 import hashlib
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
 from functools import cache
-from typing import Self
 
 import numpy as np
 
 from jitconform.model import dtypes
-from jitconform.model.dtypes import Array, Mask
+from jitconform.model.dtypes import Array
 from jitconform.model.faults import PROFILE_EDGES, Accuracy, Distance, Element, Excused
 from jitconform.model.run import Arrays
 from jitconform.oracle.band import thinned
+from jitconform.oracle.blocks import Ulps, blocks
 from jitconform.oracle.comparison import Comparison
 from jitconform.oracle.faults import aligned, element
 
@@ -22,45 +21,43 @@ _LEFT_OUT = -1.0
 _MOST_EXAMPLES = 4
 
 
-@dataclass(frozen=True)
-class _Errors:
-    comparison: Comparison
-    ulps: Array
+def _ulps(c: Comparison) -> Array:
     """Flat. Elements that are unjudged, not finite or excused by a rule are `_LEFT_OUT`."""
-    counted: Mask
+    band, error = c.band, c.band.error(c.got)
+    counted = np.ravel(np.isfinite(error) & (c.wrong | ((error <= band.budget) & ~c.unjudged)))
+    # Finding an element's unit is the slow part, and many elements are exact or left out.
+    ulps, inexact = np.where(counted, 0, _LEFT_OUT), np.flatnonzero(counted & np.ravel(error > 0))
+    units = dtypes.ulp(np.ravel(band.right)[inexact], band.dtype)
+    ulps[inexact] = np.minimum(np.ravel(error)[inexact] / units, _MOST_ULPS)
+    return ulps
 
-    @classmethod
-    def of(cls, c: Comparison) -> Self:
-        band, error = c.band, c.band.error(c.got)
-        counted = np.ravel(np.isfinite(error) & (c.wrong | ((error <= band.budget) & ~c.unjudged)))
-        # Finding an element's unit is the slow part, and many elements are exact or left out.
-        ulps, inexact = np.where(counted, 0, _LEFT_OUT), np.flatnonzero(counted & np.ravel(error > 0))
-        units = dtypes.ulp(np.ravel(band.right)[inexact], band.dtype)
-        ulps[inexact] = np.minimum(np.ravel(error)[inexact] / units, _MOST_ULPS)
-        return cls(c, ulps, counted)
+
+def _errors(c: Comparison) -> Ulps:
+    if c.in_blocks:
+        return c.in_blocks.ulps_of(c.got)
+    counted = (ulps := _ulps(c)) != _LEFT_OUT
+    if not counted.any():
+        return Ulps(c.got)
+    return Ulps(c.got, int(np.count_nonzero(counted)), ulps.sum(where=counted), ulps.max(), int(ulps.argmax()))
 
 
 def accuracy(comparisons: Sequence[Comparison], arguments: Arrays) -> Accuracy | None:
     """None where the result has no inexact element that was judged."""
-    measured = [_Errors.of(c) for c in comparisons if dtypes.is_inexact(c.band.dtype)]
-    count = sum(int(np.count_nonzero(each.counted)) for each in measured)
-    if not count:
+    measured = [(c, _errors(c)) for c in comparisons if dtypes.is_inexact(c.band.dtype)]
+    if not (count := sum(each.count for _, each in measured)):
         return None
-    worst = max(measured, key=lambda each: each.ulps.max(initial=_LEFT_OUT))
-    c, position = worst.comparison, int(worst.ulps.argmax())
-    largest, mean = worst.ulps[position], sum(each.ulps.sum(where=each.counted) for each in measured) / count
-    unit = dtypes.ulp(np.asarray(c.band.right.flat[position]), c.band.dtype)
-    figures = map(_rounded, (largest, mean, np.broadcast_to(c.band.budget, c.got.shape).flat[position] / unit))
-    ulp, mean_ulp, budget = figures
-    if not largest:
+    c, worst = max(measured, key=lambda pair: pair[1].largest)
+    band, mean = c.band.at(np.array([worst.position])), sum(each.total for _, each in measured) / count
+    ulp, mean_ulp, budget = map(_rounded, (worst.largest, mean, (band.budget / dtypes.ulp(band.right, band.dtype))[0]))
+    if not worst.largest:
         return Accuracy(ulp, mean_ulp, budget)
-    return Accuracy(ulp, mean_ulp, budget, element(c, position, arguments), _profile(worst, arguments))
+    return Accuracy(ulp, mean_ulp, budget, element(c, worst.position, arguments), _profile(c, arguments))
 
 
 def distance(comparisons: Sequence[Comparison], drawn: Collection[str]) -> Distance | None:
     """None where the result has no inexact array. An eager run has other draws in the arrays that are `drawn`."""
     compiled, eager = [], []
-    for c in (c for c in comparisons if dtypes.is_inexact(c.band.dtype) and not c.is_indirect):
+    for c in (c.sample for c in comparisons if dtypes.is_inexact(c.band.dtype) and not c.is_indirect):
         counted = np.isfinite(c.band.right) & ~np.asarray(c.left_open)
         right = thinned(c.band.right, counted)
         if scale := np.abs(right).max(initial=0):
@@ -74,12 +71,12 @@ def distance(comparisons: Sequence[Comparison], drawn: Collection[str]) -> Dista
     return None if own_median is None else Distance(own_median, eager_median)
 
 
-def _profile(errors: _Errors, arguments: Arrays) -> tuple[float | None, ...]:
-    inputs = next(iter(aligned(arguments, errors.comparison.got.shape).values()), None)
-    if inputs is None or not dtypes.is_float(inputs.dtype):
+def _profile(c: Comparison, arguments: Arrays) -> tuple[float | None, ...]:
+    inputs = next(iter(aligned(arguments, c.got.shape).values()), None)
+    if inputs is None or c.in_blocks or not dtypes.is_float(inputs.dtype):
         return ()
     largest = np.full(2 * _BINS_PER_SIGN + 1, _LEFT_OUT)
-    np.maximum.at(largest, _bins()[inputs.astype(np.float64).ravel().view(np.int64) >> 52], errors.ulps)
+    np.maximum.at(largest, _bins()[inputs.astype(np.float64).ravel().view(np.int64) >> 52], _ulps(c))
     return tuple(None if ulps == _LEFT_OUT else _rounded(ulps, 2) for ulps in largest[:-1].tolist())
 
 
@@ -125,7 +122,12 @@ def digest(arrays: Iterable[Array]) -> str:
     state = hashlib.sha256()
     for array in arrays:
         state.update(f"{dtypes.name(array.dtype)}{array.shape}".encode())
-        state.update(repr(array.tolist()).encode() if dtypes.kind(array.dtype) == "string" else _bits(array))
+        if dtypes.kind(array.dtype) == "string":
+            state.update(repr(array.tolist()).encode())
+        else:
+            flat = array.reshape(-1)
+            for block in blocks(array.size):
+                state.update(_bits(flat[block]))
     return state.hexdigest()[:16]
 
 

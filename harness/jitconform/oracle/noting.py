@@ -17,6 +17,7 @@ from jitconform.model.precision import FULL
 from jitconform.ops.imported import IMPORTED
 from jitconform.ops.op import Composed, Op
 from jitconform.oracle.arithmetic import Calculator, widened
+from jitconform.oracle.blocks import is_large
 from jitconform.program.namespace import Namespace
 from jitconform.program.program import Form, Step, Var
 
@@ -81,7 +82,10 @@ class Machine:
         if key in self._constants:
             return self._constants[key]
         self.steps.append(step := Step(Form.CONSTANT, (), (Var(value.shape, value.dtype),), {"value": value}))
-        held = Held(step.results[0], self.calculator.constant(step), Origin.NOTHING)
+        self.calculator.makers[step.results[0]] = step
+        # A large one may be a weight, which is widened only while an op uses it.
+        is_kept_narrow = is_large(value.size) and not self.calculator.arithmetic.noise
+        held = Held(step.results[0], value if is_kept_narrow else self.calculator.constant(step), Origin.NOTHING)
         return self._constants.setdefault(key, held) if key else held
 
     def describe(self, held: Held) -> tuple[tuple[int, ...], DType]:
@@ -112,6 +116,11 @@ class Machine:
     def noted(
         self, step: Step, operands: Sequence[Held], values: Sequence[Array], exact: Sequence[Array]
     ) -> tuple[Held, ...]:
+        step, origin = self.note(step, operands)
+        return self.computed(step, operands, values, exact, origin)
+
+    def note(self, step: Step, operands: Sequence[Held]) -> tuple[Step, Origin]:
+        """Return the step as it was noted, and the origin of its results."""
         assert isinstance(step.op, Op)
         if len(self.steps) >= MOST_STEPS:
             raise Unimportable(f"with its loops unrolled it has more than {MOST_STEPS:,} steps")
@@ -124,6 +133,16 @@ class Machine:
         origin = reduce(or_, {x.origin for x in operands})
         if op.budget and any(dtypes.is_inexact(var.dtype) for var in step.results):
             origin |= Origin.ROUNDING
+        return step, origin
+
+    def computed(
+        self,
+        step: Step,
+        operands: Sequence[Held],
+        values: Sequence[Array],
+        exact: Sequence[Array] | None,
+        origin: Origin,
+    ) -> tuple[Held, ...]:
         made = zip(step.results, self.calculator.results(step, values, exact), strict=True)
         return tuple(Held(var, value, origin) for var, value in made)
 
@@ -135,3 +154,10 @@ class Machine:
         raise NotImplementedError("an importer follows loops and branches itself")
 
     scan = cond = while_loop = _unrolled
+
+
+class Forgetful(Machine):
+    """For a run by the framework's own kernels, whose every result is a constant. It keeps none of them."""
+
+    def constant(self, value: Array) -> Held:
+        return Held(Var(value.shape, value.dtype), value, Origin.NOTHING)

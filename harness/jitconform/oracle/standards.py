@@ -7,7 +7,7 @@ import numpy as np
 
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array, Mask
-from jitconform.oracle.band import Band, typical
+from jitconform.oracle.band import Band, part, typical
 from jitconform.oracle.comparison import Comparison
 
 _FEW_ULP = 8
@@ -23,7 +23,12 @@ def as_near_as(honest: Array, exact: Array, least: Array | float) -> Band:
     if not dtypes.is_inexact(honest.dtype):
         return Band(exact, honest.dtype, least, unsettled=np.asarray(honest != exact))
     error = np.nan_to_num(np.abs(honest.astype(exact.dtype) - exact), posinf=0)
-    return Band(exact, honest.dtype, least + _SAME_ORDER * (error + typical(error)), signed=False)
+    return Band(exact, honest.dtype, least + near_budget(error, typical(error)), signed=False)
+
+
+def near_budget(error: Array, usual: float) -> Array:
+    """Return the budget where an honest run has this error, and the `usual` one in the rest of its array."""
+    return _SAME_ORDER * (error + usual)
 
 
 def of_unknown_conditioning(right: Array) -> Band:
@@ -61,6 +66,8 @@ def within_what_draws_give(path: str, got: Array, with_other_draws: list[Array])
 
 def is_coarser_than(c: Comparison, values: Array, eager: Array) -> bool:
     """Whether an array has lost digits all over that the eager run kept. The same kernels err alike."""
+    if band := c.in_blocks:
+        return is_coarser_than(c.sample, part(values, band.positions), part(eager, band.positions))
     if not dtypes.is_inexact(c.band.dtype) or np.count_nonzero(np.abs(c.band.right) > 0) < _MANY:
         return False
     return _typical_error(c, values) > _COARSER * _typical_error(c, eager)

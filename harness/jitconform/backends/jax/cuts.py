@@ -21,6 +21,7 @@ _KINDS = {
         "sharding_constraint slice split squeeze stack stop_gradient tile transpose unstack "
         "all_gather all_gather_invariant all_to_all ppermute pvary",
         Kind.UPDATES: "dynamic_update_slice masked_swap scatter swap",
+        Kind.POWER: "pow",
         Kind.SUMS: "cumsum psum psum_invariant reduce_scatter reduce_sum reduce_window_sum scatter-add",
         # The other triangle of a Cholesky factor holds anything until the next op clears it, so it must not be cut.
         Kind.PRODUCT: "cholesky conv_general_dilated dot_general",

@@ -9,6 +9,7 @@ from jitconform.backends.jax import calls, jaxprs, weights
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
 from jitconform.model.nests import named_leaves
+from jitconform.oracle.blocks import is_large
 
 
 class JaxValues:
@@ -29,7 +30,9 @@ class JaxValues:
             value = value.array
         if isinstance(value, jax.Ref):
             value = value[...]
-        return np.array(jax.random.key_data(value) if jaxprs.is_key(value) else value)
+        value = jax.random.key_data(value) if jaxprs.is_key(value) else value
+        # A large one is not copied. JAX does not donate a buffer while NumPy has a view of it.
+        return np.asarray(value) if isinstance(value, jax.Array) and is_large(value.size) else np.array(value)
 
     def assign(self, variable: Any, value: Array) -> None:
         with jax.enable_x64(dtypes.is_64_bit(value.dtype)):

@@ -31,6 +31,7 @@ _KINDS = {
         "TensorListStack",
         Kind.CONSTANT: "Const OnesLike Rank Shape ShapeN Size ZerosLike",
         Kind.UPDATES: "AssignVariableOp TensorScatterUpdate XlaDynamicUpdateSlice",
+        Kind.POWER: "Pow",
         Kind.SUMS: "AvgPool BiasAddGrad Cumsum Mean Sum UnsortedSegmentSum",
         Kind.PRODUCT: "BatchMatMul BatchMatMulV2 BatchMatMulV3 Conv Conv2D Conv2DBackpropFilter Conv2DBackpropInput "
         "Conv3D Conv3DBackpropFilterV2 Conv3DBackpropInputV2 DepthwiseConv2dNative DepthwiseConv2dNativeBackpropFilter "

@@ -8,6 +8,22 @@ import tensorflow as tf
 from jitconform.backends.tf import calls, private, resources
 from jitconform.model.dtypes import Array
 from jitconform.model.nests import named_leaves
+from jitconform.oracle.blocks import is_large
+
+
+def array_of(value: Any) -> Array:
+    """Return the array of a tensor or a variable. A large one is not copied: TensorFlow writes to no buffer in use."""
+    if isinstance(value, tf.Variable | tf.Tensor) and value.dtype.is_floating:
+        tensor = tf.convert_to_tensor(value)
+        if is_large(tensor.shape.num_elements()):
+            return np.asarray(tensor)
+    return np.asarray(value.numpy())
+
+
+def tensor_of(array: Array) -> Any:
+    """Return the tensor whose memory this array is, or else the array."""
+    tensor = array.base.obj if isinstance(array.base, memoryview) else None
+    return tensor if isinstance(tensor, tf.Tensor) and tensor.shape == array.shape else array
 
 
 class TfValues:
@@ -25,12 +41,11 @@ class TfValues:
 
     def to_numpy(self, value: Any) -> Array:
         with private.eager_mode():
-            tensor = value if type(value) is resources.HandleVariable else tf.convert_to_tensor(value)
-            return np.asarray(tensor.numpy())
+            return array_of(value if type(value) is resources.HandleVariable else tf.convert_to_tensor(value))
 
     def assign(self, variable: Any, value: Array) -> None:
         with private.eager_mode():
-            variable.assign(value)
+            variable.assign(tensor_of(value))
 
     def named_leaves(self, nest: Any) -> dict[str, Any]:
         # A gradient that comes as slices is judged as the array that it stands for.

@@ -27,6 +27,8 @@ class Kind(Enum):
     UPDATES = auto()
     """It writes a part of a buffer, as into a cache."""
     ROUNDS = auto()
+    POWER = auto()
+    """Of single numbers it is cut, since Adam's `1 - 0.999**step` would magnify its error a thousand times."""
     SUMS = auto()
     PRODUCT = auto()
     """A matmul or a convolution. XLA stores its operands, but may fuse it with what follows."""
@@ -196,6 +198,8 @@ class _Chooser:
         if not result.is_inexact:
             # An importer may read an integer as an index, so it must be the one that the run had.
             return result.dtype != bool or result.size <= _FEW
+        if node.kind is Kind.POWER and result.size == 1:
+            return True
         return depths[result.name] >= _LONGEST_CHAIN and not self._fewest
 
     def _cut(

@@ -13,14 +13,17 @@ from jitconform.model.run import Arrays
 from jitconform.ops.op import Op
 from jitconform.oracle import cancellation, factors
 from jitconform.oracle.arithmetic import Arithmetic, widened
-from jitconform.oracle.band import Band
+from jitconform.oracle.band import Band, part
+from jitconform.oracle.blocks import blocks, is_large
 from jitconform.oracle.comparison import Comparison
+from jitconform.oracle.deferring import Deferring
 from jitconform.oracle.derived import DerivedOracle
 from jitconform.oracle.importing import ImportOptions, Role
-from jitconform.oracle.noting import Held, Machine, Origin, Site
-from jitconform.oracle.pieces import variance
+from jitconform.oracle.noting import Held, Origin, Site
+from jitconform.oracle.pieces import large, variance
 from jitconform.oracle.pieces.cuts import Cut, Cuts
 from jitconform.oracle.pieces.forcing import Forced, Where
+from jitconform.oracle.pieces.narrowing import narrowed
 from jitconform.program.namespace import Value
 from jitconform.program.program import Program, Step, Var
 
@@ -54,17 +57,27 @@ class WrongPiece(Exception):
         return dtypes.is_inexact(c.band.dtype) and not (c.wrong & np.isfinite(c.got) & np.isfinite(c.band.right)).any()
 
 
-class _WithVariances(Machine):
+class _WithVariances(Deferring):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.sites: dict[Step, Site] = {}
 
-    def noted(
-        self, step: Step, operands: Sequence[Held], values: Sequence[Array], exact: Sequence[Array]
-    ) -> tuple[Held, ...]:
-        made, calculator = super().noted(step, operands, values, exact), self.calculator
-        step = self.steps[-1]
+    def note(self, step: Step, operands: Sequence[Held]) -> tuple[Step, Origin]:
+        step, origin = super().note(step, operands)
         self.sites[step] = self.site
+        return step, origin
+
+    def computed(
+        self,
+        step: Step,
+        operands: Sequence[Held],
+        values: Sequence[Array],
+        exact: Sequence[Array] | None,
+        origin: Origin,
+    ) -> tuple[Held, ...]:
+        if step.op is _STORED:
+            return (Held(step.results[0], values[0], origin, variance.of_rounding(values[0], step.results[0].dtype)),)
+        made, calculator = super().computed(step, operands, values, exact, origin), self.calculator
         given, results = [x.variance for x in operands], [x.value for x in made]
         found = variance.of_results(step, values, given, results, calculator.arithmetic, calculator.rng)
         is_blurred = any(x.is_blurred for x in operands)
@@ -101,8 +114,10 @@ class PieceJudge(Forced):
 
     def compare(self, results: Mapping[str, Value], got: Arrays, signs: Mapping[str, Mask | bool]) -> list[Comparison]:
         """Compare the results of a run, each with the last piece before it. `signs` is as in `DerivedOracle`."""
-        found, suspects = [], {}
-        for path, x in results.items():
+        helds, signs = {path: x.held for path, x in results.items()}, {} if self._is_gradient else signs
+        found, suspects = list(large.against_their_pieces(helds, got, signs, self._few_by_noise)), {}
+        passed = {c.path for c in found}
+        for path, x in ((path, x) for path, x in results.items() if path not in passed):
             band = _band(x).for_gradient() if self._is_gradient else replace(_band(x), signed=signs.get(path, False))
             c = _with_cancelled(Comparison.of(path, band, got[path], None), x.held.is_blurred)
             if c.wrong.any():
@@ -123,7 +138,7 @@ class PieceJudge(Forced):
             yield key[0], _with_cancelled(Comparison.of("", band, got, None), is_blurred)
 
     def _reached(self, pairs: Mapping[Where, tuple[Value, Array]]) -> None:
-        suspects = [where for where, pair in pairs.items() if not _passes_the_screen(*pair)]
+        suspects = [where for where, pair in pairs.items() if not self._passes_quickly(*pair)]
         found = {}
         if suspects:
             # The factors of a decomposition can only be judged together.
@@ -140,6 +155,25 @@ class PieceJudge(Forced):
             if dtypes.is_inexact(x.dtype):
                 self._keep_a_sample(where, x, got, found.get(where))
                 self.has_taken_on_trust = self.has_taken_on_trust or self._changes_a_zero(x, got)
+
+    def _passes_quickly(self, x: Value, got: Array) -> bool:
+        """Whether it passes the screen, but for a few values that pass runs with noise of their own."""
+        if not (outside := _outside_the_screen(x, got)).size:
+            return True
+        if outside.size > _FEW_SUSPECTS * x.size or not dtypes.is_float(x.dtype):
+            return False
+        c = self._few_by_noise(x.held, outside, part(got, outside), False)
+        self.has_taken_on_trust |= bool(c and c.rules)
+        return c is not None
+
+    def _few_by_noise(self, x: Held, positions: Array, got: Array, signed: Mask | bool) -> Comparison | None:
+        """Judge some elements of a large piece alone. None unless they pass, and are ordinary numbers."""
+        program, arrays = self._piece({"": self.wrap(x)}, is_extended=True)
+        if factors.has_any(program) or not is_large(sum(var.size for var in program.computed)):
+            return None
+        options = {"signs": {"": signed}, "suspects": {"": np.ones(got.shape, bool)}}
+        (c,) = self._oracle_of(*narrowed(program, arrays, positions), **options).compare({"": got}, {})
+        return None if c.wrong.any() or np.any(c.band.unsettled | c.left_open) else c
 
     def _changes_a_zero(self, x: Value, got: Array) -> bool:
         if self._is_gradient or not dtypes.is_float(x.dtype) or not (zeros := x.held.value == 0).any():
@@ -181,11 +215,13 @@ class PieceJudge(Forced):
         step = Step(_STORED, (x.held.var,), (Var(x.shape, x.dtype),))
         self._machine.steps.append(step)
         self._stored[step.results[0]] = array, None if cut.is_stored else x.held.var
-        held = Held(step.results[0], widened(array, x.dtype), origin)
+        held = Held(step.results[0], array if is_large(array.size) else widened(array, x.dtype), origin)
         may_be_fused = role is Role.RESULTS and not cut.is_stored
-        if dtypes.bits(x.dtype) < 32 or may_be_fused:
-            held.variance = variance.of_rounding(held.value, x.dtype)
-        return self.wrap(held)
+        if dtypes.bits(x.dtype) >= 32 and not may_be_fused:
+            return self.wrap(held)
+        if is_large(array.size):
+            return self.wrap(self._machine.deferred(step, [held], origin))
+        return self.wrap(self._machine.computed(step, [held], [held.value], None, origin)[0])
 
     def _by_noise(self, pairs: Mapping[str, tuple[Value, Array]], signs: Mapping[str, Mask | bool]) -> list[Comparison]:
         program, arrays = self._piece({path: x for path, (x, _) in pairs.items()}, is_extended=True)
@@ -233,11 +269,17 @@ def _band(x: Value) -> Band:
     return Band(widened(x.held.value, x.dtype), x.dtype, variance.budget(x.held.variance), signed=False)
 
 
-def _passes_the_screen(x: Value, got: Array) -> bool:
-    band = _band(x)
-    if dtypes.is_inexact(x.dtype) and (np.abs(got.astype(band.right.dtype) - band.right) <= band.budget).all():
-        return True
-    return not band.rejects(got).any()
+def _outside_the_screen(x: Value, got: Array) -> Array:
+    """Return flat positions."""
+    if not dtypes.is_inexact(x.dtype):
+        return np.flatnonzero(_band(x).rejects(got))
+    right, got, found = np.ravel(x.held.value), np.ravel(got), [np.zeros(0, int)]
+    own = None if x.held.variance is None else np.ravel(x.held.variance)
+    for block in blocks(x.size):
+        band = Band(widened(right[block], x.dtype), x.dtype, variance.budget(part(own, block)), signed=False)
+        if not (np.abs(got[block].astype(band.right.dtype) - band.right) <= band.budget).all():
+            found.append(block.start + np.flatnonzero(band.rejects(got[block])))
+    return np.concatenate(found)
 
 
 def _with_cancelled(c: Comparison, is_blurred: Mask | bool) -> Comparison:

@@ -135,6 +135,8 @@ def _inherited(
     name = "" if "kernel" in step.options else op.name
     if (rule := _RULES.get(name)) and dtypes.is_inexact(step.tested) and dtypes.is_inexact(step.results[0].dtype):
         return [rule(*values, *variances)]
+    if name == "integer_pow" and list(step.options.values()) == [2] and dtypes.is_inexact(step.tested):
+        return [_RULES["square"](*values, *variances)]
     if name in _RANKING and variances[0] is not None and dtypes.is_float(step.tested):
         return _of_ranks(values[0], variances[0], results, step.options.get("axis", -1))
     if name == "take_along_axis" and variances[1] is not None:
@@ -272,6 +274,8 @@ _RULES: dict[str, Callable[..., Variance]] = {
     "multiply": lambda a, b, of_a, of_b: _sum(_scaled(of_a, b), _scaled(of_b, a)),
     "astype": lambda x, of_x: of_x,
     "abs": lambda x, of_x: of_x,
+    # A value that is smaller than its budget has a square that only a move away from zero would show.
+    "square": lambda x, of_x: _scaled(of_x, 2 * np.abs(x) + budget(of_x)),
     "where": _of_where,
 }
 """The commonest ops, from their operands and then those operands' variances. They need no further evaluation."""

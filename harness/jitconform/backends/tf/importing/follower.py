@@ -19,6 +19,7 @@ from jitconform.backends.tf.importing import arrays, containers, exported, layer
 from jitconform.backends.tf.importing.containers import Optional, TensorList, Variable
 from jitconform.backends.tf.importing.nodes import Node, Schedule, listed
 from jitconform.backends.tf.places import Places
+from jitconform.backends.tf.values import array_of, tensor_of
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
 from jitconform.model.place import Place
@@ -226,13 +227,13 @@ class Follower:
         def kernel(arrays: Sequence[Array], is_wide: bool) -> list[Any]:
             with private.eager_mode(), tf.device("CPU:0"):
                 given = iter(arrays)
-                inputs = [tf.convert_to_tensor(next(given) if x is None else x) for x in others]
+                inputs = [tf.convert_to_tensor(tensor_of(next(given)) if x is None else x) for x in others]
                 copies = {position: tf.Variable(inputs[position]) for position in variables}
                 inputs = [copies[position].handle if position in copies else x for position, x in enumerate(inputs)]
                 named = tf.nest.map_structure(_doubled, attributes) if is_wide else attributes
                 results = [*by_kernel(lambda: private.execute(node.type, len(node.outputs), inputs, named))]
                 results += copies.values()
-                return [x if x.dtype in (tf.resource, tf.variant) else np.asarray(x.numpy()) for x in results]
+                return [x if x.dtype in (tf.resource, tf.variant) else array_of(x) for x in results]
 
         results = self.xp.borrow(node.type, kernel, [x for x in values if isinstance(x, Value)])
         for variable, value in zip(variables.values(), results[len(node.outputs) :], strict=True):

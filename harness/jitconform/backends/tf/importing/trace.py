@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from jitconform.backends.tf import private, resources
@@ -15,6 +14,7 @@ from jitconform.backends.tf.importing.containers import Variable
 from jitconform.backends.tf.importing.derivatives import AsATapeSees, RuleFinder
 from jitconform.backends.tf.importing.follower import Follower, Library
 from jitconform.backends.tf.places import TENSORFLOW
+from jitconform.backends.tf.values import array_of
 from jitconform.model import dtypes
 from jitconform.model.place import Place
 from jitconform.model.precision import Precision
@@ -83,4 +83,4 @@ def _given(xp: Importer, value: Any) -> Any:
 
 def _value(tensor: Any) -> Any:
     with private.eager_mode():
-        return tensor if tensor.dtype in (tf.resource, tf.variant) else np.asarray(tensor.numpy())
+        return tensor if tensor.dtype in (tf.resource, tf.variant) else array_of(tensor)

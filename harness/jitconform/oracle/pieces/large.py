@@ -1,0 +1,180 @@
+"""Judging every element of large results a block at a time, and keeping of a pass only what its verdict needs.
+
+This only passes arrays of ordinary numbers. It leaves anything else, and any failure, to be judged as one array.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from jitconform.model import dtypes
+from jitconform.model.dtypes import Array, Mask
+from jitconform.model.run import Arrays
+from jitconform.oracle import cancellation, standards
+from jitconform.oracle.band import Band, Index, median, part, typical
+from jitconform.oracle.blocks import BandInBlocks, Source, Ulps, blocks, is_large, sample_of
+from jitconform.oracle.comparison import Comparison
+from jitconform.oracle.deferring import Chain, groups
+from jitconform.oracle.noting import Held
+from jitconform.oracle.pieces import variance
+
+_MOST_SUSPECTS = 0.01
+
+Signs = Mapping[str, Mask | bool]
+SecondLook = Callable[[Held, Array, Array, Mask | bool], Comparison | None]
+"""Judges some elements by runs with noise, from their positions, their values and where a zero's sign counts."""
+
+
+def among(results: Mapping[str, Held]) -> dict[str, Held]:
+    return {path: x for path, x in results.items() if is_large(x.var.size) and dtypes.is_float(x.var.dtype)}
+
+
+@dataclass
+class _Tally:
+    """What the blocks of one array have shown so far."""
+
+    got: Array
+    signed: Mask | bool
+    is_ordinary: bool = True
+    suspects: list[Array] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.flat, self.ulps = self.got.reshape(-1), Ulps(self.got)
+        self.marked = np.zeros(self.got.size, bool)
+
+    def add(self, block: slice, right: Array, budget: Array | float) -> None:
+        got = self.flat[block].astype(right.dtype)
+        error = np.abs(got - right)
+        inside = error <= budget
+        if self.signed is not False and (signed := np.asarray(part(self.signed, block))).any():
+            inside &= ~(signed & (got == 0) & (right == 0) & (np.signbit(got) != np.signbit(right)))
+        if not inside.all():
+            self.suspects.append(block.start + np.flatnonzero(~inside))
+        self.is_ordinary &= bool(np.max(budget) < np.inf and error.max() < np.inf)
+        self.ulps.add(block.start, error, right, inside)
+
+    @property
+    def mask(self) -> Mask | bool:
+        return self.marked.reshape(self.got.shape) if self.marked.any() else False
+
+    def passed(self, path: str, source: Source, narrower: Source | None = None) -> Comparison:
+        band, nowhere = (
+            BandInBlocks.of(source, narrower, self.signed, self.ulps),
+            np.broadcast_to(False, self.got.shape),
+        )
+        return Comparison(path, band, self.got, None, nowhere, nowhere)
+
+
+def against_their_pieces(
+    results: Mapping[str, Held], got: Arrays, signs: Signs, second_look: SecondLook
+) -> Iterator[Comparison]:
+    """Yield a comparison for each large result that passes against the last piece before it."""
+    for group in groups(among(results)):
+        chain, tallies = Chain(list(group.values())), [_Tally(got[p], signs.get(p, False)) for p in group]
+        for block in blocks(tallies[0].got.size):
+            for tally, x in zip(tallies, chain.at(block), strict=True):
+                tally.add(block, x.value, budget := variance.budget(x.variance))
+                tally.marked[block] = np.abs(x.value) < cancellation.NEAR * budget
+                tally.is_ordinary &= not x.is_blurred
+        for (path, x), tally in zip(group.items(), tallies, strict=True):
+            suspects = np.concatenate([np.zeros(0, int), *tally.suspects])
+            if not tally.is_ordinary or suspects.size > _MOST_SUSPECTS * x.var.size:
+                continue
+            rules, budgets, unjudged = tuple[str, ...](), np.zeros(0), np.broadcast_to(False, x.var.shape)
+            if suspects.size:
+                if not (c := second_look(x, suspects, tally.flat[suspects], part(tally.signed, suspects))):
+                    continue
+                rules, budgets = c.rules, np.broadcast_to(c.band.budget, c.got.shape)
+                _count(tally.ulps, suspects, c)
+                if c.unjudged.any():
+                    unjudged = np.zeros(x.var.shape, bool)
+                    unjudged.flat[suspects], tally.marked[suspects] = c.unjudged, c.cancelled
+            source = partial(_of_a_piece, x, tally.signed, suspects, budgets)
+            yield replace(tally.passed(path, source), cancelled=tally.mask, unjudged=unjudged, rules=rules)
+
+
+def _count(ulps: Ulps, positions: Array, c: Comparison) -> None:
+    """Count some scattered elements, which their blocks left out."""
+    error, before = c.band.error(c.got), ulps.largest
+    ulps.add(0, error, c.band.right, np.asarray(error <= c.band.budget))
+    ulps.position = int(positions[ulps.position]) if ulps.largest > before else ulps.position
+
+
+def _of_a_piece(x: Held, signed: Mask | bool, suspects: Array, budgets: Array) -> Callable[[Index], Band]:
+    chain = Chain([x])
+
+    def at(index: Index) -> Band:
+        (held,) = chain.at(index)
+        budget = np.broadcast_to(variance.budget(held.variance), held.value.shape).copy()
+        if suspects.size:
+            positions = np.arange(*index.indices(x.var.size)) if isinstance(index, slice) else index
+            places = np.searchsorted(suspects, positions).clip(max=suspects.size - 1)
+            budget = np.where(suspects[places] == positions, budgets[places], budget)
+        return Band(held.value, x.var.dtype, budget, signed=part(signed, index))
+
+    return at
+
+
+def against_the_exact(
+    exact: Mapping[str, Held], got: Arrays, honest: Sequence[Arrays], last: Mapping[str, Band], signs: Signs
+) -> Iterator[tuple[int, Comparison]]:
+    """Yield each honest run's number, with a comparison for each large result that is as near the exact one.
+
+    The band is that of `standards.as_near_as`. The budget of the `last` piece is computed only where it is needed.
+    """
+    for group in groups(among(exact)):
+        chain = Chain(list(group.values()))
+        pairs = [(n, path) for n, run in enumerate(honest) for path in group if path in run]
+        tallies = {(n, path): _Tally(got[path], signs.get(path, False)) for n, path in pairs}
+        near = {
+            (n, path): _Near(group[path], honest[n][path], last.get(path), tallies[n, path].signed) for n, path in pairs
+        }
+        for block in blocks(chain.ends[0].var.size):
+            rights = dict(zip(group, (x.value for x in chain.at(block)), strict=True))
+            for (n, path), tally in tallies.items():
+                right, own = rights[path], near[n, path]
+                if honest[n][path] is got[path] and tally.signed is False:
+                    # A run is as near as itself, if both it and the exact result are finite.
+                    tally.is_ordinary &= bool(np.isfinite(right - tally.flat[block]).all())
+                    continue
+                tally.add(block, right, budget := own.budget(block, right))
+                if np.max(budget) > own.median:
+                    tally.marked[block] = budget > np.maximum(np.abs(right), own.median)
+        for (n, path), tally in tallies.items():
+            suspects = np.concatenate([np.zeros(0, int), *tally.suspects])
+            if not tally.is_ordinary or suspects.size > _MOST_SUSPECTS * tally.got.size:
+                continue
+            if suspects.size:
+                c = Comparison.of(path, near[n, path].source()(suspects), tally.flat[suspects], None)
+                if c.wrong.any():
+                    continue
+                tally.marked[suspects] = c.band.budget > np.maximum(np.abs(c.band.right), near[n, path].median)
+                _count(tally.ulps, suspects, c)
+            c = tally.passed(path, near[n, path].source, partial(near[n, path].source, is_narrower=True))
+            yield n, replace(c, unjudged=np.broadcast_to(tally.mask, c.got.shape))
+
+
+class _Near:
+    """The band of the runs that are about as near a large exact result as an honest one is."""
+
+    def __init__(self, exact: Held, honest: Array, last: Band | None, signed: Mask | bool) -> None:
+        self._exact, self._honest, self._last, self._signed = exact, honest.reshape(-1), last, signed
+        positions, share = sample_of(honest)
+        right = Chain([exact]).at(positions)[0].value
+        self._usual = typical(self._honest[positions].astype(right.dtype) - right) * share**0.5
+        self.median = max(median(np.abs(right)), dtypes.tiny(honest.dtype))
+
+    def budget(self, index: Index, right: Array) -> Array:
+        return standards.near_budget(np.abs(self._honest[index].astype(right.dtype) - right), self._usual)
+
+    def source(self, *, is_narrower: bool = False) -> Callable[[Index], Band]:
+        chain, last = Chain([self._exact]), None if is_narrower else self._last
+        of_last = last.source() if isinstance(last, BandInBlocks) and last.source else last and last.at
+
+        def at(index: Index) -> Band:
+            right, least = chain.at(index)[0].value, of_last(index).budget if of_last else 0.0
+            return Band(right, self._honest.dtype, least + self.budget(index, right), signed=part(self._signed, index))
+
+        return at

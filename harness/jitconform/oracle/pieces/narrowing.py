@@ -1,0 +1,103 @@
+"""The part of a piece that some of its result's elements depend on.
+
+Among millions of honest values a few fall outside the screen. Runs with noise then need to compute only those.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jitconform.model.dtypes import Array
+from jitconform.ops.op import Op
+from jitconform.oracle.band import part
+from jitconform.oracle.deferring import ELEMENTWISE
+from jitconform.program.program import Form, Program, Step, Var
+
+_PICKED = Op("picked", lambda x, positions: x.reshape(-1)[positions])
+
+
+def narrowed(program: Program, arrays: Sequence[Array], positions: Array) -> tuple[Program, list[Array]]:
+    """Return the program that computes the one output at these flat positions, and its inputs."""
+    narrower = _Narrower(program, arrays)
+    output = narrower.at(program.outputs[0], positions)
+    made = Program(tuple(narrower.inputs), (*program.steps, *narrower.steps), (output,), program.paths).pruned()
+    return made, list(narrower.inputs.values())
+
+
+class _Narrower:
+    def __init__(self, program: Program, arrays: Sequence[Array]) -> None:
+        self._makers, self.inputs = program.makers, dict(zip(program.inputs, arrays, strict=True))
+        self.steps: list[Step] = []
+        self._made: dict[tuple[Var, tuple[int, ...], bytes], Var] = {}
+
+    def at(self, var: Var, positions: Array, depth: int = 0) -> Var:
+        """Return a variable of the shape of `positions`, which holds those elements of `var`."""
+        if (key := (var, positions.shape, positions.tobytes())) not in self._made:
+            self._made[key] = self._new(var, positions, depth + 1)
+        return self._made[key]
+
+    def _new(self, var: Var, positions: Array, depth: int) -> Var:
+        result, step = Var(positions.shape, var.dtype), self._makers.get(var)
+        if step is None:
+            self.inputs[result] = part(np.atleast_1d(self.inputs[var]), positions)
+            return result
+        if step.op is Form.CONSTANT:
+            value = part(np.atleast_1d(step.options["value"]), positions)
+            self.steps.append(Step(Form.CONSTANT, (), (result,), {"value": value}))
+            return result
+        is_worth_it = positions.size < var.size and depth < 100 and "kernel" not in step.options
+        if is_worth_it and step.name in ("broadcast_to", "expand_dims", "permute_dims", "reshape", "squeeze"):
+            return self.at(step.operands[0], _before_a_move(step, positions), depth)
+        if is_worth_it and (found := _operands_at(step, positions)):
+            operands = tuple(
+                x if each is None else self.at(x, each, depth) for x, each in zip(step.operands, found[0], strict=True)
+            )
+            if step.name != "matmul":
+                self.steps.append(replace(step, operands=operands, results=(result,), options=found[1]))
+                return result
+            var, positions = (
+                Var((*positions.shape, 1, 1), var.dtype),
+                np.arange(positions.size).reshape(positions.shape),
+            )
+            self.steps.append(replace(step, operands=operands, results=(var,), options=found[1]))
+        self.steps.append(Step(_PICKED, (var,), (result,), {"positions": positions}))
+        return result
+
+
+def _before_a_move(step: Step, positions: Array) -> Array:
+    (operand,), index = step.operands, np.unravel_index(positions, step.results[0].shape)
+    if step.name == "permute_dims":
+        axes = np.asarray(step.options["axes"]) % len(index)
+        return _flat([index[axis] for axis in np.argsort(axes)], operand.shape)
+    return _flat(index, operand.shape) if step.name == "broadcast_to" else positions
+
+
+def _operands_at(step: Step, positions: Array) -> tuple[list[Array | None], dict[str, Any]] | None:
+    """Return the positions that are needed of each operand, or None for a scalar, and the step's options for those."""
+    index, shapes = np.unravel_index(positions, step.results[0].shape), [x.shape for x in step.operands]
+    if step.name in ELEMENTWISE:
+        return [_flat(index, shape) if shape else None for shape in shapes], dict(step.options)
+    if step.name == "matmul" and min(map(len, shapes)) >= 2:
+        *batch, row, column = (each[..., None] for each in index)
+        turns = [-1 if step.options[key] else 1 for key in ("transpose_a", "transpose_b")]
+        terms = np.arange(shapes[0][-2:][:: turns[0]][1])
+        if positions.size * terms.size > max(step.results[0].size, *(x.size for x in step.operands)):
+            return None
+        left = _flat([*batch, *[row, terms][:: turns[0]]], shapes[0])[..., None, :]
+        right = _flat([*batch, *[terms, column][:: turns[1]]], shapes[1])[..., None]
+        return [left, right], {"transpose_a": False, "transpose_b": False}
+    if step.name in ("mean", "sum") and step.options["axis"] is not None:
+        axes = sorted(int(axis) % len(shapes[0]) for axis in np.ravel(step.options["axis"]))
+        terms = np.moveaxis(np.arange(step.operands[0].size).reshape(shapes[0]), axes, range(-len(axes), 0))
+        return [terms.reshape(step.results[0].size, -1)[positions]], {**step.options, "axis": -1, "keepdims": False}
+    return None
+
+
+def _flat(index: Sequence[Array], shape: tuple[int, ...]) -> Array:
+    """Return the flat positions in an array that is broadcast to the one that `index` is for."""
+    positions = np.zeros(np.broadcast_shapes(*(each.shape for each in index)), np.intp)
+    for each, size in zip(index[len(index) - len(shape) :], shape, strict=True):
+        positions = positions * size + each * (size > 1)
+    return positions
