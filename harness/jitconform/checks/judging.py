@@ -93,7 +93,6 @@ def _against_truth(trial: Trial, run: Run, original: Subject | None, reference: 
             result = _off_its_reference(result, truth.as_a_whole(trial, got, eager, variables, None).comparisons)
         if original and result.ok:
             result, compared = ports.judge(trial, original, compared)
-            result = result.with_gaps(*truth.borrowings(original.imported(()), has_reference=False))
         if result.ok and not trial.case.is_catalogued:
             result = replace(result, distance=compared.distance)
     except Unimportable as reason:

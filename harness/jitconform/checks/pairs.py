@@ -9,6 +9,7 @@ import numpy as np
 
 from jitconform import backends
 from jitconform.backends.protocol import Trace
+from jitconform.checks.ports import KEEP_ALL
 from jitconform.checks.trial import Trial
 from jitconform.model import dtypes
 from jitconform.model.case import Function, PortableCase
@@ -17,14 +18,11 @@ from jitconform.model.nests import named_leaves
 from jitconform.model.place import Place
 from jitconform.model.run import Phase, Raised
 from jitconform.oracle.gradients.runs import Pair
-from jitconform.oracle.importing import Importer, ImportOptions, Level
+from jitconform.oracle.importing import Importer, ImportOptions
 from jitconform.oracle.noting import Site, Unimportable
 from jitconform.program.derivatives import DifferentiatingRecorder
 from jitconform.program.namespace import Value
 from jitconform.program.program import Program
-
-_KEEP_ALL = Level(15 / 16, 1 / 16)
-"""Two traces share no draws from a global generator, so both get these, at which dropout keeps every element."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +78,8 @@ class Orders:
             [x.dtype for x in point],
             self._directions[order - 1] if is_reverse else None,
             lambda site: (str(below.describe(site)[1]), len(site)),
-            ImportOptions(level=_KEEP_ALL if self._trial.function.survey.has_random_state else None),
+            # Two traces share no draws from a global generator, so both get the same level.
+            ImportOptions(level=KEEP_ALL if self._trial.function.survey.has_random_state else None),
         )
 
     def with_reference(self, reference: Function) -> Pair:

@@ -1,7 +1,7 @@
 """A port against its original: as two programs in double precision, and then by how coarsely the port rounds."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,29 +12,35 @@ from jitconform import backends
 from jitconform.checks.references import PROGRAMMING_ERRORS
 from jitconform.checks.subject import Subject
 from jitconform.checks.trial import Trial
-from jitconform.checks.truth import Compared
+from jitconform.checks.truth import Compared, borrowings
 from jitconform.model import dtypes
+from jitconform.model.dtypes import Array
 from jitconform.model.errors import CaseError
 from jitconform.model.faults import Blame, Element
 from jitconform.model.nests import named_leaves
 from jitconform.model.result import Result
 from jitconform.model.run import Raised
-from jitconform.oracle import layout, ports, rules
+from jitconform.oracle import layout, port_screen, ports, rules
+from jitconform.oracle.arithmetic import Arithmetic
 from jitconform.oracle.comparison import Comparison, any_wrong
-from jitconform.oracle.importing import Imported, ImportOptions, Level
+from jitconform.oracle.importing import Imported, Importer, ImportOptions, Level
 from jitconform.oracle.noting import Origin, Unimportable
 from jitconform.oracle.verdict import verdict
 from jitconform.program.program import Form
 
 _HIGH, _LOW = 15 / 16, 1 / 16
+KEEP_ALL = Level(_HIGH, _LOW)
+"""At these draws the dropout of either framework keeps every element."""
 _LEVELS = (
-    (Level(_HIGH, _LOW), Level(_HIGH, _LOW)),
+    (KEEP_ALL, KEEP_ALL),
     (Level(_HIGH, _HIGH), Level(_HIGH, _HIGH)),
     (Level(_HIGH, _HIGH), Level(_LOW, _LOW)),
 )
 """For the original and for the port. Two streams have no order or layout in common, so every draw is set to one level.
 A function may keep an element for a high draw or for a low one. Either is right, so each pairing is tried."""
 _ANY_DRAW = Origin.DRAW | Origin.OTHER_DRAW
+_LARGE = 3_000_000
+"""In `Outline.work`. Up to here a run with noise takes at most about a quarter second."""
 _EXPORTS = ("call_exported", "XlaCallModule")
 _OTHER_FUNCTIONS = "give a NumPy function as reference=, and the other framework's as tf= or jax="
 
@@ -74,35 +80,76 @@ def other_layout(trial: Trial) -> Result | None:
 
 def judge(trial: Trial, original: Subject, own_run: Compared) -> tuple[Result, Compared]:
     """Judge a port whose compiled run has passed against its own program. Raises `Unimportable`."""
-    own, passed = trial.subject.imported(()), own_run.comparisons
-    try:
-        theirs = original.imported(())
-    except Unimportable as reason:
-        raise Unimportable(f"in its original, {reason}") from reason
-    failures, is_export = [], not trial.function.survey.ops.isdisjoint(_EXPORTS)
-    for source, port in programs(original, trial.subject):
-        source = ports.as_exported(source) if is_export else source
-        if not any_wrong(compared := ports.compare_programs(trial.oracle, source, port)):
+    failures, passed = [], {c.path: c for c in own_run.comparisons}
+    is_large = is_screened(trial)
+    pairs = large_programs(original, trial.subject, own_run.imported) if is_large else programs(original, trial.subject)
+    for source, port in pairs:
+        if is_large:
+            differing, coarse = _screen(trial, original, source, port, passed)
+            if differing and port is own_run.imported and _follows_its_run(port):
+                port = _evaluated(trial.subject, port.options)
+            compared = ports.compare_some(trial.oracle, source, port, differing)
+        else:
+            source, coarse = ports.as_exported(source) if _is_export(trial) else source, set(source.program.paths)
+            compared = ports.compare_programs(trial.oracle, source, port)
+        gaps = borrowings(source if is_large else original.imported(()), has_reference=False)
+        if not any_wrong(compared):
             break
         failures.append(compared)
     else:
-        return verdict(failures[0], trial.arguments.named, Blame.PORT, trial.demands), own_run
+        return verdict(failures[0], trial.arguments.named, Blame.PORT, trial.demands).with_gaps(*gaps), own_run
 
-    drawn = _drawn(own) | _drawn(theirs) if port.options.level else set()
-    compiled = {c.path: c for c in passed if c.path in theirs.outputs and c.path not in drawn and not c.is_indirect}
-    eager = {} if trial.cell.mode else original.arrays(original.eager)
-    if any_wrong(found := ports.compare_rounding(trial.oracle, theirs, compiled, eager)):
-        result = verdict(found, trial.arguments.named, Blame.PORT, trial.demands)
-        return result.blaming_each(partial(_blame_for_a_zero, compiled)), own_run
+    drawn = _drawn(port) | _drawn(source) if port.options.level else set()
+    compiled = {path: c for path, c in passed.items() if path in coarse - drawn and not c.is_indirect}
+    if compiled:
+        theirs = ports.narrowed(original.imported(()), compiled) if is_large else original.imported(())
+        eager = {} if trial.cell.mode else original.arrays(original.eager)
+        if any_wrong(found := ports.compare_rounding(trial.oracle, theirs, compiled, eager)):
+            result = verdict(found, trial.arguments.named, Blame.PORT, trial.demands)
+            return result.blaming_each(partial(_blame_for_a_zero, compiled)).with_gaps(*gaps), own_run
 
-    unjudged = {c.path: c.unjudged for c in compared}
-    passed = [c.leaving_out(unjudged.get(c.path, np.False_) & ~np.asarray(c.cancelled)) for c in passed]
-    passed = [c.noting(rules.RANDOM_STREAMS, np.asarray(c.path in drawn)) for c in passed]
-    result = verdict(passed, trial.arguments.named, Blame.PORT, trial.demands, own_run.cuts)
-    resolution = max(filter(None, (c.resolution for c in compared)), default=None)
+    for c in (c for c in compared if c.path in passed and c.unjudged.any()):
+        passed[c.path] = passed[c.path].leaving_out(c.unjudged & ~np.asarray(passed[c.path].cancelled))
+    found = [c.noting(rules.RANDOM_STREAMS, np.asarray(path in drawn)) for path, c in passed.items()]
+    result = verdict(found, trial.arguments.named, Blame.PORT, trial.demands, own_run.cuts)
+    resolution = max(filter(None, [port_screen.CLOSE * is_large, *(c.resolution for c in compared)]), default=None)
     if resolution and result.resolution:
         result = replace(result, resolution=resolution, compiled_resolution=result.resolution)
-    return result, replace(own_run, comparisons=passed)
+    return result.with_gaps(*gaps), replace(own_run, comparisons=found)
+
+
+def is_screened(trial: Trial) -> bool:
+    """Whether runs with noise would be slow, and the two programs can be compared as they were traced."""
+    if trial.case.tolerance or _is_export(trial) or any(map(_is_half, trial.arguments.arrays)):
+        return False
+    return trial.subject.trace.outline.work > _LARGE
+
+
+def _screen(
+    trial: Trial, original: Subject, theirs: Imported, own: Imported, passed: Mapping[str, Comparison]
+) -> tuple[set[str], set[str]]:
+    """Return the paths of the arrays that may differ in double precision, and of those that may be too coarse."""
+    differing, coarse, eager = set(), set(), original.arrays(original.eager if original.has_eager_run else None)
+    for path in (path for path in own.program.paths if path in theirs.origins):
+        right, port, c = theirs.outputs[path], own.outputs[path], passed.get(path)
+        origin = theirs.origins[path] | own.origins[path] if own.options.level else Origin.NOTHING
+        if Origin.OTHER_DRAW in origin or not port_screen.agree(right, port, c.got if c else port):
+            differing.add(path)
+        if c and not origin & _ANY_DRAW:
+            has_other_zeros = not trial.cell.mode and port_screen.changes_a_zero(c.got, eager.get(path))
+            if has_other_zeros or not port_screen.rounds_alike(right, c.got, eager.get(path)):
+                coarse.add(path)
+
+    return differing, coarse
+
+
+def _follows_its_run(own: Imported) -> bool:
+    """Whether it may have an index or a condition from the compiled run, which noise would then leave as it is."""
+    return any(not dtypes.is_inexact(var.dtype) for var in own.program.inputs[own.count :])
+
+
+def _is_export(trial: Trial) -> bool:
+    return not trial.function.survey.ops.isdisjoint(_EXPORTS)
 
 
 def _blame_for_a_zero(own: Mapping[str, Comparison], at: Element, blame: Blame | None) -> Blame | None:
@@ -117,14 +164,65 @@ def programs(original: Subject, port: Subject, *, with_places: bool = False) -> 
 
     In one framework they may well have the very same draws. So may an export, whose generator is plain arithmetic.
     """
+    port.imported(())
+    with _in_the_original():
+        original.imported(())
     subjects = _in_float32([original, port])
-    theirs, own = (each.imported(()) for each in subjects)
-    may_differ = _drawn(theirs) and _drawn(own) and not (_bits(own) and _bits(own) == _bits(theirs))
+    may_differ = _may_draw_otherwise(*(each.imported(()) for each in subjects))
     as_drawn = [(None, None)] if original.driver is port.driver or not may_differ else []
     for levels in (*as_drawn, *(_LEVELS if may_differ else ())):
         each_options = (ImportOptions(level=level, with_places=with_places) for level in levels)
         theirs, own = (each.imported((), options) for each, options in zip(subjects, each_options, strict=True))
         yield theirs, own
+
+
+def large_programs(
+    original: Subject, port: Subject, known: Imported | None = None, *, with_places: bool = False
+) -> Iterator[tuple[Imported, Imported]]:
+    """Like `programs`, with as few evaluations as can be. The original computes with the port's constants.
+
+    `known` is the port's program with its own draws, if that is at hand.
+    """
+
+    def beside(own: Imported, level: Level | None) -> Imported:
+        options = ImportOptions(level=level, with_places=with_places)
+        with _in_the_original():
+            return _evaluated(original, options, port_screen.SharedConstants(own.program))
+
+    own = known or _evaluated(port, ImportOptions(with_places=with_places))
+    if original.driver is port.driver or not _drawn(own):
+        yield (theirs := beside(own, None)), own
+        if not _may_draw_otherwise(theirs, own):
+            return
+    for their_level, own_level in _LEVELS:
+        if not _drawn(theirs := beside(own, their_level)):
+            yield theirs, own
+            return
+        yield theirs, _evaluated(port, ImportOptions(level=own_level, with_places=with_places))
+
+
+def _evaluated(subject: Subject, options: ImportOptions, shared: port_screen.SharedConstants | None = None) -> Imported:
+    """Import its trace without overflow. The subject does not keep the result, which is large."""
+    follower, arrays = subject.follower(()), subject.call.arguments.arrays
+    xp = Importer(Arithmetic(bounded=False, shared_constants=shared), np.random.default_rng(0), options)
+    with subject.kept():
+        return Imported.after(follower, xp, len(arrays), follower(xp, list(map(xp.given, arrays))))
+
+
+@contextmanager
+def _in_the_original() -> Iterator[None]:
+    try:
+        yield
+    except Unimportable as reason:
+        raise Unimportable(f"in its original, {reason}") from reason
+
+
+def _may_draw_otherwise(theirs: Imported, own: Imported) -> bool:
+    return bool(_drawn(theirs) and _drawn(own) and not (_bits(own) and _bits(own) == _bits(theirs)))
+
+
+def _is_half(array: Array) -> bool:
+    return dtypes.is_float(array.dtype) and dtypes.bits(array.dtype) == 16
 
 
 def _drawn(imported: Imported) -> set[str]:
@@ -140,7 +238,7 @@ def _bits(imported: Imported) -> set[bytes]:
 def _in_float32(subjects: Sequence[Subject]) -> Sequence[Subject]:
     """Traced in float32 if they can be. In 16 bits their constants have lost the digits that they differ in."""
     arguments = subjects[0].call.arguments
-    is_half = [dtypes.is_float(a.dtype) and dtypes.bits(a.dtype) == 16 for a in arguments.arrays]
+    is_half = list(map(_is_half, arguments.arrays))
     if not any(is_half):
         return subjects
     wider = arguments.holding(

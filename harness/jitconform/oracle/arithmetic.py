@@ -17,6 +17,7 @@ from jitconform.ops.budgets import Application, correctly_rounded
 from jitconform.ops.op import Op
 from jitconform.program.program import Form, Step, Var
 
+_FLOAT32 = np.dtype(np.float32)
 _AS_IN_FLOAT64 = 2.0**-20
 """Times float32's budget, this is 512 times float64's, which covers the error of SciPy's special functions too."""
 
@@ -61,6 +62,8 @@ class Arithmetic:
     """Noise moves only the constants and what is computed from them alone. The rest errs as float64 does."""
     weights: Collection[tuple[int, str]] = ()
     """The `fingerprint`s of constants that are data, and so have no rounding of their own."""
+    shared_constants: Callable[[float, DType], float | None] | None = None
+    """Gives the number that stands for a scalar constant in two programs, from its magnitude and its dtype."""
     kept_budgets: dict[tuple[Var, DType], Array] | None = field(default=None, compare=False)
     """Where the budgets of large products are kept for the next run. Each costs as much as the product itself."""
 
@@ -134,6 +137,13 @@ def widened(value: Any, dtype: DType) -> Array:
     return array.astype(np.clongdouble if is_extended else np.complex128, copy=False)
 
 
+def is_written_exactly(constant: Array, dtype: DType) -> Array:
+    """Whether a widened constant has not been rounded: a whole number, or one of four bits such as 0.75."""
+    magnitude = np.abs(constant)
+    is_whole = (magnitude % 1 == 0) & (dtypes.ulp(constant, dtype) <= 1)
+    return np.asarray((np.frexp(magnitude)[0] * 16 % 1 == 0) | is_whole | np.isinf(constant))
+
+
 def fingerprint(array: Array) -> tuple[int, str]:
     """What two copies of the same weights have in common, whatever their layout."""
     return array.size, f"{np.abs(widened(array, np.dtype(np.float32))).sum():.11e}"
@@ -153,7 +163,12 @@ class Calculator:
 
     def constant(self, step: Step) -> Array:
         arithmetic, value, (var,) = self.arithmetic, step.options["value"], step.results
-        self.makers[var], wide = step, widened(value, var.dtype)
+        self.makers[var], wide, dtype = step, widened(value, var.dtype), var.dtype
+        may_be_shared = value.size == 1 and dtypes.is_float(dtype) and 0 < abs(wide.item()) < np.inf
+        shared = arithmetic.shared_constants
+        if shared and may_be_shared and (number := shared(abs(float(wide.item())), dtype)):
+            # Both programs have rounded it alike, so 16 bits part them no further than 32 would.
+            wide, dtype = np.asarray(np.copysign(number, wide)), max(dtype, _FLOAT32, key=dtypes.bits)
         if not (arithmetic.noise and arithmetic.rounded_constants):
             return wide
         if not dtypes.is_inexact(var.dtype):
@@ -162,10 +177,9 @@ class Calculator:
         if value.size > 1 and arithmetic.weights and fingerprint(value) in arithmetic.weights:
             return wide
         self._of_constants.add(var)
-        magnitude, unit = np.abs(wide), dtypes.ulp(wide, var.dtype)
-        # A whole number, or one of four bits such as 0.75, was written as it is.
-        is_exact = (np.frexp(magnitude)[0] * 16 % 1 == 0) | ((magnitude % 1 == 0) & (unit <= 1)) | np.isinf(wide)
-        return np.where(is_exact, wide, wide + unit / 2 * self._signs(wide.shape))
+        gain = arithmetic.gain if arithmetic.only_constants else 1
+        error = gain * dtypes.ulp(wide, dtype) / 2 * self._signs(wide.shape)
+        return np.where(is_written_exactly(wide, dtype), wide, wide + error)
 
     def operands(self, step: Step, values: Sequence[Array]) -> Sequence[Array]:
         """The values of the step's operands, as this arithmetic reads them."""

@@ -1,6 +1,6 @@
 """The bands in which a port must agree with its original: in double precision, and in how coarsely it rounds."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -14,13 +14,15 @@ from jitconform.oracle.comparison import Comparison, any_wrong
 from jitconform.oracle.derived import DerivedOracle
 from jitconform.oracle.importing import Imported
 from jitconform.oracle.noting import Origin
+from jitconform.oracle.port_screen import COARSER, SharedConstants
 from jitconform.program.program import Form, Step, Var
 
 OracleFor = Callable[..., DerivedOracle]
 """Makes the oracle of an imported program, with further options."""
 _FLOAT32 = np.dtype(np.float32)
-_COARSER = 4
-"""By how many times a port's rounding may exceed its original's budget."""
+_GROSS = 16
+"""In a large program, a difference that stands out of so many times the noise is reported after the first look."""
+_FIRST_VALUES = 2**21
 _APPROXIMATED = (
     *("bessel_i0e", "bessel_i1e", "digamma", "erfc", "erfinv", "lgamma"),
     *("betainc", "igamma", "igamma_by_a", "igammac", "polygamma", "zeta"),
@@ -28,10 +30,25 @@ _APPROXIMATED = (
 """StableHLO lacks these, so an export has a polynomial or a series in their place."""
 
 
-def in_double_precision(theirs: Imported, own: Imported) -> Arithmetic:
+def in_double_precision(theirs: Imported, own: Imported, *, shares_constants: bool = False) -> Arithmetic:
     """The arithmetic in which two programs differ only by the rounding of their constants, if they mean the same."""
     weights = _large_values(theirs) & _large_values(own)
-    return Arithmetic(bounded=False, rounded_constants=True, only_constants=True, weights=weights)
+    arithmetic = Arithmetic(bounded=False, rounded_constants=True, only_constants=True, weights=weights)
+    if not shares_constants:
+        return arithmetic
+    shared = SharedConstants(own.program).of(theirs.program)
+    return replace(arithmetic, shared_constants=lambda magnitude, dtype: shared.get((magnitude, dtype)))
+
+
+def narrowed(imported: Imported, paths: Collection[str]) -> Imported:
+    """Return the part of a program that computes these outputs."""
+    outputs = {path: var for path, var in imported.program.named_outputs.items() if path in paths}
+    return replace(
+        imported,
+        trace=lambda xp, arrays: {path: x for path, x in imported.trace(xp, arrays).items() if path in outputs},
+        program=replace(imported.program, outputs=tuple(outputs.values()), paths=tuple(outputs)).pruned(),
+        outputs={path: imported.outputs[path] for path in outputs},
+    )
 
 
 def as_exported(theirs: Imported) -> Imported:
@@ -54,15 +71,53 @@ def as_exported(theirs: Imported) -> Imported:
     return replace(theirs, program=replace(theirs.program, steps=tuple(steps)))
 
 
-def compare_programs(oracle_for: OracleFor, theirs: Imported, own: Imported) -> list[Comparison]:
+def compare_some(oracle_for: OracleFor, theirs: Imported, own: Imported, paths: Collection[str]) -> list[Comparison]:
+    """Compare these arrays of two large programs that share their constants.
+
+    A bug spoils most arrays, so the first few are compared alone. If one of them is wrong, the rest are left out.
+    """
+    if not paths:
+        return []
+    ordered, base = _in_order(own, paths), in_double_precision(theirs, own, shares_constants=True)
+    sizes = np.cumsum([own.program.named_outputs[path].size for path in ordered])
+    count, found = max(1, int(np.count_nonzero(sizes <= _FIRST_VALUES))), list[Comparison]()
+    for some in (ordered[:count], ordered[count:]):
+        if some and not any_wrong(found):
+            found += compare_programs(oracle_for, narrowed(theirs, some), narrowed(own, some), base)
+    return found
+
+
+def compare_programs(
+    oracle_for: OracleFor, theirs: Imported, own: Imported, base: Arithmetic | None = None
+) -> list[Comparison]:
     """Compare two programs in float64. Each one's band allows only for the rounding of its constants."""
-    base, are_apart = in_double_precision(theirs, own), own.options.level is not None
+    base = base or in_double_precision(theirs, own)
     oracles = [oracle_for(each, base=base) for each in (theirs, own)]
+    for look, found in enumerate(_looks(oracles, theirs, own)):
+        if not any_wrong(found):
+            return found
+        if base.shared_constants and not look:
+            amplified = [replace(each, base=replace(base, gain=_GROSS)) for each in oracles]
+            if 2 * _count_wrong(next(_looks(amplified, theirs, own))) >= _count_wrong(found):
+                break
+    return oracles[1].leaving_out_kinks(oracles[0].leaving_out_kinks(found))
+
+
+def _count_wrong(found: list[Comparison]) -> int:
+    return sum(int(np.count_nonzero(c.wrong)) for c in found)
+
+
+def _in_order(own: Imported, paths: Collection[str]) -> list[str]:
+    """Sort the paths as the port computes them, so that the first wrong array is the nearest to the bug."""
+    order, outputs = {var: at for at, var in enumerate(own.program.all_vars)}, own.program.named_outputs
+    return sorted((path for path in outputs if path in paths), key=lambda path: order[outputs[path]])
+
+
+def _looks(oracles: list[DerivedOracle], theirs: Imported, own: Imported) -> Iterator[list[Comparison]]:
+    """Yield the comparisons of the two programs after more and more runs with noise."""
+    are_apart, paths = own.options.level is not None, _in_order(own, theirs.program.paths)
     tolerance, is_gradient = oracles[0].tolerance, oracles[0].gradient
     oracles = [replace(each, tolerance=None) for each in oracles]
-    # In the order in which the port computes them, so that the first wrong array is the nearest to the bug.
-    order, outputs = {var: at for at, var in enumerate(own.program.all_vars)}, own.program.named_outputs
-    paths = sorted((path for path in outputs if path in theirs.outputs), key=lambda path: order[outputs[path]])
 
     def comparison(path: str, right: Band, port: Band) -> Comparison:
         band = replace(right, budget=right.budget + port.budget, signed=False).within(tolerance)
@@ -77,15 +132,15 @@ def compare_programs(oracle_for: OracleFor, theirs: Imported, own: Imported) -> 
         return Comparison.of(path, band, port.right, None).leaving_out(is_open)
 
     for right, port in zip(oracles[0].bands(), oracles[1].bands(), strict=False):
-        if not any_wrong(found := [comparison(path, right[path], port[path]) for path in paths]):
-            break
-    return oracles[1].leaving_out_kinks(oracles[0].leaving_out_kinks(found))
+        yield [comparison(path, right[path], port[path]) for path in paths]
 
 
 def compare_rounding(
     oracle_for: OracleFor, theirs: Imported, compiled: Mapping[str, Comparison], eager: Arrays
 ) -> list[Comparison]:
     """Compare the port's compiled run with its original's band. `eager` is the original's eager result.
+
+    Returns no comparisons if all is well at the first look.
 
     Its formula may cancel where the original's does not. That spares an element from being judged relatively, but earns
     it no more than a few times the array's typical budget: a port that rounds coarsely, or overflows, is at fault.
@@ -99,7 +154,7 @@ def compare_rounding(
         if not dtypes.is_inexact(band.dtype):
             return band
         budget = np.maximum(band.budget, 2 * dtypes.ulp(band.right, band.dtype))
-        floor = _COARSER * np.maximum(budget, max(typical(budget), dtypes.eps(band.dtype) * typical(band.right)))
+        floor = COARSER * np.maximum(budget, max(typical(budget), dtypes.eps(band.dtype) * typical(band.right)))
         signed = (
             band.signed
             & (port.right == 0)
@@ -109,7 +164,9 @@ def compare_rounding(
 
     oracle = oracle_for(theirs, base=Arithmetic(rounded_constants=True), adjusted=allowing_for_the_port)
     got = {path: c.got for path, c in compiled.items()}
-    found = oracle.compare(got, {path: c.eager for path, c in compiled.items() if c.eager is not None}) if got else []
+    if not got or not any(band.rejects(got[path]).any() for path, band in next(oracle.bands()).items() if path in got):
+        return []
+    found = oracle.compare(got, {path: c.eager for path, c in compiled.items() if c.eager is not None})
     # What a rule excused in the port's own program, such as a flushed subnormal, stays excused.
     own = (compiled[c.path] for c in found)
     found = [c.leaving_out(c.wrong & port.band.rejects(c.got)) for c, port in zip(found, own, strict=True)]

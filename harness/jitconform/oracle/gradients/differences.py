@@ -10,10 +10,19 @@ import numpy as np
 
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array, Mask
-from jitconform.oracle.arithmetic import Arithmetic, widened
+from jitconform.oracle.arithmetic import Arithmetic
 from jitconform.oracle.band import median, typical
 from jitconform.oracle.gradients.runs import AS_FLOAT64, EXACT, WITH_ROUNDED_CONSTANTS, Pair, Run, Stops
-from jitconform.oracle.gradients.vectors import adjoint, direction_for, is_hermitian, norm, real_numbers
+from jitconform.oracle.gradients.vectors import (
+    adjoint,
+    direction_for,
+    dot,
+    is_hermitian,
+    moved_along,
+    norm,
+    real_numbers,
+    within,
+)
 from jitconform.oracle.importing import has_callback
 from jitconform.oracle.noting import Unimportable
 
@@ -100,7 +109,7 @@ class Differences:
     def gradient(self) -> Sequence[Array]:
         # The one at hand follows the compiled run, whose loops may have taken other turns.
         is_at_hand = self.is_finite and not self.first.loops
-        return self._known if self._known and is_at_hand else self.derivative_at(self.pair.point)
+        return self._known if self._known is not None and is_at_hand else self.derivative_at(self.pair.point)
 
     def derivative_at(self, point: Sequence[Array], arithmetic: Arithmetic = EXACT) -> list[Array]:
         return Run(self.pair, self.rng, arithmetic).of_derivative(point, self.directions)
@@ -115,8 +124,10 @@ class Differences:
         drawn = [direction_for(x, self.rng) for x in self.pair.point]
         if not (self.is_reverse and self.is_large) or self.is_coarse:
             return drawn
-        norms = [norm([g * v]) for g, v in zip(self.gradient, drawn, strict=True)]
-        return [v * min(_MOST_WEIGHT, max(norms) / own if own else 1) for v, own in zip(drawn, norms, strict=True)]
+        norms = [dot(g, v)[1] for g, v in zip(self.gradient, drawn, strict=True)]
+        for v, own in zip(drawn, norms, strict=True):
+            v *= min(_MOST_WEIGHT, max(norms) / own if own else 1)
+        return drawn
 
     @cached_property
     def _is_hermitian(self) -> list[bool]:
@@ -124,12 +135,12 @@ class Differences:
 
     def tangents(self, part: Part) -> list[Array]:
         """A Hermitian matrix stays so, since an op that needs one reads whichever half it likes."""
-        masked = (np.asarray(v * mask) for v, mask in zip(self._direction, part, strict=True))
+        masked = (within(v, mask) for v, mask in zip(self._direction, part, strict=True))
         return [(v + adjoint(v)) / 2 if own else v for v, own in zip(masked, self._is_hermitian, strict=True)]
 
     def moved(self, tangents: Sequence[Array], step: float) -> list[Array]:
         each = zip(self.pair.point, self.pair.dtypes, tangents, strict=True)
-        return [widened(x, dtype) + step * widened(v, dtype) if v.any() else x for x, dtype, v in each]
+        return [moved_along(x, v, step, dtype) if v.any() else x for x, dtype, v in each]
 
     @cached_property
     def whole(self) -> Part:
@@ -170,8 +181,8 @@ class Differences:
             finite = [np.where(np.isfinite(y), t, np.nan) for t, y in zip(pushed, self.values, strict=True)]
             return (entries := real_numbers(finite)), np.abs(entries)
         gradient = self.gradient if arithmetic is EXACT else self._noisy_gradients[self.rng.integers(2)]
-        terms = [np.where(v == 0, 0, g * v) for g, v in zip(gradient, tangents, strict=True)]
-        return np.array([sum(each.sum().real for each in terms)]), np.array([norm(terms)])
+        each = [dot(g, v) for g, v in zip(gradient, tangents, strict=True)]
+        return np.array([sum(total for total, _ in each)]), np.array([norm([np.array([size for _, size in each])])])
 
     def reading(self, part: Part, *, is_thorough: bool = True) -> Reading:
         """Try steps until the differences agree with the derivative, or unless `is_thorough` until they are precise."""

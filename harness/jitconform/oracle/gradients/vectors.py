@@ -5,18 +5,65 @@ from collections.abc import Sequence
 import numpy as np
 
 from jitconform.model import dtypes
-from jitconform.model.dtypes import Array
+from jitconform.model.dtypes import Array, DType, Mask
+from jitconform.oracle.arithmetic import widened
 from jitconform.oracle.band import typical
+
+_BLOCK = 2**16
+"""So many elements of a large array are worked on at once."""
 
 
 def direction_for(x: Array, rng: np.random.Generator) -> Array:
     """A direction for one array. An element that is not finite is not moved."""
+    if x.size > _BLOCK and x.itemsize <= 4 and (found := _in_float32(x, rng)) is not None:
+        return found
     wide = dtypes.widen(x)
     usual = typical(wide) or 1.0
     scale = np.nan_to_num(np.where(wide == 0, usual, np.abs(wide)), posinf=0)
     size = rng.random(x.shape, np.float32) * 2 - 1
     phase = np.exp(1j * np.pi * rng.random(x.shape)) if x.dtype.kind == "c" else 1
     return np.asarray(scale * (size + np.copysign(0.5, size)) * phase)
+
+
+def _in_float32(x: Array, rng: np.random.Generator) -> Array | None:
+    """The direction for a model's weight, in half the memory. None if the values are too near the ends of the range."""
+    scale = np.abs(x.astype(np.float32, order="C"))
+    if not 2.0**-40 < (usual := typical(scale.flat[:: x.size // _BLOCK | 1])) <= scale.max() < 2.0**60:
+        return None
+    for block in np.array_split(scale.reshape(-1), x.size // _BLOCK):
+        size = rng.random(block.size, np.float32) * 2 - 1
+        block[block == 0] = usual
+        block *= size + np.copysign(np.float32(0.5), size)
+    return np.asarray(scale)
+
+
+def within(v: Array, mask: Mask) -> Array:
+    """Return `v` with zeros outside the mask. A mask of one boolean costs no copy."""
+    if np.ndim(mask):
+        return np.asarray(v * mask)
+    return v if mask else np.broadcast_to(np.zeros((), v.dtype), v.shape)
+
+
+def moved_along(x: Array, v: Array, step: float, dtype: DType) -> Array:
+    """Return `x + step * v`, widened for `dtype`."""
+    moved = step * widened(v, dtype)
+    moved += x if x.dtype == np.float32 else widened(x, dtype)
+    return np.asarray(moved)
+
+
+def dot(g: Array, v: Array) -> tuple[float, float]:
+    """Return the sum of the terms of `g * v`, and their norm. Where `v` is zero, `g` need not be finite."""
+    count = g.size // _BLOCK or 1
+    blocks = zip(*(np.array_split(each.reshape(-1), count) for each in np.broadcast_arrays(g, v)), strict=True)
+    total, sizes = 0.0, []
+    for a, b in blocks:
+        terms = a * b
+        if terms.dtype == np.float64 and 1e-200 < (squares := terms @ terms) < np.inf:
+            sizes.append(squares**0.5)
+        else:
+            sizes.append(norm([terms := np.where(b == 0, 0, terms)]))
+        total += terms.sum().real
+    return total, norm([np.array(sizes)])
 
 
 def adjoint(x: Array) -> Array:
