@@ -73,7 +73,7 @@ def test_in_mixed_precision_a_difference_below_one_rounding_fails():
 
 
 def test_a_port_that_rounds_coarsely_fails():
-    result = only(tf=original, jax=lambda x, w: port((x + 4096) - 4096, w))
+    result = only(tf=original, jax=lambda x, w: port((x + 4096 * abs(x)) - 4096 * abs(x), w))
     assert result.blame == "port" and "cancel" in result.first_difference.how
 
 

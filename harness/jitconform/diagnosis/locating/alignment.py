@@ -21,6 +21,7 @@ _MASKED = 8192
 _RUNS, _MARGIN, _FLOOR = 4, 8, 1e-11
 """A fingerprint may be off by `_MARGIN` times the most that so many runs with rounded constants move it."""
 _CLEAR = 1e-3
+_BLOCK = 2**14
 
 
 def is_selecting(step: Step) -> bool:
@@ -33,8 +34,11 @@ def _fingerprint(value: Array) -> Array:
 
     Chebyshev polynomials weigh the elements in unrelated ways, so that a small change cannot cancel in every sum.
     """
+    if value.size > _BLOCK:
+        return _joined(list(map(_fingerprint, np.array_split(value.ravel("K"), value.size // _BLOCK + 1))))
     x = (value.real + value.imag / 3 if value.dtype.kind == "c" else value).astype(float).ravel()
-    x = np.clip(np.nan_to_num(x, nan=0.123), -_MASKED, _MASKED)
+    if not np.abs(x).max(initial=0) <= _MASKED:
+        x = np.clip(np.nan_to_num(x, nan=0.123), -_MASKED, _MASKED)
     x = wave = x / (1 + np.abs(x))
     sums = [np.abs(x).sum(), x.sum(), np.sqrt(x @ x)]
     for _ in range(5):
@@ -52,7 +56,7 @@ def _joined(prints: Sequence[Array]) -> Array:
 class Side:
     """One of the two programs. After `align`, it knows which of its values agree with the other's."""
 
-    def __init__(self, program: Program, arrays: Sequence[Array], arithmetic: Arithmetic) -> None:
+    def __init__(self, program: Program, arrays: Sequence[Array], arithmetic: Arithmetic, runs: int = _RUNS) -> None:
         self.program, self._arrays, self._arithmetic = program, arrays, arithmetic
         self.prints: dict[Var, Array] = {}
         self.twins: dict[Var, list[Var]] = {}
@@ -63,19 +67,32 @@ class Side:
         self._slack: dict[Var, Array] = {}
         rng = np.random.default_rng(0)
         Evaluation(self.program, self._arrays, arithmetic, rng, self._note)
-        for _ in range(_RUNS):
+        for _ in range(runs):
             Evaluation(self.program, self._arrays, replace(arithmetic, noise=Noise.SCATTERED), rng, self._note_noisy)
 
     def _note(self, var: Var, value: Array) -> None:
-        self.prints[var] = _fingerprint(value)
+        same = self._same_as(var)
+        self.prints[var] = self.prints[same] if same else _fingerprint(value)
         self._slack[var] = np.full_like(self.prints[var], _FLOOR * self.prints[var][0])
         # Two masks, or two arrays of zeros, may be alike by chance.
-        if dtypes.is_inexact(var.dtype) and (value.real % 1 != 0).any():
+        if dtypes.is_inexact(var.dtype) and any((x.real % 1 != 0).any() for x in (value.flat[:64], value)):
             self._telling.add(var)
 
     def _note_noisy(self, var: Var, value: Array) -> None:
-        if var in self.program.makers:
+        if same := self._same_as(var):
+            self._slack[var] = self._slack[same]
+        elif var in self.program.makers:
             self._slack[var] = np.maximum(self._slack[var], _MARGIN * np.abs(_fingerprint(value) - self.prints[var]))
+
+    def _same_as(self, var: Var) -> Var | None:
+        """The operand that has the very same values, if a step only rearranges them or gives them another dtype."""
+        if not (step := self.program.makers.get(var)) or not step.operands:
+            return None
+        source = step.operands[0]
+        is_cast = (
+            step.name == "astype" and var.size > _BLOCK and dtypes.is_float(source.dtype) and dtypes.is_float(var.dtype)
+        )
+        return source if is_cast or (step.name in REARRANGING and source.size == var.size) else None
 
     def align(self, other: "Side") -> None:
         by_size = defaultdict(list)

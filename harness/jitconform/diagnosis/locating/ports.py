@@ -1,5 +1,6 @@
 """The first line at which a port parts from its original, or a function from its reference."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,13 +18,17 @@ from jitconform.model.faults import Element
 from jitconform.model.findings import Difference
 from jitconform.model.place import among
 from jitconform.model.result import Result
-from jitconform.oracle.importing import ImportOptions
-from jitconform.oracle.ports import in_double_precision
+from jitconform.oracle.gradients.vectors import norm
+from jitconform.oracle.importing import Imported, ImportOptions
+from jitconform.oracle.ports import in_double_precision, narrowed
 from jitconform.oracle.stability import narrowing
 from jitconform.program.program import Step
 
 _NUMPY = str(Path(np.__file__).parent)
 _WITH_PLACES = ImportOptions(with_places=True)
+_ENOUGH_ARRAYS = 4
+_NEAR = 0.1
+"""Results that are within this share of each other have come through dropout alike."""
 
 
 def first_difference(trial: Trial, original: Subject | None, result: Result) -> Difference | None:
@@ -34,10 +39,11 @@ def first_difference(trial: Trial, original: Subject | None, result: Result) -> 
         how = found.how.replace("the original", "the reference").replace("the port", "the function")
         at = found.original_place
         return replace(found, how=how, original_place=at and among([(at.file, at.line)], _NUMPY))
-    forward = _aligned(original, trial.function)
+    wrong = result.wrong_arrays[:_ENOUGH_ARRAYS]
+    forward = _aligned(trial, original, trial.function, () if trial.cell.mode else wrong)
     if forward.differs:
         return forward.first()
-    if trial.cell.mode and (backward := _aligned(trial.differentiated(original), trial.subject)).differs:
+    if trial.cell.mode and (backward := _aligned(trial, trial.differentiated(original), trial.subject, wrong)).differs:
         return backward.first(forward)
     floats = (var.dtype for var in forward.theirs.program.all_vars if dtypes.is_float(var.dtype))
     narrowest = min(map(dtypes.bits, floats), default=0)
@@ -45,13 +51,36 @@ def first_difference(trial: Trial, original: Subject | None, result: Result) -> 
     return _in_rounding(trial, next((s for s in steps if dtypes.bits(s.results[0].dtype) < narrowest), None), result)
 
 
-def _aligned(original: Subject, port: Subject) -> Pair:
+def _aligned(trial: Trial, original: Subject, port: Subject, wrong: Sequence[str]) -> Pair:
     """Of the ways to pair their random draws, the one in which most agrees."""
+    if ports.is_screened(trial):
+        return _large_aligned(original, port, wrong)
     pairs = []
     for theirs, own in ports.programs(original, port, with_places=True):
         arithmetic = in_double_precision(theirs, own)
         pairs.append(Pair.of(*(Side(each.program, each.arrays, arithmetic) for each in (theirs, own))))
     return max(pairs, key=lambda pair: len(pair.own.agreeing))
+
+
+def _large_aligned(original: Subject, port: Subject, wrong: Sequence[str]) -> Pair:
+    """Align only the steps that lead to the `wrong` arrays, and only for the draws at which those are nearest."""
+    found = []
+    for pair in ports.large_programs(original, port, with_places=True):
+        paths = [path for path in wrong or pair[1].program.paths if all(path in each.origins for each in pair)]
+        theirs, own = (narrowed(each, paths) for each in pair)
+        found.append((_distance(theirs, own), theirs, own))
+        if found[-1][0] < _NEAR:
+            break
+    _, theirs, own = min(found, key=lambda each: each[0])
+    arithmetic = in_double_precision(theirs, own, shares_constants=True)
+    return Pair.of(*(Side(each.program, each.arrays, arithmetic, runs=2) for each in (theirs, own)))
+
+
+def _distance(theirs: Imported, own: Imported) -> float:
+    """The largest relative distance between two results' arrays of one shape."""
+    pairs = ((right + 0.0, own.outputs[path]) for path, right in theirs.outputs.items())
+    shares = (norm([a - b]) / (norm([a]) or 1) for a, b in pairs if a.shape == b.shape)
+    return max(shares, default=0.0)
 
 
 def _from_the_reference(trial: Trial, result: Result) -> Difference | None:
