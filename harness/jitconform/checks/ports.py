@@ -23,6 +23,7 @@ from jitconform.model.run import Raised
 from jitconform.oracle import layout, port_screen, ports, rules
 from jitconform.oracle.arithmetic import Arithmetic
 from jitconform.oracle.comparison import Comparison, any_wrong
+from jitconform.oracle.deferring import Deferring
 from jitconform.oracle.importing import Imported, Importer, ImportOptions, Level
 from jitconform.oracle.noting import Origin, Unimportable
 from jitconform.oracle.verdict import verdict
@@ -204,7 +205,7 @@ def large_programs(
 def _evaluated(subject: Subject, options: ImportOptions, shared: port_screen.SharedConstants | None = None) -> Imported:
     """Import its trace without overflow. The subject does not keep the result, which is large."""
     follower, arrays = subject.follower(()), subject.call.arguments.arrays
-    xp = Importer(Arithmetic(bounded=False, shared_constants=shared), np.random.default_rng(0), options)
+    xp = Importer(Arithmetic(bounded=False, shared_constants=shared), np.random.default_rng(0), options, Deferring)
     with subject.kept():
         return Imported.after(follower, xp, len(arrays), follower(xp, list(map(xp.given, arrays))))
 

@@ -13,6 +13,7 @@ from jitconform.model import dtypes
 from jitconform.model.dtypes import Array, DType
 from jitconform.oracle.arithmetic import is_written_exactly
 from jitconform.oracle.band import median, typical
+from jitconform.oracle.blocks import BLOCK, blocks
 from jitconform.program.program import Form, Program
 
 CLOSE = 2.0**-32
@@ -21,7 +22,6 @@ COARSER = 4
 """By how many times a port's rounding may exceed its original's."""
 _ZERO = 2.0**-16
 """An exact array below this share of the compiled one is zero but for rounding, as a key bias's gradient is."""
-_BLOCK = 2**15
 
 
 class SharedConstants:
@@ -97,10 +97,10 @@ def _rounding(magnitude: float, dtype: DType) -> float:
 
 
 def _median(array: Array) -> float:
-    some = array.flat[:: array.size // _BLOCK | 1]
+    some = array.flat[:: array.size // BLOCK | 1]
     return median(np.abs(dtypes.widen(some if np.count_nonzero(some) > 64 else array[array != 0])))
 
 
 def _blocks(*arrays: Array) -> Iterator[list[Array]]:
     flat = [array.reshape(-1) for array in arrays]
-    return ([each[start : start + _BLOCK] for each in flat] for start in range(0, flat[0].size, _BLOCK))
+    return ([each[block] for each in flat] for block in blocks(flat[0].size))
