@@ -61,6 +61,9 @@ def unpack(value: Any) -> Container | None:
         keys = [step.format(key) + f"[{index}]" * nested[key] for key in nested for index in counts[key]]
 
     def pack(children: Sequence[Any]) -> Any:
+        if isinstance(value, tf.RaggedTensor) and value.ragged_rank == 1 and value.uniform_row_length is None:
+            # `pack_sequence_as` would insist on the same number of rows.
+            return tf.RaggedTensor.from_row_splits(*children, validate=False)
         return tf.nest.pack_sequence_as(value, list(children), expand_composites=is_composite)
 
     return Container(dict(zip(keys, leaves, strict=True)), pack)
