@@ -1,0 +1,174 @@
+"""A Keras model is called as production calls it, and on the data that production sends. These run in this process."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from keras import layers
+
+from jitconform.model.faults import Blame
+from jitconform.model.policy import Policy
+from jitconform.targets import keras_models, serving
+from jitconform.targets.jobs import Job
+from jitconform.targets.target import Target, Wishes
+
+
+@pytest.fixture
+def checked(tmp_path, monkeypatch):
+    """Judges one cell of a model as a worker does, and measures its invalid inputs on request."""
+
+    def judge(model, name="inference", check="values", invalid=False, **wishes):
+        job = Job(Target("model", Wishes(**wishes)), "tf", tmp_path / str(id(model)))
+        job.folder.mkdir(exist_ok=True)
+        loaded = keras_models.KerasModel(job, model)
+        monkeypatch.setattr(serving, "_held", serving._Held(loaded))
+        cells = (cell for case in loaded.offer.cases for cell in case.cells(("cpu",)))
+        cell = next(cell for cell in cells if (cell.case.name, cell.check) == (name, check))
+        result = serving.judged(job, cell, Policy())
+        return {each.condition: each for each in serving.on_invalid_inputs(job, cell, result)} if invalid else result
+
+    keras.utils.set_random_seed(0)
+    return judge
+
+
+class Applies(layers.Layer):
+    def __init__(self, function, **options):
+        super().__init__(**options)
+        self.function = function
+
+    def call(self, x, training=True):
+        return self.function(x, training)
+
+    def compute_output_shape(self, shape):
+        return shape
+
+
+def in_python(x):
+    return tf.ensure_shape(tf.numpy_function(np.tanh, [x], x.dtype), x.shape)
+
+
+def wrong_in_the_trace(where):
+    """A layer that is 0.1% off when it is traced, for the rows that `where` selects."""
+
+    def function(x, _):
+        return x if tf.executing_eagerly() else tf.where(where(x), x * 1.001 + 1e-3, x)
+
+    return Applies(function, name="planted")
+
+
+def features(layer, width=4):
+    return keras.Sequential([keras.Input((4,), name="x"), layers.Dense(width, use_bias=False), layer, layers.Dense(2)])
+
+
+def tokens(layer):
+    ids = keras.Input((None,), dtype="int32", name="ids")
+    return keras.Model(ids, layers.GlobalAvgPool1D()(layers.Embedding(500, 3)(layer(ids))))
+
+
+def test_inference_is_called_with_training_false(checked):
+    assert checked(features(Applies(lambda x, training: in_python(x) if training else x))).ok
+    refused = checked(features(Applies(lambda x, training: x if training else in_python(x))))
+    assert refused.outcome == "unsupported"
+
+
+def test_a_model_without_an_optimizer_says_that_training_was_left_out(checked):
+    model = features(layers.Identity())
+    assert [gap.what for gap in checked(model).gaps] == [("training",)]
+    model.compile("sgd", "mse")
+    assert not checked(model).gaps
+
+
+@pytest.mark.parametrize(("length", "ok"), [(lambda x: x.shape[1] or 64, False), (lambda x: tf.shape(x)[1], True)])
+def test_it_is_traced_at_the_open_sizes_too(checked, length, ok):
+    scaled = Applies(lambda x, _: x / tf.cast(length(x), x.dtype))
+    result = checked(keras.Sequential([keras.Input((None, 2)), scaled]))
+    assert result.ok == ok and ("a trace at open sizes" in result.variations) == ok
+    assert ok or (result.variation, result.blame) == ("a trace at open sizes", Blame.TRACING)
+
+
+@pytest.mark.parametrize("width", [4, 50_000], ids=["judged in full", "compared with eager first"])
+@pytest.mark.parametrize(
+    ("where", "words"),
+    [
+        (lambda x: tf.reduce_all(x == 0), "zeros"),
+        (lambda x: tf.reduce_max(x) > 20 * (4 / x.shape[1]) ** 0.5, "large values"),
+        (lambda x: x.shape[0] == 1, "a batch of one"),
+        (lambda x: False, None),
+    ],
+)
+def test_a_fault_that_only_some_valid_features_set_off_is_found(checked, where, words, width):
+    result = checked(features(wrong_in_the_trace(where), width))
+    assert (result.ok, result.variation) == (not words, words)
+
+
+@pytest.mark.parametrize(
+    ("where", "words"),
+    [
+        (lambda ids: ids == 499, None),
+        (lambda ids: ids == 0, None),
+        (lambda ids: tf.reduce_all(ids == 0, 1, keepdims=True), "a row that is all padding"),
+        (lambda ids: tf.reduce_all(ids == ids[0, 0]), "one id repeated"),
+    ],
+)
+def test_a_fault_that_only_some_valid_ids_set_off_is_found(checked, where, words):
+    result = checked(tokens(Applies(lambda ids, _: ids if tf.executing_eagerly() else tf.where(where(ids), 7, ids))))
+    assert (result.outcome, result.variation) == ("diverges", words)
+
+
+def test_given_ids_are_also_tried_with_repeats_and_both_ends(checked, tmp_path):
+    np.save(file := tmp_path / "ids.npy", np.arange(1, 13).reshape(3, 4))
+    model = tokens(Applies(lambda ids, _: ids if tf.executing_eagerly() else tf.minimum(ids, 498)))
+    model.compile("sgd", "mse")
+    for name in ("inference", "training"):
+        assert checked(model, name, file=file).variation == "repeated ids with the first and the last"
+
+
+def test_a_gradient_is_checked_on_a_batch_of_one_in_a_large_model(checked):
+    def function(x, _):
+        return x if tf.executing_eagerly() or x.shape[0] != 1 else x + 1e-2 * (x - tf.stop_gradient(x))
+
+    result = checked(features(Applies(function), 25_000), check="gradients")
+    assert (result.outcome, result.variation) == ("diverges", "a batch of one")
+
+
+def test_a_batch_of_one_that_the_model_cannot_take_is_a_gap(checked):
+    def function(x, _):
+        return x + tf.zeros([x.shape[0] or 2])[1]
+
+    result = checked(features(Applies(function)))
+    assert result.ok and any("a batch of one" in gap.why for gap in result.gaps)
+
+
+def test_what_xla_changes_on_invalid_inputs_is_measured_with_its_layer(checked):
+    age, ids = keras.Input((1,), name="age"), keras.Input((2,), dtype="int32", name="ids")
+    known = keras.ops.cast(keras.ops.logical_not(keras.ops.isnan(age)), "float32")
+    masked = layers.Multiply(name="masked")([age, known])
+    rows = layers.Flatten()(layers.Embedding(9, 2, name="table")(ids))
+    found = checked(keras.Model([age, ids], layers.Concatenate()([masked, rows])), invalid=True)
+    unseen, nan = found["`ids` has an unseen id"], found["`age` is NaN"]
+    assert (unseen.plain, unseen.is_changed) == ("raises InvalidArgumentError", True)
+    assert unseen.place.scope.endswith("table") and unseen.compiled.startswith("gives ")
+    assert (nan.plain, nan.compiled, nan.is_changed) == ("gives NaN", "gives 0", True)
+    assert not found["`age` is infinite"].is_changed
+
+
+def test_channels_first_is_checked_without_an_eager_kernel(checked):
+    pool = Applies(lambda x, _: tf.nn.max_pool2d(x, 2, 1, "SAME", "NCHW"))
+    result = checked(keras.Sequential([keras.Input((2, 4, 4)), pool]))
+    assert result.ok and "a batch of one" in result.variations
+
+
+def test_ragged_inputs_are_drawn_or_given(checked, tmp_path):
+    class Sums(layers.Layer):
+        def call(self, rows):
+            return tf.math.unsorted_segment_sum(rows.values, rows.value_rowids(), rows.nrows())
+
+        def compute_output_spec(self, rows):
+            return keras.KerasTensor((None,))
+
+    rows = keras.Input((None,), name="rows", ragged=True)
+    model = keras.Model(rows, Sums()(rows))
+    np.savez(file := tmp_path / "rows.npz", **{"rows.values": np.arange(5.0), "rows.row_lengths": [2, 0, 3]})
+    given, drawn = checked(model, file=file), checked(model)
+    assert given.ok and drawn.ok and given.input_digest != drawn.input_digest
+    assert {"a row that is all padding", "a batch of one"} <= set(given.variations)
