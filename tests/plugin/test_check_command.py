@@ -1,5 +1,6 @@
 """`jitconform check` and `check_backends`, on models as Keras and TensorFlow save them."""
 
+import json
 import shlex
 
 import numpy as np
@@ -24,13 +25,21 @@ LAYERS = """
             return tf.image.resize(x, (5, 5), "bicubic")
 """
 SAVE = """
-    import keras, layers, zipfile
+    import keras, layers, shutil, zipfile
     from keras.layers import Dense, Embedding, Lambda
 
     text = keras.Sequential([keras.Input((None, 3), name="ids"), Embedding(37, 2), Dense(3, "softmax")])
     text.compile("sgd", "sparse_categorical_crossentropy")
     text.save("text.keras")
     text.export("exported")
+    noisy = keras.Sequential([keras.Input((4,)), Dense(8), keras.layers.Dropout(0.5), Dense(2)])
+    noisy.compile("sgd", "mse")
+    noisy.save("noisy.keras")
+    with zipfile.ZipFile("noisy.keras") as packed:
+        packed.extractall("unzipped")
+    shutil.copy("noisy.keras", "NOISY.KERAS")
+    words = keras.Input((1,), dtype="string", name="words")
+    keras.Model(words, Embedding(3, 2)(keras.layers.StringLookup(vocabulary=["a", "b"])(words))).save("words.keras")
     keras.Sequential([keras.Input((4,)), Dense(4), layers.Forked(), Dense(2)]).save("forked.keras")
     keras.Sequential([keras.Input((4, 4, 1)), layers.Bicubic()]).save("bicubic.keras")
     keras.Sequential([keras.Input((4,)), Lambda(lambda x: open("ran", "w") and x)]).save("lambda.keras")
@@ -44,6 +53,9 @@ FUNCTIONS = """
 
     def masked_root(x, n):
         return jnp.sqrt(x) * (x * n > 1)
+
+    def greedy(x):
+        return jnp.sin(jnp.outer(x, x)).sum()
 
     def dies():
         os.abort()
@@ -63,7 +75,7 @@ def screen(run):
 
 
 def test_an_honest_model_is_safe_under_both_backends_on_valid_ids(models):
-    run = models.run("jitconform check text.keras -n auto --jit-json=r.json --jit-html=r.html")
+    run = models.run("jitconform check text.keras -n 2 --jit-json=r.json --jit-html=r.html")
     assert run.status == 0 and (models.folder / "r.html").exists()
     checks = ("inference[compiled", "inference[values", "inference[gradients", "training[values")
     cells = {name.partition("-cpu")[0]: outcome for name, outcome in run.outcomes.items()}
@@ -73,6 +85,10 @@ def test_an_honest_model_is_safe_under_both_backends_on_valid_ids(models):
         "Inputs: ids float32[?, ?, 3] from 0 to 36",
     ]
     assert len(screen(run)) < 24 and "Known faults of its ops" not in run.output
+    assert "If `ids` has an unseen id, TensorFlow raises InvalidArgumentError and XLA gives" in run.output
+    assert "\nJudged: all " in run.output and "Distance from exact, in inference: TensorFlow" in run.output
+    before, _, after = run.output.partition("\nInference: safe under XLA")
+    assert "inference[values-jax" in before and "gradients" not in before and " left" in before and "training[" in after
     # Only a port has two resolutions.
     assert run.results["training[values-jax-cpu-float32]"]["compiled_resolution"]
 
@@ -175,3 +191,40 @@ def test_without_keras_one_line_says_what_is_needed(models, monkeypatch, capsys)
 def test_a_saved_model_with_variables_passes_every_check(models):
     run = models.run("jitconform check exported --jit-json=r.json")
     assert run.status == 0 and {result["check"] for result in run.results.values()} >= {"values", "gradients"}
+
+
+def test_two_runs_give_the_same_bits_from_any_form_of_the_file_and_from_the_cache(models):
+    options = "--jit-framework=tf -k training --jit-json=r.json --jit-cache=cache"
+    first = models.run(f"jitconform check NOISY.KERAS {options}")
+    assert any((models.folder / "cache").rglob("*.zip"))
+    again = models.run(f"jitconform check unzipped {options}")
+    digests = [[(r["input_digest"], r["accuracy"]) for r in run.results.values()] for run in (first, again)]
+    assert first.status == again.status == 0 and digests[0] == digests[1] and digests[0][0][0]
+    assert screen(first)[0] == "NOISY.KERAS: safe under XLA on these inputs, in TensorFlow, with the caveats below"
+    assert "3 checks that the options left out" in first.output
+
+
+def test_a_model_of_strings_gets_the_answer_of_tensorflow(models):
+    run = models.run("jitconform check words.keras --jit-json=r.json")
+    assert run.status == 1 and run.outcomes["inference[values-tf-cpu-object]"] == "unsupported"
+    assert "JAX takes no strings" in "".join(screen(run)) and "Traceback" not in run.output
+
+
+def test_running_out_of_memory_is_no_verdict(models):
+    run = models.run("jitconform check functions:greedy --shape 8000 --jit-framework=jax -k values --jit-memory=0.8")
+    assert run.status == 1 and "NO VERDICT" in screen(run)[0] and "--jit-memory" in "".join(screen(run))
+
+
+def test_a_run_that_is_killed_keeps_what_it_has(models):
+    process = models.start("jitconform check noisy.keras --jit-framework=jax --jit-json=killed.json")
+    next(line for line in process.stdout if line.startswith("Inference: safe"))
+    process.kill()
+    process.communicate()
+    document = json.loads((models.folder / "killed.json").read_text())
+    outcomes = {each["check"]: each["outcome"] for each in document["results"] if each["case"] == "inference"}
+    assert document["status"] and outcomes["values"] == "conforms" and document["results"][-1]["outcome"] == "not-run"
+
+
+def test_plain_tensorflow_is_timed_against_jax(models):
+    run = models.run("jitconform check noisy.keras -k 'inference and values' --speed")
+    assert run.status == 0 and " in plain TensorFlow and " in run.output
