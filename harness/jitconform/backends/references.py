@@ -1,5 +1,6 @@
 """The Python objects that a function can reach: through its closure, its globals, its `self` and their attributes."""
 
+import os
 import sys
 import sysconfig
 from collections import deque
@@ -117,6 +118,11 @@ def is_library(module: str | None) -> bool:
     return package in sys.stdlib_module_names or _is_installed(
         getattr(sys.modules.get(package), "__file__", None) or ""
     )
+
+
+def is_a_keras_quantiser(file: str) -> bool:
+    """Whether a custom gradient that is written in this file is Keras's own. All of those are surrogates."""
+    return any(f"keras{os.sep}src{os.sep}{part}{os.sep}" in file for part in ("quantizers", "layers"))
 
 
 def _holders(path: str, value: Any) -> Iterator[Holder]:

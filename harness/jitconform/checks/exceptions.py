@@ -23,7 +23,7 @@ _REJECTIONS = {"ValueError", "TypeError", "IndexError", "InvalidArgumentError", 
 """How the frameworks reject an input. Any other class is an internal error."""
 _SLIP = re.compile("^(Attribute|Name)Error|unexpected keyword|positional argument|multiple values for argument")
 """What a mistake in an op's own call would raise. It must not pass for validation."""
-_OF_A_LAYOUT = re.compile("ND?HWC|not (yet )?support dilation|supports dilated rates")
+_OF_A_LAYOUT = re.compile("ND?HWC|not (yet )?support dilation|supports dilated rates|values to unpack")
 """How TensorFlow says that only its eager kernel for the CPU is missing."""
 
 

@@ -5,6 +5,7 @@ import inspect
 import re
 from collections.abc import Mapping, Sequence
 from functools import cache
+from traceback import walk_tb
 from typing import Any
 
 import tensorflow as tf
@@ -167,7 +168,11 @@ def inline(function: Function) -> Function:
 
 
 def raised(error: Exception, phase: Phase) -> Raised:
-    return Raised.of(error, phase, missing_op=bool(_NO_SUCH_OP.search(str(error))))
+    # Only eagerly does `tf.custom_gradient` ask for the gradients of variables that the function is given, which
+    # Keras's float8 layers do not return. They train under any `tf.function`.
+    frames = [frame.f_code.co_name for frame, _ in walk_tb(error.__traceback__)]
+    lacks_an_eager_rule = frames[-1:] == ["actual_grad_fn"] and "values to unpack" in str(error)
+    return Raised.of(error, phase, missing_op=lacks_an_eager_rule or bool(_NO_SUCH_OP.search(str(error))))
 
 
 def is_portable(function: Function) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import lru_cache, partial
+from itertools import islice, pairwise
 from typing import Any
 
 import jax
@@ -19,6 +20,8 @@ from jitconform.backends.jax.importing.primitives import PRIMITIVES
 from jitconform.backends.jax.importing.refs import Ref
 from jitconform.backends.jax.jaxprs import (
     as_written,
+    callee,
+    equations,
     holds_numbers,
     is_64_bit,
     is_key,
@@ -27,6 +30,7 @@ from jitconform.backends.jax.jaxprs import (
     plan,
 )
 from jitconform.backends.protocol import by_kernel
+from jitconform.backends.references import is_a_keras_quantiser
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
 from jitconform.model.place import Place
@@ -132,6 +136,8 @@ class Follower:
 
     def equation(self, equation: Any, operands: list[Any]) -> Sequence[Any]:
         name, xp = equation.primitive.name, self._xp
+        if xp.is_differenced and name == "custom_vjp_call" and is_a_keras_quantiser(_decorated_in(equation)):
+            raise Unimportable("a quantised layer has a surrogate gradient by design")
         with suppress(Unmapped):
             if flow := FLOWS.get(name):
                 return self._flow(equation, partial(flow, xp, equation, **taken_by(flow, equation)), operands)
@@ -235,6 +241,16 @@ _OWN: dict[str, Callable[..., Sequence[Any]]] = {
 
 
 @lru_cache(maxsize=4096)
+def _decorated_in(equation: Any) -> str:
+    """The file of the function that `jax.custom_gradient` decorates. Empty for any other `custom_vjp`."""
+    for each in islice(equations(callee(equation)), 1):
+        traceback = each.source_info.traceback
+        for inner, outer in pairwise(traceback.frames if traceback else ()):
+            if outer.function_name.endswith("wrapped_fun") and outer.file_name.endswith("custom_derivatives.py"):
+                return str(inner.file_name)
+    return ""
+
+
 def _is_shared(equation: Any) -> bool:
     """Whether one device's results serve all that have its operands. A body has cuts on each device."""
     has_bodies = equation.primitive.name in FLOWS or any(True for _ in jaxprs_in_params(equation.params))

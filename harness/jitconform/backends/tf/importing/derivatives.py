@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from jitconform.backends import compositions as c
 from jitconform.backends.protocol import attempt
+from jitconform.backends.references import is_a_keras_quantiser
 from jitconform.backends.tf import private
 from jitconform.backends.tf.importing.containers import Variable
 from jitconform.backends.tf.importing.follower import Follower
@@ -32,6 +33,9 @@ class AsATapeSees(Follower):
     def node(self, node: Node, operands: list[Any]) -> Sequence[Any]:
         if node.type.startswith(_SURROGATES):
             raise Unimportable(f"{node.type} has a surrogate gradient by design")
+        custom = node.type == "IdentityN" and node.get("_gradient_op_type")
+        if custom and (written := _written_at(custom)) and is_a_keras_quantiser(written.file):
+            raise Unimportable("a quantised layer has a surrogate gradient by design")
         before = [(x, x.value) for x in operands if isinstance(x, Variable) and not _is_call(node.op)]
         results, stop = super().node(node, operands), self.xp.stop_gradient
         for variable, old in before:
