@@ -60,4 +60,7 @@ def variables_of(concrete: Any) -> list[Any]:
     listed = {id(variable.handle) for variable in concrete.variables}
     handles = [tensor for tensor in concrete.graph.external_captures if id(tensor) not in listed]
     handles = [handle for handle in handles if not holds_errors(handle)]
-    return [*concrete.variables, *filter(None, map(variable_of, handles))]
+    # Its `variables` come from a set, so their order changes from one process to the next.
+    order = {id(tensor): at for at, tensor in enumerate(concrete.captured_inputs)}
+    variables = sorted(concrete.variables, key=lambda variable: order.get(id(variable.handle), len(order)))
+    return [*variables, *filter(None, map(variable_of, handles))]
