@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from jitconform import backends, checks
 from jitconform.backends import variables
+from jitconform.commands import explaining_models
 from jitconform.commands.choices import seconds
 from jitconform.commands.picking import Query
 from jitconform.diagnosis.explanation import ExplainOptions, explain, require_failure, require_writable
@@ -38,9 +39,13 @@ class _Found:
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
-    parser.epilog = "Further options go to pytest: give those that the failure's rerun line has, such as --jit-seed."
+    parser.epilog = "Give the further options that the failure's rerun line has, such as --jit-seed or --inputs."
     parser.allow_abbrev = False
-    parser.add_argument("cell", help="a result's id or a node id, such as 'ops::maximum[values-tf-cpu-float32]'")
+    parser.add_argument(
+        "cell",
+        help="a result's id or a node id, such as 'ops::maximum[values-tf-cpu-float32]' or "
+        "'model.keras::inference[values-tf-cpu-float32]'",
+    )
     parser.add_argument("--output", type=Path, default=Path("explained"), metavar="DIR", help="(default: explained)")
     parser.add_argument("--absltest", action="store_true", help="write the script as an absltest case")
     parser.add_argument("--seconds", type=seconds, default=300.0, help="the time allowed for shrinking (default: 300)")
@@ -50,11 +55,11 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
         raise InputError(
             "a cell that is only compiled has nothing to shrink; its message names the ops that were refused"
         )
+    request = ExplainOptions(given.output, given.absltest, given.seconds, progress=_progress)
+    if explaining_models.names_a_model(given.cell):
+        print(explanation := explaining_models.explained(given.cell, options, request))
+        return 0 if explanation.confirmed else 1
     query = Query.of(given.cell, options)
-
-    def progress(step: str) -> None:
-        print(f"{step} ...", file=sys.stderr, flush=True)
-
     named = [name for name in backends.FRAMEWORKS if f"-{name}-" in query.name and not backends.why_missing(name)]
     device = "gpu" if re.search(r"-gpu[-\]]", given.cell) else "cpu"
     with WorkerPool(named, environment=variables.for_worker([device])) as pool:
@@ -65,15 +70,20 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
             kept = [_survived(worker.call(_kept, given.cell, options))] if found.is_native else []
             programs = worker.call(_programs, query)
             reproducers = kept if kept and isinstance(programs, Result) else [*_survived(programs), *kept]
-            progress(f"running {labels.id}")
+            _progress(f"running {labels.id}")
             result = replace(worker.call(_judge, query), **{key: getattr(labels, key) for key in _LABELS})
             require_failure(result)
-        request = ExplainOptions(given.output, given.absltest, given.seconds, found.ledger, progress)
-        explanation = explain(pool, reproducers, result, request, is_native=found.is_native)
+        explanation = explain(
+            pool, reproducers, result, replace(request, ledger=found.ledger), is_native=found.is_native
+        )
     print(explanation)
     for entry in found.ledger.cover(result):
         print(f"The ledger knows this failure as {entry.name}" + (f": {entry.upstream}" if entry.upstream else "."))
     return 0 if explanation.confirmed else 1
+
+
+def _progress(step: str) -> None:
+    print(f"{step} ...", file=sys.stderr, flush=True)
 
 
 def _survived(answer: T | Result) -> T:

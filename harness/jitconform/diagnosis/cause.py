@@ -52,6 +52,8 @@ class Cause:
     blame: Blame | None = None
     history: hlo.History = field(default_factory=hlo.History)
     experiments: int = 0
+    is_open: bool = False
+    """Whether XLA's passes were not tried, since each try would take a whole check of a model."""
 
     @property
     def cure(self) -> str | None:
@@ -81,6 +83,8 @@ class Cause:
             return BLAME[Blame(self.blame)]
         if self.blame is Blame.OP:
             return "it is there eagerly too" + (", and no pass or flag cures it" if self.experiments else "")
+        if self.is_open:
+            return "it was not sought among XLA's passes, since nothing smaller than the model shows the failure"
         if self.history.last is None:
             return "no pass cures it: it happens before XLA's passes run"
         return "no pass or flag cures it, which leaves the lowering to HLO, the code generator and the runtime"

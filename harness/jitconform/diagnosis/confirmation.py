@@ -66,7 +66,7 @@ class ScriptRun:
             return ending(self.code) == result.error
         if is_whole:
             return f"AssertionError: {wording.ending(result)}" in self.stderr
-        error, kind = self._raised[1] if self._raised else None, worst_kind(result.faults)
+        error, kind = self.error, worst_kind(result.faults)
         if kind in (Kind.ERROR_DROPPED, Kind.NOT_REFUSED):
             return error == "AssertionError" and DUE in self.log
         if not (result.worst or kind in (Kind.SHAPE, Kind.DTYPE)):
@@ -76,6 +76,11 @@ class ScriptRun:
         if error != "AssertionError" or not printed:
             return False
         return not result.worst or _alike(parsed(printed[1]), parsed(result.worst.compiled))
+
+    @property
+    def error(self) -> str | None:
+        """The class of the exception that ended it."""
+        return self._raised[1] if self._raised else None
 
     @property
     def _raised(self) -> re.Match[str] | None:

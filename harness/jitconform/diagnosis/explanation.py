@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,8 @@ from jitconform.diagnosis import issue, locating
 from jitconform.diagnosis.cause import USERS_OWN, Cause
 from jitconform.diagnosis.confirmation import ScriptRun
 from jitconform.diagnosis.edits import programs
+from jitconform.diagnosis.models import pickling
+from jitconform.diagnosis.models.failure import ModelScript
 from jitconform.diagnosis.reproducer import Reproducer
 from jitconform.diagnosis.scripts import script as scripts
 from jitconform.diagnosis.scripts.script import Script
@@ -87,6 +90,11 @@ def explain_here(cell: Cell, result: Result, request: ExplainOptions) -> Explana
     """For a cell that this process has."""
     require_failure(result)
     require_writable(request.output)
+    if pickling.is_a_keras_model(cell):
+        with WorkerPool(cell.frameworks, environment=pickling.environment(cell)) as pool:
+            (folder := pool.path()).mkdir()
+            failure = pickling.failure(cell, result, folder, request.absltest)
+            return explain(pool, failure.reproducers, result, request, is_native=True, whole=failure.script)
     seeded = replace(cell, case=replace(cell.case, seed=cell.case.seed or 0))
     is_native, reproducers = isinstance(cell.case, NativeCase), list(Reproducer.each(cell, 0))
     if is_native and (whole := Whole.pickled(seeded)):
@@ -103,9 +111,20 @@ def require_failure(result: Result) -> None:
 
 
 def explain(
-    pool: WorkerPool, reproducers: Sequence[Reproducer], result: Result, request: ExplainOptions, *, is_native: bool
+    pool: WorkerPool,
+    reproducers: Sequence[Reproducer],
+    result: Result,
+    request: ExplainOptions,
+    *,
+    is_native: bool,
+    whole: ModelScript | str = "",
 ) -> Explanation:
-    """`reproducers` are ways to take the cell that `result` is about to another process."""
+    """Shrink the failure, look for its cause, and write and run its script.
+
+    Args:
+        reproducers: Ways to take the cell that `result` is about to another process.
+        whole: For a model, the script to write if none of those shows the failure, or else why it has none.
+    """
     folder = _new_folder(request.output, result.id or "cell")
     is_own = is_native and (result.blame in USERS_OWN or result.phase is Phase.TRACE)
     try:
@@ -116,7 +135,10 @@ def explain(
             except InputError as reason:
                 if not is_native:
                     raise
-                found = Explanation(folder, False, Cause(blame=result.blame), result, None, f"No script: {reason}.")
+                if isinstance(whole, ModelScript):
+                    return _of_a_whole_model(whole, result, folder, request, pool.timeout)
+                why = f"No script: {whole or reason}."
+                found = Explanation(folder, False, Cause(blame=result.blame, is_open=bool(whole)), result, None, why)
                 (folder / "explanation.txt").write_text(f"{found}\n", "utf-8")
                 return found
             before = shrinker.reproducer
@@ -161,8 +183,25 @@ def _written_and_run(
     script = pool.once(_script, reproducer, result, title, absltest)
     if isinstance(script, Result):
         raise InputError(f"no script could be written: {script.message}. The cause: {cause}")
-    (file := folder / ("reproduce_test.py" if absltest else "reproduce.py")).write_text(script.text, "utf-8")
-    return script, ScriptRun.of(file, pool.timeout)
+    return script, ScriptRun.of(_saved(script, folder), pool.timeout)
+
+
+def _of_a_whole_model(
+    whole: ModelScript, result: Result, folder: Path, request: ExplainOptions, timeout: float
+) -> Explanation:
+    for file in whole.folder.iterdir():
+        shutil.move(file, folder)
+    request.progress("running the script")
+    run = ScriptRun.of(_saved(whole.script, folder), timeout)
+    (folder / "reproduce.log").write_text(f"{run.log}\n", "utf-8")
+    words = "No smaller program shows the failure, so the script loads the model and makes the same call:"
+    is_open = result.outcome is not Outcome.UNSUPPORTED
+    cause, script = Cause(blame=result.blame, is_open=is_open), replace(whole.script, imports=("your model",))
+    return Explanation(folder, whole.is_shown_by(run, result), cause, result, script, words)
+
+
+def _saved(script: Script, folder: Path) -> Path:
+    return script.saved_as(folder / ("reproduce_test.py" if "absltest.main()" in script.text else "reproduce.py"))
 
 
 def require_writable(folder: Path) -> None:

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from jitconform.backends import FRAMEWORKS
+from jitconform.backends import FRAMEWORKS, dialect
 from jitconform.diagnosis.cause import Cause
 from jitconform.diagnosis.reproducer import Reproducer
 from jitconform.diagnosis.scripts.script import Script
 from jitconform.diagnosis.symptom import worst_kind
 from jitconform.ledger.ledger import Ledger
+from jitconform.model.case import Cell
 from jitconform.model.depth import Depth
 from jitconform.model.faults import Blame, Kind
 from jitconform.model.result import Outcome, Result
@@ -23,6 +24,7 @@ _HAPPENS = {
     Kind.NAN_INVENTED: "returns NaN in place of a number",
     Kind.INFINITY: "is wrong about an infinity",
     Kind.ZERO_SIGN: "returns a zero of the wrong sign",
+    Kind.WRONG_DERIVATIVE: "is wrong",
     Kind.SHAPE: "returns the wrong shape",
     Kind.DTYPE: "returns the wrong dtype",
     Kind.NOT_REFUSED: "is not refused",
@@ -38,12 +40,18 @@ _HAPPENS = {
 def title(reproducer: Reproducer, result: Result) -> str:
     ops = reproducer.program.ops if reproducer.program else []
     what = " of ".join(reversed(ops)) if 0 < len(ops) <= 3 else reproducer.cell.case.name
-    what = f"the derivative of {what}" if reproducer.cell.mode else what
+    return title_of(what, reproducer.cell, result)
+
+
+def title_of(what: str, cell: Cell, result: Result) -> str:
+    what, compiler = f"the derivative of {what}" if cell.mode else what, dialect(cell.framework).compiler
     happens = _HAPPENS.get(worst_kind(result.faults) or result.outcome, "diverges")
-    place = ", ".join(filter(None, (result.dtype, reproducer.cell.device.upper())))
-    if result.blame is Blame.OP:
-        return f"{what} {happens}, with or without {reproducer.dialect.compiler} ({place})"
-    return f"{what} {happens} under {reproducer.dialect.compiler} ({place})"
+    place = ", ".join(filter(None, (result.dtype, cell.device.upper())))
+    if result.blame is Blame.PORT:
+        return f"{what} differs from its original ({place})"
+    if result.blame in (Blame.OP, Blame.RULE):
+        return f"{what} {happens}, with or without {compiler} ({place})"
+    return f"{what} {happens} under {compiler} ({place})"
 
 
 def markdown(reproducer: Reproducer, result: Result, cause: Cause, script: Script, log: str) -> str:

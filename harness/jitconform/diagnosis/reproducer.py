@@ -1,7 +1,7 @@
 """A cell with its inputs drawn, as plain data that can be sent to a worker and shrunk."""
 
 import pickle
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from hashlib import sha256
@@ -49,7 +49,7 @@ class Reproducer:
             first = checks.prepare(cell, seed)
             for trial in (first, *at_other_sizes(first)):
                 with suppress(Unimportable, NotApplicable):
-                    yield from cls._recorded(trial) if isinstance(cell.case, PortableCase) else cls._imported(trial)
+                    yield from cls._recorded(trial) if isinstance(cell.case, PortableCase) else cls.imported(trial)
 
     @classmethod
     def kept(cls, cell: Cell, whole: Whole) -> Self:
@@ -73,19 +73,28 @@ class Reproducer:
         )
 
     @classmethod
-    def _imported(cls, trial: Trial) -> Iterator[Self]:
+    def imported(cls, trial: Trial) -> Iterator[Self]:
         """The function's own program, under the cell's check. For a gradient, then that of the gradient's trace."""
         cell, function = trial.cell, trial.function
-        common = {each.name: getattr(cell.case, each.name) for each in fields(Case)}
-        common |= {"arguments": _NO_ARGUMENTS, "seed": trial.seed, "wrt": None}
-        plain = replace(cell, check="values", mode=None)
         for is_derivative in (False, True) if cell.mode else (False,):
             subject = trial.subject if is_derivative else function
             imported = subject.imported(() if cell.mode else function.survey.variables, ImportOptions(with_places=True))
-            if found := replayable(imported, cell.framework):
-                case = PortableCase(**common, function=found[0])
-                arrays = {f"x{n}": array for n, array in enumerate(found[1], 1)}
-                yield cls(replace(cell if cell.mode and not is_derivative else plain, case=case), arrays)
+            if found := replayable(imported.program, imported.as_called, imported.arrays, cell.framework):
+                yield cls._replaying(trial, *found, is_differentiated=bool(cell.mode) and not is_derivative)
+
+    @classmethod
+    def of_a_piece(cls, trial: Trial, program: Program, arrays: Sequence[Array]) -> Iterator[Self]:
+        """A piece of the compiled run, on the operands that it had there."""
+        if found := replayable(program, program, arrays, trial.cell.framework):
+            yield cls._replaying(trial, *found, is_differentiated=False)
+
+    @classmethod
+    def _replaying(cls, trial: Trial, program: Program, arrays: Sequence[Array], *, is_differentiated: bool) -> Self:
+        common = {each.name: getattr(trial.case, each.name) for each in fields(Case)}
+        common |= {"arguments": _NO_ARGUMENTS, "seed": trial.seed, "wrt": None, "usage": None}
+        cell = trial.cell if is_differentiated else replace(trial.cell, check="values", mode=None)
+        named = {f"x{n}": array for n, array in enumerate(arrays, 1)}
+        return cls(replace(cell, case=PortableCase(**common, function=program)), named)
 
     @classmethod
     def portable(cls, program: Program, arrays: Mapping[str, Array], framework: str, mode: str | None = None) -> Self:

@@ -36,20 +36,23 @@ class Whole:
     def pickled(cls, cell: Cell) -> Self | None:
         """For a cell that `check` made, which cannot be collected. None if it is too large, or does not pickle."""
         try:
-            _Pickler(buffer := io.BytesIO()).dump(cell)
+            Pickler(buffer := io.BytesIO()).dump(cell)
         except Exception:  # An object may refuse in any way.
             return None
         if len(data := buffer.getvalue()) > LARGEST:
             return None
-        own = [
-            str(Path(folder).resolve()) for folder in sys.path if not folder.startswith((sys.prefix, sys.base_prefix))
-        ]
-        setup = f"import base64, pickle, sys, zlib\n\nsys.path[:0] = {own!r}"
+        setup = f"import base64, pickle, sys, zlib\n\n{search_path()}"
         return cls(partial(pickle.loads, data), f"pickle.loads({packed(data)})", setup)
 
     @property
     def preamble(self) -> str:
         return f"{self.setup}\n\nfrom jitconform.diagnosis.whole import rerun"
+
+
+def search_path() -> str:
+    """Return the statement that lets another process import the user's modules."""
+    own = [str(Path(folder).resolve()) for folder in sys.path if not folder.startswith((sys.prefix, sys.base_prefix))]
+    return f"sys.path[:0] = {own!r}"
 
 
 def rerun(cell: Cell) -> None:
@@ -59,7 +62,7 @@ def rerun(cell: Cell) -> None:
         raise AssertionError(ending(result))
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         # Keras pickles a model by saving it, and then cannot load its `Lambda` and custom layers.
         # JAX's `custom_vjp` pickles, but cannot be made again without its function.
@@ -68,4 +71,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             or type(value).__name__ == "custom_vjp"
         ):
             return copyreg._reconstructor, (type(value), object, None), vars(value)  # type: ignore[attr-defined]
+        if type(value).__module__ == "keras.src.utils.tracking" and isinstance(value, list | dict | set):
+            # These call their tracker for each item, and pickle restores the items before it.
+            base = next(each for each in (list, dict, set) if isinstance(value, each))
+            return copyreg._reconstructor, (type(value), base, base(value)), vars(value)  # type: ignore[attr-defined]
         return super().reducer_override(value)

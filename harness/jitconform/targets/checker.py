@@ -19,7 +19,7 @@ from jitconform.targets import serving
 from jitconform.targets.jobs import Export, Job, Offer
 from jitconform.targets.target import KERAS_BACKENDS, Target
 from jitconform.targets.workers import Limits, ModelWorker, ModelWorkers
-from jitconform.worker.pool import WorkerPool
+from jitconform.worker.pool import Worker, WorkerPool
 
 _OUT_OF_MEMORY = ("memory limit", "SIGKILL")
 """The errors of a worker that the supervisor or the system has stopped for its memory."""
@@ -130,10 +130,13 @@ class Checker(AbstractContextManager["Checker"]):
         job = self._jobs[cell.framework]
         return replace(job, exports={name: self._exports[name]}) if self._is_port(cell) else job
 
-    def pool(self, framework: str) -> WorkerPool:
-        """Return a pool whose workers can load the target under this framework."""
-        with self._workers.one_for(self._jobs[framework]) as worker:
-            return worker.pool
+    def handed_over(self, cell: Cell) -> tuple[Job, Worker, WorkerPool]:
+        """Return the cell's job, a worker that has loaded the target, and that worker's pool."""
+        if gap := self._absent.get(cell.framework):
+            raise InputError(f"{self.target.name}: {gap.why}")
+        job = self.job(cell)
+        with self._workers.one_for(job) as worker:
+            return job, worker.supervised, worker.pool
 
     def _planned(self) -> Iterator[Cell]:
         """A framework under which a Keras model did not load gets one cell for each case, whose result says why."""

@@ -17,8 +17,7 @@ from jitconform.targets.target import KERAS_2, Target, keras_version
 
 def load(target: Target, folder: Path) -> Any:
     """Load the model through a link in `folder`, since Keras insists on a name that ends in `.keras`."""
-    modules = [loading.module_at(place) for place in target.custom]
-    custom = {name: each for module in modules for name, each in vars(module).items() if _is_custom(each, module)}
+    custom = {name: each for place in target.custom for name, each in custom_objects(place).items()}
     with suppress(FileExistsError):
         (folder / "model.keras").symlink_to(Path(target.name).absolute())
     try:
@@ -38,6 +37,11 @@ def load(target: Target, folder: Path) -> Any:
                 error = error.__context__
             why = f"it does not load: {Raised.of(error, Phase.RUN)}"
         raise Unsuitable(why.replace(str(folder / "model.keras"), target.name)) from None
+
+
+def custom_objects(place: str) -> dict[str, Any]:
+    module = loading.module_at(place)
+    return {name: each for name, each in vars(module).items() if _is_custom(each, module)}
 
 
 def _is_custom(value: Any, module: Any) -> bool:

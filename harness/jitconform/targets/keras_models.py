@@ -16,6 +16,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from jitconform.diagnosis.locating import repeated_ids
 from jitconform.model import dtypes
 from jitconform.model.case import Case, Function
 from jitconform.model.errors import InputError
@@ -58,23 +59,24 @@ class _Pure:
 class KerasModel:
     def __init__(self, job: Job, model: Any, given: Any = None, labels: Any = None) -> None:
         """`given` is what the model is called on, if the user has passed that."""
-        self._model, self._infer = model, partial(model, training=False)
+        self.model, self._infer = model, partial(model, training=False)
         was_built = model.built
         self._x = job.inputs if job.inputs is not None else self._settled(job, given)
-        self._inputs = inputs_in(self._x)
+        self.inputs = inputs_in(self._x)
         self._predictions = self._first_call(job)
         if labels is None:
-            labels = input_files.read(job.target.wishes.file).labels([each.name for each in self._inputs])
+            labels = input_files.read(job.target.wishes.file).labels([each.name for each in self.inputs])
         self._labels = labels
         # A file has the same weights in every process. A function may draw others each time.
-        gaps = [] if job.target.is_keras_file and was_built else self._share_weights(job)
+        self.has_drawn_weights = not (job.target.is_keras_file and was_built)
+        gaps = self._share_weights(job) if self.has_drawn_weights else []
         inference = outline(job.case(INFERENCE, Usage(), **{job.framework: model}, args=(values_of(self._x),)))
-        cases = [replace(inference, policy=replace(inference.policy, allow=self._allowed(job)))]
+        cases = [inference]
         if getattr(model, "optimizer", None) is None:
             gaps.append(_NO_TRAINING)
         elif checks := _training_checks(job):
             cases.append(replace(cases[0], name=TRAINING, checks=checks))
-        self.offer = Offer(cases, [f"Inputs: {described(self._inputs)}"], self._x, gaps)
+        self.offer = Offer(cases, [f"Inputs: {described(self.inputs)}"], self._x, gaps)
 
     def case(self, job: Job, name: str) -> Case | Gap:
         export = job.exports.get(name)
@@ -83,13 +85,13 @@ class KerasModel:
         except Unsuitable as reason:
             advice = "give labels that suit the loss, as the array `labels` of --inputs"
             return Gap(Caveat.NOT_CHECKED, Effect.NO_VERDICT, str(reason), advice)
-        options: dict[str, Any] = {"args": [values_of(pure.data)], "allow": self._allowed(job)}
+        options: dict[str, Any] = {"args": [values_of(pure.data)]}
         if name == TRAINING:
-            usage, options["checks"] = production.for_training(self._inputs), _training_checks(job)
+            usage, options["checks"] = production.for_training(self.inputs), _training_checks(job)
         else:
-            usage = replace(production.for_inference(self._inputs, self._at_open_sizes(job)), frozen=("frozen",))
+            usage = replace(production.for_inference(self.inputs, self._at_open_sizes(job)), frozen=("frozen",))
         if job.framework == "tf":
-            return job.case(name, usage, tf=self._model.train_step if name == TRAINING else self._infer, **options)
+            return job.case(name, usage, tf=self.model.train_step if name == TRAINING else self._infer, **options)
         options["args"] += [{key: np.asarray(each.value) for key, each in group.items()} for group in pure.weights]
         if export and not export.failure:
             options["tf"] = _calling(saved_models().load(job.folder / name))
@@ -102,13 +104,19 @@ class KerasModel:
             # Only inference is called at other sizes.
             data = pure.data if name == INFERENCE else values_of(pure.data)
             function = saved_models().with_signature(pure.function, mapped(_declared, [data, *pure.weights]))
-            saved_models().export(job.folder / name, function)
+            # TensorFlow's own cell reports that fault, so JAX is not blamed for lacking it.
+            with repeated_ids.summed():
+                saved_models().export(job.folder / name, function)
         except Exception as error:  # The user's layers are traced here.
             return Export(failure=f"its TensorFlow graph cannot be saved: {Raised.of(error, Phase.TRACE)}")
         return Export([(key, tuple(each.shape)) for key, each in pure.variables.items()])
 
+    def weight_names(self, job: Job, name: str) -> list[str]:
+        """Return the keys that the case's arguments have for the weights, and in training the optimizer's variables."""
+        return list(self._pure(job, name, job.exports.get(name)).variables)
+
     def _settled(self, job: Job, given: Any) -> Any:
-        signature = _signature(self._model)
+        signature = _signature(self.model)
         signature = signature if given is None else _holding(signature, given, job.seed)
         _require_dense_numbers(job, signature)
         return job.settled(Caller(job.framework, self._infer), ([signature], {}))[0][0]
@@ -141,8 +149,8 @@ class KerasModel:
 
     def _share_weights(self, job: Job) -> list[Gap]:
         """Give the variables the values that the first worker had, or leave those for the other workers."""
-        optimizer, file = getattr(self._model, "optimizer", None), job.folder / "weights.pickle"
-        variables = [*self._model.weights, *(optimizer.variables if optimizer and optimizer.built else ())]
+        optimizer, file = getattr(self.model, "optimizer", None), job.folder / "weights.pickle"
+        variables = [*self.model.weights, *(optimizer.variables if optimizer and optimizer.built else ())]
         if file.exists():
             values = pickle.loads(file.read_bytes())
             _require_one_model(job, variables, [value.shape for value in values])
@@ -158,20 +166,15 @@ class KerasModel:
             ] * job.is_compared
         return []
 
-    def _allowed(self, job: Job) -> tuple[str, ...]:
-        """Keras gives a quantised layer a surrogate gradient on purpose."""
-        is_quantised = any("int" in each.dtype for each in self._model.weights if len(each.shape) > 1)
-        return (*job.target.options.get("allow", ()), *[Caveat.CUSTOM_DERIVATIVE.value] * is_quantised)
-
     def _at_open_sizes(self, job: Job) -> Function | None:
         """Return the model as `export` traces it. JAX traces each shape by itself."""
-        if job.framework != "tf" or not any(None in (each.signature or ()) for each in self._inputs):
+        if job.framework != "tf" or not any(None in (each.signature or ()) for each in self.inputs):
             return None
         opened: Function = saved_models().with_signature(self._infer, [mapped(_declared, self._x)])
         return opened
 
     def _pure(self, job: Job, name: str, export: Export | None) -> _Pure:
-        model = self._model
+        model = self.model
         if name == INFERENCE:
             variables = _named(job, model.weights, export)
             groups = [

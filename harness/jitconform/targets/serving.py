@@ -3,7 +3,7 @@
 import inspect
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,7 +17,7 @@ import numpy as np
 from jitconform import backends, checks
 from jitconform.checks.trial import Trial
 from jitconform.diagnosis import locating
-from jitconform.diagnosis.locating import invalid_inputs
+from jitconform.diagnosis.locating import invalid_inputs, repeated_ids
 from jitconform.model import dtypes, loading
 from jitconform.model.case import Case, Cell, Function
 from jitconform.model.errors import CouldNotRun, InputError
@@ -45,12 +45,13 @@ class _Held:
 
 
 _held = _Held()
+Watch = Callable[[Trial, Run | Uncompiled, checks.Judgement], None]
 
 
 def described(job: Job) -> Offer | str | Result:
     """Return what the target offers, or else why it does not run in this framework."""
     try:
-        return _target(job).offer
+        return loaded(job).offer
     except Unsuitable as reason:
         return str(reason)
     except OSError as error:
@@ -59,7 +60,7 @@ def described(job: Job) -> Offer | str | Result:
 
 def exported(job: Job, name: str) -> Export:
     """Save TensorFlow's graph of a Keras model's case."""
-    model: Any = _target(job)
+    model: Any = loaded(job)
     with checks.checking():
         found: Export = model.export(job, name)
     return found
@@ -72,15 +73,22 @@ def cell_of(job: Job, outline: Cell) -> Cell:
     return replace(outline, case=case)
 
 
-def judged(job: Job, outline: Cell, policy: Policy, cache: CompileCache | None = None) -> Result:
+def judged(
+    job: Job, outline: Cell, policy: Policy, cache: CompileCache | None = None, watch: Watch | None = None
+) -> Result:
+    """`watch` is shown each trial that is judged in full."""
     if isinstance(case := _case(job, outline.case.name), Gap):
         return (outline.case.policy | policy).applied_to(Result(Outcome.SKIPPED, case.why, gaps=(case,)))
-    cell, gaps = replace(outline, case=case), list(_target(job).offer.gaps)
+    cell, gaps = replace(outline, case=case), list(loaded(job).offer.gaps)
     if (export := job.exports.get(case.name)) and export.failure:
         gaps.append(_keras("models").not_compared(f"not compared with TensorFlow: {export.failure}"))
 
     def examine(trial: Trial, run: Run | Uncompiled, judgement: checks.Judgement) -> Result:
+        if watch:
+            watch(trial, run, judgement)
         result = locating.examine(trial, run, judgement)
+        if (case.name, cell.framework) == ("training", "tf"):
+            result = repeated_ids.examined(trial, result)
         if cell.check not in ("values", "gradients") or trial.resized:
             return result
         with suppress(Unimportable):
@@ -126,7 +134,7 @@ def _case(job: Job, name: str) -> Case | Gap:
     is_port = name in job.exports and not job.exports[name].failure
     if not (_held.case and _held.case.name == name and hasattr(_held.case, "original") == is_port):
         _held.case = None
-        target = _target(job)
+        target = loaded(job)
         with checks.checking():
             if isinstance(made := target.case(job, name), Gap):
                 return made
@@ -134,16 +142,17 @@ def _case(job: Job, name: str) -> Case | Gap:
     return _held.case
 
 
-def _target(job: Job) -> Loaded:
+def loaded(job: Job) -> Loaded:
+    """Return the target, which is loaded at the first call."""
     if _held.target is None:
         for framework in (job.framework, "tf") if job.is_compared else (job.framework,):
             backends.prepare(framework)
         with checks.checking():
-            _held.target = _loaded(job)
+            _held.target = _load(job)
     return _held.target
 
 
-def _loaded(job: Job) -> Loaded:
+def _load(job: Job) -> Loaded:
     target, given = job.target, list[Any]()
     # Keras takes the seeds of its initializers and its dropout from Python's generator.
     random.seed(0)
@@ -163,8 +172,7 @@ def _loaded(job: Job) -> Loaded:
             value = loading.named(target.name)
         except InputError as error:  # It may import under the other backend.
             raise Unsuitable(str(error)) from None
-    is_builder = inspect.isfunction(value) or isinstance(value, partial | type) or target.pickled
-    if is_builder and not required_parameters(value):
+    if is_a_builder(value) or (target.pickled and not required_parameters(value)):
         value = _made("building the model raises", value)
     if (legacy := sys.modules.get("tf_keras")) and isinstance(value, legacy.layers.Layer):
         raise InputError(f"{target.name} is no Keras 3 model. {KERAS_2}")
@@ -174,6 +182,11 @@ def _loaded(job: Job) -> Loaded:
     if target.pickled:
         raise InputError(f"{target.name} returns a {type(value).__name__}, and not a Keras 3 model")
     return Functions(job, value)
+
+
+def is_a_builder(value: Any) -> bool:
+    """Whether it is a function or a class that makes the target, and not the target itself."""
+    return (inspect.isfunction(value) or isinstance(value, partial | type)) and not required_parameters(value)
 
 
 def _keras(part: str) -> Any:

@@ -4,7 +4,7 @@ import base64
 import textwrap
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import copysign, isfinite, isnan
 from typing import Any
 
@@ -15,12 +15,17 @@ from jitconform.model.dtypes import Array, DType
 
 LISTED = 64
 """The most elements that are written out as numbers."""
+_CARRIED = 64_000
+"""The most bytes of an array that a script carries in its text, if it can have files beside it."""
 
 
 @dataclass(frozen=True)
 class Literals:
     extended: Callable[[str], str]
     """Text for a dtype that NumPy lacks, such as bfloat16, by its name."""
+    may_save: bool = False
+    files: dict[str, Array] = field(default_factory=dict)
+    """By the name of a file, the large arrays that are to be saved beside the script."""
 
     def dtype(self, dtype: DType) -> str:
         if dtypes.kind(dtype) == "string":
@@ -35,6 +40,10 @@ class Literals:
             return f"np.array({array.tolist()!r}, {dtype})"
         if array.size > 3 and not _unlike(array, array.flat[0]).any() and _survives(array.flat[:1]):
             return f"np.full({array.shape}, {number(array.flat[0])}, {dtype})"
+        if self.may_save and array.nbytes > _CARRIED:
+            self.files[name := f"array_{len(self.files) + 1}.npy"] = array
+            # NumPy saves a dtype that it lacks as plain bytes.
+            return f"np.load(Path(__file__).with_name({name!r}))" + f".view({dtype})" * (not dtype.startswith("np."))
         if array.size > LISTED:
             return f"np.frombuffer({packed(array.tobytes())}, {dtype}).reshape({array.shape})"
         if _survives(array):

@@ -1,8 +1,9 @@
 """The script that shows a reproducer's failure, and passes once the fault is fixed."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
@@ -24,12 +25,20 @@ class Script:
     text: str
     imports: tuple[str, ...]
     """What it needs beyond the framework and NumPy."""
+    files: Mapping[str, Array] = field(default_factory=dict)
+    """By the name of a file, the large arrays that it loads."""
+
+    def saved_as(self, file: Path) -> Path:
+        file.write_text(self.text, "utf-8")
+        for name, array in self.files.items():
+            np.save(file.with_name(name), array if hasattr(np, array.dtype.name) else array.view(f"V{array.itemsize}"))
+        return file
 
 
 def write(reproducer: Reproducer, result: Result, title: str, absltest: bool) -> Script:
     """Write the script. Called in a worker, since a derivative's directions depend on what the function returns."""
     if whole := reproducer.whole:
-        return _script(title, whole.preamble, [], [f"rerun({whole.expression})"], absltest)
+        return Script(assembled(title, whole.preamble, [], [f"rerun({whole.expression})"], absltest), ("jitconform",))
     with checks.checking():
         draft = _Draft(reproducer)
         if reproducer.cell.mode:
@@ -45,18 +54,18 @@ def write(reproducer: Reproducer, result: Result, title: str, absltest: bool) ->
     if cell.device == "cpu" and draft.how.sharded is not None:
         setting += "\n" + dialect.cpus.format(count=VIRTUAL_CPUS)
     heading = draft.writer.heading(dialect.imports, "\n".join([*draft.functions, *lines]))
-    return _script(title, f"{heading}\n\n{setting}\n{dialect.wide * draft.is_wide}", draft.functions, lines, absltest)
+    text = assembled(title, f"{heading}\n\n{setting}\n{dialect.wide * draft.is_wide}", draft.functions, lines, absltest)
+    return Script(text, ("jitconform",) if "from jitconform" in heading else (), draft.writer.literals.files)
 
 
-def _script(title: str, heading: str, functions: list[str], lines: list[str], absltest: bool) -> Script:
+def assembled(title: str, heading: str, functions: list[str], lines: list[str], absltest: bool) -> str:
     main = "\n".join(lines)
     if absltest:
         heading = f"from absl.testing import absltest\n{heading}"
         case = block("class CompilationTest(absltest.TestCase)", [block("def test_keeps_the_meaning(self)", lines)])
         main = f'{case}\n\n\nif __name__ == "__main__":\n    absltest.main()'
     comment = "\n".join(f"# {line}" for line in title.splitlines())
-    text = "\n\n\n".join([f"{comment}\n\n{heading.strip()}", *functions, main])
-    return Script(f"{text}\n", ("jitconform",) if "from jitconform" in heading else ())
+    return "\n\n\n".join([f"{comment}\n\n{heading.strip()}", *functions, main]) + "\n"
 
 
 @dataclass
@@ -72,7 +81,7 @@ class _Draft:
         reproducer, program = self.reproducer, self.reproducer.program
         assert program is not None
         self.how, self.arrays = reproducer.presentation or Presentation(), dict(reproducer.arrays)
-        self.writer = Writer(reproducer.dialect, [*self.arrays, *RESERVED])
+        self.writer = Writer(reproducer.dialect, [*self.arrays, *RESERVED], may_save=True)
         self.is_wide, self.function = program.needs_64_bits, self.writer.fresh("f")
         printer = Printer(self.writer, reproducer.cell.framework, self.how.unknown_shapes)
         self.functions = [printer.function(program, self.function, list(self.arrays))]

@@ -23,11 +23,11 @@ class Unwritable(Exception):
 
 
 class Writer:
-    def __init__(self, dialect: Dialect, reserved: Iterable[str] = ()) -> None:
-        self.dialect, self.literals = dialect, Literals(dialect.extended_dtype)
+    def __init__(self, dialect: Dialect, reserved: Iterable[str] = (), *, may_save: bool = False) -> None:
+        self.dialect, self.literals = dialect, Literals(dialect.extended_dtype, may_save)
         self.imports: set[str] = set()
         """The statements that the script needs, beside those for the framework and NumPy."""
-        self._taken = {"np", dialect.alias, "base64", "zlib", *reserved}
+        self._taken = {"np", dialect.alias, "base64", "zlib", "Path", *reserved}
 
     def fresh(self, wanted: str) -> str:
         """An identifier like `wanted` that is not in use."""
@@ -71,5 +71,6 @@ class Writer:
     def heading(self, framework: str, body: str) -> str:
         """The imports of a module that goes on with `body`. `framework` is the statement for that."""
         standard = [f"import {name}" for name in ("base64", "zlib") if re.search(rf"\b{name}\.\w+\(", body)]
+        standard += ["from pathlib import Path"] * bool(self.literals.files)
         groups = [standard, sorted(filter(None, [framework, "import numpy as np"])), sorted(self.imports)]
         return "\n\n".join("\n".join(group) for group in groups if group)
