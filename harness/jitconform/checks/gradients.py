@@ -145,7 +145,7 @@ class _Examiner:
                 line = rule.line(position)
                 line = line if line.file else self._orders.trace(order - 1).describe(rule.site)[1]
                 found[rule.site] = (
-                    f"the custom derivative{at_line(line if line.file else None)} gives {wrong.claimed:.6g} "
+                    f"the custom derivative{at_line(line.if_known())} gives {wrong.claimed:.6g} "
                     f"where its forward function's is {wrong.true:.6g}"
                 )
         return list({words.partition(" gives ")[0]: words for words in reversed(found.values())}.values())[::-1]
@@ -187,7 +187,7 @@ class _Examiner:
         by_call = _ops_by_call(self._trial.cell.framework)
         names = (name.rpartition(".")[2].strip("_").removesuffix("_v2") for name in (*trace.functions_at(site), op))
         ops = tuple(dict.fromkeys(each for name in names for each in by_call.get(name, ())))
-        return f"{ops[0] if ops else op}{at_line(place if place.file else None)}", ops
+        return f"{ops[0] if ops else op}{at_line(place.if_known())}", ops
 
 
 def _element(orders: Orders, here: Differences, order: int, found: Mismatch) -> str:

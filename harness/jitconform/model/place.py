@@ -43,7 +43,12 @@ class Place:
         return replace(self, source=source) if any(source) else self
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}" + f" in {self.scope}" * bool(self.scope) + ", backward" * self.backward
+        parts = (f"{self.file}:{self.line}" * bool(self.file), self.scope)
+        return " in ".join(filter(None, parts)) + ", backward" * self.backward
+
+    def if_known(self) -> "Place | None":
+        """Return None unless it has a line or a layer. A SavedModel keeps its layers' names, and no lines."""
+        return self if self.file or self.scope else None
 
     def inside(self, call: "Place | None") -> "Place":
         """The place in a function or a loop's body that was called at `call`. A user's line outranks a library's."""

@@ -148,7 +148,7 @@ class Machine:
 
     @property
     def _line(self) -> Place | None:
-        return self.place if self.place and self.place.file else None
+        return self.place and self.place.if_known()
 
     def _unrolled(self, *args: Any) -> NoReturn:
         raise NotImplementedError("an importer follows loops and branches itself")

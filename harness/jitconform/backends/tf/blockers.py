@@ -117,11 +117,11 @@ class _Search:
                 place = replace(self._places.of(loop).inside(place), scope=place.scope, backward=True)
                 reason = "the gradient of a loop without a bound needs a list of unknown length"
                 way = "give tf.while_loop, or tf.autograph.experimental.set_loop_options, maximum_iterations"
-                self.found.append(Blocker("While", reason, None, _with_line(place), way))
+                self.found.append(Blocker("While", reason, None, place.if_known(), way))
             return
         blocker = _silent(op) or (self._refusal and self._stopping(op, operands, self._refusal))
         if blocker:
-            self.found.append(replace(blocker, place=_with_line(place)))
+            self.found.append(replace(blocker, place=place.if_known()))
 
     def _stopping(self, op: Any, operands: Sequence[_Known], refusal: Raised) -> Blocker | None:
         values = [x for x in (*op.inputs, *op.outputs) if x.dtype not in (tf.resource, tf.variant)]
@@ -189,10 +189,6 @@ def _when_known(op: Any, operands: Sequence[_Known]) -> _Known:
 
 def _source(tensor: Any) -> Any:
     return _source(tensor.op.inputs[0]) if tensor.op.type == "Identity" else tensor
-
-
-def _with_line(place: Place) -> Place | None:
-    return place if place.file else None
 
 
 @cache

@@ -47,7 +47,5 @@ def with_places(trial: Trial, piece: WrongPiece) -> Program:
 
 def _lines(trial: Trial, piece: WrongPiece) -> tuple[PieceOp, ...]:
     described = [trial.subject.trace.describe(site) for site in dict.fromkeys(piece.sites.values())]
-    by_line = {
-        (place.file, place.line, place.scope): PieceOp(op, place if place.file else None) for op, place in described
-    }
+    by_line = {(place.file, place.line, place.scope): PieceOp(op, place.if_known()) for op, place in described}
     return tuple(each for each in by_line.values() if each.place) or tuple(by_line.values())

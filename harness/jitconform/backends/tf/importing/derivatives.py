@@ -62,7 +62,9 @@ class RuleFinder(AsATapeSees):
         op, custom = site[-1].op, site[-1].type == "IdentityN" and site[-1].get("_gradient_op_type")
         if custom:
             # The op hands on the function's results, which are the tensors that are used, and then its arguments.
-            used = [n for n, x in enumerate(op.outputs) if x.consumers() or any(x is y for y in op.graph.outputs)]
+            # A graph that has been differentiated returns them all, so returning counts only if no op takes any.
+            used = [n for n, x in enumerate(op.outputs) if x.consumers()]
+            used = used or [n for n, x in enumerate(op.outputs) if any(x is y for y in op.graph.outputs)]
             count = max(used, default=0) + 1
             sources, made = list(op.inputs)[count:], list(op.inputs)[:count]
         elif op.op_def.is_stateful or _is_call(op):
