@@ -1,0 +1,1 @@
+"""Real models, each with a twin that has a planted fault, put through `jitconform check` as a user would."""
