@@ -206,7 +206,7 @@ def test_two_runs_give_the_same_bits_from_any_form_of_the_file_and_from_the_cach
 
 def test_a_model_of_strings_gets_the_answer_of_tensorflow(models):
     run = models.run("jitconform check words.keras --jit-json=r.json")
-    assert run.status == 1 and run.outcomes["inference[values-tf-cpu-object]"] == "unsupported"
+    assert run.status == 1 and run.outcomes["inference[values-tf-cpu-string]"] == "unsupported"
     assert "JAX takes no strings" in "".join(screen(run)) and "Traceback" not in run.output
 
 

@@ -175,7 +175,7 @@ def _judged(results: Sequence[Result]) -> str | None:
 
 def _distances(results: Sequence[Result]) -> str | None:
     """Say how far the first case's values are from those of float64."""
-    measured = [r for r in results if r.distance and r.check == "values"]
+    measured = [r for r in results if r.distance and r.check == "values" and (r.case,) != _TRAINING]
     parts = []
     for result in (r for r in measured if r.case == measured[0].case):
         assert result.distance is not None

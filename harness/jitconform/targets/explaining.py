@@ -100,10 +100,9 @@ def _statements(job: Job, folder: Path) -> Iterator[str]:
     if target.is_saved_model:
         yield f"model = tf.saved_model.load({str(path)!r})"
     elif target.is_keras_file:
-        if path.suffix != ".keras" and not (folder / "model.keras").exists():
-            (folder / "model.keras").symlink_to(path)
-        file = repr(str(path)) if path.suffix == ".keras" else 'Path(__file__).with_name("model.keras")'
         files: Any = import_module("jitconform.targets.keras_files")
+        link = files.loadable(path, folder)
+        file = repr(str(path)) if link == path else f"Path(__file__).with_name({link.name!r})"
         custom = (f"{key!r}: {_module(each)}.{key}" for each in places for key in files.custom_objects(each))
         yield f"model = keras.saving.load_model({file}, {{{', '.join(custom)}}}{', safe_mode=False' * target.unsafe})"
     else:

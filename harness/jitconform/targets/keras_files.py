@@ -16,12 +16,10 @@ from jitconform.targets.target import KERAS_2, Target, keras_version
 
 
 def load(target: Target, folder: Path) -> Any:
-    """Load the model through a link in `folder`, since Keras insists on a name that ends in `.keras`."""
     custom = {name: each for place in target.custom for name, each in custom_objects(place).items()}
-    with suppress(FileExistsError):
-        (folder / "model.keras").symlink_to(Path(target.name).absolute())
+    path = loadable(Path(target.name).absolute(), folder)
     try:
-        return keras.saving.load_model(folder / "model.keras", custom, safe_mode=not target.unsafe)
+        return keras.saving.load_model(path, custom, safe_mode=not target.unsafe)
     except Exception as error:
         if (saved_by := keras_version(Path(target.name))).startswith("2."):
             why = f"it was saved by Keras {saved_by}. {KERAS_2}"
@@ -36,7 +34,17 @@ def load(target: Target, folder: Path) -> Any:
             while isinstance(error, TypeError) and isinstance(error.__context__, Exception):
                 error = error.__context__
             why = f"it does not load: {Raised.of(error, Phase.RUN)}"
-        raise Unsuitable(why.replace(str(folder / "model.keras"), target.name)) from None
+        raise Unsuitable(why.replace(str(path), target.name)) from None
+
+
+def loadable(path: Path, folder: Path) -> Path:
+    """Return the path, or a link to it in `folder`. Keras wants `.keras` after a file's name, and not a folder's."""
+    if (path.suffix == ".keras") != path.is_dir():
+        return path
+    link = folder / ("model" if path.is_dir() else "model.keras")
+    with suppress(FileExistsError):
+        link.symlink_to(path)
+    return link
 
 
 def custom_objects(place: str) -> dict[str, Any]:
