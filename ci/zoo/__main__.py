@@ -15,7 +15,6 @@ TIMES_THE_CPU, TIMES_THE_MEMORY, RESOLUTION, STEP_GIGABYTES = 4, 3, 1e-4, 12
 """The targets. The resolution is for float32, and the gigabytes for a fine-tuning step."""
 
 _COLUMNS = ("Model", "Verdict", "Resolution", "CPU s", "GB", "CPU / floor", "GB / floor", "Its twin's fault", "Twin")
-_BUILDERS = ("building", "faults", "layers", "pretrained", "saved", "untrained")
 
 
 def main() -> int:
@@ -39,19 +38,23 @@ def main() -> int:
     return bool(wrong)
 
 
-def _built(entry: Entry, folder: Path) -> bool:
-    """Build the model, unless the cache has one that the same code and the same Keras made."""
-    sources = [Path(__file__).with_name(f"{name}.py").read_text() for name in _BUILDERS]
+def _digest(entry: Entry) -> str:
+    modules = ["building", "layers", entry.builder.partition(":")[0], *["faults"] * entry.is_saved_model]
+    sources = [Path(__file__).with_name(f"{name}.py").read_text() for name in modules]
     recipe = entry.builder, entry.form, entry.is_tuned, entry.is_saved_model and entry.fault
-    digest = hashlib.sha256(repr((sources, recipe, version("keras"), version("tensorflow"))).encode()).hexdigest()
+    return hashlib.sha256(repr((sources, recipe, version("keras"), version("tensorflow"))).encode()).hexdigest()
+
+
+def _built(entry: Entry, folder: Path) -> bool:
+    """Build the model, unless the cache has one that the same code and the same versions made."""
     stamp, log = folder / f"{entry.name}.built", folder / f"{entry.name}-build.log"
-    if building.honest(entry, folder).exists() and stamp.exists() and stamp.read_text() == digest:
+    if building.honest(entry, folder).exists() and stamp.exists() and stamp.read_text() == _digest(entry):
         return True
     print(f"Building {entry.name}", file=sys.stderr)
     if run_python(["-m", "zoo.building", entry.name], log)[0]:
         print(f"It could not be built; see {log}", file=sys.stderr)
         return False
-    stamp.write_text(digest)
+    stamp.write_text(_digest(entry))
     return True
 
 

@@ -60,6 +60,7 @@ class Entry:
     is_tuned: bool = False
     """Whether it gets a head and is compiled with AdamW."""
     is_saved_model: bool = False
+    has_gradient: bool = True
     custom: tuple[str, ...] = ()
     """What to pass as `--custom`."""
     refused: str = ""
@@ -74,7 +75,7 @@ class Entry:
 
 
 BF16, F16, INT8 = "mixed_bfloat16", "mixed_float16", "int8"
-_GENERATING = {"custom": ("zoo.layers",)}
+_GENERATING = {"custom": ("zoo.layers",), "has_gradient": False}
 _TUNED = {"is_tuned": True, "known": "keras-adam-squares-repeated-rows-apart"}
 _SAVED = {"is_saved_model": True}
 
@@ -134,10 +135,11 @@ ZOO = (
 SMALL = (
     Entry("small-convnet-bf16", "untrained:convnet", _coarse("conv_1", Where.TF_XLA, When.BATCH_OF_ONE), BF16),
     Entry("small-encoder-adamw", "untrained:encoder", Fault("block_0/down", Where.TF_XLA, When.TRAINING), **_TUNED),
-    Entry("small-encoder-int8", "untrained:encoder", _coarse("block_0/down", Where.TF_XLA, When.PADDING), INT8),
+    # Keras cannot load a MultiHeadAttention that it has quantised, outside keras-hub's backbones.
+    Entry("small-recommender-int8", "untrained:recommender", _coarse("tower_1", Where.TF_XLA, When.REPEATED_ID), INT8),
     Entry("small-generator", "untrained:generator", Fault("block/down", Where.JAX_XLA, When.DECODING), **_GENERATING),
     Entry("small-encoder-decoder", "untrained:encoder_decoder", Fault("encoder/down", Where.OPEN_SIZES)),
-    Entry("small-saved-keras3", "untrained:encoder", Fault("block_0/down", Where.TF_XLA, When.LAST_ID), **_SAVED),
+    Entry("small-saved-keras3", "untrained:encoder", Fault("block_0/down", Where.TF_XLA, When.PADDING), **_SAVED),
     *(entry for entry in ZOO if not entry.builder.startswith("pretrained:")),
 )
 """One of each kind with random weights. They need no download, and no keras-hub."""

@@ -74,7 +74,8 @@ def of_honest(entry: Entry, checked: Checked) -> Verdict:
         return Verdict(bool(expected), words if expected else f"should be {words}")
     if checked.status or not any(result.elements for result in checked.results):
         return Verdict(False, f"no verdict, with exit status {checked.status}")
-    if any(result.outcome is Outcome.SKIPPED for result in checked.results):
+    due = (result for result in checked.results if entry.has_gradient or result.check != "gradients")
+    if any(result.outcome is Outcome.SKIPPED for result in due):
         return Verdict(False, "some of it was skipped")
     caveats = sorted({name for result in checked.results for name in result.caveats})
     return Verdict(True, "safe" + f", with caveats: {', '.join(caveats)}" * bool(caveats))

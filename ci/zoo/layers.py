@@ -16,11 +16,12 @@ class Greedy(layers.Layer):
     def __init__(self, decoder, cache, steps, **kwargs):
         super().__init__(**kwargs)
         self.decoder, self.cache, self.steps = decoder, tuple(cache), steps
-        self.trainable = False
 
     def build(self, shape):
         if not self.decoder.built:
             self.decoder.build(shape)
+        # It is for serving: neither framework can differentiate its loop.
+        self.trainable = False
 
     def compute_output_spec(self, prompt):
         shape = (prompt.shape[0], self.steps)

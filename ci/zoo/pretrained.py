@@ -107,8 +107,7 @@ def whisper_tiny():
             value = weights.pop(f"model.{name}.{kind}")
             variable.assign((value if "embed" in name else value.T).reshape(variable.shape))
     assert not weights, f"not loaded: {list(weights)}"
-    hidden = backbone(backbone.input)["decoder_sequence_output"]
-    return keras.Model(backbone.input, backbone.token_embedding(hidden, reverse=True))
+    return backbone
 
 
 def _whisper_layers(backbone):
@@ -137,4 +136,5 @@ def whisper_tiny_predicts(model):
     start, no_speech = np.int32([[50258]]), 50362
     silence = np.full((1, 3000, 80), -1.5, np.float32)
     inputs = {"encoder_features": silence, "decoder_token_ids": start, "decoder_padding_mask": np.ones_like(start)}
-    return _array(model(inputs)).argmax() == no_speech
+    logits = model.token_embedding(model(inputs)["decoder_sequence_output"], reverse=True)
+    return _array(logits).argmax() == no_speech

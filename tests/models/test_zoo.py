@@ -14,7 +14,7 @@ from jitconform.model.place import Place
 from jitconform.model.result import Outcome, Result
 
 HAS_KERAS_2 = bool(find_spec("tf_keras"))
-# The recommender's ids add nothing to the encoder's.
+# The recommender is here in int8, and with its strings.
 NAMES = [entry.name for entry in SMALL if entry.name != "recommender"]
 
 
