@@ -8,7 +8,7 @@ from keras import layers
 
 from jitconform.model.faults import Blame
 from jitconform.model.policy import Policy
-from jitconform.targets import keras_models, serving
+from jitconform.targets import keras_models, layer_names, serving
 from jitconform.targets.jobs import Job
 from jitconform.targets.target import Target, Wishes
 
@@ -172,3 +172,17 @@ def test_ragged_inputs_are_drawn_or_given(checked, tmp_path):
     given, drawn = checked(model, file=file), checked(model)
     assert given.ok and drawn.ok and given.input_digest != drawn.input_digest
     assert {"a row that is all padding", "a batch of one"} <= set(given.variations)
+
+
+@pytest.mark.parametrize(
+    ("scope", "named"),
+    [
+        ("net/dense_1", "net/dense_1"),
+        ("net/shared_2", "net/shared"),
+        ("net_1/dense_1", "net/dense"),
+        ("net_1/dense_1_2/own_scope_1", "net/dense_1/own_scope_1"),
+        ("", ""),
+    ],
+)
+def test_a_scope_gets_the_names_of_its_layers(scope, named):
+    assert layer_names.of_scope(scope, "net", {"net", "dense", "dense_1", "shared"}) == named

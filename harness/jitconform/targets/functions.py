@@ -9,6 +9,7 @@ from jitconform import backends
 from jitconform.model.case import Case, Function
 from jitconform.model.errors import InputError
 from jitconform.model.nests import mapped, named_leaves
+from jitconform.model.place import Place
 from jitconform.targets import production
 from jitconform.targets.inputs import Input, Unsuitable, described
 from jitconform.targets.jobs import Caller, Job, Offer, inputs_in, outline, saved_models, values_of
@@ -36,6 +37,9 @@ class Functions:
 
     def case(self, job: Job, name: str) -> Case:
         return self._cases[name]
+
+    def named(self, place: Place) -> Place:
+        return place
 
 
 def required_parameters(function: Function) -> Mapping[str, inspect.Parameter]:

@@ -15,6 +15,7 @@ from jitconform.model.arguments import Arguments
 from jitconform.model.case import Case, Function, NativeCase
 from jitconform.model.gaps import Gap
 from jitconform.model.nests import flatten, mapped
+from jitconform.model.place import Place
 from jitconform.model.run import Raised, Returned, Run
 from jitconform.model.usage import Usage
 from jitconform.targets import inputs
@@ -89,6 +90,9 @@ class Loaded(Protocol):
 
     def case(self, job: Job, name: str) -> Case | Gap:
         """Return the case, or else why it cannot be made."""
+
+    def named(self, place: Place) -> Place:
+        """Return a place in the target as its author knows it."""
 
 
 class Caller:

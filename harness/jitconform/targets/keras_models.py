@@ -10,12 +10,13 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import keras
 import numpy as np
 
+from jitconform.backends.references import reachable
 from jitconform.diagnosis.locating import repeated_ids
 from jitconform.model import dtypes
 from jitconform.model.case import Case, Function
@@ -23,9 +24,10 @@ from jitconform.model.errors import InputError
 from jitconform.model.gaps import Caveat, Effect, Gap, Note
 from jitconform.model.generators import Generator
 from jitconform.model.nests import flatten, mapped
+from jitconform.model.place import Place
 from jitconform.model.run import Phase, Raised, Run
 from jitconform.model.usage import Usage
-from jitconform.targets import input_files, keras_training, production
+from jitconform.targets import input_files, keras_training, layer_names, production
 from jitconform.targets.input_files import Given
 from jitconform.targets.inputs import Input, Unsuitable, described, holding
 from jitconform.targets.jobs import Caller, Export, Job, Offer, inputs_in, outline, saved_models, values_of
@@ -110,6 +112,14 @@ class KerasModel:
         except Exception as error:  # The user's layers are traced here.
             return Export(failure=f"its TensorFlow graph cannot be saved: {Raised.of(error, Phase.TRACE)}")
         return Export([(key, tuple(each.shape)) for key, each in pure.variables.items()])
+
+    def named(self, place: Place) -> Place:
+        """Return the place with its layers' own names."""
+        return replace(place, scope=layer_names.of_scope(place.scope, self.model.name, self._layers))
+
+    @cached_property
+    def _layers(self) -> set[str]:
+        return {each.name for each in reachable({"": self.model}).objects if isinstance(each, keras.Layer)}
 
     def weight_names(self, job: Job, name: str) -> list[str]:
         """Return the keys that the case's arguments have for the weights, and in training the optimizer's variables."""

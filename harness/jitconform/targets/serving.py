@@ -101,7 +101,7 @@ def judged(
             scopes.enter_context(cache.serving(name))
             scopes.enter_context(backends.caching(cell.framework, name))
         result = checks.run(cell, job.seed, policy, examine=examine)
-    return result.with_gaps(*_refused(cell, result))
+    return result.with_gaps(*_refused(cell, result)).with_places(loaded(job).named)
 
 
 def on_invalid_inputs(job: Job, outline: Cell, passed: Result) -> tuple[InvalidInput, ...]:
@@ -109,7 +109,8 @@ def on_invalid_inputs(job: Job, outline: Cell, passed: Result) -> tuple[InvalidI
     cell = cell_of(job, outline)
     with checks.checking(), suppress(CouldNotRun):
         if (first := checks.prepare(cell, job.seed)).function.has_eager_run:
-            return tuple(invalid_inputs.measured(first, passed.variations))
+            found = invalid_inputs.measured(first, passed.variations)
+            return tuple(replace(each, place=each.place and loaded(job).named(each.place)) for each in found)
     return ()
 
 
