@@ -46,6 +46,8 @@ def with_places(trial: Trial, piece: WrongPiece) -> Program:
 
 
 def _lines(trial: Trial, piece: WrongPiece) -> tuple[PieceOp, ...]:
-    described = [trial.subject.trace.describe(site) for site in dict.fromkeys(piece.sites.values())]
+    # A piece has no step if its one op is computed by the framework's own kernel.
+    sites = list(dict.fromkeys(piece.sites.values())) or ([piece.where.site] if piece.where else [])
+    described = [trial.subject.trace.describe(site) for site in sites]
     by_line = {(place.file, place.line, place.scope): PieceOp(op, place.if_known()) for op, place in described}
     return tuple(each for each in by_line.values() if each.place) or tuple(by_line.values())
