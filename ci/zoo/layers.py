@@ -20,8 +20,6 @@ class Greedy(layers.Layer):
     def build(self, shape):
         if not self.decoder.built:
             self.decoder.build(shape)
-        # It is for serving: neither framework can differentiate its loop.
-        self.trainable = False
 
     def compute_output_spec(self, prompt):
         shape = (prompt.shape[0], self.steps)
@@ -75,6 +73,7 @@ class SmallDecoder(layers.Layer):
         return self.head(x + self.block(x)), x, cache
 
 
-def generator(decoder, cache, steps=4, dtype=None):
+def generator(decoder, cache, steps=4):
     prompt = keras.Input((None,), dtype="int32", name="token_ids")
-    return keras.Model(prompt, Greedy(decoder, cache, steps, dtype=dtype, name="greedy")(prompt))
+    # It is frozen for serving, since neither framework can differentiate its loop.
+    return keras.Model(prompt, Greedy(decoder, cache, steps, name="greedy")(prompt), trainable=False)
