@@ -26,6 +26,10 @@ _FROZEN = (
     "function keeps what it saw as it was traced. Pass that state as an argument, or keep it in a variable"
 )
 _EAGER_DRAWS = ImportOptions(eager_draws=True)
+_HUGE = 30_000_000
+"""In `Step.work`. Runs with noise of so large a program take minutes."""
+_FEW = 0.01
+"""Adam divides a gradient by its own size, so two honest steps are far apart at the few weights where it is near 0."""
 
 
 def frozen_state(function: Subject) -> Result | None:
@@ -55,7 +59,35 @@ def examined(
         return result
     if not result.ok:
         return result
-    drawn = imported.drawn
+    if sum(step.work for step in imported.program.steps) > _HUGE:
+        return _in_a_huge_program(trial, result, comparisons, variables, imported)
+    return _by_noise(trial, result, comparisons, variables, imported)
+
+
+def _in_a_huge_program(
+    trial: Trial, result: Result, comparisons: list[Comparison], variables: Collection[str], imported: Imported
+) -> Result:
+    """Compare the eager run with the trace under the same kernels. Only what is far apart needs runs with noise."""
+    subject, drawn = trial.subject, imported.drawn
+    if not drawn and not any(c.eager_differs for c in comparisons):
+        return result
+    eager = subject.arrays(subject.with_eager_draws, variables)
+    plain = subject.without_xla(variables, _EAGER_DRAWS) if eager else {}
+    if not plain or (drawn and not subject.draws_as_eagerly):
+        return _by_noise(trial, result, comparisons, variables, imported)
+    both = [c for c in comparisons if c.path in plain and c.path in eager and not c.is_indirect]
+    counts = {c.path: n for c in both if (n := standards.count_apart(c, plain.pop(c.path), eager[c.path]))}
+    if len(both) < len(comparisons) or any(n > _FEW * eager[path].size for path, n in counts.items()):
+        return _by_noise(trial, result, comparisons, variables, imported)
+    why = "a few values of the eager run are far from the trace's, and whether rounding explains that was not examined"
+    gap = Gap(Note.NO_EAGER_RUN, Effect.NOTE, why, "", tuple(counts), sum(counts.values()))
+    return result.with_gaps(gap) if counts else result
+
+
+def _by_noise(
+    trial: Trial, result: Result, comparisons: list[Comparison], variables: Collection[str], imported: Imported
+) -> Result:
+    subject, drawn = trial.subject, imported.drawn
     if failure := _changed(trial, [c for c in comparisons if c.path not in drawn], variables, imported):
         return failure
     if not drawn:

@@ -15,7 +15,9 @@ MOST_GROWTH = 0.6 * GB
 PER_XDIST_WORKER = 2 * GB
 """An xdist worker, with a worker that has loaded both frameworks and is about to be replaced."""
 BYTES_PER_VALUE = {"arguments": 64, "results": 128}
-"""The least that judging takes, in copies at higher precision."""
+"""What judging takes for the largest array, in copies at higher precision."""
+BYTES_PER_OTHER_VALUE = 8
+"""The least that it takes for the rest, since a model's arrays are judged one after another."""
 OUT_OF_MEMORY = "judging it ran out of memory; use smaller inputs, or narrow the gradients with wrt="
 _SMALL = 2**20
 """Calls with fewer values are not worth asking the system about."""
@@ -29,15 +31,16 @@ def available(root: Path = Path("/")) -> int:
 
 
 def require_room(shapes: Iterable[tuple[int, ...]], what: str) -> None:
-    if (values := sum(map(prod, shapes))) <= _SMALL:
+    sizes = list(map(prod, shapes))
+    if (values := sum(sizes)) <= _SMALL:
         return
-    needed, room = values * BYTES_PER_VALUE[what], available()
+    needed, room = max(sizes) * BYTES_PER_VALUE[what] + (values - max(sizes)) * BYTES_PER_OTHER_VALUE, available()
     # psutil has this limit only on the systems that enforce it.
     if hasattr(psutil, "RLIMIT_AS") and (cap := psutil.Process().rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
         room = min(room, cap - psutil.Process().memory_info().vms)
     if needed > room:
         raise CaseError(
-            f"the {what} have {values:,} values, and judging takes at least {BYTES_PER_VALUE[what]} bytes for each: "
+            f"the {what} have {values:,} values, and judging takes at least "
             f"{needed / GB:.1f} GB, where {room / GB:.1f} GB is free. Use smaller inputs"
         )
 

@@ -18,6 +18,7 @@ from jitconform.ops.op import Op
 from jitconform.program.program import Form, Step, Var
 
 _FLOAT32 = np.dtype(np.float32)
+_MANY = 4096
 _AS_IN_FLOAT64 = 2.0**-20
 """Times float32's budget, this is 512 times float64's, which covers the error of SciPy's special functions too."""
 
@@ -144,6 +145,14 @@ def is_written_exactly(constant: Array, dtype: DType) -> Array:
     return np.asarray((np.frexp(magnitude)[0] * 16 % 1 == 0) | is_whole | np.isinf(constant))
 
 
+def _is_in_range(value: Array, dtype: DType) -> bool:
+    """Whether each element is zero or a normal number of `dtype`. This is faster than rounding them."""
+    magnitude, tiny = np.abs(value), dtypes.tiny(dtype)
+    if not magnitude.max() <= dtypes.largest(dtype):
+        return False
+    return bool(magnitude.min() >= tiny or np.count_nonzero(magnitude < tiny) == np.count_nonzero(magnitude == 0))
+
+
 def fingerprint(array: Array) -> tuple[int, str]:
     """What two copies of the same weights have in common, whatever their layout."""
     return array.size, f"{np.abs(widened(array, np.dtype(np.float32))).sum():.11e}"
@@ -235,6 +244,8 @@ class Calculator:
 
     def _bounded(self, value: Array, dtype: DType) -> Array:
         """`value`, unless rounding it to `dtype` would overflow, or underflow to zero."""
+        if value.size > _MANY and value.dtype == np.float64 and _is_in_range(value, dtype):
+            return value
         rounded = value.astype(dtype)
         ends = np.isinf(rounded) | (rounded == 0)
         if not ends.any() or not (ends & (rounded != value)).any():

@@ -14,6 +14,7 @@ from jitconform.oracle.band import thinned
 from jitconform.oracle.blocks import Ulps, blocks
 from jitconform.oracle.comparison import Comparison
 from jitconform.oracle.faults import aligned, element
+from jitconform.oracle.rules import RANDOM_STREAMS
 
 _BINS_PER_SIGN = len(PROFILE_EDGES) + 1
 _MOST_ULPS = 1e300
@@ -95,7 +96,9 @@ def _rounded(value: float, digits: int = 3) -> float:
 
 def excused(comparisons: Sequence[Comparison], arguments: Arrays) -> Excused | None:
     """The elements that a rule excused. None where each is either what the reference gives, or wrong."""
-    candidates = ((c, np.flatnonzero(c.band.rejects(c.got) & ~c.wrong)) for c in comparisons if c.rules)
+    # Random streams excuse no element of an array that has passed in blocks, and its band is dear to compute again.
+    ruled = (c for c in comparisons if c.rules and not (c.in_blocks and c.rules == (RANDOM_STREAMS.name,)))
+    candidates = ((c, np.flatnonzero(c.band.rejects(c.got) & ~c.wrong)) for c in ruled)
     found = [(c, positions) for c, positions in candidates if positions.size]
     if not found:
         return None

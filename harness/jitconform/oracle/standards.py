@@ -7,7 +7,8 @@ import numpy as np
 
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array, Mask
-from jitconform.oracle.band import Band, part, typical
+from jitconform.oracle.band import Band, differ, part, typical
+from jitconform.oracle.blocks import blocks, sample_of
 from jitconform.oracle.comparison import Comparison
 
 _FEW_ULP = 8
@@ -71,6 +72,30 @@ def is_coarser_than(c: Comparison, values: Array, eager: Array) -> bool:
     if not dtypes.is_inexact(c.band.dtype) or np.count_nonzero(np.abs(c.band.right) > 0) < _MANY:
         return False
     return _typical_error(c, values) > _COARSER * _typical_error(c, eager)
+
+
+def count_apart(c: Comparison, one: Array, other: Array) -> int:
+    """Count the values at which two runs differ by far more than the compiled one, in `c`, is ever seen to err.
+
+    All count if the runs typically differ by far more than it typically errs, or if only one of them is finite.
+    """
+    if dtypes.same_bits(one, other):
+        return 0
+    if not dtypes.is_inexact(one.dtype) or one.shape != other.shape:
+        return one.size
+    seen, eps = c.sample, dtypes.eps(one.dtype)
+    error = np.nan_to_num(seen.band.error(seen.got), posinf=0)
+    worst, positions, count = error.max(initial=0), sample_of(one)[0], 0
+    typically = typical(dtypes.widen(part(one, positions)) - dtypes.widen(part(other, positions)))
+    if typically > _SAME_ORDER * (typical(error) + eps * typical(seen.band.right)):
+        return one.size
+    flat = one.reshape(-1), other.reshape(-1)
+    for block in blocks(one.size):
+        a, b = (dtypes.widen(each[block]) for each in flat)
+        if not np.isfinite(apart := np.abs(a - b)).all() and (~np.isfinite(apart) & differ(a, b)).any():
+            return one.size
+        count += int(np.count_nonzero(apart > _SAME_ORDER * (worst + eps * np.abs(a))))
+    return count
 
 
 def held_to_eager(c: Comparison, eager: Array) -> Comparison:
