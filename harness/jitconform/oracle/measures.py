@@ -67,6 +67,8 @@ def distance(comparisons: Sequence[Comparison], drawn: Collection[str]) -> Dista
             own, *other = (float(np.linalg.norm(error) / np.linalg.norm(right / scale)) for error in errors)
             compiled.append(own)
             eager += other
+    # Where most arrays are drawn, the rest are counters and the like, which say nothing of the eager run.
+    eager = eager if 2 * len(eager) >= len(compiled) else []
     figures = (np.median(each) if each else np.nan for each in (compiled, eager))
     own_median, eager_median = (_rounded(each) if np.isfinite(each) else None for each in figures)
     return None if own_median is None else Distance(own_median, eager_median)
