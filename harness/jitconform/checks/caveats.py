@@ -16,6 +16,7 @@ from jitconform.model.run import Arrays, Returned, Run
 from jitconform.model.wording import listed
 from jitconform.oracle import rules
 from jitconform.oracle.arithmetic import Arithmetic
+from jitconform.oracle.blocks import is_large
 from jitconform.oracle.comparison import Comparison
 from jitconform.oracle.evaluation import Evaluation
 
@@ -94,7 +95,7 @@ def _ignored_input(trial: Trial, comparisons: Sequence[Comparison]) -> Iterator[
     for _ in range(_REDRAWS if steady else 0):
         pairs = zip(trial.case.arguments.arrays, trial.arguments.arrays, strict=True)
         arrays = [_redrawn(given, drawn, rng) for given, drawn in pairs]
-        if all(new.tobytes() == old.tobytes() for new, old in zip(arrays, trial.arguments.arrays, strict=True)):
+        if all(dtypes.same_bits(new, old) for new, old in zip(arrays, trial.arguments.arrays, strict=True)):
             continue
         has_changed, other = True, _outputs(trial, arrays)
         steady = [c for c in steady if _fits(c, other.get(c.path))]
@@ -114,6 +115,9 @@ def _redrawn(given: Array | Generator, drawn: Array, rng: np.random.Generator) -
     """Other values like these. A literal's own are drawn from again, so that ids and domains stay valid."""
     if isinstance(given, Generator):
         return given.sample(rng, drawn.dtype)
+    if is_large(drawn.size) and dtypes.is_float(drawn.dtype):
+        # These may be a model's weights, and a draw for each would cost more than the run.
+        return np.asarray(np.roll(drawn, rng.integers(drawn.size)) * drawn.dtype.type(rng.uniform(0.5, 1)))
     again = np.asarray(rng.choice(drawn.ravel(), drawn.shape), drawn.dtype) if drawn.size else drawn
     if not dtypes.is_inexact(drawn.dtype):
         return again

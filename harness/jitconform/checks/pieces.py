@@ -22,6 +22,8 @@ from jitconform.oracle.pieces.judging import PieceJudge, WrongPiece
 
 _SMALL = 1_000_000
 """In `Step.work`. Up to here, eight runs with noise cost less than a second compile."""
+_MOST_KEPT = 2**28
+"""In bytes. A run with larger results is not kept during a third compile, and is made again if it was the closer."""
 
 
 @dataclass(frozen=True)
@@ -92,8 +94,11 @@ def judge(
     run = _cut_run(trial, got, variables)
     if run and run.differing:
         # Those cuts changed what XLA fuses. With fewer the pieces are longer, but may well keep every bit.
+        count = len(run.differing)
+        run = run if sum(run.arrays[path].nbytes for path in run.differing) <= _MOST_KEPT else None
         fewer = _cut_run(trial, got, variables, fewest=True)
-        run = fewer if fewer and len(fewer.differing) < len(run.differing) else run
+        run = fewer if fewer and len(fewer.differing) <= count - bool(run) else run or _cut_run(trial, got, variables)
+        del fewer
     found = _followed(trial, run, variables, signs) if run else None
     return _for_the_real_run(trial, found, got, eager, signs) if isinstance(found, _Followed) else found
 
