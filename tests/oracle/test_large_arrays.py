@@ -11,6 +11,7 @@ import tensorflow as tf
 
 import jitconform as jc
 from jitconform import backends
+from jitconform.checks import tracing
 from jitconform.model.arguments import Arguments
 from jitconform.oracle import blocks
 from jitconform.oracle.arithmetic import Arithmetic
@@ -110,6 +111,19 @@ def test_one_spoiled_element_fails(options, position, factor, in_both_compiles, 
     (result,) = jc.check(**options).results
     assert result.outcome == "diverges"
     assert result.worst.index == np.unravel_index(position % WEIGHTS.size, SHAPE)
+
+
+@pytest.mark.parametrize(
+    ("changed", "outcome", "noted"), [(0, "conforms", 0), (3, "conforms", 3), (9000, "diverges", 0)]
+)
+def test_a_huge_trace_that_is_not_its_eager_call_is_never_passed_in_silence(changed, outcome, noted, monkeypatch):
+    monkeypatch.setattr(tracing, "_HUGE", 0)
+    factors = np.where(np.arange(WEIGHTS.size) < changed, 1.01, 1).astype(np.float32).reshape(SHAPE)
+    result = jc.check(
+        tf=lambda x: tf.exp(x) * (1.0 if tf.executing_eagerly() else factors), args=(WEIGHTS,), checks="values"
+    ).results[0]
+    assert (result.outcome, sum(gap.values for gap in result.gaps)) == (outcome, noted)
+    assert result.ok or result.blame == "tracing"
 
 
 def test_a_narrowed_piece_computes_the_same_elements():

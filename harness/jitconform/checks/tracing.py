@@ -69,14 +69,15 @@ def _in_a_huge_program(
 ) -> Result:
     """Compare the eager run with the trace under the same kernels. Only what is far apart needs runs with noise."""
     subject, drawn = trial.subject, imported.drawn
-    if not drawn and not any(map(_is_suspect, comparisons)):
+    if not drawn and not any(map(_is_far_from_eager, comparisons)):
         return result
     eager = subject.arrays(subject.with_eager_draws, variables)
     plain = subject.without_xla(variables, _EAGER_DRAWS) if eager else {}
     if not plain or (drawn and not subject.draws_as_eagerly):
         return _by_noise(trial, result, comparisons, variables, imported)
     both = [c for c in comparisons if c.path in plain and c.path in eager and not c.is_indirect]
-    counts = {c.path: n for c in both if (n := standards.count_apart(c, plain[c.path], eager[c.path]))}
+    apart = (standards.count_apart(c, plain[c.path], eager[c.path], has_its_draws=c.path not in drawn) for c in both)
+    counts = {c.path: count for c, count in zip(both, apart, strict=True) if count}
     is_coarser = any(standards.is_coarser_than(c, plain[c.path], eager[c.path]) for c in both if c.path not in drawn)
     if is_coarser or len(both) < len(comparisons) or any(n > _FEW * eager[path].size for path, n in counts.items()):
         return _by_noise(trial, result, comparisons, variables, imported)
@@ -113,7 +114,12 @@ def _changed(trial: Trial, passed: list[Comparison], variables: Collection[str],
     """
     subject, is_coarser = trial.subject, standards.is_coarser_than
     differing = {c.path: (c, c.eager) for c in passed if c.eager is not None and c.eager_differs}
-    is_suspect = cache(lambda path: _is_suspect(differing[path][0]))
+
+    @cache
+    def is_suspect(path: str) -> bool:
+        c, eager = differing[path]
+        return bool(_is_off(c, eager).any()) or is_coarser(c, c.got, eager)
+
     plain = subject.without_xla(variables, imported.options) if any(map(is_suspect, differing)) else {}
     suspects = [
         (c, eager) for path, (c, eager) in differing.items() if path in plain and plain[path].shape == eager.shape
@@ -134,11 +140,12 @@ def _changed(trial: Trial, passed: list[Comparison], variables: Collection[str],
     return verdict(every, trial.arguments.named, Blame.TRACING, trial.demands).blaming(Blame.TRACING)
 
 
-def _is_suspect(c: Comparison) -> bool:
-    """Whether the eager result is off its band, or far more accurate than the compiled one."""
+def _is_far_from_eager(c: Comparison) -> bool:
     if c.eager is None or not c.eager_differs:
         return False
-    return bool(_is_off(c, c.eager).any()) or standards.is_coarser_than(c, c.got, c.eager)
+    return (
+        standards.is_coarser_than(c, c.got, c.eager) or standards.count_apart(c, c.got, c.eager, has_its_draws=True) > 0
+    )
 
 
 def _is_off(c: Comparison, values: Array) -> Mask:

@@ -74,10 +74,11 @@ def is_coarser_than(c: Comparison, values: Array, eager: Array) -> bool:
     return _typical_error(c, values) > _COARSER * _typical_error(c, eager)
 
 
-def count_apart(c: Comparison, one: Array, other: Array) -> int:
+def count_apart(c: Comparison, one: Array, other: Array, *, has_its_draws: bool) -> int:
     """Count the values at which two runs differ by far more than the compiled one, in `c`, is ever seen to err.
 
     All count if the runs typically differ by far more than it typically errs, or if only one of them is finite.
+    If `other` has the compiled run's draws, those of its values that are in the band do not count.
     """
     if dtypes.same_bits(one, other):
         return 0
@@ -85,17 +86,21 @@ def count_apart(c: Comparison, one: Array, other: Array) -> int:
         return one.size
     seen, eps = c.sample, dtypes.eps(one.dtype)
     error = np.nan_to_num(seen.band.error(seen.got), posinf=0)
-    worst, positions, count = error.max(initial=0), sample_of(one)[0], 0
-    typically = typical(dtypes.widen(part(one, positions)) - dtypes.widen(part(other, positions)))
-    if typically > _SAME_ORDER * (typical(error) + eps * typical(seen.band.right)):
+    worst, positions, found = error.max(initial=0), sample_of(one)[0], [np.zeros(0, int)]
+    some = dtypes.widen(part(one, positions)) - dtypes.widen(part(other, positions))
+    if np.count_nonzero(some) >= _MANY and typical(some) > _SAME_ORDER * (
+        typical(error) + eps * typical(seen.band.right)
+    ):
         return one.size
     flat = one.reshape(-1), other.reshape(-1)
     for block in blocks(one.size):
         a, b = (dtypes.widen(each[block]) for each in flat)
         if not np.isfinite(apart := np.abs(a - b)).all() and (~np.isfinite(apart) & differ(a, b)).any():
             return one.size
-        count += int(np.count_nonzero(apart > _SAME_ORDER * (worst + eps * np.abs(a))))
-    return count
+        found.append(block.start + np.flatnonzero(apart > _SAME_ORDER * (worst + eps * np.abs(a))))
+    if (far := np.concatenate(found)).size and has_its_draws:
+        return int(np.count_nonzero(c.band.at(far).rejects(flat[1][far])))
+    return far.size
 
 
 def held_to_eager(c: Comparison, eager: Array) -> Comparison:
