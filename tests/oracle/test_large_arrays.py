@@ -113,6 +113,14 @@ def test_one_spoiled_element_fails(options, position, factor, in_both_compiles, 
     assert result.worst.index == np.unravel_index(position % WEIGHTS.size, SHAPE)
 
 
+def test_a_huge_result_that_its_second_compile_does_not_explain_has_no_verdict(monkeypatch):
+    monkeypatch.setattr("jitconform.checks.pieces._MOST_AS_A_WHOLE", 0)
+    monkeypatch.setattr("jitconform.checks.pieces._MOST_KEPT", 0)
+    spoil(monkeypatch, "jax", 7, 1.001, in_both_compiles=False)
+    (result,) = jc.check(**gradient()).results
+    assert result.outcome == "inconclusive" and any("too large" in gap.why for gap in result.gaps)
+
+
 @pytest.mark.parametrize(
     ("changed", "outcome", "noted"), [(0, "conforms", 0), (3, "conforms", 3), (9000, "diverges", 0)]
 )

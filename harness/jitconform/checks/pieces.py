@@ -22,6 +22,8 @@ from jitconform.oracle.pieces.judging import PieceJudge, WrongPiece
 
 _SMALL = 1_000_000
 """In `Step.work`. Up to here, eight runs with noise cost less than a second compile."""
+_MOST_AS_A_WHOLE = 50_000_000
+"""In values of the results, each of which takes some 128 bytes."""
 _MOST_KEPT = 2**28
 """In bytes. A run with larger results is not kept during a third compile, and is made again if it was the closer."""
 
@@ -85,6 +87,11 @@ def are_needed(trial: Trial) -> bool:
     """Whether runs of the whole program with noise would be slow, or could go where the real run did not."""
     outline = trial.subject.trace.outline
     return outline.work > _SMALL or outline.may_go_another_way
+
+
+def are_the_only_way(got: Arrays) -> bool:
+    """Whether the results are so large that runs of the whole program with noise would exhaust the memory."""
+    return sum(array.size for array in got.values()) > _MOST_AS_A_WHOLE
 
 
 def judge(
@@ -185,7 +192,10 @@ def _for_the_real_run(
         band = band.for_gradient() if trial.cell.mode else replace(band, signed=signs.get(path, False))
         return Comparison.of(path, band, got[path], eager.get(path))
 
-    whole = {path: as_near_as(0, path) for path in exact}
+    lost = (
+        {p for p in large.among(held) if p in run.differing and (0, p) not in passed} if are_the_only_way(got) else ()
+    )
+    whole = {path: as_near_as(0, path) for path in exact if path not in lost}
     if any(c.wrong.any() for path, c in whole.items() if path not in run.differing):
         return None
     if any(as_near_as(1, path).wrong.any() for path in runs[1]):
@@ -195,7 +205,7 @@ def _for_the_real_run(
     for path in (path for path in exact if path in run.differing):
         if path in last and last[path].band.accepts_all(got[path]):
             settled.append(replace(last[path], got=got[path]))
-        elif whole[path].wrong.any():
+        elif path in lost or whole[path].wrong.any():
             unlike.append(path)
         else:
             settled.append(whole[path])

@@ -70,7 +70,7 @@ def compare(
         return _with_a_wrong_piece(trial, judged, whole)
     if not judged or (is_small and not judged.cuts):
         return whole()
-    compared = _in_pieces(trial, judged, whole)
+    compared = _in_pieces(trial, judged, None if pieces.are_the_only_way(got) else whole)
     return compared if not is_small or is_sharp([*compared.comparisons, *compared.cuts], trial.demands) else whole()
 
 
@@ -86,7 +86,7 @@ def _with_a_wrong_piece(trial: Trial, failed: pieces.Failed, whole: Callable[[],
     return replace(found, gaps=[*found.gaps, Gap(Caveat.COARSE, Effect.NO_VERDICT, why, _BETTER_CONDITIONED)])
 
 
-def _in_pieces(trial: Trial, passed: pieces.Passed, whole: Callable[[], Compared]) -> Compared:
+def _in_pieces(trial: Trial, passed: pieces.Passed, whole: Callable[[], Compared] | None) -> Compared:
     imported, found = passed.imported, passed.comparisons
     trial.subject.programs.append(imported.program)
     gaps = borrowings(imported, has_reference=False)
@@ -94,7 +94,12 @@ def _in_pieces(trial: Trial, passed: pieces.Passed, whole: Callable[[], Compared
         c.noting(rules.RANDOM_STREAMS, np.asarray(c.path in imported.drawn and (c.eager is None or c.eager_differs)))
         for c in found
     ]
-    if passed.unlike:
+    if passed.unlike and not whole:
+        why = f"a second compile gives other values for {listed(passed.unlike)}, and the results are too large for "
+        why += "runs of the whole program to show whether rounding explains that"
+        advice = "check it in float32, or check fewer layers"
+        gaps.append(Gap(Caveat.COARSE, Effect.NO_VERDICT, why, advice, tuple(passed.unlike)))
+    elif passed.unlike and whole:
         if any_wrong(whole().comparisons):
             return whole()
         settled = {c.path for c in found}
