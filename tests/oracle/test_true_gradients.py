@@ -19,6 +19,7 @@ from scoring import formulas
 
 import jitconform as jc
 from jitconform.checks.pairs import Orders
+from jitconform.oracle.gradients import differences, search
 from jitconform.oracle.noting import Unimportable
 
 WITH_ZEROS, POSITIVE = np.float32([0, 1, -2, 0, 0.5]), np.float32([0.5, 1, 2, 3])
@@ -220,6 +221,19 @@ def test_a_rule_on_a_variable(factor):
         return x * 1, lambda g: factor * g
 
     assert gradient(data(2, 4), tf=lambda x: x @ scaled(layer.kernel.value + 0)).ok == (factor == 1)
+
+
+def test_a_rule_in_each_layer_of_a_large_model_is_named_once_and_needs_no_search(monkeypatch):
+    monkeypatch.setattr(differences, "LARGE", 10_000)
+    monkeypatch.delattr(search, "mismatch")
+
+    def model(x):
+        for _ in range(8):
+            x = jnp.tanh(optax.scale_gradient(x, 1.02) @ SQUARE / 4)
+        return x
+
+    result = gradient(data(2, 4), jax=model)
+    assert result.caveats == ("custom-derivative",) and result.message.count("the custom derivative") == 1
 
 
 def test_a_reference_that_cannot_be_differentiated_is_differenced():

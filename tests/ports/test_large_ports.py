@@ -72,6 +72,15 @@ def test_in_mixed_precision_a_difference_below_one_rounding_fails():
     assert only(tf=theirs, jax=lambda x, w: port(x, w + w / 1024, jnp.bfloat16)).blame == "port"
 
 
+def test_in_mixed_precision_a_slight_factor_is_named():
+    def ported(x, w):
+        hidden = (x @ w).astype(jnp.bfloat16) * 1.016
+        return jnp.tanh(hidden * 0.5**0.5 * 0.3).astype(jnp.float32)
+
+    result = only(tf=lambda x, w: original(x, w, tf.bfloat16), jax=ported)
+    assert result.blame == "port" and line(result).endswith("* 1.016")
+
+
 def test_a_port_that_rounds_coarsely_fails():
     result = only(tf=original, jax=lambda x, w: port((x + 4096 * abs(x)) - 4096 * abs(x), w))
     assert result.blame == "port" and "cancel" in result.first_difference.how
@@ -90,6 +99,14 @@ def test_dropout_is_compared_at_one_level(kept):
 
     result = only(tf=lambda x, w: tf.nn.experimental.stateless_dropout(x, 0.1, [1, 2]) @ w, jax=dropped)
     assert result.ok == (kept == 0.9)
+
+
+def test_a_constant_is_matched_in_its_own_dtype_first(no_noise):
+    result = only(
+        tf=lambda x, w: tf.cast(tf.cast(x, tf.bfloat16) * (1 / 0.9), tf.float32) @ w * 0.9,
+        jax=lambda x, w: (x.astype(jnp.bfloat16) / 0.9).astype(jnp.float32) @ w * 0.9,
+    )
+    assert result.outcome == "conforms"
 
 
 def test_the_screen_sees_one_element_of_many():

@@ -77,6 +77,7 @@ class _Examiner:
     def __init__(self, trial: Trial, compared: Compared) -> None:
         self._trial, self._compared, self._orders = trial, compared, Orders(trial)
         self._rng = np.random.default_rng([trial.seed, 2**34])
+        self._custom: dict[int, str] = {}
 
     def gaps(self) -> Iterator[Gap]:
         """Each order is held to the one below it, and the first that is wrong ends the search."""
@@ -85,7 +86,7 @@ class _Examiner:
             here = Differences(self._orders.pair(order), self._rng, self._exact if order == last else None)
             if order == 1 and not here.is_finite and self._is_finite:
                 raise Unimportable("in double precision the function takes a path on which it is not finite")
-            if (found := search.mismatch(here)) and (gap := self._of_mismatch(order, here, found)):
+            if gap := self._of_order(order, here):
                 yield gap
                 if gap.effect is Effect.FAILS and order < last:
                     return
@@ -106,16 +107,28 @@ class _Examiner:
             return None
         return [imported.outputs[name] for name in names]
 
+    def _of_order(self, order: int, here: Differences) -> Gap | None:
+        # The search for a wrong element takes a hundred runs of a large function, and testing its rules far fewer.
+        if here.is_large and here.failed_parts:
+            with suppress(Unimportable):
+                if gap := self._of_custom_rules(order, here):
+                    return gap
+        return self._of_mismatch(order, here, found) if (found := search.mismatch(here)) else None
+
+    def _of_custom_rules(self, order: int, here: Differences) -> Gap | None:
+        if order not in self._custom:
+            self._custom[order] = "; ".join(self._custom_rules(order, only_first=here.is_large))
+        advice = "mend the rule, or allow it if it is a surrogate"
+        return Gap(Caveat.CUSTOM_DERIVATIVE, Effect.FAILS, why, advice) if (why := self._custom[order]) else None
+
     def _of_mismatch(self, order: int, here: Differences, found: Mismatch | Doubt) -> Gap | None:
         try:
-            custom = self._custom_rules(order)
+            if gap := self._of_custom_rules(order, here):
+                return gap
         except Unimportable:
+            # The gradient is no less wrong if its line cannot be found.
             if found is Doubt.SLIGHT:
                 raise
-            custom = []  # The gradient is no less wrong if its line cannot be found.
-        if custom:
-            advice = "mend the rule, or allow it if it is a surrogate"
-            return Gap(Caveat.CUSTOM_DERIVATIVE, Effect.FAILS, "; ".join(custom), advice)
         if found is Doubt.SLIGHT:
             return None
         if isinstance(found, Doubt):
@@ -135,7 +148,7 @@ class _Examiner:
         words, ops = self._op_at(order, site)
         return Gap(Caveat.WRONG_DERIVATIVE, Effect.FAILS, f"{why} {words}", _ANOTHER_FORMULA, ops)
 
-    def _custom_rules(self, order: int) -> list[str]:
+    def _custom_rules(self, order: int, *, only_first: bool) -> list[str]:
         """Describe each custom rule that is wrong when it is tested alone. Of nested ones, only the innermost."""
         if self._trial.is_portable:
             return []
@@ -148,6 +161,8 @@ class _Examiner:
                     f"the custom derivative{at_line(line.if_known())} gives {wrong.claimed:.6g} "
                     f"where its forward function's is {wrong.true:.6g}"
                 )
+                if only_first:  # A quantised model has the same rule in each of its layers.
+                    break
         return list({words.partition(" gives ")[0]: words for words in reversed(found.values())}.values())[::-1]
 
     def _wrong_rules(self, order: int, *, are_custom: bool) -> Iterator[tuple[Rule, int, Mismatch]]:

@@ -81,12 +81,15 @@ def other_layout(trial: Trial) -> Result | None:
 
 def judge(trial: Trial, original: Subject, own_run: Compared) -> tuple[Result, Compared]:
     """Judge a port whose compiled run has passed against its own program. Raises `Unimportable`."""
-    failures, passed = [], {c.path: c for c in own_run.comparisons}
-    is_large = is_screened(trial)
+    failures, passed = list[list[Comparison]](), {c.path: c for c in own_run.comparisons}
+    is_large, suspects = is_screened(trial), set[str]()
     pairs = large_programs(original, trial.subject, own_run.imported) if is_large else programs(original, trial.subject)
     for source, port in pairs:
         if is_large:
             differing, coarse = _screen(trial, original, source, port, passed)
+            if failures and not differing <= suspects:
+                continue  # These draws part arrays that the first ones did not.
+            suspects |= differing
             if differing and port is own_run.imported and _follows_its_run(port):
                 port = _evaluated(trial.subject, port.options)
             compared = ports.compare_some(trial.oracle, source, port, differing)

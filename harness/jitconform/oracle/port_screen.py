@@ -28,17 +28,20 @@ class SharedConstants:
     """Finds the number that a port has for a constant. It is within the rounding of the two, or its reciprocal is."""
 
     def __init__(self, port: Program) -> None:
-        self._own = set(_scalars(port))
+        self._own = {key: _rounding(*key) for key in set(_scalars(port))}
 
     def __call__(self, magnitude: float, dtype: DType) -> float | None:
         if (magnitude, dtype) in self._own:
             return magnitude
+        rounding = _rounding(magnitude, dtype)
+        # Dropout's 0.9 in bfloat16 comes before an optimizer's 0.9 in float32.
         near = (
-            (abs(other / magnitude - 1), _rounding(magnitude, dtype) + _rounding(own, own_dtype), other)
-            for own, own_dtype in self._own
+            (own_dtype != dtype, apart, other)
+            for (own, own_dtype), own_rounding in self._own.items()
             for other in (own, 1 / own)
+            if (apart := abs(other / magnitude - 1)) <= rounding + own_rounding
         )
-        return min(((apart, other) for apart, allowed, other in near if apart <= allowed), default=(0, None))[1]
+        return min(near, default=(None,))[-1]
 
     def of(self, original: Program) -> dict[tuple[float, DType], float]:
         """Return the constants of either program that have a counterpart in the other, each with its number."""

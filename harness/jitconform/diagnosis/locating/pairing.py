@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations, islice, permutations
 from typing import Self
 
@@ -53,7 +54,7 @@ class Pair:
         )
         return found or self._described(step, other)
 
-    @property
+    @cached_property
     def _wrong_outputs(self) -> list[Var]:
         theirs = self.theirs.program.named_outputs
         shared = [(var, theirs[path]) for path, var in self.own.program.named_outputs.items() if path in theirs]

@@ -73,6 +73,10 @@ def _large_aligned(original: Subject, port: Subject, wrong: Sequence[str]) -> Pa
             break
     _, theirs, own = min(found, key=lambda each: each[0])
     arithmetic = in_double_precision(theirs, own, shares_constants=True)
+    shared = arithmetic.shared_constants
+    assert shared is not None
+    # The two are known to differ. Allowing a constant of the port's its 16-bit rounding would only hide where.
+    arithmetic = replace(arithmetic, shared_constants=lambda magnitude, dtype: shared(magnitude, dtype) or magnitude)
     return Pair.of(*(Side(each.program, each.arrays, arithmetic, runs=2) for each in (theirs, own)))
 
 

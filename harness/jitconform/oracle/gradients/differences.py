@@ -161,6 +161,11 @@ class Differences:
             if any(mask.any() for mask in part):
                 yield part
 
+    @cached_property
+    def failed_parts(self) -> list[Part]:
+        """The parts that fail the quick test."""
+        return [part for part in self.parts() if not self.agrees(part)]
+
     def agrees(self, part: Part) -> bool:
         """The quick test, of two runs. If it fails, that may still be a kink or rounding."""
         tangents = self.tangents(part)

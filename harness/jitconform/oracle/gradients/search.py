@@ -48,7 +48,8 @@ class Mismatch:
 def mismatch(here: Differences) -> Mismatch | Doubt | None:
     """None if the derivative is its function's, wherever that has one and the derivative is finite."""
     doubts: set[Doubt | None] = set()
-    for part in (part for part in here.parts() if not here.agrees(part)):
+    # What one part shows of the calls of `stop_gradient` holds for the next. A large function has only one.
+    for part in here.failed_parts if here.is_large else (part for part in here.parts() if not here.agrees(part)):
         stops.choose(here, part)
         if isinstance(found := _in_part(here, part), Mismatch):
             return found
