@@ -74,11 +74,11 @@ class Rerun:
         return Allowance.of(got, right) if got.keys() == right.keys() else None
 
     def passed(self, variation: Variation, judged: Result) -> Result | None:
-        """Return the pass of a large model's variation whose two runs are as near as the `judged` call's.
+        """Return the pass of a variation whose two runs are as near as the `judged` call's.
 
-        None means that it takes a full judgement.
+        None means that it takes a full judgement. A small model always gets that, though its port need not.
         """
-        if not (self._is_large and judged.elements and self.allowance):
+        if not ((self.first.original or self._is_large) and judged.elements and self.allowance):
             return None
         sharpest = max(judged.compiled_resolution or judged.resolution or 0, _SHARP * self.first.demands.resolution)
         if self.allowance.resolution > sharpest:

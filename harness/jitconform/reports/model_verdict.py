@@ -81,7 +81,7 @@ class CheckedModel:
 
 def so_far(results: Sequence[Result]) -> Iterator[str]:
     """Yield what the values of inference show, while the other checks are still to come."""
-    yield f"Inference: {verdict(results).partition(',')[0]}"
+    yield f"Inference: {verdict(results).partition(', for inference')[0].removesuffix(', with the caveats below')}"
     yield from filter(None, [_distances(results)])
     yield from _faults(results, verbose=False)
 
@@ -90,6 +90,7 @@ def verdict(results: Sequence[Result], model: CheckedModel | None = None) -> str
     if wrong := [result for result in results if result.outcome in FAILURES]:
         known = f", {count} as the ledger knows" if (count := sum(bool(r.known) for r in wrong)) else ""
         what = "NOT SAFE across backends" if all(r.blame is Blame.PORT for r in wrong) else "NOT SAFE under XLA"
+        what += ", nor without it" * all(r.blame in (Blame.OP, Blame.RULE, Blame.TRACING) for r in wrong)
         what = "DOES NOT COMPILE for the GPU" if all(r.check == COMPILE_ONLY for r in wrong) else what
         return f"{what}: {len(wrong)} of {counted(len(results), 'check')} failed{known}"
     if any(r.outcome in (Outcome.ERROR, Outcome.NOT_RUN, Outcome.INCONCLUSIVE) for r in results):
