@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,8 @@ INTERMEDIATE = "intermediate"
 _SAMPLE = 1024
 """Of a cut's values at one turn, at most about so many are kept to work out its resolution. All are judged."""
 _FEW_SUSPECTS = 0.1
+_FEW_LOOKS = 3
+"""What so many looks at a few values do not pass is left to the runs of their whole array."""
 _STORED = Op("stored", lambda x: x, budget=lambda applied: applied.ulp / 2 * (applied.result != 0))
 """A cut. With excess precision, the next piece may have been given the value before it was rounded."""
 
@@ -162,9 +165,7 @@ class PieceJudge(Forced):
             return True
         if outside.size > _FEW_SUSPECTS * x.size or not dtypes.is_float(x.dtype):
             return False
-        c = self._few_by_noise(x.held, outside, part(got, outside), False)
-        self.has_taken_on_trust |= bool(c and c.rules)
-        return c is not None
+        return self._few_by_noise(x.held, outside, part(got, outside), False) is not None
 
     def _few_by_noise(self, x: Held, positions: Array, got: Array, signed: Mask | bool) -> Comparison | None:
         """Judge some elements of a large piece alone. None unless they pass, and are ordinary numbers."""
@@ -172,8 +173,10 @@ class PieceJudge(Forced):
         if factors.has_any(program) or not is_large(sum(var.size for var in program.computed)):
             return None
         options = {"signs": {"": signed}, "suspects": {"": np.ones(got.shape, bool)}}
-        (c,) = self._oracle_of(*narrowed(program, arrays, positions), **options).compare({"": got}, {})
-        return None if c.wrong.any() or np.any(c.band.unsettled | c.left_open) else c
+        for bands in islice(self._oracle_of(*narrowed(program, arrays, positions), **options).bands(), _FEW_LOOKS):
+            if not (c := Comparison.of("", bands[""], got, None)).wrong.any():
+                return None if np.any(c.band.unsettled) else c
+        return None
 
     def _changes_a_zero(self, x: Value, got: Array) -> bool:
         if self._is_gradient or not dtypes.is_float(x.dtype) or not (zeros := x.held.value == 0).any():

@@ -82,17 +82,17 @@ def against_their_pieces(
             suspects = np.concatenate([np.zeros(0, int), *tally.suspects])
             if not tally.is_ordinary or suspects.size > _MOST_SUSPECTS * x.var.size:
                 continue
-            rules, budgets, unjudged = tuple[str, ...](), np.zeros(0), np.broadcast_to(False, x.var.shape)
+            budgets, unjudged = np.zeros(0), np.broadcast_to(False, x.var.shape)
             if suspects.size:
                 if not (c := second_look(x, suspects, tally.flat[suspects], part(tally.signed, suspects))):
                     continue
-                rules, budgets = c.rules, np.broadcast_to(c.band.budget, c.got.shape)
+                budgets = np.broadcast_to(c.band.budget, c.got.shape)
                 _count(tally.ulps, suspects, c)
                 if c.unjudged.any():
                     unjudged = np.zeros(x.var.shape, bool)
                     unjudged.flat[suspects], tally.marked[suspects] = c.unjudged, c.cancelled
             source = partial(_of_a_piece, x, tally.signed, suspects, budgets)
-            yield replace(tally.passed(path, source), cancelled=tally.mask, unjudged=unjudged, rules=rules)
+            yield replace(tally.passed(path, source), cancelled=tally.mask, unjudged=unjudged)
 
 
 def _count(ulps: Ulps, positions: Array, c: Comparison) -> None:
