@@ -72,6 +72,13 @@ def test_in_mixed_precision_a_difference_below_one_rounding_fails():
     assert only(tf=theirs, jax=lambda x, w: port(x, w + w / 1024, jnp.bfloat16)).blame == "port"
 
 
+def test_a_scale_that_both_compute_in_16_bits_hides_no_difference():
+    def scaled(x, w):
+        return (x @ w).astype(jnp.bfloat16) * jax.lax.rsqrt(jnp.bfloat16(32))
+
+    assert only(jax=lambda x, w: scaled(x, w + w / 1024), original=scaled).blame == "port"
+
+
 def test_in_mixed_precision_a_slight_factor_is_named():
     def ported(x, w):
         hidden = (x @ w).astype(jnp.bfloat16) * 1.016

@@ -222,7 +222,10 @@ class Calculator:
     def _rounds(self, step: Step) -> bool:
         """Whether the step errs as its own dtype does."""
         is_narrow = bool(step.options.get("is_narrow"))
-        return is_narrow or not self.arithmetic.only_constants or step.results[0] in self._of_constants
+        # A program that has such a result as a 16-bit constant of its own is allowed that constant's rounding.
+        is_shared = self.arithmetic.shared_constants is not None and step.results[0].dtype.itemsize == 2
+        is_constant = step.results[0] in self._of_constants and not is_shared
+        return is_narrow or not self.arithmetic.only_constants or is_constant
 
     def _finished(self, applied: Applied, value: Array) -> Array:
         """The reference's `value`, as this arithmetic leaves it."""
