@@ -15,8 +15,10 @@ from jitconform.checks import tracing
 from jitconform.model.arguments import Arguments
 from jitconform.oracle import blocks
 from jitconform.oracle.arithmetic import Arithmetic
+from jitconform.oracle.band import Band
+from jitconform.oracle.comparison import Comparison
 from jitconform.oracle.evaluation import Evaluation
-from jitconform.oracle.pieces import large
+from jitconform.oracle.pieces import large, two_runs
 from jitconform.oracle.pieces.narrowing import narrowed
 from jitconform.program.recorder import record
 
@@ -147,3 +149,28 @@ def test_a_narrowed_piece_computes_the_same_elements():
         for each in ((program, arrays), narrowed(program, arrays, positions))
     )
     np.testing.assert_allclose(some, whole.flat[positions], rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "passes"),
+    [
+        (lambda step: step, True),
+        (lambda step: step * 1.01, False),
+        (lambda step: np.where(np.arange(step.size) == 5, 20, step), False),
+        (lambda step: np.where(np.arange(step.size) < 800, -step, step), False),
+        (lambda step: np.where(np.arange(step.size) == 5, np.nan, step), False),
+    ],
+    ids=["honest", "all slightly", "one far", "too many signs", "NaN"],
+)
+def test_two_steps_that_flip_other_signs_err_alike_unless_one_is_spoiled(spoil, passes):
+    rng = np.random.default_rng(1)
+    slope = rng.normal(size=10_000)
+    # As Adam's first step does, each moves by the sign of a gradient that is 3% off.
+    second, real = (
+        (np.sign(slope + 0.03 * rng.normal(size=slope.size)) + 1e-6 * rng.normal(size=slope.size)).astype(np.float32)
+        for _ in range(2)
+    )
+    last = Comparison.of("", Band(second.astype(float), second.dtype, 1e-6), second, None)
+    found = two_runs.held_to_the_second(last, spoil(real).astype(np.float32), np.sign(slope), is_as_near=False)
+    assert bool(found) == passes
+    assert not found or (0 < found.unjudged.mean() < 0.03 and last.resolution < found.resolution < 1e-5)

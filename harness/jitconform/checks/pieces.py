@@ -15,10 +15,11 @@ from jitconform.oracle.comparison import Comparison
 from jitconform.oracle.deferring import Outputs, exact_results
 from jitconform.oracle.importing import Imported
 from jitconform.oracle.noting import Site, Unimportable
-from jitconform.oracle.pieces import large
+from jitconform.oracle.pieces import large, two_runs
 from jitconform.oracle.pieces.cuts import Cuts, choose
 from jitconform.oracle.pieces.forcing import Reached, Seeking
 from jitconform.oracle.pieces.judging import PieceJudge, WrongPiece
+from jitconform.oracle.verdict import is_sharp
 
 _SMALL = 1_000_000
 """In `Step.work`. Up to here, eight runs with noise cost less than a second compile."""
@@ -205,9 +206,20 @@ def _for_the_real_run(
     for path in (path for path in exact if path in run.differing):
         if path in last and last[path].band.accepts_all(got[path]):
             settled.append(replace(last[path], got=got[path]))
-        elif path in lost or whole[path].wrong.any():
-            unlike.append(path)
+            continue
+        is_as_near = path in whole and not whole[path].wrong.any()
+        c = whole[path] if is_as_near else None
+        if path in last and are_needed(trial) and not (c and is_sharp([c], trial.demands)):
+            c = two_runs.held_to_the_second(last[path], got[path], exact[path], is_as_near=is_as_near) or c
+        if c:
+            settled.append(c)
         else:
-            settled.append(whole[path])
+            unlike.append(path)
+    whole = {path: c.leaving_out(c.wrong) if c.wrong.any() else c for path, c in whole.items()}
+    # An array that was too large to be held whole is near the exact one as far as the second compile's is.
+    by_the_second = large.against_the_exact(
+        {p: held[p] for p in lost if p not in unlike}, run.arrays, runs[:1], bands, {}
+    )
+    whole |= {c.path: c.with_eager(eager.get(c.path)) for _, c in by_the_second}
     settled = [c if c.is_indirect else c.with_eager(eager.get(c.path)) for c in settled]
     return Passed(settled, unlike, found.cuts, list(whole.values()), imported)

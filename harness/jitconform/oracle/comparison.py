@@ -28,6 +28,8 @@ class Comparison:
     """Those of the unjudged elements that a rule leaves open."""
     cancelled: Mask | bool = False
     """Elements that cancel to within the rounding of their terms. They are judged, but have no relative error."""
+    apart: float = 0.0
+    """If `got` comes from a second compile, the relative distance of a typical element from the real run's."""
 
     @classmethod
     def of(cls, path: str, band: Band, got: Array, eager: Array | None) -> Self:
@@ -51,9 +53,8 @@ class Comparison:
             return self
         own = (self.got, self.eager, self.wrong, self.unjudged, self.left_open, self.cancelled)
         got, eager, wrong, unjudged, left_open, cancelled = (part(each, band.positions) for each in own)
-        return Comparison(
-            self.path, band.sample, got, eager, wrong, unjudged, self.rules, self.is_indirect, left_open, cancelled
-        )
+        masks = {"wrong": wrong, "unjudged": unjudged, "left_open": left_open, "cancelled": cancelled}
+        return replace(self, band=band.sample, got=got, eager=eager, **masks)
 
     @cached_property
     def resolution(self) -> float | None:
@@ -67,7 +68,7 @@ class Comparison:
         counted = ~self.unjudged & (magnitude >= dtypes.tiny(band.dtype)) & np.isfinite(magnitude)
         counted = counted & ~np.asarray(self.cancelled)
         shares = thinned(np.broadcast_to(band.budget, counted.shape), counted) / thinned(magnitude, counted)
-        return float(np.median(shares)) if shares.size else None
+        return float(np.median(shares)) + self.apart if shares.size else None
 
     @property
     def eager_differs(self) -> bool:
