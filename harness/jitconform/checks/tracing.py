@@ -59,15 +59,25 @@ def examined(
         return result
     if not result.ok:
         return result
-    if sum(step.work for step in imported.program.steps) > _HUGE:
-        return _in_a_huge_program(trial, result, comparisons, variables, imported)
+    work = sum(step.work for step in imported.program.steps)
+    if work > _HUGE or (compared.cuts and imported.drawn):
+        return _by_kernels(trial, result, comparisons, variables, imported, may_differ=_FEW * (work > _HUGE))
     return _by_noise(trial, result, comparisons, variables, imported)
 
 
-def _in_a_huge_program(
-    trial: Trial, result: Result, comparisons: list[Comparison], variables: Collection[str], imported: Imported
+def _by_kernels(
+    trial: Trial,
+    result: Result,
+    comparisons: list[Comparison],
+    variables: Collection[str],
+    imported: Imported,
+    *,
+    may_differ: float,
 ) -> Result:
-    """Compare the eager run with the trace under the same kernels. Only what is far apart needs runs with noise."""
+    """Compare the eager run with the trace under the same kernels.
+
+    Runs with noise are needed only if over the share `may_differ` of an array is far apart.
+    """
     subject, drawn = trial.subject, imported.drawn
     if not drawn and not any(map(_is_far_from_eager, comparisons)):
         return result
@@ -79,7 +89,11 @@ def _in_a_huge_program(
     apart = (standards.count_apart(c, plain[c.path], eager[c.path], has_its_draws=c.path not in drawn) for c in both)
     counts = {c.path: count for c, count in zip(both, apart, strict=True) if count}
     is_coarser = any(standards.is_coarser_than(c, plain[c.path], eager[c.path]) for c in both if c.path not in drawn)
-    if is_coarser or len(both) < len(comparisons) or any(n > _FEW * eager[path].size for path, n in counts.items()):
+    if (
+        is_coarser
+        or len(both) < len(comparisons)
+        or any(n > may_differ * eager[path].size for path, n in counts.items())
+    ):
         return _by_noise(trial, result, comparisons, variables, imported)
     why = "a few values of the eager run are far from the trace's, and whether rounding explains that was not examined"
     gap = Gap(Note.NO_EAGER_RUN, Effect.NOTE, why, "", tuple(counts), sum(counts.values()))
