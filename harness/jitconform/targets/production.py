@@ -105,7 +105,7 @@ def _other_sizes(inputs: Sequence[Input], opened: Function | None) -> Iterator[V
         return found and replace(found, checks=_BOTH, is_optional=True)
 
     def half(size: int) -> int:
-        return size // 2 | 1 if size > 3 else size + 2
+        return size // 2 | 1 if size > 3 else size + 1
 
     if one := resized("a batch of one", lambda _: 1, only_the_batch=True):
         yield replace(one, is_optional=False)
