@@ -240,7 +240,6 @@ _OWN: dict[str, Callable[..., Sequence[Any]]] = {
 """The mappings that need to know where the follower is, or that take any kind of value."""
 
 
-@lru_cache(maxsize=4096)
 def _decorated_in(equation: Any) -> str:
     """The file of the function that `jax.custom_gradient` decorates. Empty for any other `custom_vjp`."""
     for each in islice(equations(callee(equation)), 1):
@@ -251,6 +250,7 @@ def _decorated_in(equation: Any) -> str:
     return ""
 
 
+@lru_cache(maxsize=4096)
 def _is_shared(equation: Any) -> bool:
     """Whether one device's results serve all that have its operands. A body has cuts on each device."""
     has_bodies = equation.primitive.name in FLOWS or any(True for _ in jaxprs_in_params(equation.params))
