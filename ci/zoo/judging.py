@@ -10,7 +10,7 @@ from jitconform.model.result import FAILURES, Outcome, Result
 from jitconform.reports import results_file
 
 from . import building
-from .entries import Entry, Where
+from .entries import Entry
 from .measuring import Cost, run_python
 
 
@@ -44,8 +44,7 @@ def check_honest(entry: Entry, folder: Path, *options: str) -> Checked:
 
 def check_twin(entry: Entry, folder: Path, *options: str) -> Checked:
     path = building.twin(entry, folder)
-    # TensorFlow's cell sees that a trace is wrong. JAX's, which comes next, compares it op by op and names the layer.
-    options = (f"--maxfail={2 if entry.fault.where in (Where.TRACE, Where.OPEN_SIZES) else 1}", *options)
+    options = ("-x", *options)
     if entry.is_saved_model:
         return _checked(path, (), *options)
     building.write_keras_twin(entry, building.honest(entry, folder), path)

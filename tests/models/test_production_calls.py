@@ -80,10 +80,11 @@ def test_a_model_without_an_optimizer_says_that_training_was_left_out(checked):
 
 @pytest.mark.parametrize(("length", "ok"), [(lambda x: x.shape[1] or 64, False), (lambda x: tf.shape(x)[1], True)])
 def test_it_is_traced_at_the_open_sizes_too(checked, length, ok):
-    scaled = Applies(lambda x, _: x / tf.cast(length(x), x.dtype))
-    result = checked(keras.Sequential([keras.Input((None, 2)), scaled]))
+    scaled = Applies(lambda x, _: x / tf.cast(length(x), x.dtype), name="scaled")
+    result = checked(keras.Sequential([keras.Input((None, 2)), layers.GRU(2, return_sequences=True), scaled]))
     assert result.ok == ok and ("a trace at open sizes" in result.variations) == ok
     assert ok or (result.variation, result.blame) == ("a trace at open sizes", Blame.TRACING)
+    assert ok or result.wrong_piece[0].place.scope.endswith("scaled")
 
 
 @pytest.mark.parametrize("width", [4, 50_000], ids=["judged in full", "compared with eager first"])
@@ -99,6 +100,7 @@ def test_it_is_traced_at_the_open_sizes_too(checked, length, ok):
 def test_a_fault_that_only_some_valid_features_set_off_is_found(checked, where, words, width):
     result = checked(features(wrong_in_the_trace(where), width))
     assert (result.ok, result.variation) == (not words, words)
+    assert [each.place.scope.rpartition("/")[2] for each in result.wrong_piece] == ["planted"] * bool(words)
 
 
 @pytest.mark.parametrize(

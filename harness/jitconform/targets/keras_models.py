@@ -17,17 +17,19 @@ import keras
 import numpy as np
 
 from jitconform.backends.references import reachable
+from jitconform.checks.trial import Trial
 from jitconform.diagnosis.locating import repeated_ids
 from jitconform.model import dtypes
 from jitconform.model.case import Case, Function
 from jitconform.model.errors import InputError
+from jitconform.model.findings import PieceOp
 from jitconform.model.gaps import Caveat, Effect, Gap, Note
 from jitconform.model.generators import Generator
 from jitconform.model.nests import flatten, mapped
 from jitconform.model.place import Place
 from jitconform.model.run import Phase, Raised, Run
 from jitconform.model.usage import Usage
-from jitconform.targets import input_files, keras_training, layer_names, production
+from jitconform.targets import input_files, keras_tracing, keras_training, layer_names, production
 from jitconform.targets.input_files import Given
 from jitconform.targets.inputs import Input, Unsuitable, described, holding
 from jitconform.targets.jobs import Caller, Export, Job, Offer, inputs_in, outline, saved_models, values_of
@@ -115,11 +117,22 @@ class KerasModel:
 
     def named(self, place: Place) -> Place:
         """Return the place with its layers' own names."""
-        return replace(place, scope=layer_names.of_scope(place.scope, self.model.name, self._layers))
+        names = {each.name for each in self._layers}
+        return replace(place, scope=layer_names.of_scope(place.scope, self.model.name, names))
+
+    def changed_by_tracing(self, trial: Trial) -> tuple[PieceOp, ...]:
+        """Return the first layer whose trace differs from its eager call on the trial's inputs, if one does."""
+        (x,), _ = trial.arguments.rebuild(trial.arguments.arrays)
+        is_open = trial.variation and trial.variation.function
+        if any(each.is_ragged for each in self.inputs):
+            return ()
+        traced = partial(saved_models().with_signature, args=[mapped(_declared, self._x if is_open else x)])
+        found = trial.function.run(lambda _: keras_tracing.first_changed(self._layers, self._infer, x, traced))
+        return (found,) if found else ()
 
     @cached_property
-    def _layers(self) -> set[str]:
-        return {each.name for each in reachable({"": self.model}).objects if isinstance(each, keras.Layer)}
+    def _layers(self) -> list[Any]:
+        return [each for each in reachable({"": self.model}).objects if isinstance(each, keras.Layer)]
 
     def weight_names(self, job: Job, name: str) -> list[str]:
         """Return the keys that the case's arguments have for the weights, and in training the optimizer's variables."""

@@ -21,6 +21,7 @@ from jitconform.diagnosis.locating import invalid_inputs, repeated_ids
 from jitconform.model import dtypes, loading
 from jitconform.model.case import Case, Cell, Function
 from jitconform.model.errors import CouldNotRun, InputError
+from jitconform.model.faults import Blame
 from jitconform.model.findings import InvalidInput
 from jitconform.model.gaps import Caveat, Effect, Gap, Note
 from jitconform.model.policy import Policy
@@ -89,6 +90,9 @@ def judged(
         result = locating.examine(trial, run, judgement)
         if (case.name, cell.framework) == ("training", "tf"):
             result = repeated_ids.examined(trial, result)
+        elif cell.framework == "tf" and result.blame is Blame.TRACING and result.worst and loaded(job).offer.is_keras:
+            model: Any = loaded(job)
+            result = replace(result, wrong_piece=model.changed_by_tracing(trial))
         if cell.check not in ("values", "gradients") or trial.resized:
             return result
         with suppress(Unimportable):
