@@ -125,3 +125,12 @@ def test_the_screen_sees_one_element_of_many():
         assert not port_screen.agree(right, right + np.where(off, error, 0), compiled)
         assert not port_screen.rounds_alike(right, compiled + np.where(off, np.float32(error * 1e3), 0), compiled)
     assert port_screen.changes_a_zero(np.where(off, -0.0, right), np.where(off, 0.0, right))
+
+
+@pytest.mark.parametrize(
+    ("error", "may_flip", "is_cleared"), [(3e-3, True, True), (3e-3, False, False), (0.1, True, False)]
+)
+def test_only_a_finely_rounded_gradient_may_be_as_far_off_as_a_kink_puts_it(error, may_flip, is_cleared):
+    exact = np.random.default_rng(0).normal(size=1000)
+    compiled, eager = (exact * (1 + error)).astype(np.float32), exact.astype(np.float32)
+    assert port_screen.rounds_alike(exact, compiled, eager, may_flip=may_flip) == is_cleared

@@ -86,7 +86,7 @@ def judge(trial: Trial, original: Subject, own_run: Compared) -> tuple[Result, C
     pairs = large_programs(original, trial.subject, own_run.imported) if is_large else programs(original, trial.subject)
     for source, port in pairs:
         if is_large:
-            differing, coarse = _screen(trial, original, source, port, passed)
+            differing, coarse = _screen(trial, original, source, port, own_run)
             if failures and not differing <= suspects:
                 continue  # These draws part arrays that the first ones did not.
             suspects |= differing
@@ -130,9 +130,14 @@ def is_screened(trial: Trial) -> bool:
 
 
 def _screen(
-    trial: Trial, original: Subject, theirs: Imported, own: Imported, passed: Mapping[str, Comparison]
+    trial: Trial, original: Subject, theirs: Imported, own: Imported, own_run: Compared
 ) -> tuple[set[str], set[str]]:
     """Return the paths of the arrays that may differ in double precision, and of those that may be too coarse."""
+    passed, coarsest = (
+        {c.path: c for c in own_run.comparisons},
+        max((c.resolution or 0 for c in (*own_run.comparisons, *own_run.cuts)), default=0),
+    )
+    may_flip = bool(trial.cell.mode and own_run.cuts) and coarsest <= port_screen.FINE
     differing, coarse, eager = set(), set(), original.arrays(original.eager if original.has_eager_run else None)
     for path in (path for path in own.program.paths if path in theirs.origins):
         right, port, c = theirs.outputs[path], own.outputs[path], passed.get(path)
@@ -141,7 +146,7 @@ def _screen(
             differing.add(path)
         if c and not origin & _ANY_DRAW:
             has_other_zeros = not trial.cell.mode and port_screen.changes_a_zero(c.got, eager.get(path))
-            if has_other_zeros or not port_screen.rounds_alike(right, c.got, eager.get(path)):
+            if has_other_zeros or not port_screen.rounds_alike(right, c.got, eager.get(path), may_flip=may_flip):
                 coarse.add(path)
 
     return differing, coarse

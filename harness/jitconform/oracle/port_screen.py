@@ -20,6 +20,10 @@ CLOSE = 2.0**-32
 """Two exact results agree within this share of an element, or of its array's median. That is 1/500 ULP of float32."""
 COARSER = 4
 """By how many times a port's rounding may exceed its original's."""
+FINE = 1e-4
+"""Pieces that are judged to this resolution round as float32 does, and have no 16-bit step."""
+_ONE_FLIP = 1e-2
+"""A ReLU that rounding puts on its other side moves the gradients before it by up to about this, on average."""
 _ZERO = 2.0**-16
 """An exact array below this share of the compiled one is zero but for rounding, as a key bias's gradient is."""
 
@@ -62,10 +66,11 @@ def agree(right: Array, port: Array, compiled: Array) -> bool:
     return all((np.abs(a - b) <= np.maximum(CLOSE * np.minimum(np.abs(a), np.abs(b)), floor)).all() for a, b in pairs)
 
 
-def rounds_alike(right: Array, compiled: Array, eager: Array | None) -> bool:
+def rounds_alike(right: Array, compiled: Array, eager: Array | None, *, may_flip: bool = False) -> bool:
     """Whether the compiled port is about as near to the exact result as its original's `eager` run, or nearer.
 
     That must hold on average and for the worst element, each measured by its own size and the array's typical one.
+    `may_flip` is for a gradient whose pieces all round finely, so that a larger error comes from a kink.
     """
     if eager is None or not right.shape == compiled.shape == eager.shape:
         return False
@@ -77,6 +82,8 @@ def rounds_alike(right: Array, compiled: Array, eager: Array | None) -> bool:
         errors = np.abs([run.astype(exact.dtype) - exact for run in runs]) / (np.abs(exact) + scale)
         worst, total = np.maximum(worst, errors.max(1)), total + errors.sum(1)
     eps, figures = dtypes.eps(compiled.dtype), (worst, total / max(right.size, 1))
+    if may_flip and figures[1][0] <= _ONE_FLIP:
+        return True
     return all(own <= COARSER * max(theirs, eps) < inf for own, theirs in figures)
 
 
