@@ -110,6 +110,7 @@ def test_a_fault_that_only_some_valid_features_set_off_is_found(checked, where, 
         (lambda ids: ids == 0, None),
         (lambda ids: tf.reduce_all(ids == 0, 1, keepdims=True), "a row that is all padding"),
         (lambda ids: tf.reduce_all(ids == ids[0, 0]), "one id repeated"),
+        (lambda ids: (ids[:, :1] == 0) & (ids[:, -1:] != 0), "rows that are partly padding"),
     ],
 )
 def test_a_fault_that_only_some_valid_ids_set_off_is_found(checked, where, words):
@@ -188,3 +189,24 @@ def test_ragged_inputs_are_drawn_or_given(checked, tmp_path):
 )
 def test_a_scope_gets_the_names_of_its_layers(scope, named):
     assert layer_names.of_scope(scope, "net", {"net", "dense", "dense_1", "shared"}) == named
+
+
+def test_a_training_step_for_the_other_backend_is_left_out(checked):
+    class ForJax(keras.Sequential):
+        def train_step(self, state, data):
+            raise NotImplementedError
+
+    model = ForJax([keras.Input((2,)), layers.Dense(1)])
+    model.compile("sgd", "mse")
+    result = checked(model, "training")
+    assert result.outcome == "skipped" and result.ok and "other backend" in result.message
+
+
+def test_each_output_takes_its_own_labels(checked, tmp_path):
+    x = keras.Input((2,), name="x")
+    model = keras.Model(x, [layers.Dense(1, name="price")(x), layers.Dense(3, name="kind")(x)])
+    model.compile("sgd", ["mse", "mse"])
+    np.savez(
+        file := tmp_path / "f.npz", x=np.eye(2), **{"labels.kind": np.ones((2, 3)), "labels.price": np.ones((2, 1))}
+    )
+    assert checked(model, "training", file=file).outcome == "conforms"

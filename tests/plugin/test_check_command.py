@@ -32,7 +32,9 @@ SAVE = """
     text.compile("sgd", "sparse_categorical_crossentropy")
     text.save("text.keras")
     text.export("exported")
-    noisy = keras.Sequential([keras.Input((4,)), Dense(8), keras.layers.Dropout(0.5), Dense(2)])
+    scaled = keras.layers.Normalization()
+    scaled.adapt(keras.random.normal((9, 4)))
+    noisy = keras.Sequential([keras.Input((4,)), scaled, Dense(8), keras.layers.Dropout(0.5), Dense(2)])
     noisy.compile("sgd", "mse")
     noisy.save("noisy.keras")
     with zipfile.ZipFile("noisy.keras") as packed:
@@ -171,8 +173,10 @@ def test_the_library_gives_both_backends_the_same_weights():
     def build():
         import keras
 
-        model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)])
-        model.set_weights([np.random.default_rng().normal(size=each.shape) for each in model.weights])
+        scaled, rng = keras.layers.Normalization(), np.random.default_rng()
+        scaled.adapt(rng.normal(size=(9, 3)))
+        model = keras.Sequential([keras.Input((3,)), scaled, dense := keras.layers.Dense(2)])
+        dense.set_weights([rng.normal(size=each.shape) for each in dense.weights])
         return model
 
     report = jc.check_backends(build, inputs=jc.floats(2, 3), checks="values", strict=True)

@@ -29,7 +29,7 @@ from jitconform.model.wording import (
 from jitconform.reports import screen as terminal
 from jitconform.reports.results_file import RunRecord
 
-_MOST, _MOST_LINES = 4, 3
+_MOST, _MOST_LINES = 4, 4
 """Entries in a list, and lines for an entry."""
 _TRAINING = ("training",)
 """The `what` of the gap of a model that has no training step."""
@@ -47,14 +47,15 @@ class CheckedModel:
     """The names of the cells that an option such as `-k` left out."""
 
     def screen(self, record: RunRecord, stale: Sequence[Entry], *, verbose: bool = False) -> Iterator[str]:
-        results, width = _in_order(record.results), terminal.size()[0]
+        results, width = _in_order(record.shareable().results), terminal.size()[0]
 
         def section(title: str, entries: Iterable[str]) -> Iterator[str]:
             return _section(title, entries, verbose=verbose)
 
         yield shortened(f"{self.name}: {verdict(results, self)}", width)
         yield from (shortened(note, width) for note in self.notes[:_MOST])
-        if tried := dict.fromkeys(words for result in results for words in result.variations):
+        failed = {result.variation for result in results}
+        if tried := dict.fromkeys(words for r in results for words in r.variations if words not in failed):
             yield from wrap(f"Also passed on: {', '.join(tried)}", width, subsequent_indent="  ")
         yield from _table(record)
         yield from filter(None, (_judged(results), _distances(results)))
@@ -71,7 +72,7 @@ class CheckedModel:
         faults = sorted((f for result in results for f in result.faults_of_ops), key=lambda f: rank(f.severity))
         set_off = {fault.name for result in results for fault in result.explained_by}
         ranked = {f.name: f"{f.severity}: {f}" for f in faults if f.name not in set_off}
-        yield from section("Known faults whose operands can occur in this model", ranked.values())
+        yield from section("Known faults that no call set off, but whose operands can occur", ranked.values())
         yield from _speeds([result for result in results if result.speed])
         again = (each for result in results if result.speed for each in result.speed.recompiles)
         yield from section("It compiles again for", again)
@@ -131,13 +132,19 @@ def _faults(results: Sequence[Result], *, verbose: bool) -> Iterator[str]:
     yield from _section("Stops compilation", blockers, verbose=verbose)
     failures = (r for r in results if r.outcome is not Outcome.NOT_RUN and not r.ok)
     yield from _section(
-        "Failures", (_failure(r) for r in failures if all(b.compiles for b in r.blockers)), verbose=verbose
+        "Failures", (_failure(r, results) for r in failures if all(b.compiles for b in r.blockers)), verbose=verbose
     )
 
 
-def _failure(result: Result) -> str:
+def _failure(result: Result, results: Sequence[Result]) -> str:
+    blame = blamed(result)
+    if result.blame is Blame.PORT:
+        is_traced_wrongly = any(r.blame is Blame.TRACING and r.case == result.case for r in results)
+        blame = (
+            "it is TensorFlow's trace that is wrong" if is_traced_wrongly else "the backends compute different things"
+        )
     places = [words for words in located(result) if not words.startswith("changes meaning")]
-    why = "; ".join(filter(None, (*(places[:2] or [evidence(result)]), blamed(result))))
+    why = "; ".join(filter(None, (*(places[:2] or [evidence(result)]), blame)))
     return f"{_name(result)}{f', on {result.variation}' * bool(result.variation)}: {why}"
 
 
@@ -161,7 +168,11 @@ def _gaps_of(result: Result, but: tuple[str, ...] | None = None) -> Iterator[str
     if result.unjudged and result.ok:
         yield f"{result.unjudged:,} of {result.elements:,} values, which are ill-conditioned or left open"
     for gap in result.gaps:
-        if gap.effect is Effect.NOTE and gap.name not in (Note.UNJUDGED, Note.BORROWED) and gap.what != but:
+        if (
+            gap.effect is Effect.NOTE
+            and gap.name not in (Note.UNJUDGED, Note.BORROWED, *result.caveats)
+            and gap.what != but
+        ):
             yield str(gap)
 
 

@@ -34,20 +34,28 @@ class InputFile:
 
     def inputs(self, names: Sequence[str]) -> dict[str, Given]:
         """Return the arrays by name, or in order if none of the file's names is an input's."""
-        arrays = {key: array for key, array in self.arrays.items() if key != self._key_of_labels(names)}
+        labels = {self._key_of_labels(names), *self._by_output}
+        arrays = {key: array for key, array in self.arrays.items() if key not in labels}
         is_in_order = len(arrays) == len(names) and not arrays.keys() & set(names)
         return dict(zip(names, arrays.values(), strict=True)) if is_in_order else arrays
 
-    def labels(self, names: Sequence[str]) -> Array | None:
+    def labels(self, names: Sequence[str]) -> Array | dict[str, Array] | None:
         """Return what a training step is to predict, for a model whose inputs have these names."""
+        if self._by_output:
+            return {output: self.arrays[key].values for key, output in self._by_output.items()}
         key = self._key_of_labels(names)
         return self.arrays[key].values if key else None
+
+    @property
+    def _by_output(self) -> dict[str, str]:
+        """For each array such as `labels.price`, the name of its output."""
+        return {key: key.partition(".")[2] for key in self.arrays if key.startswith(f"{_LABELS}.")}
 
     def _key_of_labels(self, names: Sequence[str]) -> str | None:
         """They are called `labels`. Or else they come last, after all the inputs, as in `np.savez(file, x, y)`."""
         if _LABELS in self.arrays and _LABELS not in names:
             return _LABELS
-        *others, last = self.arrays or [None]
+        *others, last = [key for key in self.arrays if key not in self._by_output] or [None]
         are_inputs = len(others) == len(names) and (set(others) == set(names) or not self.arrays.keys() & set(names))
         return last if are_inputs else None
 

@@ -104,13 +104,17 @@ def settled(inputs: Sequence[Input], wishes: Wishes, run: Runner, seed: int = 0)
     """Return the inputs, each with an array. Raises `Unsuitable` if the function takes none that were tried."""
     inputs = _as_wished(inputs, wishes)
     sizes = _OPEN_SIZES if any(any(each.open_axes) and not each.is_given for each in inputs) else _OPEN_SIZES[:1]
+    failures = []
     for size, filling in ((size, filling) for size in sizes for filling in (1, 0)):
         batch = _batch(inputs, size)
         probes = [_probe(each, batch, size, filling) for each in inputs]
         if not isinstance(ended := run(probes), Raised):
             break
+        failures.append(ended)
     else:
-        raise Unsuitable(f"on {described(inputs) or 'no arguments'} it raises {ended}")
+        # At a larger size it may raise for another reason, such as a position past its table.
+        size_of = f", with {sizes[0]} for ?," * (len(sizes) > 1)
+        raise Unsuitable(f"on {described(inputs) or 'no arguments'}{size_of} it raises {failures[0]}")
     inputs = [_with_ids(each, probes, at, run) for at, each in enumerate(inputs)]
     return [each.drawn(np.random.default_rng([seed, at]), batch, size) for at, each in enumerate(inputs)]
 
@@ -163,7 +167,8 @@ def _as_wished(inputs: Sequence[Input], wishes: Wishes) -> list[Input]:
     names = [each.name for each in inputs]
     shapes, ranges = _by_input("--shape", wishes.shapes, names), _by_input("--range", wishes.ranges, names)
     kinds = _by_input("--dtype", wishes.dtypes, names)
-    arrays = _by_input(str(wishes.file), list(input_files.read(wishes.file).inputs(names).items()), names)
+    given = list(input_files.read(wishes.file).inputs(names).items())
+    arrays = _by_input(str(wishes.file), given, names, ". Call a training step's targets labels, or labels.OUTPUT")
     found = []
     for each in inputs:
         dtype = dtypes.resolve(kinds[each.name]) if each.name in kinds else each.dtype
@@ -213,11 +218,11 @@ def _converted(name: str, array: Array, dtype: DType | None) -> Array:
     return converted
 
 
-def _by_input(option: str, given: Sequence[tuple[str | None, T]], names: Sequence[str]) -> dict[str, T]:
+def _by_input(option: str, given: Sequence[tuple[str | None, T]], names: Sequence[str], hint: str = "") -> dict[str, T]:
     """Values without a name go to the inputs in order."""
     unnamed = [value for name, value in given if name is None]
     if len(unnamed) > len(names):
         raise InputError(f"{option} is given {len(unnamed)} times, but the inputs are: {', '.join(names) or 'none'}")
     for name in (name for name, _ in given if name is not None and name not in names):
-        raise InputError(f"{option}: there is no input {name!r}; {suggestion(name, names)}")
+        raise InputError(f"{option}: there is no input {name!r}; {suggestion(name, names)}{hint}".replace("?.", "?"))
     return dict(zip(names, unnamed, strict=False)) | {name: value for name, value in given if name}

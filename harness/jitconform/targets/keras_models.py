@@ -70,6 +70,8 @@ class KerasModel:
         self._predictions = self._first_call(job)
         if labels is None:
             labels = input_files.read(job.target.wishes.file).labels([each.name for each in self.inputs])
+            if isinstance(labels, dict) and not isinstance(self._predictions, Mapping):
+                labels = [labels.get(name) for name in getattr(model, "output_names", ())]
         self._labels = labels
         # A file has the same weights in every process. A function may draw others each time.
         self.has_drawn_weights = not (job.target.is_keras_file and was_built)
@@ -84,6 +86,8 @@ class KerasModel:
 
     def case(self, job: Job, name: str) -> Case | Gap:
         export = job.exports.get(name)
+        if name == TRAINING and not keras_training.is_for_this_backend(self.model):
+            return Gap(Note.NOT_APPLICABLE, Effect.NOTE, "its train_step is written for the other backend")
         try:
             pure = self._pure(job, name, export)
         except Unsuitable as reason:
@@ -179,6 +183,9 @@ class KerasModel:
             _require_one_model(job, variables, [value.shape for value in values])
             for variable, value in zip(variables, values, strict=True):
                 variable.assign(value)
+            # `Normalization` keeps copies of its weights.
+            for layer in (each for each in self._layers if hasattr(each, "finalize_state")):
+                layer.finalize_state()
             return []
         try:
             file.with_suffix(".partial").write_bytes(pickle.dumps(list(map(keras.ops.convert_to_numpy, variables))))
@@ -200,9 +207,9 @@ class KerasModel:
         model = self.model
         if name == INFERENCE:
             variables = _named(job, model.weights, export)
-            groups = [
-                {key: each for key, each in variables.items() if each.trainable == kind} for kind in (True, False)
-            ]
+            # A counter, such as `Normalization`'s, has 64 bits under TensorFlow and 32 under JAX, so it stays behind.
+            passed = {key: each for key, each in variables.items() if each.dtype not in ("int32", "int64")}
+            groups = [{key: each for key, each in passed.items() if each.trainable == kind} for kind in (True, False)]
 
             def infer(inputs: Any, weights: Mapping[str, Any], frozen: Mapping[str, Any]) -> Any:
                 with keras.StatelessScope([(variables[key], value) for key, value in {**weights, **frozen}.items()]):

@@ -1,5 +1,6 @@
 """A Keras model's training step as a function of its data and its state, and labels to train it on."""
 
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,15 @@ import numpy as np
 
 from jitconform.model.case import Function
 from jitconform.model.dtypes import Array
+
+
+def is_for_this_backend(model: Any) -> bool:
+    """A `train_step` takes the data under TensorFlow, and under JAX the state before it."""
+    try:
+        inspect.signature(model.train_step).bind(*[None] * (1 + (keras.backend.backend() == "jax")))
+    except TypeError:
+        return False
+    return True
 
 
 def prepare(model: Any, x: Any, predictions: Any, labels: Any) -> Any:

@@ -24,6 +24,7 @@ def for_inference(inputs: Sequence[Input], opened: Function | None = None) -> Us
     edges = {
         "one id repeated": _last_id_throughout,
         "a row that is all padding": _padded,
+        "rows that are partly padding": _partly_padded,
         "zeros": _zeros,
         "large values": _large,
     }
@@ -63,12 +64,30 @@ def _padded(x: Input) -> Input | None:
     if x.row_splits is not None:
         end = x.row_splits[:2][-1]
         return replace(x, array=x.values[end:], row_splits=np.maximum(x.row_splits - end, 0))
-    is_mask = x.values.dtype == bool or (x.holds_ids and x.range == (0, 2)) or "mask" in x.name.lower()
-    if not ((x.table or is_mask) and x.values.ndim and _takes(x, 0)):
+    if not _can_be_padded(x):
         return None
     array = x.values.copy()
     array[:1] = 0
     return replace(x, array=array)
+
+
+def _partly_padded(x: Input) -> Input | None:
+    """The first row is padded on the left, as `pad_sequences` does, and the second on the right."""
+    if x.is_ragged or x.values.ndim < 2 or not _can_be_padded(x):
+        return None
+    array, half = x.values.copy(), x.values.shape[1] // 2
+    if _is_a_mask(x):
+        array[:2] = 1
+    array[:1, :half], array[1:2, array.shape[1] - half :] = 0, 0
+    return replace(x, array=array)
+
+
+def _can_be_padded(x: Input) -> bool:
+    return bool((x.table or _is_a_mask(x)) and x.values.ndim and _takes(x, 0))
+
+
+def _is_a_mask(x: Input) -> bool:
+    return x.values.dtype == bool or "mask" in x.name.lower() or (x.holds_ids and x.range == (0, 2))
 
 
 def _zeros(x: Input) -> Input | None:
@@ -91,8 +110,8 @@ def _large(x: Input) -> Input | None:
 
 def _is_a_quantity(x: Input) -> bool:
     """Whether it holds features, as opposed to ids, a mask, text, or one integer that may be a size or an axis."""
-    kind, is_mask = dtypes.kind(x.values.dtype), "mask" in x.name.lower() or (x.holds_ids and x.range == (0, 2))
-    return (kind == "float" or (kind == "integer" and x.values.ndim > 0)) and not (x.table or is_mask)
+    kind = dtypes.kind(x.values.dtype)
+    return (kind == "float" or (kind == "integer" and x.values.ndim > 0)) and not (x.table or _is_a_mask(x))
 
 
 def _takes(x: Input, value: int) -> bool:

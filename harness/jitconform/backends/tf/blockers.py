@@ -30,6 +30,8 @@ _MUST_BE_CONSTANT = {op: positions for positions, ops in _SIZES.items() for op i
 """The operands that give sizes or axes. TensorFlow does not publish them, and a slice's size need not be constant."""
 _OUTSIDE = "do it outside the compiled function"
 _WAYS_ROUND = {
+    "ImageProjectiveTransformV3": "rotate, zoom and translate images in the tf.data pipeline",
+    "LookupTableFindV2": "look the ids up before the compiled function, as in the tf.data pipeline",
     **dict.fromkeys(("ResizeArea", "ResizeBicubic", "ScaleAndTranslate"), 'resize with "bilinear" and no antialias'),
     **dict.fromkeys(("EagerPyFunc", "PyFunc", "PyFuncStateless"), f"write it in TensorFlow ops, or {_OUTSIDE}"),
     **dict.fromkeys(("PrintV2", "StringFormat"), "return the value, and print it outside the compiled function"),
