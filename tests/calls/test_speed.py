@@ -32,7 +32,7 @@ def on_a_made_up_clock(monkeypatch, with_xla, without):
 
 def test_it_pays_once_the_calls_have_saved_the_compile(monkeypatch):
     found, order = on_a_made_up_clock(monkeypatch, (10.25, 0.25), (2.75, 0.75))
-    assert (found.compile, found.with_xla.median, found.without_xla.median, found.pays_after) == (10, 0.25, 0.75, 16)
+    assert (found.compile, found.with_xla.median, found.without_xla.median, found.pays_after) == (10, 0.25, 0.75, 20)
     assert order == "xpxp" + "xppxxppxxp"
 
 

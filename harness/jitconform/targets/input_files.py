@@ -55,9 +55,9 @@ class InputFile:
         """They are called `labels`. Or else they come last, after all the inputs, as in `np.savez(file, x, y)`."""
         if _LABELS in self.arrays and _LABELS not in names:
             return _LABELS
-        *others, last = [key for key in self.arrays if key not in self._by_output] or [None]
+        *others, last = [key for key in self.arrays if key not in self._by_output] or [""]
         are_inputs = len(others) == len(names) and (set(others) == set(names) or not self.arrays.keys() & set(names))
-        return last if are_inputs else None
+        return last if last and are_inputs else None
 
 
 def read(file: Path | None) -> InputFile:
