@@ -210,7 +210,8 @@ def _for_the_real_run(
         is_as_near = path in whole and not whole[path].wrong.any()
         c = whole[path] if is_as_near else None
         if path in last and are_needed(trial) and not (c and is_sharp([c], trial.demands)):
-            c = two_runs.held_to_the_second(last[path], got[path], exact[path], is_as_near=is_as_near) or c
+            near = two_runs.held_to_the_second(last[path], got[path], exact[path], is_as_near=is_as_near)
+            c = near if near and is_sharp([near], trial.demands) else c
         if c:
             settled.append(c)
         else:

@@ -72,13 +72,13 @@ def _padded(x: Input) -> Input | None:
 
 
 def _partly_padded(x: Input) -> Input | None:
-    """The first row is padded on the left, as `pad_sequences` does, and the second on the right."""
-    if x.is_ragged or x.values.ndim < 2 or not _can_be_padded(x):
+    """The last row is padded on the left, as `pad_sequences` does, and the first of several on the right."""
+    if x.is_ragged or x.values.ndim < 2 or not x.values.size or not _can_be_padded(x):
         return None
     array, half = x.values.copy(), x.values.shape[1] // 2
     if _is_a_mask(x):
-        array[:2] = 1
-    array[:1, :half], array[1:2, array.shape[1] - half :] = 0, 0
+        array[[0, -1]] = 1
+    array[-1, :half], array[:-1][:1, array.shape[1] - half :] = 0, 0
     return replace(x, array=array)
 
 
