@@ -24,9 +24,9 @@ from jitconform.oracle.verdict import is_sharp
 _SMALL = 1_000_000
 """In `Step.work`. Up to here, eight runs with noise cost less than a second compile."""
 _MOST_AS_A_WHOLE = 50_000_000
-"""In values of the results, each of which takes some 128 bytes."""
+"""Results with more values than this are never judged whole, since that takes some 128 bytes for each."""
 _MOST_KEPT = 2**28
-"""In bytes. A run with larger results is not kept during a third compile, and is made again if it was the closer."""
+"""A run whose results take more bytes is not kept during a third compile, and is made again if it was the closer."""
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ _LEVELS = (
 A function may keep an element for a high draw or for a low one. Either is right, so each pairing is tried."""
 _ANY_DRAW = Origin.DRAW | Origin.OTHER_DRAW
 _LARGE = 3_000_000
-"""In `Outline.work`. Up to here a run with noise takes at most about a quarter second."""
+"""A run with noise takes at most about a quarter second for a port with this much `Outline.work`."""
 _EXPORTS = ("call_exported", "XlaCallModule")
 _OTHER_FUNCTIONS = "give a NumPy function as reference=, and the other framework's as tf= or jax="
 

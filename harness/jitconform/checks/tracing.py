@@ -27,7 +27,7 @@ _FROZEN = (
 )
 _EAGER_DRAWS = ImportOptions(eager_draws=True)
 _HUGE = 30_000_000
-"""In `Step.work`. Runs with noise of so large a program take minutes."""
+"""Runs with noise take minutes for a program with more `Step.work` than this."""
 _FEW = 0.01
 """Adam divides a gradient by its own size, so two honest steps are far apart at the few weights where it is near 0."""
 

@@ -11,6 +11,7 @@ from jitconform.backends.protocol import Call
 from jitconform.checks.subject import Subject
 from jitconform.checks.trial import Trial
 from jitconform.model.case import NativeCase
+from jitconform.model.dtypes import Array
 from jitconform.model.result import Outcome, Result
 from jitconform.model.run import Arrays, Raised, Returned, Run, Uncompiled
 from jitconform.model.usage import Variation
@@ -19,7 +20,7 @@ from jitconform.oracle.noting import Unimportable
 from jitconform.oracle.spreads import Allowance
 
 _SMALL = 1_000_000
-"""In `Step.work`. Up to here every call is judged in full, which takes less than a second."""
+"""A model with at most this `Step.work` has every call judged in full, which takes less than a second."""
 _SHARP = 0.1
 """The share of the resolution at which a pass becomes coarse. Comparing two runs is enough if it is that sharp."""
 
@@ -54,7 +55,8 @@ class Rerun:
     def runs(self, variation: Variation) -> tuple[Run | Uncompiled, Run]:
         """Return the compiled run and the other one."""
         subject, standard = self.first.subject, self._standard
-        call, plain = self._call(subject, variation), self._call(standard, variation)
+        arrays = self._arrays(variation)
+        call, plain = subject.call.holding(arrays), standard.call.holding(arrays)
         call = replace(call, function=variation.function) if variation.function else call
         return subject.run(subject.driver.compiled, call), standard.run(standard.driver.eager, plain)
 
@@ -105,16 +107,15 @@ class Rerun:
             return first.subject
         return first.differentiated(first.original) if first.cell.mode else first.original
 
-    def _call(self, subject: Subject, variation: Variation) -> Call:
+    def _arrays(self, variation: Variation) -> list[Array]:
         """A gradient's call ends in its cotangents, which are cut or repeated to the shapes of the new results."""
-        first, call = self.first, _call(subject, variation)
+        first, arrays = self.first, _call(self.first.subject, variation).arguments.arrays
         if not (first.cell.mode and variation.arrays):
-            return call
-        forward = _forward(first, variation)
+            return arrays
+        forward, count = _forward(first, variation), len(first.arguments.arrays)
         assert isinstance(forward, Returned)
-        arrays, count = call.arguments.arrays, len(first.arguments.arrays)
         pairs = zip(arrays[count:], first.derivative.outputs, strict=True)
-        return call.holding([*arrays[:count], *(np.resize(each, forward.arrays[path].shape) for each, path in pairs)])
+        return [*arrays[:count], *(np.resize(each, forward.arrays[path].shape) for each, path in pairs)]
 
 
 def _forward(first: Trial, variation: Variation) -> Run | Uncompiled:

@@ -64,10 +64,9 @@ class Checker(AbstractContextManager["Checker"]):
         inputs = None
         for framework in wanted[:1] if self.target.is_saved_model else wanted:
             step = f"loading {self.target.name} under {backends.FRAMEWORKS[framework].title}"
-            is_port = is_compared and bool(self._offers)
-            job = Job(
-                self.target, framework, self._folder, self._seed, is_port or (is_compared and framework == "tf"), inputs
-            )
+            # JAX's model is compared only if TensorFlow's has loaded.
+            has_a_partner = is_compared and (framework == "tf" or "tf" in self._offers)
+            job = Job(self.target, framework, self._folder, self._seed, has_a_partner, inputs)
             with during(step), self._workers.one_for(job) as worker:
                 if isinstance(found := _described(worker, job), Gap):
                     self._absent[framework] = found

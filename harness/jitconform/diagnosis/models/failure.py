@@ -28,7 +28,7 @@ from jitconform.model.run import Run, Uncompiled
 from jitconform.oracle.noting import Unimportable
 
 _MOST_VALUES, _MOST_WORK = 1_000_000, 20_000_000
-"""Of a model that is shrunk as a whole: its inputs and weights, and its `Step.work`. Each attempt judges it anew."""
+"""A model is shrunk whole only up to so many values and so much `Step.work`, since each attempt judges it anew."""
 _WRAPPERS = {
     "tf": (
         "def with_xla(function):\n    return tf.function(function{specs}, jit_compile=True)",
