@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from jitconform.model.faults import Blame
 from jitconform.model.result import FAILURES, Outcome, Result
 from jitconform.reports import results_file
 
@@ -104,6 +103,4 @@ def _scopes(result: Result) -> Iterator[str]:
             yield finding.place.scope
     if result.first_difference and result.first_difference.original_place:
         yield result.first_difference.original_place.scope
-    if result.blame is Blame.RULE:
-        # The place of a wrong derivative is only in words.
-        yield from re.findall(r" (?:at|in) ([\w/]+)[ ,;]", f"{result.message} ")
+    yield from (gap.place.scope for gap in result.gaps if gap.place)

@@ -65,6 +65,16 @@ def scattered(xp: Importer, how: str, x: Any, places: Array, updates: Any) -> An
     return reshaped(xp, combine(flat(xp, x), xp.asarray(places.ravel()), flat(xp, updates)), x.shape)
 
 
+def window(shape: Sequence[int], starts: Sequence[Any], sizes: Sequence[int]) -> tuple[slice, ...]:
+    """XLA moves a dynamic slice that would stick out back into its array."""
+    firsts = (min(max(int(start), 0), n - size) for start, n, size in zip(starts, shape, sizes, strict=True))
+    return tuple(slice(first, first + size) for first, size in zip(firsts, sizes, strict=True))
+
+
+def with_slice(xp: Importer, x: Any, update: Any, starts: Sequence[Any]) -> Any:
+    return scattered(xp, "update", x, positions(x.shape)[window(x.shape, starts, update.shape)], update)
+
+
 def padded(xp: Importer, x: Any, value: Any, widths: Sequence[Sequence[int]]) -> Any:
     """StableHLO's `pad`. Each axis has a width before, after and between its elements. A negative one crops."""
     if not np.any(widths):

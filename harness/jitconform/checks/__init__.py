@@ -115,7 +115,10 @@ def _of_all(each: Iterable[Trial], examine: Examine | None) -> Result:
             result = rerun.passed(trial.variation, passes[0]) if trial.variation else None
             if result:
                 passes[0] = _no_sharper_than(passes[0], result.resolution or 0)
-            result = result or _of_one(trial, examine)
+            elif trial.variation and trial.cell.mode and rerun.first.original:
+                # Its standard is the original, so it needs eager ops at the new sizes only to say who is at fault.
+                result = _of_one(replace(trial, screening=True), None)
+            result = result if result and result.ok else _of_one(trial, examine)
         except NotApplicable as reason:
             inapplicable = inapplicable or reason
             continue
@@ -152,15 +155,18 @@ def _which_call(trial: Trial) -> str:
 
 def _of_one(trial: Trial, examine: Examine | None) -> Result:
     first = execute(trial)
+    refusal = _no_derivative(trial, first)
+    if refusal and trial.case.usage and trial.original:
+        raise refusal  # JAX would take a minute to unroll a model's loop, and then end in the same way.
     judgement = judge(trial, first)
     result = examine(trial, first, judgement) if examine else judgement.result
-    if _lacks_a_derivative(trial, first, result):
-        raise NoDerivative(f"the framework has no such derivative: {first}")
+    if refusal and result.outcome is Outcome.UNSUPPORTED:
+        raise refusal
     if trial.function.call.native and trial.function.has_eager_run:
         has_no_derivative = result.outcome is Outcome.ERROR or (result.outcome is Outcome.UNDEFINED and trial.weights)
         if trial.cell.check == "gradients" and has_no_derivative:
             result = _for_plain_arguments(trial, result, examine)
-        elif isinstance(first, Returned) and judgement.comparisons and result.ok:
+        elif isinstance(first, Returned) and judgement.comparisons and result.ok and not trial.screening:
             result = further_calls.after(trial, first, replace(judgement, result=result))
     is_whole = not trial.resized and trial.sources is not Sources.WEIGHTS
     if trial.case.speed and is_whole and trial.cell.check in ("values", "gradients") and isinstance(first, Returned):
@@ -173,11 +179,12 @@ def _of_one(trial: Trial, examine: Examine | None) -> Result:
     return replace(result, input_digest=digest(inputs))
 
 
-def _lacks_a_derivative(trial: Trial, run: Run | Uncompiled, result: Result) -> bool:
-    """Whether a gradient that nobody asked for cannot even be traced, as that of `lax.while_loop` cannot."""
-    is_refused = result.outcome is Outcome.UNSUPPORTED and isinstance(run, Raised) and run.phase is Phase.TRACE
+def _no_derivative(trial: Trial, run: Run | Uncompiled) -> NoDerivative | None:
+    """Return why, if a gradient that nobody asked for cannot even be traced, as that of `lax.while_loop` cannot."""
+    is_refused = isinstance(run, Raised) and run.phase is Phase.TRACE and run.missing_op
     is_default = trial.cell.check == "gradients" and trial.case.checks is None and trial.function.call.native
-    return is_refused and is_default and isinstance(run, Raised) and run.missing_op and trial.function.survey.is_traced
+    lacks_one = is_refused and is_default and trial.function.survey.is_traced
+    return NoDerivative(f"the framework has no such derivative: {run}") if lacks_one else None
 
 
 def _for_plain_arguments(trial: Trial, error: Result, examine: Examine | None) -> Result:

@@ -13,6 +13,7 @@ from jitconform.checks.truth import Compared
 from jitconform.model import dtypes
 from jitconform.model.faults import Blame, Kind
 from jitconform.model.gaps import Caveat, Effect, Gap
+from jitconform.model.place import Place
 from jitconform.model.result import Result, divergence
 from jitconform.model.time_limit import OutOfTime
 from jitconform.model.wording import at_line, listed
@@ -77,7 +78,7 @@ class _Examiner:
     def __init__(self, trial: Trial, compared: Compared) -> None:
         self._trial, self._compared, self._orders = trial, compared, Orders(trial)
         self._rng = np.random.default_rng([trial.seed, 2**34])
-        self._custom: dict[int, str] = {}
+        self._custom: dict[int, dict[str, Place]] = {}
 
     def gaps(self) -> Iterator[Gap]:
         """Each order is held to the one below it, and the first that is wrong ends the search."""
@@ -117,9 +118,11 @@ class _Examiner:
 
     def _of_custom_rules(self, order: int, here: Differences) -> Gap | None:
         if order not in self._custom:
-            self._custom[order] = "; ".join(self._custom_rules(order, only_first=here.is_large))
+            self._custom[order] = self._custom_rules(order, only_first=here.is_large)
+        if not (wrong := self._custom[order]):
+            return None
         advice = "mend the rule, or allow it if it is a surrogate"
-        return Gap(Caveat.CUSTOM_DERIVATIVE, Effect.FAILS, why, advice) if (why := self._custom[order]) else None
+        return Gap(Caveat.CUSTOM_DERIVATIVE, Effect.FAILS, "; ".join(wrong), advice, place=next(iter(wrong.values())))
 
     def _of_mismatch(self, order: int, here: Differences, found: Mismatch | Doubt) -> Gap | None:
         try:
@@ -146,24 +149,27 @@ class _Examiner:
 
     def _wrong(self, why: str, order: int, site: Site) -> Gap:
         words, ops = self._op_at(order, site)
-        return Gap(Caveat.WRONG_DERIVATIVE, Effect.FAILS, f"{why} {words}", _ANOTHER_FORMULA, ops)
+        place = self._orders.trace(order).describe(site)[1].if_known()
+        return Gap(Caveat.WRONG_DERIVATIVE, Effect.FAILS, f"{why} {words}", _ANOTHER_FORMULA, ops, place=place)
 
-    def _custom_rules(self, order: int, *, only_first: bool) -> list[str]:
-        """Describe each custom rule that is wrong when it is tested alone. Of nested ones, only the innermost."""
+    def _custom_rules(self, order: int, *, only_first: bool) -> dict[str, Place]:
+        """Describe each custom rule that is wrong when it is tested alone, with the place of its first wrong call.
+
+        Of nested ones, only the innermost counts.
+        """
         if self._trial.is_portable:
-            return []
-        found: dict[Site, str] = {}
+            return {}
+        sites, found = list[Site](), dict[str, tuple[str, Place]]()
         for rule, position, wrong in self._wrong_rules(order, are_custom=True):
-            if rule.line and not wrong.doubt and not any(site[: len(rule.site)] == rule.site for site in found):
-                line = rule.line(position)
-                line = line if line.file else self._orders.trace(order - 1).describe(rule.site)[1]
-                found[rule.site] = (
-                    f"the custom derivative{at_line(line.if_known())} gives {wrong.claimed:.6g} "
-                    f"where its forward function's is {wrong.true:.6g}"
-                )
+            if rule.line and not wrong.doubt and not any(site[: len(rule.site)] == rule.site for site in sites):
+                sites.append(rule.site)
+                line, call = rule.line(position), self._orders.trace(order - 1).describe(rule.site)[1]
+                which = f"the custom derivative{at_line((line if line.file else call).if_known())}"
+                words = f"{which} gives {wrong.claimed:.6g} where its forward function's is {wrong.true:.6g}"
+                found.setdefault(which, (words, call))
                 if only_first:  # A quantised model has the same rule in each of its layers.
                     break
-        return list({words.partition(" gives ")[0]: words for words in reversed(found.values())}.values())[::-1]
+        return dict(found.values())
 
     def _wrong_rules(self, order: int, *, are_custom: bool) -> Iterator[tuple[Rule, int, Mismatch]]:
         trace = self._orders.for_rules(order - 1)

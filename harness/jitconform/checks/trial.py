@@ -230,9 +230,9 @@ class Trial:
         return Arithmetic(has_tf32=gpus.has_tf32(self.cell.device), on_gpu=self.cell.device == "gpu")
 
     def eager_beside(self, compiled: Run) -> Run | None:
-        """Return the subject's eager run. None if it has none, or if that would only repeat the compile of one op."""
-        is_one_op = (self.case.is_catalogued or self.screening) and self.is_portable
-        repeats = is_one_op and self.subject.driver.compiles_eager_ops and isinstance(compiled, Returned)
+        """Return the subject's eager run. None if it has none, or if XLA would only compile the same ops one by one."""
+        is_spared = (self.case.is_catalogued and self.is_portable) or self.screening
+        repeats = is_spared and self.subject.driver.compiles_eager_ops and isinstance(compiled, Returned)
         return self.subject.eager if self.function.has_eager_run and not repeats else None
 
     @property

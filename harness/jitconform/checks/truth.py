@@ -116,7 +116,7 @@ def _in_pieces(trial: Trial, passed: pieces.Passed, whole: Callable[[], Compared
 
 def _name(trial: Trial, site: Site) -> str:
     op, place = trial.subject.trace.describe(site)
-    return f"the values at {op}" + f" in {place.scope}" * bool(place.scope)
+    return f"the result of {op}" + f" in {place.scope}" * bool(place.scope)
 
 
 def as_a_whole(

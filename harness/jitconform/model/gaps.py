@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from jitconform.model.place import Place
+
 
 class Effect(StrEnum):
     """What a gap does to a result that shows no fault, unless `allow=` names the gap."""
@@ -62,6 +64,8 @@ class Gap:
     """The arrays or the ops that it concerns."""
     values: int = 0
     """How many values it leaves unjudged."""
+    place: Place | None = None
+    """For a wrong derivative, the call whose rule is wrong."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", str(self.name))

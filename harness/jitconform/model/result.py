@@ -144,24 +144,6 @@ class Findings:
     wrong_piece: tuple[PieceOp, ...] = ()
     """The first piece of the compiled run that is wrong, with one op for each of its lines."""
 
-    def with_places(self, change: Callable[[Place], Place]) -> Self:
-        """The result, with each place in it changed."""
-
-        def at(place: Place | None) -> Place | None:
-            return place and change(place)
-
-        first = self.first_difference
-        if not (first or self.blockers or self.explained_by or self.faults_of_ops or self.wrong_piece):
-            return self
-        return replace(
-            self,
-            blockers=tuple(replace(blocker, place=at(blocker.place)) for blocker in self.blockers),
-            explained_by=tuple(replace(fault, place=at(fault.place)) for fault in self.explained_by),
-            faults_of_ops=tuple(replace(fault, place=at(fault.place)) for fault in self.faults_of_ops),
-            wrong_piece=tuple(replace(each, place=at(each.place)) for each in self.wrong_piece),
-            first_difference=first and replace(first, place=at(first.place), original_place=at(first.original_place)),
-        )
-
     def blaming(self, blame: Blame | None) -> Self:
         return replace(self, blame=blame, faults=tuple(replace(fault, blame=blame) for fault in self.faults))
 
@@ -248,6 +230,25 @@ class Result(Measurements, Evidence, Findings, Labels):
     """Whether an `xfail` mark excuses the failure; for a call of `check`, whether it failed in a test that did not."""
     was_read: bool = field(default=False, compare=False)
     """For a call of `check` that failed, whether its test read the report or was raised at."""
+
+    def with_places(self, change: Callable[[Place], Place]) -> Self:
+        """The result, with each place in it changed."""
+
+        def at(place: Place | None) -> Place | None:
+            return place and change(place)
+
+        first = self.first_difference
+        if not (first or self.blockers or self.explained_by or self.faults_of_ops or self.wrong_piece or self.gaps):
+            return self
+        return replace(
+            self,
+            gaps=tuple(replace(gap, place=at(gap.place)) for gap in self.gaps),
+            blockers=tuple(replace(blocker, place=at(blocker.place)) for blocker in self.blockers),
+            explained_by=tuple(replace(fault, place=at(fault.place)) for fault in self.explained_by),
+            faults_of_ops=tuple(replace(fault, place=at(fault.place)) for fault in self.faults_of_ops),
+            wrong_piece=tuple(replace(each, place=at(each.place)) for each in self.wrong_piece),
+            first_difference=first and replace(first, place=at(first.place), original_place=at(first.original_place)),
+        )
 
     @property
     def ok(self) -> bool:

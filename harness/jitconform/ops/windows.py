@@ -52,10 +52,17 @@ class Windows:
         axes = zip(self.extent, self.padding, self.size, self.strides, self.dilation, strict=True)
         return tuple(max((n + sum(pad) - (k - 1) * d - 1) // s + 1, 0) for n, pad, k, s, d in axes)
 
+    def viewed(self, x: Array, fill: Any = 0) -> Array:
+        """The windows' contents, as a view of the shape (batch, *places, *size, channels)."""
+        padded = np.pad(x, [(0, 0), *self.padding, (0, 0)], constant_values=np.asarray(fill, x.dtype))
+        batch, *spatial, channel = padded.strides
+        steps = (batch, *np.multiply(spatial, self.strides), *np.multiply(spatial, self.dilation), channel)
+        shape = (len(x), *self.places, *self.size, x.shape[-1])
+        return np.lib.stride_tricks.as_strided(padded, shape, tuple(map(int, steps)), writeable=False)
+
     def gathered(self, x: Array, fill: Any = 0) -> Array:
         """The windows' contents, as (batch, *places, taps, channels)."""
-        padded = np.pad(x, [(0, 0), *self.padding, (0, 0)], constant_values=np.asarray(fill, x.dtype))
-        return np.stack([padded[tap] for tap in self._taps()], -2)
+        return self.viewed(x, fill).copy().reshape(len(x), *self.places, self.taps, x.shape[-1])
 
     def overlaid(self, contents: Array) -> Array:
         """The transpose of `gathered`: each element is added where it came from."""

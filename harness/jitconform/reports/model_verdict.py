@@ -144,7 +144,9 @@ def _failure(result: Result, results: Sequence[Result]) -> str:
             "it is TensorFlow's trace that is wrong" if is_traced_wrongly else "the backends compute different things"
         )
     places = [words for words in located(result) if not words.startswith("changes meaning")]
-    why = "; ".join(filter(None, (*(places[:2] or [evidence(result)]), blame)))
+    scopes = (gap.place.scope for gap in result.gaps if gap.place and gap.effect is Effect.FAILS)
+    layer = next((f"it is called in {scope}" for scope in scopes if scope and scope not in evidence(result)), "")
+    why = "; ".join(filter(None, (*(places[:2] or [evidence(result), layer]), blame)))
     return f"{_name(result)}{f', on {result.variation}' * bool(result.variation)}: {why}"
 
 

@@ -46,6 +46,13 @@ class _Held:
 
 
 _held = _Held()
+_ADVICE: dict[str, str] = {
+    Caveat.COARSE: "try real data with --inputs, or a wider dtype",
+    Caveat.LITTLE_JUDGED: "try real data with --inputs, or a wider dtype",
+    Caveat.GRADIENT_UNCHECKED: "that does not matter to a model that only serves",
+    Caveat.NO_INDEPENDENT_TRUTH: "an error that eager execution shares would pass",
+}
+"""The advice for `jc.check` names its keyword arguments, which the command does not have."""
 Watch = Callable[[Trial, Run | Uncompiled, checks.Judgement], None]
 
 
@@ -105,6 +112,9 @@ def judged(
             scopes.enter_context(cache.serving(name))
             scopes.enter_context(backends.caching(cell.framework, name))
         result = checks.run(cell, job.seed, policy, examine=examine)
+    if not job.target.pickled:
+        gaps = [replace(gap, advice=_ADVICE.get(gap.name, gap.advice)) for gap in result.gaps]
+        result = (case.policy | policy).applied_to(replace(result, gaps=tuple(gaps)))
     return result.with_gaps(*_refused(cell, result)).with_places(loaded(job).named)
 
 

@@ -17,10 +17,15 @@ from jitconform.ops.windows import Windows, per_axis
 # each is made of the other two.
 
 
-def _im2col(x: Array, windows: Windows, groups: int) -> Array:
+_MOST_AT_ONCE = 2**21
+"""The windows' contents are many times the image, so a convolution copies only about so many of them at a time."""
+
+
+def _im2col(contents: Array, taps: int, groups: int) -> Array:
     """For each group, a matrix with a row for each window."""
-    contents = windows.gathered(x).reshape(-1, windows.taps, groups, x.shape[-1] // groups)
-    return contents.transpose(2, 0, 1, 3).reshape(groups, len(contents), windows.taps * x.shape[-1] // groups)
+    channels = contents.shape[-1] // groups
+    rows = contents.reshape(-1, taps, groups, channels)
+    return rows.transpose(2, 0, 1, 3).reshape(groups, len(rows), taps * channels)
 
 
 def _by_group(features: Array, groups: int) -> Array:
@@ -28,8 +33,13 @@ def _by_group(features: Array, groups: int) -> Array:
 
 
 def _correlated(x: Array, kernel: Array, windows: Windows, groups: int) -> Array:
-    products = _im2col(x, windows, groups) @ _by_group(kernel, groups)
-    return np.asarray(products.transpose(1, 0, 2).reshape(len(x), *windows.places, kernel.shape[-1]))
+    def of_rows(rows: Array) -> Array:
+        products = _im2col(rows, windows.taps, groups) @ matrices
+        return np.asarray(products.transpose(1, 0, 2).reshape(*rows.shape[: x.ndim - 1], kernel.shape[-1]))
+
+    contents, matrices = windows.viewed(x), _by_group(kernel, groups)
+    count = max(min(contents.size // _MOST_AT_ONCE, contents.shape[1]), 1)
+    return np.concatenate(list(map(of_rows, np.array_split(contents, count, 1))), 1)
 
 
 def _by_image(g: Array, kernel: Array, windows: Windows, groups: int) -> Array:
@@ -38,7 +48,7 @@ def _by_image(g: Array, kernel: Array, windows: Windows, groups: int) -> Array:
 
 
 def _by_kernel(x: Array, g: Array, windows: Windows, groups: int) -> Array:
-    products = _im2col(x, windows, groups).mT @ _by_group(g, groups)
+    products = _im2col(windows.viewed(x), windows.taps, groups).mT @ _by_group(g, groups)
     return np.asarray(products.transpose(1, 0, 2).reshape(*windows.size, x.shape[-1] // groups, g.shape[-1]))
 
 

@@ -86,11 +86,11 @@ def of_results(
     for var, value, total in zip(step.results, results, inherited, strict=True):
         if op.budget and dtypes.is_inexact(var.dtype) and not _only_widens(step):
             is_rounded = op.budget is correctly_rounded or op.name == "astype"
-            if is_rounded and dtypes.is_float(var.dtype):
-                own = of_rounding(value, var.dtype)
-            else:
-                own = np.square(Applied(op, step, var, values).budget(value, arithmetic) + _flushing(value, var.dtype))
-            total = own if total is None else own + total
+            if not (is_rounded and dtypes.is_float(var.dtype)):
+                own = Applied(op, step, var, values).budget(value, arithmetic) + _flushing(value, var.dtype)
+                total = _sum(np.square(own), total)
+            elif total is not None or not _are_counts(value, var.dtype):
+                total = _sum(of_rounding(value, var.dtype), total)
         made.append(total if total is None or total.shape == var.shape else np.broadcast_to(total, var.shape))
     return made
 
@@ -107,6 +107,12 @@ def of_rounding(value: Array, dtype: DType) -> Array:
 def budget(variance: Variance) -> Array | float:
     """Where the variance is NaN it says nothing, and only the exact value passes the screen."""
     return 0.0 if variance is None else SPREAD * np.sqrt(np.fmax(variance, 0))
+
+
+def _are_counts(value: Array, dtype: DType) -> bool:
+    """Whether all are whole numbers that need no rounding, as the positions are from which a causal mask is made."""
+    parts = value.flat[:8], value
+    return all(((each == np.rint(each)) & (np.abs(each) <= 2 / dtypes.eps(dtype))).all() for each in parts)
 
 
 def _flushing(value: Array, dtype: DType) -> Array | float:
@@ -152,8 +158,11 @@ def _inherited(
         return variances if name == "negative" else evaluate(moved, **constants)
     if name == "mean":
         return [evaluate([each])[0] * (results[0].size / max(each.size, 1)) for each in variances if each is not None]
-    if name in ("max", "min"):
-        return [abs(evaluate([each if name == "max" else -each])[0]) for each in variances if each is not None]
+    if name in ("max", "min") and (variance := variances[0]) is not None:
+        # Only what could be the extreme counts. A score that a mask has set to -1e9 has lost its digits, and cannot.
+        sign, reach = 1 if name == "max" else -1, budget(variance)
+        is_beaten = sign * values[0] + reach < sign * evaluate([values[0] - sign * reach], keepdims=True)[0]
+        return [abs(evaluate([sign * np.where(is_beaten, 0, variance)])[0])]
     if op.is_product:
         squares = [
             _squared(x) if any(v is not None for v in _others(variances, at)) else x for at, x in enumerate(values)

@@ -131,7 +131,9 @@ def _is_custom(equation: Any) -> bool:
     primitive = equation.primitive
     if primitive.name in _CUSTOM:
         info = getattr(callee(equation), "jaxpr", callee(equation)).debug_info
-        return bool(_definition(callee(equation)).file) or "custom_root" in (info.func_name or "")
+        # `jax.custom_gradient`, which Keras calls, hides the user's function in its own `wrapped_fun`.
+        is_hidden = any(name in (info.func_name or "") for name in ("custom_root", "wrapped_fun"))
+        return bool(_definition(callee(equation)).file) or is_hidden
     if primitive.name == "custom_linear_solve":
         return any(_definition(each).file for each in equation.params["jaxprs"] if each)
     implementation = getattr(primitive.impl, "func", primitive.impl)

@@ -11,15 +11,6 @@ from jitconform.model.dtypes import Array
 from jitconform.oracle.importing import Unmapped
 
 
-def _window(xp: Any, x: Any, starts: Sequence[Any], sizes: Sequence[int]) -> tuple[slice, ...]:
-    firsts = (min(max(int(xp.known(s)), 0), n - size) for s, n, size in zip(starts, x.shape, sizes, strict=True))
-    return tuple(slice(first, first + size) for first, size in zip(firsts, sizes, strict=True))
-
-
-def _dynamic_update_slice(xp: Any, x: Any, update: Any, *starts: Any) -> Any:
-    return c.scattered(xp, "update", x, c.positions(x.shape)[_window(xp, x, starts, update.shape)], update)
-
-
 def _places(
     shape: Sequence[int], indices: Array, sizes: dict[int, int], numbers: Sequence[Sequence[int]], *, clamp: bool
 ) -> Array:
@@ -79,8 +70,8 @@ _SCATTERS = {"": "update", "-add": "add", "-sub": "subtract", "-mul": "multiply"
 
 PRIMITIVES: dict[str, Callable[..., Any]] = {
     "slice": _slice,
-    "dynamic_slice": lambda xp, x, *starts, slice_sizes: x[_window(xp, x, starts, slice_sizes)],
-    "dynamic_update_slice": _dynamic_update_slice,
+    "dynamic_slice": lambda xp, x, *starts, slice_sizes: x[c.window(x.shape, list(map(xp.known, starts)), slice_sizes)],
+    "dynamic_update_slice": lambda xp, x, update, *starts: c.with_slice(xp, x, update, list(map(xp.known, starts))),
     "gather": _gather,
     **{f"scatter{suffix}": _scatter(how) for suffix, how in _SCATTERS.items()},
 }

@@ -252,6 +252,7 @@ OPS: dict[str, Mapping] = {
     "StridedSlice": lambda xp, node, x, *limits: x[_key(xp, node, *limits)],
     "StridedSliceGrad": lambda xp, node, shape, *rest: xp.embed(rest[3], listed(xp, shape), _key(xp, node, *rest[:3])),
     "TensorStridedSliceUpdate": _strided_update,
+    "XlaDynamicUpdateSlice": lambda xp, node, x, update, starts: c.with_slice(xp, x, update, listed(xp, starts)),
     "Pad": _pad, "PadV2": _pad, "MirrorPadGrad": _mirror_pad_grad,
     "MirrorPad": lambda xp, node, x, widths: xp.mirror_pad(x, listed(xp, widths), node["mode"].lower()),
     "SpaceToBatchND": _in_blocks(_space_to_batch), "BatchToSpaceND": _in_blocks(_batch_to_space),
