@@ -30,19 +30,18 @@ def run_python(arguments: Sequence[str | Path], log: Path, **variables: str) -> 
     path = os.pathsep.join(filter(None, (str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH"))))
     environment = os.environ | {"PYTHONPATH": path, "KERAS_BACKEND": "tensorflow"} | variables
     seconds: dict[psutil.Process, float] = {}
-    peak = 0
+    peak = highest = 0
     with log.open("w") as stream:
         command = [sys.executable, *map(str, arguments)]
         root = psutil.Popen(command, cwd=log.parent, env=environment, stdout=stream, stderr=subprocess.STDOUT)
         # Workers are killed and not waited for, so their time never reaches `getrusage`.
         while root.poll() is None:
-            memory = 0
-            with suppress(psutil.NoSuchProcess):
-                for process in (root, *root.children(recursive=True)):
-                    with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
-                        seconds[process] = sum(process.cpu_times()[:2])
-                        memory += process.memory_full_info().pss
-            peak = max(peak, memory)
+            with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
+                family = root, *root.children(recursive=True)
+                seconds |= {each: sum(each.cpu_times()[:2]) for each in family}
+                # Finding the shared pages takes a tenth of a second, so that is done only at a new height.
+                if (resident := sum(each.memory_info().rss for each in family)) > 1.01 * highest:
+                    peak, highest = max(peak, sum(each.memory_full_info().pss for each in family)), resident
             with suppress(psutil.TimeoutExpired):
                 root.wait(_INTERVAL)
     return root.returncode, Cost(sum(seconds.values()), peak / 1e9)

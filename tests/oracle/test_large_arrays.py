@@ -136,14 +136,16 @@ def test_a_huge_trace_that_is_not_its_eager_call_is_never_passed_in_silence(chan
     assert result.ok or result.blame == "tracing"
 
 
-def test_a_narrowed_piece_computes_the_same_elements():
+@pytest.mark.parametrize("count", [1, 4, 40, 1000])
+@pytest.mark.parametrize("weights", [(9, 5), (1, 9, 5), (2, 9, 5)])
+def test_a_narrowed_piece_computes_the_same_elements(weights, count):
     def piece(xp, a, b, bias):
         product = xp.matmul(xp.tanh(a), b, transpose_a=True, transpose_b=True) + bias
         moved = xp.permute_dims(product, (2, 0, 1)) * xp.broadcast_to(xp.sum(a, axis=1), (9, 2, 70))
-        return xp.reshape(moved - xp.cumulative_sum(moved, axis=0) / 2, (-1, 7))
+        return xp.reshape(moved - xp.cumulative_sum(xp.sum(b) * xp.ones_like(moved), axis=0) / 2, (-1, 7))
 
-    arrays = [RNG.normal(size=shape).astype(np.float32) for shape in ((2, 5, 70), (9, 5), (1, 9))]
-    program, positions = record(piece, Arguments.of(arrays, {}), for_oracle=True), np.array([0, 71, 600, 1259])
+    arrays = [RNG.normal(size=shape).astype(np.float32) for shape in ((2, 5, 70), weights, (1, 9))]
+    program, positions = record(piece, Arguments.of(arrays, {}), for_oracle=True), RNG.permutation(1260)[:count]
     whole, some = (
         Evaluation(*each, Arithmetic(), RNG).outputs["result"]
         for each in ((program, arrays), narrowed(program, arrays, positions))

@@ -92,13 +92,28 @@ def accumulated(
     return budget
 
 
+_LONG, _EVEN = 64, 0.6
+"""Partial sums wander by the norm of the terms, which costs sqrt(n) roundings of that. For products of normal values,
+`_EVEN` times this is just below their sum of magnitudes. It is far more where a few large terms cancel, as those of a
+transformer's class tokens do, since all the small terms in between are rounded at the size of the large ones."""
+
+
 def bilinear(product: Callable[..., Array], count: Callable[..., int]) -> Budget:
     """The budget of a sum of `count` products. `product` of the operands' magnitudes gives the terms' magnitudes."""
 
     def magnitudes(applied: Application) -> Array:
         return product(*map(np.abs, applied.operands), **applied.options)
 
-    summing = accumulated(lambda applied: (magnitudes(applied), count(*applied.operands)), widens=True)
+    def norms(applied: Application) -> Array:
+        return np.asarray(np.sqrt(product(*(np.abs(x) ** 2 for x in applied.operands), **applied.options)))
+
+    def wandering(applied: Application) -> tuple[Array, int]:
+        terms, found = count(*applied.operands), magnitudes(applied)
+        if applied.is_typical and terms >= _LONG:
+            found = np.fmax(found, _EVEN * np.sqrt(terms) * norms(applied))
+        return found, terms
+
+    summing = accumulated(wandering, widens=True)
 
     def budget(applied: Application) -> Array:
         precision, allowed = applied.precision, summing(applied)
@@ -106,8 +121,7 @@ def bilinear(product: Callable[..., Array], count: Callable[..., int]) -> Budget
             return allowed
         if _is_narrower(precision.operand_bits, applied.dtype):
             # Hardware may truncate the factors. That shrinks the whole sum, and scatters each term.
-            terms = np.sqrt(product(*(np.abs(x) ** 2 for x in applied.operands), **applied.options))
-            size = np.abs(applied.result) + terms if applied.is_typical else 2 * magnitudes(applied)
+            size = np.abs(applied.result) + norms(applied) if applied.is_typical else 2 * magnitudes(applied)
             allowed = allowed + 2.0 ** (1 - (precision.operand_bits or 0)) * size
         if precision.sum_bits and precision.sum_bits < (53 if dtypes.bits(applied.dtype) == 64 else 24):
             size = magnitudes(applied) + np.sqrt(count(*applied.operands)) * np.abs(applied.result)

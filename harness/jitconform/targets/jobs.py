@@ -1,6 +1,6 @@
 """What the checker and its workers tell each other about a target."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
@@ -47,6 +47,8 @@ class Export:
 
     variables: Sequence[tuple[str, tuple[int, ...]]] = ()
     """The name and shape of each variable that it takes."""
+    trainable: Collection[str] = ()
+    """The names of those that are trainable. A backend may differ on a layer that its model has frozen."""
     failure: str | None = None
     """Why there is none."""
 

@@ -117,7 +117,7 @@ class KerasModel:
                 saved_models().export(job.folder / name, function)
         except Exception as error:  # The user's layers are traced here.
             return Export(failure=f"its TensorFlow graph cannot be saved: {Raised.of(error, Phase.TRACE)}")
-        return Export([(key, tuple(each.shape)) for key, each in pure.variables.items()])
+        return Export([(key, tuple(each.shape)) for key, each in pure.variables.items()], _trainable(pure.variables))
 
     def named(self, place: Place) -> Place:
         """Return the place with its layers' own names."""
@@ -209,7 +209,8 @@ class KerasModel:
             variables = _named(job, model.weights, export)
             # A counter, such as `Normalization`'s, has 64 bits under TensorFlow and 32 under JAX, so it stays behind.
             passed = {key: each for key, each in variables.items() if each.dtype not in ("int32", "int64")}
-            groups = [{key: each for key, each in passed.items() if each.trainable == kind} for kind in (True, False)]
+            trainable = export.trainable if export and not export.failure else _trainable(variables)
+            groups = [{key: x for key, x in passed.items() if (key in trainable) == kind} for kind in (True, False)]
 
             def infer(inputs: Any, weights: Mapping[str, Any], frozen: Mapping[str, Any]) -> Any:
                 with keras.StatelessScope([(variables[key], value) for key, value in {**weights, **frozen}.items()]):
@@ -243,6 +244,10 @@ def _named(job: Job, variables: Sequence[Any], export: Export | None) -> dict[st
     for each in variables:
         named[f"{each.path}#{len(named)}" if each.path in named else each.path] = each
     return named
+
+
+def _trainable(variables: Mapping[str, Any]) -> set[str]:
+    return {key for key, each in variables.items() if each.trainable}
 
 
 def _require_one_model(job: Job, variables: Sequence[Any], shapes: Sequence[tuple[int, ...]]) -> None:

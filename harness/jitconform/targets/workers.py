@@ -79,6 +79,8 @@ class ModelWorkers:
         limits, cache = self._limits, None
         environment = variables.for_worker(limits.devices, len(self._all) // len(KERAS_BACKENDS))
         environment["KERAS_BACKEND"] = KERAS_BACKENDS[job.framework]
+        # With an arena for each thread, glibc cannot give NumPy the gigabytes that a framework's threads have freed.
+        environment["MALLOC_ARENA_MAX"] = "1"
         if limits.cache:
             staging = Path(mkdtemp(dir=self._folder))
             cache = CompileCache(folder_for_this_machine(limits.cache), staging)

@@ -23,8 +23,20 @@ def _oriented(x: Any, transpose: bool) -> Any:
     return x.mT if transpose else x
 
 
-def _matmul(x1: Any, x2: Any, transpose_a: bool = False, transpose_b: bool = False) -> Any:
+def _jax_matmul(jax: Any, x1: Any, x2: Any, transpose_a: bool = False, transpose_b: bool = False) -> Any:
     return _oriented(x1, transpose_a) @ _oriented(x2, transpose_b)
+
+
+def _matmul(x1: Array, x2: Array, transpose_a: bool = False, transpose_b: bool = False) -> Any:
+    a, b = _oriented(x1, transpose_a), _oriented(x2, transpose_b)
+    if a.dtype.kind in "iu" and min(a.size, b.size) > 1024 and _largest(a) * _largest(b) * a.shape[-1] < 2**53:
+        # NumPy multiplies integers far more slowly than BLAS does floats, in which these sums are exact too.
+        return (a.astype(np.float64) @ b.astype(np.float64)).astype(np.int64).astype(np.result_type(a, b))
+    return a @ b
+
+
+def _largest(x: Array) -> int:
+    return max(int(x.max()), -int(x.min()))
 
 
 def _matmul_budget(applied: Application) -> Array:
@@ -119,7 +131,7 @@ def _tf_vector_norm(tf: Any, x: Any, axis: int, ord: float) -> Any:
 
 # fmt: off
 OPS = [
-    Op("matmul", _matmul, tf=_tf_matmul, jax=lambda jax, *operands, **options: _matmul(*operands, **options),
+    Op("matmul", _matmul, tf=_tf_matmul, jax=_jax_matmul,
        is_product=True,
        kinds=NUMBER, arity=2, budget=_matmul_budget, signs_zero=False, pullback=_matmul_pullback,
        samples=sample(with_specials(2, 30, 9), ordinary(9, 17))

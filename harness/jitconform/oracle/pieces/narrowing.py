@@ -5,6 +5,7 @@ Among millions of honest values a few fall outside the screen. Runs with noise t
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,9 @@ class _Narrower:
         is_worth_it = positions.size < var.size and depth < 100 and "kernel" not in step.options
         if is_worth_it and step.name in ("broadcast_to", "expand_dims", "permute_dims", "reshape", "squeeze"):
             return self.at(step.operands[0], _before_a_move(step, positions), depth)
-        if is_worth_it and (found := _operands_at(step, positions)):
+        if is_worth_it and step.name == "matmul" and _has_one_matrix(step):
+            var, positions = self._of_rows_and_columns(step, positions, depth)
+        elif is_worth_it and (found := _operands_at(step, positions)):
             operands = tuple(
                 x if each is None else self.at(x, each, depth) for x, each in zip(step.operands, found[0], strict=True)
             )
@@ -64,6 +67,32 @@ class _Narrower:
             self.steps.append(replace(step, operands=operands, results=(var,), options=found[1]))
         self.steps.append(Step(_PICKED, (var,), (result,), {"positions": positions}))
         return result
+
+    def _of_rows_and_columns(self, step: Step, positions: Array, depth: int) -> tuple[Var, Array]:
+        """Return the product of the rows and the columns that hold these positions, and their places in it."""
+        (left, right), (whole,), options = step.operands, step.results, dict(step.options)
+        (rows, row), (columns, column) = (
+            np.unique(each, return_inverse=True) for each in np.divmod(positions, whole.shape[-1])
+        )
+        turns = [-1 if options[key] else 1 for key in ("transpose_a", "transpose_b")]
+        terms, outer = np.arange(left.shape[-2:][:: turns[0]][1]), whole.shape[:-1]
+        if rows.size * whole.shape[-1] < whole.size:
+            *batch, own = np.unravel_index(rows[:, None], outer)
+            left = self.at(left, _flat([*batch, *[own, terms][:: turns[0]]], left.shape), depth)
+            options["transpose_a"], outer = False, (*right.shape[:-2], rows.size)
+        if columns.size < whole.shape[-1]:
+            within = _flat([terms[:, None], columns][:: turns[1]], right.shape[-2:])
+            right = self.at(right, within.reshape(*right.shape[:-2], *within.shape), depth)
+            options["transpose_b"] = False
+        product = Var((*outer, columns.size), whole.dtype)
+        self.steps.append(replace(step, operands=(left, right), results=(product,), options=options))
+        return product, (row * columns.size + column).reshape(positions.shape)
+
+
+def _has_one_matrix(matmul: Step) -> bool:
+    """Whether all rows meet the same matrix, as they do in a dense layer."""
+    left, right = (x.shape for x in matmul.operands)
+    return min(len(left), len(right)) >= 2 and prod(right[:-2]) == 1
 
 
 def _before_a_move(step: Step, positions: Array) -> Array:
