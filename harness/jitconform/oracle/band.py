@@ -11,6 +11,8 @@ from jitconform.model.dtypes import Array, DType, Mask
 
 MARGIN = 2
 """The budget over the largest deviation seen. Sampling falls short of the worst case."""
+_POOLED = 1000
+"""By how much an element of a large program may be lifted, at most, to its array's median deviation."""
 _ENOUGH = 2**16
 
 Index: TypeAlias = slice | Array
@@ -112,6 +114,19 @@ class Spread:
         self.size = np.maximum(self.size, deviation)
         if dtypes.is_float(centre.dtype) and self.signed.any():
             self.signed = self.signed & (other == 0) & (np.signbit(other) == np.signbit(centre))
+
+
+def pooled(deviation: Array, usual: float, suspects: Array | None) -> Array:
+    """Among millions of elements, a few runs leave some with a deviation far below their due, so those are lifted.
+
+    `suspects` are the right values of elements that failed a screen. One that noise hardly moves is never lifted so far
+    that it could lose all of its value unseen.
+    """
+    lifted = np.minimum(_POOLED * deviation, usual)
+    if suspects is not None:
+        most = np.abs(suspects) / (2 * MARGIN)
+        lifted = np.where(2 * MARGIN * deviation < most, np.minimum(lifted, most), lifted)
+    return np.asarray(np.maximum(deviation, lifted))
 
 
 def part(values: Any, index: Index, shape: tuple[int, ...] | None = None) -> Any:

@@ -14,7 +14,7 @@ from jitconform.model.dtypes import Array, Mask
 from jitconform.model.run import Arrays
 from jitconform.oracle import cancellation, excuses, rules
 from jitconform.oracle.arithmetic import Applied, Arithmetic, Noise
-from jitconform.oracle.band import MARGIN, Band, Spread, differ, median, typical
+from jitconform.oracle.band import MARGIN, Band, Spread, differ, median, pooled, typical
 from jitconform.oracle.comparison import Comparison, any_wrong
 from jitconform.oracle.evaluation import Evaluation
 from jitconform.oracle.importing import Imported
@@ -28,8 +28,6 @@ _LARGE_PIECE = 100_000
 """A piece needs fewer looks, since its screen has found the steps that runs with noise may miss."""
 _GROSS = 16
 """A fault that stands out of so many times the noise is reported after the first look."""
-_POOLED = 1000
-"""By how much an element of a large program may be lifted, at most, to its array's median deviation."""
 
 _NOISES = (Noise.SCATTERED, Noise.ROUNDED, Noise.SCATTERED, Noise.BIASED)
 _ALLOWED_ARITHMETICS = (
@@ -236,7 +234,8 @@ class DerivedOracle:
 
         def band(path: str, s: Spread) -> Band:
             dtype = dtypes.real(outputs[path].dtype) if path in self.in_magnitude else outputs[path].dtype
-            size = self._pooled(s) if self._is_large and dtypes.is_inexact(dtype) else s.size
+            is_pooled = self._is_large and dtypes.is_inexact(dtype)
+            size = pooled(s.size, median(s.size), s.centre if self.suspects else None) if is_pooled else s.size
             own = Band(s.centre, dtype, MARGIN * size, s.unsettled, s.signed & self.signs.get(path, True))
             return self._finish(self.adjusted(path, own) if self.adjusted else own)
 
@@ -250,17 +249,6 @@ class DerivedOracle:
                 for path, spread in spreads.items():
                     spread.add(run.pop(path))
             yield {path: band(path, spread) for path, spread in spreads.items()}
-
-    def _pooled(self, s: Spread) -> Array:
-        """Among millions of elements, a few runs leave some with a deviation far below their due, so those are lifted.
-
-        A suspect that noise hardly moves is never lifted so far that it could lose all of its value unseen.
-        """
-        lifted = np.minimum(_POOLED * s.size, median(s.size))
-        if self.suspects:
-            most = np.abs(s.centre) / (2 * MARGIN)
-            lifted = np.where(2 * MARGIN * s.size < most, np.minimum(lifted, most), lifted)
-        return np.asarray(np.maximum(s.size, lifted))
 
     def _own_band(self, applied: Applied, right: Array) -> Band:
         budget = applied.budget(right, self._own(self.base))

@@ -14,10 +14,10 @@ from jitconform.model.run import Arrays
 from jitconform.ops.op import Op
 from jitconform.oracle import cancellation, factors
 from jitconform.oracle.arithmetic import Arithmetic, widened
-from jitconform.oracle.band import Band, part
+from jitconform.oracle.band import MARGIN, Band, median, part, pooled
 from jitconform.oracle.blocks import blocks, is_large
 from jitconform.oracle.comparison import Comparison
-from jitconform.oracle.deferring import Deferring
+from jitconform.oracle.deferring import Chain, Deferring
 from jitconform.oracle.derived import DerivedOracle
 from jitconform.oracle.importing import ImportOptions, Role
 from jitconform.oracle.noting import Held, Origin, Site
@@ -172,9 +172,13 @@ class PieceJudge(Forced):
         program, arrays = self._piece({"": self.wrap(x)}, is_extended=True)
         if factors.has_any(program) or not is_large(sum(var.size for var in program.computed)):
             return None
-        options = {"signs": {"": signed}, "suspects": {"": np.ones(got.shape, bool)}}
+        least = replace(_lifted(x, positions), signed=signed)
+        if not (c := Comparison.of("", least, got, None)).wrong.any():
+            return c
+        options = {"signs": {"": signed}, "suspects": {"": c.wrong}}
         for bands in islice(self._oracle_of(*narrowed(program, arrays, positions), **options).bands(), _FEW_LOOKS):
-            if not (c := Comparison.of("", bands[""], got, None)).wrong.any():
+            band = replace(bands[""], budget=np.maximum(bands[""].budget, least.budget))
+            if not (c := Comparison.of("", band, got, None)).wrong.any():
                 return None if np.any(c.band.unsettled) else c
         return None
 
@@ -270,6 +274,14 @@ class PieceJudge(Forced):
 
 def _band(x: Value) -> Band:
     return Band(widened(x.held.value, x.dtype), x.dtype, variance.budget(x.held.variance), signed=False)
+
+
+def _lifted(x: Held, positions: Array) -> Band:
+    """Return the least band that runs of the whole array would give these elements, which those pool with the rest."""
+    own, some = (Chain([x]).at(each)[0] for each in (positions, np.arange(0, x.var.size, x.var.size // _SAMPLE | 1)))
+    deviation, usual = (np.asarray(variance.budget(each.variance) / variance.SPREAD) for each in (own, some))
+    right = widened(own.value, x.var.dtype)
+    return Band(right, x.var.dtype, MARGIN * pooled(deviation, median(usual), right))
 
 
 def _outside_the_screen(x: Value, got: Array) -> Array:
