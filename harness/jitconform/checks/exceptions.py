@@ -95,7 +95,7 @@ def compare(trial: Trial, compiled: Run, eager: Run | None, truth: Run | None) -
 
 def noting_a_missing_kernel(trial: Trial, result: Result) -> Result:
     """Return the result of comparing values, with a note if eager execution lacks a kernel that the function needs."""
-    if not (trial.function.call.native and (missing := trial.subject.missing_kernel)):
+    if trial.screening or not (trial.function.call.native and (missing := trial.subject.missing_kernel)):
         return result
     why = f"it was judged against the truth alone, since eagerly it raises {missing}"
     # Nothing says whether an eager kernel would be wrong too.

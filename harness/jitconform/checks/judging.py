@@ -11,10 +11,11 @@ from jitconform.checks.trial import Trial
 from jitconform.checks.truth import Compared
 from jitconform.model import memory
 from jitconform.model.case import Contract, PortableCase
-from jitconform.model.faults import Blame, Element
+from jitconform.model.faults import Blame, Distance, Element
 from jitconform.model.result import COMPILE_ONLY, Outcome, Result
 from jitconform.model.run import Arrays, Phase, Raised, Returned, Run, Uncompiled
 from jitconform.oracle import layout
+from jitconform.oracle.band import Band
 from jitconform.oracle.comparison import Comparison
 from jitconform.oracle.noting import Unimportable
 from jitconform.oracle.verdict import verdict
@@ -94,13 +95,26 @@ def _against_truth(trial: Trial, run: Run, original: Subject | None, reference: 
         if original and result.ok:
             result, compared = ports.judge(trial, original, compared)
         if result.ok and not trial.case.is_catalogued:
-            result = replace(result, distance=compared.distance)
+            result = replace(result, distance=_distance(trial, compared))
     except Unimportable as reason:
         right = (original or subject).arrays(due or eager_run, variables)
         compared = truth.compare_without_a_program(trial, got, right, reason)
         found = [c.with_eager(eager.get(c.path)) for c in compared.comparisons]
         result = verdict(found, trial.arguments.named, Blame.PORT if due else Blame.OP, trial.demands)
     return Judgement(result.with_gaps(*compared.gaps), compared)
+
+
+def _distance(trial: Trial, compared: Compared) -> Distance | None:
+    """Pieces go on from the integers that the run had. In a quantised model the exact result has others."""
+    imported = compared.imported
+    if trial.case.usage and imported and compared.cuts and imported.follows_its_run and not imported.drawn:
+        if trial.cell.mode or trial.resized or trial.function.survey.writes_variables:
+            return None
+        exact = ports.evaluated(trial.subject, imported.options).outputs
+        arrays = (c for c in compared.as_a_whole if exact[c.path].shape == c.got.shape)
+        found = [Comparison.of(c.path, Band(exact[c.path], c.band.dtype), c.got, c.eager) for c in arrays]
+        return replace(compared, as_a_whole=found).distance
+    return compared.distance
 
 
 def _off_its_reference(result: Result, with_own_program: Sequence[Comparison]) -> Result:

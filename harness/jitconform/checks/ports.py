@@ -87,11 +87,12 @@ def judge(trial: Trial, original: Subject, own_run: Compared) -> tuple[Result, C
     for source, port in pairs:
         if is_large:
             differing, coarse = _screen(trial, original, source, port, own_run)
+            if differing and port is own_run.imported and (port.left_the_range or port.follows_its_run):
+                port = evaluated(trial.subject, port.options)
+                differing, coarse = _screen(trial, original, source, port, own_run)
             if failures and not differing <= suspects:
                 continue  # These draws part arrays that the first ones did not.
             suspects |= differing
-            if differing and port is own_run.imported and _follows_its_run(port):
-                port = _evaluated(trial.subject, port.options)
             compared = ports.compare_some(trial.oracle, source, port, differing)
         else:
             source, coarse = ports.as_exported(source) if _is_export(trial) else source, set(source.program.paths)
@@ -115,7 +116,7 @@ def judge(trial: Trial, original: Subject, own_run: Compared) -> tuple[Result, C
     for c in (c for c in compared if c.path in passed and c.unjudged.any()):
         passed[c.path] = passed[c.path].leaving_out(c.unjudged & ~np.asarray(passed[c.path].cancelled))
     found = [c.noting(rules.RANDOM_STREAMS, np.asarray(path in drawn)) for path, c in passed.items()]
-    result = verdict(found, trial.arguments.named, Blame.PORT, trial.demands, own_run.cuts)
+    result = verdict(found, trial.arguments.named, Blame.PORT, trial.demands, [*own_run.cuts, *compared * is_large])
     resolution = max(filter(None, [port_screen.CLOSE * is_large, *(c.resolution for c in compared)]), default=None)
     if resolution and result.resolution:
         result = replace(result, resolution=resolution, compiled_resolution=result.resolution)
@@ -150,11 +151,6 @@ def _screen(
                 coarse.add(path)
 
     return differing, coarse
-
-
-def _follows_its_run(own: Imported) -> bool:
-    """Whether it may have an index or a condition from the compiled run, which noise would then leave as it is."""
-    return any(not dtypes.is_inexact(var.dtype) for var in own.program.inputs[own.count :])
 
 
 def _is_export(trial: Trial) -> bool:
@@ -196,9 +192,9 @@ def large_programs(
     def beside(own: Imported, level: Level | None) -> Imported:
         options = ImportOptions(level=level, with_places=with_places)
         with _in_the_original():
-            return _evaluated(original, options, port_screen.SharedConstants(own.program))
+            return evaluated(original, options, port_screen.SharedConstants(own.program))
 
-    own = known or _evaluated(port, ImportOptions(with_places=with_places))
+    own = known or evaluated(port, ImportOptions(with_places=with_places))
     if original.driver is port.driver or not _drawn(own):
         yield (theirs := beside(own, None)), own
         if not _may_draw_otherwise(theirs, own):
@@ -207,10 +203,10 @@ def large_programs(
         if not _drawn(theirs := beside(own, their_level)):
             yield theirs, own
             return
-        yield theirs, _evaluated(port, ImportOptions(level=own_level, with_places=with_places))
+        yield theirs, evaluated(port, ImportOptions(level=own_level, with_places=with_places))
 
 
-def _evaluated(subject: Subject, options: ImportOptions, shared: port_screen.SharedConstants | None = None) -> Imported:
+def evaluated(subject: Subject, options: ImportOptions, shared: port_screen.SharedConstants | None = None) -> Imported:
     """Import its trace without overflow. The subject does not keep the result, which is large."""
     follower, arrays = subject.follower(()), subject.call.arguments.arrays
     xp = Importer(Arithmetic(bounded=False, shared_constants=shared), np.random.default_rng(0), options, Deferring)

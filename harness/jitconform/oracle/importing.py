@@ -306,6 +306,11 @@ class Imported:
         return {path: self.outputs[path].astype(var.dtype) for path, var in self.program.named_outputs.items()}
 
     @property
+    def follows_its_run(self) -> bool:
+        """Whether it may have an index, a condition or a quantised value from the compiled run, as one of its inputs."""
+        return any(not dtypes.is_inexact(var.dtype) for var in self.program.inputs[self.count :])
+
+    @property
     def drawn(self) -> set[str]:
         """The paths of the outputs that depend on a draw whose stream compilation changes."""
         return {path for path, origin in self.origins.items() if Origin.OPEN_DRAW in origin}
