@@ -201,8 +201,9 @@ class GraphWithCuts:
     def _call_copies(self, body: _Body, site: Site, definition: Any) -> None:
         """Have a call, a branch or a loop use copies of its functions, and pass on what those hand out."""
         op, kind = site[-1].op, _KINDS[definition.op]
-        for function, role in _functions(definition, kind):
-            copy = self._copy(function.name, self._library.graph(function.name), site, role)
+        # Taking a gradient points the op at a function with more outputs, after its own FunctionDef has been written.
+        for (function, role), (now, _) in zip(*(_functions(x, kind) for x in (definition, op.node_def)), strict=True):
+            copy = self._copy(function.name, self._library.graph(now.name), site, role)
             function.name = copy.function.signature.name
         types = definition.attr["T" if kind is Kind.LOOP else "Tout"].list.type
         sources = (f"{op.name}:output:{at}" for at in count(len(types)))
