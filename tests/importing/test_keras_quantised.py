@@ -30,3 +30,4 @@ def test_a_surrogate_of_the_users_still_fails(framework):
         layer = keras.layers.Activation(doubled)
         (result,) = jc.check(**{framework: lambda x: layer(x)}, args=(X,), checks="gradients").results
     assert result.outcome == "diverges" and result.blame == "rule"
+    assert result.caveats == ("custom-derivative",) and layer.name in result.gaps[-1].place.scope

@@ -7,6 +7,7 @@ import zlib
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 from test_tf_operands import RECIPES, Draw, InList, InVariable
 
 from jitconform import checks
@@ -49,7 +50,7 @@ def called(d, definition, operands, handle):
             return tf.raw_ops.TensorListFromTensor(tensor=tf.constant(value.value), element_shape=[3])
         return tf.constant(np.asarray(value).astype(tf.as_dtype(dtype).as_numpy_dtype))
 
-    op, inputs = getattr(tf.raw_ops, d.op), []
+    op, inputs = getattr(gen_xla_ops if d.op.startswith("Xla") else tf.raw_ops, d.op), []
     for arg, value in zip(definition.input_arg, operands, strict=True):
         dtype = arg.type or d[arg.type_attr]
         inputs.append([tensor(x, dtype) for x in value] if arg.number_attr else tensor(value, dtype))

@@ -184,3 +184,29 @@ def test_small_values_that_are_lost_show_among_many_large_ones(always_in_pieces,
     factors = np.where(x < 1, factor, 1)
     result = checked(jax=lambda x: deep.miscompiled(jnp.tanh(x), factors).astype("float32") @ START[None], args=(x,))
     assert result.outcome == ("conforms" if factor else "diverges")
+
+
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
+@pytest.mark.parametrize(("factor", "outcome"), [(1, "conforms"), (1.25, "diverges")])
+def test_a_softmax_under_a_causal_mask_of_float_positions_is_judged(dtype, factor, outcome, always_in_pieces):
+    def attention(x):
+        positions = jnp.arange(6.0)
+        scores = jnp.where(positions[:, None] + 0.0 >= positions, x.T @ x, -1e9).astype(dtype).astype(jnp.float32)
+        return deep.miscompiled(jax.nn.softmax(scores), np.full((6, 6), factor)) @ x.T
+
+    with deep.marked_ops_are_identities():
+        result = checked(jax=attention, args=(START.reshape(4, 6),))
+    assert (result.outcome, result.caveats) == (outcome, ()) and not result.unjudged
+
+
+def test_the_gradient_of_a_loaded_function_that_calls_another_is_cut(always_in_pieces, tmp_path):
+    module = tf.Module()
+    module.w = tf.Variable(np.outer(START, START))
+    inner = tf.function(lambda x: tf.tanh(x @ module.w) @ module.w)
+    module.f = tf.function(lambda x: inner(inner(x)), input_signature=[tf.TensorSpec([None, 24])])
+    tf.saved_model.save(module, str(tmp_path), module.f)
+    loaded = tf.saved_model.load(str(tmp_path))
+    result = checked(
+        tf=lambda x: loaded.signatures["serving_default"](x), args=(START[None] / 50,), checks="gradients"
+    )
+    assert result.outcome == "conforms" and result.elements == 24 + 24**2

@@ -177,6 +177,8 @@ def test_the_library_gives_both_backends_the_same_weights():
         scaled.adapt(rng.normal(size=(9, 3)))
         model = keras.Sequential([keras.Input((3,)), scaled, dense := keras.layers.Dense(2)])
         dense.set_weights([rng.normal(size=each.shape) for each in dense.weights])
+        # So it is with the position embedding of a Whisper that Keras has loaded.
+        dense.bias.trainable = keras.backend.backend() == "jax"
         return model
 
     report = jc.check_backends(build, inputs=jc.floats(2, 3), checks="values", strict=True)

@@ -1,6 +1,7 @@
 """A large port is cleared without runs with noise, and what is not cleared is judged as a small port is."""
 
 import linecache
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -134,3 +135,14 @@ def test_only_a_finely_rounded_gradient_may_be_as_far_off_as_a_kink_puts_it(erro
     exact = np.random.default_rng(0).normal(size=1000)
     compiled, eager = (exact * (1 + error)).astype(np.float32), exact.astype(np.float32)
     assert port_screen.rounds_alike(exact, compiled, eager, may_flip=may_flip) == is_cleared
+
+
+@pytest.mark.parametrize(("by", "outcome"), [(0.3, "conforms"), (0.31, "diverges")])
+def test_a_port_that_underflows_in_float16_is_screened_without_its_underflow(by, outcome, monkeypatch):
+    def tiny(cast, function, x, w):
+        return function(x, w) + cast(cast(x * 1e-9, "float16"), "float32") * 1e4
+
+    if outcome == "conforms":
+        monkeypatch.delattr(with_noise, "compare_programs")
+    theirs, own = partial(tiny, tf.cast, original), partial(tiny, jnp.astype, partial(port, by=by))
+    assert only(tf=theirs, jax=own).outcome == outcome
