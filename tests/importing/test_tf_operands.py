@@ -495,7 +495,7 @@ RECIPES = {
     "Unpack": lambda d: [d.set(axis=(axis := d.axis(3)), num=[2, 3, 4][axis]).x([2, 3, 4])],
     **each("ConcatOffset ConcatV2", concat), **each("Split SplitV", split), "Slice": slice_,
     "StridedSlice": lambda d: strided(d)[:-1], "TensorStridedSliceUpdate": updating(strided),
-    "XlaDynamicUpdateSlice": lambda d: (d.x(shape := d.shape(1)), d.x(d.int(1, np.array(shape))), d.int(0, 4, len(shape))),
+    "XlaDynamicUpdateSlice": lambda d: (d.x([3, 4]), d.x(d.int(1, [3, 4])), d.int(0, 4, 2)),
     "StridedSliceGrad": lambda d: [(made := updating(strided)(d))[0].shape, *made[1:]],
     **each("MirrorPad MirrorPadGrad Pad PadV2", pad), "ReverseSequence": reverse_sequence,
     **each("BatchToSpaceND SpaceToBatchND", in_blocks), **each("DepthToSpace SpaceToDepth", by_depth),

@@ -52,13 +52,15 @@ class Rerun:
 
     first: Trial
 
-    def runs(self, variation: Variation) -> tuple[Run | Uncompiled, Run]:
+    def runs(self, variation: Variation) -> tuple[Run | Uncompiled, Run | Uncompiled]:
         """Return the compiled run and the other one."""
         subject, standard = self.first.subject, self._standard
-        arrays = self._arrays(variation)
-        call, plain = subject.call.holding(arrays), standard.call.holding(arrays)
+        call = subject.call.holding(arrays := self._arrays(variation))
         call = replace(call, function=variation.function) if variation.function else call
-        return subject.run(subject.driver.compiled, call), standard.run(standard.driver.eager, plain)
+        compiled = subject.run(subject.driver.compiled, call)
+        if not (self.first.cell.mode or standard.missing_kernel):
+            return compiled, _forward(self.first, variation)
+        return compiled, standard.run(standard.driver.eager, standard.call.holding(arrays))
 
     def arrays(self, compiled: Returned, plain: Returned) -> tuple[Arrays, Arrays]:
         """Return the results of those runs under the same paths, with the variables that they changed."""
@@ -69,7 +71,7 @@ class Rerun:
     @cached_property
     def allowance(self) -> Allowance | None:
         """How far apart the two runs are on the trial's own inputs. None if they cannot be compared."""
-        compiled, plain = self.runs(Variation("", ()))
+        compiled, plain = self.first.subject.run(self.first.subject.driver.compiled), self._standard.eager
         if not (isinstance(compiled, Returned) and isinstance(plain, Returned)):
             return None
         got, right = self.arrays(compiled, plain)
@@ -110,7 +112,7 @@ class Rerun:
     def _arrays(self, variation: Variation) -> list[Array]:
         """A gradient's call ends in its cotangents, which are cut or repeated to the shapes of the new results."""
         first, arrays = self.first, _call(self.first.subject, variation).arguments.arrays
-        if not (first.cell.mode and variation.arrays):
+        if not first.cell.mode:
             return arrays
         forward, count = _forward(first, variation), len(first.arguments.arrays)
         assert isinstance(forward, Returned)
@@ -120,8 +122,11 @@ class Rerun:
 
 def _forward(first: Trial, variation: Variation) -> Run | Uncompiled:
     """Run the model without XLA, or with it if an op has no other kernel."""
-    model = first.original or first.function
-    return model.run(model.driver.compiled if model.missing_kernel else model.driver.eager, _call(model, variation))
+    if not (first.latest_call and first.latest_call[0] is variation):
+        model = first.original or first.function
+        how = model.driver.compiled if model.missing_kernel else model.driver.eager
+        first.latest_call = variation, model.run(how, _call(model, variation))
+    return first.latest_call[1]
 
 
 def _call(subject: Subject, variation: Variation) -> Call:

@@ -307,7 +307,7 @@ class Imported:
 
     @property
     def follows_its_run(self) -> bool:
-        """Whether it may have an index, a condition or a quantised value from the compiled run, as one of its inputs."""
+        """Whether it may have an index, a condition or a quantised value from the compiled run as an input."""
         return any(not dtypes.is_inexact(var.dtype) for var in self.program.inputs[self.count :])
 
     @property

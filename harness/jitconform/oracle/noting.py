@@ -162,6 +162,6 @@ class Forgetful(Machine):
     def constant(self, value: Array) -> Held:
         return Held(Var(value.shape, value.dtype), value, Origin.NOTHING)
 
-    def computed(self, *args: Any) -> tuple[Held, ...]:  # type: ignore[override]
+    def computed(self, *args: Any) -> tuple[Held, ...]:
         """An update of a variable is the one thing that it computes itself, and a kernel would round that."""
         return tuple(replace(x, value=x.value.astype(x.var.dtype)) for x in super().computed(*args))

@@ -4,11 +4,9 @@ TensorFlow's worker checks the model as it is, and exports its graphs. JAX's wor
 port. There the weights are arguments, as they are in `predict`, so that their gradients and updates are compared too.
 """
 
-import inspect
 import pickle
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -19,19 +17,16 @@ import numpy as np
 from jitconform.backends.references import reachable
 from jitconform.checks.trial import Trial
 from jitconform.diagnosis.locating import repeated_ids
-from jitconform.model import dtypes
 from jitconform.model.case import Case, Function
 from jitconform.model.errors import InputError
 from jitconform.model.findings import PieceOp
 from jitconform.model.gaps import Caveat, Effect, Gap, Note
-from jitconform.model.generators import Generator
-from jitconform.model.nests import flatten, mapped
+from jitconform.model.nests import mapped
 from jitconform.model.place import Place
 from jitconform.model.run import Phase, Raised, Run
 from jitconform.model.usage import Usage
-from jitconform.targets import input_files, keras_tracing, keras_training, layer_names, production
-from jitconform.targets.input_files import Given
-from jitconform.targets.inputs import Input, Unsuitable, described, holding
+from jitconform.targets import input_files, keras_inputs, keras_tracing, keras_training, layer_names, production
+from jitconform.targets.inputs import Unsuitable, described
 from jitconform.targets.jobs import Caller, Export, Job, Offer, inputs_in, outline, saved_models, values_of
 
 INFERENCE, TRAINING = "inference", "training"
@@ -65,7 +60,7 @@ class KerasModel:
         """`given` is what the model is called on, if the user has passed that."""
         self.model, self._infer = model, partial(model, training=False)
         was_built = model.built
-        self._x = job.inputs if job.inputs is not None else self._settled(job, given)
+        self._x = job.inputs if job.inputs is not None else keras_inputs.settled(job, model, given)
         self.inputs = inputs_in(self._x)
         self._predictions = self._first_call(job)
         if labels is None:
@@ -111,7 +106,8 @@ class KerasModel:
             pure = self._pure(job, name, None)
             # Only inference is called at other sizes.
             data = pure.data if name == INFERENCE else values_of(pure.data)
-            function = saved_models().with_signature(pure.function, mapped(_declared, [data, *pure.weights]))
+            signature = mapped(keras_inputs.declared, [data, *pure.weights])
+            function = saved_models().with_signature(pure.function, signature)
             # TensorFlow's own cell reports that fault, so JAX is not blamed for lacking it.
             with repeated_ids.summed():
                 saved_models().export(job.folder / name, function)
@@ -130,7 +126,7 @@ class KerasModel:
         is_open = trial.variation and trial.variation.function
         if any(each.is_ragged for each in self.inputs):
             return ()
-        traced = partial(saved_models().with_signature, args=[mapped(_declared, self._x if is_open else x)])
+        traced = partial(saved_models().with_signature, args=[mapped(keras_inputs.declared, self._x if is_open else x)])
         found = trial.function.run(lambda _: keras_tracing.first_changed(self._layers, self._infer, x, traced))
         return (found,) if found else ()
 
@@ -142,15 +138,9 @@ class KerasModel:
         """Return the keys that the case's arguments have for the weights, and in training the optimizer's variables."""
         return list(self._pure(job, name, job.exports.get(name)).variables)
 
-    def _settled(self, job: Job, given: Any) -> Any:
-        signature = _signature(self.model)
-        signature = signature if given is None else _holding(signature, given, job.seed)
-        _require_dense_numbers(job, signature)
-        return job.settled(Caller(job.framework, self._infer), ([signature], {}))[0][0]
-
     def _first_call(self, job: Job) -> Any:
         """Return the predictions. That also builds a model which builds itself at its first call."""
-        _require_dense_numbers(job, self._x)
+        keras_inputs.require_dense_numbers(job, self._x)
         structures, runs = [], list[Run]()
 
         def flat(x: Any) -> list[Any]:
@@ -200,7 +190,7 @@ class KerasModel:
         """Return the model as `export` traces it. JAX traces each shape by itself."""
         if job.framework != "tf" or not any(None in (each.signature or ()) for each in self.inputs):
             return None
-        opened: Function = saved_models().with_signature(self._infer, [mapped(_declared, self._x)])
+        opened: Function = saved_models().with_signature(self._infer, [mapped(keras_inputs.declared, self._x)])
         return opened
 
     def _pure(self, job: Job, name: str, export: Export | None) -> _Pure:
@@ -255,56 +245,6 @@ def _require_one_model(job: Job, variables: Sequence[Any], shapes: Sequence[tupl
         raise InputError(f"{job.target.name} has other weights under each backend, so it is not one model")
 
 
-def _require_dense_numbers(job: Job, signature: Any) -> None:
-    for each in inputs_in(signature) if job.framework == "jax" else ():
-        if each.is_ragged or (each.dtype is not None and dtypes.kind(each.dtype) == "string"):
-            raise Unsuitable(f"JAX takes no {'ragged tensors' if each.is_ragged else 'strings'}")
-
-
 def _calling(loaded: Any) -> Function:
     """The loaded object owns the variables, and has to live as long as its function."""
     return lambda inputs, weights, frozen=None: loaded.function(inputs, weights, *[frozen] * (frozen is not None))
-
-
-def _declared(leaf: Any) -> Any:
-    """Describe an `Input` by the model's signature, and an array or a variable by its own shape."""
-    if not isinstance(leaf, Input):
-        return saved_models().Declared("", tuple(leaf.shape), _dtype(leaf.dtype))
-    return saved_models().Declared(leaf.name, leaf.signature or leaf.shape, leaf.values.dtype, leaf.is_ragged)
-
-
-def _signature(model: Any) -> Any:
-    with suppress(AttributeError, ValueError):
-        tensors = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
-        return keras.tree.map_structure(
-            lambda x: Input(x.name, tuple(x.shape), _dtype(x.dtype), getattr(x, "ragged", False)), tensors
-        )
-    # A subclass knows only the shapes that it was built for.
-    name, config = next(iter(inspect.signature(model.call).parameters)), model.get_build_config() or {}
-    return _of_shapes(name, config.get("input_shape"))
-
-
-def _of_shapes(name: str, shapes: Any) -> Any:
-    if isinstance(shapes, Mapping):
-        return {key: _of_shapes(key, each) for key, each in shapes.items()}
-    if shapes and not isinstance(shapes[0], int | None):
-        return [_of_shapes(f"{name}{at}", each) for at, each in enumerate(shapes)]
-    return Input(name, (None, *shapes[1:]) if shapes else None)
-
-
-def _holding(signature: Any, given: Any, seed: int) -> Any:
-    """Return the user's nest with an `Input` for each array or generator, which the signature describes if it can."""
-    (leaves, structure), declared = flatten(given), inputs_in(signature)
-    found = []
-    for at, leaf in enumerate(leaves):
-        value, spec = leaf.value, declared[at] if len(declared) == len(leaves) else Input(f"inputs{leaf.path}")
-        if isinstance(value, Generator):
-            shape = tuple(None if axis in value.open_axes else size for axis, size in enumerate(value.shape))
-            spec = spec if spec.shape else replace(spec, shape=shape)
-            value = value.sample(np.random.default_rng([seed, at]), value.default)
-        found.append(holding(spec, value if isinstance(value, Given) else Given(np.asarray(value))))
-    return structure.unflatten(iter(found))
-
-
-def _dtype(name: Any) -> Any:
-    return np.dtype(object) if name == "string" else dtypes.resolve(name)

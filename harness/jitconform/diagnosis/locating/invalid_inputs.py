@@ -13,7 +13,7 @@ from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
 from jitconform.model.findings import InvalidInput
 from jitconform.model.place import Place
-from jitconform.model.run import Arrays, Raised, Returned, Run
+from jitconform.model.run import Arrays, Raised, Returned, Run, Uncompiled
 from jitconform.model.usage import Variation
 from jitconform.oracle.arithmetic import Arithmetic
 from jitconform.oracle.importing import ImportOptions
@@ -36,7 +36,9 @@ def measured(first: Trial, judged: Collection[str]) -> Iterator[InvalidInput]:
     refused = (each for each in usage.valid if each.words not in judged and not each.is_optional)
     for variation in (*(replace(each, words=f"it gets {each.words}") for each in refused), *usage.invalid):
         compiled, plain = rerun.runs(variation)
-        if not isinstance(compiled, Returned | Raised) or (isinstance(plain, Raised) and plain.missing_op):
+        if isinstance(compiled, Uncompiled) or isinstance(plain, Uncompiled):
+            continue
+        if isinstance(plain, Raised) and plain.missing_op:
             continue
         found = _compared(rerun, variation.words, compiled, plain)
         if found.is_changed and not first.original and (located := located + 1) <= _MOST_LOCATED:
