@@ -146,3 +146,15 @@ def test_a_port_that_underflows_in_float16_is_screened_without_its_underflow(by,
         monkeypatch.delattr(with_noise, "compare_programs")
     theirs, own = partial(tiny, tf.cast, original), partial(tiny, jnp.astype, partial(port, by=by))
     assert only(tf=theirs, jax=own).outcome == outcome
+
+
+def test_a_fault_after_many_quantised_layers_is_named():
+    def layers(xp, x, w, slip=1.0):
+        for _ in range(6):
+            x = xp.tanh(xp.round(x * 12345.678) / 12345.678 @ w * 0.7)
+        x = xp.exp(x * 0.3) * slip
+        return xp.sin(x) @ w
+
+    args = rng.standard_normal((512, 8), np.float32), W
+    result = only(tf=partial(layers, tf), jax=partial(layers, jnp, slip=1.01), args=args)
+    assert result.blame == "port" and line(result) == "x = xp.exp(x * 0.3) * slip"

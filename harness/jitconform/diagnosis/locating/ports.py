@@ -77,7 +77,9 @@ def _large_aligned(original: Subject, port: Subject, wrong: Sequence[str]) -> Pa
     assert shared is not None
     # The two are known to differ. Allowing a constant of the port's its 16-bit rounding would only hide where.
     arithmetic = replace(arithmetic, shared_constants=lambda magnitude, dtype: shared(magnitude, dtype) or magnitude)
-    return Pair.of(*(Side(each.program, each.arrays, arithmetic, runs=2) for each in (theirs, own)))
+    # In a quantised model any noise puts some values on the next integer, after which everything would seem to agree.
+    runs = 0 if any(step.name == "round" for step in theirs.program.steps) else 2
+    return Pair.of(*(Side(each.program, each.arrays, arithmetic, runs) for each in (theirs, own)))
 
 
 def _distance(theirs: Imported, own: Imported) -> float:
