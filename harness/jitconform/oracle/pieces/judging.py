@@ -64,6 +64,8 @@ class _WithVariances(Deferring):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.sites: dict[Step, Site] = {}
+        self.has_read_a_sign = False
+        """Whether any step had a zero whose sign could change the value of its result."""
 
     def note(self, step: Step, operands: Sequence[Held]) -> tuple[Step, Origin]:
         step, origin = super().note(step, operands)
@@ -81,6 +83,7 @@ class _WithVariances(Deferring):
         if step.op is _STORED:
             return (Held(step.results[0], values[0], origin, variance.of_rounding(values[0], step.results[0].dtype)),)
         made, calculator = super().computed(step, operands, values, exact, origin), self.calculator
+        self.has_read_a_sign = self.has_read_a_sign or variance.may_read_a_sign(step, values)
         given, results = [x.variance for x in operands], [x.value for x in made]
         found = variance.of_results(step, values, given, results, calculator.arithmetic, calculator.rng)
         is_blurred = any(x.is_blurred for x in operands)
@@ -110,10 +113,14 @@ class PieceJudge(Forced):
         """What each cut held. For one that XLA may have computed anew for each use, also what it was computed as."""
         self._samples: dict[tuple[Site, Role, int], list[tuple[Array, ...]]] = defaultdict(list)
         self._dtypes: dict[tuple[Site, Role, int], Any] = {}
-        self.has_taken_on_trust = False
-        """Whether it went on from a value that was left open, or from a zero whose sign is not the program's."""
+        self._has_left_open = self._has_other_zeros = False
         self.wrong_class: WrongPiece | None = None
         """The first piece that was wrong only in its NaN or infinities."""
+
+    @property
+    def has_taken_on_trust(self) -> bool:
+        """Whether it went on from a value that was left open, or from a zero whose other sign may have mattered."""
+        return self._has_left_open or (self._has_other_zeros and self._machine.has_read_a_sign)
 
     def compare(self, results: Mapping[str, Value], got: Arrays, signs: Mapping[str, Mask | bool]) -> list[Comparison]:
         """Compare the results of a run, each with the last piece before it. `signs` is as in `DerivedOracle`."""
@@ -150,14 +157,14 @@ class PieceJudge(Forced):
             for c in self._by_noise({path: pairs[where] for path, where in by_path.items()}, {}):
                 where = by_path.get(c.path, suspects[0])
                 self._note_if_wrong(replace(c, path=INTERMEDIATE), where, pairs[where][0])
-                self.has_taken_on_trust |= bool(c.rules or np.any(c.band.unsettled | c.left_open))
+                self._has_left_open |= bool(c.rules or np.any(c.band.unsettled | c.left_open))
                 # Where the screen fits nearly all values, a fault in a typical one would have shown there.
                 if c.is_indirect or np.mean(_band(pairs[where][0]).rejects(pairs[where][1])) > _FEW_SUSPECTS:
                     found[where] = c
         for where, (x, got) in pairs.items():
             if dtypes.is_inexact(x.dtype):
                 self._keep_a_sample(where, x, got, found.get(where))
-                self.has_taken_on_trust = self.has_taken_on_trust or self._changes_a_zero(x, got)
+                self._has_other_zeros = self._has_other_zeros or self._changes_a_zero(x, got)
 
     def _passes_quickly(self, x: Value, got: Array) -> bool:
         """Whether it passes the screen, but for a few values that pass runs with noise of their own."""

@@ -296,3 +296,21 @@ def may_amplify(step: Step) -> bool:
     assert isinstance(op, Op)
     is_arithmetic = op.is_product or op.name in _RULES or op.name in _ADDING or op.name in ("mean", "divide")
     return bool(op.budget) and not is_arithmetic and dtypes.is_inexact(step.results[0].dtype)
+
+
+_BLIND_TO_SIGNS = frozenset(
+    "equal erf erfc exp greater greater_equal less less_equal log max maximum mean min minimum not_equal relu round "
+    "sigmoid sqrt tanh".split()
+).union(_MOVING, _ADDING, _RULES)
+"""Of real operands, these give the same value for either zero, or else a zero again."""
+
+
+def may_read_a_sign(step: Step, values: Sequence[Array]) -> bool:
+    """Whether its result could have another value if a zero among its operands had the other sign, as `1 / x` has."""
+    op = step.op
+    assert isinstance(op, Op)
+    is_blind = op.name in _BLIND_TO_SIGNS or op.is_product or op.pullback is MOVES
+    if is_blind and "kernel" not in step.options and all(var.dtype.kind != "c" for var in step.results):
+        return False
+    read = (x for x in (values[1:] if op.name == "divide" else values) if dtypes.is_inexact(x.dtype))
+    return any(x.dtype.kind == "c" or not x.all() for x in read)
