@@ -22,7 +22,7 @@ from jitconform.checks.isolation import ONE_AT_A_TIME
 from jitconform.checks.judging import Judgement, judge
 from jitconform.checks.preparing import execute, prepare, trials
 from jitconform.checks.trial import Sources, Trial
-from jitconform.checks.variations import Rerun
+from jitconform.checks.variations import Rerun, no_sharper_than
 from jitconform.model import memory
 from jitconform.model.case import Cell
 from jitconform.model.errors import CaseError, NoDerivative, NotApplicable, SetupError
@@ -114,7 +114,7 @@ def _of_all(each: Iterable[Trial], examine: Examine | None) -> Result:
         try:
             result = rerun.passed(trial.variation, passes[0]) if trial.variation else None
             if result:
-                passes[0] = _no_sharper_than(passes[0], result.resolution or 0)
+                passes[0] = no_sharper_than(passes[0], result.resolution or 0)
             elif trial.variation and trial.cell.mode and rerun.first.original:
                 # Its standard is the original, so it needs eager ops at the new sizes only to say who is at fault.
                 result = _of_one(replace(trial, screening=True), None)
@@ -138,12 +138,6 @@ def _of_all(each: Iterable[Trial], examine: Examine | None) -> Result:
         gaps=tuple(gap for result in passes for gap in result.gaps),
         variations=tuple(words for result in passes for words in result.variations),
     )
-
-
-def _no_sharper_than(result: Result, resolution: float) -> Result:
-    if result.compiled_resolution:
-        return replace(result, compiled_resolution=max(result.compiled_resolution, resolution))
-    return replace(result, resolution=max(result.resolution or 0, resolution) or None)
 
 
 def _which_call(trial: Trial) -> str:

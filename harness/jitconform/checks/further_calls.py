@@ -8,6 +8,7 @@ from jitconform import backends
 from jitconform.checks.judging import Judgement, judge
 from jitconform.checks.subject import identical
 from jitconform.checks.trial import Trial
+from jitconform.checks.variations import Rerun, no_sharper_than
 from jitconform.model.arguments import Slot
 from jitconform.model.case import Function
 from jitconform.model.gaps import Caveat, Effect, Gap
@@ -45,6 +46,8 @@ def after(trial: Trial, first: Returned, passed: Judgement) -> Result:
 def _also(trial: Trial, run: Run, passed: Judgement, when: str) -> Result:
     if isinstance(run, Returned) and _within_bands(trial, run, passed):
         return passed.result
+    if trial.case.usage and (near := Rerun(trial).also_passed(run, passed.result)):
+        return no_sharper_than(passed.result, near.resolution or 0)
     result = judge(trial, run).result
     return passed.result if result.ok else replace(result, message=f"{result.message} ({when})")
 

@@ -82,13 +82,20 @@ class Rerun:
 
         None means that it takes a full judgement. A small model always gets that, though its port need not.
         """
+        return self._compared(*self.runs(variation)) if self._is_enough(judged) else None
+
+    def also_passed(self, run: Run, judged: Result) -> Result | None:
+        """The same for another compiled run of the `judged` call itself."""
+        return self._compared(run, self._standard.eager) if self._is_enough(judged) else None
+
+    def _is_enough(self, judged: Result) -> bool:
         if not ((self.first.original or self._is_large) and judged.elements and self.allowance):
-            return None
+            return False
         sharpest = max(judged.compiled_resolution or judged.resolution or 0, _SHARP * self.first.demands.resolution)
-        if self.allowance.resolution > sharpest:
-            return None
-        compiled, plain = self.runs(variation)
-        if not (isinstance(compiled, Returned) and isinstance(plain, Returned)):
+        return self.allowance.resolution <= sharpest
+
+    def _compared(self, compiled: Run | Uncompiled, plain: Run | Uncompiled) -> Result | None:
+        if not (self.allowance and isinstance(compiled, Returned) and isinstance(plain, Returned)):
             return None
         got, right = self.arrays(compiled, plain)
         if not self.allowance.covers(got, right):
@@ -118,6 +125,12 @@ class Rerun:
         assert isinstance(forward, Returned)
         pairs = zip(arrays[count:], first.derivative.outputs, strict=True)
         return [*arrays[:count], *(np.resize(each, forward.arrays[path].shape) for each, path in pairs)]
+
+
+def no_sharper_than(result: Result, resolution: float) -> Result:
+    if result.compiled_resolution:
+        return replace(result, compiled_resolution=max(result.compiled_resolution, resolution))
+    return replace(result, resolution=max(result.resolution or 0, resolution) or None)
 
 
 def _forward(first: Trial, variation: Variation) -> Run | Uncompiled:
