@@ -206,7 +206,5 @@ def test_the_gradient_of_a_loaded_function_that_calls_another_is_cut(always_in_p
     module.f = tf.function(lambda x: inner(inner(x)), input_signature=[tf.TensorSpec([None, 24])])
     tf.saved_model.save(module, str(tmp_path), module.f)
     loaded = tf.saved_model.load(str(tmp_path))
-    result = checked(
-        tf=lambda x: loaded.signatures["serving_default"](x), args=(START[None] / 50,), checks="gradients"
-    )
+    result = checked(tf=lambda x: loaded.signatures["serving_default"](x), args=(START[None] / 50,), checks="gradients")
     assert result.outcome == "conforms" and result.elements == 24 + 24**2
