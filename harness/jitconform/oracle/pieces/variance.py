@@ -298,10 +298,11 @@ def may_amplify(step: Step) -> bool:
     return bool(op.budget) and not is_arithmetic and dtypes.is_inexact(step.results[0].dtype)
 
 
-_BLIND_TO_SIGNS = frozenset(
-    "equal erf erfc exp greater greater_equal less less_equal log max maximum mean min minimum not_equal relu round "
-    "sigmoid sqrt tanh".split()
-).union(_MOVING, _ADDING, _RULES)
+_BLIND_TO_SIGNS = {
+    *("equal", "greater", "greater_equal", "less", "less_equal", "not_equal", "max", "maximum", "min", "minimum"),
+    *("erf", "erfc", "exp", "log", "mean", "relu", "round", "sigmoid", "sqrt", "tanh"),
+    *(*_MOVING, *_ADDING, *_RULES),
+}
 """Of real operands, these give the same value for either zero, or else a zero again."""
 
 
