@@ -210,3 +210,12 @@ def test_each_output_takes_its_own_labels(checked, tmp_path):
         file := tmp_path / "f.npz", x=np.eye(2), **{"labels.kind": np.ones((2, 3)), "labels.price": np.ones((2, 1))}
     )
     assert checked(model, "training", file=file).outcome == "conforms"
+
+
+def test_a_quantised_models_distance_from_exact_counts_the_integers_that_rounding_changes(checked, monkeypatch):
+    monkeypatch.setattr("jitconform.checks.pieces._SMALL", 0)
+    model = keras.Sequential([keras.Input((512,), name="x"), *(layers.Dense(512, "tanh") for _ in range(6))])
+    model.quantize("int8")
+    monkeypatch.setattr("jitconform.checks.variations.trials", lambda first: ())
+    result = checked(model, shapes=[(None, (256, 512))])
+    assert result.ok and result.resolution < 1e-5 < result.distance.compiled

@@ -158,3 +158,14 @@ def test_a_fault_after_many_quantised_layers_is_named():
     args = rng.standard_normal((512, 8), np.float32), W
     result = only(tf=partial(layers, tf), jax=partial(layers, jnp, slip=1.01), args=args)
     assert result.blame == "port" and line(result) == "x = xp.exp(x * 0.3) * slip"
+
+
+def test_formulas_that_quantising_leaves_coarse_are_no_sharp_pass():
+    def layers(xp, x, w, fold=False):
+        for _ in range(8):
+            x = xp.round(x * 2**17) / 2**17 @ w
+            x = xp.sin(x * (3.1 * 1.3) if fold else x * 3.1 * 1.3)
+        return x
+
+    result = only(tf=partial(layers, tf), jax=partial(layers, jnp, fold=True))
+    assert result.compiled_resolution < 1e-3 < result.resolution and "coarse" in result.caveats

@@ -105,16 +105,19 @@ def _against_truth(trial: Trial, run: Run, original: Subject | None, reference: 
 
 
 def _distance(trial: Trial, compared: Compared) -> Distance | None:
-    """Pieces go on from the integers that the run had. In a quantised model the exact result has others."""
+    """Pieces go on from the integers that the run had, and the exact result of a quantised model has others."""
     imported = compared.imported
-    if trial.case.usage and imported and compared.cuts and imported.follows_its_run and not imported.drawn:
-        if trial.cell.mode or trial.resized or trial.function.survey.writes_variables:
-            return None
+    if not (trial.case.usage and imported and compared.cuts and imported.is_quantised):
+        return compared.distance
+    if trial.cell.mode or trial.resized or imported.drawn or trial.function.survey.writes_variables:
+        return None
+    try:
         exact = ports.evaluated(trial.subject, imported.options).outputs
-        arrays = (c for c in compared.as_a_whole if exact[c.path].shape == c.got.shape)
-        found = [Comparison.of(c.path, Band(exact[c.path], c.band.dtype), c.got, c.eager) for c in arrays]
-        return replace(compared, as_a_whole=found).distance
-    return compared.distance
+    except Unimportable:  # On its own path it may raise.
+        return None
+    arrays = (c for c in compared.as_a_whole if exact[c.path].shape == c.got.shape)
+    found = [Comparison.of(c.path, Band(exact[c.path], c.band.dtype), c.got, c.eager) for c in arrays]
+    return replace(compared, as_a_whole=found).distance
 
 
 def _off_its_reference(result: Result, with_own_program: Sequence[Comparison]) -> Result:

@@ -26,7 +26,7 @@ from jitconform.oracle.comparison import Comparison, any_wrong
 from jitconform.oracle.deferring import Deferring
 from jitconform.oracle.importing import Imported, Importer, ImportOptions, Level
 from jitconform.oracle.noting import Origin, Unimportable
-from jitconform.oracle.verdict import verdict
+from jitconform.oracle.verdict import too_coarse, verdict
 from jitconform.program.program import Form
 
 _HIGH, _LOW = 15 / 16, 1 / 16
@@ -113,14 +113,20 @@ def judge(trial: Trial, original: Subject, own_run: Compared) -> tuple[Result, C
             result = verdict(found, trial.arguments.named, Blame.PORT, trial.demands)
             return result.blaming_each(partial(_blame_for_a_zero, compiled)).with_gaps(*gaps), own_run
 
-    for c in (c for c in compared if c.path in passed and c.unjudged.any()):
-        passed[c.path] = passed[c.path].leaving_out(c.unjudged & ~np.asarray(passed[c.path].cancelled))
+    formulas = [_with_cancelled(c, passed[c.path]) for c in compared if c.path in passed]
+    passed |= {c.path: passed[c.path].leaving_out(c.unjudged) for c in formulas if c.unjudged.any()}
     found = [c.noting(rules.RANDOM_STREAMS, np.asarray(path in drawn)) for path, c in passed.items()]
-    result = verdict(found, trial.arguments.named, Blame.PORT, trial.demands, [*own_run.cuts, *compared * is_large])
+    result = verdict(found, trial.arguments.named, Blame.PORT, trial.demands, own_run.cuts)
+    gaps += too_coarse(formulas, trial.demands) if is_large else ()
     resolution = max(filter(None, [port_screen.CLOSE * is_large, *(c.resolution for c in compared)]), default=None)
     if resolution and result.resolution:
         result = replace(result, resolution=resolution, compiled_resolution=result.resolution)
     return result.with_gaps(*gaps), replace(own_run, comparisons=found)
+
+
+def _with_cancelled(formula: Comparison, run: Comparison) -> Comparison:
+    """A value that cancels in the port's own run has no digits to compare in its formula either."""
+    return replace(formula, cancelled=run.cancelled, unjudged=np.asarray(formula.unjudged & ~np.asarray(run.cancelled)))
 
 
 def is_screened(trial: Trial) -> bool:

@@ -311,6 +311,10 @@ class Imported:
         return any(not dtypes.is_inexact(var.dtype) for var in self.program.inputs[self.count :])
 
     @property
+    def is_quantised(self) -> bool:
+        return any(var.dtype == np.int8 for var in self.program.inputs[self.count :])
+
+    @property
     def drawn(self) -> set[str]:
         """The paths of the outputs that depend on a draw whose stream compilation changes."""
         return {path for path, origin in self.origins.items() if Origin.OPEN_DRAW in origin}

@@ -79,7 +79,7 @@ def verdict(
         result = replace(result, outcome=Outcome.DIFFERS, message="; ".join(RULES[name].statement for name in applied))
     every = [*comparisons, *cuts]
     result = replace(result, resolution=max(filter(None, (c.resolution for c in every)), default=None))
-    return result.with_gaps(*_little_judged(every, arguments, demands), *_coarse(every, demands))
+    return result.with_gaps(*_little_judged(every, arguments, demands), *too_coarse(every, demands))
 
 
 def _is_thin(c: Comparison) -> bool:
@@ -109,7 +109,7 @@ def _little_judged(comparisons: Sequence[Comparison], arguments: Arrays, demands
     yield Gap(Caveat.LITTLE_JUDGED, Effect.NO_VERDICT, why, advice, tuple(paths), count)
 
 
-def _coarse(comparisons: Sequence[Comparison], demands: Demands) -> Iterator[Gap]:
+def too_coarse(comparisons: Sequence[Comparison], demands: Demands) -> Iterator[Gap]:
     # Cuts may share a name, which then stands for the coarsest.
     coarsest_last = sorted(comparisons, key=lambda c: c.resolution or 0) if not demands.is_catalogued else []
     resolved = {c.path: c.resolution for c in coarsest_last if c.resolution}
