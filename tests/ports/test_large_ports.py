@@ -153,7 +153,7 @@ def test_a_fault_after_many_quantised_layers_is_named():
         for _ in range(6):
             x = xp.tanh(xp.round(x * 12345.678) / 12345.678 @ w * 0.7)
         x = xp.exp(x * 0.3) * slip
-        return xp.sin(x) @ w
+        return xp.sin(x) @ w / (x * 1e5 + 0.5)
 
     args = rng.standard_normal((512, 8), np.float32), W
     result = only(tf=partial(layers, tf), jax=partial(layers, jnp, slip=1.01), args=args)

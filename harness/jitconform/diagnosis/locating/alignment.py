@@ -74,8 +74,9 @@ class Side:
         same = self._same_as(var)
         self.prints[var] = self.prints[same] if same else _fingerprint(value)
         self._slack[var] = np.full_like(self.prints[var], _FLOOR * self.prints[var][0])
-        # Two masks, or two arrays of zeros, may be alike by chance.
-        if dtypes.is_inexact(var.dtype) and any((x.real % 1 != 0).any() for x in (value.flat[:64], value)):
+        # Two masks or two arrays of zeros may be alike by chance, and so are any whose values all count as masked.
+        fractions = ((x.real % 1 != 0) & (np.abs(x) < _MASKED) for x in (value.flat[:64], value))
+        if dtypes.is_inexact(var.dtype) and any(each.any() for each in fractions):
             self._telling.add(var)
 
     def _note_noisy(self, var: Var, value: Array) -> None:
