@@ -43,8 +43,8 @@ OTHER_RELEASES = {
     *NEWER_FUNCTIONS,
 }
 """Ops and primitives that only some of the supported releases make."""
-ELSEWHERE = {"broadcast_to", "geqrf", "lu_pivots_to_permutation", "ormqr", "reciprocal"}
-"""The primitives that test_jax_properties.py and test_jax_constructs.py use."""
+ELSEWHERE = {"broadcast_to", "geqrf", "lu_pivots_to_permutation", "ormqr", "reciprocal", "XlaDynamicUpdateSlice"}
+"""Those that test_jax_properties.py, test_jax_constructs.py and test_tf_properties.py use."""
 UNMAPPED = {
     "a CPU cannot run it": "ragged_all_to_all",
     "they make keys and random bits, which have no other right value": (

@@ -1,6 +1,7 @@
 """A large port is cleared without runs with noise, and what is not cleared is judged as a small port is."""
 
 import linecache
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -160,12 +161,11 @@ def test_a_fault_after_many_quantised_layers_is_named():
     assert result.blame == "port" and line(result) == "x = xp.exp(x * 0.3) * slip"
 
 
-def test_formulas_that_quantising_leaves_coarse_are_no_sharp_pass():
-    def layers(xp, x, w, fold=False):
-        for _ in range(8):
-            x = xp.round(x * 2**17) / 2**17 @ w
-            x = xp.sin(x * (3.1 * 1.3) if fold else x * 3.1 * 1.3)
-        return x
+@pytest.mark.parametrize(("share", "caveats"), [(1e-5, ()), (1e-2, ("coarse",))])
+def test_a_formula_that_noise_leaves_coarse_is_no_sharp_pass(share, caveats, monkeypatch):
+    def blurred(*args, compare=with_noise.compare_programs):
+        return [replace(c, band=replace(c.band, budget=share * np.abs(c.band.right))) for c in compare(*args)]
 
-    result = only(tf=partial(layers, tf), jax=partial(layers, jnp, fold=True))
-    assert result.compiled_resolution < 1e-3 < result.resolution and "coarse" in result.caveats
+    monkeypatch.setattr(with_noise, "compare_programs", blurred)
+    result = only(tf=lambda x, w: x * 3.1 * 1.3, jax=lambda x, w: x * (3.1 * 1.3))
+    assert (result.outcome, result.caveats) == ("conforms", caveats)
