@@ -65,7 +65,7 @@ class Gap:
     values: int = 0
     """How many values it leaves unjudged."""
     place: Place | None = None
-    """For a wrong derivative, the call whose rule is wrong."""
+    """If the gap is a wrong derivative, this is the call whose rule is wrong."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", str(self.name))

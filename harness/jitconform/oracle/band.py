@@ -12,7 +12,7 @@ from jitconform.model.dtypes import Array, DType, Mask
 MARGIN = 2
 """The budget over the largest deviation seen. Sampling falls short of the worst case."""
 _POOLED = 1000
-"""By how much an element of a large program may be lifted, at most, to its array's median deviation."""
+"""In a large program, an element's deviation is lifted towards its array's median by at most this factor."""
 _ENOUGH = 2**16
 
 Index: TypeAlias = slice | Array

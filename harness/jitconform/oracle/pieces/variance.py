@@ -303,7 +303,7 @@ _BLIND_TO_SIGNS = {
     *("erf", "erfc", "exp", "log", "mean", "relu", "round", "sigmoid", "sqrt", "tanh"),
     *(*_MOVING, *_ADDING, *_RULES),
 }
-"""Of real operands, these give the same value for either zero, or else a zero again."""
+"""The sign of a real zero among these ops' operands can change at most the sign of a zero in their result."""
 
 
 def may_read_a_sign(step: Step, values: Sequence[Array]) -> bool:
