@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from inspect import getfile
 from typing import Any
 
 import jax
@@ -131,8 +132,8 @@ def _is_custom(equation: Any) -> bool:
     primitive = equation.primitive
     if primitive.name in _CUSTOM:
         info = getattr(callee(equation), "jaxpr", callee(equation)).debug_info
-        # `jax.custom_gradient`, which Keras calls, hides the user's function in its own `wrapped_fun`.
-        is_hidden = any(name in (info.func_name or "") for name in ("custom_root", "wrapped_fun"))
+        # `custom_root` and `custom_gradient`, which Keras calls, hide the user's function in one of their own.
+        is_hidden = "custom_root" in (info.func_name or "") or info.func_filename == getfile(jax.custom_gradient)
         return bool(_definition(callee(equation)).file) or is_hidden
     if primitive.name == "custom_linear_solve":
         return any(_definition(each).file for each in equation.params["jaxprs"] if each)
