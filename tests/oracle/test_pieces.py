@@ -199,6 +199,25 @@ def test_a_softmax_under_a_causal_mask_of_float_positions_is_judged(dtype, facto
     assert (result.outcome, result.caveats) == (outcome, ()) and not result.unjudged
 
 
+@FRAMEWORKS
+@pytest.mark.parametrize("factor", [1, 1.05])
+def test_a_float32_softmax_of_large_bfloat16_logits_passes_only_if_it_is_right(framework, factor):
+    rng = np.random.default_rng(0)
+    x, w = (rng.normal(at, 0.1, shape).astype(ml_dtypes.bfloat16) for at, shape in [(1, (8, 64)), (-1.5, (64, 30))])
+    cast, softmax = (tf.cast, tf.nn.softmax) if framework == "tf" else (jnp.astype, jax.nn.softmax)
+
+    def chances(x, w):
+        return deep.miscompiled(softmax(cast(x @ w, np.float32)), np.full((8, 30), factor))
+
+    with deep.marked_ops_are_identities():
+        assert checked(**{framework: chances}, args=(x, w)).ok == (factor == 1)
+
+
+@pytest.mark.parametrize(("scale", "outcome"), [(10, "conforms"), (1e8, "inconclusive")])
+def test_a_sine_that_has_lost_every_digit_does_not_count_as_cancelled(scale, outcome, always_in_pieces):
+    assert checked(jax=lambda x: jnp.sin(jnp.exp(x) * scale)).outcome == outcome
+
+
 def test_the_gradient_of_a_loaded_function_that_calls_another_is_cut(always_in_pieces, tmp_path):
     module = tf.Module()
     module.w = tf.Variable(np.outer(START, START))

@@ -16,7 +16,7 @@ from jitconform.oracle.deferring import Outputs, exact_results
 from jitconform.oracle.importing import Imported
 from jitconform.oracle.noting import Site, Unimportable
 from jitconform.oracle.pieces import large, two_runs
-from jitconform.oracle.pieces.cuts import Cuts, choose
+from jitconform.oracle.pieces.cuts import Cuts, choose, widenings
 from jitconform.oracle.pieces.forcing import Reached, Seeking
 from jitconform.oracle.pieces.judging import PieceJudge, WrongPiece
 from jitconform.oracle.verdict import is_sharp
@@ -76,6 +76,9 @@ class _Followed:
     cuts: list[tuple[Site, Comparison]]
     has_taken_on_trust: bool
 
+    def is_sharp(self, trial: Trial) -> bool:
+        return is_sharp([*self.last, *(c for _, c in self.cuts)], trial.demands)
+
 
 def are_possible(trial: Trial) -> bool:
     """A tolerance is for the result alone, and no second compile can repeat TensorFlow's global draws."""
@@ -108,7 +111,23 @@ def judge(
         run = fewer if fewer and len(fewer.differing) <= count - bool(run) else run or _cut_run(trial, got, variables)
         del fewer
     found = _followed(trial, run, variables, signs) if run else None
+    if isinstance(found, _Followed) and not (found.is_sharp(trial) or are_the_only_way(got)):
+        found = _with_widenings_cut(trial, found, got, variables, signs) or found
     return _for_the_real_run(trial, found, got, eager, signs) if isinstance(found, _Followed) else found
+
+
+def _with_widenings_cut(
+    trial: Trial, coarse: _Followed, got: Arrays, variables: Collection[str], signs: Mapping[str, Mask | bool]
+) -> _Followed | Failed | None:
+    """Judge again, from the wide values that XLA made of 16-bit ones. Return None if that shows no more.
+
+    A 16-bit cut is uncertain by half a ULP, since XLA may have gone on without rounding it. Half a ULP of a logit of
+    100 in bfloat16 is 0.25, which leaves no digit of a float32 softmax.
+    """
+    exposed = set(widenings(trial.subject.trace.outline))
+    run = _cut_run(trial, got, variables, exposed=exposed) if exposed else None
+    found = _followed(trial, run, variables, signs) if run and run.differing <= coarse.run.differing else None
+    return found if isinstance(found, Failed) or (found and found.is_sharp(trial)) else None
 
 
 def first_wrong(trial: Trial, got: Arrays, variables: Collection[str], exposed: Container[Site] = ()) -> Failed | None:

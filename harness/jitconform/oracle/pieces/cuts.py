@@ -133,6 +133,16 @@ def choose(outline: Outline, *, fewest: bool = False, exposed: Container[Site] =
     return chooser.cuts
 
 
+def widenings(outline: Outline, around: Site = ()) -> Iterator[Site]:
+    """Yield the ops that convert 16-bit floats to wider ones. XLA may give them a value that it never rounded."""
+    for node in outline.nodes:
+        is_wide = any(x.is_inexact and not x.is_half for x in node.results)
+        if node.kind is Kind.MOVES and is_wide and any(x.is_half for x in node.operands):
+            yield (*around, node.handle)
+        for body in node.bodies:
+            yield from widenings(body, (*around, node.handle))
+
+
 class _Chooser:
     """A value's depth is the longest chain of ops that round between it and the cuts before it."""
 

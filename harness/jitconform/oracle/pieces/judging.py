@@ -35,6 +35,8 @@ _SAMPLE = 1024
 _FEW_SUSPECTS = 0.1
 _FEW_LOOKS = 3
 """What so many looks at a few values do not pass is left to the runs of their whole array."""
+_EXPONENTIALS = ("exp", "sigmoid")
+"""Their results do not cancel. A probability that is near its budget has lost its digits to large logits."""
 _STORED = Op("stored", lambda x: x, budget=lambda applied: applied.ulp / 2 * (applied.result != 0))
 """A cut. With excess precision, the next piece may have been given the value before it was rounded."""
 
@@ -88,7 +90,8 @@ class _WithVariances(Deferring):
         found = variance.of_results(step, values, given, results, calculator.arithmetic, calculator.rng)
         is_blurred = any(x.is_blurred for x in operands)
         for held, each in zip(made, found, strict=True):
-            held.variance, held.is_blurred = each, is_blurred or _blurs(step, operands, held)
+            held.variance = each
+            held.is_blurred = is_blurred or _blurs(step, operands, held)
         return made
 
 
@@ -314,12 +317,14 @@ def _with_cancelled(c: Comparison, is_blurred: Mask | bool) -> Comparison:
 
 
 def _blurs(step: Step, operands: Sequence[Held], result: Held) -> bool:
-    """Whether a function such as a sine leaves no digit of operands that had many."""
+    """Whether a function such as a sine leaves no digit of operands that had many, or an exponential has few."""
 
-    def share(x: Held) -> float:
+    def share(x: Held, budgets: float = 2) -> float:
         stride = slice(None, None, x.value.size // 64 | 1)
         if x.variance is None or not x.value.size:
             return 0.0
-        return float(np.mean(variance.budget(x.variance.flat[stride]) > np.abs(x.value.flat[stride]) / 2))
+        return float(np.mean(budgets * variance.budget(x.variance.flat[stride]) > np.abs(x.value.flat[stride])))
 
+    if step.name in _EXPONENTIALS and dtypes.bits(result.var.dtype) > 16:
+        return share(result, cancellation.NEAR) > 0.5
     return variance.may_amplify(step) and share(result) > 0.5 > max(map(share, operands))
