@@ -112,7 +112,7 @@ def _of_all(each: Iterable[Trial], examine: Examine | None) -> Result:
         if trial.variation and not (passes and passes[0].elements):
             break
         try:
-            result = rerun.passed(trial.variation, passes[0]) if trial.variation else None
+            result = rerun.passed(trial, passes[0]) if trial.variation else None
             if result:
                 passes[0] = no_sharper_than(passes[0], result.resolution or 0)
             elif trial.variation and trial.cell.mode and rerun.first.original:

@@ -46,7 +46,8 @@ def _values(trial: Trial, run: Run) -> Judgement:
     """Are the values right? Shape, dtype, and raising against returning come with it. So it is for derivatives."""
     if isinstance(run, Returned):
         memory.require_room((array.shape for array in run.arrays.values()), "results")
-        if frozen := tracing.frozen_state(trial.function):
+        # A model's first call has shown whether it keeps state in Python.
+        if not trial.eager_run and (frozen := tracing.frozen_state(trial.function)):
             return Judgement(frozen)
     ports.require_one_framework(trial)
     if misshapen := ports.other_layout(trial):
@@ -112,7 +113,7 @@ def _distance(trial: Trial, compared: Compared) -> Distance | None:
     if trial.cell.mode or trial.resized or imported.drawn or trial.function.survey.writes_variables:
         return None
     try:
-        exact = ports.evaluated(trial.subject, imported.options).outputs
+        exact = trial.subject.evaluated(imported.options).outputs
     except Unimportable:  # On its own path it may raise.
         return None
     arrays = (c for c in compared.as_a_whole if exact[c.path].shape == c.got.shape)

@@ -21,10 +21,8 @@ from jitconform.model.nests import named_leaves
 from jitconform.model.result import Result
 from jitconform.model.run import Raised
 from jitconform.oracle import layout, port_screen, ports, rules
-from jitconform.oracle.arithmetic import Arithmetic
 from jitconform.oracle.comparison import Comparison, any_wrong
-from jitconform.oracle.deferring import Deferring
-from jitconform.oracle.importing import Imported, Importer, ImportOptions, Level
+from jitconform.oracle.importing import Imported, ImportOptions, Level
 from jitconform.oracle.noting import Origin, Unimportable
 from jitconform.oracle.verdict import too_coarse, verdict
 from jitconform.program.program import Form
@@ -88,7 +86,7 @@ def judge(trial: Trial, original: Subject, own_run: Compared) -> tuple[Result, C
         if is_large:
             differing, coarse = _screen(trial, original, source, port, own_run)
             if differing and port is own_run.imported and (port.left_the_range or port.follows_its_run):
-                port = evaluated(trial.subject, port.options)
+                port = trial.subject.evaluated(port.options)
                 differing, coarse = _screen(trial, original, source, port, own_run)
             if failures and not differing <= suspects:
                 continue  # These draws part arrays that the first ones did not.
@@ -198,9 +196,9 @@ def large_programs(
     def beside(own: Imported, level: Level | None) -> Imported:
         options = ImportOptions(level=level, with_places=with_places)
         with _in_the_original():
-            return evaluated(original, options, port_screen.SharedConstants(own.program))
+            return original.evaluated(options, port_screen.SharedConstants(own.program))
 
-    own = known or evaluated(port, ImportOptions(with_places=with_places))
+    own = known or port.evaluated(ImportOptions(with_places=with_places))
     if original.driver is port.driver or not _drawn(own):
         yield (theirs := beside(own, None)), own
         if not _may_draw_otherwise(theirs, own):
@@ -209,15 +207,7 @@ def large_programs(
         if not _drawn(theirs := beside(own, their_level)):
             yield theirs, own
             return
-        yield theirs, evaluated(port, ImportOptions(level=own_level, with_places=with_places))
-
-
-def evaluated(subject: Subject, options: ImportOptions, shared: port_screen.SharedConstants | None = None) -> Imported:
-    """Import its trace without overflow. The subject does not keep the result, which is large."""
-    follower, arrays = subject.follower(()), subject.call.arguments.arrays
-    xp = Importer(Arithmetic(bounded=False, shared_constants=shared), np.random.default_rng(0), options, Deferring)
-    with subject.kept():
-        return Imported.after(follower, xp, len(arrays), follower(xp, list(map(xp.given, arrays))))
+        yield theirs, port.evaluated(ImportOptions(level=own_level, with_places=with_places))
 
 
 @contextmanager

@@ -78,6 +78,8 @@ def execute(trial: Trial) -> Run | Uncompiled:
     if isinstance(case, InterceptedCase):
         if case.run:
             return case.run(trial.function.survey.variables)
+    elif trial.eager_run:
+        (trial.original or trial.function).eager = trial.eager_run
     elif isinstance(case, NativeCase) and cell.check in ("values", "gradients") and trial.function.has_eager_run:
         # Before the compiler has had any chance to damage the function's state.
         _ = trial.function.eager_twice

@@ -17,8 +17,10 @@ from jitconform.model.errors import CaseError
 from jitconform.model.run import Arrays, Phase, Raised, Returned, Run, Uncompiled, enter
 from jitconform.model.wording import listed
 from jitconform.oracle.arithmetic import Arithmetic
+from jitconform.oracle.deferring import Deferring
 from jitconform.oracle.importing import Imported, Importer, ImportOptions
 from jitconform.oracle.noting import Forgetful, Unimportable
+from jitconform.oracle.port_screen import SharedConstants
 from jitconform.program.namespace import Value
 from jitconform.program.program import Program
 
@@ -133,6 +135,13 @@ class Subject:
                 self._imported[key] = Imported.of(followed, self.call.arguments.arrays, key[1])
             self.programs.append(self._imported[key].program)
         return self._imported[key]
+
+    def evaluated(self, options: ImportOptions, shared: SharedConstants | None = None) -> Imported:
+        """Import its trace without overflow. The result is large, so unlike that of `imported` it is not kept."""
+        follower, arrays = self.follower(()), self.call.arguments.arrays
+        xp = Importer(Arithmetic(bounded=False, shared_constants=shared), np.random.default_rng(0), options, Deferring)
+        with self.kept():
+            return Imported.after(follower, xp, len(arrays), follower(xp, list(map(xp.given, arrays))))
 
     @property
     def trace(self) -> Trace:

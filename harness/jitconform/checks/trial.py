@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property, partial
 from math import inf
@@ -34,7 +34,7 @@ from jitconform.model.errors import CaseError, CouldNotRun, NotApplicable
 from jitconform.model.nests import named_leaves
 from jitconform.model.precision import Precision
 from jitconform.model.result import COMPILE_ONLY
-from jitconform.model.run import Raised, Returned, Run, Uncompiled
+from jitconform.model.run import Raised, Returned, Run
 from jitconform.model.usage import Variation
 from jitconform.model.wording import listed
 from jitconform.ops.op import Op
@@ -73,8 +73,8 @@ class Trial:
     """Whether its arguments are cut or repeated from the case's own, or are those of a `variation`."""
     variation: Variation | None = None
     sources: Sources = Sources.EVERYTHING
-    latest_call: tuple[Variation, Run | Uncompiled] | None = field(default=None, init=False)
-    """The variation that its model was last run on without XLA, and that run."""
+    eager_run: Run | None = None
+    """The eager run of the model, or of its original, if choosing the `variation` has made one already."""
 
     @property
     def case(self) -> Case:

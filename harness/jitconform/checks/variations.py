@@ -30,10 +30,11 @@ def trials(first: Trial) -> Iterator[Trial]:
     assert first.case.usage is not None
     for wanted in first.case.usage.valid:
         variation = wanted if first.cell.check in wanted.checks else None
-        while variation and isinstance(_forward(first, variation), Raised):
+        while variation and isinstance(forward := _forward(first, variation), Raised):
             variation = variation.otherwise
         if variation:
-            yield trial_of(first, variation)
+            eager_run = forward if isinstance(forward, Returned) and not _model(first).missing_kernel else None
+            yield replace(trial_of(first, variation), eager_run=eager_run)
 
 
 def trial_of(first: Trial, variation: Variation) -> Trial:
@@ -52,14 +53,15 @@ class Rerun:
 
     first: Trial
 
-    def runs(self, variation: Variation) -> tuple[Run | Uncompiled, Run | Uncompiled]:
-        """Return the compiled run and the other one."""
-        subject, standard = self.first.subject, self._standard
-        call = subject.call.holding(arrays := self._arrays(variation))
+    def runs(self, variation: Variation, eager_run: Run | None = None) -> tuple[Run | Uncompiled, Run | Uncompiled]:
+        """Return the compiled run and the other one. `eager_run` is as in `Trial`."""
+        first, standard = self.first, self._standard
+        subject, forward = first.subject, eager_run or _forward(first, variation)
+        call = subject.call.holding(arrays := self._arrays(variation, forward))
         call = replace(call, function=variation.function) if variation.function else call
         compiled = subject.run(subject.driver.compiled, call)
-        if not (self.first.cell.mode or standard.missing_kernel):
-            return compiled, _forward(self.first, variation)
+        if not (first.cell.mode or standard.missing_kernel):
+            return compiled, forward
         return compiled, standard.run(standard.driver.eager, standard.call.holding(arrays))
 
     def arrays(self, compiled: Returned, plain: Returned) -> tuple[Arrays, Arrays]:
@@ -77,12 +79,13 @@ class Rerun:
         got, right = self.arrays(compiled, plain)
         return Allowance.of(got, right) if got.keys() == right.keys() else None
 
-    def passed(self, variation: Variation, judged: Result) -> Result | None:
+    def passed(self, trial: Trial, judged: Result) -> Result | None:
         """Return the pass of a variation whose two runs are as near as the `judged` call's.
 
         None means that it takes a full judgement. A small model always gets that, though its port need not.
         """
-        return self._compared(*self.runs(variation)) if self._is_enough(judged) else None
+        assert trial.variation is not None
+        return self._compared(*self.runs(trial.variation, trial.eager_run)) if self._is_enough(judged) else None
 
     def also_passed(self, run: Run, judged: Result) -> Result | None:
         """The same for another compiled run of the `judged` call itself."""
@@ -116,12 +119,12 @@ class Rerun:
             return first.subject
         return first.differentiated(first.original) if first.cell.mode else first.original
 
-    def _arrays(self, variation: Variation) -> list[Array]:
+    def _arrays(self, variation: Variation, forward: Run | Uncompiled) -> list[Array]:
         """A gradient's call ends in its cotangents, which are cut or repeated to the shapes of the new results."""
         first, arrays = self.first, _call(self.first.subject, variation).arguments.arrays
         if not first.cell.mode:
             return arrays
-        forward, count = _forward(first, variation), len(first.arguments.arrays)
+        count = len(first.arguments.arrays)
         assert isinstance(forward, Returned)
         pairs = zip(arrays[count:], first.derivative.outputs, strict=True)
         return [*arrays[:count], *(np.resize(each, forward.arrays[path].shape) for each, path in pairs)]
@@ -135,11 +138,12 @@ def no_sharper_than(result: Result, resolution: float) -> Result:
 
 def _forward(first: Trial, variation: Variation) -> Run | Uncompiled:
     """Run the model without XLA, or with it if an op has no other kernel."""
-    if not (first.latest_call and first.latest_call[0] is variation):
-        model = first.original or first.function
-        how = model.driver.compiled if model.missing_kernel else model.driver.eager
-        first.latest_call = variation, model.run(how, _call(model, variation))
-    return first.latest_call[1]
+    model = _model(first)
+    return model.run(model.driver.compiled if model.missing_kernel else model.driver.eager, _call(model, variation))
+
+
+def _model(first: Trial) -> Subject:
+    return first.original or first.function
 
 
 def _call(subject: Subject, variation: Variation) -> Call:

@@ -10,7 +10,7 @@ import numpy as np
 
 from jitconform.model import dtypes
 from jitconform.model.case import Tolerance
-from jitconform.model.dtypes import Array, Mask
+from jitconform.model.dtypes import Array, DType, Mask
 from jitconform.model.run import Arrays
 from jitconform.oracle import cancellation, excuses, rules
 from jitconform.oracle.arithmetic import Applied, Arithmetic, Noise
@@ -211,10 +211,16 @@ class DerivedOracle:
         run.outputs.update({path: np.abs(run.outputs[path]) for path in self.in_magnitude})
         return run
 
+    @cached_property
+    def _kept_budgets(self) -> dict[tuple[Var, DType], Array] | None:
+        """None where another run may have another program."""
+        if not self.imported:
+            return {} if self.suspects else None
+        return None if self.imported.depends_on_rounding else self.imported.kept_budgets
+
     def _own(self, arithmetic: Arithmetic) -> Arithmetic:
-        is_steady = self.imported and self._is_large and not self.imported.depends_on_rounding
         is_plain = arithmetic.noise and not (arithmetic.flush_inputs or arithmetic.flush_results)
-        kept = self.imported.kept_budgets if self.imported and is_steady and is_plain else None
+        kept = self._kept_budgets if is_plain and self._is_large else None
         return replace(
             arithmetic,
             kept_budgets=kept,

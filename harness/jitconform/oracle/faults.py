@@ -12,6 +12,8 @@ from jitconform.model.run import Arrays
 from jitconform.oracle.comparison import Comparison
 
 _KINDS = (Kind.INACCURATE, Kind.ZERO_SIGN, Kind.INFINITY, Kind.NAN_INVENTED, Kind.NAN_DROPPED)
+_FEW_ARGUMENTS = 8
+"""Among more, such as a model's weights, one has the shape of a result only by chance, and says nothing of it."""
 
 
 def faults_of(comparison: Comparison, arguments: Arrays, eagerly_too: Blame) -> list[Fault]:
@@ -80,10 +82,11 @@ def element(comparison: Comparison, position: int, arguments: Arrays) -> Element
     """`position` counts through the flattened array."""
     got, eager = comparison.got, comparison.eager
     index, band = tuple(map(int, np.unravel_index(position, got.shape))), comparison.band.at(np.array([position]))
+    beside = aligned(arguments, got.shape) if len(arguments) <= _FEW_ARGUMENTS else {}
     return Element(
         comparison.path,
         index,
-        tuple(f"{path} = {_text(array[index], array.dtype)}" for path, array in aligned(arguments, got.shape).items()),
+        tuple(f"{path} = {_text(array[index], array.dtype)}" for path, array in beside.items()),
         compiled=_text(got[index], got.dtype),
         right=_text(band.right[0], got.dtype),
         eager=None if eager is None else _text(eager[index], got.dtype),
