@@ -248,6 +248,20 @@ def convolutions(draw):
     return function, [draw.array(s, dtype).transpose(np.argsort(o)) for s, o in zip((image, kernel), orders)]  # noqa: B905
 
 
+@drawn(12)
+def transposed_convolutions(draw):
+    rank, dtype = draw.number(1, 2), draw.one("float32", "int32")
+    function = partial(
+        lax.conv_general_dilated,
+        window_strides=(1,) * rank,
+        padding=[draw.numbers(2, -1, 3) for _ in range(rank)],
+        lhs_dilation=draw.numbers(rank, 2, 3),
+        rhs_dilation=draw.numbers(rank, 1, 2),
+    )
+    shapes = (2, 3, *draw.numbers(rank, 5, 7)), (4, 3, *draw.numbers(rank, 2, 4))
+    return function, [draw.array(shape, dtype) for shape in shapes]
+
+
 @drawn(24)
 def windows(draw):
     combine, rank = draw.one(lax.max, lax.min, lax.add), draw.number(1, 2)

@@ -1,6 +1,7 @@
 """Matmuls and convolutions, in the dtypes and at the precision that JAX asks XLA for."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import ml_dtypes
@@ -58,14 +59,29 @@ def _convolution(
         x = xp.reshape(x, (batch_group_count, -1, *x.shape[1:]))
         x = xp.permute_dims(x, (*range(1, x.ndim - 1), 0, x.ndim - 1))
         x = xp.reshape(x, (*x.shape[:-2], -1))
-    widths = [(*pair, step - 1) for pair, step in zip(padding, lhs_dilation, strict=True)]
-    if np.any(widths):
-        x = xp.interior_pad(x, [(0, 0, 0), *widths, (0, 0, 0)])
-    windows = Windows.over(x.shape, kernel.shape[:-2], window_strides, "VALID", rhs_dilation)
+    groups, size = batch_group_count * feature_group_count, kernel.shape[:-2]
+    is_transposed = max(lhs_dilation, default=1) > 1 and max(window_strides) == groups == 1 and x.size
     # A convolution takes no dot algorithm, and gets the default precision in place of one.
     with xp.at_precision(precisions.of(precision if isinstance(precision, tuple) else None)):
-        y = xp.correlated(x, kernel, windows, batch_group_count * feature_group_count)
+        if is_transposed and (windows := _transposed_windows(x.shape[1:-1], size, padding, lhs_dilation, rhs_dilation)):
+            # That spares the products with the zeros between its elements, which are 255 in 256 for ViT's patches.
+            y = xp.correlated_by_image(x, reduce(xp.flip, range(len(size)), kernel).mT, windows, 1)
+        else:
+            widths = [(*pair, step - 1) for pair, step in zip(padding, lhs_dilation, strict=True)]
+            x = xp.interior_pad(x, [(0, 0, 0), *widths, (0, 0, 0)]) if np.any(widths) else x
+            y = xp.correlated(x, kernel, Windows.over(x.shape, size, window_strides, "VALID", rhs_dilation), groups)
     return c.permuted(xp, y, np.argsort([out[0], *out[2:], out[1]]).tolist())
+
+
+def _transposed_windows(places: Any, size: Any, padding: Any, strides: Any, dilation: Any) -> Windows | None:
+    """Return the windows of the strided convolution that has this one as its gradient, if there is one."""
+    reach, (low, high) = (np.array(size) - 1) * dilation, np.transpose(padding)
+    extent = (np.array(places) - 1) * strides + 1 + low + high - reach
+    own = np.transpose([reach - low, np.maximum(reach - high, 0)])
+    if own.min() < 0 or extent.min() < 1:
+        return None
+    windows = Windows.over((1, *extent.tolist(), 1), size, strides, own.tolist(), dilation)
+    return windows if windows.places == tuple(places) else None
 
 
 PRIMITIVES: dict[str, Callable[..., Any]] = {"dot_general": _dot_general, "conv_general_dilated": _convolution}
