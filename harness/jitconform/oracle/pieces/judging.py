@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from jitconform.model import dtypes
@@ -39,6 +40,8 @@ _EXPONENTIALS = ("exp", "sigmoid")
 """Their results do not cancel. A probability that is near its budget has lost its digits to large logits."""
 _STORED = Op("stored", lambda x: x, budget=lambda applied: applied.ulp / 2 * (applied.result != 0))
 """A cut. With excess precision, the next piece may have been given the value before it was rounded."""
+_RECOMPUTED = Op("stored", lambda x, spread: x, arity=2, budget=lambda applied: applied.operands[1])
+"""A cut that XLA may have computed anew for another use, with the spread that the piece before it has."""
 
 OracleOf = Callable[..., DerivedOracle]
 """Makes the oracle of a program, from that and its inputs."""
@@ -114,6 +117,8 @@ class PieceJudge(Forced):
         self._oracle_of, self._is_gradient = oracle_of, is_gradient
         self._stored: dict[Var, tuple[Array, Var | None]] = {}
         """What each cut held. For one that XLA may have computed anew for each use, also what it was computed as."""
+        self._spreads: dict[Var, Array] = {}
+        """For those cuts, the root of that piece's variance. It is in bfloat16, to save memory."""
         self._samples: dict[tuple[Site, Role, int], list[tuple[Array, ...]]] = defaultdict(list)
         self._dtypes: dict[tuple[Site, Role, int], Any] = {}
         self._has_left_open = self._has_other_zeros = False
@@ -186,7 +191,10 @@ class PieceJudge(Forced):
         if not (c := Comparison.of("", least, got, None)).wrong.any():
             return c
         options = {"signs": {"": signed}, "suspects": {"": c.wrong}}
-        for bands in islice(self._oracle_of(*narrowed(program, arrays, positions), **options).bands(), _FEW_LOOKS):
+        # Going back through a cut can take whole matmuls for one element, so the cuts' spreads are tried first.
+        pieces = (self._piece_with_spreads(x), (program, arrays))
+        oracles = (self._oracle_of(*narrowed(*piece, positions), **options) for piece in pieces)
+        for bands in (each for oracle in oracles for each in islice(oracle.bands(), _FEW_LOOKS)):
             band = replace(bands[""], budget=np.maximum(bands[""].budget, least.budget))
             if not (c := Comparison.of("", band, got, None)).wrong.any():
                 return None if np.any(c.band.unsettled) else c
@@ -232,6 +240,8 @@ class PieceJudge(Forced):
         step = Step(_STORED, (x.held.var,), (Var(x.shape, x.dtype),))
         self._machine.steps.append(step)
         self._stored[step.results[0]] = array, None if cut.is_stored else x.held.var
+        if not cut.is_stored and x.held.variance is not None and dtypes.is_float(x.dtype):
+            self._spreads[step.results[0]] = np.sqrt(x.held.variance).astype(ml_dtypes.bfloat16)
         held = Held(step.results[0], array if is_large(array.size) else widened(array, x.dtype), origin)
         may_be_fused = role is Role.RESULTS and not cut.is_stored
         if dtypes.bits(x.dtype) >= 32 and not may_be_fused:
@@ -247,6 +257,16 @@ class PieceJudge(Forced):
         suspects = {path: replace(_band(x), signed=signs[path]).rejects(got) for path, (x, got) in pairs.items()}
         oracle = self._oracle_of(program, arrays, signs=signs, suspects=suspects)
         return factors.compare(oracle, {path: got for path, (_, got) in pairs.items()}, {})
+
+    def _piece_with_spreads(self, x: Held) -> tuple[Program, list[Array]]:
+        """Return the steps since the last cuts, each of which may be off by its spread, and their inputs."""
+        program, arrays = self._piece({"": self.wrap(x)}, is_extended=False)
+        steps, spreads = list(program.steps), dict[Var, Array]()
+        for at, step in enumerate(steps):
+            if (spread := self._spreads.get(step.results[0])) is not None:
+                spreads[var := Var(spread.shape, spread.dtype)] = spread
+                steps[at] = Step(_RECOMPUTED, (*step.operands, var), step.results)
+        return replace(program, inputs=(*program.inputs, *spreads), steps=tuple(steps)), [*arrays, *spreads.values()]
 
     def _piece(self, ends: Mapping[str, Value], *, is_extended: bool) -> tuple[Program, list[Array]]:
         """Return the steps since the last cuts, and their inputs.
@@ -319,12 +339,14 @@ def _with_cancelled(c: Comparison, is_blurred: Mask | bool) -> Comparison:
 def _blurs(step: Step, operands: Sequence[Held], result: Held) -> bool:
     """Whether a function such as a sine leaves no digit of operands that had many, or an exponential has few."""
 
-    def share(x: Held, budgets: float = 2) -> float:
-        stride = slice(None, None, x.value.size // 64 | 1)
+    def is_lost(x: Held, budgets: float = 2) -> bool:
+        """The tail of a GELU has no digits either, but it is nothing beside the array's other values."""
         if x.variance is None or not x.value.size:
-            return 0.0
-        return float(np.mean(budgets * variance.budget(x.variance.flat[stride]) > np.abs(x.value.flat[stride])))
+            return False
+        stride = slice(None, None, x.value.size // 256 | 1)
+        reach, size = budgets * variance.budget(x.variance.flat[stride]), np.abs(x.value.flat[stride])
+        return bool(np.mean(reach > size) > 0.5 and np.sum(reach) > np.sum(size))
 
     if step.name in _EXPONENTIALS and dtypes.bits(result.var.dtype) > 16:
-        return share(result, cancellation.NEAR) > 0.5
-    return variance.may_amplify(step) and share(result) > 0.5 > max(map(share, operands))
+        return is_lost(result, cancellation.NEAR)
+    return variance.may_amplify(step) and is_lost(result) and not any(map(is_lost, operands))
