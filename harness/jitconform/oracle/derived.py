@@ -278,9 +278,11 @@ class DerivedOracle:
                     c.path: changed[c.path] & ~excuses.is_slight(exact.outputs[c.path], self._exact.outputs[c.path], c)
                     for c in found
                 }
-            if not any((c.wrong & changed[c.path]).any() for c in found):
+            if not (affected := sum(np.count_nonzero(c.wrong & changed[c.path]) for c in found)):
                 continue
-            for bands in self._bands(arithmetic, exact):
+            # Where it can excuse only a few of the wrong elements, further runs would not change the verdict.
+            is_hopeless = self._is_large and 100 * affected < sum(np.count_nonzero(c.wrong) for c in found)
+            for bands in islice(self._bands(arithmetic, exact), 1 if is_hopeless else None):
                 found = [c.excusing(rule, changed[c.path] & ~bands[c.path].rejects(c.got)) for c in found]
                 if not any((c.wrong & changed[c.path]).any() for c in found):
                     break
