@@ -189,6 +189,7 @@ def _followed(
         return Failed(xp.wrong_class, run, variables) if xp.wrong_class else None
     if xp.wrong_class:
         return Failed(xp.wrong_class, run, variables)
+    subject.programs.append(imported.program)  # The trial's demands depend on its dtypes.
     return _Followed(run, imported, last, list(xp.evidence()), xp.has_taken_on_trust)
 
 

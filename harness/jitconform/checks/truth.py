@@ -88,7 +88,6 @@ def _with_a_wrong_piece(trial: Trial, failed: pieces.Failed, whole: Callable[[],
 
 def _in_pieces(trial: Trial, passed: pieces.Passed, whole: Callable[[], Compared] | None) -> Compared:
     imported, found = passed.imported, passed.comparisons
-    trial.subject.programs.append(imported.program)
     gaps = borrowings(imported, has_reference=False)
     found = [
         c.noting(rules.RANDOM_STREAMS, np.asarray(c.path in imported.drawn and (c.eager is None or c.eager_differs)))
