@@ -28,6 +28,7 @@ _LARGE_PIECE = 100_000
 """A piece needs fewer looks, since its screen has found the steps that runs with noise may miss."""
 _GROSS = 16
 """A fault that stands out of so many times the noise is reported after the first look."""
+_MANY_WRONG = 10_000
 
 _NOISES = (Noise.SCATTERED, Noise.ROUNDED, Noise.SCATTERED, Noise.BIASED)
 _ALLOWED_ARITHMETICS = (
@@ -157,7 +158,10 @@ class DerivedOracle:
             wider = replace(c.band, budget=budget, unsettled=c.band.unsettled | s.unsettled)
             return int(np.count_nonzero(c.wrong & wider.rejects(c.got)))
 
-        return all(still_wrong(c) >= 0.9 * np.count_nonzero(c.wrong) for c in wrong)
+        # Two runs miss about a quarter of the steps. Among many elements that share varies little, so half is enough.
+        counts = [np.count_nonzero(c.wrong) for c in wrong]
+        share = 0.5 if self._is_large and self.suspects and min(counts) >= _MANY_WRONG else 0.9
+        return all(still_wrong(c) >= share * count for c, count in zip(wrong, counts, strict=True))
 
     def _within_kinks(
         self, found: list[Comparison], left_open: dict[str, dict[str, Mask]]
