@@ -18,6 +18,8 @@ from jitconform.worker.pool import Worker, WorkerPool
 
 TIMEOUT = 1800
 """The default for a cell, in seconds. A real model's gradient takes minutes."""
+_MOST_WHEN_IDLE = 4 * memory.GB
+"""A worker that has just loaded a model of 100 million weights holds about half of this."""
 
 
 def most_memory() -> float:
@@ -61,7 +63,7 @@ class ModelWorkers:
             yield worker
         finally:
             # One that has grown large would keep its memory while the other backend's cell runs.
-            worker.supervised.close_if_spent()
+            worker.supervised.close_if_spent(_MOST_WHEN_IDLE)
             self._idle[job.framework].append(worker)
 
     def kill(self) -> None:

@@ -61,8 +61,8 @@ class Worker(AbstractContextManager["Worker"]):
     def close(self) -> None:
         self._stop(self._launcher.teardown_seconds)
 
-    def close_if_spent(self) -> None:
-        if self._process and self._is_spent(self._process):
+    def close_if_spent(self, most_bytes: float = inf) -> None:
+        if self._process and (self._resident > most_bytes or self._is_spent(self._process)):
             self.close()
 
     def call(
