@@ -63,6 +63,14 @@ def test_a_worker_that_has_grown_is_replaced(bare, monkeypatch):
     assert others == [first, first] and last != first
 
 
+@pytest.mark.parametrize("size", [0, 200_000_000])
+def test_an_idle_worker_is_ended_if_its_first_call_left_it_large(bare, size):
+    with Worker(bare) as worker:
+        pid = worker.call(_keeps, size)
+        worker.close_if_spent(200_000_000)
+        assert psutil.pid_exists(pid) == (not size)
+
+
 def _aborts():
     enter(Phase.COMPILE)
     os.write(2, b"Check failed: planted\n")

@@ -218,6 +218,18 @@ def test_a_sine_that_has_lost_every_digit_does_not_count_as_cancelled(scale, out
     assert checked(jax=lambda x: jnp.sin(jnp.exp(x) * scale)).outcome == outcome
 
 
+def test_the_tail_of_a_bfloat16_gelu_is_no_reason_for_a_further_compile(always_in_pieces, monkeypatch):
+    monkeypatch.delattr(pieces, "_with_widenings_cut")
+    x = np.random.default_rng(0).normal(-6, 3, (16, 64)).astype(np.float32)
+
+    def layer(x):
+        hidden = jax.nn.gelu(x.astype(jnp.bfloat16), approximate=False)
+        return (hidden @ hidden.T).astype(jnp.float32)
+
+    result = checked(jax=layer, args=(x,))
+    assert (result.outcome, result.caveats) == ("conforms", ())
+
+
 def test_the_gradient_of_a_loaded_function_that_calls_another_is_cut(always_in_pieces, tmp_path):
     module = tf.Module()
     module.w = tf.Variable(np.outer(START, START))

@@ -232,3 +232,10 @@ def test_compositions_and_methods_mean_what_numpys_do():
 
     native = jc.Backend("jax", "cpu").native(formula)
     jc.assert_conforms(jax=native, reference=lambda x: formula(np, x), args=(jc.floats(3, 5),), dtypes="float32")
+
+
+@pytest.mark.parametrize(("count", "quoted"), [(1, 1), (9, 0)])
+def test_a_failure_quotes_its_arguments_only_if_they_are_few(count, quoted):
+    args = [np.full(3, n, np.float32) for n in range(1, count + 1)]
+    (result,) = jc.check(jax=lambda *x: sum(x), reference=lambda *x: -sum(x), args=args, checks="values").results
+    assert len(result.worst.inputs) == quoted
