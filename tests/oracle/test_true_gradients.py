@@ -316,3 +316,11 @@ def test_a_wrong_gradient_fails_even_if_its_rule_cannot_be_found(monkeypatch):
     monkeypatch.setattr(Orders, "for_rules", for_rules)
     assert gradient(POSITIVE, jax=lambda x: optax.scale_gradient(x, 2.0)).outcome == "diverges"
     assert gradient(POSITIVE, jax=lambda x: optax.scale_gradient(x, 1.0), strict=True).ok
+
+
+@pytest.mark.parametrize(("slope", "caveats"), [(1, ()), (2, ("custom-derivative",))])
+def test_a_wrong_rule_shows_in_a_small_branch_of_a_large_bfloat16_function(slope, caveats):
+    rule = jax.custom_gradient(lambda x: (x, lambda g: g * slope))
+    x = np.random.default_rng(0).normal(size=(600, 600)).astype(jnp.bfloat16)
+    (result,) = jc.check(jax=lambda x: x * 1.1 + rule(x) * 0.001, args=(x,), checks="gradients").results
+    assert (result.ok, result.caveats) == (not caveats, caveats)

@@ -297,6 +297,10 @@ class Differences:
         usual = self._usual_term if self.is_reverse else median(size)
         return np.asarray(max(LEAST, _MARGIN * self._coarsest) * (size + usual))
 
+    @property
+    def has_coarse_constants(self) -> bool:
+        return _MARGIN * self._coarsest > LEAST
+
     @cached_property
     def _one_rounding(self) -> float:
         return dtypes.eps(np.dtype(np.float32)) * max(map(typical, self.values), default=0)
