@@ -33,7 +33,9 @@ def trials(first: Trial) -> Iterator[Trial]:
         while variation and isinstance(forward := _forward(first, variation), Raised):
             variation = variation.otherwise
         if variation:
-            eager_run = forward if isinstance(forward, Returned) and not _model(first).missing_kernel else None
+            # A small model is run eagerly again, which shows Python state that only this variation uses.
+            is_kept = _is_large(first) and not _model(first).missing_kernel
+            eager_run = forward if is_kept and isinstance(forward, Returned) else None
             yield replace(trial_of(first, variation), eager_run=eager_run)
 
 
@@ -92,7 +94,7 @@ class Rerun:
         return self._compared(run, self._standard.eager) if self._is_enough(judged) else None
 
     def _is_enough(self, judged: Result) -> bool:
-        if not ((self.first.original or self._is_large) and judged.elements and self.allowance):
+        if not ((self.first.original or _is_large(self.first)) and judged.elements and self.allowance):
             return False
         sharpest = max(judged.compiled_resolution or judged.resolution or 0, _SHARP * self.first.demands.resolution)
         return self.allowance.resolution <= sharpest
@@ -105,12 +107,6 @@ class Rerun:
             return None
         elements = sum(array.size for array in got.values())
         return Result(Outcome.CONFORMS, elements=elements, resolution=self.allowance.resolution)
-
-    @cached_property
-    def _is_large(self) -> bool:
-        with suppress(Unimportable):
-            return self.first.subject.trace.outline.work > _SMALL
-        return False
 
     @cached_property
     def _standard(self) -> Subject:
@@ -140,6 +136,12 @@ def _forward(first: Trial, variation: Variation) -> Run | Uncompiled:
     """Run the model without XLA, or with it if an op has no other kernel."""
     model = _model(first)
     return model.run(model.driver.compiled if model.missing_kernel else model.driver.eager, _call(model, variation))
+
+
+def _is_large(first: Trial) -> bool:
+    with suppress(Unimportable):
+        return first.subject.trace.outline.work > _SMALL
+    return False
 
 
 def _model(first: Trial) -> Subject:
