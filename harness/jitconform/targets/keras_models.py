@@ -4,7 +4,6 @@ TensorFlow's worker checks the model as it is, and exports its graphs. JAX's wor
 port. There the weights are arguments, as they are in `predict`, so that their gradients and updates are compared too.
 """
 
-import pickle
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,14 +17,21 @@ from jitconform.backends.references import reachable
 from jitconform.checks.trial import Trial
 from jitconform.diagnosis.locating import repeated_ids
 from jitconform.model.case import Case, Function
-from jitconform.model.errors import InputError
 from jitconform.model.findings import PieceOp
 from jitconform.model.gaps import Caveat, Effect, Gap, Note
 from jitconform.model.nests import mapped
 from jitconform.model.place import Place
 from jitconform.model.run import Phase, Raised, Run
 from jitconform.model.usage import Usage
-from jitconform.targets import input_files, keras_inputs, keras_tracing, keras_training, layer_names, production
+from jitconform.targets import (
+    input_files,
+    keras_inputs,
+    keras_tracing,
+    keras_training,
+    keras_weights,
+    layer_names,
+    production,
+)
 from jitconform.targets.inputs import Unsuitable, described
 from jitconform.targets.jobs import Caller, Export, Job, Offer, inputs_in, outline, saved_models, values_of
 
@@ -70,7 +76,9 @@ class KerasModel:
         self._labels = labels
         # A file has the same weights in every process. A function may draw others each time.
         self.has_drawn_weights = not (job.target.is_keras_file and was_built)
-        gaps = self._share_weights(job) if self.has_drawn_weights else []
+        gaps = []
+        if self.has_drawn_weights and (failure := keras_weights.share(job, model, self._layers)) and job.is_compared:
+            gaps.append(not_compared(f"the other backend cannot be given the same weights: {failure}"))
         inference = outline(job.case(INFERENCE, Usage(), **{job.framework: model}, args=(values_of(self._x),)))
         cases = [inference]
         if getattr(model, "optimizer", None) is None:
@@ -113,7 +121,8 @@ class KerasModel:
                 saved_models().export(job.folder / name, function)
         except Exception as error:  # The user's layers are traced here.
             return Export(failure=f"its TensorFlow graph cannot be saved: {Raised.of(error, Phase.TRACE)}")
-        return Export([(key, tuple(each.shape)) for key, each in pure.variables.items()], _trainable(pure.variables))
+        shapes = [(key, tuple(each.shape)) for key, each in pure.variables.items()]
+        return Export(shapes, keras_weights.trainable(pure.variables))
 
     def named(self, place: Place) -> Place:
         """Return the place with its layers' own names."""
@@ -164,28 +173,6 @@ class KerasModel:
         arrays = iter(runs[0].arrays.values())
         return keras.tree.map_structure(lambda _: next(arrays, None), structures[-1])
 
-    def _share_weights(self, job: Job) -> list[Gap]:
-        """Give the variables the values that the first worker had, or leave those for the other workers."""
-        optimizer, file = getattr(self.model, "optimizer", None), job.folder / "weights.pickle"
-        variables = [*self.model.weights, *(optimizer.variables if optimizer and optimizer.built else ())]
-        if file.exists():
-            values = pickle.loads(file.read_bytes())
-            _require_one_model(job, variables, [value.shape for value in values])
-            for variable, value in zip(variables, values, strict=True):
-                variable.assign(value)
-            # `Normalization` keeps copies of its weights.
-            for layer in (each for each in self._layers if hasattr(each, "finalize_state")):
-                layer.finalize_state()
-            return []
-        try:
-            file.with_suffix(".partial").write_bytes(pickle.dumps(list(map(keras.ops.convert_to_numpy, variables))))
-            file.with_suffix(".partial").replace(file)
-        except OSError as error:
-            return [
-                not_compared(f"the other backend cannot be given the same weights: {error.strerror}")
-            ] * job.is_compared
-        return []
-
     def _at_open_sizes(self, job: Job) -> Function | None:
         """Return the model as `export` traces it. JAX traces each shape by itself."""
         if job.framework != "tf" or not any(None in (each.signature or ()) for each in self.inputs):
@@ -196,10 +183,10 @@ class KerasModel:
     def _pure(self, job: Job, name: str, export: Export | None) -> _Pure:
         model = self.model
         if name == INFERENCE:
-            variables = _named(job, model.weights, export)
+            variables = keras_weights.named(job, model.weights, export)
             # A counter, such as `Normalization`'s, has 64 bits under TensorFlow and 32 under JAX, so it stays behind.
             passed = {key: each for key, each in variables.items() if each.dtype not in ("int32", "int64")}
-            trainable = export.trainable if export and not export.failure else _trainable(variables)
+            trainable = export.trainable if export and not export.failure else keras_weights.trainable(variables)
             groups = [{key: x for key, x in passed.items() if (key in trainable) == kind} for kind in (True, False)]
 
             def infer(inputs: Any, weights: Mapping[str, Any], frozen: Mapping[str, Any]) -> Any:
@@ -211,7 +198,7 @@ class KerasModel:
             data = keras_training.prepare(model, values_of(self._x), self._predictions, self._labels)
         except Exception as error:  # The user's loss and metrics run here, on labels that may not suit them.
             raise Unsuitable(f"its training step could not be set up: {Raised.of(error, Phase.RUN)}") from None
-        variables = _named(job, [*model.weights, *model.optimizer.variables], export)
+        variables = keras_weights.named(job, [*model.weights, *model.optimizer.variables], export)
         state = {key: each for key, each in variables.items() if "float" in each.dtype}
         step = (keras_training.jax_step if job.framework == "jax" else keras_training.tf_step)(model, state)
         return _Pure(step, data, [state], variables)
@@ -223,26 +210,6 @@ def not_compared(why: str) -> Gap:
 
 def _training_checks(job: Job) -> tuple[str, ...]:
     return tuple(check for check in job.target.options.get("checks", ("values",)) if check != "gradients")
-
-
-def _named(job: Job, variables: Sequence[Any], export: Export | None) -> dict[str, Any]:
-    """Name the variables as TensorFlow's graph does, or else by their paths."""
-    if export and not export.failure:
-        _require_one_model(job, variables, [shape for _, shape in export.variables])
-        return {key: each for (key, _), each in zip(export.variables, variables, strict=True)}
-    named: dict[str, Any] = {}
-    for each in variables:
-        named[f"{each.path}#{len(named)}" if each.path in named else each.path] = each
-    return named
-
-
-def _trainable(variables: Mapping[str, Any]) -> set[str]:
-    return {key for key, each in variables.items() if each.trainable}
-
-
-def _require_one_model(job: Job, variables: Sequence[Any], shapes: Sequence[tuple[int, ...]]) -> None:
-    if [tuple(each.shape) for each in variables] != list(shapes):
-        raise InputError(f"{job.target.name} has other weights under each backend, so it is not one model")
 
 
 def _calling(loaded: Any) -> Function:
