@@ -9,6 +9,7 @@ import specimens
 
 from jitconform.diagnosis.hunt.findings import Knowledge
 from jitconform.diagnosis.hunt.hunter import Hunter
+from jitconform.diagnosis.hunt.steered.corpus import Corpus
 from jitconform.diagnosis.reproducer import Reproducer
 from jitconform.model.arguments import Arguments
 from jitconform.program.recorder import record
@@ -150,8 +151,12 @@ def test_nor_does_a_wrong_custom_gradient_get_one(explained):
 def test_a_hunt_follows_a_real_fault_to_its_pass(pool):
     arrays = {"a": np.float32([[1, -1], [2, 3]]), "b": np.float32([1, 3])}
     program = record(specimens.log_of_a_power, Arguments.of(list(arrays.values()), {}))
-    hunter = Hunter(pool, ["tf"], Knowledge())
+    hunter = Hunter(pool, ["tf"], Knowledge(), Corpus(0))
     with Worker(pool) as worker:
-        hunter.follow(worker, 7, Reproducer.portable(program, arrays, "tf"))
+        hunter.follow(worker, (7,), Reproducer.portable(program, arrays, "tf"))
     (group,) = hunter.groups
-    assert (group.seeds, group.example.program.ops, group.example.cause.passes) == ([7], ["pow", "log"], ("algsimp",))
+    assert (group.seeds, group.example.program.ops, group.example.cause.passes) == (
+        [(7,)],
+        ["pow", "log"],
+        ("algsimp",),
+    )

@@ -12,6 +12,8 @@ from jitconform.diagnosis.hunt import case_file
 from jitconform.diagnosis.hunt.findings import Finding, Knowledge, Topic
 from jitconform.diagnosis.hunt.generator import generate
 from jitconform.diagnosis.hunt.hunter import Hunter
+from jitconform.diagnosis.hunt.seeds import generated_from
+from jitconform.diagnosis.hunt.steered.corpus import Corpus
 from jitconform.diagnosis.reproducer import Reproducer
 from jitconform.ledger.ledger import Entry, Ledger
 from jitconform.model import dtypes
@@ -63,7 +65,7 @@ def test_a_seed_gives_the_same_program_again(programs):
 
 def test_a_case_file_declares_the_very_program_and_inputs(programs):
     for seed, generated in enumerate(programs[:80]):
-        finding = Finding(seed, reproducer_of(generated), WRONG)
+        finding = Finding((seed,), reproducer_of(generated), WRONG)
         exec(case_file.text(finding), scope := {})
         (case,) = scope[case_file.name(finding)].cases(case_file.name(finding), Depth.DEFAULT)
         declared = record(case.function, case.arguments)
@@ -80,8 +82,8 @@ class PlantedCompiler:
     seconds = 0
 
     def call(self, function, argument):
-        if function is generate:
-            return generate(argument)
+        if function is generated_from:
+            return generated_from(argument)
         if "flip" in argument.program.ops:
             return Result(Outcome.CRASHED, "SIGSEGV", error="SIGSEGV")
         return WRONG if "pad" in argument.program.ops else Result(Outcome.CONFORMS)
@@ -89,9 +91,9 @@ class PlantedCompiler:
 
 def hunted(monkeypatch, knowledge):
     monkeypatch.setattr(causes, "find", lambda *_: Cause(passes=("planted",)))
-    hunter = Hunter(None, ["tf", "jax"], knowledge)
+    hunter = Hunter(None, ["tf", "jax"], knowledge, Corpus(0))
     for seed in range(40):
-        hunter.pursue(PlantedCompiler(), seed)
+        hunter.pursue(PlantedCompiler(), (seed,))
     assert hunter.programs == 40 and not hunter.mishaps
     return {"+".join(group.example.program.ops): group for group in hunter.groups}
 

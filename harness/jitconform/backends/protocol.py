@@ -319,6 +319,9 @@ class Driver(Machine, Differentiator, Values, Protocol):
     def sharded(self, function: Function, axis: int) -> Function:
         """`function` with its arguments and results split along `axis` among the devices, for XLA to partition."""
 
+    def name_scope(self, name: str) -> AbstractContextManager[Any]:
+        """A scope whose name the ops that are traced in it carry into their HLO."""
+
     def eagerly(self) -> AbstractContextManager[Any]:
         """A scope in which compiled functions run op by op."""
 

@@ -2,10 +2,14 @@
 
 import argparse
 import shlex
+import textwrap
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import count, takewhile
+from functools import partial
+from itertools import count, cycle, takewhile
+from math import inf
 from pathlib import Path
 from time import monotonic
 
@@ -19,6 +23,8 @@ from jitconform.diagnosis.explanation import require_writable
 from jitconform.diagnosis.hunt import case_file
 from jitconform.diagnosis.hunt.findings import ANY_DTYPE, Group, Knowledge, Topic
 from jitconform.diagnosis.hunt.hunter import Hunter
+from jitconform.diagnosis.hunt.seeds import Seed, written
+from jitconform.diagnosis.hunt.steered.corpus import Corpus
 from jitconform.model import dtypes
 from jitconform.model.case import PortableCase
 from jitconform.model.errors import CaseError, InputError
@@ -30,12 +36,14 @@ from jitconform.worker.pool import Worker, WorkerPool, cores
 
 _PROGRAMS = 10**6
 """A hunt with the seed S runs the programs whose own seeds start at S times this."""
+_TURNS, _TURN_SECONDS = (None, "jax", "tf", "jax"), 45
+"""What the cores do in turn: programs of any ops, or else batches of exact programs under one framework."""
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     parser.add_argument("--seconds", type=choices.seconds, default=600.0, help="when to stop (default: 600)")
     parser.add_argument("--seed", type=choices.seed, default=0, help="(default: 0)")
-    parser.add_argument("--replay", type=choices.seed, nargs="+", metavar="N", help="run only these programs")
+    parser.add_argument("--replay", type=_seed, nargs="+", metavar="N", help="run only these programs")
     parser.add_argument("--output", type=Path, default=Path("found"), metavar="DIR", help="(default: found)")
     parser.add_argument("--ledger", action="append", default=[], metavar="PATH|none", help="as --jit-ledger")
     choices.add_frameworks(parser)
@@ -47,8 +55,8 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
         knowledge = Knowledge() if "none" in given.ledger else pool.once(_knowledge, given.ledger, given.output)
         if isinstance(knowledge, Result):
             raise InputError(f"collecting the suites {knowledge.outcome}: {knowledge.message}")
-        hunter, start = Hunter(pool, frameworks, knowledge), monotonic()
-        seeds = takewhile(lambda _: monotonic() < start + given.seconds, count(given.seed * _PROGRAMS))
+        hunter, start = Hunter(pool, frameworks, knowledge, Corpus(given.seed)), monotonic()
+        numbers = count(given.seed * _PROGRAMS)
         # Ctrl-C ends the hunt as its time limit does.
         with (
             Progress(console=Console(stderr=True), transient=True, refresh_per_second=2) as progress,
@@ -56,15 +64,31 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
         ):
             bar = progress.add_task("hunting", total=given.seconds)
 
-            def work(worker: Worker, seed: int) -> None:
-                hunter.pursue(worker, seed)
-                words = f"{hunter.programs:,} programs, {len(hunter.groups)} causes"
+            def goes_on(until: float) -> bool:
+                words = f"{hunter.programs + hunter.exact:,} programs, {len(hunter.groups)} causes"
                 progress.update(bar, completed=monotonic() - start, description=words)
+                return monotonic() < min(until, start + given.seconds)
 
-            pool.share(given.replay or seeds, work, cores())
+            def take_a_turn(worker: Worker, turn: str | None) -> None:
+                is_due = partial(goes_on, monotonic() + min(_TURN_SECONDS, given.seconds / len(_TURNS)))
+                if turn:
+                    hunter.steer(worker, turn if turn in frameworks else frameworks[0], is_due)
+                    return
+                hunter.pursue(worker, (next(numbers),))
+                while is_due():
+                    hunter.pursue(worker, (next(numbers),))
+
+            if given.replay:
+                pool.share(given.replay, hunter.pursue, cores())
+            else:
+                pool.share(takewhile(lambda _: goes_on(inf), cycle(_TURNS)), take_a_turn, cores())
         groups = hunter.groups
     print("\n".join(_summary(hunter, groups, given.output, monotonic() - start)))
     return int(any(not group.known for group in groups))
+
+
+def _seed(text: str) -> Seed:
+    return tuple(map(choices.seed, text.split(".")))
 
 
 def _summary(hunter: Hunter, groups: Sequence[Group], output: Path, seconds: float) -> Iterator[str]:
@@ -75,15 +99,21 @@ def _summary(hunter: Hunter, groups: Sequence[Group], output: Path, seconds: flo
         yield case_file.title(example)
         yield "  " + describe(replace(example.result, id=cell.name)).replace("\n  ", "\n    ")
         yield f"  cause: {example.cause}"
-        yield f"  programs that met it: {len(group.seeds):,} ({met}); replay: jitconform hunt --replay {example.seed}"
+        yield f"  programs that met it: {len(group.seeds):,} ({met})"
+        yield f"  replay: jitconform hunt --replay {written(example.seed)}"
         yield f"  next: jitconform explain {shlex.quote(f'{file}::{cell.name}')}\n"
     for group in (group for group in groups if group.known):
         yield f"known as {', '.join(group.known[:3])}: {case_file.name(group.example)} ({len(group.seeds):,})"
     for seed, why in list(hunter.mishaps.items())[:5]:
-        yield f"program {seed} could not be judged: {why}"
+        yield f"program {written(seed)} could not be judged: {why}"
+    if passes := Counter(rewrite.by for rewrite in hunter.corpus.rewrites):
+        kinds = passes.total() - len(passes)
+        reached = f"XLA made {kinds:,} kinds of change in {len(passes)} passes: {', '.join(sorted(passes))}"
+        yield textwrap.fill(reached, 120, subsequent_indent="  ", break_on_hyphens=False)
     outcomes = ", ".join(f"{hunter.outcomes[each]:,} {each}" for each in Outcome if hunter.outcomes[each])
     new = sum(not group.known for group in groups)
-    yield f"{hunter.programs:,} programs in {seconds:.0f} seconds: {outcomes or 'no runs'}"
+    endings = ", ".join(filter(None, (f"{hunter.exact:,} exact in a batch" * bool(hunter.exact), outcomes)))
+    yield f"{hunter.programs + hunter.exact:,} programs in {seconds:.0f} seconds: {endings or 'no runs'}"
     yield f"Causes: {new} new, {len(groups) - new} known. Programs that could not be judged: {len(hunter.mishaps)}."
 
 

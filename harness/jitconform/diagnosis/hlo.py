@@ -17,8 +17,22 @@ _OPCODE = re.compile(r"[\]})] ([a-z][a-z-]*)\(")
 _BOOKKEEPING = {"bitcast", "broadcast", "constant", "copy", "get-tuple-element", "parameter", "reshape", "tuple"}
 
 
-def dump_flags(folder: Path) -> str:
-    return f'--xla_dump_to="{folder}" --xla_dump_hlo_pass_re=.* --xla_dump_disable_metadata=true'
+def dump_flags(folder: Path, *, with_metadata: bool = False) -> str:
+    flags = f'--xla_dump_to="{folder}" --xla_dump_hlo_pass_re=.*'
+    return flags if with_metadata else f"{flags} --xla_dump_disable_metadata=true"
+
+
+def dumps(folder: Path, module: str) -> list[tuple[str | None, str, Path]]:
+    """Return a module's dumps in order: the pass that has just changed it, the one that is next, and the file.
+
+    A nested pipeline is dumped as a pass too. It has None, since its own passes say more, and "" where it is next.
+    """
+    found = [(match, file) for file in sorted(folder.glob(f"{module}.*")) if (match := _DUMP.search(file.name))]
+    pipelines = {match["pipeline"] for match, _ in found} | {"pipeline-start", "pipeline-end"}
+    return [
+        (None if match["name"] in pipelines else match["name"], match["next"] * (match["next"] not in pipelines), file)
+        for match, file in found
+    ]
 
 
 @contextmanager
@@ -70,18 +84,15 @@ class History:
     @classmethod
     def read(cls, folder: Path) -> Self:
         first = min((file.name.partition(".")[0] for file in folder.glob("module_*.txt")), default="")
-        dumps = [(found, file) for file in sorted(folder.glob(f"{first}.*")) if (found := _DUMP.search(file.name))]
-        # A nested pipeline is dumped as a pass too, and disabling it would say less than its passes do.
-        pipelines = {found["pipeline"] for found, _ in dumps} | {"pipeline-start", "pipeline-end"}
         changes: list[PassRun] = []
-        text = None
-        for found, file in dumps:
-            before, text = text, _tidied(file.read_text(errors="replace"))
-            if before and found["name"] not in pipelines:
-                changes.append(PassRun(found["name"], before, text))
+        text, upcoming = None, ""
+        for name, following, file in dumps(folder, first):
+            before, text, upcoming = text, _tidied(file.read_text(errors="replace")), following
+            if before and name:
+                changes.append(PassRun(name, before, text))
         if finished := next(folder.glob(f"{first}.*after_optimizations.txt"), None):
             return cls(tuple(changes), _tidied(finished.read_text(errors="replace")))
-        return cls(tuple(changes), text, tuple(f["next"] for f, _ in dumps[-1:] if f["next"] not in pipelines))
+        return cls(tuple(changes), text, (upcoming,) * bool(upcoming))
 
     @property
     def passes(self) -> list[str]:

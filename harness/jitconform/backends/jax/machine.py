@@ -57,6 +57,9 @@ class JaxMachine:
         mapped: Function = jax.vmap(function)
         return mapped
 
+    def name_scope(self, name: str) -> Any:
+        return jax.named_scope(name)
+
 
 def _sharded_as(result: Any, cotangent: Any) -> Any:
     """Under explicit mesh axes a cotangent must be sharded as its result is."""

@@ -62,6 +62,9 @@ class TfMachine:
         body = tf.autograph.experimental.do_not_convert(lambda row: function(*row))
         return lambda *batches: tf.vectorized_map(body, batches, warn=False)
 
+    def name_scope(self, name: str) -> Any:
+        return tf.name_scope(name)
+
     def sharded(self, function: Function, axis: int) -> Function:
         raise NotImplementedError("tf.function has XLA partition a program only for TPUs")
 

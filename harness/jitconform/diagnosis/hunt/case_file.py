@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from jitconform.diagnosis import issue
 from jitconform.diagnosis.hunt.findings import Finding
+from jitconform.diagnosis.hunt.seeds import written
 from jitconform.diagnosis.reproducer import RESERVED
 from jitconform.diagnosis.scripts.printing import Printer
 from jitconform.diagnosis.scripts.writer import Writer
@@ -43,7 +44,7 @@ def text(finding: Finding) -> str:
     story = f"{title(finding)}. Cause: {finding.cause}."
     comments = [
         *textwrap.wrap(story, 118, break_on_hyphens=False),
-        f"Found by: jitconform hunt --replay {finding.seed}",
+        f"Found by: jitconform hunt --replay {written(finding.seed)}",
     ]
     imports = writer.heading("import ml_dtypes" if "ml_dtypes." in body else "", body)
     return "\n".join(f"# {line}" for line in comments) + f"\n\n{imports}\n\nimport jitconform as jc\n\n{body}\n"

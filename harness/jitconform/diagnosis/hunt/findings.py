@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from jitconform.diagnosis.cause import Cause
+from jitconform.diagnosis.hunt.seeds import Seed
 from jitconform.diagnosis.reproducer import Reproducer
 from jitconform.diagnosis.symptom import Symptom
 from jitconform.ledger.ledger import Ledger
@@ -42,7 +43,7 @@ class Knowledge:
 
 @dataclass(frozen=True)
 class Finding:
-    seed: int
+    seed: Seed
     reproducer: Reproducer
     result: Result
     cause: Cause = field(default_factory=Cause)
@@ -74,7 +75,7 @@ class Finding:
 class Group:
     findings: Sequence[Finding]
     """One for each symptom and dtype: those that the ledger does not cover first, and then the smallest."""
-    seeds: Sequence[int]
+    seeds: Sequence[Seed]
     """Of all the programs that led to them."""
 
     @property
@@ -89,9 +90,9 @@ class Group:
         return tuple(dict.fromkeys(name for finding in self.findings for name in finding.known))
 
 
-def grouped(findings: Iterable[tuple[Finding, Sequence[int]]]) -> list[Group]:
+def grouped(findings: Iterable[tuple[Finding, Sequence[Seed]]]) -> list[Group]:
     """The most often met first."""
-    origins: dict[tuple[Any, ...], list[tuple[Finding, Sequence[int]]]] = {}
+    origins: dict[tuple[Any, ...], list[tuple[Finding, Sequence[Seed]]]] = {}
     for finding, seeds in findings:
         origins.setdefault(finding.origin, []).append((finding, seeds))
     groups = [

@@ -1,15 +1,13 @@
-"""Well-typed programs from a seed, made of the shapes that compilers rewrite.
-
-Each move extends the newest value. It may try anything: the recorder rejects what is ill-typed, and it is undone.
-"""
+"""Programs from a seed, of any of the catalogue's ops and on any values. The oracle judges each one."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import prod
 from typing import Any
 
 import numpy as np
 
+from jitconform.diagnosis.hunt.builder import LARGEST, Builder, Generated
 from jitconform.diagnosis.hunt.values import Dice
 from jitconform.model import dtypes
 from jitconform.model.arguments import Arguments
@@ -19,13 +17,10 @@ from jitconform.model.generators import Generator, Shape
 from jitconform.ops import FAMILIES
 from jitconform.ops.op import Composed, Op
 from jitconform.oracle.evaluation import values_of
-from jitconform.program.namespace import Namespace, Value
+from jitconform.program.namespace import Value
 from jitconform.program.program import Form, Program, Var
-from jitconform.program.recorder import Recorder
 
 FEWEST, MOST = 2, 10
-_LARGEST = 70_000
-"""Elements in a value. The oracle evaluates each at least eight times."""
 _LONG = 2000
 """Longer values get only the algebra, whose references are quick. Thresholds lie in loops, not in functions."""
 _ALGEBRA = (
@@ -40,16 +35,6 @@ _SHARDED = 0.25
 _MODES = {"reverse": 6, "forward": 2, "reverse-reverse": 1}
 
 
-@dataclass(frozen=True)
-class Generated:
-    program: Program
-    arrays: Mapping[str, Array]
-    mode: str | None
-    """How it is to be differentiated, if it is."""
-    sharded: int | None = None
-    """The axis along which it is also run sharded, if it is."""
-
-
 def generate(seed: int) -> Generated:
     rng = np.random.default_rng(seed)
     with np.errstate(all="ignore"):
@@ -57,28 +42,24 @@ def generate(seed: int) -> Generated:
             differentiate = rng.random() < 0.22
             builder = _Builder(Dice(rng, ordinary=differentiate or rng.random() < 0.25))
             program = builder.build(int(rng.integers(FEWEST, MOST - 1)))
-            if FEWEST <= len(program.ops) <= MOST and (used := [t for t in program.inputs if t in set(program.uses)]):
-                arrays = {f"x{n}": builder.inputs[var] for n, var in enumerate(used, 1)}
-                mode = builder.dice.weighted(_MODES) if differentiate and _differentiable(program, used) else None
+            if FEWEST <= len(program.ops) <= MOST and (made := builder.finished(program)).arrays:
+                mode = builder.dice.weighted(_MODES) if differentiate and _differentiable(made.program) else None
                 sharded = int(rng.choice([0, -1])) if rng.random() < _SHARDED else None
-                return Generated(replace(program, inputs=tuple(used)), arrays, mode, sharded)
+                return replace(made, mode=mode, sharded=sharded)
 
 
-def _differentiable(program: Program, inputs: Sequence[Var]) -> bool:
+def _differentiable(program: Program) -> bool:
     def any_inexact(variables: Sequence[Var]) -> bool:
         return any(dtypes.is_inexact(var.dtype) for var in variables)
 
     passing = [step.op for step in program.all_steps if any_inexact(step.operands) and any_inexact(step.results)]
     has_rules = all(op.differentiable if isinstance(op, Op) else op is not Form.WHILE for op in passing)
-    return any_inexact(inputs) and any_inexact(program.outputs) and has_rules
+    return any_inexact(program.inputs) and any_inexact(program.outputs) and has_rules
 
 
-class _Builder:
+class _Builder(Builder):
     def __init__(self, dice: Dice) -> None:
-        self.dice, self.recorder = dice, Recorder()
-        self.xp: Any = Namespace(self.recorder)
-        self.inputs: dict[Var, Array] = {}
-        self.pool: list[Value] = []
+        super().__init__(dice)
         self.is_algebra = dice.chance(0.35)
         """Whether the program is a plain formula, in which each pair of ops is one that a rewrite may match."""
 
@@ -98,7 +79,7 @@ class _Builder:
         }
         if self.is_algebra:
             moves = {self.elementwise: 12, self.select: 1, self.cast: 0.5}
-        x = self._attempt(self.sampled, None) if not self.is_algebra and self.dice.chance(0.3) else None
+        x = self.attempt(self.sampled, None) if not self.is_algebra and self.dice.chance(0.3) else None
         if x is None:
             shape = (self.dice.between(200, 400),) if self.is_algebra else self.dice.shape()
             x = self.given(self.dice.array(shape, self.dice.dtype()))
@@ -108,17 +89,9 @@ class _Builder:
             self.pool.append(x)
             # Little can go wrong among booleans, so a program soon finds its way back to numbers.
             is_stuck = dtypes.kind(x.dtype) == "bool" and self.dice.chance(0.7)
-            if (made := self._attempt(self.select if is_stuck else self.dice.weighted(moves), x)) is not None:
+            if (made := self.attempt(self.select if is_stuck else self.dice.weighted(moves), x)) is not None:
                 x = made
         return self.program(x)
-
-    def program(self, x: Value) -> Program:
-        return Program(tuple(self.inputs), tuple(self.recorder.steps), ()).returning(x.held)
-
-    def given(self, array: Array) -> Value:
-        self.inputs[var := Var(array.shape, array.dtype)] = array
-        made: Value = self.xp.wrap(var)
-        return made
 
     def partner(self, x: Value, dtype: DType | None = None) -> Value:
         """Another operand to go with `x`: itself again, an earlier value, a constant, or a new input."""
@@ -130,7 +103,7 @@ class _Builder:
             case "earlier":
                 return dice.pick(earlier)
             case "constant":
-                return self._constant(dice.constant(x.shape, dtype))
+                return self.constant(dice.constant(x.shape, dtype))
         return self.given(dice.array(x.shape if dice.chance(0.75) else x.shape[dice.between(0, x.ndim) :], dtype))
 
     def elementwise(self, x: Value) -> Value:
@@ -160,35 +133,17 @@ class _Builder:
         condition = getattr(self.xp, self.dice.pick(("less", "greater_equal", "equal", "not_equal")))(x, other)
         return self.xp.where(condition, *self.dice.pick([(x, other), (other, x), (x, self.partner(x))]))
 
-    def sliced(self, x: Value) -> Any:
-        for _ in range(self.dice.between(1, 2) if x.ndim else 0):
-            x = x[tuple(self._slice(size) if self.dice.chance(0.7) else slice(None) for size in x.shape)]
-        return x
-
     def window(self, x: Value) -> Value:
         for _ in range(self.dice.between(1, 2) if x.ndim else 0):
             size = self.dice.between(1, len(x))
             start = np.asarray(self.dice.between(0, len(x) - size + 3 * self.dice.chance(0.2)), np.int32)
-            x = self.xp.dynamic_slice(x, (self.given if self.dice.chance(0.8) else self._constant)(start), size)
+            x = self.xp.dynamic_slice(x, (self.given if self.dice.chance(0.8) else self.constant)(start), size)
         return x
 
     def padded(self, x: Value) -> Any:
         widths = tuple((self.dice.between(0, 2), self.dice.between(0, 2)) for _ in x.shape)
         x = self.xp.pad(x, widths) if x.ndim else x
         return self.dice.pick([self.sliced, self.reduced, self.catalogued, self.elementwise])(x)
-
-    def rearranged(self, x: Value) -> Any:
-        xp, dice, axis = self.xp, self.dice, self.dice.between(0, max(x.ndim - 1, 0))
-        divisor = dice.pick([n for n in range(1, 10) if x.size % n == 0])
-        ways: list[Callable[[], Any]] = [
-            lambda: xp.reshape(x, dice.pick([(-1,), (divisor, -1), (-1, divisor), (1, -1, divisor)])),
-            lambda: xp.permute_dims(x, tuple(dice.rng.permutation(x.ndim).tolist())),
-            lambda: xp.flip(x, axis),
-            lambda: xp.broadcast_to(x, (dice.between(1, 4), *x.shape)),
-            lambda: xp.concat([x, self._like(x, x.shape), x][dice.between(0, 1) :], axis),
-            lambda: xp.stack([x, self._like(x, x.shape)], axis),
-        ]
-        return dice.pick(ways)()
 
     def reduced(self, x: Value) -> Value:
         return self.catalogued(x, [op for op in _OPS if "keepdims" in op.signature.parameters])
@@ -210,7 +165,7 @@ class _Builder:
             tuple(sizes.get(n, n) for n in each.shape) if each.shape != given[0].shape else x.shape
             for each in given[1:]
         )
-        operands = [x, *(self._like(x, shape) for shape in others)]
+        operands = [x, *(self.like(x, shape) for shape in others)]
         if x.ndim != len(given[0].shape) and "axis" not in options:
             raise CaseError("the op may need the sample's rank")
         for operand, drawn in zip(operands, given, strict=True):
@@ -224,9 +179,9 @@ class _Builder:
 
         def drawn(each: Any) -> Value:
             if not isinstance(each, Generator):
-                return self._constant(np.asarray(each))
+                return self.constant(np.asarray(each))
             draw = getattr(each, "for_gradients", None) or each.sample
-            return (self.given if self.dice.chance(0.8) else self._constant)(draw(self.dice.rng, each.dtype(dtype)))
+            return (self.given if self.dice.chance(0.8) else self.constant)(draw(self.dice.rng, each.dtype(dtype)))
 
         if not op.takes(dtype):
             raise CaseError("not one of the op's dtypes")
@@ -234,7 +189,7 @@ class _Builder:
 
     def branch(self, x: Value) -> Any:
         flag = np.asarray(self.dice.chance(0.5))
-        condition = (self.given if self.dice.chance(0.8) else self._constant)(flag)
+        condition = (self.given if self.dice.chance(0.8) else self.constant)(flag)
         return self.xp.cond(condition, self._body, self._body if self.dice.chance(0.7) else lambda y: y, x)
 
     def loop(self, x: Value) -> Any:
@@ -242,12 +197,12 @@ class _Builder:
             return self._repeated(x)
         if not x.ndim or len(x) > 12:
             raise CaseError("too long a scan for the oracle")
-        init = self._like(x, x.shape[1:])
+        init = self.like(x, x.shape[1:])
         return self.xp.scan(lambda carry, row: self._body(row, carry), init, x)
 
     def _repeated(self, x: Value) -> Any:
         """A `while_loop` with a counter."""
-        turns = (self.given if self.dice.chance(0.8) else self._constant)(np.asarray(self.dice.between(0, 4), np.int32))
+        turns = (self.given if self.dice.chance(0.8) else self.constant)(np.asarray(self.dice.between(0, 4), np.int32))
         return self.xp.while_loop(lambda c: c[0] < turns, lambda c: (c[0] + 1, self._body(c[1])), (0, x))[1]
 
     def _body(self, x: Value, *others: Value) -> Value:
@@ -260,13 +215,13 @@ class _Builder:
         finally:
             self.pool = around
 
-    def _like(self, x: Value, shape: Shape) -> Value:
-        if prod(shape) > _LARGEST:
+    def like(self, x: Value, shape: Shape) -> Value:
+        if prod(shape) > LARGEST:
             raise CaseError("too large")
         if shape == x.shape and (other := self.partner(x)).shape == shape:
             return other
         array = Dice(self.dice.rng, ordinary=True).array(shape, x.dtype)
-        return self.given(array) if self.dice.chance(0.7) else self._constant(array)
+        return self.given(array) if self.dice.chance(0.7) else self.constant(array)
 
     def _confined(self, x: Value, change: Callable[[Array], Array] | None) -> Value | None:
         """An operand to go with `x`, where the catalogue keeps it to some of the dtype's values."""
@@ -275,18 +230,9 @@ class _Builder:
             return None
         is_constant = self.dice.chance(0.5)
         drawn = (self.dice.constant if is_constant else self.dice.array)(x.shape, x.dtype)
-        return (self._constant if is_constant else self.given)(
+        return (self.constant if is_constant else self.given)(
             change(drawn.ravel()).astype(x.dtype).reshape(drawn.shape)
         )
-
-    def _slice(self, size: int) -> slice:
-        start, step = self.dice.between(0, max(size // 2 - 1, 0)), self.dice.pick((1, 1, 1, 2, 3, -1, -2))
-        stop = self.dice.between(max(start + 1, size // 2), size)
-        return slice(start, stop, step) if step > 0 else slice(stop - 1, start - 1 if start else None, step)
-
-    def _constant(self, array: Array) -> Value:
-        made: Value = self.xp.asarray(array)
-        return made
 
     def _call(self, op: Op, operands: Sequence[Value], options: Mapping[str, Any]) -> Value:
         if op.factors:
@@ -303,14 +249,3 @@ class _Builder:
             needs_finite = not finite.all() and np.isfinite(drawn.sample(self.dice.rng, operand.dtype)).all()
             if needs_finite or (rounds and (np.abs(values[finite]) > dtypes.largest(operand.dtype) ** 0.4).any()):
                 raise CaseError("the operand is outside of what the op is specified for")
-
-    def _attempt(self, move: Callable[[Any], Value], x: Value | None) -> Value | None:
-        steps = len(self.recorder.steps)
-        try:
-            made = move(x)
-            if 0 < made.size <= _LARGEST and made.dtype.name not in dtypes.NARROW:
-                return made
-        except (CaseError, IndexError, ValueError):  # A composed op does not check its operands' ranks.
-            pass
-        del self.recorder.steps[steps:]
-        return None

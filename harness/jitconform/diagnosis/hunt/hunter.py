@@ -1,17 +1,23 @@
 """Running generated programs, and following each failure down to its cause."""
 
+import shutil
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from threading import Lock
 from typing import Any
 
 from jitconform.backends import FRAMEWORKS
 from jitconform.diagnosis import cause as causes
+from jitconform.diagnosis import hlo
 from jitconform.diagnosis.cause import Cause
 from jitconform.diagnosis.edits import inputs
 from jitconform.diagnosis.hunt.findings import Finding, Group, Knowledge, grouped
-from jitconform.diagnosis.hunt.generator import generate
+from jitconform.diagnosis.hunt.seeds import Seed, generated_from
+from jitconform.diagnosis.hunt.steered import batches
+from jitconform.diagnosis.hunt.steered.batches import Screened
+from jitconform.diagnosis.hunt.steered.corpus import Corpus
+from jitconform.diagnosis.hunt.steered.recipes import Recipe
 from jitconform.diagnosis.reproducer import Reproducer
 from jitconform.diagnosis.shrinking import EVERYTHING, OF_PROGRAMS, Proposer, Shrinker
 from jitconform.diagnosis.symptom import Symptom
@@ -24,6 +30,8 @@ from jitconform.worker.pool import Worker, WorkerPool
 
 _ATTEMPTS, _SECONDS = 50, 5
 """For each stage of shrinking, in runs and in CPU time. `explain` will take a case file further."""
+_BATCH = 24
+"""Exact programs to a compile."""
 _LARGE_INPUT = 500
 """Inputs with more values are cut down first, since the oracle looks at a failure hundreds of times."""
 
@@ -35,13 +43,17 @@ class Hunter:
     pool: WorkerPool
     frameworks: Sequence[str]
     knowledge: Knowledge
+    corpus: Corpus
     programs: int = 0
+    """How many the oracle has judged."""
+    exact: int = 0
+    """How many others gave their exact results in a batch."""
     outcomes: Counter[Outcome] = field(default_factory=Counter)
-    mishaps: dict[int, str] = field(default_factory=dict)
+    mishaps: dict[Seed, str] = field(default_factory=dict)
     """By seed, what went wrong in the harness itself. A program that a framework rejects eagerly too is an `error`."""
     _findings: dict[Any, Finding] = field(default_factory=dict)
     """The first of each symptom in each dtype, since a ledger tells dtypes apart."""
-    _seeds: dict[Any, list[int]] = field(default_factory=dict)
+    _seeds: dict[Any, list[Seed]] = field(default_factory=dict)
     _lock: Lock = field(default_factory=Lock)
 
     @property
@@ -49,16 +61,17 @@ class Hunter:
         with self._lock:
             return grouped((finding, self._seeds[key]) for key, finding in self._findings.items())
 
-    def pursue(self, worker: Worker, seed: int) -> None:
+    def pursue(self, worker: Worker, seed: Seed, frameworks: Sequence[str] = ()) -> bool:
+        """Judge one program by the oracle, in these frameworks or else in all. Returns whether it passed in each."""
+        passes = []
         try:
-            generated = worker.call(generate, seed)
+            generated = worker.call(generated_from, seed)
             if isinstance(generated, Result):
                 raise RuntimeError(f"generating it {generated.outcome}: {generated.message}")
-            ops = [step.op for step in generated.program.all_steps if isinstance(step.op, Op)]
-            for framework in (name for name in self.frameworks if all(getattr(op, name) for op in ops)):
+            for framework in filter(generated.runs_in, frameworks or self.frameworks):
                 reproducer = Reproducer.portable(generated.program, generated.arrays, framework, generated.mode)
-                passed = self.follow(worker, seed, reproducer := replace(reproducer, screening=True))
-                if passed and generated.sharded is not None and FRAMEWORKS[framework].shards:
+                passes.append(self.follow(worker, seed, reproducer := replace(reproducer, screening=True)))
+                if passes[-1] and generated.sharded is not None and FRAMEWORKS[framework].shards:
                     how = Presentation(sharded=generated.sharded)
                     self.follow(worker, seed, reproducer.with_case(presentation=how))
         except InputError:
@@ -67,8 +80,33 @@ class Hunter:
             self.mishaps[seed] = f"{type(error).__name__}: {error}".strip().splitlines()[-1]
         with self._lock:
             self.programs += 1
+        return all(passes)
 
-    def follow(self, worker: Worker, seed: int, reproducer: Reproducer) -> bool:
+    def steer(self, worker: Worker, framework: str, goes_on: Callable[[], bool]) -> None:
+        """Run batches of exact programs while `goes_on()`, and pursue each program that is wrong in its batch."""
+        dumps = self.pool.path()
+
+        def screen(batch: Sequence[Recipe]) -> None:
+            screened = dumping.call(batches.screen, batch, framework, dumps)
+            if not isinstance(screened, list):  # One of them raises, crashes or hangs.
+                if len(batch) > 1:
+                    screen(batch[: len(batch) // 2])
+                    screen(batch[len(batch) // 2 :])
+                    return
+                screened = [Screened(batch[0], is_right=False)]
+            self.corpus.note(screened)
+            with self._lock:
+                self.exact += sum(each.is_right for each in screened)
+            for each in screened:
+                if not each.is_right and self.pursue(worker, each.recipe, [framework]):
+                    self.mishaps.setdefault(each.recipe, f"under {framework} it differs in a batch, and passes alone")
+
+        with Worker(self.pool, hlo.dump_flags(dumps, with_metadata=True)) as dumping:
+            while goes_on():
+                screen(self.corpus.batch(_BATCH))
+        shutil.rmtree(dumps, ignore_errors=True)
+
+    def follow(self, worker: Worker, seed: Seed, reproducer: Reproducer) -> bool:
         """Judge one program in one framework, and note any finding. Returns whether it passed."""
         result = _labelled(reproducer, worker.call(Reproducer.judge, reproducer))
         with self._lock:
@@ -79,7 +117,7 @@ class Hunter:
             self._note(worker, seed, reproducer, result)
         return result.ok or result.outcome is Outcome.INCONCLUSIVE
 
-    def _note(self, worker: Worker, seed: int, reproducer: Reproducer, result: Result) -> None:
+    def _note(self, worker: Worker, seed: Seed, reproducer: Reproducer, result: Result) -> None:
         def judge(reproducer: Reproducer) -> Result:
             return _labelled(reproducer, worker.call(Reproducer.judge, reproducer))
 

@@ -1,0 +1,114 @@
+"""The operands of an exact program's moves: small whole numbers, earlier values made to fit, and indices."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from jitconform.diagnosis.hunt.builder import LARGEST, Builder
+from jitconform.diagnosis.hunt.values import Dice
+from jitconform.model import dtypes
+from jitconform.model.dtypes import Array, DType
+from jitconform.model.errors import CaseError
+from jitconform.model.generators import Shape
+from jitconform.program.namespace import Value
+
+_DTYPES = {"float32": 10, "int32": 5, "bfloat16": 1, "float16": 0.5, "int8": 1, "uint8": 0.7, "uint32": 0.7}
+_CONSTANTS = (0, 0, 1, 1, -1, 2, -2, 3, 4)
+
+
+class Operands(Builder):
+    def __init__(self, dice: Dice) -> None:
+        super().__init__(dice)
+        self.is_in_range = True
+        """Whether every index is. TensorFlow raises for one that is not."""
+
+    def first(self, _: None) -> Value:
+        """Most shapes are small. Some have an axis at a length where compilers change their method."""
+        dice = self.dice
+        small = tuple(dice.pick((1, 2, 3, 4, 5, 6, 7, 8)) for _ in range(dice.weighted({1: 2, 2: 5, 3: 3, 4: 1})))
+        return self.given(self.array(dice.shape() if dice.chance(0.35) else small, self.dtype()))
+
+    def dtype(self) -> DType:
+        return dtypes.resolve(self.dice.weighted(_DTYPES))
+
+    def axis(self, x: Value) -> int:
+        return self.dice.between(0, x.ndim - 1)
+
+    def array(self, shape: Shape, dtype: DType) -> Array:
+        if prod(shape) > LARGEST:
+            raise CaseError("too large")
+        most = 3 if dtype.itemsize < 4 else 9
+        return np.asarray(self.dice.rng.integers(-most * (dtype.kind != "u"), most + 1, shape)).astype(dtype)
+
+    def passed(self, array: Array) -> Value:
+        """Return the array as an argument or as a constant. The compiler can reason only about a constant."""
+        return self.given(array) if self.dice.chance(0.5) else self.constant(array)
+
+    def partner(self, x: Value) -> Value:
+        """Return an operand that broadcasts to `x`."""
+        if self.dice.chance(0.3):
+            return self.constant(np.asarray(self.dice.pick(_CONSTANTS)).astype(x.dtype))
+        narrowed = tuple(size if self.dice.chance(0.5) else 1 for size in x.shape)
+        return self.like(x, narrowed if self.dice.chance(0.25) else x.shape)
+
+    def like(self, x: Value, shape: Shape) -> Value:
+        match self.dice.weighted({"itself": 3, "earlier": 3, "new": 3, "constant": 1, "filled": 1}):
+            case "itself":
+                return self.fitted(x, shape)
+            case "earlier":
+                earlier = self.dice.pick([*self.pool[-5:], x])
+                return self.fitted(earlier if earlier.dtype == x.dtype else earlier.astype(x.dtype.name), shape)
+            case "new":
+                return self.given(self.array(shape, x.dtype))
+            case "constant":
+                return self.constant(self.array(shape, x.dtype))
+        one = np.asarray(self.dice.pick(_CONSTANTS)).astype(x.dtype)
+        filled: Value = self.xp.broadcast_to(self.passed(one), shape)
+        return filled
+
+    def fitted(self, x: Value, shape: Shape) -> Value:
+        """Bring `x` to a shape, by as few slices, broadcasts and pads as will do."""
+        if x.shape == shape:
+            return x
+        if prod(shape) > LARGEST:
+            raise CaseError("too large")
+        made: Any = x
+        if x.size == prod(shape):
+            made = x.T if x.ndim == 2 and x.shape[::-1] == shape else x.reshape(shape)
+        if (extra := made.ndim - len(shape)) > 0:
+            made = made[tuple(self.dice.between(0, size - 1) for size in made.shape[:extra])]
+        elif extra:
+            made = made[(None,) * -extra]
+        if any(own > size for own, size in zip(made.shape, shape, strict=True)):
+            starts = (self.dice.between(0, max(own - size, 0)) for own, size in zip(made.shape, shape, strict=True))
+            made = made[tuple(slice(start, start + size) for start, size in zip(starts, shape, strict=True))]
+        lacking = [(size - own) * (own > 1) for own, size in zip(made.shape, shape, strict=True)]
+        if any(lacking):
+            made = self.xp.pad(made, tuple((before := self.dice.between(0, n), n - before) for n in lacking))
+        fitting: Value = made if made.shape == shape else self.xp.broadcast_to(made, shape)
+        return fitting
+
+    def start(self, last: int) -> Value:
+        """Return where a window starts, which is up to `last` unless it sticks out."""
+        start = self.dice.between(0, last)
+        if self.dice.chance(0.15):
+            start, self.is_in_range = self.dice.pick((-2, -1, last + 1, last + 3)), False
+        if self.dice.chance(0.75):
+            return self.passed(np.asarray(start, np.int32))
+        shift = self.dice.between(-3, 3)
+        shifted: Value = self.given(np.asarray(start - shift, np.int32)) + shift
+        return shifted
+
+    def indices(self, count: int, size: int, *, are_distinct: bool = False) -> Value:
+        """Return `count` indices below `size`. Compilers have rewrites for those that are evenly spaced."""
+        dice = self.dice
+        stride = dice.pick((1, 1, -1, 2) if are_distinct else (1, 1, -1, 2, 0))
+        found = dice.between(0, size - 1) + stride * np.arange(count)
+        if dice.chance(0.15):
+            self.is_in_range &= bool(found.min() >= 0 and found.max() < size)
+        elif dice.chance(0.5) and abs(stride) * (count - 1) < size:
+            found = found - found.min() + dice.between(0, size - 1 - abs(stride) * (count - 1))
+        else:
+            found = dice.rng.choice(size, count, replace=not are_distinct)
+        return self.passed(found.astype(np.int32))

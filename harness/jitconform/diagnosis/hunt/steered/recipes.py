@@ -1,0 +1,134 @@
+"""An exact program as a few numbers, which can be mutated without regard to shapes and dtypes.
+
+The first number draws the input. Each later one is a move: its last two digits say which, and the rest seed its
+choices. A move that does not fit the value before it is left out.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from jitconform.diagnosis.hunt.builder import Generated
+from jitconform.diagnosis.hunt.steered.control_flow import ControlFlow
+from jitconform.diagnosis.hunt.values import Dice
+from jitconform.model import dtypes
+from jitconform.model.arguments import Arguments
+from jitconform.model.dtypes import Array
+from jitconform.oracle.arithmetic import Arithmetic
+from jitconform.oracle.evaluation import Evaluation
+from jitconform.program.program import Program, Var
+from jitconform.program.recorder import record
+
+Recipe: TypeAlias = tuple[int, ...]
+
+_SHARES = {
+    "unary": 5,
+    "binary": 11,
+    "of_integers": 3,
+    "selected": 4,
+    "converted": 3,
+    "sliced": 7,
+    "indexed": 5,
+    "rearranged": 5,
+    "reshaped": 7,
+    "joined": 5,
+    "padded": 6,
+    "window": 3,
+    "updated": 5,
+    "gathered": 4,
+    "scattered": 3,
+    "reduced": 5,
+    "accumulated": 1,
+    "ordered": 1,
+    "by_position": 1,
+    "multiplied": 4,
+    "pooled": 2,
+    "convolved": 2,
+    "branched": 1,
+    "scanned": 1,
+    "looped": 4,
+    "returned_too": 2,
+}
+"""In percent."""
+_MOVES = [name for name, share in _SHARES.items() for _ in range(share)]
+_CHOICES = 10_000
+"""How many forms each move has."""
+_MOST_MOVES = 8
+
+
+def drawn(dice: Dice) -> Recipe:
+    return tuple(_number(dice) for _ in range(dice.between(3, 6)))
+
+
+def mutated(recipe: Recipe, other: Recipe, dice: Dice) -> Recipe:
+    """Return the recipe with one or two changes. One kind of change continues it with the end of `other`."""
+    first, *moves = recipe
+    for _ in range(dice.between(1, 2)):
+        at = dice.between(0, len(moves) - 1)
+        match dice.weighted({"form": 5, "insert": 4, "replace": 1, "delete": len(moves) > 2, "input": 2, "splice": 1}):
+            case "form":
+                moves[at] = _number(dice) // len(_MOVES) * len(_MOVES) + moves[at] % len(_MOVES)
+            case "insert":
+                moves.insert(dice.between(0, len(moves)), _number(dice))
+            case "replace":
+                moves[at] = _number(dice)
+            case "delete":
+                del moves[at]
+            case "input":
+                first = _number(dice)
+            case "splice":
+                moves[at + 1 :] = other[dice.between(1, len(other) - 1) :]
+    return first, *moves[:_MOST_MOVES]
+
+
+def _number(dice: Dice) -> int:
+    return dice.between(0, _CHOICES * len(_MOVES) - 1)
+
+
+def built(recipe: Recipe) -> Generated:
+    builder = ControlFlow(_dice(recipe[0]))
+    x, returned = builder.first(None), []
+    for number in recipe[1:]:
+        builder.dice, move = _dice(number), _MOVES[number % len(_MOVES)]
+        if move == "returned_too":
+            returned.append(x)
+        elif (made := builder.attempt(getattr(builder, move), x)) is not None:
+            builder.pool.append(x)
+            x = made
+    outputs = {each.held: each for each in (*returned, x)}.values()
+    whole = builder.finished(builder.program(*outputs))
+    return whole if builder.is_in_range and _suits_tensorflow(whole.program) else replace(whole, only_in="jax")
+
+
+def _suits_tensorflow(program: Program) -> bool:
+    """One refusal spoils a batch. TensorFlow lacks many ops for narrow integers, and a slice's update in a loop."""
+    has_others = any(var.dtype.kind in "iu" and var.dtype != np.int32 for var in program.all_vars)
+    bodies = (body for step in program.steps for body in step.bodies)
+    return not (has_others or any("dynamic_update_slice" in body.ops for body in bodies))
+
+
+def _dice(number: int) -> Dice:
+    return Dice(np.random.default_rng(number), ordinary=True)
+
+
+def exact_results(generated: Generated) -> Sequence[Array] | None:
+    """Return the only results that a right compiler can give. None if it may round, or has a choice."""
+    arrays, is_exact = list(generated.arrays.values()), True
+
+    def watch(var: Var, value: Array) -> None:
+        nonlocal is_exact
+        if dtypes.is_float(var.dtype):
+            # With room to spare, since the partial sums of a result can be larger than it is.
+            is_exact &= bool((np.abs(value) * dtypes.eps(var.dtype) <= 1 / 2).all() and (value * 2 % 1 == 0).all())
+
+    if not (arrays and generated.program.ops) or generated.program.needs_64_bits:
+        return None
+    with np.errstate(all="ignore"):
+        program = record(generated.program, Arguments.of(arrays, {}), for_oracle=True)
+        evaluation = Evaluation(program, arrays, Arithmetic(), np.random.default_rng(0), watch)
+    if not is_exact or evaluation.open_rules:
+        return None
+    pairs = zip(evaluation.outputs.values(), program.outputs, strict=True)
+    return [np.asarray(value).astype(var.dtype) for value, var in pairs]

@@ -1,0 +1,144 @@
+"""Exact programs: their recipes, their batches, and the rewrites that steer them."""
+
+from collections import Counter
+from itertools import chain, repeat
+
+import numpy as np
+import pytest
+
+from jitconform.diagnosis import cause as causes
+from jitconform.diagnosis import hlo
+from jitconform.diagnosis.cause import Cause
+from jitconform.diagnosis.hunt import case_file, hunter
+from jitconform.diagnosis.hunt.builder import Generated
+from jitconform.diagnosis.hunt.findings import Finding, Knowledge
+from jitconform.diagnosis.hunt.seeds import generated_from
+from jitconform.diagnosis.hunt.steered import batches, recipes
+from jitconform.diagnosis.hunt.steered.batches import Screened
+from jitconform.diagnosis.hunt.steered.corpus import Corpus
+from jitconform.diagnosis.hunt.steered.rewrites import Rewrite
+from jitconform.diagnosis.reproducer import Reproducer
+from jitconform.model.arguments import Arguments
+from jitconform.model.depth import Depth
+from jitconform.model.faults import Blame, Kind
+from jitconform.model.result import Outcome, Result, divergence
+from jitconform.oracle.evaluation import values_of
+from jitconform.program.recorder import record
+from jitconform.worker.pool import WorkerPool
+
+DRAWN = Corpus(0).batch(200)
+WRONG = divergence(Kind.INACCURATE, "wrong", Blame.COMPILATION)
+
+
+@pytest.fixture(scope="module")
+def exact():
+    built = ((recipe, recipes.built(recipe)) for recipe in DRAWN)
+    return {recipe: each for recipe, each in built if recipes.exact_results(each)}
+
+
+@pytest.fixture(scope="module")
+def pool():
+    with WorkerPool(["tf", "jax"]) as pool:
+        yield pool
+
+
+def written_out(function, *arrays):
+    program = record(function, Arguments.of(arrays, {}))
+    return Generated(program, {f"x{n}": array for n, array in enumerate(arrays, 1)})
+
+
+def test_most_recipes_are_exact_and_they_have_the_ops_that_compilers_rewrite(exact):
+    ops = Counter(op for each in exact.values() for op in each.program.ops)
+    assert len(exact) > 0.8 * len(DRAWN)
+    assert all(ops[op] for op in ("while_loop", "dynamic_update_slice", "pad", "conv2d", "einsum", "take", "concat"))
+    assert {each.only_in for each in exact.values()} == {None, "jax"}
+
+
+def test_a_recipe_gives_the_same_program_again(exact):
+    for recipe, first in list(exact.items())[:30]:
+        one, other = (Reproducer.portable(e.program, e.arrays, "jax") for e in (first, generated_from(recipe)))
+        assert one.fingerprint == other.fingerprint
+
+
+def test_a_program_that_may_round_is_not_exact():
+    def square(xp, x):
+        return x * x
+
+    assert recipes.exact_results(written_out(square, np.float16([3, -5])))[0].tolist() == [9, 25]
+    assert recipes.exact_results(written_out(square, np.float16([3, 51]))) is None
+    assert recipes.exact_results(written_out(square, np.float32([0.5]))) is None
+
+
+def test_a_case_file_declares_an_exact_program_with_all_of_its_results(exact):
+    for recipe, each in list(exact.items())[:80]:
+        finding = Finding(recipe, Reproducer.portable(each.program, each.arrays, "jax"), WRONG)
+        exec(text := case_file.text(finding), scope := {})
+        (case,) = scope[case_file.name(finding)].cases("found", Depth.DEFAULT)
+        got = values_of(record(case.function, case.arguments), case.arguments.arrays)
+        assert all(np.array_equal(a, b) for a, b in zip(got, recipes.exact_results(each), strict=True)), recipe
+        assert f"--replay {'.'.join(map(str, recipe))}\n" in text
+
+
+def screened_with(programs, framework, dumps, spoiled=None):
+    """In a worker, screen these programs. The results that are expected of the one numbered `spoiled` are wrong."""
+    right = recipes.exact_results
+    recipes.built = lambda recipe: programs[recipe[0]]
+    if spoiled is not None:
+        recipes.exact_results = lambda each: [a + (each is programs[spoiled]) for a in right(each)]
+    return batches.screen([(number, 0) for number in range(len(programs))], framework, dumps)
+
+
+@pytest.mark.parametrize("framework", ["tf", "jax"])
+def test_a_batch_tells_which_program_is_wrong_and_which_was_rewritten(pool, framework):
+    x, dumps = np.arange(12, dtype=np.float32).reshape(3, 4), pool.path()
+    programs = [written_out(lambda xp, x: x + x, x), written_out(lambda xp, x: xp.flip(xp.flip(x, 0), 0) * x, x)]
+    flags = hlo.dump_flags(dumps, with_metadata=True)
+    added, flipped = pool.once(screened_with, programs, framework, dumps, 0, flags=flags)
+    assert (added.is_right, flipped.is_right) == (False, True)
+    assert Rewrite("algsimp", "removes reverse(reverse)") in flipped.rewrites - added.rewrites
+
+
+def test_the_corpus_mutates_the_program_that_set_off_a_rare_rewrite():
+    common, rare, corpus = Rewrite("algsimp", "removes add"), Rewrite("algsimp", "removes pad"), Corpus(0)
+    corpus.note(Screened(recipe, True, frozenset([common])) for recipe in DRAWN[2:])
+    corpus.note([Screened(DRAWN[0], True, frozenset([rare])), Screened(DRAWN[1], False, frozenset([Rewrite("x")]))])
+    inputs = Counter(recipe[0] for recipe in corpus.batch(40))
+    assert inputs[DRAWN[0][0]] > 15 and not inputs[DRAWN[1][0]] and corpus.rewrites == [common, rare]
+
+
+class PlantedCompiler:
+    """A batch with `conv2d` crashes it. It is wrong about `concat`, and about `take` only in a batch."""
+
+    seconds = 0
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        pass
+
+    def call(self, function, argument, *_):
+        if function is generated_from:
+            return generated_from(argument)
+        if function is not batches.screen:
+            return self.alone(argument.program.ops)
+        ops = {recipe: recipes.built(recipe).program.ops for recipe in argument}
+        if any("conv2d" in each for each in ops.values()):
+            return self.alone(["conv2d"])
+        return [Screened(recipe, not {"concat", "take"} & set(each)) for recipe, each in ops.items()]
+
+    def alone(self, ops):
+        if "conv2d" in ops:
+            return Result(Outcome.CRASHED, "SIGABRT", error="SIGABRT")
+        return WRONG if "concat" in ops else Result(Outcome.CONFORMS)
+
+
+def test_a_crash_loses_no_other_program_of_its_batch_and_each_find_is_confirmed_alone(pool, monkeypatch):
+    monkeypatch.setattr(causes, "find", lambda *_: Cause(passes=("planted",)))
+    monkeypatch.setattr(hunter, "Worker", lambda *_: PlantedCompiler())
+    hunt = hunter.Hunter(pool, ["jax"], Knowledge(), Corpus(0))
+    hunt.steer(PlantedCompiler(), "jax", chain(repeat(True, 3), [False]).__next__)
+    outcomes = {(group.example.program.ops[-1], group.example.result.outcome) for group in hunt.groups}
+    assert hunt.exact + hunt.programs == 72 and hunt.exact > 36
+    assert {("conv2d", "crashed"), ("concat", "diverges")} <= outcomes
+    assert hunt.mishaps and all("take" in recipes.built(recipe).program.ops for recipe in hunt.mishaps)
