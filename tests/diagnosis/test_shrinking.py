@@ -13,6 +13,7 @@ from jitconform.model.case import ExpectedError
 from jitconform.model.faults import Blame, Fault, Kind
 from jitconform.model.result import Outcome, Result, divergence
 from jitconform.model.run import Phase
+from jitconform.oracle.evaluation import values_of
 from jitconform.program.recorder import record
 
 PASSES = Result(Outcome.CONFORMS)
@@ -53,6 +54,17 @@ def test_a_program_shrinks_to_the_two_ops_that_the_fault_needs():
 def test_a_loop_stays_only_where_the_fault_needs_it(needed, ops):
     start = reproducer(lambda xp, x: xp.scan(lambda total, row: xp.sin(total) + xp.exp(row), x[0], x), X)
     assert shrunk(start, lambda s: WRONG if set(needed) <= set(s.program.ops) else PASSES).program.ops == ops
+
+
+def test_no_loop_without_an_end_is_handed_to_the_compiler():
+    def counted(xp, x):
+        return xp.while_loop(lambda carry: carry[0] < 3, lambda carry: (carry[0] + 1, -carry[1]), (0, x))[1]
+
+    def judge(s):
+        values_of(s.program, list(s.arrays.values()))
+        return WRONG if "while_loop" in s.program.ops else PASSES
+
+    assert "negative" not in shrunk(reproducer(counted, X), judge).program.ops
 
 
 def test_a_constant_stays_one_only_where_the_fault_needs_that():

@@ -11,6 +11,7 @@ from jitconform.diagnosis.reproducer import Proposal, Reproducer
 from jitconform.diagnosis.symptom import Symptom
 from jitconform.model.faults import Blame, Kind
 from jitconform.model.result import Result
+from jitconform.oracle.evaluation import values_of
 
 Proposer = Callable[[Reproducer, Result], Iterable[Proposal]]
 
@@ -65,7 +66,7 @@ class Shrinker:
                 self.exhausted = True
                 break
             try:
-                candidate = proposal()
+                _require_an_end(candidate := proposal())
             except Exception:  # An op's reference may reject ill-formed operands in any way.
                 continue
             if (key := candidate.fingerprint) in self._tried:
@@ -80,3 +81,9 @@ class Shrinker:
     def _accepts(self, result: Result) -> bool:
         stays_in_front = self.failure.leads(result) or not self.failure.leads(self.result)
         return self.failure.recurs_in(result) and stays_in_front and not self.is_known(result)
+
+
+def _require_an_end(candidate: Reproducer) -> None:
+    """An edit can leave a loop without an end. The reference soon gives up on that, where a framework would hang."""
+    if candidate.program and "while_loop" in candidate.program.ops:
+        values_of(candidate.program, list(candidate.arrays.values()))
