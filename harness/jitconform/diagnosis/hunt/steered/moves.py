@@ -159,10 +159,9 @@ class Moves(Operands):
     def by_position(self, x: Value) -> Any:
         """These ops compare an iota with something."""
         offset, classes = self.dice.between(-2, 2), self.dice.between(1, 5)
-        return self._one_of(
-            lambda: self._op("tril", "triu", "diagonal")(x, offset),
-            lambda: self.xp.one_hot(x.astype("int32"), classes, self.dice.between(0, x.ndim), x.dtype.name),
-        )
+        if x.ndim > 1 and self.dice.chance(0.5):
+            return self._op("tril", "triu", "diagonal")(x, offset)
+        return self.xp.one_hot(x.astype("int32"), classes, self.dice.between(0, x.ndim), x.dtype.name)
 
     def multiplied(self, x: Value) -> Any:
         """Make a product in which each axis of `x` is a batch axis, is contracted, or is its own."""
