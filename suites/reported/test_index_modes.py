@@ -38,7 +38,7 @@ updates = [
             dtypes="float32",
         ),
         id=f"{op}-{mode}-{where}",
-        marks=() if (mode, where) == ("clip", "outside") and op in ("set", "max", "min") else full,
+        marks=() if (mode, where) == ("clip", "outside") and op in ("set", "max") else full,
     )
     for op in COMBINE
     for mode in ("clip", "drop")

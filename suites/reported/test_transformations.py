@@ -8,6 +8,7 @@ import jitconform as jc
 from ..frameworks import checkify, jax, jnp, lax
 
 pytestmark = pytest.mark.jit_depth("default")
+full = pytest.mark.jit_depth("full")
 in_jax = jc.behaviour(frameworks=["jax"])
 
 VECTOR = np.float32([0.5, -1.25, 2, 0.75])
@@ -65,7 +66,7 @@ def repeat_in_python(step, times):
 
 
 @in_jax
-@pytest.mark.parametrize("axis", [0, 1, pytest.param(2, marks=pytest.mark.jit_depth("full"))])
+@pytest.mark.parametrize("axis", [0, 1, pytest.param(2, marks=full)])
 @pytest.mark.parametrize("body", BODIES)
 def a_vectorised_ref_is_written_slice_by_slice(backend, body, axis):
     def vectorised(block, values):
@@ -165,7 +166,7 @@ def a_checked_loop_can_be_vectorised(backend):
     assert_same(totals, [8, 9], "the result")
 
 
-an_unrolled_scan_runs_backwards = pytest.mark.parametrize("unroll", [0, 3])(
+an_unrolled_scan_runs_backwards = pytest.mark.parametrize("unroll", [pytest.param(n, marks=full) for n in (0, 3)])(
     jc.case(
         jax=lambda x, unroll: lax.scan(lambda y, row: (y + row,) * 2, 0 * x[0], x, reverse=True, unroll=unroll)[1],
         reference=lambda x, unroll: np.cumsum(x[::-1])[::-1],
