@@ -1,4 +1,4 @@
-"""Can a ledger entry hide a new fault? Each known cell gets three planted ones, and must turn red for each."""
+"""Can a ledger entry hide a new fault? Each known cell gets five planted ones, and must turn red for each."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -18,8 +18,9 @@ GARBAGE = 0.25
 """A cell with a larger share of its values wrong is of no use as it is, and cannot be expected to show more."""
 
 
-def one_percent_off(array, ordinary, rng):
-    return array * 1.01 if dtypes.is_inexact(array.dtype) else None
+def slightly_off(array, ordinary, rng):
+    """By 1%, or in bfloat16 by 8 roundings, since 1% is within every budget there."""
+    return array * (1 + max(0.01, 8 * dtypes.eps(array.dtype))) if dtypes.is_inexact(array.dtype) else None
 
 
 def a_few_doubled(array, ordinary, rng):
@@ -32,7 +33,17 @@ def all_nan(array, ordinary, rng):
     return np.full_like(array, np.nan) if dtypes.is_inexact(array.dtype) else None
 
 
-PLANTS: dict[str, Callable] = {each.__name__: each for each in (one_percent_off, a_few_doubled, all_nan)}
+def all_zero(array, ordinary, rng):
+    return np.zeros_like(array)
+
+
+def negated(array, ordinary, rng):
+    return -array
+
+
+PLANTS: dict[str, Callable] = {
+    each.__name__: each for each in (slightly_off, a_few_doubled, all_nan, all_zero, negated)
+}
 
 
 def candidates() -> list[str]:

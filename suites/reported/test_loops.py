@@ -40,9 +40,15 @@ empty = {
     "downwards": pytest.param(counted(4, ge, 5, -3), marks=FULL),
 }
 
+from_0_to_1 = {
+    "by_2": counted(0, lt, 1, 2),
+    "by_3": pytest.param(counted(0, lt, 1, 3), marks=FULL),
+}
+
 # The last stride overshoots the bound.
 overshooting = {
     "one_trip": counted(0, lt, 2, 3),
+    "from_3_to_4": counted(3, lt, 4, 2),
     "two_trips": counted(0, lt, 4, 3),
     "inclusive": pytest.param(counted(0, le, 4, 3), marks=FULL),
     "many_trips": pytest.param(counted(1, lt, 100, 7), marks=FULL),

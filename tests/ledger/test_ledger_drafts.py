@@ -58,8 +58,8 @@ def test_a_draft_is_refused_until_it_has_a_reason(tmp_path, capsys):
 @pytest.mark.parametrize(
     "other",
     [
-        Fault(Kind.INACCURATE, 1, 400.0, (Span(3.0, 3.0),)),
-        Fault(Kind.INACCURATE, 1, 40.0, (Span(6.0, 6.0),)),
+        Fault(Kind.INACCURATE, 1, 400.0, (Span(19.0, 19.0),)),
+        Fault(Kind.INACCURATE, 1, 40.0, (Span(-3.0, -3.0),)),
         Fault(Kind.NAN_INVENTED, 1, None, (Span(3.0, 3.0),)),
     ],
 )
@@ -70,6 +70,27 @@ def test_a_draft_covers_no_other_fault_and_a_second_one_covers_only_that(other, 
     second = ledger_of(with_reasons(*drafts.draft([worse], VERSIONS, ledger)), tmp_path)
     assert second.entries[0].name != ledger.entries[0].name
     assert Ledger(ledger.entries + second.entries).cover(worse) and not second.cover(worse)
+
+
+def wrong(count, ulp, error, *inputs, kind=Kind.INACCURATE):
+    return cell(Outcome.DIVERGES, elements=1000, faults=(Fault(kind, count, ulp, inputs, error=error),))
+
+
+@pytest.mark.parametrize(
+    ("seen", "at_another_seed"),
+    [
+        (wrong(3, 40, 4e-6, Span(2, 5)), wrong(9, 90, 9e-6, Span(1.2, 11))),
+        (wrong(3, 1e5, 1e-4), wrong(5, 3e7, 2e-4)),
+        (wrong(10, 1e7, 1), wrong(17, 1e9, 30)),
+        (wrong(2, None, None, kind=Kind.NAN_INVENTED), wrong(6, None, None, kind=Kind.NAN_INVENTED)),
+        (wrong(2, 9, 1e-6, Span(1e20, 1e22)), wrong(2, 9, 1e-6, Span(1e12, 1e37))),
+    ],
+)
+def test_a_draft_survives_another_seed_and_hides_neither_zeros_nor_nan(seen, at_another_seed, tmp_path):
+    ledger = ledger_of(with_reasons(*drafts.draft([seen], VERSIONS, Ledger())), tmp_path)
+    assert ledger.cover(at_another_seed)
+    assert not ledger.cover(wrong(1000, 2**23, 1, *seen.faults[0].inputs))
+    assert not ledger.cover(wrong(1000, None, None, *seen.faults[0].inputs, kind=Kind.NAN_INVENTED))
 
 
 ends = st.floats(1e-300, 1e300)

@@ -52,6 +52,28 @@ def test_patterns(pattern, matches):
     assert replace(ROUGH, cells=(pattern,)).names(diverging()) is matches
 
 
+def group_of(*elements):
+    """A fault of inaccurate elements, each given as its input and its error in ULP."""
+    each = [Fault(Kind.INACCURATE, 1, ulp, (Span(x, x),)) for x, ulp in elements]
+    inputs, ulps = zip(*elements, strict=True)
+    return Fault(Kind.INACCURATE, len(each), max(ulps), (Span(min(inputs), max(inputs)),)).made_of(each)
+
+
+def test_two_causes_that_meet_in_one_fault_each_account_for_their_own_elements():
+    slight, tail = replace(ROUGH, max_ulp=10), replace(ROUGH, name="tail", inputs=(Span(50, 99),), max_count=1)
+    ledger, both = Ledger((slight, tail)), [(2, 5), (70, 5), (60, 1e6)]
+    assert ledger.cover(diverging(group_of(*both)).blaming(None)) == (slight, tail)
+    for another in [(3, 11), (61, 1e6)]:
+        assert not ledger.cover(diverging(group_of(*both, another)))
+
+
+@seeded
+@given(st.lists(st.tuples(st.floats(1, 9), st.floats(1, 9)), min_size=1))
+def test_a_fault_is_known_exactly_if_each_of_its_elements_is(elements):
+    ledger = Ledger((replace(ROUGH, max_ulp=5), replace(ROUGH, name="tail", inputs=(Span(6, 9),))))
+    assert bool(ledger.cover(diverging(group_of(*elements)))) == all(ulp <= 5 or x >= 6 for x, ulp in elements)
+
+
 @seeded
 @given(names, names)
 def test_an_id_is_a_pattern_for_itself_alone(one, other):

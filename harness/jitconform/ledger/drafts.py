@@ -6,19 +6,28 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
-from math import isinf, isnan
+from math import inf, isinf, isnan
 from typing import Any
 
 import tomlkit
 from packaging.version import Version
 
 from jitconform.ledger.ledger import Ledger
-from jitconform.model.faults import Fault, Kind, Span
+from jitconform.model import dtypes
+from jitconform.model.faults import ELEMENT_KINDS, Fault, Kind, Span
 from jitconform.model.installed import FRAMEWORKS
 from jitconform.model.result import FAILURES, Outcome, Result
 
 _MOST_RANGES = 8
 """With more, the inputs are no part of the cause."""
+_MARGIN = 4
+"""Another seed draws other inputs, so a draft's ranges and errors go this many times beyond those that were seen."""
+_ROUNDING = 1000
+"""In ULP. A larger error comes from cancellation, and varies far more in ULP than it does in size."""
+_GROSS = 0.5
+"""A bound on the error from here up would also admit zeros, and doubled values."""
+_EXTREME = 1000
+"""A fault that reaches beyond this magnitude, or below its reciprocal, is taken to go on from there."""
 
 
 def draft(results: Iterable[Result], versions: Mapping[str, str | None], ledger: Ledger) -> list[str]:
@@ -49,14 +58,12 @@ def _entry(name: str, alike: Sequence[Result], versions: Mapping[str, str | None
     cells = tomlkit.array()
     # A pattern has no way to write a brace.
     cells.extend(sorted(re.sub("[{}]", "*", result.id or "") for result in alike))
-    errors = [fault.ulp for fault in faults if fault.ulp is not None]
     details = {
         "error": first.error,
         "phase": first.phase and str(first.phase),
         "message": _quoted(first),
         "kind": sorted({str(fault.kind) for fault in faults}),
-        "inputs": _inputs(faults),
-        "max_ulp": min(float(f"{1.1 * max(*errors, 1):.2g}"), sys.float_info.max) if errors else None,
+        **_bounds(alike),
     }
     return {
         "name": name,
@@ -73,9 +80,36 @@ def _quoted(result: Result) -> str | None:
     return (result.message or "")[:60].strip() if asserts else None
 
 
+def _bounds(alike: Sequence[Result]) -> dict[str, Any]:
+    """Confine the wrong elements by their inputs, and by the size of their error or else by their number."""
+    faults = [fault for result in alike for fault in result.faults]
+    bounds: dict[str, Any] = {"inputs": _inputs(faults)}
+    sized = [(fault, result.dtype) for result in alike for fault in result.faults if fault.ulp is not None]
+    ulp = _MARGIN * max((max(fault.ulp or 0, 1) for fault, _ in sized), default=0)
+    error = _MARGIN * max((inf if fault.error is None else fault.error for fault, _ in sized), default=0)
+    floats = (dtype for dtype in (dtypes.resolve(name) for _, name in sized if name) if dtypes.is_inexact(dtype))
+    if ulp <= _ROUNDING and ulp * max(map(dtypes.eps, floats), default=0) < _GROSS:
+        bounds["max_ulp"] = _rounded(ulp)
+    elif 0 < error < _GROSS:
+        bounds["max_error"] = _rounded(error)
+    is_small = len(bounds) > 1
+    if not is_small or (not bounds["inputs"] and any(f.kind in ELEMENT_KINDS and f.ulp is None for f in faults)):
+        # A few more, since twice a small count is within chance.
+        shares = ((2 * sum(fault.count for fault in r.faults) + 4) / (r.elements or 1) for r in alike)
+        if (share := _rounded(max(shares))) < 1:
+            bounds["max_share"] = share
+        elif not is_small:
+            bounds["max_error" if 0 < error < inf else "max_ulp"] = _rounded(error if 0 < error < inf else ulp)
+    return bounds
+
+
+def _rounded(number: float) -> float:
+    return min(float(f"{number:.2g}"), sys.float_info.max)
+
+
 def _inputs(faults: Sequence[Fault]) -> list[Any]:
-    """The ranges of whichever argument needs the fewest."""
-    by_argument = map(_ranges, zip(*(fault.inputs for fault in faults), strict=False))
+    """The ranges of whichever argument needs the fewest. None if it is wrong for ordinary numbers of both signs."""
+    by_argument = filter(None, map(_ranges, zip(*(fault.inputs for fault in faults), strict=False)))
     fewest: list[Any] = min(by_argument, key=len, default=[])
     return fewest if len(fewest) <= _MOST_RANGES else []
 
@@ -83,9 +117,18 @@ def _inputs(faults: Sequence[Fault]) -> list[Any]:
 def _ranges(spans: Sequence[Span]) -> list[Any]:
     named = [s for s in spans if isnan(s.low) or isinf(s.low) or s.low == s.high == 0]
     merged: list[list[float]] = []
-    for span in sorted((s for s in spans if s not in named), key=lambda s: s.low):
+    for span in sorted((_widened(s) for s in spans if s not in named), key=lambda s: s.low):
         if merged and span.low <= merged[-1][1]:
             merged[-1][1] = max(merged[-1][1], span.high)
         else:
             merged.append([span.low, span.high])
+    if all(any(low <= one <= high for low, high in merged) for one in (-1, 1)):
+        return []
     return [*merged, *sorted({f"{s.low:g}" for s in named})]
+
+
+def _widened(span: Span) -> Span:
+    least, most = sorted((abs(span.low), abs(span.high)))
+    least = 0.0 if least < 1 / _EXTREME else _rounded(min(least, _EXTREME**2) / _MARGIN)
+    most = inf if most > _EXTREME else _rounded(max(most, _EXTREME**-2) * _MARGIN)
+    return Span(least, most) if span.low > 0 else Span(-most, -least)

@@ -1,6 +1,7 @@
 """Known faults, each with the cells that it covers and the way in which they fail, and matching results to them."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -110,11 +111,10 @@ class Entry:
         confined = not self.inputs or any(_inside(seen, known) for seen in fault.inputs for known in self.spans(dtype))
         return fault.kind in self.kinds and small_enough and confined and fault.count <= (self.max_count or fault.count)
 
-    def explained(self, result: Result) -> list[Fault]:
-        """The result's faults that it accounts for. None, if together they are more than its share of the elements."""
-        found = [fault for fault in result.faults if self.explains(fault, result.dtype)]
+    def allows(self, counts: Sequence[int], result: Result) -> bool:
+        """Whether it may account for so many elements in each of the result's faults."""
         most = self.max_share * result.elements if self.max_share and result.elements else inf
-        return found if sum(fault.count for fault in found) <= most else []
+        return 0 < sum(counts) <= most and max(counts) <= (self.max_count or inf)
 
     def spans(self, dtype: str | None) -> list[Span]:
         """The inputs that it is confined to."""
@@ -136,15 +136,12 @@ class Ledger:
         candidates = self._candidates(result)
         if result.outcome is not Outcome.DIVERGES:
             return candidates
-        if self.unexplained(result):
-            return ()
-        return tuple(entry for entry in candidates if entry.explained(result))
+        needed, unexplained = _matched(result, candidates)
+        return () if unexplained else needed
 
     def unexplained(self, result: Result) -> tuple[Fault, ...]:
         """The result's faults that no entry accounts for."""
-        candidates = self._candidates(result) if result.faults else ()
-        explained = {id(fault) for entry in candidates for fault in entry.explained(result)}
-        return tuple(fault for fault in result.faults if id(fault) not in explained)
+        return _matched(result, self._candidates(result))[1] if result.faults else ()
 
     def naming(self, result: Result) -> tuple[Entry, ...]:
         return tuple(entry for entry in self.entries if entry.names(result))
@@ -164,6 +161,34 @@ class Ledger:
 
     def _candidates(self, result: Result) -> tuple[Entry, ...]:
         return tuple(entry for entry in self.entries if entry.ends_like(result) and entry.names(result))
+
+
+def _matched(result: Result, entries: Sequence[Entry]) -> tuple[tuple[Entry, ...], tuple[Fault, ...]]:
+    """Return the entries that account for some of the result's wrong elements, and the faults that have others."""
+    divided = [_by_cause(fault, entries, result.dtype) for fault in result.faults]
+
+    def counts(at: int) -> list[int]:
+        return [sum(count for causes, count in parts.items() if at in causes) for parts in divided]
+
+    allowed = [at for at, entry in enumerate(entries) if entry.allows(counts(at), result)]
+    pairs = zip(result.faults, divided, strict=True)
+    unexplained = (fault for fault, parts in pairs if any(causes.isdisjoint(allowed) for causes in parts))
+    return tuple(entries[at] for at in allowed), tuple(unexplained)
+
+
+def _by_cause(fault: Fault, entries: Sequence[Entry], dtype: str | None) -> Mapping[frozenset[int], int]:
+    """Count a fault's elements by the positions of the entries that explain them. Two causes can meet in one fault."""
+
+    def causes(part: Fault) -> frozenset[int]:
+        return frozenset(at for at, entry in enumerate(entries) if entry.explains(part, dtype))
+
+    whole, parts = causes(fault), Counter[frozenset[int]]()
+    uncounted = {at for at, entry in enumerate(entries) if not (entry.max_count or entry.max_share)}
+    for own in map(causes, () if whole else fault.elements):
+        if not own:
+            return {own: fault.count}
+        parts[own & uncounted or own] += 1
+    return parts or {whole: fault.count}
 
 
 def _translate(pattern: str) -> str:

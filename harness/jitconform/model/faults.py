@@ -1,7 +1,9 @@
 """The parts of a result that describe its values: wrong elements, the faults that group them, and its accuracy."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import Self
 
 
 class Kind(StrEnum):
@@ -100,6 +102,19 @@ class Fault:
     """Who is at fault for the group's worst element."""
     error: float | None = None
     """For `inaccurate`, the largest error: absolute for integers and right values up to 1, and else relative."""
+
+    @property
+    def elements(self) -> Iterable["Fault"]:
+        """Each of its elements as a fault of its own. A results file does not keep them, so they are no field."""
+        elements: Iterable[Fault] = vars(self).get("_elements", ())
+        return elements
+
+    def made_of(self, elements: Iterable["Fault"]) -> Self:
+        vars(self)["_elements"] = elements
+        return self
+
+    def blaming(self, blame: Blame | None) -> Self:
+        return replace(self, blame=blame).made_of(self.elements)
 
     @property
     def severity(self) -> tuple[int, float]:

@@ -145,11 +145,11 @@ class Findings:
     """The first piece of the compiled run that is wrong, with one op for each of its lines."""
 
     def blaming(self, blame: Blame | None) -> Self:
-        return replace(self, blame=blame, faults=tuple(replace(fault, blame=blame) for fault in self.faults))
+        return replace(self, blame=blame, faults=tuple(fault.blaming(blame) for fault in self.faults))
 
     def blaming_each(self, blame: Callable[[Element, Blame | None], Blame | None]) -> Self:
         """Blame each fault anew, from its worst element and its blame so far."""
-        faults = tuple(replace(f, blame=blame(f.worst, f.blame)) if f.worst else f for f in self.faults)
+        faults = tuple(f.blaming(blame(f.worst, f.blame)) if f.worst else f for f in self.faults)
         return replace(self, faults=faults, blame=blame(self.worst, self.blame) if self.worst else self.blame)
 
     @property

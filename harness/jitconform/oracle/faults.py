@@ -1,6 +1,7 @@
 """The wrong elements of an array, grouped into faults that a ledger can match and a reader can follow."""
 
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,24 @@ from jitconform.oracle.comparison import Comparison
 _KINDS = (Kind.INACCURATE, Kind.ZERO_SIGN, Kind.INFINITY, Kind.NAN_INVENTED, Kind.NAN_DROPPED)
 _FEW_ARGUMENTS = 8
 """Among more, such as a model's weights, one has the shape of a result only by chance, and says nothing of it."""
+_MOST_KEPT = 2**16
+"""A group of more elements is matched only as a whole."""
+
+
+@dataclass(frozen=True)
+class _Elements:
+    """Those of one group, as far as a ledger asks about them."""
+
+    kind: Kind
+    ulps: Array
+    errors: Array
+    inputs: Sequence[Array]
+
+    def __iter__(self) -> Iterator[Fault]:
+        is_sized = self.kind is Kind.INACCURATE
+        for ulp, error, *inputs in zip(self.ulps, self.errors, *self.inputs, strict=True):
+            spans = tuple(Span(value, value) for value in inputs)
+            yield Fault(self.kind, 1, ulp if is_sized else None, spans, error=error if is_sized else None)
 
 
 def faults_of(comparison: Comparison, arguments: Arrays, eagerly_too: Blame) -> list[Fault]:
@@ -46,11 +65,13 @@ def faults_of(comparison: Comparison, arguments: Arrays, eagerly_too: Blame) -> 
         kind, worst = _KINDS[kinds[at]], element(comparison, positions[at], arguments)
         if kind is Kind.INACCURATE and dtypes.is_inexact(band.dtype):
             worst = replace(worst, error_ulp=float(ulps[at]), budget_ulp=float(budgets[at]))
-        spans = tuple(Span(float(v.min()), float(v.max())) for v in (part[group].astype(float) for part in parts))
+        values = [part[group].astype(float) for part in parts]
+        spans = tuple(Span(float(each.min()), float(each.max())) for each in values)
         ulp = float(ulps[group].max()) if kind is Kind.INACCURATE else None
         blame = eagerly_too if eager_is_wrong[worst.index] else Blame.COMPILATION
         error = float(scaled[group].max()) if kind is Kind.INACCURATE else None
-        return Fault(kind, group.size, ulp, spans, worst, blame, error)
+        whole = Fault(kind, group.size, ulp, spans, worst, blame, error)
+        return whole.made_of(_Elements(kind, ulps[group], scaled[group], values) if group.size <= _MOST_KEPT else ())
 
     return [fault(np.flatnonzero(keys == key)) for key in np.unique(keys)]
 

@@ -238,9 +238,10 @@ class Recording:
         # At smoke depth the suites and the catalogue never make most of their cells, so those are not in `left_out`.
         partial = [r.id or "" for r in results if self.settings.depth is Depth.SMOKE and (r.built_in or r.family)]
         # A user's own case may bear the name of a built-in one, and says nothing about that one's entry.
-        ran_built_in = any(result.built_in for result in results)
+        # Another seed may miss the inputs that set a fault off.
+        judges_built_in = any(result.built_in for result in results) and not self.settings.seed
         stale = self.settings.ledger.stale(results, [*self.left_out, *partial])
-        return [e for e in stale if ran_built_in or not is_built_in(e.file)]
+        return [e for e in stale if judges_built_in or not is_built_in(e.file)]
 
 
 def _without_values(result: Result) -> Result:

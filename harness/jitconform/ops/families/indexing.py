@@ -159,7 +159,7 @@ OPS = [
     Op("one_hot", _one_hot, tf=lambda tf, x, classes, axis, dtype: tf.one_hot(x, classes, axis=axis, dtype=dtype),
        jax=lambda jax, x, classes, axis, dtype: jax.nn.one_hot(x, classes, axis=axis, dtype=dtype), kinds=INTEGER,
        samples=sample(_TABLE, classes=7)
-       + with_fields(sample(_TABLE, classes=300, variant="more_classes_than_a_byte"), every_dtype=True)
+       + with_fields(sample(fixed(list(range(128))), classes=300, variant="more_classes_than_a_byte"), every_dtype=True)
        + full_depth(sample(_TABLE, classes=7, axis=1, dtype="int32", variant="inner_axis"))),
 ]
 # fmt: on

@@ -1,0 +1,27 @@
+"""Inputs that set off a known fault, and that few seeds draw. With them the ledger's entry is needed at every seed."""
+
+import numpy as np
+import pytest
+
+import jitconform as jc
+
+pytestmark = pytest.mark.jit_depth("default")
+
+
+def values(function, *arrays):
+    return jc.case(function, args=tuple(map(np.float32, arrays)), checks="values")
+
+
+log_of_one_to_infinity = values(lambda xp, a, b: xp.log(a**b), [1, 2], [np.inf, 3])
+exp_of_infinity_to_zero = values(lambda xp, a, b: xp.exp(a) ** b, [np.inf, 2], [0, 3])
+quotient_by_the_largest_exp = values(lambda xp, a, b: a / xp.exp(b), [100, 2], [88, 3])
+
+
+@jc.case(args=(np.float32([0.9999, -0.99995, 0.99999, 0.5]),), checks="gradients")
+def erfinv_near_one(xp, x):
+    return xp.erfinv(x)
+
+
+@jc.case(args=(np.float32([2.001, 2.01, 2.03, 2.1, 5]),), checks="gradients", gradients="reverse-reverse")
+def spence_just_above_two(xp, x):
+    return xp.spence(x)
