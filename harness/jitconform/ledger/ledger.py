@@ -111,10 +111,13 @@ class Entry:
         confined = not self.inputs or any(_inside(seen, known) for seen in fault.inputs for known in self.spans(dtype))
         return fault.kind in self.kinds and small_enough and confined and fault.count <= (self.max_count or fault.count)
 
+    def most_in(self, result: Result) -> float:
+        """How many of the result's elements its share comes to."""
+        return self.max_share * result.elements if self.max_share and result.elements else inf
+
     def allows(self, counts: Sequence[int], result: Result) -> bool:
         """Whether it may account for so many elements in each of the result's faults."""
-        most = self.max_share * result.elements if self.max_share and result.elements else inf
-        return 0 < sum(counts) <= most and max(counts) <= (self.max_count or inf)
+        return 0 < sum(counts) <= self.most_in(result) and max(counts) <= (self.max_count or inf)
 
     def spans(self, dtype: str | None) -> list[Span]:
         """The inputs that it is confined to."""
@@ -165,7 +168,7 @@ class Ledger:
 
 def _matched(result: Result, entries: Sequence[Entry]) -> tuple[tuple[Entry, ...], tuple[Fault, ...]]:
     """Return the entries that account for some of the result's wrong elements, and the faults that have others."""
-    divided = [_by_cause(fault, entries, result.dtype) for fault in result.faults]
+    divided = [_by_cause(fault, entries, result) for fault in result.faults]
 
     def counts(at: int) -> list[int]:
         return [sum(count for causes, count in parts.items() if at in causes) for parts in divided]
@@ -176,19 +179,22 @@ def _matched(result: Result, entries: Sequence[Entry]) -> tuple[tuple[Entry, ...
     return tuple(entries[at] for at in allowed), tuple(unexplained)
 
 
-def _by_cause(fault: Fault, entries: Sequence[Entry], dtype: str | None) -> Mapping[frozenset[int], int]:
-    """Count a fault's elements by the positions of the entries that explain them. Two causes can meet in one fault."""
+def _by_cause(fault: Fault, entries: Sequence[Entry], result: Result) -> Mapping[frozenset[int], int]:
+    """Count a fault's elements by the positions of the entries that explain them.
 
-    def causes(part: Fault) -> frozenset[int]:
-        return frozenset(at for at, entry in enumerate(entries) if entry.explains(part, dtype))
+    Two causes can meet in one fault. Each element then counts for the entry that explains it and has the most room.
+    """
+
+    def causes(part: Fault) -> list[int]:
+        return [at for at, entry in enumerate(entries) if entry.explains(part, result.dtype)]
 
     whole, parts = causes(fault), Counter[frozenset[int]]()
-    uncounted = {at for at, entry in enumerate(entries) if not (entry.max_count or entry.max_share)}
+    room = [min(entry.max_count or inf, entry.most_in(result)) for entry in entries]
     for own in map(causes, () if whole else fault.elements):
         if not own:
-            return {own: fault.count}
-        parts[own & uncounted or own] += 1
-    return parts or {whole: fault.count}
+            return {frozenset(): fault.count}
+        parts[frozenset([max(own, key=room.__getitem__)])] += 1
+    return parts or {frozenset(whole): fault.count}
 
 
 def _translate(pattern: str) -> str:

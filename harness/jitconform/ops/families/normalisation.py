@@ -67,6 +67,11 @@ def _distributions(rng: np.random.Generator, dtype: DType) -> Array:
     return rng.dirichlet(np.ones(5), 40).astype(dtype)
 
 
+def _far_from_zero(rng: np.random.Generator, dtype: DType) -> Array:
+    """The numbers of bfloat16 are so coarse that a mean of 1,000 would leave nothing to judge."""
+    return rng.normal(4 if dtype.name == "bfloat16" else 1000, 1, (2, 4, 5, 3)).astype(dtype)
+
+
 _ROWS = sample(with_specials(40, 5))
 _LOGITS = (
     _ROWS
@@ -91,7 +96,7 @@ OPS = [
     Op("batch_norm", Composed(_batch_norm), kinds=("float16", "bfloat16", "float32"), arity=3, data=slice(1),
        tf=lambda tf, *operands, epsilon: tf.compat.v1.nn.fused_batch_norm(*operands, epsilon=epsilon)[0],
        samples=sample(ordinary(2, 4, 5, 3), _CHANNELS, _CHANNELS)
-       + sample(normal(2, 4, 5, 3, mean=1000), _CHANNELS, _CHANNELS, variant="far")),
+       + sample(operand((2, 4, 5, 3), _far_from_zero), _CHANNELS, _CHANNELS, variant="far")),
     Op("local_response_norm", Composed(_local_response_norm),
        tf=lambda tf, x, radius, **options: tf.nn.local_response_normalization(x, radius, **options),
        samples=sample(with_specials(2, 5, 6, 7), bias=2, alpha=0.5, beta=0.75)
