@@ -55,7 +55,7 @@ class CheckedModel:
         yield shortened(f"{self.name}: {verdict(results, self)}", width)
         yield from (shortened(note, width) for note in self.notes[:_MOST])
         failed = {result.variation for result in results}
-        if tried := dict.fromkeys(words for r in results for words in r.variations if words not in failed):
+        if tried := dict.fromkeys(words for r in results if r.ok for words in r.variations if words not in failed):
             yield from wrap(f"Also passed on: {', '.join(tried)}", width, subsequent_indent="  ")
         yield from _table(record)
         yield from filter(None, (_judged(results), _distances(results)))
@@ -146,7 +146,7 @@ def _failure(result: Result, results: Sequence[Result]) -> str:
     places = [words for words in located(result) if not words.startswith("changes meaning")]
     scopes = (gap.place.scope for gap in result.gaps if gap.place and gap.effect is Effect.FAILS)
     layer = next((f"it is called in {scope}" for scope in scopes if scope and scope not in evidence(result)), "")
-    why = "; ".join(filter(None, (*(places[:2] or [evidence(result), layer]), blame)))
+    why = "; ".join(part.removesuffix(".") for part in (*(places[:2] or [evidence(result), layer]), blame) if part)
     return f"{_name(result)}{f', on {result.variation}' * bool(result.variation)}: {why}"
 
 
@@ -215,7 +215,7 @@ def _on_invalid_inputs(results: Sequence[Result]) -> Iterator[str]:
         clauses = [_change(result, each, is_first=not at) for at, (result, each) in enumerate(found)]
         yield f"If {condition}, {'; '.join(dict.fromkeys(clauses))}"
     if steady:
-        yield f"Nothing changes if {', or '.join(steady)}"
+        yield f"The runs agree if {', or '.join(steady)}"
 
 
 def _change(result: Result, found: InvalidInput, *, is_first: bool) -> str:
