@@ -1,1 +1,1 @@
-"""Faults that users have reported upstream, each with inputs of our own. One that is fixed stays as a regression case."""
+"""Faults that were reported upstream, each with inputs of our own. One that is fixed stays as a regression case."""
