@@ -11,6 +11,7 @@ from jitconform.diagnosis.hunt import case_file
 from jitconform.diagnosis.hunt.findings import Finding
 from jitconform.diagnosis.hunt.generator import generate
 from jitconform.diagnosis.hunt.hunter import Hunter
+from jitconform.diagnosis.hunt.seeds import generated_from
 from jitconform.diagnosis.reproducer import Reproducer
 from jitconform.model.case import Presentation
 from jitconform.model.errors import CaseError
@@ -65,22 +66,22 @@ class Recording:
         self.seen = []
 
     def call(self, function, argument):
-        if function is generate:
-            return generate(argument)
+        if function is generated_from:
+            return generated_from(argument)
         self.seen.append((argument.cell.framework, argument.presentation and argument.presentation.sharded))
         return Result(Outcome.CONFORMS)
 
 
 def test_a_hunt_also_runs_some_programs_sharded_in_jax():
-    hunter, worker = Hunter(None, ["tf", "jax"], None), Recording()
+    hunter, worker = Hunter(None, ["tf", "jax"], None, None), Recording()
     for seed in range(40):
-        hunter.pursue(worker, seed)
+        hunter.pursue(worker, (seed,))
     assert set(worker.seen) == {("tf", None), ("jax", None), ("jax", 0), ("jax", -1)}
 
 
 def test_a_sharded_finding_stays_sharded_in_its_case_file():
     generated = generate(0)
     plain = Reproducer.portable(generated.program, generated.arrays, "jax", generated.mode)
-    finding = Finding(0, plain, divergence(Kind.NAN_DROPPED, "wrong"))
+    finding = Finding((0,), plain, divergence(Kind.NAN_DROPPED, "wrong"))
     sharded = replace(finding, reproducer=plain.with_case(presentation=Presentation(sharded=-1)))
     assert "shard_axis=-1" in case_file.text(sharded) and "shard_axis" not in case_file.text(finding)
