@@ -3,11 +3,14 @@
 XLA holds such an array in a buffer of the largest possible length. An op must see the elements and not the padding.
 """
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import jitconform as jc
 
+from . import selections
 from .frameworks import tf
 
 pytestmark = pytest.mark.jit_depth("default")
@@ -15,16 +18,7 @@ pytestmark = pytest.mark.jit_depth("default")
 MASK = np.array([0, 1, 1, 0, 0, 1, 0, 1, 1, 0, 0, 0], bool)
 
 
-def on_selected(function, *row, mask=MASK, **options):
-    """`function` of the rows that `mask` selects."""
-    return jc.case(
-        lambda xp, x, keep: function(xp, xp.compress(x, keep, size=int(mask.sum()))),
-        args=(jc.floats(len(mask), *row), mask),
-        frameworks="tf",
-        dtypes="float32",
-        checks="values",
-        **options,
-    )
+on_selected = partial(selections.on_selected, mask=MASK)
 
 
 # Reductions.

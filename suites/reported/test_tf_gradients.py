@@ -1,11 +1,14 @@
 """Gradients that TensorFlow was reported to get wrong, or to refuse, under XLA."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import jitconform as jc
 
 from ..frameworks import tf
+from ..selections import on_selected
 
 pytestmark = pytest.mark.jit_depth("default")
 full = pytest.mark.jit_depth("full")
@@ -48,17 +51,7 @@ resized_after_a_cast = slopes_of_doubling(lambda x: tf.image.resize(tf.cast(tf.t
 resized_to_the_nearest = slopes_of_doubling(lambda x: tf.image.resize(tf.tanh(x), [4, 4], "nearest"), "float32")
 
 
-def through_selected(function, *row, mask=MASK):
-    """The gradient of `function` of the rows that `mask` selects."""
-    return jc.case(
-        lambda xp, x, keep: function(xp, xp.compress(x, keep, size=int(mask.sum()))),
-        args=(jc.floats(len(mask), *row), mask),
-        frameworks="tf",
-        dtypes="float32",
-        checks="gradients",
-    )
-
-
+through_selected = partial(on_selected, mask=MASK, checks="gradients")
 mean_of_selected = through_selected(lambda xp, x: xp.mean(x * x, 0), 3)
 weighted_selection = through_selected(lambda xp, x: xp.sum(x * np.float32([1, 2, 3, 4])))
 joined_selection = {

@@ -23,7 +23,7 @@ _MOST_RANGES = 8
 _MARGIN = 4
 """Another seed draws other inputs, so a draft's ranges and errors go this many times beyond those that were seen."""
 _ROUNDING = 1000
-"""In ULP. A larger error comes from cancellation, and varies far more in ULP than it does in size."""
+"""An error of more ULP than this comes from cancellation, and varies far more in ULP than it does in size."""
 _GROSS = 0.5
 """A bound on the error from here up would also admit zeros, and doubled values."""
 _EXTREME = 1000

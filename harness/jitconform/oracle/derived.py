@@ -29,7 +29,7 @@ _LARGE_PIECE = 100_000
 _GROSS = 16
 """A fault that stands out of so many times the noise is reported after the first look."""
 _MANY_WRONG = 10_000
-"""In a large piece with so many wrong elements, half of them standing out is enough for that."""
+"""A large piece with so many wrong elements is reported after the first look if half of them stand out."""
 
 _NOISES = (Noise.SCATTERED, Noise.ROUNDED, Noise.SCATTERED, Noise.BIASED)
 _ALLOWED_ARITHMETICS = (

@@ -51,7 +51,7 @@ _SHARES = {
     "looped": 4,
     "returned_too": 2,
 }
-"""In percent."""
+"""How often each move is drawn, in percent."""
 _MOVES = [name for name, share in _SHARES.items() for _ in range(share)]
 _CHOICES = 10_000
 """How many forms each move has."""

@@ -35,7 +35,7 @@ class _Instruction:
 
 
 _Known: TypeAlias = dict[str, _Instruction]
-"""By its name, each instruction that a module has had."""
+"""This maps the name of each instruction that a module has had to that instruction."""
 
 
 def in_dumps(folder: Path) -> dict[int, set[Rewrite]]:
