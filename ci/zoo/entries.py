@@ -90,6 +90,7 @@ _DENSE = "transformer_layer_3/feedforward_output_dense"
 _QUERY = "transformer_layer_3/self_attention_layer/query"
 _AUDIO = "transformer_encoder_layer_2/feedforward_output_dense"
 _TEXT = "transformer_decoder_layer_1/feedforward_output_dense"
+_LONG_ATTENTION = "tf-bfloat16-einsum-rounds-on-the-way"
 _NO_CONVOLUTIONS = "Keras quantises no convolution"
 
 # A twin stops at its first failure, so the largest models have the faults that the first checks meet.
@@ -118,7 +119,7 @@ ZOO = (
     Entry("bert-base-int8", "pretrained:bert_base", _coarse(_QUERY, Where.TF_XLA), INT8),
     Entry("bert-base-bf16-adamw", "pretrained:bert_base", _coarse(_DENSE, Where.GRADIENT), BF16, **_TUNED),
     Entry("vit-base", "pretrained:vit_base", Fault(_MLP, Where.TF_XLA)),
-    Entry("vit-base-bf16", "pretrained:vit_base", _coarse(_MLP, Where.TF_XLA), BF16),
+    Entry("vit-base-bf16", "pretrained:vit_base", _coarse(_MLP, Where.TF_XLA), BF16, known=_LONG_ATTENTION),
     Entry("vit-base-int8", "pretrained:vit_base", _coarse(_MLP, Where.TF_XLA), INT8, remark=_NO_CONVOLUTIONS),
     Entry("recommender", "untrained:recommender", Fault("tower_1", Where.JAX_XLA, When.REPEATED_ID)),
     Entry(

@@ -93,7 +93,7 @@ def of_twin(entry: Entry, checked: Checked) -> Verdict:
 def _is_expected(entry: Entry, result: Result) -> bool:
     if entry.refused:
         return result.outcome is Outcome.UNSUPPORTED and any(each.op == entry.refused for each in result.blockers)
-    return result.case == "training" and any(fault.name == entry.known for fault in result.explained_by)
+    return any(fault.name == entry.known for fault in result.explained_by)
 
 
 def _scopes(result: Result) -> Iterator[str]:

@@ -70,7 +70,9 @@ def test_it_searches_by_op_report_severity_and_version(capsys):
 
 def test_a_sample_of_known_cells_hides_no_planted_fault():
     hiding = import_module("scoring.hiding")
-    verdicts = list(filter(None, map(hiding.hidden, random.Random(0).sample(hiding.candidates(), 24))))
+    # An earlier test may have started JAX with one device in this process.
+    names = [name for name in hiding.candidates() if "sharded" not in name]
+    verdicts = list(filter(None, map(hiding.hidden, random.Random(0).sample(names, 24))))
     assert len(verdicts) > 4 and [share for share, green in verdicts if green and share <= hiding.GARBAGE] == []
 
 

@@ -72,6 +72,22 @@ def test_one_deep_in_a_keras_model_is_named_with_its_layer():
     assert (fault.name, fault.place.scope) == ("tf-fast-min-max-in-reductions", "net/pool")
 
 
+def test_one_in_a_backward_piece_is_named_although_its_op_is_judged_as_a_matmul():
+    name = "tf-bfloat16-einsum-rounds-on-the-way"
+    if "tf" in by_op.named(name).out_of_range:
+        pytest.skip("this release does not have the fault")
+    keras.utils.set_random_seed(0)
+    y = x = keras.Input((197, 32))
+    for _ in range(4):
+        attended = keras.layers.MultiHeadAttention(2, 16, dtype="mixed_bfloat16")(y, y)
+        y = keras.layers.LayerNormalization(dtype="mixed_bfloat16")(attended)
+    tokens = np.random.default_rng(0).normal(size=(2, 197, 32)).astype(np.float32)
+    (result,) = jc.check(tf=keras.Model(x, y), args=(tokens,), checks="gradients").results
+    (fault,) = result.explained_by
+    assert (fault.name, fault.op, fault.place.backward) == (name, "einsum", True)
+    assert "multi_head_attention" in fault.place.scope
+
+
 def test_a_passing_function_lists_the_known_faults_of_its_ops():
     report = jc.check(tf=largest, args=(np.float32([1, 2]),))
     found = {fault.name: fault for fault in report.known_faults()}

@@ -183,14 +183,15 @@ class Importer(Namespace):
         return Program(tuple(self.inputs), tuple(self._machine.steps), variables, tuple(paths)).pruned()
 
     def as_called(self, program: Program) -> Program:
-        """The `program` that it gave, with the same variables, but with a composed op such as `softmax` as one step."""
-        steps: list[Step | None] = list(self._machine.steps)
+        """Return a program of its steps with the same variables, but with a composed op such as `softmax` as one."""
+        steps: dict[Step, Step | None] = {step: step for step in program.steps}
+        known = {*program.inputs, *program.makers}
         for positions, whole in self._machine.wholes:
-            parts = [at for at in positions if self._machine.steps[at].op is not Form.CONSTANT]
-            if {var for at in parts for var in self._machine.steps[at].results}.issuperset(whole.results):
-                for at in parts:
-                    steps[at] = whole if at == parts[-1] else None
-        return replace(program, steps=tuple(filter(None, steps))).pruned()
+            parts = [step for at in positions if (step := self._machine.steps[at]).op is not Form.CONSTANT]
+            needed, made = [step for step in parts if step in steps], {var for step in parts for var in step.results}
+            if needed and made.issuperset(whole.results) and known.issuperset(whole.operands):
+                steps |= dict.fromkeys(needed) | {needed[-1]: whole}
+        return replace(program, steps=tuple(filter(None, steps.values()))).pruned()
 
     @property
     def place(self) -> Place | None:

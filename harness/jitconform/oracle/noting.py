@@ -100,8 +100,7 @@ class Machine:
             variables = (tuple(x.var for x in each) for each in (operands, made))
             whole = Step(op, next(variables), next(variables), options, several=several, place=self._line)
             self.calls[calls:] = [(whole, self.site)]
-            if self.place:
-                self.wholes.append((range(start, len(self.steps)), whole))
+            self.wholes.append((range(start, len(self.steps)), whole))
             return made if several else made[0]
         tested = operands[op.data][0].var.dtype
         values = [widened(x.value, x.var.dtype) for x in operands]

@@ -115,8 +115,8 @@ def explaining(trial: Trial, judgement: checks.Judgement) -> tuple[KnownFault, .
     assert result.worst is not None
     failed = next((c for c in judgement.comparisons if c.path == result.worst.array), None)
     if (wrong_piece := judgement.compared.failed) and wrong_piece.is_proof:
-        program = called = piece.with_places(trial, wrong_piece.piece)
-        arrays = wrong_piece.piece.arrays
+        program, arrays = wrong_piece.piece.program, wrong_piece.piece.arrays
+        called = piece.with_places(trial, wrong_piece.piece)
     else:
         program, called, arrays = _programs(trial)
     if failed is None or failed.path not in program.paths:
@@ -179,7 +179,9 @@ def _candidates(program: Program, cell: Cell, check: str) -> Iterator[tuple[OpFa
 
 def _suspects(program: Program, cell: Cell) -> Iterator[_Suspect]:
     seen = set[tuple[str, Step]]()
-    for fault, step, steps in _candidates(program, cell, "values"):
+    # The backward pass of a product is a product, so an entry for its gradient may name one of these steps too.
+    wanted = ("values", "gradients") if cell.mode else ("values",)
+    for fault, step, steps in (each for check in wanted for each in _candidates(program, cell, check)):
         if (fault.entry.name, step) not in seen or fault.constant is None:
             seen.add((fault.entry.name, step))
             alone = Program((), tuple(sorted(steps, key=program.positions.__getitem__)), ())

@@ -36,13 +36,13 @@ def _narrowed(trial: Trial, failed: pieces.Failed) -> tuple[PieceOp, ...]:
 
 
 def with_places(trial: Trial, piece: WrongPiece) -> Program:
-    """Return the piece's program, in which each step has its place."""
+    """Return the piece's program with each op as it was called, and with each step's place."""
     places = {step: trial.subject.trace.describe(site)[1] for step, site in piece.sites.items()}
     steps = (
         replace(step, place=places[step]) if step in places and places[step].file else step
-        for step in piece.program.steps
+        for step in piece.as_called.steps
     )
-    return replace(piece.program, steps=tuple(steps))
+    return replace(piece.as_called, steps=tuple(steps))
 
 
 def _lines(trial: Trial, piece: WrongPiece) -> tuple[PieceOp, ...]:

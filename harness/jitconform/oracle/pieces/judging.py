@@ -57,6 +57,8 @@ class WrongPiece(Exception):
     arrays: Sequence[Array]
     """The program's inputs."""
     sites: Mapping[Step, Site]
+    as_called: Program
+    """See `Importer.as_called`."""
 
     @property
     def is_of_class(self) -> bool:
@@ -208,8 +210,10 @@ class PieceJudge(Forced):
     def _note_if_wrong(self, c: Comparison, where: Where | None, x: Value) -> None:
         if not c.wrong.any():
             return
-        (program, arrays), sites = self._piece({c.path: x}, is_extended=False), self._machine.sites
-        wrong = WrongPiece(c, where, program, arrays, {step: sites[step] for step in program.steps if step in sites})
+        program, arrays = self._piece({c.path: x}, is_extended=False)
+        called, sites = self.as_called(program), self._machine.sites | dict(self._machine.calls)
+        own_sites = {step: sites[step] for step in (*program.steps, *called.steps) if step in sites}
+        wrong = WrongPiece(c, where, program, arrays, own_sites, called)
         if not wrong.is_of_class:
             raise wrong
         self.wrong_class = self.wrong_class or wrong

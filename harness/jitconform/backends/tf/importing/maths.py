@@ -1,5 +1,7 @@
 """Elementwise ops with their gradients, reductions, sorting, products, linear algebra and Fourier transforms."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,8 +9,10 @@ import numpy as np
 from jitconform.backends import compositions as c
 from jitconform.backends.tf.importing.nodes import Mapping, Node, listed
 from jitconform.model import dtypes
+from jitconform.ops import CATALOGUE
 from jitconform.ops.families.linear_algebra import spelled_out
 from jitconform.ops.matrices import xp_adjoint
+from jitconform.ops.op import Composed
 from jitconform.oracle.importing import Unmapped
 
 _SAME = (
@@ -124,17 +128,26 @@ def _matmul(xp: Any, node: Node, a: Any, b: Any) -> Any:
 
 
 def _einsum(xp: Any, node: Node, *arrays: Any) -> Any:
-    """A plain product of two goes through a matrix product, which NumPy does far faster."""
     terms, output = spelled_out(node["equation"], arrays)
     sizes = {pair for x, term in zip(arrays, terms, strict=True) for pair in zip(term, x.shape, strict=True)}
     is_plain = all(len(set(term)) == len(term) for term in terms) and len(sizes) == len(dict(sizes))
     if len(terms) != 2 or not is_plain or not set(terms[0]) ^ set(terms[1]) <= set(output):
         return xp.einsum(arrays, node["equation"])
+    return xp[_PLAIN_EINSUM](arrays, node["equation"])
+
+
+def _as_matmul(xp: Any, arrays: Sequence[Any], subscripts: str) -> Any:
+    """A plain product of two goes through a matrix product, which NumPy does far faster."""
+    terms, output = spelled_out(subscripts, arrays)
     shared = [letter for letter in terms[0] if letter in terms[1]]
     summed, batch = ([letter for letter in shared if (letter in output) == kept] for kept in (False, True))
     axes = ([[term.index(letter) for letter in letters] for term in terms] for letters in (summed, batch))
     order = [*batch, *(letter for letter in "".join(terms) if letter not in shared)]
     return c.permuted(xp, c.contracted(xp, arrays[0], arrays[1], *axes), [order.index(letter) for letter in output])
+
+
+_PLAIN_EINSUM = replace(CATALOGUE["einsum"], reference=Composed(_as_matmul), budget=None, pullback=None)
+"""It stays an einsum to the ledger, since TensorFlow compiles it differently from a matmul."""
 
 
 def _adjoint_if(xp: Any, node: Node, a: Any) -> Any:
