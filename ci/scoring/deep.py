@@ -18,7 +18,7 @@ from jax.interpreters import mlir
 
 import jitconform as jc
 from jitconform import backends, checks
-from jitconform.backends.tf.importing.follower import Follower
+from jitconform.backends.tf.importing.interpreter import Interpreter
 from jitconform.model import dtypes
 from jitconform.model.case import PortableCase
 from jitconform.plugin.items import id_of, labelled
@@ -43,13 +43,13 @@ def miscompiled(x, factors):
 
 @contextmanager
 def marked_ops_are_identities() -> Iterator[None]:
-    real = Follower.node
+    real = Interpreter.node
 
     def node(self, node, operands):
         is_marked = node.type == "Mul" and _MARK in node.op.name
         return real(self, node, [operands[0], self.xp.asarray(1, operands[0].dtype)] if is_marked else operands)
 
-    with mock.patch.object(Follower, "node", node):
+    with mock.patch.object(Interpreter, "node", node):
         yield
 
 

@@ -7,19 +7,19 @@ from jitconform.model.errors import InputError
 from jitconform.model.run import Phase, Raised, Returned
 from jitconform.targets import input_files
 from jitconform.targets.inputs import Input, Unsuitable, described, settled
-from jitconform.targets.target import Wishes
+from jitconform.targets.target import InputOverrides
 
 TABLE, INT, FLOAT = np.arange(1000.0), np.dtype(np.int32), np.dtype(np.float32)
 
 
-def drawn(function, *inputs, **wishes):
+def drawn(function, *inputs, **overrides):
     def run(found):
         try:
             return Returned({"result": np.asarray(function(*(each.values for each in found)))})
         except (IndexError, ValueError) as error:
             return Raised.of(error, Phase.RUN)
 
-    found = settled(inputs, Wishes(**wishes), run)
+    found = settled(inputs, InputOverrides(**overrides), run)
     return [each.values for each in found], described(found)
 
 
@@ -49,8 +49,8 @@ def test_open_sizes_grow_until_the_function_takes_them():
 
 
 def test_options_go_by_name_or_in_order():
-    wishes = {"shapes": [(None, (2,)), ("b", (None, 2))], "ranges": [("b", (1, 5))], "dtypes": [("b", "int32")]}
-    assert drawn(np.add, Input("a"), Input("b"), **wishes)[1] == "a float32[2]; b int32[?, 2] from 1 to 4"
+    overrides = {"shapes": [(None, (2,)), ("b", (None, 2))], "ranges": [("b", (1, 5))], "dtypes": [("b", "int32")]}
+    assert drawn(np.add, Input("a"), Input("b"), **overrides)[1] == "a float32[2]; b int32[?, 2] from 1 to 4"
 
 
 def test_real_inputs_get_the_signatures_dtype(tmp_path):

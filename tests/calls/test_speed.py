@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import jitconform as jc
-from jitconform.backends.protocol import Contenders
+from jitconform.backends.protocol import TimedCalls
 from jitconform.checks import speed
 from jitconform.model.wording import timed
 
@@ -27,7 +27,7 @@ def on_a_made_up_clock(monkeypatch, with_xla, without):
 
         return call
 
-    return speed.of(Contenders(contender("x", *with_xla), contender("p", *without))), "".join(order)
+    return speed.of(TimedCalls(contender("x", *with_xla), contender("p", *without))), "".join(order)
 
 
 def test_it_pays_once_the_calls_have_saved_the_compile(monkeypatch):

@@ -12,7 +12,7 @@ from jitconform.api.building import build
 from jitconform.api.catalogued import cases
 from jitconform.diagnosis.locating import examine
 from jitconform.diagnosis.reproducer import Reproducer
-from jitconform.diagnosis.whole import Whole
+from jitconform.diagnosis.whole import OpaqueCase
 from jitconform.model.case import NativeCase
 from jitconform.model.depth import Depth
 from jitconform.ops import CATALOGUE
@@ -26,7 +26,7 @@ def kept(locate, *arguments):
     """As `report.explain()` takes a case whole. None for a portable one."""
     if not isinstance((cell := locate(*arguments)).case, NativeCase):
         return None
-    whole = Whole.pickled(replace(cell, case=replace(cell.case, seed=0)))
+    whole = OpaqueCase.pickled(replace(cell, case=replace(cell.case, seed=0)))
     return [Reproducer.kept(cell, whole)] if whole else []
 
 

@@ -16,7 +16,7 @@ from jax import lax
 from jax.experimental import pallas as pl
 
 from jitconform import checks
-from jitconform.backends.jax.importing.follower import Follower
+from jitconform.backends.jax.importing.interpreter import Interpreter
 from jitconform.backends.jax.importing.primitives import PRIMITIVES
 from jitconform.backends.jax.jaxprs import equations
 from jitconform.oracle import factors
@@ -386,7 +386,9 @@ def wrong(function, args):
     got = {path: np.asarray(x) for path, x in flat(*map(jnp.asarray, arrays)).items()}
     traced = jax.make_jaxpr(lambda *arrays: list(flat(*arrays).values()))(*arrays)
     with checks.checking():
-        imported = Imported.of(lambda xp, xs: dict(zip(got, Follower(xp, "cpu").run(traced, xs), strict=True)), arrays)
+        imported = Imported.of(
+            lambda xp, xs: dict(zip(got, Interpreter(xp, "cpu").run(traced, xs), strict=True)), arrays
+        )
         found = factors.compare(DerivedOracle.of(imported, rng, signs=dict.fromkeys(got, False)), got, {})
     assert not any(c.got.size for c in found) or not all(c.unjudged.all() for c in found), traced
     return imported, {c.path: (traced, c.got[c.wrong][:3], c.band.right[c.wrong][:3]) for c in found if c.wrong.any()}

@@ -12,7 +12,7 @@ from test_jax_properties import FLOATS, INTEGERS, Draw, wrong
 
 import jitconform as jc
 from jitconform.backends.jax import private
-from jitconform.backends.jax.importing import follower, sharding
+from jitconform.backends.jax.importing import interpreter, sharding
 
 with_devices = jc.behaviour(frameworks=["jax"], devices=["cpu"])
 X, W = data(16, 8), data(8, 8) / 3
@@ -55,7 +55,7 @@ def wrong_in_draws(turns):
 @with_devices
 def test_a_drawn_collective_imports_as_jax_computes_it(backend, monkeypatch):
     assert not wrong_in_draws(range(18))
-    monkeypatch.setitem(follower._OWN, "pmax", sharding.COLLECTIVES["pmin"])
+    monkeypatch.setitem(interpreter._OWN, "pmax", sharding.COLLECTIVES["pmin"])
     assert wrong_in_draws([1])
 
 

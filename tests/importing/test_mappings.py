@@ -13,9 +13,9 @@ from jitconform import checks
 from jitconform.api import building, catalogued
 from jitconform.backends.jax.driver import JaxDriver
 from jitconform.backends.jax.importing import control_flow, refs
-from jitconform.backends.jax.importing import follower as jax_follower
+from jitconform.backends.jax.importing import interpreter as jax_interpreter
 from jitconform.backends.jax.importing.primitives import PRIMITIVES
-from jitconform.backends.tf.importing import containers, follower
+from jitconform.backends.tf.importing import containers, interpreter
 from jitconform.checks.subject import Subject
 from jitconform.model import dtypes
 from jitconform.model.depth import Depth
@@ -25,7 +25,7 @@ from jitconform.ops import CATALOGUE
 from jitconform.oracle import factors
 from jitconform.oracle.derived import DerivedOracle
 
-TABLES = {"jax": [PRIMITIVES], "tf": [follower.OPS, containers.OPS]}
+TABLES = {"jax": [PRIMITIVES], "tf": [interpreter.OPS, containers.OPS]}
 BORROWED = {
     "tf": {"approx_top_k", "eig"},
     "jax": {"approx_top_k", "hessenberg", "or_pool", "reduce_or", "reduce_xor", "tridiagonal"},
@@ -143,7 +143,7 @@ def test_a_snippet_and_its_gradient_import_as_the_eager_ops_compute(name):
 def unknown_primitives():
     modules = (jax.lax, jax.lax.linalg)
     public = {p.name for m in modules for name in dir(m) if isinstance(p := getattr(m, name, None), Primitive)}
-    known = {*PRIMITIVES, *refs.PRIMITIVES, *control_flow.FLOWS, *jax_follower._OWN, *jax_follower._DRAWS}
+    known = {*PRIMITIVES, *refs.PRIMITIVES, *control_flow.FLOWS, *jax_interpreter._OWN, *jax_interpreter._DRAWS}
     known |= set(" ".join(UNMAPPED.values()).split())
     return (public | JaxDriver.inventory()) - known
 

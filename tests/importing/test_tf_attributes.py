@@ -7,7 +7,7 @@ import tensorflow as tf
 from jax.experimental import jax2tf
 
 import jitconform as jc
-from jitconform.backends.tf.importing import attributes, containers, follower
+from jitconform.backends.tf.importing import attributes, containers, interpreter
 from jitconform.model.gaps import Caveat, Note
 
 X = np.random.default_rng(0).normal(size=(4, 3)).astype(np.float32)
@@ -63,7 +63,7 @@ def test_an_op_whose_attribute_is_not_honoured_is_borrowed():
 
 @pytest.mark.parametrize("alpha", [0.2, 0.5])
 def test_a_mapping_that_ignores_an_attribute_is_used_only_at_its_default(monkeypatch, alpha):
-    monkeypatch.setitem(follower.OPS, "LeakyRelu", lambda xp, node, x: xp.leaky_relu(x, 0.2))
+    monkeypatch.setitem(interpreter.OPS, "LeakyRelu", lambda xp, node, x: xp.leaky_relu(x, 0.2))
     result = checked(lambda x: tf.nn.leaky_relu(x, alpha))
     assert result.ok, result
     assert (Note.BORROWED in gaps(result)) == (alpha != 0.2)
@@ -100,10 +100,10 @@ def test_an_export_is_imported_with_all_its_attributes():
 
 def test_an_attribute_that_is_listed_for_one_op_is_of_a_mapped_op():
     listed = {name.split(".")[0] for name in attributes.INERT if "." in name}
-    assert listed <= {*follower.OPS, *containers.OPS, *follower._OWN}
+    assert listed <= {*interpreter.OPS, *containers.OPS, *interpreter._OWN}
 
 
-@pytest.mark.parametrize(("table", "op"), [(follower.OPS, "Sin"), (containers.OPS, "ReadVariableOp")])
+@pytest.mark.parametrize(("table", "op"), [(interpreter.OPS, "Sin"), (containers.OPS, "ReadVariableOp")])
 def test_a_mapping_to_the_wrong_shape_is_an_error_of_the_harness(monkeypatch, table, op):
     variable, right = tf.Variable(X), table[op]
     monkeypatch.setitem(table, op, lambda *args: right(*args)[:1])

@@ -11,7 +11,7 @@ import ml_dtypes
 import numpy as np
 import tensorflow as tf
 
-from jitconform.backends.tf.importing import containers, follower
+from jitconform.backends.tf.importing import containers, interpreter
 from jitconform.model import dtypes
 
 NAMES = (*dtypes.NAMES, "float32", "float32", "float64", "int32")
@@ -553,4 +553,4 @@ WITHOUT_A_RECIPE = {"OptionalFromValue", "OptionalGetValue", "OptionalHasValue",
 
 
 def test_every_mapping_has_a_recipe():
-    assert {*follower.OPS, *containers.OPS} - WITHOUT_A_RECIPE == set(RECIPES)
+    assert {*interpreter.OPS, *containers.OPS} - WITHOUT_A_RECIPE == set(RECIPES)

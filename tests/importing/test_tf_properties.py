@@ -12,7 +12,7 @@ from test_tf_operands import RECIPES, Draw, InList, InVariable
 
 from jitconform import checks
 from jitconform.backends.tf import calls
-from jitconform.backends.tf.importing import attributes, follower
+from jitconform.backends.tf.importing import attributes, interpreter
 from jitconform.backends.tf.importing.containers import Variable
 from jitconform.backends.tf.importing.nodes import Schedule
 from jitconform.model import dtypes
@@ -99,7 +99,7 @@ def by_import(d, definition, operands):
         results = called(d, definition, operands, handle)
     values = dict(variables)
     schedule = Schedule.of(graph.get_operations(), results, variables)
-    follower.Follower(xp, follower.Library(graph), None, "CPU:0").run(schedule, values)
+    interpreter.Interpreter(xp, interpreter.Library(graph), None, "CPU:0").run(schedule, values)
     made = (*(values[x.name] for x in results), *(each.value for each in variables.values()))
     return [xp.known(x) for x in made], bool(xp.borrowed_ops)
 
@@ -169,13 +169,13 @@ def test_an_op_imports_as_its_kernel_computes(op):
 
 WRONG = {
     "Cumsum": lambda xp, node, x, axis: xp.cumulative_sum(x, xp.known(axis).item(), node["reverse"], node["exclusive"]),
-    "Mean": lambda xp, node, x, axes: follower.OPS["Sum"](xp, node, x, axes),
-    "Sin": follower.OPS["Tanh"],
+    "Mean": lambda xp, node, x, axes: interpreter.OPS["Sum"](xp, node, x, axes),
+    "Sin": interpreter.OPS["Tanh"],
 }
 
 
 @pytest.mark.parametrize("op", WRONG)
 def test_a_wrong_mapping_would_show(monkeypatch, op):
-    monkeypatch.setitem(follower.OPS, op, WRONG[op])
+    monkeypatch.setitem(interpreter.OPS, op, WRONG[op])
     with pytest.raises(AssertionError, match="Mismatched elements"):
         check(op)

@@ -10,15 +10,15 @@ from jitconform.model.faults import Blame
 from jitconform.model.policy import Policy
 from jitconform.targets import keras_models, layer_names, serving
 from jitconform.targets.jobs import Job
-from jitconform.targets.target import Target, Wishes
+from jitconform.targets.target import InputOverrides, Target
 
 
 @pytest.fixture
 def checked(tmp_path, monkeypatch):
     """Judges one cell of a model as a worker does, and measures its invalid inputs on request."""
 
-    def judge(model, name="inference", check="values", invalid=False, **wishes):
-        job = Job(Target("model", Wishes(**wishes)), "tf", tmp_path / str(id(model)))
+    def judge(model, name="inference", check="values", invalid=False, **overrides):
+        job = Job(Target("model", InputOverrides(**overrides)), "tf", tmp_path / str(id(model)))
         job.folder.mkdir(exist_ok=True)
         loaded = keras_models.KerasModel(job, model)
         monkeypatch.setattr(serving, "_held", serving._Held(loaded))

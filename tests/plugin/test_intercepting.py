@@ -8,7 +8,7 @@ JAX_TESTS = """
     import chex, equinox as eqx, jax, jax.numpy as jnp, numpy as np, pytest
     from flax import nnx
 
-    X, traces, heard = np.float32([-2, 3]), [], []
+    X, traces, recorded = np.float32([-2, 3]), [], []
 
     @jax.jit
     def honest(x):
@@ -38,13 +38,13 @@ JAX_TESTS = """
 
     def test_side_effect():
         def noisy(x):
-            jax.debug.callback(heard.append, x)
+            jax.debug.callback(recorded.append, x)
 
         jax.jit(noisy)(X)
         jax.effects_barrier()
 
     def test_the_side_effect_happened_once():
-        assert len(heard) <= 1
+        assert len(recorded) <= 1
 
     def test_donation():
         x = jnp.ones(4)

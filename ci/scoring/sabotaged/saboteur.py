@@ -28,9 +28,9 @@ def install(framework, counter):
     elif SABOTAGE == "importer-raises" and framework == "jax":
         primitives.PRIMITIVES["tanh"] = _raise
     elif SABOTAGE == "importer-raises":
-        from jitconform.backends.tf.importing import follower
+        from jitconform.backends.tf.importing import interpreter
 
-        follower.OPS["Tanh"] = _raise
+        interpreter.OPS["Tanh"] = _raise
     elif SABOTAGE == "oracle-raises":
         DerivedOracle.compare = _raise
     elif SABOTAGE == "disk-full":

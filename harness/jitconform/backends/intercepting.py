@@ -20,7 +20,7 @@ _is_paused = ContextVar("is_paused", default=False)
 
 
 @dataclass
-class Heard:
+class RecordedCall:
     """A function's first call with some signature. An interceptor sets either `replay` or `left_out`."""
 
     framework: str
@@ -34,7 +34,9 @@ class Listener(Protocol):
     plain_too: bool
     """Whether it also wants TensorFlow's functions that do not ask for XLA."""
 
-    def wants(self, heard: Heard, function: object, signature: Hashable, values: int, seen: set[Hashable]) -> bool:
+    def wants(
+        self, recorded: RecordedCall, function: object, signature: Hashable, values: int, seen: set[Hashable]
+    ) -> bool:
         """Whether the call is to be recorded. `seen` is for the listener, and lives as long as the function."""
 
 
@@ -51,11 +53,13 @@ def not_intercepted() -> Iterator[None]:
         _is_paused.reset(token)
 
 
-def case_of(heard: Heard, function: Function, arguments: Arguments, device: str, **own: Any) -> InterceptedCase:
+def case_of(
+    recorded: RecordedCall, function: Function, arguments: Arguments, device: str, **own: Any
+) -> InterceptedCase:
     return InterceptedCase(
-        name=heard.name,
-        frameworks=(heard.framework,),
-        functions={heard.framework: function},
+        name=recorded.name,
+        frameworks=(recorded.framework,),
+        functions={recorded.framework: function},
         arguments=arguments,
         dtypes=(arguments.arrays[0].dtype if arguments.arrays else np.dtype(np.float32),),
         chose_dtypes=True,

@@ -83,7 +83,7 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Survey:
+class TraceInfo:
     """What a trace shows of a function."""
 
     is_traced: bool = False
@@ -106,7 +106,7 @@ class Survey:
 
 
 @dataclass(frozen=True)
-class Contenders:
+class TimedCalls:
     """One call with and without XLA. Each function makes it and waits for its results; neither has run yet."""
 
     with_xla: Callable[[], object]
@@ -172,7 +172,7 @@ class Values(Protocol):
 class Tracer(Protocol):
     """Traces a call without running it."""
 
-    def survey(self, call: Call) -> Survey:
+    def trace_info(self, call: Call) -> TraceInfo:
         """Empty where the function cannot be traced."""
 
     def traced(self, call: Call, variables: Mapping[str, Any], weights: Sequence[Any] = ()) -> Trace:
@@ -187,7 +187,7 @@ class Tracer(Protocol):
     def trace_contents(self, call: Call) -> Sequence[object]:
         """The ops and constants of a fresh trace, to compare with another's. Empty if it cannot be traced."""
 
-    def weights(self, call: Call, survey: Survey, found: Reachable) -> Mapping[str, Any]:
+    def weights(self, call: Call, trace_info: TraceInfo, found: Reachable) -> Mapping[str, Any]:
         """By name, the trainable weights that the function uses without receiving them as arrays."""
 
     def open_axes(self, call: Call) -> Sequence[Sequence[int]]:
@@ -197,10 +197,10 @@ class Tracer(Protocol):
 class Inspector(Protocol):
     """Asks the compiler about a call, for what is no verdict on its values."""
 
-    def blockers(self, call: Call, survey: Survey, refusal: Raised | None) -> Sequence[Blocker]:
+    def blockers(self, call: Call, trace_info: TraceInfo, refusal: Raised | None) -> Sequence[Blocker]:
         """What made the compiler refuse the call, and what it compiles to something that means less."""
 
-    def contenders(self, call: Call) -> AbstractContextManager[Contenders]:
+    def timed_calls(self, call: Call) -> AbstractContextManager[TimedCalls]:
         """A scope in which the call can be timed."""
 
     def traces_without_xla(self, call: Call) -> bool:

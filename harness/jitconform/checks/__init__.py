@@ -177,7 +177,7 @@ def _no_derivative(trial: Trial, run: Run | Uncompiled) -> NoDerivative | None:
     """Return why, if a gradient that nobody asked for cannot even be traced, as that of `lax.while_loop` cannot."""
     is_refused = isinstance(run, Raised) and run.phase is Phase.TRACE and run.missing_op
     is_default = trial.cell.check == "gradients" and trial.case.checks is None and trial.function.call.native
-    lacks_one = is_refused and is_default and trial.function.survey.is_traced
+    lacks_one = is_refused and is_default and trial.function.trace_info.is_traced
     return NoDerivative(f"the framework has no such derivative: {run}") if lacks_one else None
 
 

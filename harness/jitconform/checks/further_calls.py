@@ -22,7 +22,7 @@ def after(trial: Trial, first: Returned, passed: Judgement) -> Result:
     """Return the result of the first call, unless a further one fails or leaves a gap."""
     subject, function, result = trial.subject, trial.function, passed.result
     if trial.cell.mode:
-        if not (function.survey.has_own_derivatives or function.driver.is_wrapped(function.call.function)):
+        if not (function.trace_info.has_own_derivatives or function.driver.is_wrapped(function.call.function)):
             return result
         outside = trial.differentiated(function, _compiled_primal(trial))
         run = outside.run(outside.driver.as_written)

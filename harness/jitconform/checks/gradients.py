@@ -111,7 +111,7 @@ class _Examiner:
     def _of_order(self, order: int, here: Differences) -> Gap | None:
         # The search for a wrong element takes a hundred runs of a large function, and testing its rules far fewer.
         # And with 16-bit constants, the differences of a whole model are too coarse to show one layer's wrong rule.
-        may_hide_one = here.has_coarse_constants and self._trial.function.survey.has_own_derivatives
+        may_hide_one = here.has_coarse_constants and self._trial.function.trace_info.has_own_derivatives
         if here.is_large and (here.failed_parts or may_hide_one):
             with suppress(Unimportable):
                 if gap := self._of_custom_rules(order, here):

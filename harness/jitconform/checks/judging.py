@@ -110,7 +110,7 @@ def _distance(trial: Trial, compared: Compared) -> Distance | None:
     imported = compared.imported
     if not (trial.case.usage and imported and compared.cuts and imported.is_quantised):
         return compared.distance
-    if trial.cell.mode or trial.resized or imported.drawn or trial.function.survey.writes_variables:
+    if trial.cell.mode or trial.resized or imported.drawn or trial.function.trace_info.writes_variables:
         return None
     try:
         exact = trial.subject.evaluated(imported.options).outputs

@@ -79,7 +79,7 @@ class Orders:
             self._directions[order - 1] if is_reverse else None,
             lambda site: (str(below.describe(site)[1]), len(site)),
             # Two traces share no draws from a global generator, so both get the same level.
-            ImportOptions(level=KEEP_ALL if self._trial.function.survey.has_random_state else None),
+            ImportOptions(level=KEEP_ALL if self._trial.function.trace_info.has_random_state else None),
         )
 
     def with_reference(self, reference: Function) -> Pair:

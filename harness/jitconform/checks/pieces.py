@@ -82,7 +82,7 @@ class _Followed:
 
 def are_possible(trial: Trial) -> bool:
     """A tolerance is for the result alone, and no second compile can repeat TensorFlow's global draws."""
-    if trial.is_portable or trial.case.tolerance or trial.subject.survey.has_random_state:
+    if trial.is_portable or trial.case.tolerance or trial.subject.trace_info.has_random_state:
         return False
     return trial.subject.trace.outline.work <= (trial.subject.options.most_work or np.inf)
 
@@ -143,7 +143,7 @@ def by_kernels(trial: Trial, failed: Failed) -> Array | None:
     xp = Seeking(failed.run.cuts, piece.where, replace(subject.options, by_kernels=True))
     try:
         with subject.kept():
-            results = subject.follower(failed.variables)(xp, list(map(xp.given, subject.call.arguments.arrays)))
+            results = subject.interpreter(failed.variables)(xp, list(map(xp.given, subject.call.arguments.arrays)))
     except Reached as reached:
         return reached.value
     except Unimportable:
@@ -173,11 +173,11 @@ def _followed(
     """Judge each piece of the second compile in turn."""
     subject, is_gradient = trial.subject, bool(trial.cell.mode)
     xp = PieceJudge(run.cuts, trial.oracle_of, trial.arithmetic, trial.rng, subject.options, is_gradient=is_gradient)
-    follower, arrays = subject.follower(variables), subject.call.arguments.arrays
+    interpreter, arrays = subject.interpreter(variables), subject.call.arguments.arrays
     try:
         with subject.kept():
-            results = follower(xp, list(map(xp.given, arrays)))
-        imported = Imported.after(follower, xp, len(arrays), results)
+            results = interpreter(xp, list(map(xp.given, arrays)))
+        imported = Imported.after(interpreter, xp, len(arrays), results)
         if not xp.took_every_turn or layout.mismatch(imported.program.named_outputs, run.arrays):
             return None
         last = xp.compare({path: results[path] for path in imported.outputs}, run.arrays, signs)

@@ -46,7 +46,11 @@ _OTHER_FUNCTIONS = "give a NumPy function as reference=, and the other framework
 
 def require_one_framework(trial: Trial) -> None:
     """Raise `CaseError` if a rewrite's original cannot be traced since it computes in something else."""
-    if not (original := trial.original) or original.driver is not trial.function.driver or original.survey.is_traced:
+    if (
+        not (original := trial.original)
+        or original.driver is not trial.function.driver
+        or original.trace_info.is_traced
+    ):
         return
     leaves: list[Any] = []
 
@@ -158,7 +162,7 @@ def _screen(
 
 
 def _is_export(trial: Trial) -> bool:
-    return not trial.function.survey.ops.isdisjoint(_EXPORTS)
+    return not trial.function.trace_info.ops.isdisjoint(_EXPORTS)
 
 
 def _blame_for_a_zero(own: Mapping[str, Comparison], at: Element, blame: Blame | None) -> Blame | None:

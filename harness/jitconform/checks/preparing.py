@@ -77,7 +77,7 @@ def execute(trial: Trial) -> Run | Uncompiled:
     case, cell = trial.case, trial.cell
     if isinstance(case, InterceptedCase):
         if case.run:
-            return case.run(trial.function.survey.variables)
+            return case.run(trial.function.trace_info.variables)
     elif trial.eager_run:
         (trial.original or trial.function).eager = trial.eager_run
     elif isinstance(case, NativeCase) and cell.check in ("values", "gradients") and trial.function.has_eager_run:

@@ -62,7 +62,7 @@ class Reference:
     def _differentiated(cls, trial: Trial, reference: Function) -> Self | None:
         """The reference's own derivative, if it is written in NumPy calls that the catalogue has."""
         # NumPy has no stop_gradient, so a function that uses one is meant to disagree with its reference.
-        if trial.function.survey.stops_gradient:
+        if trial.function.trace_info.stops_gradient:
             return None
         try:
             program = trial.recorded_derivative(lambda xp, *args, **kwargs: reference(*args, **kwargs))

@@ -54,7 +54,7 @@ def _runs(trial: Trial, plan: Plan) -> Sequence[Run | Uncompiled | Result | None
         return [Result(Outcome.UNDEFINED, reason) for _ in plan.ranks]
     # The function takes one replica's share. It may not even trace with the undivided arguments.
     single = _on_one_device(trial, replace(plan, collective=None), 0).function
-    if variable := next(iter(single.survey.variables), None):
+    if variable := next(iter(single.trace_info.variables), None):
         raise CaseError(f"the function closes over {variable!r}, which is on one device; pass its value in args=")
     with single.kept():
         runs = driver.replicas(replace(single.call, arguments=trial.arguments), plan)

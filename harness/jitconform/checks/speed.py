@@ -6,7 +6,7 @@ from time import perf_counter
 
 import numpy as np
 
-from jitconform.backends.protocol import Call, Contenders, attempt
+from jitconform.backends.protocol import Call, TimedCalls, attempt
 from jitconform.checks.trial import Trial
 from jitconform.model.run import Raised
 from jitconform.model.timings import Quartiles, Speed
@@ -21,16 +21,16 @@ def measured(trial: Trial) -> Speed | None:
     subject = trial.subject
 
     def timed(call: Call) -> Speed:
-        with subject.driver.inspector.contenders(call) as contenders:
-            return of(contenders, tuple(_recompiles(trial, contenders.fixed())))
+        with subject.driver.inspector.timed_calls(call) as timed_calls:
+            return of(timed_calls, tuple(_recompiles(trial, timed_calls.fixed())))
 
     # The verdict has named an exception already, or it concerns only the call without XLA.
     found = attempt(lambda: subject.run(timed), Raised.of)
     return None if isinstance(found, Raised) else found
 
 
-def of(contenders: Contenders, recompiles: tuple[str, ...] = ()) -> Speed:
-    both = contenders.with_xla, contenders.without_xla
+def of(timed_calls: TimedCalls, recompiles: tuple[str, ...] = ()) -> Speed:
+    both = timed_calls.with_xla, timed_calls.without_xla
     first, _warming = ([_seconds(each) for each in both] for _ in range(2))
     rounds: list[list[float]] = []
     while len(rounds) < _FEWEST or (len(rounds) < _MOST and sum(map(sum, rounds)) < _SECONDS):
@@ -40,7 +40,7 @@ def of(contenders: Contenders, recompiles: tuple[str, ...] = ()) -> Speed:
     compiled, plain = (Quartiles(*map(float, each)) for each in np.quantile(rounds, [0.25, 0.5, 0.75], axis=0).T)
     compiling, is_faster = max(first[0] - compiled.median, 0), compiled.high < plain.low
     pays_after = max(ceil(compiling / (plain.median - compiled.median)), 1) if is_faster else None
-    return Speed(compiling, compiled, plain, len(rounds), pays_after, contenders.peak_bytes(), recompiles)
+    return Speed(compiling, compiled, plain, len(rounds), pays_after, timed_calls.peak_bytes(), recompiles)
 
 
 def _seconds(call: Callable[[], object]) -> float:

@@ -9,7 +9,7 @@ from warnings import warn
 
 import numpy as np
 
-from jitconform.backends.protocol import Call, Driver, Survey, Trace
+from jitconform.backends.protocol import Call, Driver, Trace, TraceInfo
 from jitconform.backends.references import Reachable, reachable
 from jitconform.checks.isolation import global_generators_kept, objects_kept
 from jitconform.model.dtypes import Array, same_bits
@@ -33,7 +33,7 @@ _warned: set[int] = set()
 class Subject:
     driver: Driver
     call: Call
-    survey: Survey = field(default_factory=Survey)
+    trace_info: TraceInfo = field(default_factory=TraceInfo)
     found: Reachable = field(default_factory=Reachable)
     """The user's objects that the function can reach."""
     names: Sequence[str] | None = None
@@ -54,7 +54,7 @@ class Subject:
         roots = {"": call.function} | {slot.path: slot.given for slot in call.arguments.statics}
         enter(Phase.TRACE)
         with cls(driver, call, found=reachable(roots)).kept():
-            survey = driver.tracer.survey(call)
+            trace_info = driver.tracer.trace_info(call)
         # A layer may have made its weights in that trace.
         found = reachable(roots)
         if consumed := [path for path, each in found.iterators if id(each) not in _warned]:
@@ -62,13 +62,13 @@ class Subject:
             warn(
                 f"jitconform cannot put back the iterator {listed(consumed)}, if the function advances it", stacklevel=1
             )
-        return cls(driver, call, survey, found)
+        return cls(driver, call, trace_info, found)
 
     @cached_property
     def unrestorable(self) -> Sequence[str]:
         """The framework's state that an eager run would change for good, such as an iterator or a hash table."""
-        if self.survey.is_traced:
-            return self.survey.unrestorable
+        if self.trace_info.is_traced:
+            return self.trace_info.unrestorable
         return sorted({type(each).__name__ for each in self.found.objects if self.driver.is_unrestorable(each)})
 
     @property
@@ -130,7 +130,7 @@ class Subject:
         """Its trace as a program, whose outputs include the final values of these variables. Raises `Unimportable`."""
         key = tuple(variables), options or self.options
         if key not in self._imported:
-            followed = self.follower(variables)
+            followed = self.interpreter(variables)
             with self.kept():
                 self._imported[key] = Imported.of(followed, self.call.arguments.arrays, key[1])
             self.programs.append(self._imported[key].program)
@@ -138,16 +138,16 @@ class Subject:
 
     def evaluated(self, options: ImportOptions, shared: SharedConstants | None = None) -> Imported:
         """Import its trace without overflow. The result is large, so unlike that of `imported` it is not kept."""
-        follower, arrays = self.follower(()), self.call.arguments.arrays
+        interpreter, arrays = self.interpreter(()), self.call.arguments.arrays
         xp = Importer(Arithmetic(bounded=False, shared_constants=shared), np.random.default_rng(0), options, Deferring)
         with self.kept():
-            return Imported.after(follower, xp, len(arrays), follower(xp, list(map(xp.given, arrays))))
+            return Imported.after(interpreter, xp, len(arrays), interpreter(xp, list(map(xp.given, arrays))))
 
     @property
     def trace(self) -> Trace:
         return self._trace[0]
 
-    def follower(self, variables: Collection[str]) -> Callable[[Importer, Sequence[Any]], dict[str, Any]]:
+    def interpreter(self, variables: Collection[str]) -> Callable[[Importer, Sequence[Any]], dict[str, Any]]:
         """Return the function that follows its trace, and names the results as `arrays` does."""
         trace = self.trace
 
@@ -160,7 +160,7 @@ class Subject:
 
     def without_xla(self, variables: Collection[str], options: ImportOptions | None = None) -> Arrays:
         """Return what the framework's eager kernels make of the trace. Empty if they cannot run it."""
-        options, followed = replace(options or ImportOptions(), by_kernels=True), self.follower(variables)
+        options, followed = replace(options or ImportOptions(), by_kernels=True), self.interpreter(variables)
         xp = Importer(Arithmetic(), np.random.default_rng(0), options, Forgetful)
         try:
             with self.kept():
@@ -194,7 +194,7 @@ class Subject:
     def _trace(self) -> tuple[Trace, Run | None]:
         """The trace that is compiled. If no two eager runs draw alike, also the one whose draws it is to have."""
         trace = self.run(lambda call: self.driver.tracer.traced(call, self.variables))
-        if not (self.survey.has_random_state and self.has_eager_run):
+        if not (self.trace_info.has_random_state and self.has_eager_run):
             return trace, None
         return trace, self.run(lambda call: self.driver.eager_with_draws(call, trace))
 
@@ -202,9 +202,9 @@ class Subject:
         """The variables that any of these runs changed, and whose final values count as part of the result."""
         initial = self._initial_values if self.driver.updates_arguments(self.call.function) else self.initial_state
         changed = {name for run in runs if isinstance(run, Returned) for name in run.variables if name in initial}
-        if self.survey.writes_variables and not self.has_eager_run:
+        if self.trace_info.writes_variables and not self.has_eager_run:
             changed |= self.initial_state.keys()  # One that the run left alone may be one whose update was lost.
-        return sorted(changed - self.survey.generators)
+        return sorted(changed - self.trace_info.generators)
 
     def arrays(self, run: Run | None, variables: Collection[str] = ()) -> Arrays:
         """A run's result, with the final values of these variables. Empty if it did not return."""
@@ -216,7 +216,7 @@ class Subject:
     @cached_property
     def variables(self) -> dict[str, Any]:
         """The variables that it can reach, by name. An eager run may change one that the trace lacks."""
-        variables = dict(self.survey.variables)
+        variables = dict(self.trace_info.variables)
         known = set(map(self.driver.variable_identity, variables.values()))
         for each in self.found.objects:
             if (identity := self.driver.variable_identity(each)) is not None and identity not in known:
@@ -232,7 +232,7 @@ class Subject:
     @property
     def traced_state(self) -> list[Array]:
         """The initial values of the variables in its trace."""
-        return [self.initial_state[name] for name in self.survey.variables]
+        return [self.initial_state[name] for name in self.trace_info.variables]
 
     @cached_property
     def _initial_values(self) -> dict[str, Array]:

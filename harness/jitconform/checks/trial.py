@@ -176,7 +176,7 @@ class Trial:
             driver, primal or driver.inline(function.call.function), driver.named_leaves, weights
         )
         call = Call(taken, derivative.arguments, wide=function.call.wide)
-        return Subject(driver, call, function.survey, function.found, derivative.names)
+        return Subject(driver, call, function.trace_info, function.found, derivative.names)
 
     @cached_property
     def derivative_program(self) -> Program:
@@ -293,14 +293,14 @@ class Trial:
         if isinstance(case, InterceptedCase):
             call, options = Call(case.functions[framework], self.arguments), ImportOptions(most_work=case.most_work)
             return Subject(
-                driver, call, driver.tracer.survey(call), names=case.result_names, options=options, is_replayed=True
+                driver, call, driver.tracer.trace_info(call), names=case.result_names, options=options, is_replayed=True
             )
         if isinstance(case, NativeCase):
             native = case.functions[framework] if native is None else native
             call = Call(native, self.arguments, native=True, jit_compile=case.jit_compile)
             subject = Subject.native(driver, call.sharing(case.usage.wrapped) if case.usage else call)
             if (
-                home := backends.home_of(subject.survey.variables.values())
+                home := backends.home_of(subject.trace_info.variables.values())
             ) and home != self.cell.runs_on == self.cell.device:
                 raise NotApplicable(f"its variables are on the {home.upper()}")
             return subject
@@ -313,7 +313,7 @@ class Trial:
 
 
 def _weights_of(function: Subject) -> Mapping[str, Any]:
-    return function.run(lambda call: function.driver.tracer.weights(call, function.survey, function.found))
+    return function.run(lambda call: function.driver.tracer.weights(call, function.trace_info, function.found))
 
 
 def _recorded(recording: Callable[[], Program]) -> Program:

@@ -175,7 +175,7 @@ def compare_without_a_program(trial: Trial, got: Arrays, right: Arrays, reason: 
         raise CouldNotRun(f"it has no eager run, and its trace cannot be imported: {reason}")
     shaped = {path: right[path].astype(array.dtype) for path, array in got.items() if path in right}
     found = [Comparison.of(p, standards.of_unknown_conditioning(a), got[p], a) for p, a in shaped.items()]
-    if trial.function.survey.draws_random and any(c.eager_differs for c in found):
+    if trial.function.trace_info.draws_random and any(c.eager_differs for c in found):
         redrawn = [standards.within_what_draws_give(p, got[p], [a]) for p, a in shaped.items()]
         pairs = zip(found, redrawn, strict=True)
         found = [other.noting(rules.RANDOM_STREAMS, c.wrong) if c.wrong.any() else c for c, other in pairs]

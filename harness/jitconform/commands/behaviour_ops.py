@@ -11,9 +11,9 @@ from tempfile import TemporaryDirectory
 import pytest
 
 from jitconform import backends
-from jitconform.backends.intercepting import Heard
+from jitconform.backends.intercepting import RecordedCall
 from jitconform.model.errors import InputError, NotApplicable
-from jitconform.plugin.items import scope_of, target_of
+from jitconform.plugin.items import runs_on, scope_of
 
 _FILE = "JITCONFORM_OPS_FILE"
 
@@ -37,12 +37,14 @@ class _Listener:
     plain_too = False
 
     def __init__(self) -> None:
-        self.calls: list[Heard] = []
+        self.calls: list[RecordedCall] = []
 
-    def wants(self, heard: Heard, function: object, signature: Hashable, values: int, seen: set[Hashable]) -> bool:
+    def wants(
+        self, recorded: RecordedCall, function: object, signature: Hashable, values: int, seen: set[Hashable]
+    ) -> bool:
         if is_new := signature not in seen:
             seen.add(signature)
-            self.calls.append(heard)
+            self.calls.append(recorded)
         return is_new
 
 
@@ -53,7 +55,7 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     """Called in the worker."""
-    target, listener = target_of(item), _Listener()
+    target, listener = runs_on(item), _Listener()
     assert target is not None
     uninstall = import_module(f"jitconform.backends.{target.framework}.intercepting").install(listener)
     try:
@@ -61,17 +63,17 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     finally:
         uninstall()
         with open(os.environ[_FILE], "a") as file:
-            file.writelines(f"{target.framework} {' '.join(_ops(heard))}\n" for heard in listener.calls)
+            file.writelines(f"{target.framework} {' '.join(_ops(recorded))}\n" for recorded in listener.calls)
 
 
-def _ops(heard: Heard) -> frozenset[str]:
+def _ops(recorded: RecordedCall) -> frozenset[str]:
     from jitconform import checks
 
-    if heard.replay is None:
+    if recorded.replay is None:
         return frozenset()
     try:
-        with heard.replay() as case, checks.checking():
+        with recorded.replay() as case, checks.checking():
             (cell,) = case.cells(case.devices or ())
-            return checks.prepare(cell, seed=0).function.survey.ops
+            return checks.prepare(cell, seed=0).function.trace_info.ops
     except NotApplicable:
         return frozenset()

@@ -17,7 +17,7 @@ from jitconform.model.errors import CaseError, InputError
 from jitconform.model.precision import MATMULS
 from jitconform.plugin.model_run import ModelRun
 from jitconform.targets import input_files
-from jitconform.targets.target import Target, Wishes
+from jitconform.targets.target import InputOverrides, Target
 from jitconform.targets.workers import TIMEOUT, most_memory
 from jitconform.worker.pool import cores
 
@@ -89,11 +89,11 @@ def parsed(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> tuple[T
             following = next(rest, None)
         elif word is not given.target:
             own.append(word)
-    wishes = Wishes(given.shape, given.range, given.dtype, given.inputs)
+    overrides = InputOverrides(given.shape, given.range, given.dtype, given.inputs)
     options = {"speed": given.speed, "matmul": given.matmul}
-    target = Target(given.target, wishes, given.custom, given.unsafe, options)
+    target = Target(given.target, overrides, given.custom, given.unsafe, options)
     target.require_usable()
-    input_files.read(wishes.file)
+    input_files.read(overrides.file)
     return target, own, others
 
 

@@ -9,7 +9,7 @@ from functools import cache
 import pytest
 
 from jitconform.model.errors import InputError
-from jitconform.plugin.items import CellItem, target_of
+from jitconform.plugin.items import CellItem, runs_on
 from jitconform.plugin.settings import Settings
 
 
@@ -28,7 +28,7 @@ class Collected:
 def collect(*arguments: str) -> Collected:
     class Listener:
         def pytest_collection_finish(self, session: pytest.Session) -> None:
-            found.append(Collected([item for item in session.items if target_of(item)], Settings.of(session.config)))
+            found.append(Collected([item for item in session.items if runs_on(item)], Settings.of(session.config)))
 
     found: list[Collected] = []
     # Assertions stay as they are written, so that a function's source says all that it needs.

@@ -62,7 +62,7 @@ def _reached(cells: Iterable[Cell]) -> set[str]:
             trial = checks.prepare(cell, seed=0)
             # Differentiating a native function takes an eager run, which would compile.
             subject = trial.subject if is_portable else trial.function
-            if ops := subject.driver.tracer.survey(subject.call).ops:
+            if ops := subject.driver.tracer.trace_info(subject.call).ops:
                 found |= ops
                 traced.add(key)
     return found

@@ -17,7 +17,7 @@ from jitconform.commands.picking import Query
 from jitconform.diagnosis.explanation import ExplainOptions, explain, require_failure, require_writable
 from jitconform.diagnosis.locating import examine
 from jitconform.diagnosis.reproducer import Reproducer
-from jitconform.diagnosis.whole import Whole
+from jitconform.diagnosis.whole import OpaqueCase
 from jitconform.ledger.ledger import Ledger
 from jitconform.model.case import Cell, NativeCase
 from jitconform.model.errors import InputError
@@ -109,7 +109,9 @@ def _programs(query: Query) -> list[Reproducer]:
 
 def _kept(cell: str, options: Sequence[str]) -> Reproducer:
     setup = f"import os\n\nfrom jitconform.commands.explain import collected\n\nos.chdir({str(Path.cwd())!r})"
-    whole = Whole(partial(collected, cell, *options), f"collected({', '.join(map(repr, (cell, *options)))})", setup)
+    whole = OpaqueCase(
+        partial(collected, cell, *options), f"collected({', '.join(map(repr, (cell, *options)))})", setup
+    )
     return Reproducer.kept(collected(cell, *options), whole)
 
 

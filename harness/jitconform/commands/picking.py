@@ -104,10 +104,10 @@ def _intercepted(query: Query) -> Picked:
     class Listener:
         def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[Any]) -> None:
             interceptor: Any = item.config.pluginmanager.get_plugin(INTERCEPTOR)
-            for variant, heard in interceptor.take() if call.when == "teardown" else ():
-                if query.name.startswith(f"{heard.name}[") and query.name.endswith(f"-{variant}]"):
+            for variant, recorded in interceptor.take() if call.when == "teardown" else ():
+                if query.name.startswith(f"{recorded.name}[") and query.name.endswith(f"-{variant}]"):
                     with suppress(NotApplicable):
-                        cell = interceptor.cell(variant, heard, _REPLAYS)
+                        cell = interceptor.cell(variant, recorded, _REPLAYS)
                         labels = under(item, cell.labelled(Result(Outcome.NOT_RUN)))
                         found.append(Picked(cell, labels, interceptor.settings))
 

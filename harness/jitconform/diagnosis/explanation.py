@@ -23,7 +23,7 @@ from jitconform.diagnosis.scripts.script import Script
 from jitconform.diagnosis.scripts.writer import Unwritable
 from jitconform.diagnosis.shrinking import Shrinker
 from jitconform.diagnosis.symptom import Symptom
-from jitconform.diagnosis.whole import Whole
+from jitconform.diagnosis.whole import OpaqueCase
 from jitconform.ledger.ledger import Ledger
 from jitconform.model.case import Cell, NativeCase
 from jitconform.model.errors import InputError
@@ -97,7 +97,7 @@ def explain_here(cell: Cell, result: Result, request: ExplainOptions) -> Explana
             return explain(pool, failure.reproducers, result, request, is_native=True, whole=failure.script)
     seeded = replace(cell, case=replace(cell.case, seed=cell.case.seed or 0))
     is_native, reproducers = isinstance(cell.case, NativeCase), list(Reproducer.each(cell, 0))
-    if is_native and (whole := Whole.pickled(seeded)):
+    if is_native and (whole := OpaqueCase.pickled(seeded)):
         reproducers.append(Reproducer.kept(cell, whole))
     with WorkerPool(cell.frameworks, environment=variables.for_worker([cell.runs_on])) as pool:
         return explain(pool, reproducers, result, request, is_native=is_native)

@@ -15,7 +15,7 @@ from jitconform.checks.preparing import at_other_sizes
 from jitconform.checks.trial import Trial
 from jitconform.diagnosis.replaying import replayable
 from jitconform.diagnosis.scripts.writer import Writer
-from jitconform.diagnosis.whole import Whole
+from jitconform.diagnosis.whole import OpaqueCase
 from jitconform.model.arguments import Arguments
 from jitconform.model.case import Case, Cell, InterceptedCase, PortableCase, PortCase, Presentation
 from jitconform.model.dtypes import Array
@@ -37,7 +37,7 @@ class Reproducer:
     """Its case has a seed and no arguments. Its function is a `Program`, unless the case is kept `whole`."""
     arrays: Mapping[str, Array]
     """By identifiers."""
-    whole: Whole | None = None
+    whole: OpaqueCase | None = None
     fixed: frozenset[str] = frozenset()
     """The arrays that no gradient is taken for."""
     screening: bool = False
@@ -52,7 +52,7 @@ class Reproducer:
                     yield from cls._recorded(trial) if isinstance(cell.case, PortableCase) else cls.imported(trial)
 
     @classmethod
-    def kept(cls, cell: Cell, whole: Whole) -> Self:
+    def kept(cls, cell: Cell, whole: OpaqueCase) -> Self:
         """A native case as it is, for a failure that none of its programs shows."""
         own = {"run": None} if isinstance(cell.case, InterceptedCase) else {}
         own |= {"rewritten": None} if isinstance(cell.case, PortCase) else {}
@@ -78,7 +78,9 @@ class Reproducer:
         cell, function = trial.cell, trial.function
         for is_derivative in (False, True) if cell.mode else (False,):
             subject = trial.subject if is_derivative else function
-            imported = subject.imported(() if cell.mode else function.survey.variables, ImportOptions(with_places=True))
+            imported = subject.imported(
+                () if cell.mode else function.trace_info.variables, ImportOptions(with_places=True)
+            )
             if found := replayable(imported.program, imported.as_called, imported.arrays, cell.framework):
                 yield cls._replaying(trial, *found, is_differentiated=bool(cell.mode) and not is_derivative)
 

@@ -23,7 +23,7 @@ LARGEST = 50_000_000
 
 
 @dataclass(frozen=True)
-class Whole:
+class OpaqueCase:
     """How another process gets a cell. The cell has its seed."""
 
     load: Callable[[], Cell]

@@ -15,7 +15,7 @@ from jitconform.api.behaviours import Backend
 from jitconform.model.errors import CaseError
 from jitconform.plugin import SCOPE
 from jitconform.plugin.discovery import ModuleCases, Placed, message_at
-from jitconform.plugin.items import CellItem, scope_of, target_of
+from jitconform.plugin.items import CellItem, runs_on, scope_of
 from jitconform.plugin.parameters import variants
 from jitconform.plugin.settings import Settings
 from jitconform.plugin.suites import is_built_in
@@ -113,7 +113,7 @@ class Collection:
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         # An ordinary test runs in this process, and may expect anything to be collected.
-        if session.items and all(map(target_of, session.items)):
+        if session.items and all(map(runs_on, session.items)):
             gc.freeze()
         self.pytest_unconfigure()
 

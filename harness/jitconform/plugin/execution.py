@@ -19,7 +19,7 @@ from jitconform.backends import variables
 from jitconform.model.errors import SetupError
 from jitconform.model.result import Outcome, Result
 from jitconform.plugin import RESULT
-from jitconform.plugin.items import CellItem, Target, id_of, target_of
+from jitconform.plugin.items import CellItem, RunsOn, id_of, runs_on
 from jitconform.plugin.outcomes import publish, result_of
 from jitconform.plugin.settings import Settings
 from jitconform.plugin.suites import is_built_in
@@ -57,7 +57,7 @@ class Execution:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
-        target = target_of(item)
+        target = runs_on(item)
         if not target or self._is_worker or not self._runs(item):
             return None
         try:
@@ -75,7 +75,7 @@ class Execution:
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_timeout_set_timer(self, item: pytest.Item, settings: Any) -> bool | None:
         """The supervisor keeps pytest-timeout's limit. Its own timer would fire in the wrong process."""
-        if not target_of(item) or self._debugging or (self._is_worker and settings.func_only):
+        if not runs_on(item) or self._debugging or (self._is_worker and settings.func_only):
             return None
         item.stash[_TIMEOUT] = settings.timeout
         return True
@@ -84,7 +84,7 @@ class Execution:
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
         """A behaviour has its device as the default, and so do the fixtures that it sets up."""
         with ExitStack() as scopes:
-            target = target_of(item)
+            target = runs_on(item)
             if target and not isinstance(item, CellItem) and self._runs(item):
                 matmul = "highest" if is_built_in(item.path) else None
                 scopes.enter_context(backends.driver(target.framework, target.device, matmul).on_device())
@@ -95,7 +95,7 @@ class Execution:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[Any]) -> Any:
         report = yield
-        if target_of(item) and (result := result_of(item, call, report)):
+        if runs_on(item) and (result := result_of(item, call, report)):
             publish(item, report, result, self._settings)
         return report
 
@@ -119,7 +119,7 @@ class Execution:
         return PytestLauncher(
             # Without that option, each worker would start by erasing what the others have measured.
             args=("--cov-append",) * self._config.pluginmanager.has_plugin("_cov") + tuple(map(str, invocation.args)),
-            files=tuple(dict.fromkeys(str(each.path) for each in self._items if target_of(each))),
+            files=tuple(dict.fromkeys(str(each.path) for each in self._items if runs_on(each))),
             directory=invocation.dir,
             environment=variables.for_worker(settings.devices, int(xdist_worker or 0)),
             settings=replace(settings, shard=None),
@@ -128,7 +128,7 @@ class Execution:
             memory=settings.memory,
         )
 
-    def _delegate(self, item: pytest.Item, next_item: pytest.Item | None, target: Target) -> None:
+    def _delegate(self, item: pytest.Item, next_item: pytest.Item | None, target: RunsOn) -> None:
         """Have the worker run the item, and report it here as if it had run in this process."""
         if self._worker is None:
             self._items = item.session.items
@@ -201,11 +201,11 @@ class Execution:
         found: dict[pytest.Item | None, Key | None] = {}
         key = None
         for item in reversed(self._items):
-            found[item] = key = key_of(item) if target_of(item) and self._runs(item) else key
+            found[item] = key = key_of(item) if runs_on(item) and self._runs(item) else key
         return found
 
 
-def _needs(item: pytest.Item, target: Target) -> tuple[LoadFramework, ...]:
+def _needs(item: pytest.Item, target: RunsOn) -> tuple[LoadFramework, ...]:
     """The frameworks that the item will use: its own, and a port's original."""
     names = item.cell.frameworks if isinstance(item, CellItem) else (target.framework,)
     return tuple(LoadFramework(name, target.device) for name in names if not backends.why_missing(name))

@@ -13,13 +13,13 @@ from typing import Any
 
 import pytest
 
-from jitconform.backends.intercepting import Heard
+from jitconform.backends.intercepting import RecordedCall
 from jitconform.model.case import Cell
 from jitconform.model.errors import NotApplicable
 from jitconform.model.installed import FRAMEWORKS, why_missing
 from jitconform.model.result import INTERCEPTED, Result
 from jitconform.plugin import CALLS_HEARD, CALLS_INTERCEPTED
-from jitconform.plugin.items import id_of, name_in_file, target_of
+from jitconform.plugin.items import id_of, name_in_file, runs_on
 from jitconform.plugin.settings import Settings
 from jitconform.plugin.suites import suite_of
 from jitconform.reports import results_file
@@ -31,7 +31,7 @@ class Interceptor:
     settings: Settings
 
     def __init__(self) -> None:
-        self._heard: dict[Hashable, tuple[object, str, Heard | None]] | None = None
+        self._heard: dict[Hashable, tuple[object, str, RecordedCall | None]] | None = None
         """This test's calls, each with its function, its variant and, unless an earlier test made it, its record."""
         self._names: Counter[tuple[str, bool]] = Counter()
         self._calls = 0
@@ -48,7 +48,9 @@ class Interceptor:
     def plain_too(self) -> bool:
         return self._heard is not None and self.settings.intercept.plain_too
 
-    def wants(self, heard: Heard, function: object, signature: Hashable, values: int, seen: set[Hashable]) -> bool:
+    def wants(
+        self, recorded: RecordedCall, function: object, signature: Hashable, values: int, seen: set[Hashable]
+    ) -> bool:
         with self._lock:
             if self._heard is None:
                 return False
@@ -56,13 +58,13 @@ class Interceptor:
             if (key := (id(function), signature)) in self._heard:
                 return False
             # Every call is numbered, so that an id does not depend on what other tests this process has run.
-            self._names[name := (heard.name, heard.is_compiled)] += 1
-            variant = INTERCEPTED + "-plain" * (not heard.is_compiled) + f"-{self._names[name]}".removesuffix("-1")
-            self._heard[key] = function, variant, None if signature in seen else heard
+            self._names[name := (recorded.name, recorded.is_compiled)] += 1
+            variant = INTERCEPTED + "-plain" * (not recorded.is_compiled) + f"-{self._names[name]}".removesuffix("-1")
+            self._heard[key] = function, variant, None if signature in seen else recorded
             if len(self._heard) > self.settings.intercept.calls:
-                heard.left_out = "it is past --jit-intercept-calls"
+                recorded.left_out = "it is past --jit-intercept-calls"
             elif values > self.settings.intercept.size:
-                heard.left_out = "it is past --jit-intercept-size"
+                recorded.left_out = "it is past --jit-intercept-size"
             elif signature not in seen:
                 seen.add(signature)
                 return True
@@ -73,7 +75,7 @@ class Interceptor:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        self._heard, self._names = None if target_of(item) else {}, Counter()
+        self._heard, self._names = None if runs_on(item) else {}, Counter()
         self._calls = 0
 
     @pytest.hookimpl(wrapper=True)
@@ -94,24 +96,24 @@ class Interceptor:
     def pytest_unconfigure(self) -> None:
         self._installed.close()
 
-    def take(self) -> list[tuple[str, Heard]]:
+    def take(self) -> list[tuple[str, RecordedCall]]:
         """The calls of the test that has ended, each with its variant."""
         with self._lock:
             calls, self._heard = self._heard or {}, None
-        return [(variant, heard) for _, variant, heard in calls.values() if heard]
+        return [(variant, recorded) for _, variant, recorded in calls.values() if recorded]
 
-    def cell(self, variant: str, heard: Heard, scopes: ExitStack) -> Cell:
+    def cell(self, variant: str, recorded: RecordedCall, scopes: ExitStack) -> Cell:
         """It can be judged until `scopes` close. Raises `NotApplicable` for a call that was left out."""
-        if not heard.replay:
-            raise NotApplicable(heard.left_out)
-        case = replace(scopes.enter_context(heard.replay()), variant=variant, most_work=self.settings.intercept.size)
+        if not recorded.replay:
+            raise NotApplicable(recorded.left_out)
+        case = replace(scopes.enter_context(recorded.replay()), variant=variant, most_work=self.settings.intercept.size)
         (cell,) = case.cells(case.devices or ())
         return cell
 
     def _install(self, framework: str) -> None:
         self._installed.callback(import_module(f"jitconform.backends.{framework}.intercepting").install(self))
 
-    def _judged_once(self, variant: str, heard: Heard) -> tuple[str | None, Result] | None:
+    def _judged_once(self, variant: str, recorded: RecordedCall) -> tuple[str | None, Result] | None:
         """The identity of the call's trace, and its result. None if that trace has been judged."""
         from jitconform import checks
         from jitconform.checks import caveats
@@ -120,7 +122,7 @@ class Interceptor:
         identity = None
         try:
             with ExitStack() as scopes:
-                cell = self.cell(variant, heard, scopes)
+                cell = self.cell(variant, recorded, scopes)
                 if (identity := getattr(cell.case, "identity", "")) in self._judged:
                     return None
                 self._judged.add(identity)
@@ -131,8 +133,8 @@ class Interceptor:
             result = caveats.skipped(str(reason))
         except Exception as error:  # The test keeps its outcome, and the run fails.
             result = checks.internal_error(error)
-        labels: dict[str, Any] = {"case": heard.name, "check": "values", "framework": heard.framework}
-        name = f"{heard.name}[values-{heard.framework}-{variant}]"
+        labels: dict[str, Any] = {"case": recorded.name, "check": "values", "framework": recorded.framework}
+        name = f"{recorded.name}[values-{recorded.framework}-{variant}]"
         return identity, replace(result, id=name, variant=variant, **labels)
 
 

@@ -47,7 +47,7 @@ class CellItem(pytest.Item):
 
 
 @dataclass(frozen=True)
-class Target:
+class RunsOn:
     """What an item runs on."""
 
     framework: str
@@ -64,14 +64,14 @@ def scope_of(test: Any) -> Any:
     return getattr(getattr(test, "function", None), SCOPE, None) or getattr(getattr(test, "cls", None), SCOPE, None)
 
 
-def target_of(item: pytest.Item) -> Target | None:
+def runs_on(item: pytest.Item) -> RunsOn | None:
     """None for an item that is not ours."""
     if isinstance(item, CellItem):
-        return Target(item.cell.framework, item.cell.runs_on)
+        return RunsOn(item.cell.framework, item.cell.runs_on)
     if not (scope := scope_of(item)):
         return None
     backend = backend_of(item)
-    return Target(backend.name, backend.device) if backend else Target(scope.frameworks[0], "cpu")
+    return RunsOn(backend.name, backend.device) if backend else RunsOn(scope.frameworks[0], "cpu")
 
 
 def id_of(item: pytest.Item) -> str:
@@ -85,7 +85,7 @@ def labelled(item: pytest.Item, result: Result) -> Result:
     if isinstance(item, CellItem):
         result = item.cell.labelled(result)
     else:
-        target = target_of(item)
+        target = runs_on(item)
         assert target is not None and isinstance(item, pytest.Function)
         case = "::".join([*key_of(item)[1:-1], item.originalname])
         parameters = item.callspec.id if hasattr(item, "callspec") else ""

@@ -22,7 +22,7 @@ from jitconform.model.policy import has_evidence
 from jitconform.model.result import FAILURES, Outcome, Result
 from jitconform.model.timings import Timings
 from jitconform.plugin import RESULT, options
-from jitconform.plugin.items import labelled, target_of
+from jitconform.plugin.items import labelled, runs_on
 from jitconform.plugin.listening import RunLog
 from jitconform.plugin.selection import Selection
 from jitconform.plugin.settings import Settings
@@ -121,7 +121,7 @@ class Recording:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if not self._runs_tests or session.exitstatus == ExitCode.USAGE_ERROR:
             return
-        for waiting in (labelled(item, NOT_RUN) for item in session.items if target_of(item)):
+        for waiting in (labelled(item, NOT_RUN) for item in session.items if runs_on(item)):
             self._results.setdefault(_name(waiting), waiting)
         self.left_out += self._selection.left_out(session)
         self._record, self._set_aside = self._concluded(session), []

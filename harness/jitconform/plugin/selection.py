@@ -7,7 +7,7 @@ from jitconform.api.building import several
 from jitconform.model import dtypes
 from jitconform.model.depth import DEPTHS, Depth
 from jitconform.model.shard import Shard
-from jitconform.plugin.items import CellItem, id_of, target_of
+from jitconform.plugin.items import CellItem, id_of, runs_on
 from jitconform.plugin.settings import Settings
 
 
@@ -20,7 +20,7 @@ class Selection:
         """The ids of the items for this run's devices that an option, a depth or a node id did not select."""
         selected, devices = set(session.items), self._settings.devices
         others = (item for item in self._collected if item not in selected)
-        return [id_of(item) for item in others if (target := target_of(item)) and target.device in devices]
+        return [id_of(item) for item in others if (target := runs_on(item)) and target.device in devices]
 
     def note(self, report: pytest.CollectReport) -> None:
         self._collected += [node for node in report.result if isinstance(node, pytest.Item)]
@@ -31,14 +31,14 @@ class Selection:
         dropped: list[pytest.Item] = []
         for item in items:
             (kept if self._wanted(item) else dropped).append(item)
-            if (target := target_of(item)) and (reason := backends.why_missing(target.framework)):
+            if (target := runs_on(item)) and (reason := backends.why_missing(target.framework)):
                 item.add_marker(pytest.mark.skip(reason=reason))
         if dropped:
             config.hook.pytest_deselected(items=dropped)
             items[:] = kept
 
     def _wanted(self, item: pytest.Item) -> bool:
-        target, settings = target_of(item), self._settings
+        target, settings = runs_on(item), self._settings
         if target is None:
             return True
         dtype = dtypes.name(item.cell.dtype) if isinstance(item, CellItem) else None
@@ -56,7 +56,7 @@ class Sharding:
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
         # Ordinary tests are dealt apart, so that `merge` can tell from the results alone that no cell is missing.
-        ours, ordinary = [item for item in items if target_of(item)], [item for item in items if not target_of(item)]
+        ours, ordinary = [item for item in items if runs_on(item)], [item for item in items if not runs_on(item)]
         kept = {ours[at] for at in self._shard.share_of([id_of(item) for item in ours])}
         kept |= {ordinary[at] for at in self._shard.share_of([item.nodeid for item in ordinary])}
         config.hook.pytest_deselected(items=[item for item in items if item not in kept])

@@ -10,7 +10,7 @@ import pytest
 
 from jitconform.model.result import Outcome
 from jitconform.plugin import CALLS_HEARD, CALLS_INTERCEPTED, CHANNEL, LEDGER, RESULT
-from jitconform.plugin.items import labelled, target_of
+from jitconform.plugin.items import labelled, runs_on
 from jitconform.plugin.recording import NOT_RUN, Recording
 from jitconform.plugin.selection import Selection
 from jitconform.plugin.settings import Settings
@@ -30,7 +30,7 @@ class XdistWorker:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         """Send the manifest: this machine's environment, a placeholder for each item's result, and what it left out."""
         config = session.config
-        items = () if config.getoption("setuponly", False) else filter(target_of, session.items)
+        items = () if config.getoption("setuponly", False) else filter(runs_on, session.items)
         waiting = [{key: value for key, value in vars(labelled(item, NOT_RUN)).items() if value} for item in items]
         environment = results_file.encode(self._settings.environment())
         manifest = json.dumps([environment, waiting, self._selection.left_out(session)])

@@ -16,7 +16,7 @@ from jitconform.model.gaps import Caveat, Effect, Gap, Note
 from jitconform.model.policy import Policy
 from jitconform.model.result import Outcome, Result
 from jitconform.targets import serving
-from jitconform.targets.jobs import Export, Job, Offer
+from jitconform.targets.jobs import Export, Job, LoadedTarget
 from jitconform.targets.target import KERAS_BACKENDS, Target
 from jitconform.targets.workers import Limits, ModelWorker, ModelWorkers
 from jitconform.worker.pool import Worker, WorkerPool
@@ -35,7 +35,7 @@ class Checker(AbstractContextManager["Checker"]):
         self._scopes.callback(self._threads.shutdown, cancel_futures=True)
         self._scopes.callback(self._workers.kill)
         self._jobs: dict[str, Job] = {}
-        self._offers: dict[str, Offer] = {}
+        self._offers: dict[str, LoadedTarget] = {}
         self._absent: dict[str, Gap] = {}
         """By framework, why the target was not loaded under it."""
         self._missing: list[str] = []
@@ -190,10 +190,10 @@ def _death(result: Result) -> str:
     return f"{result.outcome}: {(result.message or '').splitlines()[0]}"
 
 
-def _described(worker: ModelWorker, job: Job) -> Offer | Gap:
+def _described(worker: ModelWorker, job: Job) -> LoadedTarget | Gap:
     """A model need not be written for both backends. But if its worker dies while loading it, nobody knows."""
     found = worker.supervised.call(serving.described, job)
-    if isinstance(found, Offer):
+    if isinstance(found, LoadedTarget):
         return found
     if isinstance(found, str):
         return Gap(Note.NOT_APPLICABLE, Effect.NOTE, f"it does not run under this backend: {found}", what=(found,))

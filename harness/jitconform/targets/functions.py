@@ -12,7 +12,7 @@ from jitconform.model.nests import mapped, named_leaves
 from jitconform.model.place import Place
 from jitconform.targets import production
 from jitconform.targets.inputs import Input, Unsuitable, described
-from jitconform.targets.jobs import Caller, Job, Offer, inputs_in, outline, saved_models, values_of
+from jitconform.targets.jobs import Caller, Job, LoadedTarget, inputs_in, outline, saved_models, values_of
 
 
 class Functions:
@@ -33,7 +33,7 @@ class Functions:
             usage = production.for_inference(inputs)
             self._cases[name] = job.case(name, usage, **{job.framework: function}, args=args, kwargs=kwargs)
             notes.append(f"Inputs of {name}: {described(inputs)}")
-        self.offer = Offer(list(map(outline, self._cases.values())), notes)
+        self.offer = LoadedTarget(list(map(outline, self._cases.values())), notes)
 
     def case(self, job: Job, name: str) -> Case:
         return self._cases[name]

@@ -1,4 +1,4 @@
-"""From a signature and the user's wishes to arrays that the function accepts."""
+"""From a signature and the user's overrides to arrays that the function accepts."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ from jitconform.model.run import Raised, Run
 from jitconform.model.wording import suggestion
 from jitconform.targets import ids, input_files
 from jitconform.targets.input_files import Given
-from jitconform.targets.target import Wishes
+from jitconform.targets.target import InputOverrides
 
 T = TypeVar("T")
 Shape: TypeAlias = tuple[int | None, ...]
@@ -100,9 +100,9 @@ Runner: TypeAlias = Callable[[Sequence[Input]], Run]
 """Calls the function eagerly."""
 
 
-def settled(inputs: Sequence[Input], wishes: Wishes, run: Runner, seed: int = 0) -> list[Input]:
+def settled(inputs: Sequence[Input], overrides: InputOverrides, run: Runner, seed: int = 0) -> list[Input]:
     """Return the inputs, each with an array. Raises `Unsuitable` if the function takes none that were tried."""
-    inputs = _as_wished(inputs, wishes)
+    inputs = _as_wished(inputs, overrides)
     sizes = _OPEN_SIZES if any(any(each.open_axes) and not each.is_given for each in inputs) else _OPEN_SIZES[:1]
     failures = []
     for size, filling in ((size, filling) for size in sizes for filling in (1, 0)):
@@ -163,12 +163,12 @@ def _with_ids(spec: Input, probes: Sequence[Input], at: int, run: Runner) -> Inp
     return replace(spec, holds_ids=True, range=spec.range or (None if spec.is_given else (0, most)))
 
 
-def _as_wished(inputs: Sequence[Input], wishes: Wishes) -> list[Input]:
+def _as_wished(inputs: Sequence[Input], overrides: InputOverrides) -> list[Input]:
     names = [each.name for each in inputs]
-    shapes, ranges = _by_input("--shape", wishes.shapes, names), _by_input("--range", wishes.ranges, names)
-    kinds = _by_input("--dtype", wishes.dtypes, names)
-    given = list(input_files.read(wishes.file).inputs(names).items())
-    arrays = _by_input(str(wishes.file), given, names, ". Call a training step's targets labels, or labels.OUTPUT")
+    shapes, ranges = _by_input("--shape", overrides.shapes, names), _by_input("--range", overrides.ranges, names)
+    kinds = _by_input("--dtype", overrides.dtypes, names)
+    given = list(input_files.read(overrides.file).inputs(names).items())
+    arrays = _by_input(str(overrides.file), given, names, ". Call a training step's targets labels, or labels.OUTPUT")
     found = []
     for each in inputs:
         dtype = dtypes.resolve(kinds[each.name]) if each.name in kinds else each.dtype

@@ -24,7 +24,7 @@ from jitconform.targets.target import Target
 
 
 @dataclass(frozen=True)
-class Offer:
+class LoadedTarget:
     """What a loaded target has to check in one framework."""
 
     cases: Sequence[Case] = ()
@@ -65,7 +65,7 @@ class Job:
     is_compared: bool = False
     """Whether a Keras model is checked under both backends."""
     inputs: Any = None
-    """The `Offer.inputs` of the worker that loaded the model first."""
+    """The `LoadedTarget.inputs` of the worker that loaded the model first."""
     exports: Mapping[str, Export] = field(default_factory=dict)
     """By the name of a case."""
 
@@ -81,14 +81,14 @@ class Job:
             return mapped(lambda leaf: next(remaining) if isinstance(leaf, Input) else leaf, signature)
 
         own = inputs_in(signature)
-        return holding(inputs.settled(own, self.target.wishes, lambda found: caller(holding(found)), self.seed))
+        return holding(inputs.settled(own, self.target.overrides, lambda found: caller(holding(found)), self.seed))
 
 
 class Loaded(Protocol):
     """A target in a worker."""
 
     @property
-    def offer(self) -> Offer: ...
+    def offer(self) -> LoadedTarget: ...
 
     def case(self, job: Job, name: str) -> Case | Gap:
         """Return the case, or else why it cannot be made."""

@@ -33,7 +33,7 @@ from jitconform.targets import (
     production,
 )
 from jitconform.targets.inputs import Unsuitable, described
-from jitconform.targets.jobs import Caller, Export, Job, Offer, inputs_in, outline, saved_models, values_of
+from jitconform.targets.jobs import Caller, Export, Job, LoadedTarget, inputs_in, outline, saved_models, values_of
 
 INFERENCE, TRAINING = "inference", "training"
 _NO_TRAINING = Gap(
@@ -70,7 +70,7 @@ class KerasModel:
         self.inputs = inputs_in(self._x)
         self._predictions = self._first_call(job)
         if labels is None:
-            labels = input_files.read(job.target.wishes.file).labels([each.name for each in self.inputs])
+            labels = input_files.read(job.target.overrides.file).labels([each.name for each in self.inputs])
             if isinstance(labels, dict) and not isinstance(self._predictions, Mapping):
                 labels = [labels.get(name) for name in getattr(model, "output_names", ())]
         self._labels = labels
@@ -85,7 +85,7 @@ class KerasModel:
             gaps.append(_NO_TRAINING)
         elif checks := _training_checks(job):
             cases.append(replace(cases[0], name=TRAINING, checks=checks))
-        self.offer = Offer(cases, [f"Inputs: {described(self.inputs)}"], self._x, gaps)
+        self.offer = LoadedTarget(cases, [f"Inputs: {described(self.inputs)}"], self._x, gaps)
 
     def case(self, job: Job, name: str) -> Case | Gap:
         export = job.exports.get(name)

@@ -31,7 +31,7 @@ from jitconform.model.wording import listed
 from jitconform.oracle.noting import Unimportable
 from jitconform.targets.functions import Functions, required_parameters
 from jitconform.targets.inputs import Unsuitable
-from jitconform.targets.jobs import Export, Job, Loaded, Offer, saved_models
+from jitconform.targets.jobs import Export, Job, Loaded, LoadedTarget, saved_models
 from jitconform.targets.target import KERAS_2
 from jitconform.worker.cache import CompileCache
 
@@ -56,7 +56,7 @@ _ADVICE: dict[str, str] = {
 Watch = Callable[[Trial, Run | Uncompiled, checks.Judgement], None]
 
 
-def described(job: Job) -> Offer | str | Result:
+def described(job: Job) -> LoadedTarget | str | Result:
     """Return what the target offers, or else why it does not run in this framework."""
     try:
         return loaded(job).offer

@@ -20,7 +20,7 @@ _KINDS = "a .keras file, a SavedModel's folder or module:name"
 
 
 @dataclass(frozen=True)
-class Wishes:
+class InputOverrides:
     """What the user says about the inputs. In each list, a value has its input's name or None."""
 
     shapes: Sequence[tuple[str | None, tuple[int | None, ...]]] = ()
@@ -33,7 +33,7 @@ class Wishes:
 class Target:
     name: str
     """As it was typed."""
-    wishes: Wishes = field(default_factory=Wishes)
+    overrides: InputOverrides = field(default_factory=InputOverrides)
     custom: Sequence[str] = ()
     """The modules that define its custom layers."""
     unsafe: bool = False

@@ -12,11 +12,11 @@ from jitconform.oracle.importing import Importer, Unmapped
 from jitconform.program.namespace import Value
 
 
-def call_exported(follower: Any, equation: Any, operands: Sequence[Any], exported: Any) -> list[Any]:
+def call_exported(interpreter: Any, equation: Any, operands: Sequence[Any], exported: Any) -> list[Any]:
     """Return the results of a `call_exported` equation. Raises `Unmapped` if its module cannot be followed."""
-    xp, module = follower.xp, exported.mlir_module_serialized
+    xp, module = interpreter.xp, exported.mlir_module_serialized
     kept = [_as_numbers(xp, operands[position]) for position in exported.module_kept_var_idx]
-    results = follow(xp, follower.equation, module, exported.platforms, follower._platform, kept)
+    results = follow(xp, interpreter.equation, module, exported.platforms, interpreter._platform, kept)
     return [
         x if holds_numbers(var) else _as_jax_has_it(xp, x, var.aval)
         for x, var in zip(results, equation.outvars, strict=True)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import jax
 
 from jitconform.backends.jax import absent_gpu, blockers, calls
-from jitconform.backends.protocol import Call, Contenders, Survey, attempt
+from jitconform.backends.protocol import Call, TimedCalls, TraceInfo, attempt
 from jitconform.model.findings import Blocker
 from jitconform.model.run import Phase, Raised
 
@@ -21,11 +21,11 @@ class JaxInspector:
     def __init__(self, driver: "JaxDriver") -> None:
         self._driver = driver
 
-    def blockers(self, call: Call, survey: Survey, refusal: Raised | None) -> Sequence[Blocker]:
+    def blockers(self, call: Call, trace_info: TraceInfo, refusal: Raised | None) -> Sequence[Blocker]:
         return blockers.of_refusal(call, refusal) if refusal else []
 
     @contextmanager
-    def contenders(self, call: Call) -> Iterator[Contenders]:
+    def timed_calls(self, call: Call) -> Iterator[TimedCalls]:
         leaves = partial(self._driver.leaves, call)
 
         def op_by_op() -> None:
@@ -39,7 +39,7 @@ class JaxInspector:
 
         with self._driver.running(call):
             arrays, compiled = self._driver.arrays(call), jax.jit(leaves)
-            yield Contenders(lambda: jax.block_until_ready(compiled(*arrays)), op_by_op, peak_bytes)
+            yield TimedCalls(lambda: jax.block_until_ready(compiled(*arrays)), op_by_op, peak_bytes)
 
     def traces_without_xla(self, call: Call) -> bool:
         return True
@@ -59,6 +59,6 @@ class JaxInspector:
 
     def blockers_on_a_gpu(self, call: Call, card: str | None, refusal: Raised) -> Sequence[Blocker]:
         if refusal.phase is Phase.TRACE or card is None or (traced := self._driver.tracer.jaxpr(call)) is None:
-            return self.blockers(call, Survey(), self.refusal_to_lower(call, "cpu"))
+            return self.blockers(call, TraceInfo(), self.refusal_to_lower(call, "cpu"))
         with self._driver.running(call):
             return absent_gpu.blockers(traced, card)

@@ -16,7 +16,7 @@ import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
 from jitconform.backends import intercepting
-from jitconform.backends.intercepting import Heard, Listener
+from jitconform.backends.intercepting import Listener, RecordedCall
 from jitconform.backends.jax import jaxprs
 from jitconform.backends.jax.driver import JaxDriver
 from jitconform.model.arguments import Arguments
@@ -84,18 +84,18 @@ class _Jitted:
         __tracebackhide__ = True
         if intercepting.is_paused() or jax.config.jax_disable_jit:
             return self._compiled(*args, **kwargs)
-        heard, given = None, None
+        recorded, given = None, None
         # Arguments that JAX will refuse may fail here in any way. The call itself then says so.
         with suppress(Exception):
-            heard, leaves = self._heard(args, kwargs)
-            given = _copies(leaves) if heard else None
+            recorded, leaves = self._heard(args, kwargs)
+            given = _copies(leaves) if recorded else None
         with intercepting.not_intercepted():
             result = self._compiled(*args, **kwargs)
-            if heard:
-                self._record(heard, given, result, args, kwargs)
+            if recorded:
+                self._record(recorded, given, result, args, kwargs)
         return result
 
-    def _heard(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Heard | None, list[Any]]:
+    def _heard(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[RecordedCall | None, list[Any]]:
         every: dict[int | str, Any] = {**dict(enumerate(args)), **kwargs}  # type: ignore[dict-item]
         keys = [key if isinstance(key, str) else key % len(args) for key in self._static_keys() if args or key in every]
         statics = tuple((key, every.pop(key)) for key in keys if key in every)
@@ -107,9 +107,9 @@ class _Jitted:
             tuple((getattr(x, "shape", ()), getattr(x, "dtype", type(x))) for x in leaves),
         )
         is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
-        size, heard = sum(getattr(leaf, "size", 1) for leaf in leaves), Heard("jax", _name(self._function))
-        is_wanted = self._listener.wants(heard, self._function, is_traced or signature, size, self._seen)
-        return heard if is_wanted else None, leaves
+        size, recorded = sum(getattr(leaf, "size", 1) for leaf in leaves), RecordedCall("jax", _name(self._function))
+        is_wanted = self._listener.wants(recorded, self._function, is_traced or signature, size, self._seen)
+        return recorded if is_wanted else None, leaves
 
     def _static_keys(self) -> Iterable[int | str]:
         """Given only positions or only names, JAX takes the others from the signature."""
@@ -122,16 +122,16 @@ class _Jitted:
                 keys += [key for pair in either if set(pair) & set(keys) for key in pair]
         return dict.fromkeys(keys)
 
-    def _record(self, heard: Heard, given: list[Any] | None, result: Any, args: Any, kwargs: Any) -> None:
+    def _record(self, recorded: RecordedCall, given: list[Any] | None, result: Any, args: Any, kwargs: Any) -> None:
         try:
             if given is None or (results := _copies(jax.tree.leaves(result))) is None:
-                heard.left_out = intercepting.UNDER_A_TRACE
+                recorded.left_out = intercepting.UNDER_A_TRACE
                 return
             # The call has just left this trace in JAX's cache, so the function does not run.
             closed = self._compiled.trace(*args, **kwargs).jaxpr
-            heard.replay = partial(_replayed, heard, closed, given, results, jax.config.jax_enable_x64)
+            recorded.replay = partial(_replayed, recorded, closed, given, results, jax.config.jax_enable_x64)
         except Exception as error:  # Nothing may reach the test, so it is raised when the call is judged.
-            heard.replay = partial(_raise, error)
+            recorded.replay = partial(_raise, error)
 
 
 def _raise(error: Exception) -> NoReturn:
@@ -156,7 +156,9 @@ def _copies(leaves: Sequence[Any]) -> list[Any] | None:
 
 
 @contextmanager
-def _replayed(heard: Heard, closed: Any, given: list[Any], results: list[Any], x64: bool) -> Iterator[InterceptedCase]:
+def _replayed(
+    recorded: RecordedCall, closed: Any, given: list[Any], results: list[Any], x64: bool
+) -> Iterator[InterceptedCase]:
     ops = {equation.primitive.name for equation in jaxprs.equations(closed)}
     if closed.effects or any("callback" in op for op in ops):
         raise NotApplicable("it has a callback or another effect, which must not happen twice")
@@ -168,12 +170,12 @@ def _replayed(heard: Heard, closed: Any, given: list[Any], results: list[Any], x
         info = closed.jaxpr.debug_info
         names = _distinct(info.result_paths, len(results), "result")
         run = Returned(dict(zip(names, map(_to_numpy, results), strict=True)))
-        text = re.sub("0x[0-9a-f]+", "", f"{heard.name} {closed}")
+        text = re.sub("0x[0-9a-f]+", "", f"{recorded.name} {closed}")
         identity = sha256(b"".join([text.encode(), *(_to_numpy(each).tobytes() for each in closed.consts)])).hexdigest()
         device = next((each.platform for x in results if isinstance(x, jax.Array) for each in x.devices()), "cpu")
         arguments = Arguments.of(arrays, {}, _distinct(info.arg_names, len(arrays), "args"))
         yield intercepting.case_of(
-            heard, jaxpr_as_fun(closed), arguments, device, run=lambda _: run, identity=identity, result_names=names
+            recorded, jaxpr_as_fun(closed), arguments, device, run=lambda _: run, identity=identity, result_names=names
         )
 
 

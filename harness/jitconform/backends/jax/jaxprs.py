@@ -12,7 +12,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from jitconform.backends.jax import private
-from jitconform.backends.protocol import Survey, attempt
+from jitconform.backends.protocol import TraceInfo, attempt
 from jitconform.model import dtypes
 from jitconform.model.place import Place, among
 from jitconform.model.run import Raised
@@ -122,11 +122,11 @@ def place_of(equation: Any) -> Place:
     return replace(among(frames, JAX), scope="/".join(scope), backward="transpose(" in stack)
 
 
-def survey(traced: Any) -> Survey:
+def trace_info(traced: Any) -> TraceInfo:
     # The state of `set_error_if` is a subclass, and is not the function's own.
     refs = [constant for constant in _constants(traced) if type(constant) is jax.Ref]
     primitives = {equation.primitive.name for equation in equations(traced)}
-    return Survey(
+    return TraceInfo(
         True,
         {f"ref#{index}": ref for index, ref in enumerate(refs)},
         writes_variables=bool(primitives & {"swap", "addupdate"}),

@@ -8,7 +8,7 @@ import jax
 from jitconform.backends.jax import calls, jaxprs
 from jitconform.backends.jax.importing.trace import JaxTrace
 from jitconform.backends.jax.weights import as_arrays, fresh_traces, used_by
-from jitconform.backends.protocol import Call, Survey, attempt
+from jitconform.backends.protocol import Call, TraceInfo, attempt
 from jitconform.backends.references import Reachable
 from jitconform.model.run import Raised
 from jitconform.oracle.noting import Unimportable
@@ -21,9 +21,9 @@ class JaxTracer:
     def __init__(self, driver: "JaxDriver") -> None:
         self._driver = driver
 
-    def survey(self, call: Call) -> Survey:
+    def trace_info(self, call: Call) -> TraceInfo:
         traced = self.jaxpr(call)
-        return Survey() if traced is None else jaxprs.survey(traced)
+        return TraceInfo() if traced is None else jaxprs.trace_info(traced)
 
     def traced(self, call: Call, variables: Mapping[str, Any], weights: Sequence[Any] = ()) -> JaxTrace:
         names: list[list[str]] = []
@@ -52,7 +52,7 @@ class JaxTracer:
             traced = self.jaxpr(call)
         return [] if traced is None else jaxprs.contents(traced)
 
-    def weights(self, call: Call, survey: Survey, found: Reachable) -> Mapping[str, Any]:
+    def weights(self, call: Call, trace_info: TraceInfo, found: Reachable) -> Mapping[str, Any]:
         with self._driver.running(call):
             return used_by(lambda: call.on(self._driver.arrays(call), self._driver.inline(call.function)), found)
 

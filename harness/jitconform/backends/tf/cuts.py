@@ -16,7 +16,7 @@ import numpy as np
 import tensorflow as tf
 
 from jitconform.backends.tf.importing import nodes
-from jitconform.backends.tf.importing.follower import Library
+from jitconform.backends.tf.importing.interpreter import Library
 from jitconform.model.dtypes import Array
 from jitconform.oracle.importing import Role
 from jitconform.oracle.noting import Site

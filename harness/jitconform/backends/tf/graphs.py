@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from jitconform.backends.protocol import Survey
+from jitconform.backends.protocol import TraceInfo
 from jitconform.backends.tf import resources
 
 _OWN_DERIVATIVES = {"Case", "IdentityN", "If", "StatelessCase", "StatelessIf", "StatelessWhile", "While"}
@@ -33,14 +33,14 @@ def why_not_compiled(concrete: Any) -> str | None:
     return None if attributes["_XlaMustCompile"].b else "the function's _XlaMustCompile attribute is false" + _ASK
 
 
-def survey(concrete: Any) -> Survey:
+def trace_info(concrete: Any) -> TraceInfo:
     ops = {node.op for node in _nodes(concrete)}
     variables: dict[str, Any] = {}
     for variable in resources.variables_of(concrete):
         name = variable.name.removesuffix(":0")
         variables[f"{name}#{len(variables)}" if name in variables else name] = variable
     has_generator_op = any(op.startswith("Stateful") and RANDOM_OP.match(op) for op in ops)
-    return Survey(
+    return TraceInfo(
         True,
         variables,
         writes_variables=any(map(resources.WRITES.match, ops)),

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from jitconform.backends.tf import calls, private
-from jitconform.backends.tf.importing.follower import Follower, Library
+from jitconform.backends.tf.importing.interpreter import Interpreter, Library
 from jitconform.backends.tf.importing.nodes import Node, Schedule
 from jitconform.model.dtypes import Array
 from jitconform.model.run import Phase, Raised
@@ -20,19 +20,19 @@ from jitconform.oracle.importing import Importer, ImportOptions, Unmapped
 from jitconform.oracle.noting import Unimportable
 
 _MAY_RAISE = ("CheckNumerics", "EnsureShape", "ResourceGather", "ResourceScatter")
-"""The prefixes of the ops that the follower would carry out itself, without their kernels' checks."""
+"""The prefixes of the ops that the interpreter would carry out itself, without their kernels' checks."""
 
 
 def hidden_error(concrete: Any, arrays: Sequence[Array]) -> Raised | None:
     """Return the first error that a kernel raises on these arrays. None if none does, as far as the graph runs."""
     xp = Importer(Arithmetic(), np.random.default_rng(0), ImportOptions(by_kernels=True, eager_draws=True))
-    follower = _PastMissingKernels(xp, _EveryOp(concrete.graph), lambda function, node, kernel: kernel(), "CPU:0")
+    interpreter = _PastMissingKernels(xp, _EveryOp(concrete.graph), lambda function, node, kernel: kernel(), "CPU:0")
     with private.eager_mode():
         captured = [
             x if x.dtype in (tf.resource, tf.variant) else np.asarray(x.numpy()) for x in concrete.captured_inputs
         ]
     try:
-        follower.call("", list(map(follower.imported, (*arrays, *captured))))
+        interpreter.call("", list(map(interpreter.imported, (*arrays, *captured))))
     except Unimportable as reason:
         return _raised_by_a_kernel(reason)
     return None
@@ -45,7 +45,7 @@ class _EveryOp(Library):
         return Schedule.of(graph.get_operations(), graph.outputs, {x.name for x in graph.inputs}, prunes=False)
 
 
-class _PastMissingKernels(Follower):
+class _PastMissingKernels(Interpreter):
     def node(self, node: Node, operands: list[Any]) -> Sequence[Any]:
         try:
             if node.type.startswith(_MAY_RAISE):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
-from jitconform.backends.protocol import Call, Contenders, Survey, attempt
+from jitconform.backends.protocol import Call, TimedCalls, TraceInfo, attempt
 from jitconform.backends.tf import absent_gpu, blockers, calls, places, speed
 from jitconform.model.errors import NotApplicable
 from jitconform.model.findings import Blocker
@@ -21,17 +21,17 @@ class TfInspector:
     def __init__(self, driver: "TfDriver") -> None:
         self._driver = driver
 
-    def blockers(self, call: Call, survey: Survey, refusal: Raised | None) -> Sequence[Blocker]:
+    def blockers(self, call: Call, trace_info: TraceInfo, refusal: Raised | None) -> Sequence[Blocker]:
         if refusal and refusal.phase is Phase.TRACE:
             return [Blocker("the call", refusal.gist, place=place)] if (place := places.of_error(refusal)).file else []
-        if not (refusal or survey.ops & blockers.SILENT_OPS):
+        if not (refusal or trace_info.ops & blockers.SILENT_OPS):
             return []
         return self._in_the_graph(call, self._driver.platform, refusal)
 
     @contextmanager
-    def contenders(self, call: Call) -> Iterator[Contenders]:
+    def timed_calls(self, call: Call) -> Iterator[TimedCalls]:
         with self._driver.running():
-            yield speed.contenders(call, self._driver.tensors(call), self._driver.eagerly)
+            yield speed.timed_calls(call, self._driver.tensors(call), self._driver.eagerly)
 
     def traces_without_xla(self, call: Call) -> bool:
         def trace() -> Any:
@@ -58,7 +58,7 @@ class TfInspector:
 
     def blockers_on_a_gpu(self, call: Call, card: str | None, refusal: Raised) -> Sequence[Blocker]:
         if refusal.phase is Phase.TRACE:
-            return self.blockers(call, Survey(), refusal)
+            return self.blockers(call, TraceInfo(), refusal)
         return self._in_the_graph(call, "gpu", refusal)
 
     def _in_the_graph(self, call: Call, platform: str, refusal: Raised | None) -> Sequence[Blocker]:

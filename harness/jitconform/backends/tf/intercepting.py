@@ -16,7 +16,7 @@ import tensorflow as tf
 
 from jitconform import backends
 from jitconform.backends import intercepting
-from jitconform.backends.intercepting import Heard, Listener
+from jitconform.backends.intercepting import Listener, RecordedCall
 from jitconform.backends.tf import graphs, private, resources
 from jitconform.model.arguments import Arguments
 from jitconform.model.case import InterceptedCase
@@ -97,14 +97,14 @@ class _Call:
 
     def now(self) -> Any:
         __tracebackhide__ = True
-        if not (heard := self._heard(self._arrays)):
+        if not (recorded := self._heard(self._arrays)):
             return self.call(*self.inputs)
         if tf.distribute.has_strategy():
-            heard.left_out = "it was called under a distribution strategy"
+            recorded.left_out = "it was called under a distribution strategy"
             return self.call(*self.inputs)
         before = self._state()
         result = self.call(*self.inputs)
-        heard.replay = partial(self._replayed, heard, self._arrays, before, _copied(result), self._state())
+        recorded.replay = partial(self._replayed, recorded, self._arrays, before, _copied(result), self._state())
         return result
 
     def in_the_graph(self) -> Any:
@@ -120,8 +120,8 @@ class _Call:
             rest = iter(tensors)
             values = [next(rest) if tf.is_tensor(each) else each for each in flat]
             arrays, *others = tf.nest.pack_sequence_as(nest, values, expand_composites=True)
-            if heard := self._heard(arrays):
-                heard.replay = partial(self._replayed, heard, arrays, *others)
+            if recorded := self._heard(arrays):
+                recorded.replay = partial(self._replayed, recorded, arrays, *others)
 
         tf.py_function(record, list(filter(tf.is_tensor, flat)), [])
         return result
@@ -130,8 +130,8 @@ class _Call:
         """Inside a function that is itself judged, it is not left out."""
         __tracebackhide__ = True
         is_covered = around and (self.listener.plain_too or private.is_traced_for_xla(around[0]))
-        if not is_covered and (heard := self._heard(None)):
-            heard.left_out = intercepting.UNDER_A_TRACE
+        if not is_covered and (recorded := self._heard(None)):
+            recorded.left_out = intercepting.UNDER_A_TRACE
         return self.call(*self.inputs)
 
     @property
@@ -147,16 +147,18 @@ class _Call:
         """TensorFlow copies a variable's buffer before it writes to one that has been read."""
         return [tf.raw_ops.ReadVariableOp(resource=each.handle, dtype=each.dtype) for each in self._variables]
 
-    def _heard(self, arrays: Sequence[Any] | None) -> Heard | None:
-        heard = Heard("tf", re.sub(r"_\d+$", "", self.concrete.graph.name).strip("<>"), self.function.is_compiled)
+    def _heard(self, arrays: Sequence[Any] | None) -> RecordedCall | None:
+        recorded = RecordedCall(
+            "tf", re.sub(r"_\d+$", "", self.concrete.graph.name).strip("<>"), self.function.is_compiled
+        )
         shapes = None if arrays is None else tuple(tuple(x.shape) for x in arrays)
         sized = () if arrays is None else (*arrays, *self.concrete.variables)
         size = sum(x.shape.num_elements() or 0 for x in sized)
-        return heard if self.listener.wants(heard, self.concrete, shapes, size, self.function.seen) else None
+        return recorded if self.listener.wants(recorded, self.concrete, shapes, size, self.function.seen) else None
 
     @contextmanager
     def _replayed(
-        self, heard: Heard, arrays: Sequence[Any], before: Sequence[Any], result: Any, after: Sequence[Any]
+        self, recorded: RecordedCall, arrays: Sequence[Any], before: Sequence[Any], result: Any, after: Sequence[Any]
     ) -> Iterator[InterceptedCase]:
         if any(tf.is_symbolic_tensor(each) and not _is_array(each) for each in self.inputs):
             raise NotApplicable(intercepting.UNDER_A_TRACE)
@@ -176,12 +178,12 @@ class _Call:
         names = [x.op.name for x, each in zip(self.concrete.inputs, self.inputs, strict=False) if _is_array(each)]
         arguments = Arguments.of([np.array(x.numpy()) for x in arrays], {}, names)
         graph = re.sub(rb"_\d+", b"", self.concrete.graph.as_graph_def().SerializeToString(deterministic=True))
-        text = f"{heard.name} {[x.shape for x in arrays]} {self.function.is_compiled}".encode()
+        text = f"{recorded.name} {[x.shape for x in arrays]} {self.function.is_compiled}".encode()
         captured = [x.numpy().tobytes() for x in self.concrete.captured_inputs if x.dtype.is_numeric]
         own = {"run": run if self.function.is_compiled else None, "matmul": "tf32" if self.allows_tf32 else "highest"}
         with _holding(variables, before, self._state()):
             identity = sha256(b"".join([text, graph, *captured])).hexdigest()
-            yield intercepting.case_of(heard, function, arguments, device, identity=identity, **own)
+            yield intercepting.case_of(recorded, function, arguments, device, identity=identity, **own)
 
 
 def _is_array(value: Any) -> bool:

@@ -7,14 +7,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from jitconform.backends.protocol import Call, Contenders
+from jitconform.backends.protocol import Call, TimedCalls
 from jitconform.backends.tf import calls
 
 _LARGEST_SHAPE = 8
 """An integer array with more elements is data, and not a size, an axis or a padding."""
 
 
-def contenders(call: Call, tensors: Sequence[Any], eagerly: Callable[[], AbstractContextManager[None]]) -> Contenders:
+def timed_calls(call: Call, tensors: Sequence[Any], eagerly: Callable[[], AbstractContextManager[None]]) -> TimedCalls:
     @cache
     def traced(jit_compile: bool) -> Any:
         # In this scope nested functions are inlined, so that none is compiled on its own account.
@@ -41,4 +41,4 @@ def contenders(call: Call, tensors: Sequence[Any], eagerly: Callable[[], Abstrac
         return [path for path, x in small.items() if hlo(x) != usual]
 
     has_gpu = bool(tf.config.list_logical_devices("GPU"))
-    return Contenders(partial(run, True), partial(run, False), fixed=fixed)
+    return TimedCalls(partial(run, True), partial(run, False), fixed=fixed)

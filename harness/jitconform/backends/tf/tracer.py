@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
 
-from jitconform.backends.protocol import Call, Survey, attempt
+from jitconform.backends.protocol import Call, TraceInfo, attempt
 from jitconform.backends.references import Reachable
 from jitconform.backends.tf import calls, graphs
 from jitconform.backends.tf.importing.trace import TfTrace
@@ -22,9 +22,9 @@ class TfTracer:
     def __init__(self, driver: "TfDriver") -> None:
         self._driver = driver
 
-    def survey(self, call: Call) -> Survey:
+    def trace_info(self, call: Call) -> TraceInfo:
         made = self.attempted(call, calls.under_compiler(call))
-        return Survey() if isinstance(made, Raised) else graphs.survey(made[0])
+        return TraceInfo() if isinstance(made, Raised) else graphs.trace_info(made[0])
 
     def traced(self, call: Call, variables: Mapping[str, Any], weights: Sequence[Any] = ()) -> TfTrace:
         if isinstance(made := self.attempted(call, calls.under_compiler(call)), Raised):
@@ -43,9 +43,9 @@ class TfTracer:
             made = self.attempted(call, self._driver.inline(call.function))
         return [] if isinstance(made, Raised) else graphs.contents(made[0])
 
-    def weights(self, call: Call, survey: Survey, found: Reachable) -> Mapping[str, Any]:
+    def weights(self, call: Call, trace_info: TraceInfo, found: Reachable) -> Mapping[str, Any]:
         return {
-            n: v for n, v in survey.variables.items() if v.trainable and (v.dtype.is_floating or v.dtype.is_complex)
+            n: v for n, v in trace_info.variables.items() if v.trainable and (v.dtype.is_floating or v.dtype.is_complex)
         }
 
     def open_axes(self, call: Call) -> Sequence[Sequence[int]]:

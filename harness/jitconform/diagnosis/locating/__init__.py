@@ -52,5 +52,5 @@ def _located(trial: Trial, run: Run | Uncompiled, judgement: Judgement) -> Resul
     if refusal and refusal.phase is Phase.TRACE and not subject.run(driver.inspector.traces_without_xla):
         result = replace(result.blaming(Blame.TRACING), message=f"{result.message} (so does plain tf.function)")
     return replace(
-        result, blockers=tuple(subject.run(lambda call: driver.inspector.blockers(call, subject.survey, refusal)))
+        result, blockers=tuple(subject.run(lambda call: driver.inspector.blockers(call, subject.trace_info, refusal)))
     )

@@ -106,7 +106,7 @@ def _first_change(first: Trial, variation: Variation, *, is_error: bool) -> Plac
         xp = _Comparing(cuts, Arithmetic(), first.rng, ImportOptions(by_kernels=True))
         try:
             with subject.kept():
-                subject.follower(())(xp, list(map(xp.given, subject.call.arguments.arrays)))
+                subject.interpreter(())(xp, list(map(xp.given, subject.call.arguments.arrays)))
         except Unimportable as stop:
             if xp.site and is_error != isinstance(stop, _Changed):
                 return subject.trace.describe(xp.site)[1]

@@ -33,10 +33,10 @@ def summed() -> AbstractContextManager[list[Any]]:
 
 def examined(trial: Trial, passed: Result) -> Result:
     """Return the result of a cell that has passed so far. It fails if adding the rows first changes a variable."""
-    step, survey = trial.function, trial.function.survey
-    if not (passed.ok and trial.cell.check == "values" and "keras" in sys.modules and survey.writes_variables):
+    step, trace_info = trial.function, trial.function.trace_info
+    if not (passed.ok and trial.cell.check == "values" and "keras" in sys.modules and trace_info.writes_variables):
         return passed
-    if survey.ops.isdisjoint(_LOOKUPS) or not step.has_eager_run or survey.has_random_state:
+    if trace_info.ops.isdisjoint(_LOOKUPS) or not step.has_eager_run or trace_info.has_random_state:
         return passed
     with summed() as ids:
         right = step.run(step.driver.eager)

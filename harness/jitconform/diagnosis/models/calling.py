@@ -91,7 +91,7 @@ class Caller:
         convert = "keras.ops.convert_to_tensor" if is_pure else self.writer.dialect.tensor.partition("(")[0]
         lines.append(f"arrays = [{convert}(each) for each in {'given' if is_pure else 'INPUTS'}]")
         lines += ["", block("def function(*arrays)", self._body), ""]
-        has_variables = self.frameworks == ["tf"] and self.trial.function.survey.variables
+        has_variables = self.frameworks == ["tf"] and self.trial.function.trace_info.variables
         lines.append(_VARIABLES if has_variables else "variables = []")
         if not self.trial.cell.mode:
             return block("def prepared()", [*lines, "return function, arrays, variables"])
@@ -112,7 +112,7 @@ class Caller:
     @property
     def _variables(self) -> dict[str, int]:
         """By their paths in a result, the positions of TensorFlow's variables, which are in the order of their use."""
-        return {f"variable {name!r}": at for at, name in enumerate(self.trial.function.survey.variables)}
+        return {f"variable {name!r}": at for at, name in enumerate(self.trial.function.trace_info.variables)}
 
     @property
     def _moved(self) -> dict[int, str]:

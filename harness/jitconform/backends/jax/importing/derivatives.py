@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
-from jitconform.backends.jax.importing.follower import Follower, bound
+from jitconform.backends.jax.importing.interpreter import Interpreter, bound
 from jitconform.backends.jax.importing.refs import Ref
 from jitconform.backends.jax.jaxprs import (
     CALLS,
@@ -32,7 +32,7 @@ from jitconform.program.namespace import Value
 _CUSTOM = ("custom_jvp_call", "custom_vjp_call")
 
 
-class RuleFinder(Follower):
+class RuleFinder(Interpreter):
     """Notes the rule of each equation, those within a call before the call's own."""
 
     def equation(self, equation: Any, operands: list[Any]) -> Sequence[Any]:
@@ -58,17 +58,17 @@ class _Alone:
         self._traces: dict[bool, Any] = {}
 
     def function(self, xp: Importer, floats: Sequence[Value]) -> list[Value]:
-        follower = Follower(xp, self._platform)
-        made = follower.equation(self._equation, self._with_fixed(floats, follower.constant))
+        interpreter = Interpreter(xp, self._platform)
+        made = interpreter.equation(self._equation, self._with_fixed(floats, interpreter.constant))
         return [made[position] for position in self._returned]
 
     def vjp(self, xp: Importer, floats: Sequence[Value], cotangents: Sequence[Array]) -> list[Value]:
         given = [xp.given(g) for g in cotangents]
-        return Follower(xp, self._platform).run(self._traced(is_reverse=True), [*floats, *given])
+        return Interpreter(xp, self._platform).run(self._traced(is_reverse=True), [*floats, *given])
 
     def jvp(self, xp: Importer, floats: Sequence[Value], tangents: Sequence[Array]) -> list[Value]:
         given = [xp.given(v, x.dtype) for v, x in zip(tangents, floats, strict=True)]
-        return Follower(xp, self._platform).run(self._traced(is_reverse=False), [*floats, *given])
+        return Interpreter(xp, self._platform).run(self._traced(is_reverse=False), [*floats, *given])
 
     def line(self, position: int) -> Place:
         """Ask after `vjp` or `jvp`."""

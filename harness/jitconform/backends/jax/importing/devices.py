@@ -43,7 +43,7 @@ def peers(device: Device, axes: Any) -> list[Device]:
 
 
 class Devices:
-    """Which devices the follower is on: one alone, with plain values, or several in step, with `Shards`."""
+    """Which devices the interpreter is on: one alone, with plain values, or several in step, with `Shards`."""
 
     def __init__(self, xp: Importer) -> None:
         self._xp = xp

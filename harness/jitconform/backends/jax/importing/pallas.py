@@ -13,7 +13,7 @@ from jitconform.oracle.importing import Importer, Unmapped
 from jitconform.program.namespace import Value
 
 if TYPE_CHECKING:
-    from jitconform.backends.jax.importing.follower import Follower
+    from jitconform.backends.jax.importing.interpreter import Interpreter
 
 
 class _Blocks:
@@ -48,7 +48,7 @@ class _Blocks:
 
 
 def call(
-    follower: "Follower",
+    interpreter: "Interpreter",
     equation: Any,
     operands: list[Any],
     jaxpr: Any,
@@ -57,7 +57,7 @@ def call(
     interpret: Any,
 ) -> list[Any]:
     """The operands are the grid's dynamic sizes, the scalars that the index maps can read, and the arrays."""
-    xp, grid, given = follower.xp, private.grid(grid_mapping), iter(operands)
+    xp, grid, given = interpreter.xp, private.grid(grid_mapping), iter(operands)
     if interpret is not True or grid is None or not all(isinstance(x, Value) for x in operands):
         raise Unmapped
     sizes = [int(xp.known(next(given))) if size is None else size for size in grid.sizes]
@@ -70,22 +70,24 @@ def call(
     scratch = [Ref(uninitialised(xp, var.aval)) for var in jaxpr.invars[len(scalars) + len(arrays) :]]
     for point in np.ndindex(*sizes):
         # An axis that `vmap` added is one that the kernel knows nothing of.
-        follower.grid = [pair for axis, pair in enumerate(zip(point, sizes, strict=True)) if axis not in grid.vmapped]
+        interpreter.grid = [
+            pair for axis, pair in enumerate(zip(point, sizes, strict=True)) if axis not in grid.vmapped
+        ]
         given_to_maps = [*map(xp.asarray, point), *scalars]
-        indices = ([int(xp.known(x)) for x in follower.run(each, given_to_maps)] for each in grid.index_maps)
-        follower.run(jaxpr, [*scalars, *map(_Blocks.at, arrays, indices), *scratch])
+        indices = ([int(xp.known(x)) for x in interpreter.run(each, given_to_maps)] for each in grid.index_maps)
+        interpreter.run(jaxpr, [*scalars, *map(_Blocks.at, arrays, indices), *scratch])
     return [each.whole() for each in arrays[len(arrays) - len(outputs) :]]
 
 
-def program_id(follower: "Follower", equation: Any, operands: list[Any], axis: int) -> list[Any]:
-    return [follower.xp.asarray(_on_grid(follower, axis)[0])]
+def program_id(interpreter: "Interpreter", equation: Any, operands: list[Any], axis: int) -> list[Any]:
+    return [interpreter.xp.asarray(_on_grid(interpreter, axis)[0])]
 
 
-def num_programs(follower: "Follower", equation: Any, operands: list[Any], axis: int) -> list[Any]:
-    return [follower.xp.asarray(_on_grid(follower, axis)[1])]
+def num_programs(interpreter: "Interpreter", equation: Any, operands: list[Any], axis: int) -> list[Any]:
+    return [interpreter.xp.asarray(_on_grid(interpreter, axis)[1])]
 
 
-def _on_grid(follower: "Follower", axis: int) -> tuple[int, int]:
-    if axis >= len(follower.grid):
+def _on_grid(interpreter: "Interpreter", axis: int) -> tuple[int, int]:
+    if axis >= len(interpreter.grid):
         raise Unmapped
-    return follower.grid[axis]
+    return interpreter.grid[axis]

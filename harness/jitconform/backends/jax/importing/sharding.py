@@ -15,11 +15,11 @@ from jitconform.oracle.importing import Importer, Unmapped
 from jitconform.program.namespace import Value
 
 if TYPE_CHECKING:
-    from jitconform.backends.jax.importing.follower import Follower
+    from jitconform.backends.jax.importing.interpreter import Interpreter
 
 
 def shard_map(
-    follower: "Follower",
+    interpreter: "Interpreter",
     equation: Any,
     operands: list[Any],
     jaxpr: Any,
@@ -30,7 +30,7 @@ def shard_map(
     manual_axes: Any = (),
 ) -> list[Any]:
     """JAX 0.9 calls the axes `manual_axes`. Along the mesh's other axes the body sees whole arrays."""
-    xp, devices = follower.xp, follower.devices
+    xp, devices = interpreter.xp, interpreter.devices
     if any(spec.unreduced for spec in in_specs):
         raise Unmapped  # Only the sum of the devices' parts is known.
     axes = [axis for axis in mesh.axis_names if axis in (*newly_manual_axes, *manual_axes)]
@@ -41,7 +41,7 @@ def shard_map(
         for device in peers((*outer, *first), axes):
             given[device] = [_block(*pair, device, blocks) for pair in zip(on(outer, operands), in_specs, strict=True)]
     with devices.using(in_step=list(given)):
-        made = follower.run(jaxpr, joined(given))
+        made = interpreter.run(jaxpr, joined(given))
     results = {}
     for outer in outside:
         whole = partial(_whole, xp, (*outer, *first))
@@ -79,9 +79,9 @@ def _whole(xp: Importer, device: Device, x: Any, split: list[Any], summed: Seque
     return parts[0] if len(parts) == 1 else (xp if isinstance(parts[0], Value) else jax.numpy).concat(parts, axis=axis)
 
 
-def axis_index(follower: "Follower", equation: Any, operands: list[Any], axis_name: Any) -> list[Any]:
-    device = follower.devices.current
-    return [follower.xp.asarray(peers(device, axis_name).index(device))]
+def axis_index(interpreter: "Interpreter", equation: Any, operands: list[Any], axis_name: Any) -> list[Any]:
+    device = interpreter.devices.current
+    return [interpreter.xp.asarray(peers(device, axis_name).index(device))]
 
 
 def _reduced(xp: Importer, name: str, values: Sequence[Any], own_axes: Sequence[int] = ()) -> Any:
@@ -89,10 +89,10 @@ def _reduced(xp: Importer, name: str, values: Sequence[Any], own_axes: Sequence[
 
 
 def _in_groups(
-    follower: "Follower", operands: list[Any], axes: Any, index_groups: Any, exchange: Callable[[list[Any]], Any]
+    interpreter: "Interpreter", operands: list[Any], axes: Any, index_groups: Any, exchange: Callable[[list[Any]], Any]
 ) -> list[Shards]:
     """`exchange` takes an operand's values on the devices of one group, and returns the results on those devices."""
-    in_step, results = follower.devices.in_step, [Shards() for _ in operands]
+    in_step, results = interpreter.devices.in_step, [Shards() for _ in operands]
     if not in_step:
         raise Unmapped
     for device in in_step:
@@ -111,17 +111,17 @@ def _in_groups(
 
 
 def _all_reduce(
-    name: str, follower: "Follower", equation: Any, operands: list[Any], axes: Any, axis_index_groups: Any = None
+    name: str, interpreter: "Interpreter", equation: Any, operands: list[Any], axes: Any, axis_index_groups: Any = None
 ) -> list[Shards]:
     """Under `vmap` some of the axes are the array's own."""
     own, named = ([axis for axis in axes if isinstance(axis, int) == wanted] for wanted in (True, False))
     return _in_groups(
-        follower, operands, named, axis_index_groups, lambda xs: [_reduced(follower.xp, name, xs, own)] * len(xs)
+        interpreter, operands, named, axis_index_groups, lambda xs: [_reduced(interpreter.xp, name, xs, own)] * len(xs)
     )
 
 
 def _all_gather(
-    follower: "Follower",
+    interpreter: "Interpreter",
     equation: Any,
     operands: list[Any],
     axis_name: Any,
@@ -129,14 +129,14 @@ def _all_gather(
     tiled: bool,
     axis_index_groups: Any = None,
 ) -> list[Shards]:
-    join = follower.xp.concat if tiled else follower.xp.stack
+    join = interpreter.xp.concat if tiled else interpreter.xp.stack
     return _in_groups(
-        follower, operands, axis_name, axis_index_groups, lambda xs: [join(xs, all_gather_dimension)] * len(xs)
+        interpreter, operands, axis_name, axis_index_groups, lambda xs: [join(xs, all_gather_dimension)] * len(xs)
     )
 
 
 def _reduce_scatter(
-    follower: "Follower",
+    interpreter: "Interpreter",
     equation: Any,
     operands: list[Any],
     axis_name: Any,
@@ -145,14 +145,14 @@ def _reduce_scatter(
     axis_index_groups: Any = None,
 ) -> list[Shards]:
     def exchange(xs: list[Any]) -> Any:
-        total = _reduced(xp := follower.xp, "sum", xs)
+        total = _reduced(xp := interpreter.xp, "sum", xs)
         return _split(xp, total, len(xs), scatter_dimension) if tiled else xp.unstack(total, scatter_dimension)
 
-    return _in_groups(follower, operands, axis_name, axis_index_groups, exchange)
+    return _in_groups(interpreter, operands, axis_name, axis_index_groups, exchange)
 
 
 def _all_to_all(
-    follower: "Follower",
+    interpreter: "Interpreter",
     equation: Any,
     operands: list[Any],
     axis_name: Any,
@@ -161,10 +161,10 @@ def _all_to_all(
     axis_index_groups: Any,
 ) -> list[Shards]:
     def exchange(xs: list[Any]) -> list[Any]:
-        sent = [_split(follower.xp, x, len(xs), split_axis) for x in xs]
-        return [follower.xp.concat(received, concat_axis) for received in zip(*sent, strict=True)]
+        sent = [_split(interpreter.xp, x, len(xs), split_axis) for x in xs]
+        return [interpreter.xp.concat(received, concat_axis) for received in zip(*sent, strict=True)]
 
-    return _in_groups(follower, operands, axis_name, axis_index_groups, exchange)
+    return _in_groups(interpreter, operands, axis_name, axis_index_groups, exchange)
 
 
 def _split(xp: Importer, x: Any, count: int, axis: int) -> list[Any]:
@@ -172,12 +172,14 @@ def _split(xp: Importer, x: Any, count: int, axis: int) -> list[Any]:
     return [x[(*[np.s_[:]] * axis, slice(at * size, (at + 1) * size))] for at in range(count)]
 
 
-def _ppermute(follower: "Follower", equation: Any, operands: list[Any], axis_name: Any, perm: Any) -> list[Shards]:
+def _ppermute(
+    interpreter: "Interpreter", equation: Any, operands: list[Any], axis_name: Any, perm: Any
+) -> list[Shards]:
     def exchange(xs: list[Any]) -> list[Any]:
         received = {target % len(xs): xs[source % len(xs)] for source, target in perm}
-        return [received.get(at, c.filled(follower.xp, x.shape, 0, x.dtype)) for at, x in enumerate(xs)]
+        return [received.get(at, c.filled(interpreter.xp, x.shape, 0, x.dtype)) for at, x in enumerate(xs)]
 
-    return _in_groups(follower, operands, axis_name, None, exchange)
+    return _in_groups(interpreter, operands, axis_name, None, exchange)
 
 
 COLLECTIVES: dict[str, Callable[..., list[Any]]] = {

@@ -11,7 +11,7 @@ import numpy as np
 
 from jitconform.backends.jax.cuts import outline
 from jitconform.backends.jax.importing.derivatives import RuleFinder
-from jitconform.backends.jax.importing.follower import Follower
+from jitconform.backends.jax.importing.interpreter import Interpreter
 from jitconform.backends.jax.jaxprs import (
     JAX,
     is_key,
@@ -39,12 +39,13 @@ class JaxTrace:
     draws_as_eagerly = True
 
     def __call__(self, xp: Importer, arrays: Sequence[Value]) -> tuple[dict[str, Any], dict[str, Any]]:
-        follower = (Follower if xp.rules is None else RuleFinder)(xp, self.platform)
+        interpreter = (Interpreter if xp.rules is None else RuleFinder)(xp, self.platform)
         made = (
-            xp.asarray(np.array(jax.random.key_data(x))) if is_key(x) else x for x in follower.run(self.jaxpr, arrays)
+            xp.asarray(np.array(jax.random.key_data(x))) if is_key(x) else x
+            for x in interpreter.run(self.jaxpr, arrays)
         )
         results, state = (dict(zip(names, made, strict=False)) for names in (self.paths, self.state))
-        return results, state | {name: follower.constant(ref).value for name, ref in self.refs.items()}
+        return results, state | {name: interpreter.constant(ref).value for name, ref in self.refs.items()}
 
     @cached_property
     def outline(self) -> Outline:

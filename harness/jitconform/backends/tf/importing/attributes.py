@@ -50,7 +50,7 @@ def ignored(op: Any, read: Collection[str]) -> list[str]:
 def options_of(definition: Any) -> Mapping[str, Any]:
     """Return the defaults of the attributes that may change an op's values.
 
-    Those that give the dtypes and the number of its operands and results are left out, since the follower has these.
+    Those that give the dtypes and the number of its operands and results are left out, since the interpreter has these.
     """
     arguments = (*definition.input_arg, *definition.output_arg)
     signature = {name for each in arguments for name in (each.type_attr, each.number_attr, each.type_list_attr)}

@@ -12,7 +12,7 @@ from jitconform.backends.protocol import attempt
 from jitconform.backends.references import is_a_keras_quantiser
 from jitconform.backends.tf import private
 from jitconform.backends.tf.importing.containers import Variable
-from jitconform.backends.tf.importing.follower import Follower
+from jitconform.backends.tf.importing.interpreter import Interpreter
 from jitconform.backends.tf.importing.nodes import Node, Schedule
 from jitconform.backends.tf.places import TENSORFLOW, line_of
 from jitconform.model import dtypes
@@ -27,7 +27,7 @@ _SURROGATES = ("FakeQuant", "QuantizeAndDequantize")
 """Their gradients are documented to be those of the identity."""
 
 
-class AsATapeSees(Follower):
+class AsATapeSees(Interpreter):
     """No gradient passes through an assignment, and every read of a variable adds to that variable's gradient."""
 
     def node(self, node: Node, operands: list[Any]) -> Sequence[Any]:
@@ -91,7 +91,7 @@ class RuleFinder(AsATapeSees):
             (lambda position: alone.lines.get(position, written)) if written else None,
         )
 
-    def like(self, xp: Importer) -> Follower:
+    def like(self, xp: Importer) -> Interpreter:
         return AsATapeSees(xp, self._library, self._draw, self._device)
 
 

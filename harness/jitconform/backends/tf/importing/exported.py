@@ -12,16 +12,16 @@ from jitconform.oracle.importing import Unmapped
 from jitconform.program.namespace import Value
 
 if TYPE_CHECKING:
-    from jitconform.backends.tf.importing.follower import Follower
+    from jitconform.backends.tf.importing.interpreter import Interpreter
 
 
-def call_module(follower: "Follower", node: Node, operands: list[Any]) -> Sequence[Any]:
+def call_module(interpreter: "Interpreter", node: Node, operands: list[Any]) -> Sequence[Any]:
     """It takes JAX to read the module. Without that, or with an op that has no translation, the call is borrowed."""
-    xp = follower.xp
+    xp = interpreter.xp
     if not why_missing("jax") and all(isinstance(x, Value) for x in operands):
-        platform, platforms = platform_of(follower._device), [name.decode() for name in node["platforms"]]
-        equation = import_module("jitconform.backends.jax.importing.follower").Follower(xp, platform).equation
+        platform, platforms = platform_of(interpreter._device), [name.decode() for name in node["platforms"]]
+        equation = import_module("jitconform.backends.jax.importing.interpreter").Interpreter(xp, platform).equation
         follow = import_module("jitconform.backends.jax.stablehlo.following").follow
         with suppress(Unmapped):
             return list(follow(xp, equation, node.op.get_attr("module"), platforms, platform, operands))
-    return follower._borrowed(node, operands)
+    return interpreter._borrowed(node, operands)

@@ -12,7 +12,7 @@ from jitconform.backends.tf.cuts import outline
 from jitconform.backends.tf.draws import Draws
 from jitconform.backends.tf.importing.containers import Variable
 from jitconform.backends.tf.importing.derivatives import AsATapeSees, RuleFinder
-from jitconform.backends.tf.importing.follower import Follower, Library
+from jitconform.backends.tf.importing.interpreter import Interpreter, Library
 from jitconform.backends.tf.places import TENSORFLOW
 from jitconform.backends.tf.values import array_of
 from jitconform.model import dtypes
@@ -46,16 +46,16 @@ class TfTrace:
         return self.draws.are_eagers
 
     def __call__(self, xp: Importer, arrays: Sequence[Value]) -> tuple[dict[str, Any], dict[str, Any]]:
-        kind = RuleFinder if xp.rules is not None else AsATapeSees if xp.is_differenced else Follower
-        follower, count = kind(xp, self.library, self.draws.start(), self.device), len(arrays) - len(self.weights)
+        kind = RuleFinder if xp.rules is not None else AsATapeSees if xp.is_differenced else Interpreter
+        interpreter, count = kind(xp, self.library, self.draws.start(), self.device), len(arrays) - len(self.weights)
         given, arrays = {id(v.handle): x for v, x in zip(self.weights, arrays[count:], strict=True)}, arrays[:count]
         cells = {
             id(v.handle): Variable(given[id(v.handle)] if id(v.handle) in given else _given(xp, _value(v)))
             for v in resources.variables_of(self.concrete)
         }
-        captured = [cells.get(id(x)) or follower.imported(_value(x)) for x in self.concrete.captured_inputs]
+        captured = [cells.get(id(x)) or interpreter.imported(_value(x)) for x in self.concrete.captured_inputs]
         with xp.at_precision(self.precision):
-            results = dict(zip(self.paths, follower.call("", [*arrays, *captured]), strict=False))
+            results = dict(zip(self.paths, interpreter.call("", [*arrays, *captured]), strict=False))
         return results, {
             name: cells[id(v.handle)].value if id(v.handle) in cells else _given(xp, _value(v))
             for name, v in self.variables.items()

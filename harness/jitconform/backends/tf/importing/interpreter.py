@@ -71,7 +71,7 @@ class Library:
         return Schedule.of(graph.get_operations(), graph.outputs, {x.name for x in graph.inputs})
 
 
-class Follower:
+class Interpreter:
     """Values are `xp`'s arrays, containers, or anything else, such as strings, that TensorFlow itself computes with."""
 
     def __init__(self, xp: Importer, library: Library, draw: Draw, device: str) -> None:
@@ -266,13 +266,13 @@ def _each(names: str, handler: Callable[..., Sequence[Any]]) -> Mapping[str, Cal
 
 
 _OWN = {
-    "Const": Follower._constant,
+    "Const": Interpreter._constant,
     "XlaCallModule": exported.call_module,
     **_each(_UNCHANGED, lambda self, node, operands: operands),
     **_each("PartitionedCall StatefulPartitionedCall", lambda self, node, xs: self.call(node["f"].name, xs, node)),
-    **_each("If StatelessIf", Follower._if),
-    **_each("Case StatelessCase", Follower._case),
-    **_each("While StatelessWhile", Follower._while),
+    **_each("If StatelessIf", Interpreter._if),
+    **_each("Case StatelessCase", Interpreter._case),
+    **_each("While StatelessWhile", Interpreter._while),
     # It stands in a branch for a value that only the other branch's gradient needs.
     **_each("FakeParam", lambda self, node, operands: [None]),
     **_each("DisableCopyOnRead", lambda self, node, operands: []),

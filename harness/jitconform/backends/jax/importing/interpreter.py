@@ -48,7 +48,7 @@ class _NotAlone(Unimportable):
     """An equation has no mapping and cannot be borrowed by itself. A kernel or a `shard_map` around it may be."""
 
 
-class Follower:
+class Interpreter:
     """Values are `xp`'s arrays, `Ref`s, or anything else, such as keys, that JAX itself computes with.
 
     Inside a `shard_map`, `equation` gets one device's values at a time. Only for a collective, or an equation with one
@@ -223,11 +223,11 @@ class Follower:
         return [self._xp.asarray(next(at for at, names in enumerate(platforms) if names is None or own & set(names)))]
 
 
-_DRAWS = {"random_bits": Follower._random_bits, **dict.fromkeys(_SAMPLERS, Follower._sampler)}
+_DRAWS = {"random_bits": Interpreter._random_bits, **dict.fromkeys(_SAMPLERS, Interpreter._sampler)}
 """These are borrowed with all of their parameters, and are then marked as draws."""
 _OWN: dict[str, Callable[..., Sequence[Any]]] = {
-    "platform_index": Follower._platform_index,
-    "empty2": lambda follower, equation, operands, dtype: [follower.xp.zeros((), dtype)],
+    "platform_index": Interpreter._platform_index,
+    "empty2": lambda interpreter, equation, operands, dtype: [interpreter.xp.zeros((), dtype)],
     "pallas_call": pallas.call,
     "call_exported": call_exported,
     "program_id": pallas.program_id,
@@ -235,9 +235,9 @@ _OWN: dict[str, Callable[..., Sequence[Any]]] = {
     "shard_map": sharding.shard_map,
     "axis_index": sharding.axis_index,
     **sharding.COLLECTIVES,
-    **dict.fromkeys((*sharding.CASTS, "accum_grad_in_ref", "multiple_of"), lambda follower, equation, xs: xs),
+    **dict.fromkeys((*sharding.CASTS, "accum_grad_in_ref", "multiple_of"), lambda interpreter, equation, xs: xs),
 }
-"""The mappings that need to know where the follower is, or that take any kind of value."""
+"""The mappings that need to know where the interpreter is, or that take any kind of value."""
 
 
 def _decorated_in(equation: Any) -> str:
