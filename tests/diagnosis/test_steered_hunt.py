@@ -13,11 +13,12 @@ from jitconform.diagnosis.hunt import case_file, hunter
 from jitconform.diagnosis.hunt.builder import Generated
 from jitconform.diagnosis.hunt.findings import Finding, Knowledge
 from jitconform.diagnosis.hunt.seeds import generated_from
-from jitconform.diagnosis.hunt.steered import batches, recipes
+from jitconform.diagnosis.hunt.steered import batches, chains, recipes
 from jitconform.diagnosis.hunt.steered.batches import Screened
 from jitconform.diagnosis.hunt.steered.corpus import Corpus
 from jitconform.diagnosis.hunt.steered.rewrites import Rewrite
 from jitconform.diagnosis.reproducer import Reproducer
+from jitconform.ledger import by_op
 from jitconform.model.arguments import Arguments
 from jitconform.model.depth import Depth
 from jitconform.model.faults import Blame, Kind
@@ -102,8 +103,24 @@ def test_the_corpus_mutates_the_program_that_set_off_a_rare_rewrite():
     common, rare, corpus = Rewrite("algsimp", "removes add"), Rewrite("algsimp", "removes pad"), Corpus(0)
     corpus.note(Screened(recipe, True, frozenset([common])) for recipe in DRAWN[2:])
     corpus.note([Screened(DRAWN[0], True, frozenset([rare])), Screened(DRAWN[1], False, frozenset([Rewrite("x")]))])
-    inputs = Counter(recipe[0] for recipe in corpus.batch(40))
+    inputs = Counter(recipe[0] for recipe in corpus.batch(60))
     assert inputs[DRAWN[0][0]] > 15 and not inputs[DRAWN[1][0]] and corpus.rewrites == [common, rare]
+
+
+def test_programs_start_from_a_known_miscompile_only_if_the_ledger_has_it():
+    of_passes = chains.for_ledger(())
+    assert chains.for_ledger(["xla-crop-cancels-window-padding", "other"]) == [*of_passes, ("padded", "pooled")]
+    assert all(by_op.named(name).severity == "critical" for name in chains._OF_KNOWN_MISCOMPILES)
+    every = chains.for_ledger(chains._OF_KNOWN_MISCOMPILES)
+    assert {move for chain in every for move in chain} <= set(recipes._MOVES)
+
+
+def test_a_chain_makes_its_ops_meet_more_often_than_chance_does():
+    def windows_of_windows(corpus):
+        programs = (recipes.built(recipe).program for recipe in corpus.batch(40))
+        return sum(sum(step.name == "dynamic_slice" for step in each.steps) > 1 for each in programs)
+
+    assert windows_of_windows(Corpus(0, [("window", "window")])) > 15 > 3 > windows_of_windows(Corpus(0))
 
 
 class PlantedCompiler:

@@ -24,6 +24,7 @@ from jitconform.diagnosis.hunt import case_file
 from jitconform.diagnosis.hunt.findings import ANY_DTYPE, Group, Knowledge, Topic
 from jitconform.diagnosis.hunt.hunter import Hunter
 from jitconform.diagnosis.hunt.seeds import Seed, written
+from jitconform.diagnosis.hunt.steered import chains
 from jitconform.diagnosis.hunt.steered.corpus import Corpus
 from jitconform.model import dtypes
 from jitconform.model.case import PortableCase
@@ -55,7 +56,8 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
         knowledge = Knowledge() if "none" in given.ledger else pool.once(_knowledge, given.ledger, given.output)
         if isinstance(knowledge, Result):
             raise InputError(f"collecting the suites {knowledge.outcome}: {knowledge.message}")
-        hunter, start = Hunter(pool, frameworks, knowledge, Corpus(given.seed)), monotonic()
+        corpus = Corpus(given.seed, chains.for_ledger(entry.name for entry in knowledge.ledger.entries))
+        hunter, start = Hunter(pool, frameworks, knowledge, corpus), monotonic()
         numbers = count(given.seed * _PROGRAMS)
         # Ctrl-C ends the hunt as its time limit does.
         with (
@@ -118,7 +120,7 @@ def _summary(hunter: Hunter, groups: Sequence[Group], output: Path, seconds: flo
 
 
 def _written(group: Group, output: Path) -> Path:
-    """An earlier hunt's file is kept, and reused if it is the same."""
+    """Write the group's case file and return its path. A file of an earlier hunt is never overwritten."""
     text, stem = case_file.text(group.example), f"test_{case_file.name(group.example)}"
     files = (output / f"{stem}{f'_{n}' * (n > 1)}.py" for n in count(1))
     file = next(file for file in files if not file.exists() or file.read_bytes() == text.encode())
@@ -128,7 +130,7 @@ def _written(group: Group, output: Path) -> Path:
 
 
 def _knowledge(ledgers: Sequence[str], output: Path) -> Knowledge:
-    """The ledger, and the portable cells of the built-in suites and of earlier hunts. Called in a worker."""
+    """Collect the ledger, and the portable cells of the built-in suites and of earlier hunts. Called in a worker."""
     options = ["--jit-depth=default", *(f"--jit-ledger={path}" for path in ledgers)]
     built_in = collect(*isolated(options))
     earlier = collect(str(output), *options).cells if any(output.glob("test_*.py")) else []

@@ -25,7 +25,7 @@ def title(finding: Finding) -> str:
 
 
 def cell(finding: Finding) -> Cell:
-    """The one in its file that fails."""
+    """Return the cell of the finding's case file that fails."""
     reproducer = finding.reproducer
     dtype = next((array.dtype for array in reproducer.arrays.values()), dtypes.resolve("float32"))
     return replace(reproducer.with_case(name=name(finding)).cell, dtype=dtype)

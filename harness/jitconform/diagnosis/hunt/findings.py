@@ -27,7 +27,7 @@ class Topic:
 
 @dataclass(frozen=True)
 class Knowledge:
-    """A ledger names cells, so a finding is put to it under the name of each cell with the same ops."""
+    """Decides whether a finding is known. A ledger names cells, so it is asked about each cell with the same ops."""
 
     ledger: Ledger = field(default_factory=Ledger)
     cells: Mapping[Topic, Sequence[Mapping[str, str]]] = field(default_factory=dict)
@@ -60,12 +60,12 @@ class Finding:
 
     @property
     def symptom(self) -> tuple[Any, ...]:
-        """Findings that share it are taken to be one, so only the first has its cause sought."""
+        """Return a key that is equal for findings that look alike. The cause is sought only for the first of them."""
         return self.topic, replace(Symptom.of(self.result), least_ulp=0)
 
     @property
     def origin(self) -> tuple[Any, ...]:
-        """Findings that share it have one cause, also across frameworks and dtypes."""
+        """Return a key that is equal for findings with one cause, also across frameworks and dtypes."""
         if self.cause.is_general:
             return (self.cause.cure,)
         return self.cause.cure, self.topic.ops, self.topic.is_gradient, self.result.outcome, self.result.error
@@ -84,14 +84,17 @@ class Group:
 
     @property
     def known(self) -> tuple[str, ...]:
-        """The ledger's entries for it. None, if any of it is new; but one flag is one fault in every op."""
+        """Return the entries that cover the group, or none if any of its findings is new.
+
+        A fault that one general flag cures is the same in every op, so then one known finding is enough.
+        """
         if not (self.example.known or self.example.cause.is_general):
             return ()
         return tuple(dict.fromkeys(name for finding in self.findings for name in finding.known))
 
 
 def grouped(findings: Iterable[tuple[Finding, Sequence[Seed]]]) -> list[Group]:
-    """The most often met first."""
+    """Group the findings by cause, with the cause that most programs met first."""
     origins: dict[tuple[Any, ...], list[tuple[Finding, Sequence[Seed]]]] = {}
     for finding, seeds in findings:
         origins.setdefault(finding.origin, []).append((finding, seeds))

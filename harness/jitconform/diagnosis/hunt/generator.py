@@ -22,7 +22,7 @@ from jitconform.program.program import Form, Program, Var
 
 FEWEST, MOST = 2, 10
 _LONG = 2000
-"""Longer values get only the algebra, whose references are quick. Thresholds lie in loops, not in functions."""
+"""Longer arrays get only the algebraic ops, whose references are quick. Length changes only the compiled loops."""
 _ALGEBRA = (
     *("add", "subtract", "multiply", "divide", "negative", "abs", "square", "sqrt", "rsqrt", "reciprocal", "pow"),
     *("exp", "log", "maximum", "minimum", "less", "greater_equal", "equal", "floor_divide", "remainder"),
@@ -61,7 +61,7 @@ class _Builder(Builder):
     def __init__(self, dice: Dice) -> None:
         super().__init__(dice)
         self.is_algebra = dice.chance(0.35)
-        """Whether the program is a plain formula, in which each pair of ops is one that a rewrite may match."""
+        """In a plain formula, each pair of ops is one that a rewrite may match."""
 
     def build(self, wanted: int) -> Program:
         moves: dict[Callable[[Value], Value], float] = {
@@ -94,7 +94,7 @@ class _Builder(Builder):
         return self.program(x)
 
     def partner(self, x: Value, dtype: DType | None = None) -> Value:
-        """Another operand to go with `x`: itself again, an earlier value, a constant, or a new input."""
+        """Return another operand to go with `x`: `x` again, an earlier value, a constant, or a new input."""
         dice, dtype = self.dice, x.dtype if dtype is None else dtype
         earlier = [each for each in self.pool if each.dtype == dtype and each.shape == x.shape]
         match dice.weighted({"same": 1.5 * (dtype == x.dtype), "earlier": 3 * bool(earlier), "constant": 4, "new": 3}):
@@ -149,7 +149,7 @@ class _Builder(Builder):
         return self.catalogued(x, [op for op in _OPS if "keepdims" in op.signature.parameters])
 
     def catalogued(self, x: Value, ops: Sequence[Op] = _OPS) -> Value:
-        """Any other op, with a sample's options, and with `x` in place of an operand that may hold anything."""
+        """Call any other op with a sample's options, and with `x` in place of an operand that may hold anything."""
         op = self.dice.pick([op for op in ops if not op.elementwise and op.takes(x.dtype)] or ops)
         sample = self.dice.pick(op.samples)
         given, options = Arguments.of(sample.operands, {}).arrays, dict(sample.options)
@@ -173,7 +173,7 @@ class _Builder(Builder):
         return self._call(op, operands, options)
 
     def sampled(self, _: None) -> Value:
-        """One of the catalogue's own samples, so that ops with preconditions start programs too."""
+        """Call an op on one of the catalogue's samples, so that ops with preconditions start programs too."""
         op = self.dice.pick([op for op in _OPS if not op.elementwise])
         sample, dtype = self.dice.pick(op.samples), self.dice.dtype()
 
@@ -201,7 +201,7 @@ class _Builder(Builder):
         return self.xp.scan(lambda carry, row: self._body(row, carry), init, x)
 
     def _repeated(self, x: Value) -> Any:
-        """A `while_loop` with a counter."""
+        """Make a `while_loop` with a counter."""
         turns = (self.given if self.dice.chance(0.8) else self.constant)(np.asarray(self.dice.between(0, 4), np.int32))
         return self.xp.while_loop(lambda c: c[0] < turns, lambda c: (c[0] + 1, self._body(c[1])), (0, x))[1]
 
@@ -224,7 +224,7 @@ class _Builder(Builder):
         return self.given(array) if self.dice.chance(0.7) else self.constant(array)
 
     def _confined(self, x: Value, change: Callable[[Array], Array] | None) -> Value | None:
-        """An operand to go with `x`, where the catalogue keeps it to some of the dtype's values."""
+        """Return an operand to go with `x`, for an op whose operand may have only some of the dtype's values."""
         probe = Dice(self.dice.rng, ordinary=False).array((200,), x.dtype)
         if change is None or change(probe).astype(x.dtype).tobytes() == probe.tobytes():
             return None

@@ -29,16 +29,16 @@ from jitconform.ops.op import Op
 from jitconform.worker.pool import Worker, WorkerPool
 
 _ATTEMPTS, _SECONDS = 50, 5
-"""For each stage of shrinking, in runs and in CPU time. `explain` will take a case file further."""
+"""The limits of each stage of shrinking, in runs and in CPU seconds. `explain` shrinks a case file further."""
 _BATCH = 24
-"""Exact programs to a compile."""
+"""So many exact programs are compiled as one function."""
 _LARGE_INPUT = 500
 """Inputs with more values are cut down first, since the oracle looks at a failure hundreds of times."""
 
 
 @dataclass
 class Hunter:
-    """Threads may share it."""
+    """A hunt's counts and findings, and the methods that add to them. It is safe to use from several threads."""
 
     pool: WorkerPool
     frameworks: Sequence[str]
@@ -50,9 +50,9 @@ class Hunter:
     """How many others gave their exact results in a batch."""
     outcomes: Counter[Outcome] = field(default_factory=Counter)
     mishaps: dict[Seed, str] = field(default_factory=dict)
-    """By seed, what went wrong in the harness itself. A program that a framework rejects eagerly too is an `error`."""
+    """This maps a program's seed to what kept it from being judged, such as an error in the harness."""
     _findings: dict[Any, Finding] = field(default_factory=dict)
-    """The first of each symptom in each dtype, since a ledger tells dtypes apart."""
+    """The first finding is kept for each symptom in each dtype, since a ledger tells dtypes apart."""
     _seeds: dict[Any, list[Seed]] = field(default_factory=dict)
     _lock: Lock = field(default_factory=Lock)
 
@@ -149,7 +149,7 @@ class Hunter:
 
 
 def _labelled(reproducer: Reproducer, result: Result) -> Result:
-    """Under the dtype that its first op works in, which need not be that of its first input."""
+    """Label the result with the dtype of the program's first op, which need not be that of its first input."""
     assert reproducer.program is not None
     steps = [step for step in reproducer.program.all_steps if isinstance(step.op, Op)]
     dtype = steps[0].tested if steps else reproducer.program.outputs[0].dtype
@@ -163,7 +163,7 @@ def _undifferentiated(reproducer: Reproducer, _: Any) -> Reproducer | None:
 
 
 def _at_its_first_fault(reproducer: Reproducer, judge: Any) -> Reproducer | None:
-    """Up to the first value that is wrong in any way. One fault has many symptoms further on."""
+    """Cut the program after its first wrong value, since one fault has many symptoms further on."""
     program = reproducer.program
     assert program is not None
     if reproducer.cell.mode or len(program.computed) < 2:

@@ -45,6 +45,7 @@ class Moves(Operands):
             lambda: self._op(*_DIVISIONS)(n + self.dice.between(1, 9), self.dice.pick(divisors)),
             lambda: self._op("bitwise_and", "bitwise_or", "bitwise_xor")(n, self.partner(n)),
             lambda: self._op("bitwise_left_shift", "bitwise_right_shift")(n, self.dice.between(0, 7)),
+            lambda: self._op("bitwise_invert", "count_leading_zeros")(self.like(n, n.shape)),
         )
 
     def selected(self, x: Value) -> Any:
@@ -90,6 +91,7 @@ class Moves(Operands):
             lambda: self.xp.concat([piece() for _ in range(self.dice.between(2, 3))], axis),
             lambda: self.xp.roll(x, self.dice.between(-3, 3), axis),
             lambda: self.xp.repeat(x, 2, axis),
+            lambda: self.xp.tile(x, tuple(1 + (each == axis) for each in range(x.ndim))),
         )
 
     def padded(self, x: Value) -> Any:
@@ -142,6 +144,8 @@ class Moves(Operands):
         axes = tuple(sorted({self.axis(x) for _ in range(self.dice.between(1, 2))}))
         if self.dice.chance(0.15):
             return self._op("argmax", "argmin")(x, axes[0])
+        if self.dice.chance(0.1):
+            return self._op("any", "all")(x > self.dice.between(-8, 8), axes).astype(x.dtype.name)
         return self._op("sum", "sum", "max", "min")(x, axes, keepdims=self.dice.chance(0.4))
 
     def accumulated(self, x: Value) -> Any:

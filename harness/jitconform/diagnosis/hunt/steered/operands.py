@@ -14,6 +14,7 @@ from jitconform.model.generators import Shape
 from jitconform.program.namespace import Value
 
 _DTYPES = {"float32": 10, "int32": 5, "bfloat16": 1, "float16": 0.5, "int8": 1, "uint8": 0.7, "uint32": 0.7}
+_INDEX_DTYPES = {"int32": 16, "int8": 1, "uint8": 1, "int16": 1, "uint32": 1}
 _CONSTANTS = (0, 0, 1, 1, -1, 2, -2, 3, 4)
 
 
@@ -95,7 +96,7 @@ class Operands(Builder):
         if self.dice.chance(0.15):
             start, self.is_in_range = self.dice.pick((-2, -1, last + 1, last + 3)), False
         if self.dice.chance(0.75):
-            return self.passed(np.asarray(start, np.int32))
+            return self._as_index(np.asarray(start))
         shift = self.dice.between(-3, 3)
         shifted: Value = self.given(np.asarray(start - shift, np.int32)) + shift
         return shifted
@@ -104,11 +105,16 @@ class Operands(Builder):
         """Return `count` indices below `size`. Compilers have rewrites for those that are evenly spaced."""
         dice = self.dice
         stride = dice.pick((1, 1, -1, 2) if are_distinct else (1, 1, -1, 2, 0))
-        found = dice.between(0, size - 1) + stride * np.arange(count)
+        positions = dice.between(0, size - 1) + stride * np.arange(count)
         if dice.chance(0.15):
-            self.is_in_range &= bool(found.min() >= 0 and found.max() < size)
+            self.is_in_range &= bool(positions.min() >= 0 and positions.max() < size)
         elif dice.chance(0.5) and abs(stride) * (count - 1) < size:
-            found = found - found.min() + dice.between(0, size - 1 - abs(stride) * (count - 1))
+            positions = positions - positions.min() + dice.between(0, size - 1 - abs(stride) * (count - 1))
         else:
-            found = dice.rng.choice(size, count, replace=not are_distinct)
-        return self.passed(found.astype(np.int32))
+            positions = dice.rng.choice(size, count, replace=not are_distinct)
+        return self._as_index(positions)
+
+    def _as_index(self, positions: Array) -> Value:
+        """Pass the positions as int32, or now and then in another integer dtype that holds them."""
+        narrowed = positions.astype(self.dice.weighted(_INDEX_DTYPES))
+        return self.passed(narrowed if (narrowed == positions).all() else positions.astype(np.int32))

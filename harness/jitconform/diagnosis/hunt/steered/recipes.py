@@ -11,6 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from jitconform.diagnosis.hunt.builder import Generated
+from jitconform.diagnosis.hunt.steered.chains import Chain
 from jitconform.diagnosis.hunt.steered.control_flow import ControlFlow
 from jitconform.diagnosis.hunt.values import Dice
 from jitconform.model import dtypes
@@ -62,6 +63,12 @@ def drawn(dice: Dice) -> Recipe:
     return tuple(_number(dice) for _ in range(dice.between(3, 6)))
 
 
+def around(chain: Chain, dice: Dice) -> Recipe:
+    """Return a recipe that makes these moves in a row, with at most one other move before and one after them."""
+    before, after = ([_number(dice) for _ in range(dice.between(0, 1))] for _ in range(2))
+    return _number(dice), *before, *(_in_any_form(_MOVES.index(move), dice) for move in chain), *after
+
+
 def mutated(recipe: Recipe, other: Recipe, dice: Dice) -> Recipe:
     """Return the recipe with one or two changes. One kind of change continues it with the end of `other`."""
     first, *moves = recipe
@@ -69,7 +76,7 @@ def mutated(recipe: Recipe, other: Recipe, dice: Dice) -> Recipe:
         at = dice.between(0, len(moves) - 1)
         match dice.weighted({"form": 5, "insert": 4, "replace": 1, "delete": len(moves) > 2, "input": 2, "splice": 1}):
             case "form":
-                moves[at] = _number(dice) // len(_MOVES) * len(_MOVES) + moves[at] % len(_MOVES)
+                moves[at] = _in_any_form(moves[at], dice)
             case "insert":
                 moves.insert(dice.between(0, len(moves)), _number(dice))
             case "replace":
@@ -85,6 +92,11 @@ def mutated(recipe: Recipe, other: Recipe, dice: Dice) -> Recipe:
 
 def _number(dice: Dice) -> int:
     return dice.between(0, _CHOICES * len(_MOVES) - 1)
+
+
+def _in_any_form(move: int, dice: Dice) -> int:
+    """Return a number for the same move, with its choices drawn anew."""
+    return _number(dice) // len(_MOVES) * len(_MOVES) + move % len(_MOVES)
 
 
 def built(recipe: Recipe) -> Generated:
@@ -103,7 +115,10 @@ def built(recipe: Recipe) -> Generated:
 
 
 def _suits_tensorflow(program: Program) -> bool:
-    """One refusal spoils a batch. TensorFlow lacks many ops for narrow integers, and a slice's update in a loop."""
+    """Return whether TensorFlow is likely to compile the program, since one refusal spoils a whole batch.
+
+    It lacks many ops for integers other than int32, and cannot update a dynamic slice inside a loop.
+    """
     has_others = any(var.dtype.kind in "iu" and var.dtype != np.int32 for var in program.all_vars)
     bodies = (body for step in program.steps for body in step.bodies)
     return not (has_others or any("dynamic_update_slice" in body.ops for body in bodies))

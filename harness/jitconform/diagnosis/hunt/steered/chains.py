@@ -1,0 +1,48 @@
+"""Chains of moves that exact programs start from. Each move's operands and options are still drawn at random."""
+
+from collections.abc import Iterable
+from typing import TypeAlias
+
+Chain: TypeAlias = tuple[str, ...]
+
+_MATCHED_BY_PASSES = {
+    "sliced": "sliced padded joined reshaped rearranged window multiplied ordered",
+    "window": "joined padded reshaped rearranged sliced",
+    "updated": "padded updated reshaped binary",
+    "padded": "padded reshaped rearranged",
+    "joined": "sliced joined padded",
+    "gathered": "padded reshaped rearranged gathered multiplied",
+    "scattered": "rearranged scattered reshaped",
+    "reduced": "reduced reshaped rearranged joined padded multiplied binary converted selected",
+    "multiplied": "joined rearranged reshaped converted padded gathered by_position",
+    "pooled": "padded converted reshaped",
+    "convolved": "padded rearranged converted",
+    "rearranged": "rearranged multiplied scattered convolved",
+    "of_integers": "of_integers by_position converted",
+    "selected": "selected unary converted of_integers",
+    "converted": "converted selected",
+    "looped": "looped updated reshaped",
+    "branched": "branched looped",
+}
+"""For each move, the moves before it that XLA's simplifier, fusion or loop passes match, such as a slice of a pad."""
+
+_OF_KNOWN_MISCOMPILES = {
+    "xla-update-reads-what-it-wrote": "binary updated indexed",
+    "xla-update-of-window-clamps-once": "window updated updated",
+    "xla-window-of-window-clamps-once": "window window",
+    "xla-empty-loop-runs-once": "looped",
+    "xla-scatter-bound-wraps-in-the-index-type": "scattered",
+    "xla-constant-unsigned-index-is-read-as-signed": "window",
+    "xla-crop-cancels-window-padding": "padded pooled",
+    "xla-cropping-convolution-reads-the-next-row": "padded convolved",
+    "xla-fused-sum-loses-its-last-row": "binary reduced",
+    "xla-sum-of-a-product-segfaults": "reshaped reshaped binary reduced",
+}
+"""The moves of the programs that show these entries of the ledger. A fix often leaves a similar program wrong."""
+
+
+def for_ledger(names: Iterable[str]) -> list[Chain]:
+    """Return the chains that XLA's passes match, and those of the known miscompiles that have these names."""
+    matched = [(first, last) for last, before in _MATCHED_BY_PASSES.items() for first in before.split()]
+    known = [tuple(_OF_KNOWN_MISCOMPILES[name].split()) for name in names if name in _OF_KNOWN_MISCOMPILES]
+    return matched + known
