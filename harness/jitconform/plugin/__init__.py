@@ -1,4 +1,4 @@
-"""The pytest plugin. pytest loads it in every project, so most of it is registered only once one uses it."""
+"""The pytest plugin. pytest loads it in every project, so most of it is registered only if jitconform is used."""
 
 import os
 import sys
@@ -13,15 +13,15 @@ from jitconform.plugin.listening import CallRecorder, RunLog
 RESULT = "jitconform_result"
 """The attribute that carries a result on a pytest report, from process to process."""
 CALLS_INTERCEPTED = "jitconform_intercepted"
-"""The one that carries a test's intercepted calls: for each, its identity, the test's position and its result."""
+"""The report attribute that carries each intercepted call's trace identity, its test's position and its result."""
 CALLS_HEARD = "jitconform_heard"
-"""The one that says how many compiled calls the test made in all."""
+"""The report attribute that says how many compiled calls the test made in all."""
 INTERCEPTOR = "jitconform-interceptor"
 SCOPE = "__jitconform_scope__"
 DECLARATIONS = "jitconform.api.declarations"
-"""The module of `case`. It is looked up, never imported, by whatever runs in projects that have no case."""
+"""The module that defines `case`. Code that also runs in projects without cases looks it up, and never imports it."""
 CHANNEL, LEDGER = "jitconform_channel", "jitconform_ledger"
-"""What xdist's controller puts in an xdist worker's input."""
+"""The keys that xdist's controller adds to an xdist worker's `workerinput`."""
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -30,7 +30,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    """Before any of the project's modules can have made a compiled function."""
+    """Start intercepting before any of the project's modules can create a compiled function."""
     if options.intercepts(early_config):
         from jitconform.plugin.intercepting import Interceptor
         from jitconform.worker.pytest_session import PLUGIN_NAME
@@ -66,23 +66,23 @@ class _LazyActivation:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pycollect_makeitem(self, collector: pytest.Module | pytest.Class, name: str, obj: object) -> Any:
-        # A generator of cases has not touched the API yet, so the package's own name counts as a sign.
+        # A generator of cases has not called the API yet, so a module that imports `jitconform` is searched too.
         if not (obj is jitconform or DECLARATIONS in sys.modules or "jitconform.api.behaviours" in sys.modules):
             return None
         from jitconform.plugin.collection import cases_under, is_behaviour
 
-        found = cases_under(collector, name, obj)
-        if found or is_behaviour(name, obj):
+        cases = cases_under(collector, name, obj)
+        if cases or is_behaviour(name, obj):
             activate(self._config)
         collection: Any = self._config.pluginmanager.get_plugin("jitconform-collection")
-        return [item for placed in found for item in collection.cells(collector, placed)] if found else None
+        return [item for placed in cases for item in collection.cells(collector, placed)] if cases else None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self) -> None:
         if declarations := sys.modules.get(DECLARATIONS):
-            declarations.made.pop(None, None)  # What was made before is not this test's doing.
+            declarations.made.pop(None, None)  # Cases that were declared earlier do not belong to this test.
 
-    # Last, so that it follows the test's own call, and is skipped if that fails.
+    # This hook runs last, so that it follows the test's own call and is skipped if that call fails.
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> None:
         if DECLARATIONS in sys.modules and isinstance(item, pytest.Function):
@@ -103,8 +103,8 @@ class _LazyActivation:
             shorten(report, collector.session)
         return report
 
-    # Under xdist the controller collects nothing, and hears of cells only from the xdist workers. Each gets a
-    # channel to say at once what it has collected: xdist's own `workeroutput` never comes after a signal.
+    # Under xdist the controller collects nothing, and learns of cells only from the xdist workers. Each worker gets a
+    # channel on which it reports its items at once, because xdist's own `workeroutput` never arrives after a signal.
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput[CHANNEL] = channel = node.gateway.newchannel()
@@ -128,7 +128,7 @@ def activate(config: pytest.Config) -> None:
 
 
 def _parts(config: pytest.Config) -> dict[str, object]:
-    """The parts that this process needs, as a worker, an xdist worker or the one that the user started."""
+    """Return the plugin's parts for this process: a supervised worker, an xdist worker or the user's own pytest."""
     from jitconform.plugin.collection import Collection
     from jitconform.plugin.execution import Execution
     from jitconform.plugin.selection import Selection, Sharding
@@ -138,10 +138,10 @@ def _parts(config: pytest.Config) -> dict[str, object]:
     session = config.pluginmanager.get_plugin(PLUGIN_NAME)
     settings: Settings = session.settings if isinstance(session, WorkerSession) else Settings.of(config)
     selection = Selection(settings)
-    found = {"collection": Collection(settings), "selection": selection}
-    found["execution"] = Execution(config, settings)
+    parts = {"collection": Collection(settings), "selection": selection}
+    parts["execution"] = Execution(config, settings)
     if session:
-        return found
+        return parts
 
     from jitconform.plugin.recording import Recording, Termination
     from jitconform.plugin.workers import XdistController, XdistWorker
@@ -149,9 +149,9 @@ def _parts(config: pytest.Config) -> dict[str, object]:
     if interceptor := config.pluginmanager.get_plugin(INTERCEPTOR):
         vars(interceptor)["settings"] = settings
     if settings.shard:
-        found["sharding"] = Sharding(settings.shard)
+        parts["sharding"] = Sharding(settings.shard)
     if hasattr(config, "workerinput"):
-        return found | {"worker": XdistWorker(settings, selection)}
+        return parts | {"worker": XdistWorker(settings, selection)}
     recording = Recording(config, settings, selection)
     controller = XdistController(recording, settings)
-    return found | {"recording": recording, "controller": controller, "termination": Termination()}
+    return parts | {"recording": recording, "controller": controller, "termination": Termination()}

@@ -1,7 +1,7 @@
-"""Finding the cases that a test module holds in lists, tuples and dicts, and those that it made but would never run.
+"""Finding the cases that a test module holds in lists, tuples and dicts, and the cases that would never run.
 
-A module's other objects are the user's. Asking one for its class, an attribute or its elements can run code (a lazy
-module would import), so only `type`, the built-in containers' own methods and the garbage collector look at them.
+A module's other objects are the user's. Asking such an object for its class, an attribute or its elements can run code
+(a lazy module would import), so they are inspected only with `type`, the built-in containers' own methods and `gc`.
 """
 
 import gc
@@ -54,9 +54,9 @@ def _is_declaration(obj: object) -> bool:
 
 
 def message_at(declaration: "Declaration", text: str, config: pytest.Config) -> str:
-    """`text` after the file and line that made a declaration."""
+    """Return `text`, prefixed with the file and line that made the declaration."""
     origin = declaration.origin
-    statement, call = (_place(*each, config) for each in (origin.statement, origin.call))
+    statement, call = (_source_location(*location, config) for location in (origin.statement, origin.call))
     return f"{statement}: {text}" + (f" (made at {call})" if call != statement else "")
 
 
@@ -70,46 +70,46 @@ class ModuleCases:
         self._contents: dict[tuple[str, int], list[Placed]] = {}
         for name, obj in self._bound:
             if issubclass(type(obj), _CONTAINERS) and (name, id(obj)) not in self._contents and _holds_case(obj):
-                found = list(self._take_from(name, obj))
-                names = distinct([each.name for each in found])
-                self._contents[name, id(obj)] = [replace(each, name=next(names)) for each in found]
+                cases = list(self._take_from(name, obj))
+                names = distinct([placed.name for placed in cases])
+                self._contents[name, id(obj)] = [replace(placed, name=next(names)) for placed in cases]
 
     def under(self, name: str, obj: object) -> list[Placed]:
         """The cases that run for this name of the module or of a class."""
         return [Placed(name, obj)] if _is_declaration(obj) else self._contents.get((name, id(obj)), [])
 
     def never_run(self) -> list[str]:
-        """A message for each place at which the module made a case that pytest will not find."""
+        """Return a message for each source location at which the module made a case that pytest will not find."""
         config = self._module.config
-        made = getattr(sys.modules.get(DECLARATIONS), "made", {}).get(id(self._globals), [])
-        lost = [each for each in made if id(each) not in self._collected and not each.was_called]
+        declared = getattr(sys.modules.get(DECLARATIONS), "made", {}).get(id(self._globals), [])
+        lost = [case for case in declared if id(case) not in self._collected and not case.was_called]
         # Another file's function may offer several cases, of which this module picks some.
-        picked = {each.origin.statement for each in made if id(each) in self._collected}
+        picked = {case.origin.statement for case in declared if id(case) in self._collected}
         lost = [e for e in lost if e.origin.call[0] == e.origin.statement[0] or e.origin.statement not in picked]
-        if any(each.is_portable for each in lost):
+        if any(case.is_portable for case in lost):
             used = self._used_by([*self._collected.values(), *(obj for n, obj in self._bound if self._runs(n, obj))])
-            lost = [each for each in lost if not (each.is_portable and id(each) in used)]
-        messages = [message_at(each, _NOT_COLLECTED, config) for each in lost]
+            lost = [case for case in lost if not (case.is_portable and id(case) in used)]
+        messages = [message_at(case, _NOT_COLLECTED, config) for case in lost]
         for code in (obj.gi_code for _, obj in self._bound if type(obj) is GeneratorType and self._makes_cases(obj)):
-            messages.append(f"{_place(code.co_filename, code.co_firstlineno, config)}: {_NEVER_MADE}")
+            messages.append(f"{_source_location(code.co_filename, code.co_firstlineno, config)}: {_NEVER_MADE}")
         return list(dict.fromkeys(messages))
 
     def _bindings(self, namespace: Mapping[str, Any], seen: set[int]) -> Iterator[tuple[str, Any]]:
-        """The names and values that pytest looks at: a namespace's own, and then those of its test classes."""
-        own = [(name, obj) for name, obj in list(namespace.items()) if name != "__builtins__"]
-        yield from own
-        for name, obj in own:
+        """Yield the names and values that pytest looks at: first the namespace's, then those of its test classes."""
+        bindings = [(name, obj) for name, obj in list(namespace.items()) if name != "__builtins__"]
+        yield from bindings
+        for name, obj in bindings:
             if issubclass(type(obj), type) and id(obj) not in seen and self._is_searched(name, obj):
                 seen.add(id(obj))
                 yield from self._bindings({k: v for base in obj.__mro__[::-1] for k, v in vars(base).items()}, seen)
 
     def _is_searched(self, name: str, cls: Any) -> bool:
-        """pytest takes only the methods of a TestCase, and nothing of a class that has a constructor."""
+        """Return whether pytest collects cases from a class. It does not from a TestCase or a class with `__init__`."""
         is_test = self._module.istestclass(cls, name) and not issubclass(cls, unittest.TestCase)
         return is_test and cls.__init__ is object.__init__
 
     def _take_from(self, name: str, container: object) -> Iterator[Placed]:
-        """The cases in a nest of containers, in order, without those that already run under another name."""
+        """Yield the cases in nested containers, in order, except any that already runs under another name."""
         stack, seen = [Placed(name, container)], set()
         while stack:
             placed = stack.pop()
@@ -122,20 +122,23 @@ class ModuleCases:
                 stack += list(_elements(placed))[::-1]
 
     def _runs(self, name: str, obj: object) -> bool:
-        """Whether it is a test, a behaviour or a fixture."""
+        """Return whether `obj` is a test, a behaviour or a fixture."""
         if type(obj) is FunctionType:
             return self._module.istestfunction(obj, name)
         is_test_case = issubclass(type(obj), type) and issubclass(obj, unittest.TestCase)  # type: ignore[arg-type]
         return is_test_case or type(obj).__module__.startswith("_pytest.")
 
     def _used_by(self, roots: list[Any]) -> dict[int, object]:
-        """By id, all that these objects refer to. A global, or a case in a class, counts if a function names it."""
-        found: dict[int, object] = {id(self._globals): self._globals}
+        """Return every object that is reachable from `roots`, keyed by its `id`.
+
+        A global, or a case that is an attribute of a class, counts only if a reachable function uses its name.
+        """
+        used: dict[int, object] = {id(self._globals): self._globals}
         names, in_classes = set[str](), list[tuple[str, object]]()
-        while roots := roots or [obj for name, obj in in_classes if {name, "getattr"} & names and id(obj) not in found]:
-            if id(obj := roots.pop()) in found or issubclass(type(obj), ModuleType):
+        while roots := roots or [obj for name, obj in in_classes if {name, "getattr"} & names and id(obj) not in used]:
+            if id(obj := roots.pop()) in used or issubclass(type(obj), ModuleType):
                 continue
-            found[id(obj)] = obj
+            used[id(obj)] = obj
             if type(obj) is FunctionType:
                 roots += obj.__closure__, obj.__defaults__, obj.__kwdefaults__, vars(obj)
                 if obj.__globals__ is self._globals:
@@ -143,13 +146,13 @@ class ModuleCases:
                     roots += _globals_named_by(obj)
             elif issubclass(type(obj), type):
                 in_classes += (pair for pair in vars(obj).items() if _is_declaration(pair[1]))
-                roots += (each for each in (*obj.__bases__, *vars(obj).values()) if not _is_declaration(each))
+                roots += (member for member in (*obj.__bases__, *vars(obj).values()) if not _is_declaration(member))
             else:
                 roots += gc.get_referents(obj)
-        return found
+        return used
 
     def _makes_cases(self, generator: Any) -> bool:
-        """Whether it has not started, and calls `case` itself or through this module's functions."""
+        """Return whether the generator has not started, and calls `case` directly or via this module's functions."""
         stack = gc.get_referents(generator) if inspect.getgeneratorstate(generator) == inspect.GEN_CREATED else []
         seen = set()
         while stack:
@@ -163,21 +166,21 @@ class ModuleCases:
 
 
 def refuse_cases_made_in(item: pytest.Item) -> None:
-    """Fail a test that, itself or in a fixture, has made a case and not used it as a function."""
-    for each in sys.modules[DECLARATIONS].made.pop(None, ()):
-        if not each.was_called:
-            message = message_at(each, _IN_TEST, item.config)
-            # A behaviour that merely failed would count against the framework.
+    """Fail a test if it, or one of its fixtures, declared a case and never called that case as a function."""
+    for declaration in sys.modules[DECLARATIONS].made.pop(None, ()):
+        if not declaration.was_called:
+            message = message_at(declaration, _IN_TEST, item.config)
+            # In a behaviour, a plain failure would be counted as a fault of the framework.
             raise CaseError(message) if scope_of(item) else pytest.fail.Exception(message, pytrace=False)
 
 
 def _declaration_class() -> Any:
-    # Its module brings the whole catalogue. Until something else has imported it, there are no declarations.
+    # Importing the class would import the whole op catalogue. Until something else has done so, no declaration exists.
     return getattr(sys.modules.get(DECLARATIONS), "Declaration", ())
 
 
 def _holds_case(container: object) -> bool:
-    """Whether a declaration may be in this nest. Data can be large, so it looks into many containers at a time."""
+    """Return whether nested containers may hold a declaration. They can be large, so they are searched in batches."""
     batches, seen = [[container]], set[int]()
     while batches and DECLARATIONS in sys.modules:
         batch = {id(each): each for each in batches.pop() if id(each) not in seen}
@@ -193,17 +196,21 @@ def _holds_case(container: object) -> bool:
 
 
 def _elements(outer: Placed) -> Iterator[Placed]:
-    """A container's elements, each named after it: by its key, or else by its function's name or its position."""
+    """Yield the cases and containers in a container, each named by its dict key, its function or its position."""
     container = outer.declaration
     kind = next(kind for kind in _CONTAINERS if issubclass(type(container), kind))
     pairs: Iterable[Any] = dict.items(container) if kind is dict else enumerate(kind.__iter__(container))
     for position, (key, obj) in enumerate(pairs):
-        marks, own = outer.marks, None
+        marks, param_id = outer.marks, None
         if type(obj) is Param and len(obj.values) == 1:
-            marks, own, obj = (*marks, *obj.marks), obj.id, obj.values[0]
+            marks, param_id, obj = (*marks, *obj.marks), obj.id, obj.values[0]
         if _is_declaration(obj) or issubclass(type(obj), _CONTAINERS):
-            text = _key_text(key) if kind is dict else label(own or (obj.function_name if _is_declaration(obj) else ""))
-            # What is left can stand in `-k`, in a node id and in a ledger's pattern.
+            text = (
+                _key_text(key)
+                if kind is dict
+                else label(param_id or (obj.function_name if _is_declaration(obj) else ""))
+            )
+            # Keep only the characters that are valid in `-k`, in a node id and in a ledger's pattern.
             word = re.sub(r"[^\w.+-]+", "_", text or str(position))
             yield Placed(f"{outer.name}.{word}", obj, marks)
 
@@ -224,13 +231,13 @@ def _names_in(function: FunctionType) -> set[str]:
 
 
 def _globals_named_by(function: FunctionType) -> list[Any]:
-    """The globals that a function names, and the attributes that it names of those that are modules."""
+    """Return the globals that a function uses by name, and the attributes that it may use of any that is a module."""
     names = _names_in(function)
-    found = [function.__globals__.get(name) for name in names]
-    modules = [each for each in found if type(each) is ModuleType]
-    found += [vars(module).get(name) for module in modules for name in names]
-    return [*found, jitconform.case] if jitconform in modules and "case" in names else found
+    values = [function.__globals__.get(name) for name in names]
+    modules = [value for value in values if type(value) is ModuleType]
+    values += [vars(module).get(name) for module in modules for name in names]
+    return [*values, jitconform.case] if jitconform in modules and "case" in names else values
 
 
-def _place(file: str, line: int, config: pytest.Config) -> str:
+def _source_location(file: str, line: int, config: pytest.Config) -> str:
     return f"{os.path.relpath(file, config.rootpath)}:{line}"

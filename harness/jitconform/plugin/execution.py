@@ -1,4 +1,4 @@
-"""Running our items: in the supervised worker, or in this process for a debugger."""
+"""Running cells and behaviours: in the supervised worker, or in this process under a debugger."""
 
 import builtins
 import re
@@ -41,7 +41,7 @@ from jitconform.worker.supervisor import Worker
 
 _TIMEOUT = pytest.StashKey[float]()
 _CACHED_CHECKS = ("values", "gradients")
-"""The other checks, and behaviours, are about compilation itself."""
+"""The checks that may use the compile cache. The other checks, and behaviours, test compilation itself."""
 _NOT_COLLECTED = "the worker did not collect this item; does its module import, and name its items, alike twice?"
 
 
@@ -52,7 +52,8 @@ class Execution:
         self._items: list[pytest.Item] = []
         self._is_worker = config.pluginmanager.has_plugin(PLUGIN_NAME)
         self._debugging = config.getoption("usepdb", False) or config.getoption("trace", False)
-        # Workers inherit it. Here it keeps a test module that loads a framework from starving them.
+        # Workers inherit this setting. In this process it keeps a test module that loads a framework from taking all
+        # the GPU's memory.
         variables.share_gpus()
 
     @pytest.hookimpl(tryfirst=True)
@@ -74,7 +75,7 @@ class Execution:
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_timeout_set_timer(self, item: pytest.Item, settings: Any) -> bool | None:
-        """The supervisor keeps pytest-timeout's limit. Its own timer would fire in the wrong process."""
+        """Have the supervisor enforce pytest-timeout's limit, since its own timer would fire in the wrong process."""
         if not runs_on(item) or self._debugging or (self._is_worker and settings.func_only):
             return None
         item.stash[_TIMEOUT] = settings.timeout
@@ -82,7 +83,7 @@ class Execution:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
-        """A behaviour has its device as the default, and so do the fixtures that it sets up."""
+        """Make a behaviour's device the default device, both in the test and while its fixtures are set up."""
         with ExitStack() as scopes:
             target = runs_on(item)
             if target and not isinstance(item, CellItem) and self._runs(item):
@@ -109,7 +110,7 @@ class Execution:
             self._worker.close()
 
     def _runs(self, item: pytest.Item) -> bool:
-        """Whether the item needs the worker. It does not if pytest will not call it."""
+        """Return whether the item needs the worker. An item that pytest will not call does not."""
         is_called = not (item.get_closest_marker("skip") or self._config.getoption("setuponly", False))
         return is_called and getattr(item, "needs_worker", True)
 
@@ -117,7 +118,7 @@ class Execution:
         settings, invocation = self._settings, self._config.invocation_params
         xdist_worker = re.sub(r"\D", "", getattr(self._config, "workerinput", {}).get("workerid", ""))
         return PytestLauncher(
-            # Without that option, each worker would start by erasing what the others have measured.
+            # Without --cov-append, each worker would start by erasing the coverage that the others have measured.
             args=("--cov-append",) * self._config.pluginmanager.has_plugin("_cov") + tuple(map(str, invocation.args)),
             files=tuple(dict.fromkeys(str(each.path) for each in self._items if runs_on(each))),
             directory=invocation.dir,
@@ -149,7 +150,7 @@ class Execution:
             reports[1].longrepr = (str(item.path), 1, f"Skipped: {result.message}") if result.ok else None
             publish(item, reports[1], result, self._settings)
 
-        # Ordinary tests before this item may have left fixtures in this process that the next does not share.
+        # Earlier ordinary tests may have left fixtures in this process that the next item does not share.
         leftovers = pytest.CallInfo.from_call(lambda: tear_down(item, next_item), "teardown")
         if leftovers.excinfo:
             reports[-1] = pytest.TestReport.from_item_and_call(item, leftovers)
@@ -167,7 +168,7 @@ class Execution:
         return Result(Outcome.SKIPPED, answer.absent_device)
 
     def _received(self, item: pytest.Item, answer: ItemReports) -> list[pytest.TestReport]:
-        """The worker's reports as this process's own. Its warnings are issued again here."""
+        """Deserialise the worker's reports, and issue the worker's warnings again in this process."""
         config = self._config
         reports = [config.hook.pytest_report_from_serializable(config=config, data=data) for data in answer.reports]
         for report in reports:
@@ -197,12 +198,15 @@ class Execution:
 
     @cached_property
     def _first_delegated_from(self) -> dict[pytest.Item | None, Key | None]:
-        """For each item, the first from there on that needs the worker, which keeps the fixtures that it shares."""
-        found: dict[pytest.Item | None, Key | None] = {}
+        """Map each item to the first item, itself or a later one, that runs in the worker.
+
+        The worker is told which item it gets next, so that it keeps the fixtures which that item shares.
+        """
+        first_from: dict[pytest.Item | None, Key | None] = {}
         key = None
         for item in reversed(self._items):
-            found[item] = key = key_of(item) if runs_on(item) and self._runs(item) else key
-        return found
+            first_from[item] = key = key_of(item) if runs_on(item) and self._runs(item) else key
+        return first_from
 
 
 def _needs(item: pytest.Item, target: RunsOn) -> tuple[LoadFramework, ...]:

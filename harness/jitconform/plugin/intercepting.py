@@ -1,4 +1,4 @@
-"""`--jit-intercept`: hearing the compiled calls that a test makes, and judging them once it has ended."""
+"""`--jit-intercept`: recording the compiled calls that a test makes, and judging them once the test has ended."""
 
 import sys
 import threading
@@ -26,7 +26,10 @@ from jitconform.reports import results_file
 
 
 class Interceptor:
-    """In the process that runs the tests. It is made before any `conftest.py` is read, and given `settings` later."""
+    """Records and judges compiled calls, in the process that runs the tests.
+
+    It is created before any `conftest.py` is read, and is given `settings` later.
+    """
 
     settings: Settings
 
@@ -35,7 +38,7 @@ class Interceptor:
         """This test's calls, each with its function, its variant and, unless an earlier test made it, its record."""
         self._names: Counter[tuple[str, bool]] = Counter()
         self._calls = 0
-        """How many calls this test has made, with those that repeat a signature."""
+        """How many calls this test has made, including those that repeat a signature."""
         self._judged: set[str] = set()
         self._positions: dict[pytest.Item, int] = {}
         self._lock, self._installed = threading.RLock(), ExitStack()
@@ -84,11 +87,11 @@ class Interceptor:
         if call.when == "teardown" and self._calls:
             setattr(report, CALLS_HEARD, self._calls)
         if call.when == "teardown" and (calls := self.take()):
-            # pytest-timeout's limit is for the test.
+            # pytest-timeout's limit covers the test, not the judging of its calls.
             if cancel := getattr(item.config.hook, "pytest_timeout_cancel_timer", None):
                 cancel(item=item)
             with warnings.catch_warnings(action="ignore"):
-                judged = [found for each in calls if (found := self._judged_once(*each))]
+                judged = [verdict for taken in calls if (verdict := self._judged_once(*taken))]
             sent = [[key, self._positions.get(item, 0), results_file.encode(under(item, r))] for key, r in judged]
             setattr(report, CALLS_INTERCEPTED, sent)
         return report
@@ -97,13 +100,13 @@ class Interceptor:
         self._installed.close()
 
     def take(self) -> list[tuple[str, RecordedCall]]:
-        """The calls of the test that has ended, each with its variant."""
+        """Stop recording, and return the calls of the test that has just ended, each with its variant."""
         with self._lock:
             calls, self._heard = self._heard or {}, None
         return [(variant, recorded) for _, variant, recorded in calls.values() if recorded]
 
     def cell(self, variant: str, recorded: RecordedCall, scopes: ExitStack) -> Cell:
-        """It can be judged until `scopes` close. Raises `NotApplicable` for a call that was left out."""
+        """Return the call as a cell, valid until `scopes` closes. Raises `NotApplicable` if it was left out."""
         if not recorded.replay:
             raise NotApplicable(recorded.left_out)
         case = replace(scopes.enter_context(recorded.replay()), variant=variant, most_work=self.settings.intercept.size)
@@ -114,7 +117,7 @@ class Interceptor:
         self._installed.callback(import_module(f"jitconform.backends.{framework}.intercepting").install(self))
 
     def _judged_once(self, variant: str, recorded: RecordedCall) -> tuple[str | None, Result] | None:
-        """The identity of the call's trace, and its result. None if that trace has been judged."""
+        """Return the identity of the call's trace, and its result. Return None if that trace was judged before."""
         from jitconform import checks
         from jitconform.checks import caveats
         from jitconform.diagnosis.locating import examine
@@ -139,13 +142,17 @@ class Interceptor:
 
 
 def under(item: pytest.Item, result: Result) -> Result:
+    """Return an intercepted call's result with the id, suite and case name of the test that made the call."""
     suite, test = suite_of(item.path, item.config.rootpath), id_of(item)
     case = f"{name_in_file(item)}::{result.case}"
     return replace(result, id=f"{test}::{result.id}", nodeid=item.nodeid, suite=suite, case=case, caller=test)
 
 
 class _AfterImport:
-    """A scope in which `then` is called once a module is imported. A `conftest.py` may have variables to set first."""
+    """A scope in which `then` is called as soon as `module` has been imported.
+
+    It does not import the module itself, since a `conftest.py` may have to set environment variables first.
+    """
 
     def __init__(self, module: str, then: Callable[..., None]) -> None:
         self._module, self._then = module, then
@@ -161,10 +168,10 @@ class _AfterImport:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name != self._module or not (spec := PathFinder.find_spec(name, path)) or not spec.loader:
             return None
-        own = spec.loader.exec_module
+        original_exec = spec.loader.exec_module
 
         def exec_module(module: Any) -> None:
-            own(module)
+            original_exec(module)
             self._then()
 
         spec.loader.exec_module = exec_module  # type: ignore[method-assign]

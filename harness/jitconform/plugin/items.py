@@ -1,4 +1,4 @@
-"""Cells as pytest items, and what identifies any item of ours."""
+"""Cells as pytest items, and the ids and labels of cells and behaviours."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,9 +18,9 @@ from jitconform.worker.pytest_session import key_of
 
 class CellItem(pytest.Item):
     needs_worker = True
-    """False for one that has a supervised worker of its own."""
+    """False for an item that starts a supervised worker of its own."""
     own_options: Sequence[str] = ()
-    """What a rerun needs besides the run's options."""
+    """The options that a rerun of this item needs besides the run's options."""
 
     def __init__(self, *, cell: Cell, seed: int, policy: Policy, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -55,17 +55,17 @@ class RunsOn:
 
 
 def backend_of(item: pytest.Item) -> Backend | None:
-    found = getattr(getattr(item, "callspec", None), "params", {}).get("backend")
-    return found if isinstance(found, Backend) else None
+    backend = getattr(getattr(item, "callspec", None), "params", {}).get("backend")
+    return backend if isinstance(backend, Backend) else None
 
 
 def scope_of(test: Any) -> Any:
-    """Of a behaviour's item or `Metafunc`: its function's scope, or else its class's."""
+    """Return the `Scope` of a behaviour's item or `Metafunc`: its function's, or else its class's."""
     return getattr(getattr(test, "function", None), SCOPE, None) or getattr(getattr(test, "cls", None), SCOPE, None)
 
 
 def runs_on(item: pytest.Item) -> RunsOn | None:
-    """None for an item that is not ours."""
+    """Return the framework and device of a cell or a behaviour, and None for an ordinary test."""
     if isinstance(item, CellItem):
         return RunsOn(item.cell.framework, item.cell.runs_on)
     if not (scope := scope_of(item)):
@@ -75,12 +75,12 @@ def runs_on(item: pytest.Item) -> RunsOn | None:
 
 
 def id_of(item: pytest.Item) -> str:
-    """The same in a checkout and in an installed run, and on any machine."""
+    """Return the item's id, which is the same in a checkout and in an installed run, and on any machine."""
     return f"{suite_of(item.path, item.config.rootpath)}::{name_in_file(item)}"
 
 
 def labelled(item: pytest.Item, result: Result) -> Result:
-    """`result`, with the fields that say which item it is about."""
+    """Return `result` with the fields that say which item it is about."""
     suite, name = suite_of(item.path, item.config.rootpath), name_in_file(item)
     if isinstance(item, CellItem):
         result = item.cell.labelled(result)

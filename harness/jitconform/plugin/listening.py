@@ -1,4 +1,4 @@
-"""What has to be heard even while the rest of the plugin is inactive: calls of `check`, and a run's errors.
+"""The hooks that run even while the rest of the plugin is inactive. They record calls of `check` and a run's errors.
 
 pytest loads this module in every project, so it imports the rest only when there is a result.
 """
@@ -21,7 +21,7 @@ _CALLS = "jitconform_calls"
 
 
 class CallRecorder:
-    """In the process that runs a test, names the results of its calls of `check` and attaches them to its report."""
+    """Names the results of a test's calls of `check`, and attaches them to its report, in the test's process."""
 
     def __init__(self, strict: bool, allow: tuple[str, ...]) -> None:
         self._inbox = Inbox(strict, allow)
@@ -37,7 +37,7 @@ class CallRecorder:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, request: pytest.FixtureRequest) -> Generator[None, Any, Any]:
-        """A shared fixture's calls go under its own name, since which test needs it first depends on the run."""
+        """Name a shared fixture's calls after the fixture, since which test needs it first depends on the run."""
         __tracebackhide__ = True
         if request.scope == "function":
             return (yield)
@@ -65,7 +65,7 @@ class CallRecorder:
 
 
 def _named(results: Sequence["Result"], file: Path, owner: str, config: pytest.Config) -> Iterator["Result"]:
-    """The results with ids under their test or fixture. The second of one name ends in `#2`, and so on."""
+    """Yield the results with ids that name their test or fixture. A repeated id gets `#2`, `#3` and so on."""
     from jitconform.plugin.suites import is_built_in, suite_of
 
     suite, built_in = suite_of(file, config.rootpath), is_built_in(file)
@@ -78,18 +78,18 @@ def _named(results: Sequence["Result"], file: Path, owner: str, config: pytest.C
 
 
 class RunLog:
-    """In the process that the user started, keeps those results, and whatever fails the run."""
+    """Keeps the results of calls of `check`, and whatever fails the run, in the process that the user started."""
 
     def __init__(self) -> None:
         self.uncollected: dict[str, str] = {}
         self.failed: dict[str, str] = {}
-        """Each by node id, with the line that says why."""
+        """`uncollected` and `failed` map a node id to the line that says why it failed."""
         self.internal_error: str | None = None
         self.interruption: str | None = None
         self._calls: dict[str, dict[str, Any]] = {}
 
     def calls(self) -> list["Result"]:
-        """The results of the calls. One that fails in a test that does not is an expected failure."""
+        """Return the results of the calls. A failing call in a test that did not fail counts as an expected failure."""
         from jitconform.reports.results_file import decode
 
         results = map(decode, self._calls.values())
@@ -112,7 +112,7 @@ class RunLog:
         self.interruption = str(excinfo.value) or excinfo.typename
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
-        """The summary of a run that has calls but no cells, in which nothing else of the plugin is active."""
+        """Print the summary of a run that has calls of `check` but no cells, and so has no other hooks active."""
         if self._calls and not config.pluginmanager.has_plugin("jitconform-recording"):
             from jitconform.reports import terminal
             from jitconform.reports.environment import Environment

@@ -59,7 +59,7 @@ def in_configuration(config: pytest.Config, name: str) -> Any:
 
 
 def value(config: pytest.Config, name: str) -> Any:
-    """The command line's value, or else the configuration's. None or an empty list where neither has one."""
+    """Return an option from the command line, else from the configuration, else None or an empty list."""
     given = on_command_line(config, name)
     return in_configuration(config, name) if given is None else given
 
@@ -71,18 +71,21 @@ def allowed(config: pytest.Config) -> tuple[str, ...]:
 
 
 def place(config: pytest.Config, name: str) -> str:
-    """Where `value` comes from, for a message about it."""
+    """Return where the option's value comes from, such as `--jit-seed`, for an error message."""
     return f"{_key(name)} in {config.inipath}" if on_command_line(config, name) is None else f"--jit-{name}"
 
 
 def intercepts(config: pytest.Config) -> bool:
-    """It may be asked before the command line has been read in full."""
+    """Return whether calls are to be intercepted. This works before the command line has been parsed in full."""
     keys = map(_key, ("intercept", "intercept-all"))
     return any(getattr(config.known_args_namespace, key, None) or config.getini(key) for key in keys)
 
 
 def to_repeat(config: pytest.Config) -> Iterator[str]:
-    """The options on the command line that a rerun of one cell needs. A filter matters only if it overrides one."""
+    """Yield the command-line options that a rerun of one cell needs.
+
+    `--jit-framework` and `--jit-dtype` only select cells, so they are repeated only if they override the configuration.
+    """
     filters = [name for name in ("framework", "dtype") if in_configuration(config, name)]
     for name in ("device", "compile-for", "depth", "seed", "timeout", "memory", "ledger", "allow", *filters):
         given = on_command_line(config, name) or []

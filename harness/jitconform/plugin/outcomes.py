@@ -1,4 +1,4 @@
-"""Between pytest's reports and jitconform's results."""
+"""Converting between pytest's reports and jitconform's results."""
 
 import sys
 from dataclasses import replace
@@ -21,7 +21,7 @@ from jitconform.reports import results_file
 
 
 def result_of(item: pytest.Item, call: pytest.CallInfo[Any], report: pytest.TestReport) -> Result | None:
-    """What one phase of an item decides, if it decides anything."""
+    """Return the result that an item's setup, call or teardown decides, or None if that phase decides nothing."""
     if isinstance(item, CellItem) and call.when == "call" and item.result:
         return item.result
     backend = backend_of(item)
@@ -36,7 +36,7 @@ def result_of(item: pytest.Item, call: pytest.CallInfo[Any], report: pytest.Test
 
 
 def _ended_by(error: BaseException) -> Result:
-    """A behaviour's result, from its exception."""
+    """Return the result of a behaviour that raised `error`."""
     from jitconform.api.immediate import ConformanceError
 
     if isinstance(error, Undefined):
@@ -48,9 +48,9 @@ def _ended_by(error: BaseException) -> Result:
         if not failures:
             return Result(Outcome.INCONCLUSIVE, "nothing was judged", disallowed=(Outcome.INCONCLUSIVE.value,))
         if len({(result.outcome, result.error) for result in failures}) == 1:
-            faults = tuple(fault for each in failures for fault in each.faults)
-            disallowed = tuple(dict.fromkeys(name for each in failures for name in each.disallowed))
-            caveats = dict(caveat for each in failures for caveat in caveats_of(each))
+            faults = tuple(fault for failure in failures for fault in failure.faults)
+            disallowed = tuple(dict.fromkeys(name for failure in failures for name in failure.disallowed))
+            caveats = dict(caveat for failure in failures for caveat in caveats_of(failure))
             joined = replace(failures[0], faults=faults, disallowed=disallowed, tested_dtype=None)
             return replace(joined, caveats=tuple(caveats), caveat_messages=tuple(caveats.values()))
     if isinstance(error, AssertionError | pytest.fail.Exception):
@@ -77,7 +77,7 @@ def publish(item: pytest.Item, report: pytest.TestReport, result: Result, settin
     if result.outcome is Outcome.UNDEFINED and result.ok and report.failed:
         report.outcome, report.longrepr = "passed", None
     elif report.skipped and isinstance(item, CellItem) and isinstance(report.longrepr, tuple):
-        # The place of the skip is the case's file, not the harness's.
+        # Report the skip at the case's file, not at the harness's.
         report.longrepr = (str(item.path), 1, report.longrepr[2])
     elif known:
         report.outcome, report.longrepr = "skipped", describe(result)
@@ -86,7 +86,7 @@ def publish(item: pytest.Item, report: pytest.TestReport, result: Result, settin
         text = describe(result, _rerun(item, result))
         if not result.disallowed and (others := settings.ledger.naming(result)):
             text += f"\n  the ledger knows this cell, but failing in another way: {', '.join(e.name for e in others)}"
-        # A behaviour's traceback is the user's own code. A cell has one only if the harness is at fault.
+        # Keep a behaviour's traceback, which shows the user's code. A cell has one only if the harness is at fault.
         if report.longrepr is None or (isinstance(item, CellItem) and item.result):
             report.longrepr = text
         else:

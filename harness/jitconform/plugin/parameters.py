@@ -1,4 +1,4 @@
-"""`pytest.mark.parametrize` on a case. pytest expands that mark only for a function, so this does it alike."""
+"""`pytest.mark.parametrize` on a case. pytest expands that mark only on functions, so this module imitates it."""
 
 import enum
 from collections import Counter
@@ -24,9 +24,10 @@ class Variant:
 
 
 def variants(node: pytest.Collector, own: Sequence[Any], missing: frozenset[str]) -> Iterator[Variant]:
-    """Each combination of the sets in a case's `own` marks. With no `parametrize` there is one, which is empty.
+    """Yield each combination of the parameter sets in a case's `own` marks, or one empty variant if there are none.
 
-    A mark on its class or module may be meant for other tests, so it counts only if it fills a `missing` parameter.
+    A mark on the case's class or module may be meant for other tests, so it counts only if it fills a `missing`
+    parameter.
     """
     inherited = [mark for mark in node.iter_markers("parametrize") if missing.intersection(_given(mark)["argnames"])]
     marks = [*(mark for mark in own if mark.name == "parametrize"), *inherited]
@@ -41,7 +42,7 @@ def variants(node: pytest.Collector, own: Sequence[Any], missing: frozenset[str]
 
 
 def label(value: object) -> str | None:
-    """What a value is called in an id. None if its text could differ between two processes."""
+    """Return the text for a value in an id, or None if that text could differ between two processes."""
     if isinstance(value, str | int | float | complex | enum.Enum | None):
         return str(value)
     name = getattr(value, "__name__", None)
@@ -49,7 +50,7 @@ def label(value: object) -> str | None:
 
 
 def distinct(names: Sequence[str]) -> Iterator[str]:
-    """The names, with those that repeat numbered: `f_0`, `f_1`."""
+    """Yield the names, and number any that occur more than once: `f_0`, `f_1`."""
     counts, numbers = Counter(names), Counter[str]()
     for name in names:
         numbered = name
@@ -66,7 +67,7 @@ def _given(mark: pytest.Mark) -> dict[str, Any]:
         raise CaseError("parametrize takes the names of parameters, a list of their values and perhaps ids=")
     if isinstance(names := given["argnames"], str):
         given["argnames"] = [name.strip() for name in names.split(",") if name.strip()]
-        given["is_bare"] = "," not in names  # Then a set is one value, not a tuple of them.
+        given["is_bare"] = "," not in names  # With a single name, each set is a bare value, not a tuple.
     return given
 
 
@@ -83,20 +84,20 @@ def _expand(mark: pytest.Mark, config: pytest.Config) -> list[Variant]:
     chosen = dict(enumerate(islice(() if ids is None or callable(ids) else ids, len(sets))))
 
     def id_of(name: str, value: object, position: int) -> str:
-        if callable(ids) and (own := ids(value)) is not None:
-            value = own
+        if callable(ids) and (custom_id := ids(value)) is not None:
+            value = custom_id
         elif hooked := config.hook.pytest_make_parametrize_id(config=config, val=value, argname=name):
             value = hooked
         return label(value) or f"{name}{position}"
 
-    found = []
-    for position, each in enumerate(sets):
-        param = each if isinstance(each, Param) else Param((each,) if given.get("is_bare") else each, (), None)
+    expanded = []
+    for position, values in enumerate(sets):
+        param = values if isinstance(values, Param) else Param((values,) if given.get("is_bare") else values, (), None)
         if not isinstance(param.values, Sized) or len(param.values) != len(names):
             raise CaseError(f"set {position} of parametrize does not have one value for each of {listed}")
         parameters = dict(zip(names, param.values, strict=True))
         explicit = chosen.get(position) if param.id is None else param.id
         text = "-".join(id_of(*pair, position) for pair in parameters.items()) if explicit is None else label(explicit)
         text = "" if explicit is pytest.HIDDEN_PARAM else (text or str(position)).encode("unicode_escape").decode()
-        found.append(Variant(text, parameters, tuple(param.marks)))
-    return found
+        expanded.append(Variant(text, parameters, tuple(param.marks)))
+    return expanded

@@ -17,7 +17,7 @@ class Selection:
         self._collected: list[pytest.Item] = []
 
     def left_out(self, session: pytest.Session) -> list[str]:
-        """The ids of the items for this run's devices that an option, a depth or a node id did not select."""
+        """Return the ids of the items on this run's devices that an option, the depth or a node id did not select."""
         selected, devices = set(session.items), self._settings.devices
         others = (item for item in self._collected if item not in selected)
         return [id_of(item) for item in others if (target := runs_on(item)) and target.device in devices]
@@ -52,10 +52,11 @@ class Sharding:
     def __init__(self, shard: Shard) -> None:
         self._shard = shard
 
-    # Last, so that the parts are equal after `-k` and the like have had their say.
+    # This hook runs last, so that the shards are still equal after `-k` and the like have deselected items.
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
-        # Ordinary tests are dealt apart, so that `merge` can tell from the results alone that no cell is missing.
+        # Ordinary tests are sharded separately, so that `merge` can tell from the results alone that no cell is
+        # missing.
         ours, ordinary = [item for item in items if runs_on(item)], [item for item in items if not runs_on(item)]
         kept = {ours[at] for at in self._shard.share_of([id_of(item) for item in ours])}
         kept |= {ordinary[at] for at in self._shard.share_of([item.nodeid for item in ordinary])}

@@ -1,4 +1,4 @@
-"""The options of one run, checked."""
+"""The validated options of one run."""
 
 import os
 import pickle
@@ -31,7 +31,7 @@ from jitconform.reports.environment import Environment
 
 Number = TypeVar("Number", int, float)
 _SHARE_TO_JUDGE = 0.9
-"""The oracle gives up at this share of the time limit, so that a worker is stopped only if its framework hangs."""
+"""The oracle gives up at this fraction of the time limit, so that a worker is killed only if its framework hangs."""
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,9 @@ class Settings:
     devices: tuple[str, ...]
     chose_devices: bool
     cards: tuple[str, ...]
-    """If there are any, cells are compiled for these and not run."""
+    """The GPU models of `--jit-compile-for`. If there are any, cells are compiled for them and not run."""
     dtypes: tuple[str, ...]
-    """Empty for all."""
+    """The dtypes to run. Empty means all of them."""
     depth: Depth
     seed: int
     timeout: float
@@ -75,7 +75,7 @@ class Settings:
         if compiled_for and (lack := why_no_gpu_compiler(frameworks or backends.FRAMEWORKS)):
             raise pytest.UsageError(f"{options.place(config, 'compile-for')}: {lack}")
         devices = ("cpu",) if compiled_for else devices
-        # The files are the controller's to write. A worker may be on another machine.
+        # Only xdist's controller writes the output files, since an xdist worker may be on another machine.
         written = {} if hasattr(config, "workerinput") else _outputs(config)
         timeout = _number(
             config, "timeout", DEFAULT_SECONDS, lambda limit: 0 < limit < inf, "a positive number of seconds"
@@ -109,7 +109,7 @@ class Settings:
         )
 
     def environment(self) -> Environment:
-        """What the results of a run with these settings, in this process, depend on."""
+        """Return the environment (such as versions and seed) that a run's results depend on in this process."""
         here = Environment.here(self.devices, self.seed, self.depth, self.shard, self.ledger)
         return replace(here, no_caveats=self.policy.strict)
 
@@ -150,14 +150,14 @@ def _number(
 
 
 def _path(config: pytest.Config, text: str, *, configured: bool) -> Path:
-    """A path is relative to where it was written: the configuration file, or the shell's folder."""
+    """Resolve a path against the configuration file's folder if it was written there, else against the shell's."""
     file = config.inipath
     base = file.parent if configured and file and file.is_file() else config.invocation_params.dir
     return base / Path(text).expanduser()
 
 
 def _outputs(config: pytest.Config) -> dict[str, Path]:
-    """The paths to write, by option. They are checked now, so that no run is lost for want of a place."""
+    """Return the path of each output option. They are checked now, so that a bad path does not waste a whole run."""
     taken = dict.fromkeys(_ledger_paths(config), "a ledger")
     if config.inipath and config.inipath.is_file():
         taken[config.inipath] = "pytest's configuration"
@@ -176,7 +176,7 @@ def _outputs(config: pytest.Config) -> dict[str, Path]:
 
 
 def _cache(config: pytest.Config) -> Path | None:
-    """The cache's folder. It need not exist, nor be writable: a job may be given another's cache to read."""
+    """Return the cache's folder. It need not exist, nor be writable: a CI job may only read another job's cache."""
     given = options.value(config, "cache")
     if given is None:
         return None
@@ -187,7 +187,7 @@ def _cache(config: pytest.Config) -> Path | None:
 
 
 def _ledger_paths(config: pytest.Config) -> list[Path]:
-    """The user's own ledgers. Those of the configuration and of the command line add up."""
+    """Return the paths of the user's own ledgers, from both the configuration and the command line."""
     configured = [
         _path(config, text, configured=True) for text in options.in_configuration(config, "ledger") if text != "none"
     ]
@@ -206,5 +206,5 @@ def _ledger(config: pytest.Config) -> Sequence[Entry]:
         entries = files.read([built_in_folder() / "ledger", *_ledger_paths(config)])
     except files.LedgerError as error:
         raise pytest.UsageError(f"ledger {error}") from None
-    # The stand-in for a GPU has the CPU's own faults, and none of the GPU's.
+    # A rehearsal runs the GPU's cells on the CPU, which has the CPU's faults and none of the GPU's.
     return [replace(e, devices={**e.devices, "gpu": EXPECTED}) if e.devices and is_rehearsal() else e for e in entries]

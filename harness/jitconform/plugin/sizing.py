@@ -13,7 +13,8 @@ from jitconform.plugin import options
 def within_memory(workers: int, config: pytest.Config) -> int:
     if workers <= 1 or "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ:
         return workers
-    # Nothing is collected yet. For a project that does not use jitconform, nothing more is imported or asked.
+    # Nothing is collected yet, so search the tests' text. A project that does not use jitconform keeps its number of
+    # workers, and nothing more is imported.
     if not (options.any_given(config) or any("jitconform" in text for text in _arguments_and_their_tests(config))):
         return workers
     from jitconform.model import memory

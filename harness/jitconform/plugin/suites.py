@@ -1,4 +1,4 @@
-"""Where the built-in suites are, and what a file is called as a suite."""
+"""Telling whether a file is a built-in suite, and naming the suite that a file holds."""
 
 import os
 from functools import cache
@@ -14,13 +14,16 @@ def is_built_in(file: Path) -> bool:
 
 @cache
 def suite_of(file: Path, root: Path) -> str:
-    """The file's path without `test_` and `.py`: from the built-in folder if it is there, else from `root`."""
+    """Return the file's path without `test_` and `.py`, relative to the built-in suites' folder or else to `root`."""
     relative = Path(os.path.relpath(file.resolve(), _suites_above(file) or root.resolve()))
     return relative.with_name(relative.stem.removeprefix("test_")).as_posix()
 
 
 def _suites_above(file: Path) -> Path | None:
-    """The installed suites, or those of a checkout: after a plain `pip install .` they are two folders."""
+    """Return the folder of built-in suites that holds `file`, if any.
+
+    That is either the installed folder or a checkout's, which differ after a plain `pip install .`.
+    """
     for folder in file.resolve().parents:
         if folder == built_in_folder() or (folder.name == "suites" and (folder.parent / "harness/jitconform").is_dir()):
             return folder

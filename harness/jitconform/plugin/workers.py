@@ -20,12 +20,12 @@ from jitconform.reports.merging import difference
 
 
 class XdistWorker:
-    """In a worker, tells the controller what was collected."""
+    """Runs in an xdist worker, and tells the controller what was collected."""
 
     def __init__(self, settings: Settings, selection: Selection) -> None:
         self._settings, self._selection = settings, selection
 
-    # First, so that it arrives before xdist's own word that collection has finished.
+    # This hook runs first, so that the manifest arrives before xdist's own message that collection has finished.
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         """Send the manifest: this machine's environment, a placeholder for each item's result, and what it left out."""
@@ -67,8 +67,8 @@ class XdistController:
             self._waiting = {result["nodeid"]: result for result in waiting}
             self._recording.expect(waiting)
             self._recording.left_out = left_out
-        elif found := difference(self._recording.environment, environment):
-            raise pytest.UsageError(f"the workers {self._first} and {worker} differ in {found}")
+        elif mismatch := difference(self._recording.environment, environment):
+            raise pytest.UsageError(f"the workers {self._first} and {worker} differ in {mismatch}")
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport) -> None:
