@@ -1,8 +1,8 @@
 """The compile cache: for each cell, one archive of what the frameworks' own persistent caches stored.
 
-The frameworks never see the user's folder. They check no sums and write in place, so a damaged or half-written
-entry could fail a cell, or run as code. Each worker gives them a folder of its own, which holds one cell's entries
-while that cell runs and is empty otherwise.
+The frameworks never see the user's cache folder. They verify no checksums and write in place, so a damaged or
+half-written entry could fail a cell, or run as code. Each worker gives them a staging folder of its own, which holds
+one cell's entries while that cell runs and is empty otherwise.
 """
 
 import os
@@ -24,7 +24,7 @@ _PROCESSOR = re.compile(r"^(?:model name|flags|Features|CPU part)\s*:.*", re.MUL
 
 
 def folder_for_this_machine(cache: Path) -> Path:
-    """The part of a cache that these builds of the frameworks, these flags and this hardware may use."""
+    """Return the subfolder of the cache for these builds of the frameworks, these flags and this hardware."""
     processor = sorted(set(_PROCESSOR.findall(_CPUINFO.read_text()))) if _CPUINFO.exists() else [platform.node()]
     flags = sorted(item for item in os.environ.items() if _FLAGS.fullmatch(item[0]))
     return cache / _digest(ascii((builds(), flags, platform.machine(), processor, cards().model)))
@@ -36,7 +36,7 @@ class CompileCache:
 
     @contextmanager
     def serving(self, name: str | None) -> Iterator[None]:
-        """A scope in which the frameworks find what the cell of this name compiled before. With None, nothing."""
+        """Let the frameworks find what the cell `name` compiled before, and archive what is new. None disables this."""
         archive = self._folder / f"{_digest(name)}.zip" if name else None
         known = _unpack(archive) if archive else {}
         for entry, content in known.items():
@@ -54,17 +54,17 @@ def _digest(text: str) -> str:
 
 
 def _unpack(archive: Path) -> Mapping[str, bytes]:
-    """Nothing, unless every entry passes its checksum."""
+    """Return the archive's entries by name, or no entries if any of them fails its checksum."""
     try:
         with ZipFile(archive) as packed:
             return {name: packed.read(name) for name in packed.namelist() if Path(name).name == name != ".."}
-    except Exception:  # Damage shows as any of a dozen classes.
+    except Exception:  # A damaged archive can raise any of a dozen exception classes.
         return {}
 
 
 def _pack(archive: Path, entries: Mapping[str, bytes]) -> None:
     partial = archive.with_name(f".{uuid4().hex}")
-    # A cache that is full or read-only is only slower.
+    # A cache that is full or read-only only makes the run slower, so it is not an error.
     with suppress(OSError):
         archive.parent.mkdir(parents=True, exist_ok=True)
         try:

@@ -21,7 +21,7 @@ class Output:
 
     @property
     def last_words(self) -> str:
-        """The lines that say why a process died, each after a newline. Stack dumps follow them."""
+        """The last lines of stderr before any stack dump, which say why a process died. Each starts with a newline."""
         text = self.stderr
         for dump in _STACK_DUMPS:
             text = text.partition(dump)[0]
@@ -51,7 +51,7 @@ class Capture:
 
 
 def _drain(file: BinaryIO) -> str:
-    """The end of the file. A loop that prints until its time is up can write gigabytes."""
+    """Return the end of the file, and empty it. A loop that prints until it times out can write gigabytes."""
     if not (size := file.seek(0, os.SEEK_END)):
         return ""
     skipped = file.seek(max(size - _MOST_BYTES, 0))

@@ -17,12 +17,12 @@ _RUNNING = "3xla15LocalExecutable"
 
 
 class PhaseRecorder:
-    """In the worker: records each phase as it starts, and the stacks when `locate` asks for them."""
+    """Runs in the worker, and writes down each phase as it starts and the stacks when `locate` asks for them."""
 
     def __init__(self, folder: Path) -> None:
         self._phase, self._stacks = (os.open(folder / name, os.O_WRONLY | os.O_CREAT) for name in ("phase", "stacks"))
         self._pid = os.getpid()
-        # The handler is a C function, since Python runs its own only once compiled code has returned.
+        # The handler is installed through C, since Python runs its own handlers only after compiled code has returned.
         self._libc, self._handler = ctypes.CDLL(None), ctypes.CFUNCTYPE(None, ctypes.c_int)(self._write_native_stack)
         self._libc.signal(_STACK_SIGNAL, self._handler)
         faulthandler.register(_STACK_SIGNAL, self._stacks, all_threads=False, chain=True)
@@ -56,5 +56,5 @@ def locate(pid: int, folder: Path, patience: float) -> tuple[Phase | None, str]:
 
 
 def _text(file: Path) -> str:
-    """Empty if the worker ended before it made the file."""
+    """Return the file's text, or "" if the worker ended before it made the file."""
     return file.read_text(errors="replace") if file.exists() else ""

@@ -1,10 +1,10 @@
-"""Workers to experiment in, each under XLA flags of its own, forked from a server that has imported the frameworks.
+"""Workers for experiments, each with its own XLA flags, forked from a server that has imported the frameworks.
 
-XLA reads its flags once in a process, so each experiment needs a new one, and importing TensorFlow takes seconds.
-A fork of a process that has run an op hangs, but the server only imports: a worker costs 0.2 seconds.
+XLA reads its flags once in a process, so each experiment needs a new process, and importing TensorFlow takes seconds. A
+fork of a process that has run an op hangs, but the server only imports, so a new worker costs 0.2 seconds.
 
-multiprocessing's forkserver will not do: it is one server for the whole of the user's process, its children
-run the user's `__main__` again, and they outlive a parent that is killed.
+multiprocessing's forkserver will not do: the user's whole process shares that one server, its children run the user's
+`__main__` again, and they outlive a parent that is killed.
 """
 
 import os
@@ -41,7 +41,7 @@ T = TypeVar("T")
 class WorkerPool(AbstractContextManager["WorkerPool"]):
     """The `Launcher` of workers that have these frameworks imported. Threads may share it.
 
-    Unless it is given an `environment`, they see only the CPU.
+    Unless the pool is given an `environment`, its workers see only the CPU.
     """
 
     def __init__(
@@ -55,11 +55,13 @@ class WorkerPool(AbstractContextManager["WorkerPool"]):
         self._scratch = TemporaryDirectory(prefix="jitconform-", ignore_cleanup_errors=True)
         self._numbers, self._lock = count(), Lock()
         self._control, theirs = Pipe()
-        # A cache would serve code without compiling it, and threads of NumPy's would not survive a fork.
-        own = {"JAX_ENABLE_COMPILATION_CACHE": "false", "OPENBLAS_NUM_THREADS": "1", "TMPDIR": self._scratch.name}
-        own.update(environment or variables.for_worker(["cpu"]))
+        # JAX's cache would serve code without compiling it, and NumPy's threads would not survive a fork.
+        overrides = {"JAX_ENABLE_COMPILATION_CACHE": "false", "OPENBLAS_NUM_THREADS": "1", "TMPDIR": self._scratch.name}
+        overrides.update(environment or variables.for_worker(["cpu"]))
         with theirs:
-            self._server = spawn(_main, theirs, env=os.environ | own, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL)
+            self._server = spawn(
+                _main, theirs, env=os.environ | overrides, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL
+            )
         drivers = [f"jitconform.backends.{name}.driver" for name in frameworks]
         try:
             self._ask(_ForkServer.preload, sys.path, [*drivers, "jitconform.checks"])
@@ -84,7 +86,7 @@ class WorkerPool(AbstractContextManager["WorkerPool"]):
             return worker.call(function, *arguments)
 
     def share(self, jobs: Iterable[T], work: Callable[[Worker, T], object], workers: int) -> None:
-        """Do the jobs on that many threads, each with a worker. A job is taken only when a thread is free."""
+        """Do the jobs on `workers` threads, each with its own `Worker`. A job is taken only when a thread is free."""
         queue, lock, stopped = iter(jobs), Lock(), Event()
 
         def take_jobs() -> None:
@@ -131,7 +133,7 @@ class _ForkServer:
     def __init__(self, control: Connection) -> None:
         self._control = control
         self._lifelines: dict[int, int] = {}
-        """By process id, the pipe whose closing kills a worker and all that it started."""
+        """Maps a worker's process id to the pipe whose closing kills that worker and all that it started."""
 
     def preload(self, path: list[str], modules: list[str]) -> Answer:
         sys.path[:] = path

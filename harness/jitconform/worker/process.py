@@ -1,4 +1,4 @@
-"""The parent's hold on one worker process: starting it, talking to it within limits, and ending it."""
+"""The parent's handle on one worker process: starting it, calling it within limits, and ending it."""
 
 import os
 import signal
@@ -22,11 +22,11 @@ from jitconform.worker.serving import Answer
 Started: TypeAlias = tuple[int, Callable[[], int]]
 """A new process's id, and a function that waits for its exit code."""
 
-_GLANCE_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 
 
 class Died(Exception):
-    """Its text is the signal's name or the exit status."""
+    """The worker process has ended. The message is the signal's name or the exit status."""
 
 
 class Process:
@@ -49,18 +49,22 @@ class Process:
 
     @property
     def resident(self) -> int:
-        """Its memory, in bytes."""
+        """The process's resident memory, in bytes."""
         with suppress(psutil.NoSuchProcess):
             return self._watched.memory_info().rss
         return 0
 
     def ask(self, message: object, seconds: float, most_bytes: float = inf) -> Answer:
-        """Its answer. Raises `Died`, `TimeoutError`, or `MemoryError` once it holds more than `most_bytes`."""
+        """Send a message and return the answer.
+
+        Raises `Died` if the process ends, `TimeoutError` after `seconds`, and `MemoryError` once the process holds more
+        than `most_bytes`.
+        """
         deadline = monotonic() + seconds
-        with suppress(ConnectionError):  # If it is dead, waiting for its answer says so.
+        with suppress(ConnectionError):  # If the process is dead, the wait below raises `Died`.
             self._connection.send(message)
-        while not self._connection.poll(min(max(deadline - monotonic(), 0), _GLANCE_SECONDS)):
-            # Something that it forked may hold the connection open, so its own exit is watched too.
+        while not self._connection.poll(min(max(deadline - monotonic(), 0), _POLL_SECONDS)):
+            # A child of the worker may hold the connection open, so the worker's own exit is watched too.
             if not self.is_alive:
                 raise Died(ending(self._kill()))
             if monotonic() >= deadline:
@@ -74,7 +78,7 @@ class Process:
         return answer
 
     def stop(self, patience: float) -> None:
-        """Hang up, give it `patience` seconds to end by itself, then kill it and whatever it started."""
+        """Close the connection, wait up to `patience` seconds for the process to end, then kill its process group."""
         self._connection.close()
         with self._scratch:
             try:
@@ -90,7 +94,7 @@ class Process:
         return not is_alive
 
     def _kill(self) -> int:
-        """Kill its process group, once, and return its exit code."""
+        """Kill the process group, only once, and return the process's exit code."""
         if self._code is None:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, signal.SIGKILL)
@@ -103,7 +107,8 @@ def spawn(
 ) -> subprocess.Popen[Any]:
     """Run `main` in a new interpreter, with the connection's descriptor and the arguments in `sys.argv`.
 
-    It gets a session of its own, so that Ctrl-C reaches the parent alone and one signal stops all that it started.
+    The process gets a session of its own, so that Ctrl-C reaches only the parent, and one signal stops the process and
+    all its children.
     """
     code = f"from {main.__module__} import {main.__name__} as main; main()"
     command = [sys.executable, "-P", "-u", "-c", code, str(connection.fileno()), *map(str, arguments)]

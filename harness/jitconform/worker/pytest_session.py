@@ -1,6 +1,6 @@
 """The worker for pytest's items: a pytest run of its own, which collects the same files and runs what it is sent.
 
-It is sent the names of items, never functions: those do not survive pickling, and would lose their fixtures and
+It is sent the names of items, never functions, which do not survive pickling and would lose their fixtures and
 rewritten assertions. It is spawned, since a fork of a process that has run XLA hangs.
 """
 
@@ -32,7 +32,7 @@ PLUGIN_NAME = "jitconform-session"
 Key: TypeAlias = tuple[str, ...]
 
 _STAGING = "compiled"
-"""In a worker's scratch folder, the one that the frameworks take for their compile cache."""
+"""The subfolder of a worker's scratch folder that the frameworks use as their compile cache."""
 # The parent selects, distributes, stops early and writes the outputs. The worker must do none of it again.
 _PARENTS_OPTIONS = {
     "numprocesses": 0,
@@ -48,21 +48,21 @@ _PARENTS_OPTIONS = {
 
 
 def key_of(item: pytest.Item) -> Key:
-    """Names an item in both processes. A node id would not: it depends on the command line and on xdist."""
+    """Return a key that names the item in both processes. A node id depends on the command line and on xdist."""
     inside_file = [node.name for node in item.listchain() if not isinstance(node, pytest.Session | pytest.Directory)]
     return (str(item.path), *inside_file[1:])
 
 
 @dataclass
 class PytestLauncher:
-    """The `Launcher` of such workers. Each reads its own copy as it starts."""
+    """The `Launcher` of pytest workers. Each worker reads a pickled copy of it as it starts."""
 
     args: tuple[str, ...]
     files: tuple[str, ...]
     directory: Path
     environment: Mapping[str, str]
     settings: Any
-    """The plugin's. The worker does not work them out again, since some came from another machine."""
+    """The plugin's `Settings`. The worker does not work them out again, since some may come from another machine."""
     cache: Path | None
     timeout: float
     memory: float
@@ -87,7 +87,7 @@ class PytestLauncher:
 
 @dataclass(frozen=True)
 class LoadFramework:
-    """Called in a worker, makes a framework ready on a device. That time, and a death in it, belong to no item."""
+    """Loads a framework and its device when called in a worker. Its time, or a crash in it, is charged to no item."""
 
     framework: str
     device: str
@@ -97,14 +97,14 @@ class LoadFramework:
 
         # absltest classes read flags, which raises until someone has parsed them.
         flags.FLAGS.mark_as_parsed()
-        # A framework is a million objects that live for ever. The collector would go through them again and again.
+        # Importing a framework creates a million long-lived objects, which the garbage collector would keep scanning.
         gc.disable()
         try:
             backends.prepare(self.framework)
         finally:
             gc.freeze()
             gc.enable()
-        with suppress(SetupError):  # An absent device is each item's answer.
+        with suppress(SetupError):  # A missing device is reported by each item that needs it.
             backends.driver(self.framework, self.device)
 
 
@@ -112,23 +112,23 @@ class LoadFramework:
 class ItemRequest:
     item: Key
     next_item: Key | None
-    """Says which fixtures to keep."""
+    """The item that the worker is to get next, which tells it which fixtures to keep."""
     needs: tuple[LoadFramework, ...]
     cached_as: str | None = None
-    """Its name in the compile cache. None for an item that must really compile."""
+    """The item's name in the compile cache. None for an item that must really compile."""
 
 
 @dataclass(frozen=True)
 class ItemReports:
     reports: list[dict[str, Any]] = field(default_factory=list)
-    """Serialised by pytest. There are none if the worker did not collect the item, or lacks its device."""
+    """The serialised pytest reports. There are none if the worker did not collect the item, or lacks its device."""
     warnings: list[tuple[str, str, int]] = field(default_factory=list)
-    """Each as "Class: text", file and line."""
+    """Each warning's "Class: text", file and line."""
     absent_device: str | None = None
 
 
 def absent_device(needs: Iterable[LoadFramework]) -> str | None:
-    """Why one of these frameworks, which are loaded, cannot use its device. None if all can."""
+    """Return why one of these loaded frameworks cannot use its device, or None if all of them can."""
     try:
         for need in needs:
             backends.driver(need.framework, need.device)
@@ -175,7 +175,7 @@ class WorkerSession:
         # Not returning keeps other plugins from writing their reports over the parent's.
         try:
             self._items = {key_of(item): item for item in session.items}
-            # pytest catches what an item raises, so any other exception leaves the session in doubt.
+            # pytest catches what an item raises, so after any other exception the pytest session cannot be trusted.
             serve(self._connection, self._folder, survives=SetupError)
             if self._unfinished:
                 tear_down(self._unfinished, None)
@@ -211,7 +211,7 @@ class WorkerSession:
         self._answer.warnings.append((text, warning_message.filename, warning_message.lineno))
 
     def _tear_down_between(self, previous: pytest.Item, item: pytest.Item) -> None:
-        """End the fixtures that `item` does not share. The item announced as the next may have gone elsewhere."""
+        """Tear down the fixtures that `item` does not share. The item announced as next may have run elsewhere."""
         if failure := pytest.CallInfo.from_call(lambda: tear_down(previous, item), "teardown").excinfo:
             self._answer.warnings.append(
                 (f"RuntimeWarning: a fixture failed in teardown: {failure.exconly()}", str(previous.path), 0)
@@ -230,7 +230,7 @@ def _main() -> NoReturn:
     launcher: PytestLauncher = pickle.loads((folder / "launcher").read_bytes())
     sys.path[:] = launcher.sys_path
     sys.breakpointhook = _refuse_to_debug
-    # pytest's terminal keeps the stream that it finds. The items get the real one back when the session starts.
+    # pytest's terminal reporter keeps the stream that it finds. Items get the real stdout back at session start.
     sys.stdout = open(os.devnull, "w")  # noqa: SIM115
     args = list(launcher.args)
     end = args.index("--") if "--" in args else len(args)

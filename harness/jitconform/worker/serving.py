@@ -29,7 +29,7 @@ class Answer:
     value: Any = None
     error: Exception | None = None
     seconds: float = 0.0
-    """Of CPU time."""
+    """The CPU time that the call took."""
 
     def unwrap(self) -> Any:
         if self.error:
@@ -40,11 +40,12 @@ class Answer:
 def become_worker(lifeline: int) -> None:
     """Set up a process that leads a session of its own. `lifeline` is a pipe that closes when its parent ends."""
     _die_with_parent(lifeline)
-    # If memory runs out, the death of this process costs one call, and that of its parent the run.
+    # If memory runs out, the kernel should kill this process, which loses one call, and not its parent, which would
+    # lose the run.
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
     faulthandler.enable()
-    os.register_at_fork(after_in_child=_confine_copy)
+    os.register_at_fork(after_in_child=_confine_fork)
 
 
 def serve(connection: Connection, folder: Path, survives: type[Exception]) -> None:
@@ -61,14 +62,14 @@ def serve(connection: Connection, folder: Path, survives: type[Exception]) -> No
                 answer = Answer(error=InputError(str(error)))
             except survives:
                 answer = Answer(error=RuntimeError(f"in a worker:\n{traceback.format_exc()}"))
-            if os.getpid() != pid:  # A fork in native code runs no hook of Python's.
+            if os.getpid() != pid:  # This is a child that native code forked, which runs no at-fork hook.
                 os._exit(0)
             recorder.enter(None)
             connection.send(answer)
 
 
 def _die_with_parent(lifeline: int) -> None:
-    """Have this process group killed once the lifeline is readable. Nothing is written to it, so that is its end."""
+    """Have this process group killed once `lifeline` is readable. Nothing writes to it, so that means it has closed."""
 
     def watch() -> None:
         os.read(lifeline, 1)
@@ -85,29 +86,29 @@ def _die_with_parent(lifeline: int) -> None:
         threading.Thread(target=watch, daemon=True).start()
 
 
-def _confine_copy() -> None:
-    """In a fork of the worker: exit as soon as the user's code that forked returns to whatever called it.
+def _confine_fork() -> None:
+    """Make a fork of the worker exit as soon as the user's code that forked returns to its caller.
 
-    The copy would otherwise tear down fixtures that the worker still uses, and answer in its place. A test, a
-    fixture, a traced function and a module each return to another place, so that place is found on the stack.
+    The fork would otherwise tear down fixtures that the worker still uses, and answer in the worker's place. A test, a
+    fixture, a traced function and a module each have a different caller, so the caller is found on the stack.
     """
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
         module = str(frame.f_globals.get("__name__"))
         if module.startswith("multiprocessing."):
-            return  # It ends its own processes.
+            return  # multiprocessing ends its own child processes.
         if module.startswith(_CALLS_USERS_CODE):
-            frame.f_trace_opcodes, frame.f_trace = True, _exit_copy
+            frame.f_trace_opcodes, frame.f_trace = True, _exit_fork
             sys.settrace(lambda *_: None)  # A frame's trace function is called only while there is a global one.
             return
 
 
-def _exit_copy(_: FrameType, event: str, argument: Any) -> NoReturn:
+def _exit_fork(_: FrameType, event: str, argument: Any) -> NoReturn:
     """Exit with the status that a script would have after this event."""
     error = argument[1] if event == "exception" else None
     if isinstance(error, SystemExit) and isinstance(error.code, int | None):
         os._exit(error.code or 0)
-    if error is None or isinstance(error, StopIteration):  # The latter is how a fixture's teardown ends.
+    if error is None or isinstance(error, StopIteration):  # A fixture's teardown ends with StopIteration.
         os._exit(0)
     try:
         traceback.print_exception(error)

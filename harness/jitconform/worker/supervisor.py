@@ -21,16 +21,19 @@ from jitconform.worker.serving import Answer
 T = TypeVar("T")
 
 _START_SECONDS = 600
-"""For collecting and for importing a framework, which a call's own time limit does not cover."""
+"""The time allowed for collecting and for importing a framework, which a call's own time limit does not cover."""
 _MAP_COUNT_SECONDS = 2
-"""Counting maps takes milliseconds, and no compiler can use half of them up in this time."""
+"""The interval between counts of a worker's memory maps.
+
+A count takes milliseconds, and no compiler can use up half of the system's limit within the interval.
+"""
 
 
 class Launcher(Protocol):
     """A way to start worker processes, with the limits of each call to them."""
 
     timeout: float
-    """In seconds."""
+    """The time limit of one call, in seconds."""
     memory: float
     """The gigabytes that one call may add to its worker."""
     teardown_seconds: float
@@ -41,7 +44,10 @@ class Launcher(Protocol):
 
 
 class _DiedLoading(SetupError):
-    """It was killed, or an earlier call may have damaged it. So a new process gets one try."""
+    """The worker died while loading a framework, but it was killed or an earlier call may have damaged it.
+
+    The call is therefore tried once more, in a new process.
+    """
 
 
 class Worker(AbstractContextManager["Worker"]):
@@ -51,7 +57,7 @@ class Worker(AbstractContextManager["Worker"]):
         self._launcher, self._flags = launcher, flags
         self._process: Process | None = None
         self.seconds = 0.0
-        """The CPU time of its calls so far. One that did not return counts with its wall-clock time."""
+        """The CPU time of the calls so far. A call that did not return counts with its wall-clock time."""
         self.output = Output()
         """What the last call printed."""
 
@@ -73,11 +79,11 @@ class Worker(AbstractContextManager["Worker"]):
         timeout: float = inf,
         follows_on: bool = False,
     ) -> T | Result:
-        """What a module-level function returns in the worker, or a result that says how the worker died.
+        """Call a module-level function in the worker. Return its value, or a `Result` that says how the worker died.
 
-        Each of `needs` is called first, once in each process and outside the limits. If one fails, that is a
-        `SetupError`. `timeout` may shorten the launcher's. A call that `follows_on` uses what the last one has
-        compiled, so it keeps a process that has grown large.
+        Each of `needs` is called first, once in each process and outside the limits. If one of them fails, this raises
+        `SetupError`. `timeout` may shorten the launcher's time limit. `follows_on` says that the call uses what the
+        last call compiled, so the process is kept even if it has grown large.
         """
         self._timeout = min(timeout, self._launcher.timeout)
         if not follows_on:
@@ -112,7 +118,7 @@ class Worker(AbstractContextManager["Worker"]):
     def _stop(self, patience: float = 0) -> None:
         process, self._process = self._process, None
         if process:
-            with suppress(InputError):  # Its pool has closed, which killed it.
+            with suppress(InputError):  # The pool has closed, and that killed the process.
                 process.stop(patience)
 
     def _is_spent(self, process: Process) -> bool:
@@ -150,13 +156,16 @@ class Worker(AbstractContextManager["Worker"]):
             result = Result(Outcome.CRASHED, f"stopped past the memory limit of {gigabytes:g} GB", error="memory limit")
             return self._lost(process, result, monotonic() - start, patience=0.2)
         before, self._resident = self._resident, process.resident
-        # What the first call after a start or a load takes, the next process would take again.
+        # The first call after a start or a load does not count as growth, since a new process would grow as much.
         self._growth += self._resident - before if self._is_warm else 0
         self._is_warm, self.output = True, process.capture.take()
         return answer
 
     def _lost(self, process: Process, result: Result, seconds: float, patience: float | None) -> Answer:
-        """Say in `result` where the process was, and end it. Only one that is still running has a `patience`."""
+        """End the process, and answer with `result` and the phase that the process was in.
+
+        `patience` is how many seconds a running process gets to write its stacks. It is None if the process is dead.
+        """
         if patience is None:
             phase, self.output = phases.last_phase(process.folder), process.capture.take()
             last_words = self.output.last_words
