@@ -1,1 +1,1 @@
-"""The upstream faults that are already known, each pinned to how it fails."""
+"""The ledger: TOML files that list the frameworks' known faults, each with exactly how its cells fail."""

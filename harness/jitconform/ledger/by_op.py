@@ -1,4 +1,4 @@
-"""The built-in ledger's entries about values and gradients, by the ops that they are faults of."""
+"""The built-in ledger's entries about values and gradients, indexed by the op that has the fault."""
 
 import re
 from collections import defaultdict
@@ -14,7 +14,7 @@ from jitconform.model.faults import ELEMENT_KINDS, Kind, Span
 from jitconform.model.installed import version
 
 _NOT_A_VARIANT = re.compile(r"\*?|values|gradients|invalid|tf|jax|[cg]pu|[^_]*(float|int|complex|bool)[\d*]*")
-_SET_OFF_BY = {
+_TRIGGERING_INPUTS = {
     Kind.NAN_DROPPED: "those whose result is nan",
     Kind.ZERO_SIGN: "those whose result is a zero",
 }
@@ -22,15 +22,15 @@ _SET_OFF_BY = {
 
 @dataclass(frozen=True)
 class OpFault:
-    """One of an entry's patterns."""
+    """One cell pattern of a ledger entry, split into its ops, its labels and its variant."""
 
     entry: Entry
     ops: tuple[str, ...]
-    """An op, and then the ops or the constant that feed it, if the fault needs those."""
+    """The op that has the fault, and then any ops or constant that must feed it, such as `("log", "pow")`."""
     labels: str
     """A pattern for the check, framework, device and dtype."""
     variant: str
-    """A pattern too. Empty where the plain call has the fault."""
+    """A pattern for the cell's variant. Empty where the plain call has the fault."""
 
     @property
     def feeders(self) -> list[str]:
@@ -38,13 +38,13 @@ class OpFault:
 
     @property
     def constant(self) -> float | None:
-        """The value that its first operand must have."""
+        """The value that the op's first operand must have, if the fault needs a constant."""
         return next((float(name) for name in self.ops[1:] if name[0].isdigit()), None)
 
     def reaches(self, check: str, framework: str, device: str, dtype: str) -> bool:
         reached = self.entry.devices
         devices = [device] if not reached else [device, "cpu"] if device in reached else []
-        is_named = any(fnmatchcase(f"{check}-{framework}-{each}-{dtype}", self.labels) for each in devices)
+        is_named = any(fnmatchcase(f"{check}-{framework}-{name}-{dtype}", self.labels) for name in devices)
         return is_named and framework not in self.entry.out_of_range
 
 
@@ -54,17 +54,17 @@ def _entries() -> dict[str, Entry]:
 
 
 def named(name: str) -> Entry:
-    """One of the built-in entries, as it stands for the installed versions."""
+    """Return the built-in entry of this name, as it applies to the installed versions."""
     return _entries()[name]
 
 
 @cache
 def built_in() -> dict[str, list[OpFault]]:
-    found = defaultdict(list)
+    faults = defaultdict(list)
     for entry in _entries().values():
         for fault in _of(entry) if set(entry.kinds) & set(ELEMENT_KINDS) else ():
-            found[fault.ops[0]].append(fault)
-    return dict(found)
+            faults[fault.ops[0]].append(fault)
+    return dict(faults)
 
 
 def inputs_in_words(entry: Entry) -> str:
@@ -73,13 +73,13 @@ def inputs_in_words(entry: Entry) -> str:
             return known
         return f"{known.low:g} to {known.high:g}" if known.low < known.high else f"{known.low:g}"
 
-    by_result = [_SET_OFF_BY.get(kind) for kind in entry.kinds]
+    by_result = [_TRIGGERING_INPUTS.get(kind) for kind in entry.kinds]
     return ", ".join(map(words, entry.inputs) if entry.inputs or None in by_result else map(str, by_result))
 
 
 def _of(entry: Entry) -> Iterator[OpFault]:
     for pattern in entry.cells:
-        # Splitting leaves what was in braces at the odd places.
+        # After the split, the text that was in braces is at the odd indices.
         choices = (part.split(",") if at % 2 else [part] for at, part in enumerate(re.split("[{}]", pattern)))
         for cell in map("".join, product(*choices)):
             case, _, inside = cell.removesuffix("]").partition("[")

@@ -1,4 +1,4 @@
-"""Entries for new failures, complete but for their reasons. The ledger refuses them until those are written."""
+"""Drafting ledger entries for new failures. A draft lacks only its reason, and is refused until it has one."""
 
 import re
 import sys
@@ -19,19 +19,19 @@ from jitconform.model.installed import FRAMEWORKS
 from jitconform.model.result import FAILURES, Outcome, Result
 
 _MOST_RANGES = 8
-"""With more, the inputs are no part of the cause."""
+"""If the wrong elements need more input ranges than this, the fault is taken not to depend on the inputs."""
 _MARGIN = 4
 """Another seed draws other inputs, so a draft's ranges and errors go this many times beyond those that were seen."""
 _ROUNDING = 1000
 """An error of more ULP than this comes from cancellation, and varies far more in ULP than it does in size."""
 _GROSS = 0.5
-"""A bound on the error from here up would also admit zeros, and doubled values."""
+"""A relative error so large that a bound from here up would also admit zeros and doubled values."""
 _EXTREME = 1000
-"""A fault that reaches beyond this magnitude, or below its reciprocal, is taken to go on from there."""
+"""An input range that reaches beyond this magnitude is extended to infinity, and one below its reciprocal to zero."""
 
 
 def draft(results: Iterable[Result], versions: Mapping[str, str | None], ledger: Ledger) -> list[str]:
-    """One entry, as TOML, for each case, framework and way of failing. Faults that `ledger` explains are left out."""
+    """Return a TOML entry for each case, framework and way of failing, except for faults that `ledger` explains."""
     causes: dict[tuple[Any, ...], list[Result]] = defaultdict(list)
     for result in results:
         # No ledger is consulted for a call of `check`.
@@ -53,8 +53,8 @@ def draft(results: Iterable[Result], versions: Mapping[str, str | None], ledger:
 def _entry(name: str, alike: Sequence[Result], versions: Mapping[str, str | None]) -> dict[str, Any]:
     first, faults = alike[0], [fault for result in alike for fault in result.faults]
     since = tomlkit.inline_table()
-    if (framework := FRAMEWORKS.get(first.framework or "")) and (found := versions.get(framework.module)):
-        since[framework.module] = f">={Version(found).base_version}"
+    if (framework := FRAMEWORKS.get(first.framework or "")) and (version := versions.get(framework.module)):
+        since[framework.module] = f">={Version(version).base_version}"
     cells = tomlkit.array()
     # A pattern has no way to write a brace.
     cells.extend(sorted(re.sub("[{}]", "*", result.id or "") for result in alike))
@@ -81,7 +81,7 @@ def _quoted(result: Result) -> str | None:
 
 
 def _bounds(alike: Sequence[Result]) -> dict[str, Any]:
-    """Confine the wrong elements by their inputs, and by the size of their error or else by their number."""
+    """Return the keys that bound the wrong elements: by their inputs, and by their error or else by their share."""
     faults = [fault for result in alike for fault in result.faults]
     bounds: dict[str, Any] = {"inputs": _inputs(faults)}
     sized = [(fault, result.dtype) for result in alike for fault in result.faults if fault.ulp is not None]
@@ -94,7 +94,7 @@ def _bounds(alike: Sequence[Result]) -> dict[str, Any]:
         bounds["max_error"] = _rounded(error)
     is_small = len(bounds) > 1
     if not is_small or (not bounds["inputs"] and any(f.kind in ELEMENT_KINDS and f.ulp is None for f in faults)):
-        # A few more, since twice a small count is within chance.
+        # Allow four more elements, since a small count can double by chance.
         shares = ((2 * sum(fault.count for fault in r.faults) + 4) / (r.elements or 1) for r in alike)
         if (share := _rounded(max(shares))) < 1:
             bounds["max_share"] = share
@@ -108,7 +108,10 @@ def _rounded(number: float) -> float:
 
 
 def _inputs(faults: Sequence[Fault]) -> list[Any]:
-    """The ranges of whichever argument needs the fewest. None if it is wrong for ordinary numbers of both signs."""
+    """Return the input ranges of whichever argument needs the fewest.
+
+    The list is empty if every argument needs too many, or has wrong elements at ordinary numbers of both signs.
+    """
     by_argument = filter(None, map(_ranges, zip(*(fault.inputs for fault in faults), strict=False)))
     fewest: list[Any] = min(by_argument, key=len, default=[])
     return fewest if len(fewest) <= _MOST_RANGES else []

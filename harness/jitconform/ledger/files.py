@@ -58,7 +58,7 @@ class FaultTable(msgspec.Struct):
     covered."""
     versions: dict[str, str] = msgspec.field(default_factory=dict)
     """A version range for any of `tensorflow`, `jax`, `jaxlib` and `keras`. Outside it the entry is ignored. Where both
-    `tensorflow` and `jax` have one, each framework's cells answer to their own. A nightly counts as the release that it
+    `tensorflow` and `jax` have one, each framework's cells use their own range. A nightly counts as the release that it
     leads to."""
     upstream: str | None = None
     """A link to the upstream report."""
@@ -87,12 +87,11 @@ class FaultTable(msgspec.Struct):
     severity: str | None = None
     """`critical`, `major`, `minor` or `cosmetic`."""
     way_round: str | None = None
-    """What a user can do about it."""
+    """A workaround for users."""
     part_of: str | None = None
-    """The entry whose cause this one shares. It then has that one's severity, way round and link, and is listed under
-    it."""
+    """The entry with the same cause. This entry inherits its severity, workaround and link, and is listed under it."""
     devices: dict[str, str] = msgspec.field(default_factory=dict)
-    """The devices that its cause reaches, each `seen` or `expected`."""
+    """The devices that have the fault, each `seen` or `expected`."""
     only_on: str | None = None
     """In words, the machines that show the fault, where not all do, such as "CPUs without FMA". The entry is then never
     stale."""
@@ -106,7 +105,7 @@ class FaultTable(msgspec.Struct):
 
 @cache
 def built_in_folder(*, resolved: bool = True) -> Path:
-    """That of the built-in suites, which has their ledger in `ledger`."""
+    """Return the folder of the built-in suites. Their ledger is in its subfolder `ledger`."""
     spec = find_spec("jitconform_suites")
     assert spec is not None and spec.origin is not None
     folder = Path(spec.origin).parent
@@ -135,9 +134,9 @@ def read(paths: Iterable[Path]) -> list[Entry]:
 def _with_its_cause(entry: Entry, entries: Mapping[str, Entry]) -> Entry:
     if entry.part_of is None:
         return entry
-    wholes = [name for name, each in entries.items() if not each.part_of]
-    if entry.part_of not in wholes:
-        complaint = f"part_of must name an entry that is no part itself; {suggestion(entry.part_of, wholes)}"
+    parents = [name for name, other in entries.items() if not other.part_of]
+    if entry.part_of not in parents:
+        complaint = f"part_of must name an entry that is no part itself; {suggestion(entry.part_of, parents)}"
         raise LedgerError(f"{entry.file}: entry {entry.name!r}: {complaint}")
     shared = ("severity", "way_round", "upstream")
     return replace(entry, **{key: getattr(entry, key) or getattr(entries[entry.part_of], key) for key in shared})
@@ -218,7 +217,7 @@ def _entry(table: FaultTable, file: Path) -> Entry:
 
 
 def _confined(entry: Entry) -> Entry:
-    """`entry`, if it says enough about how its cells fail that another fault in them would show."""
+    """Return `entry`, or raise `LedgerError` if it is so vague that it would hide another fault in its cells."""
     kinds, diverges = set(entry.kinds), entry.outcome is Outcome.DIVERGES
     bounded = entry.inputs or entry.max_ulp or entry.max_count or entry.max_share or entry.max_error
     demands = (

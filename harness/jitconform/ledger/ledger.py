@@ -1,4 +1,8 @@
-"""Known faults, each with the cells that it covers and the way in which they fail, and matching results to them."""
+"""Ledger entries, and matching results to them.
+
+An entry is a known fault of a framework, with patterns for the cells that it covers and the way in which they fail. A
+cell is one case under one check, framework, device and dtype.
+"""
 
 import re
 from collections import Counter
@@ -26,7 +30,7 @@ MAGNITUDES: dict[str, Callable[[float, float], tuple[float, float]]] = {
     "tiny": lambda tiny, largest: (tiny, tiny**0.5),
     "huge": lambda tiny, largest: (largest**0.5, largest),
 }
-"""Ranges of either sign, from the smallest and the largest normal number of the cell's dtype."""
+"""The named ranges of inputs, of either sign, as functions of the dtype's smallest and largest normal numbers."""
 
 
 @dataclass(frozen=True)
@@ -53,27 +57,27 @@ class Entry:
     severity: Severity | None = None
     way_round: str | None = None
     part_of: str | None = None
-    """The entry whose cause it shares, and whose severity, way round and link it has unless it gives its own."""
+    """The entry with the same cause. Its severity, workaround and link apply unless this entry has its own."""
     devices: Mapping[str, str] = field(default_factory=dict)
-    """Those that its cause reaches, each as `SEEN` or `EXPECTED`. Without any, its patterns alone decide."""
+    """The devices that have the fault, each as `SEEN` or `EXPECTED`. If there are none, only the patterns decide."""
     only_on: str | None = None
-    """In words, the machines that show it, where not all do."""
+    """A description of the machines that show the fault, where not all do."""
     ops: tuple[tuple[str, ...], ...] = ()
-    """What its cells are made of, where they are not the catalogue's: an op, and then what feeds it."""
+    """The ops that have the fault, where the cells are not the catalogue's. Each is an op and then what feeds it."""
     operand: int | None = None
     out_of_range: frozenset[str] = frozenset()
-    """The frameworks whose cells it does not cover in the installed versions."""
+    """The frameworks whose cells the entry does not cover in the installed versions."""
 
     def under(self, version: Callable[[str], str | None]) -> Self:
-        """The entry as it stands for these versions. A nightly counts as the release that it leads to."""
+        """Return the entry as it applies to these versions. A nightly counts as the release that it leads to."""
         unmet = {
             package
             for package, allowed in self.versions.items()
-            if (found := version(package)) is None or Version(found).base_version not in allowed
+            if (installed := version(package)) is None or Version(installed).base_version not in allowed
         }
 
         def is_out(framework: str) -> bool:
-            # A fault of XLA reaches each framework in its own releases, so each answers to its own range.
+            # A fault of XLA reaches each framework in its own releases, so each is held only to its own range.
             others = {f.module for name, f in FRAMEWORKS.items() if name != framework}
             return bool(unmet - others if FRAMEWORKS[framework].module in self.versions else unmet)
 
@@ -88,11 +92,11 @@ class Entry:
         return any(map(self._pattern.fullmatch, ids))
 
     def is_due(self, result: Result) -> bool:
-        """Whether it names the cell, on a device where it has been seen."""
+        """Return whether the entry names the cell, on a device where the fault is not merely expected."""
         return self.devices.get(result.device or "") != EXPECTED and self.names(result)
 
     def reaches_beyond(self, suites: Collection[str], left_out: Collection[str]) -> bool:
-        """Whether it names one of the `left_out` ids, or a suite that is not among `suites`."""
+        """Return whether the entry names one of the `left_out` ids, or a suite that is not among `suites`."""
         named = {pattern.partition("::")[0] for pattern in self.cells if "::" in pattern}
         has_run = (any(re.fullmatch(_translate(f"{each}::"), f"{suite}::") for suite in suites) for each in named)
         return not all(has_run) or any(map(self._pattern.fullmatch, left_out))
@@ -112,15 +116,15 @@ class Entry:
         return fault.kind in self.kinds and small_enough and confined and fault.count <= (self.max_count or fault.count)
 
     def most_in(self, result: Result) -> float:
-        """How many of the result's elements its share comes to."""
+        """Return how many of the result's elements `max_share` allows to be wrong."""
         return self.max_share * result.elements if self.max_share and result.elements else inf
 
     def allows(self, counts: Sequence[int], result: Result) -> bool:
-        """Whether it may account for so many elements in each of the result's faults."""
+        """Return whether the entry's limits allow `counts`: how many elements it explains in each fault."""
         return 0 < sum(counts) <= self.most_in(result) and max(counts) <= (self.max_count or inf)
 
     def spans(self, dtype: str | None) -> list[Span]:
-        """The inputs that it is confined to."""
+        """Return the ranges of inputs that the fault is confined to, in this dtype."""
         return [span for known in self.inputs for span in _spans(known, dtype)]
 
     @cached_property
@@ -133,7 +137,7 @@ class Ledger:
     entries: tuple[Entry, ...] = ()
 
     def cover(self, result: Result) -> tuple[Entry, ...]:
-        """The entries that account for a failure. None do unless, together, they account for all of it."""
+        """Return the entries that account for a failure, or none unless together they account for all of it."""
         if result.outcome not in FAILURES:
             return ()
         candidates = self._candidates(result)
@@ -150,9 +154,10 @@ class Ledger:
         return tuple(entry for entry in self.entries if entry.names(result))
 
     def stale(self, results: Sequence[Result], left_out: Collection[str] = ()) -> list[Entry]:
-        """The entries whose cells all ran, and neither needed them nor failed in some new way.
+        """Return the entries that are no longer needed: all their cells ran, and passed or matched another entry.
 
-        `left_out` has the ids of the cells that the run did not select. One of those may need an entry.
+        `left_out` has the ids of the cells that the run did not select. An entry that names such a cell is not stale,
+        since that cell may need it.
         """
         used = {name for result in results for name in result.known}
         ran = [result for result in results if result.outcome in (*PASSES, *FAILURES)]
@@ -167,7 +172,7 @@ class Ledger:
 
 
 def _matched(result: Result, entries: Sequence[Entry]) -> tuple[tuple[Entry, ...], tuple[Fault, ...]]:
-    """Return the entries that account for some of the result's wrong elements, and the faults that have others."""
+    """Return the entries that account for some of the wrong elements, and the faults that are not fully explained."""
     divided = [_by_cause(fault, entries, result) for fault in result.faults]
 
     def counts(at: int) -> list[int]:
@@ -182,7 +187,8 @@ def _matched(result: Result, entries: Sequence[Entry]) -> tuple[tuple[Entry, ...
 def _by_cause(fault: Fault, entries: Sequence[Entry], result: Result) -> Mapping[frozenset[int], int]:
     """Count a fault's elements by the positions of the entries that explain them.
 
-    Two causes can meet in one fault. Each element then counts for the entry that explains it and has the most room.
+    One fault can have elements from two causes. Each element then counts for the entry that allows the most elements,
+    among the entries that explain it.
     """
 
     def causes(part: Fault) -> list[int]:
@@ -190,18 +196,21 @@ def _by_cause(fault: Fault, entries: Sequence[Entry], result: Result) -> Mapping
 
     whole, parts = causes(fault), Counter[frozenset[int]]()
     room = [min(entry.max_count or inf, entry.most_in(result)) for entry in entries]
-    for own in map(causes, () if whole else fault.elements):
-        if not own:
+    for explaining in map(causes, () if whole else fault.elements):
+        if not explaining:
             return {frozenset(): fault.count}
-        parts[frozenset([max(own, key=room.__getitem__)])] += 1
+        parts[frozenset([max(explaining, key=room.__getitem__)])] += 1
     return parts or {frozenset(whole): fault.count}
 
 
 def _translate(pattern: str) -> str:
-    """A pattern as a regular expression. `*` is anything and `{a,b}` either. Without a suite, any suite will do."""
-    # Splitting leaves what was in braces at the odd places.
+    """Return a pattern as a regular expression.
+
+    `*` matches anything, and `{a,b}` matches `a` or `b`. A pattern that names no suite matches in every suite.
+    """
+    # After the split, the text that was in braces is at the odd indices.
     parts = enumerate(re.split("[{}]", pattern))
-    choices = ([each.strip() for each in part.split(",")] if place % 2 else [part] for place, part in parts)
+    choices = ([each.strip() for each in part.split(",")] if at % 2 else [part] for at, part in parts)
     regex = "".join(f"(?:{'|'.join(map(re.escape, choice))})" for choice in choices).replace(r"\*", ".*")
     return regex if "::" in pattern else f".*::{regex}"
 
@@ -218,7 +227,7 @@ def _spans(known: Span | str, dtype: str | None) -> list[Span]:
 def _inside(seen: Span, known: Span) -> bool:
     if isnan(seen.low) or isnan(known.low):
         return isnan(seen.low) and isnan(known.low)
-    # The two zeros are told apart only where an entry names one alone.
+    # 0 and -0 are told apart only where an entry names just one of them.
     if known.low == known.high == seen.low == 0 and copysign(1, known.low) == copysign(1, known.high):
         return seen.high == 0 and copysign(1, known.low) == copysign(1, seen.low)
     return known.low <= seen.low and seen.high <= known.high

@@ -28,7 +28,7 @@ class _Refusal:
 @dataclass(frozen=True, order=True)
 class _Row:
     cells: str
-    """An op, for all of its cells; or an op, a check and perhaps a variant, for one."""
+    """The cells of the row: an op's name for all its cells, or the name, a check and perhaps a variant for one cell."""
     dtype: str
 
 
@@ -45,7 +45,7 @@ class OpsTable(msgspec.Struct):
     phase: str | None = None
 
     def as_faults(self) -> Iterator[dict[str, Any]]:
-        """A `[[fault]]` table for each op and dtype, so that each goes stale by itself."""
+        """Yield a `[[fault]]` table for each op and dtype, so that each can go stale by itself."""
         for key, names in self.ops.items():
             op, *which = key.split()
             for dtype in names:
@@ -65,7 +65,7 @@ class OpsTable(msgspec.Struct):
 
 
 def generate(runs: Sequence[tuple[Mapping[str, str | None], Sequence[Result]]]) -> str:
-    """The table as TOML, from runs with their packages' versions. Of two results for a cell, the later counts."""
+    """Return the table as TOML, given runs and their package versions. If a cell has two results, the later counts."""
     tables: dict[tuple[_Refusal, str], list[_Row]] = defaultdict(list)
     for name, framework in FRAMEWORKS.items():
         seen: dict[Version, dict[str | None, Result]] = defaultdict(dict)
@@ -75,7 +75,7 @@ def generate(runs: Sequence[tuple[Mapping[str, str | None], Sequence[Result]]]) 
                 if ran and result.framework == name and result.suite == "ops":
                     seen[Version(Version(versions[framework.module] or "0").base_version)][result.id] = result
         rows = {version: _rows(results.values()) for version, results in seen.items()}
-        for (refusal, row), witness in {key: id for found in rows.values() for key, id in found.items()}.items():
+        for (refusal, row), witness in {key: id for refused in rows.values() for key, id in refused.items()}.items():
             tried = [version for version in sorted(seen) if witness in seen[version]]
             for allowed in _ranges([(version, (refusal, row) in rows[version]) for version in tried], min(seen)):
                 tables[refusal, allowed].append(row)
@@ -83,7 +83,7 @@ def generate(runs: Sequence[tuple[Mapping[str, str | None], Sequence[Result]]]) 
 
 
 def _rows(results: Iterable[Result]) -> dict[tuple[_Refusal, _Row], str | None]:
-    """The refused rows, each with the id of a cell that shows it. An op's plain values cell stands for its others."""
+    """Map each refused row to the id of a cell that shows it. An op's plain values cell stands for all its cells."""
     refused = {
         r: _Refusal(r.framework or "", r.device or "", r.error or "", str(r.phase))
         for r in results
@@ -98,11 +98,15 @@ def _rows(results: Iterable[Result]) -> dict[tuple[_Refusal, _Row], str | None]:
 
 
 def _ranges(refused: Sequence[tuple[Version, bool]], oldest: Version) -> Iterator[str]:
-    """The ranges of versions that refuse. Each lasts until a version is seen not to, and goes back as far."""
+    """Yield the ranges of versions that refuse a row.
+
+    A range lasts until a version is seen to compile the row. If the first version tried refuses it, the range starts at
+    `oldest`.
+    """
     start: Version | None = None
-    for place, (version, refuses) in enumerate(refused):
+    for at, (version, refuses) in enumerate(refused):
         if refuses and start is None:
-            start = version if place else oldest
+            start = version if at else oldest
         elif not refuses and start is not None:
             yield f">={start},<{version}"
             start = None
