@@ -33,13 +33,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, text in COMMANDS.items():
         choices.add_parser(name, add_help=False, help=text)
     name = parser.parse_args(arguments[:1]).command
-    own = argparse.ArgumentParser(
+    subparser = argparse.ArgumentParser(
         prog=f"jitconform {name}", description=f"{COMMANDS[name][0].upper()}{COMMANDS[name][1:]}."
     )
     try:
-        return int(import_module(f"jitconform.commands.{name}").main(own, arguments[1:]))
+        return int(import_module(f"jitconform.commands.{name}").main(subparser, arguments[1:]))
     except InputError as error:
-        print(f"{own.prog}: {error}", file=sys.stderr)
+        print(f"{subparser.prog}: {error}", file=sys.stderr)
         return 2
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

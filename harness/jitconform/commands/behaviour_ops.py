@@ -1,4 +1,4 @@
-"""The ops that behaviours compile. Only running them shows that, so this module is also a plugin for such a run."""
+"""Finding the ops that behaviours compile. Only a run shows them, so this module is also a plugin for that run."""
 
 import os
 import subprocess
@@ -19,8 +19,11 @@ _FILE = "JITCONFORM_OPS_FILE"
 
 
 def compiled_by_behaviours(arguments: Sequence[str]) -> dict[str, set[str]]:
-    """By framework, the ops of the compiled calls that return. `arguments` are pytest's."""
-    found: dict[str, set[str]] = {name: set() for name in backends.FRAMEWORKS}
+    """Run the behaviours that these pytest arguments select, and return the ops that each framework compiled.
+
+    Only compiled calls that return are counted.
+    """
+    compiled: dict[str, set[str]] = {name: set() for name in backends.FRAMEWORKS}
     with TemporaryDirectory() as folder:
         (file := Path(folder, "ops")).touch()
         command = [sys.executable, "-m", "pytest", "-p", __name__, "-n", "auto", *arguments]
@@ -29,8 +32,8 @@ def compiled_by_behaviours(arguments: Sequence[str]) -> dict[str, set[str]]:
         if run.returncode not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
             raise InputError(f"pytest could not run the behaviours:\n{(run.stdout + run.stderr)[-2000:]}")
         for framework, *ops in map(str.split, file.read_text().splitlines()):
-            found[framework].update(ops)
-    return found
+            compiled[framework].update(ops)
+    return compiled
 
 
 class _Listener:
@@ -54,7 +57,7 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
-    """Called in the worker."""
+    """Append the ops that a behaviour compiles to the shared file. Called in the worker."""
     target, listener = runs_on(item), _Listener()
     assert target is not None
     uninstall = import_module(f"jitconform.backends.{target.framework}.intercepting").install(listener)

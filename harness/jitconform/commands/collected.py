@@ -16,7 +16,7 @@ from jitconform.plugin.settings import Settings
 @dataclass(frozen=True)
 class Collected:
     items: Sequence[pytest.Item]
-    """Cells and behaviours."""
+    """The collected cells and behaviours."""
     settings: Settings
 
     @property
@@ -28,14 +28,16 @@ class Collected:
 def collect(*arguments: str) -> Collected:
     class Listener:
         def pytest_collection_finish(self, session: pytest.Session) -> None:
-            found.append(Collected([item for item in session.items if runs_on(item)], Settings.of(session.config)))
+            collections.append(
+                Collected([item for item in session.items if runs_on(item)], Settings.of(session.config))
+            )
 
-    found: list[Collected] = []
-    # Assertions stay as they are written, so that a function's source says all that it needs.
+    collections: list[Collected] = []
+    # Assertions are not rewritten, so that a function needs nothing but what its source says.
     fixed = ["--collect-only", "-qq", "--assert=plain", "--jit-depth=full", "-n0"]
-    with redirect_stdout(said := io.StringIO()), redirect_stderr(said):
+    with redirect_stdout(output := io.StringIO()), redirect_stderr(output):
         status = pytest.main([*fixed, *arguments], plugins=[Listener()])
-    if not found or status not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
-        lines = [line for line in said.getvalue().splitlines() if line.strip(" =!_")]
+    if not collections or status not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+        lines = [line for line in output.getvalue().splitlines() if line.strip(" =!_")]
         raise InputError("pytest could not collect it:\n  " + "\n  ".join(lines[-12:]))
-    return found[0]
+    return collections[0]

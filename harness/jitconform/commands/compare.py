@@ -17,7 +17,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     options = parser.parse_args(arguments)
     record = results_file.read(options.results)
     judged = {result.framework for result in record.results if result.outcome not in NO_VERDICT}
-    # The two devices can be compared under one framework.
+    # A run with GPU cells can compare the two devices, so it does not need both frameworks.
     for side in () if any(result.device == "gpu" for result in record.results) else SIDES:
         if side not in judged:
             why = next(iter(record.complaints()), "run under both frameworks")

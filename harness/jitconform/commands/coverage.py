@@ -33,25 +33,30 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     by_behaviours = compiled_by_behaviours(chosen) if len(collected.items) > len(collected.cells) else {}
     reasons, status = tomllib.loads((built_in_folder() / "unreached.toml").read_text()), 0
     for name, framework in backends.FRAMEWORKS.items():
-        own = [item.cell for item in collected.cells if item.cell.framework == name]
-        if backends.why_missing(name) or not (own or by_behaviours.get(name)):
+        cells = [item.cell for item in collected.cells if item.cell.framework == name]
+        if backends.why_missing(name) or not (cells or by_behaviours.get(name)):
             continue
         driver = backends.driver_class(name)
-        every, title = driver.inventory(), driver.inventory_title
+        inventory, title = driver.inventory(), driver.inventory_title
         with _quietly():
-            found = every & (_reached(own) | by_behaviours.get(name, set()))
-        print(f"{framework.title} {backends.version(framework.module)}: {len(found)} of {len(every)} {title}")
-        groups = {"Reached": found} if options.reached else {}
-        groups |= {f"Left out, since {why}": every.intersection(ops) - found for why, ops in reasons[name].items()}
-        groups["Not reached"] = unexplained = every.difference(found, *reasons[name].values())
+            reached = inventory & (_reached(cells) | by_behaviours.get(name, set()))
+        print(f"{framework.title} {backends.version(framework.module)}: {len(reached)} of {len(inventory)} {title}")
+        groups = {"Reached": reached} if options.reached else {}
+        groups |= {
+            f"Left out, since {why}": inventory.intersection(ops) - reached for why, ops in reasons[name].items()
+        }
+        groups["Not reached"] = unexplained = inventory.difference(reached, *reasons[name].values())
         print("\n".join(_paragraph(label, names) for label, names in groups.items() if names))
         status |= options.strict and bool(unexplained)
     return status
 
 
 def _reached(cells: Iterable[Cell]) -> set[str]:
-    """The ops in the traces of the cells that should compile. Of those that differ only in width, one is traced."""
-    found: set[str] = set()
+    """Return the ops in the traces of the cells that should compile.
+
+    Among cells that differ only in their dtype's width, such as float32 and float64, just one is traced.
+    """
+    reached: set[str] = set()
     traced = set()
     for cell in cells:
         key, case = (id(cell.case), cell.framework, cell.mode, dtypes.kind(cell.dtype)), cell.case
@@ -63,9 +68,9 @@ def _reached(cells: Iterable[Cell]) -> set[str]:
             # Differentiating a native function takes an eager run, which would compile.
             subject = trial.subject if is_portable else trial.function
             if ops := subject.driver.tracer.trace_info(subject.call).ops:
-                found |= ops
+                reached |= ops
                 traced.add(key)
-    return found
+    return reached
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""`jitconform diff`: what changed between two runs. It exits with 1 if something was lost."""
+"""`jitconform diff`: what changed between two runs. It exits with 1 for a regression, a missing cell or an error."""
 
 import argparse
 from collections.abc import Sequence
@@ -27,9 +27,9 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     old, new = viewing.narrowed(list(records), options)
     if all(result.outcome is Outcome.NOT_RUN for result in old.results):
         raise InputError(f"{options.old} has no result to compare with" + "".join(f": {e}" for e in old.errors[:1]))
-    found = changes(old, new)
-    viewing.output(difference(found, old, new), options)
-    return int(any(change.fate in GATING for change in found) or bool(gating_errors(old, new)))
+    changed = changes(old, new)
+    viewing.output(difference(changed, old, new), options)
+    return int(any(change.fate in GATING for change in changed) or bool(gating_errors(old, new)))
 
 
 def _on_device(path: Path, device: str | None) -> RunRecord:

@@ -30,7 +30,7 @@ _LABELS = ("id", "suite", "case", "check", "variant", "framework", "device", "dt
 
 
 @dataclass(frozen=True)
-class _Found:
+class _CellInfo:
     labels: Result
     ledger: Ledger
     timeout: float
@@ -64,20 +64,19 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     device = "gpu" if re.search(r"-gpu[-\]]", given.cell) else "cpu"
     with WorkerPool(named, environment=variables.for_worker([device])) as pool:
         with Worker(pool) as worker:
-            found = _survived(worker.call(_find, query))
-            pool.timeout, pool.memory, labels = found.timeout, found.memory, found.labels
-            # Before the cell runs, which may end the process. So may a callback, as its function is imported.
-            kept = [_survived(worker.call(_kept, given.cell, options))] if found.is_native else []
+            info = _survived(worker.call(_find, query))
+            pool.timeout, pool.memory, labels = info.timeout, info.memory, info.labels
+            # Build the reproducers before the cell runs, since running it may kill the worker. A callback in the
+            # function may do so too, while the trace is imported.
+            opaque = [_survived(worker.call(_kept, given.cell, options))] if info.is_native else []
             programs = worker.call(_programs, query)
-            reproducers = kept if kept and isinstance(programs, Result) else [*_survived(programs), *kept]
+            reproducers = opaque if opaque and isinstance(programs, Result) else [*_survived(programs), *opaque]
             _progress(f"running {labels.id}")
             result = replace(worker.call(_judge, query), **{key: getattr(labels, key) for key in _LABELS})
             require_failure(result)
-        explanation = explain(
-            pool, reproducers, result, replace(request, ledger=found.ledger), is_native=found.is_native
-        )
+        explanation = explain(pool, reproducers, result, replace(request, ledger=info.ledger), is_native=info.is_native)
     print(explanation)
-    for entry in found.ledger.cover(result):
+    for entry in info.ledger.cover(result):
         print(f"The ledger knows this failure as {entry.name}" + (f": {entry.upstream}" if entry.upstream else "."))
     return 0 if explanation.confirmed else 1
 
@@ -92,15 +91,15 @@ def _survived(answer: T | Result) -> T:
     return answer
 
 
-def _find(query: Query) -> _Found:
-    found = query.picked()
-    settings, is_native = found.settings, isinstance(found.cell.case, NativeCase)
-    return _Found(found.labels, settings.ledger, settings.timeout, settings.memory, is_native)
+def _find(query: Query) -> _CellInfo:
+    picked = query.picked()
+    settings, is_native = picked.settings, isinstance(picked.cell.case, NativeCase)
+    return _CellInfo(picked.labels, settings.ledger, settings.timeout, settings.memory, is_native)
 
 
 def _judge(query: Query) -> Result:
-    found = query.picked()
-    return checks.run(found.cell, 0, examine=None if found.labels.built_in else examine)
+    picked = query.picked()
+    return checks.run(picked.cell, 0, examine=None if picked.labels.built_in else examine)
 
 
 def _programs(query: Query) -> list[Reproducer]:

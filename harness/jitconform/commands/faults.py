@@ -17,7 +17,7 @@ from jitconform.reports import screen
 from jitconform.reports.environment import KnownFault
 
 _IN_FULL = 10
-"""With more faults than this, each gets one line."""
+"""If more faults than this match, each is shown on one line."""
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
@@ -48,21 +48,21 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
 
     def is_live(entry: Entry) -> bool:
         under = entry.under(lambda package: versions.get(package) or backends.version(package))
-        ranged = {name for name, each in backends.FRAMEWORKS.items() if each.module in entry.versions}
+        ranged = {name for name, framework in backends.FRAMEWORKS.items() if framework.module in entry.versions}
         return bool((ranged or set(backends.FRAMEWORKS)) - under.out_of_range)
 
     hits = set(searched({entry.name: _text(entry) for entry in entries}, given.words))
     matching = (entry for entry in entries if entry.name in hits and (given.all or is_live(entry)))
     names = {entry.part_of or entry.name for entry in matching if not severities or entry.severity in severities}
-    found = sorted((entry for entry in entries if entry.name in names), key=lambda e: (rank(e.severity), e.name))
+    shown = sorted((entry for entry in entries if entry.name in names), key=lambda e: (rank(e.severity), e.name))
     # The table of unsupported ops has hundreds of rows, which would bury the rest.
-    found = [entry for entry in found if given.words or given.all or "/" not in entry.name]
-    for entry in found:
-        print(_in_full(entry) if len(found) <= _IN_FULL else _in_a_line(entry))
+    shown = [entry for entry in shown if given.words or given.all or "/" not in entry.name]
+    for entry in shown:
+        print(_in_full(entry) if len(shown) <= _IN_FULL else _in_a_line(entry))
     hint = (
-        "; name one to see it in full" if len(found) > _IN_FULL else "" if given.all else "; --all adds other versions"
+        "; name one to see it in full" if len(shown) > _IN_FULL else "" if given.all else "; --all adds other versions"
     )
-    print(f"{counted(len(found), 'known fault')}{hint}")
+    print(f"{counted(len(shown), 'known fault')}{hint}")
     return 0
 
 

@@ -1,4 +1,4 @@
-"""The one cell that an id names. Finding it imports the user's modules, and may run one of their tests."""
+"""Finding the one cell that an id names. That imports the user's modules, and may run one of their tests."""
 
 import io
 import re
@@ -26,13 +26,13 @@ from jitconform.plugin.suites import is_built_in
 from jitconform.worker.pytest_session import key_of
 
 _REPLAYS = ExitStack()
-"""An intercepted call's state, which a worker keeps until it ends."""
+"""Keeps the state of an intercepted call alive until the worker ends."""
 
 
 @dataclass(frozen=True)
 class Picked:
     cell: Cell
-    """With its seed."""
+    """The cell, with its seed set."""
     labels: Result
     settings: Settings
 
@@ -41,45 +41,48 @@ class Picked:
 class Query:
     name: str
     arguments: tuple[str, ...]
-    """For pytest."""
+    """The arguments to pass to pytest."""
     classes: str = ""
-    """Those that hold the cell, as in its id: `TestA::TestB`."""
+    """The test classes that hold the cell, as in its id: `TestA::TestB`."""
 
     @classmethod
     def of(cls, cell: str, options: Sequence[str]) -> Self:
-        """Only the cell's file is collected, so that a mistyped name can be answered with those that there are."""
+        """Parse a cell's id or node id.
+
+        The query collects the cell's whole file and no other, so that a mistyped name can be answered with suggestions.
+        """
         if call := re.fullmatch(rf"(.*?)::(.*)::(.*-{INTERCEPTED}(-plain)?(-\d+)?\])", cell):
             if not (file := _own_file(call[1])):
                 raise InputError(f"there is no file for {call[1]}; run this in the folder that pytest ran in")
             return cls(call[3], (f"{file}::{call[2]}", "--jit-intercept" + "-all" * bool(call[4]), *options))
         head, bracket, tail = cell.partition("[")
-        place, _, case = head.rpartition("::")
-        (place, _, classes), name = place.partition("::"), f"{case}{bracket}{tail}"
+        suite, _, case = head.rpartition("::")
+        (suite, _, classes), name = suite.partition("::"), f"{case}{bracket}{tail}"
         device = [f"--jit-device={each}" for each in backends.DEVICES if re.search(rf"-{each}[-\]]", name)]
-        if file := _own_file(place):
+        if file := _own_file(suite):
             return cls(name, (str(file), *device, *options), classes)
-        arguments = isolated([place] if place else [])
-        if place and arguments[-2] == place:
-            raise InputError(f"{place} is neither a file nor a built-in suite")
+        arguments = isolated([suite] if suite else [])
+        if suite and arguments[-2] == suite:
+            raise InputError(f"{suite} is neither a file nor a built-in suite")
         return cls(name, (*arguments, *device, *options), classes)
 
     def picked(self) -> Picked:
-        """Called in a worker."""
-        found = _intercepted(self) if f"-{INTERCEPTED}" in self.name else _collected(self)
-        # In each call, since a worker that has grown is replaced between two.
-        for framework in found.cell.frameworks:
+        """Collect the cell and load its frameworks. Called in a worker."""
+        picked = _intercepted(self) if f"-{INTERCEPTED}" in self.name else _collected(self)
+        # The frameworks are prepared in every call, since a worker that has grown is replaced between two calls.
+        for framework in picked.cell.frameworks:
             if not backends.why_missing(framework):
                 backends.prepare(framework)
-        case = found.cell.case
-        seeded = replace(case, seed=found.settings.seed if case.seed is None else case.seed)
-        return replace(found, cell=replace(found.cell, case=seeded))
+        case = picked.cell.case
+        seeded = replace(case, seed=picked.settings.seed if case.seed is None else case.seed)
+        return replace(picked, cell=replace(picked.cell, case=seeded))
 
 
 def _own_file(place: str) -> Path | None:
-    """In an id, a user's file lacks its `test_` and `.py`."""
+    """Return the user's test file that an id's suite names, if any. An id drops the file's `test_` and `.py`."""
     path = Path(place or "_")
-    own = [path] if place.endswith(".py") else [path.with_name(f"test_{path.name}.py"), Path(f"{place}.py")]
-    return next((file for file in own if place and file.is_file() and not is_built_in(file)), None)
+    candidates = [path] if place.endswith(".py") else [path.with_name(f"test_{path.name}.py"), Path(f"{place}.py")]
+    return next((file for file in candidates if place and file.is_file() and not is_built_in(file)), None)
 
 
 def _collected(query: Query) -> Picked:
@@ -99,7 +102,7 @@ def _collected(query: Query) -> Picked:
 
 @cache
 def _intercepted(query: Query) -> Picked:
-    """Runs the test again, and takes the call before it is judged."""
+    """Run the test again, and take the intercepted call before it is judged."""
 
     class Listener:
         def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[Any]) -> None:
@@ -109,11 +112,11 @@ def _intercepted(query: Query) -> Picked:
                     with suppress(NotApplicable):
                         cell = interceptor.cell(variant, recorded, _REPLAYS)
                         labels = under(item, cell.labelled(Result(Outcome.NOT_RUN)))
-                        found.append(Picked(cell, labels, interceptor.settings))
+                        picked.append(Picked(cell, labels, interceptor.settings))
 
-    found: list[Picked] = []
-    with redirect_stdout(said := io.StringIO()), redirect_stderr(said):
+    picked: list[Picked] = []
+    with redirect_stdout(output := io.StringIO()), redirect_stderr(output):
         pytest.main(["-qq", "-n0", *query.arguments], plugins=[Listener()])
-    if not found:
+    if not picked:
         raise InputError(f"{query.arguments[0]} makes no call {query.name} that can be judged")
-    return found[0]
+    return picked[0]

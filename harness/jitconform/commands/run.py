@@ -44,7 +44,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
 
 
 def isolated(arguments: Sequence[str]) -> list[str]:
-    """pytest's arguments for the built-in suites, untouched by any configuration in or above the current folder."""
+    """Return pytest's arguments for the built-in suites, ignoring any configuration in or above the current folder."""
     # xdist gives a remote worker these same arguments, and its suites may be installed elsewhere. So they
     # are named as modules, and their folder by a variable, which pytest expands on each machine.
     os.environ[_ROOT] = str(built_in_folder(resolved=False))
@@ -58,7 +58,7 @@ def isolated(arguments: Sequence[str]) -> list[str]:
 
 
 def _as_node_id(word: str) -> str | None:
-    """A suite's name, a result's id or a printed node id, as pytest wants it. None for anything else."""
+    """Convert a suite's name, a result's id or a printed node id to pytest's argument. Otherwise return None."""
     place, separator, name = word.partition("::")
     path = built_in_folder() / place
     if place.endswith(".py"):
@@ -67,7 +67,7 @@ def _as_node_id(word: str) -> str | None:
         candidates = [path.with_name(f"test_{path.name}.py"), path]
     else:
         return None
-    return next((f"{_as_argument(found.resolve())}{separator}{name}" for found in candidates if found.exists()), None)
+    return next((f"{_as_argument(file.resolve())}{separator}{name}" for file in candidates if file.exists()), None)
 
 
 def _as_argument(path: Path) -> str:

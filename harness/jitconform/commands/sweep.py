@@ -24,9 +24,9 @@ from jitconform.worker.pool import Worker, WorkerPool, cores
 
 _DTYPES = [name for name in (*dtypes.FLOATS, *dtypes.INTEGERS) if not dtypes.is_64_bit(dtypes.resolve(name))]
 _JOB = 2**24
-"""Inputs that a worker is given at a time: whole bins, and as a rule a fraction of a second."""
+"""How many inputs a worker is given at a time. That is a whole number of bins, and usually under a second of work."""
 _TIMEOUT = 3600
-"""For a job. One in which every input is over budget takes minutes."""
+"""The time limit of one job, in seconds. A job in which every input is over budget takes minutes."""
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
@@ -41,7 +41,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     outputs.require_usable(plot, outputs.PLOT)
 
     with WorkerPool(sweep.frameworks, _TIMEOUT) as pool:
-        endings = {name: found for name in sweep.frameworks if (found := _ending(pool, sweep, name))}
+        endings = {name: obstacle for name in sweep.frameworks if (obstacle := _ending(pool, sweep, name))}
         sweep = replace(sweep, frameworks=tuple(name for name in sweep.frameworks if name not in endings))
         tallies, deaths = _run(pool, sweep)
     for name, result in endings.items():
@@ -55,7 +55,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     if tallies:
         outputs.write(plot, presenting.plot(sweep, tallies))
         outputs.announce(plot, f"Wrote {plot}.")
-    is_wrong = any(each.wrong for tally in tallies.values() for each in tally.bins.values())
+    is_wrong = any(inputs_bin.wrong for tally in tallies.values() for inputs_bin in tally.bins.values())
     return int(is_wrong or bool(deaths) or not all(result.ok for result in endings.values()))
 
 
@@ -76,7 +76,7 @@ def _checked(given: argparse.Namespace) -> Sweep:
 
 
 def _ending(pool: WorkerPool, sweep: Sweep, framework: str) -> Result | None:
-    """What stands in the way of a sweep: the op is missing, is refused, or returns something else altogether."""
+    """Return the result that rules out a sweep, if any: the op is missing or refused, or its result is malformed."""
     reproducer = sweep.reproducer(sweep.inputs(sweep.size // 4, 1), framework)
     result = pool.once(Reproducer.judge, reproducer)
     returns = result.worst or result.outcome in (Outcome.CONFORMS, Outcome.DIFFERS, Outcome.INCONCLUSIVE)
