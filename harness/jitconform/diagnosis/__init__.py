@@ -1,1 +1,1 @@
-"""From a failing cell to its cause and a bug report, and on to faults that no cell has."""
+"""Diagnosis: locating a failure, shrinking it, finding its cause and reporting it, and searching for new faults."""

@@ -1,4 +1,4 @@
-"""Which part of XLA a failure needs: found by taking parts away, each time in a fresh process."""
+"""Finding the XLA pass or flag that causes a failure, by disabling each candidate in a fresh process."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -16,12 +16,12 @@ from jitconform.model.wording import BLAME
 from jitconform.worker.pool import WorkerPool
 
 USERS_OWN = (Blame.PORT, Blame.TRACING, Blame.RULE)
-_LICENCES = {
+_STRICT_MATH_FLAGS = {
     "cpu": ("--xla_cpu_enable_fast_min_max=false", "--xla_allow_excess_precision=false"),
     "gpu": ("--xla_gpu_enable_fast_min_max=false", "--xla_allow_excess_precision=false"),
 }
-"""Flags that withdraw a liberty. They are tried before the passes, several of which may take it."""
-_GENERATORS = {
+"""Flags that forbid an inexact optimisation. They are tried before the passes, since several passes may use it."""
+_CODEGEN_FLAGS = {
     "cpu": (
         "--xla_cpu_experimental_ynn_fusion_type=",
         "--xla_cpu_use_xnnpack=false",
@@ -32,42 +32,42 @@ _GENERATORS = {
     ),
     "gpu": ("--xla_gpu_enable_triton_gemm=false", "--xla_gpu_autotune_level=0", "--xla_backend_optimization_level=0"),
 }
-"""Flags that change how code is made from the final HLO. One that a release lacks only kills its worker."""
+"""Flags that change how code is generated from the final HLO. A flag that a release lacks only kills that worker."""
 
 
 class Effect(Enum):
     CURES = auto()
     NONE = auto()
     BREAKS = auto()
-    """It fails in another way: the function cannot be compiled without some passes."""
+    """The cell fails in another way, as when the function cannot be compiled without a disabled pass."""
 
 
 @dataclass(frozen=True)
 class Cause:
     flag: str | None = None
     passes: tuple[str, ...] = ()
-    """Disabling them cures the failure. There are several only where each alone is enough to cause it."""
+    """The passes to disable to cure the failure. There are several only where each alone is enough to cause it."""
     other_cures: tuple[str, ...] = ()
-    """Earlier passes whose removal cures it too, as a rule because they prepare the ground."""
+    """Earlier passes whose removal cures the failure too, usually because the faulty pass needs what they produce."""
     blame: Blame | None = None
     history: hlo.History = field(default_factory=hlo.History)
     experiments: int = 0
     is_open: bool = False
-    """Whether XLA's passes were not tried, since each try would take a whole check of a model."""
+    """True if XLA's passes were not tried, because each try would take a whole check of a model."""
 
     @property
     def cure(self) -> str | None:
-        """For `XLA_FLAGS`."""
+        """The value of `XLA_FLAGS` that cures the failure, if there is one."""
         return _disabling(self.passes) if self.passes else self.flag
 
     @property
     def is_general(self) -> bool:
-        """Whether it is one cause whatever the ops. A pass has many rewrites, and each is a cause of its own."""
-        return any(self.flag in flags for flags in _LICENCES.values())
+        """True if the cause is the same whatever the ops. Each of a pass's many rewrites is a separate cause."""
+        return any(self.flag in flags for flags in _STRICT_MATH_FLAGS.values())
 
     @property
     def modules(self) -> dict[str, str]:
-        """The HLO that is worth a look, by when it was so."""
+        """The HLO modules that are worth reading, keyed by a label such as "before algsimp"."""
         if change := self.history.main_change(self.passes[0]) if self.passes else None:
             return {f"before {change.name}": change.before, f"after {change.name}": change.after}
         return {"as the passes left it": self.history.last} if self.history.last else {}
@@ -102,7 +102,7 @@ def find(pool: WorkerPool, reproducer: Reproducer, result: Result) -> Cause:
     @cache
     def effect(flags: str) -> Effect:
         after = pool.once(Reproducer.judge, reproducer, flags=flags)
-        # Shrinking may leave only an element with a wide band, and a result inside that is `inconclusive`.
+        # Shrinking may leave only an element with a wide tolerance, and a result within that is `inconclusive`.
         if after.outcome in (Outcome.CONFORMS, Outcome.DIFFERS, Outcome.INCONCLUSIVE):
             return Effect.CURES
         return Effect.NONE if failure.recurs_in(after) else Effect.BREAKS
@@ -111,9 +111,9 @@ def find(pool: WorkerPool, reproducer: Reproducer, result: Result) -> Cause:
         return next((flag for flag in flags if history.last and effect(flag) is Effect.CURES), None)
 
     device, cures = reproducer.cell.device, []
-    if not (flag := first_cure(_LICENCES[device])):
+    if not (flag := first_cure(_STRICT_MATH_FLAGS[device])):
         cures = bisect(history.passes, lambda passes: effect(_disabling(passes)))
-        flag = None if cures else first_cure(_GENERATORS[device])
+        flag = None if cures else first_cure(_CODEGEN_FLAGS[device])
     other_cures = tuple(name for cure in cures[:-1] if len(cure) == 1 for name in cure)
     passes = cures[-1] if cures else ()
     return Cause(flag, passes, other_cures, result.blame, history, effect.cache_info().misses)
@@ -125,9 +125,9 @@ def bisect(passes: Sequence[str], effect: Callable[[Sequence[str]], Effect]) -> 
     if whole is Effect.NONE or len(passes) == 1:
         return [tuple(passes)] if whole is Effect.CURES else []
     half = len(passes) // 2
-    found = bisect(passes[:half], effect) + bisect(passes[half:], effect)
-    if found or whole is Effect.BREAKS:
-        return found
+    cures = bisect(passes[:half], effect) + bisect(passes[half:], effect)
+    if cures or whole is Effect.BREAKS:
+        return cures
     needed = list(passes)
     for name in passes:
         if (rest := [other for other in needed if other != name]) and effect(rest) is Effect.CURES:

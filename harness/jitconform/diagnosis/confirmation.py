@@ -1,4 +1,4 @@
-"""Running a script as its reader would, to see that it fails as the cell does."""
+"""Running a reproduction script as a user would, to confirm that it fails as the cell does."""
 
 import re
 import subprocess
@@ -18,7 +18,7 @@ from jitconform.worker.output import Output
 from jitconform.worker.pool import ending
 
 _START_SECONDS = 60
-"""For importing the framework, which a cell's time limit does not cover."""
+"""The time allowed for importing the framework, which a cell's time limit does not cover."""
 _EXCEPTION = re.compile(r"^(?:[\w.]+\.)?(\w*(?:Error|Exception|Exit)\w*)(?::|$)", re.MULTILINE)
 _TRACEBACK = "Traceback (most recent call last)"
 
@@ -28,7 +28,7 @@ class ScriptRun:
     """How a script ended."""
 
     code: int | None
-    """None if it had to be stopped."""
+    """The exit code, or None if the script timed out."""
     stdout: str = ""
     stderr: str = ""
 
@@ -49,7 +49,7 @@ class ScriptRun:
 
     @property
     def log(self) -> str:
-        """What it printed, and its last exception or last words. The frameworks' chatter is left out."""
+        """The script's stdout, then its last exception or last lines of stderr. The frameworks' logging is left out."""
         if self.code is None:
             return "(it does not finish)"
         if not (raised := self._raised):
@@ -59,7 +59,7 @@ class ScriptRun:
         return self.stdout + "\n".join(line[:400] for line in lines[:20])
 
     def shows(self, result: Result, *, is_whole: bool = False) -> bool:
-        """`is_whole` is for a script that runs the cell itself again."""
+        """Return whether the script failed as `result` did. `is_whole` says that the script reruns the cell itself."""
         if result.outcome is Outcome.TIMED_OUT or self.code is None:
             return result.outcome is Outcome.TIMED_OUT and self.code is None
         if result.outcome is Outcome.CRASHED:
@@ -79,17 +79,17 @@ class ScriptRun:
 
     @property
     def error(self) -> str | None:
-        """The class of the exception that ended it."""
+        """The name of the exception class that ended the script, if any."""
         return self._raised[1] if self._raised else None
 
     @property
     def _raised(self) -> re.Match[str] | None:
-        _, found, last = self.stderr.rpartition(_TRACEBACK)
-        return _EXCEPTION.search(last) if found and self.code == 1 else None
+        _, has_traceback, last = self.stderr.rpartition(_TRACEBACK)
+        return _EXCEPTION.search(last) if has_traceback and self.code == 1 else None
 
 
 def _alike(printed: complex | str, recorded: complex | str) -> bool:
     if isinstance(printed, str) or isinstance(recorded, str):
         return printed == recorded
-    # A result has five digits of a 16-bit value.
+    # A `Result` records a 16-bit value with only five digits.
     return bool(np.isclose(complex(printed), complex(recorded), rtol=1e-4, atol=0, equal_nan=True))

@@ -1,4 +1,4 @@
-"""From a failing cell to a folder with a script and a bug report."""
+"""Turning a failing cell into a folder with a reproduction script and a bug report."""
 
 import os
 import re
@@ -43,25 +43,25 @@ class ExplainOptions:
     output: Path
     absltest: bool = False
     seconds: float = 300
-    """For shrinking."""
+    """The time limit for shrinking."""
     ledger: Ledger = field(default_factory=Ledger)
     progress: Callable[[str], object] = lambda _: None
 
 
 @dataclass(frozen=True, repr=False)
 class Explanation:
-    """Printing it tells all. `folder`, `cure` and `confirmed` are public."""
+    """What `explain` found. Printing it shows everything; only `folder`, `cure` and `confirmed` are public."""
 
     folder: Path
     confirmed: bool
-    """Whether the script was run, and failed as the cell does."""
+    """True if the script was run, and failed as the cell does."""
     cause: Cause
     result: Result
-    """Of the shrunk case."""
+    """The result of the shrunk case."""
     script: Script | None
     shrinking: str
     places: tuple[Place, ...] = ()
-    """The lines of the function that the ops which are left came from."""
+    """The source locations, in the user's function, of the ops that remain after shrinking."""
 
     @property
     def cure(self) -> str | None:
@@ -87,7 +87,7 @@ class Explanation:
 
 
 def explain_here(cell: Cell, result: Result, request: ExplainOptions) -> Explanation:
-    """For a cell that this process has."""
+    """Explain the failure of a cell that already exists in this process, such as one that `check` made."""
     require_failure(result)
     require_writable(request.output)
     if pickling.is_a_keras_model(cell):
@@ -122,27 +122,31 @@ def explain(
     """Shrink the failure, look for its cause, and write and run its script.
 
     Args:
-        reproducers: Ways to take the cell that `result` is about to another process.
-        whole: For a model, the script to write if none of those shows the failure, or else why it has none.
+        reproducers: Forms of the failing cell that can be sent to a worker. The first that fails alike is shrunk.
+        whole: A model's script, to write if no reproducer shows the failure, or the reason why it has none.
     """
     folder = _new_folder(request.output, result.id or "cell")
-    is_own = is_native and (result.blame in USERS_OWN or result.phase is Phase.TRACE)
+    is_users_fault = is_native and (result.blame in USERS_OWN or result.phase is Phase.TRACE)
     try:
         request.progress("shrinking")
         with Worker(pool) as worker:
             try:
-                shrinker = _shrinker(worker, [r for r in reproducers if r.whole or not is_own], result, request.ledger)
+                shrinker = _shrinker(
+                    worker, [r for r in reproducers if r.whole or not is_users_fault], result, request.ledger
+                )
             except InputError as reason:
                 if not is_native:
                     raise
                 if isinstance(whole, ModelScript):
                     return _of_a_whole_model(whole, result, folder, request, pool.timeout)
                 why = f"No script: {whole or reason}."
-                found = Explanation(folder, False, Cause(blame=result.blame, is_open=bool(whole)), result, None, why)
-                (folder / "explanation.txt").write_text(f"{found}\n", "utf-8")
-                return found
+                explanation = Explanation(
+                    folder, False, Cause(blame=result.blame, is_open=bool(whole)), result, None, why
+                )
+                (folder / "explanation.txt").write_text(f"{explanation}\n", "utf-8")
+                return explanation
             before = shrinker.reproducer
-            # A script makes one call, so a case that makes many loses the others however short the time.
+            # A script makes only one call, so a case with many is reduced to one however short the time limit is.
             if before.presentation and before.presentation.piece is not None:
                 shrinker.run([programs.plainer_calls], attempts=1)
             shrinker.run(seconds=request.seconds)
@@ -155,20 +159,20 @@ def explain(
         cause = causes.find(pool, reproducer, result)
         request.progress("running the script")
         script, trace = _written_and_run(pool, reproducer, result, cause, folder, request.absltest)
-        if not is_own:
+        if not is_users_fault:
             (folder / "issue.md").write_text(issue.markdown(reproducer, result, cause, script, trace.log), "utf-8")
         for label, text in cause.modules.items():
             (folder / f"{label.split()[0] if len(cause.modules) > 1 else 'optimised'}.hlo").write_text(f"{text}\n")
     finally:
         with suppress(OSError):
             folder.rmdir()
-    # Only a program that has shrunk as far as it can has none but the ops that are at fault.
+    # The remaining ops are all at fault only if the program has shrunk as far as it can.
     is_least = reproducer.program and (not shrinker.exhausted or len(reproducer.program.ops) <= 2)
     steps = reproducer.program.all_steps if reproducer.program and is_least else []
     places = tuple(dict.fromkeys(step.place for step in steps if step.place and step.op is not Form.CONSTANT))
     shrinking = (
         "The fault is in the function itself, so no upstream report is drafted:"
-        if is_own
+        if is_users_fault
         else _progress(before, shrinker)
     )
     return Explanation(
@@ -205,14 +209,14 @@ def _saved(script: Script, folder: Path) -> Path:
 
 
 def require_writable(folder: Path) -> None:
-    """Checked before the work, so that none is lost for want of a place to put it."""
-    nearest = next(place for place in (folder, *folder.absolute().parents) if os.path.lexists(place))
+    """Raise `InputError` if `folder` cannot be written. This is checked first, so that no work is lost."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise InputError(f"cannot write in {folder}: {nearest} is not a folder that can be written to")
 
 
 def _new_folder(parent: Path, name: str) -> Path:
-    """Never one that exists, since a report in it may have been edited."""
+    """Create and return a new folder. An existing one is never reused, since a report in it may have been edited."""
     stem = re.sub(r"[^\w.]+", "-", name.rpartition("::")[2]).strip("-.")[:150]
     try:
         parent.mkdir(parents=True, exist_ok=True)
@@ -227,10 +231,10 @@ def _new_folder(parent: Path, name: str) -> Path:
 
 def _shrinker(worker: Worker, reproducers: Sequence[Reproducer], result: Result, ledger: Ledger) -> Shrinker:
     def judge(reproducer: Reproducer) -> Result:
-        found = reproducer.cell.labelled(worker.call(_judged, reproducer))
-        return replace(found, id=result.id, suite=result.suite, dtype=result.dtype, built_in=result.built_in)
+        judged = reproducer.cell.labelled(worker.call(_judged, reproducer))
+        return replace(judged, id=result.id, suite=result.suite, dtype=result.dtype, built_in=result.built_in)
 
-    # In a cell that is red, it is the part that the ledger does not cover that wants explaining.
+    # If the ledger does not cover the whole failure, explain the part that it does not cover.
     is_new = not ledger.cover(result)
     failure = Symptom.of(result, ledger.unexplained(result) if is_new else ())
     why = "the case does not pickle, and its program does not show the failure"
@@ -244,7 +248,7 @@ def _shrinker(worker: Worker, reproducers: Sequence[Reproducer], result: Result,
 def _judged(reproducer: Reproducer) -> Result:
     try:
         return reproducer.judge()
-    except Exception as error:  # A pickle may not load, and a framework may not take a trace's steps as calls.
+    except Exception as error:  # A pickle may fail to load, and a framework may reject a trace's steps as calls.
         return Result(Outcome.ERROR, f"{type(error).__name__}: {error}")
 
 

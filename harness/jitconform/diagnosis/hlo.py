@@ -1,4 +1,4 @@
-"""What XLA's passes do to a function, read from the files that `--xla_dump_to` leaves."""
+"""What XLA's passes do to a function, read from the files that `--xla_dump_to` writes."""
 
 import re
 import shutil
@@ -23,21 +23,22 @@ def dump_flags(folder: Path, *, with_metadata: bool = False) -> str:
 
 
 def dumps(folder: Path, module: str) -> list[tuple[str | None, str, Path]]:
-    """Return a module's dumps in order: the pass that has just changed it, the one that is next, and the file.
+    """Return a module's dumps in order, each as the pass that has just run, the pass that runs next, and the file.
 
-    A nested pipeline is dumped as a pass too. It has None, since its own passes say more, and "" where it is next.
+    XLA dumps a nested pipeline as if it were a pass, but its own passes say more. So a pipeline's name is replaced by
+    None where it has just run, and by "" where it is next.
     """
-    found = [(match, file) for file in sorted(folder.glob(f"{module}.*")) if (match := _DUMP.search(file.name))]
-    pipelines = {match["pipeline"] for match, _ in found} | {"pipeline-start", "pipeline-end"}
+    matches = [(match, file) for file in sorted(folder.glob(f"{module}.*")) if (match := _DUMP.search(file.name))]
+    pipelines = {match["pipeline"] for match, _ in matches} | {"pipeline-start", "pipeline-end"}
     return [
         (None if match["name"] in pipelines else match["name"], match["next"] * (match["next"] not in pipelines), file)
-        for match, file in found
+        for match, file in matches
     ]
 
 
 @contextmanager
 def only_the_function(folder: Path) -> Iterator[None]:
-    """A scope after which `folder` holds only what its first compile phase dumped, and so no eager op."""
+    """On exit, leave in `folder` only what the first compile phase dumped, and so nothing from eager ops."""
     phases: list[Phase] = []
     kept: set[Path] = set()
 
@@ -68,7 +69,7 @@ class PassRun:
 
     @property
     def substance(self) -> int:
-        """How many instructions that compute something came or went."""
+        """The number of instructions that the pass added or removed, not counting bookkeeping such as `reshape`."""
         before, after = (Counter(_OPCODE.findall(text)) for text in (self.before, self.after))
         return sum(n for opcode, n in ((before - after) + (after - before)).items() if opcode not in _BOOKKEEPING)
 
@@ -77,9 +78,9 @@ class PassRun:
 class History:
     changes: tuple[PassRun, ...] = ()
     last: str | None = None
-    """The module as code was generated from it, or as it was when compilation stopped."""
+    """The final module from which code was generated, or the module as it was when compilation stopped."""
     upcoming: tuple[str, ...] = ()
-    """Where compilation stopped: passes that were about to run, and may be what stopped it."""
+    """If compilation stopped early, the pass that was about to run, which may be what stopped it."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -96,17 +97,17 @@ class History:
 
     @property
     def passes(self) -> list[str]:
-        """Those that had a hand in the module, in the order in which they last did."""
+        """The passes that changed the module or may have stopped compilation, ordered by their last run."""
         names = [*(change.name for change in self.changes), *self.upcoming]
         return list(dict.fromkeys(reversed(names)))[::-1]
 
     def main_change(self, name: str) -> PassRun | None:
-        """A pass may run many times, and most runs only tidy up."""
+        """Return the run of this pass that changed the most. A pass may run many times, and most runs only tidy up."""
         return max((c for c in self.changes if c.name == name), key=lambda change: change.substance, default=None)
 
 
 def _tidied(text: str) -> str:
-    """Without the tables of source files, and the long names that TensorFlow gives to computations."""
+    """Return HLO text without its metadata, its tables of source files and TensorFlow's long computation names."""
     text = re.sub(r"(?m)^(FileNames|FunctionNames|FileLocations|StackFrames)\n(.+\n)*\n*", "", text)
     text = re.sub(r"a_inference_\w*XlaMustCompile\w*", "main", text)
     return re.sub(r", parameter_replication=\{false\}|, metadata=\{[^}]*\}", "", text).strip()

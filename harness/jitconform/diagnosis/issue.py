@@ -17,7 +17,7 @@ from jitconform.reports.environment import Environment
 from jitconform.reports.scrubbing import scrubbed
 
 _HLO_LINES = 60
-"""A longer module is left to its file."""
+"""An HLO module with this many lines or more is left out of the report. It is still written to its own file."""
 _HAPPENS = {
     Kind.INACCURATE: "returns a wrong value",
     Kind.NAN_DROPPED: "returns a number in place of NaN",
@@ -46,12 +46,12 @@ def title(reproducer: Reproducer, result: Result) -> str:
 def title_of(what: str, cell: Cell, result: Result) -> str:
     what, compiler = f"the derivative of {what}" if cell.mode else what, dialect(cell.framework).compiler
     happens = _HAPPENS.get(worst_kind(result.faults) or result.outcome, "diverges")
-    place = ", ".join(filter(None, (result.dtype, cell.device.upper())))
+    setting = ", ".join(filter(None, (result.dtype, cell.device.upper())))
     if result.blame is Blame.PORT:
-        return f"{what} differs from its original ({place})"
+        return f"{what} differs from its original ({setting})"
     if result.blame in (Blame.OP, Blame.RULE):
-        return f"{what} {happens}, with or without {compiler} ({place})"
-    return f"{what} {happens} under {compiler} ({place})"
+        return f"{what} {happens}, with or without {compiler} ({setting})"
+    return f"{what} {happens} under {compiler} ({setting})"
 
 
 def markdown(reproducer: Reproducer, result: Result, cause: Cause, script: Script, log: str) -> str:

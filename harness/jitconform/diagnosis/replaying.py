@@ -1,4 +1,4 @@
-"""An imported program as one that a framework can run again, in the catalogue's public calls."""
+"""Converting an imported program into one that a framework can run again, with the catalogue's public calls."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,17 +11,17 @@ from jitconform.oracle.evaluation import values_at
 from jitconform.program.program import Form, Program, Step
 
 _LARGEST_CONSTANT = 64
-"""In elements. A larger one, such as a weight that JAX captured, becomes an input, so that it can be shrunk."""
+"""A constant with more elements than this, such as a captured weight, becomes an input so that it can be shrunk."""
 
 
 def replayable(
     whole: Program, called: Program, given: Sequence[Array], framework: str
 ) -> tuple[Program, list[Array]] | None:
-    """The program with its inputs. None if none of its steps can be replayed.
+    """Return the replayable program with its inputs, or None if none of its steps can be replayed.
 
-    `whole` is the oracle's program, with the inputs `given`, and `called` has each op as it was called.
-    A step that the catalogue has no call for is left out. Its results become inputs with their true values, and its
-    operands become outputs, so that a fault before it still shows.
+    `whole` is the oracle's program and `given` are its inputs. `called` has each op as it was called. A step that the
+    catalogue has no call for is left out. Its results become inputs with their true values, and its operands become
+    outputs, so that a fault before it still shows.
     """
 
     def can_replay(step: Step) -> bool:

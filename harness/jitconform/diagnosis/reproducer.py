@@ -34,17 +34,17 @@ _NO_ARGUMENTS = Arguments.of((), {})
 @dataclass(frozen=True)
 class Reproducer:
     cell: Cell
-    """Its case has a seed and no arguments. Its function is a `Program`, unless the case is kept `whole`."""
+    """The cell. Its case has a seed and no arguments, and its function is a `Program` unless `whole` is set."""
     arrays: Mapping[str, Array]
-    """By identifiers."""
+    """The inputs, keyed by the identifiers that a script uses for them."""
     whole: OpaqueCase | None = None
     fixed: frozenset[str] = frozenset()
-    """The arrays that no gradient is taken for."""
+    """The names of the arrays that no gradient is taken for."""
     screening: bool = False
 
     @classmethod
     def each(cls, cell: Cell, seed: int) -> Iterator[Self]:
-        """The cell's programs, at each of its sizes."""
+        """Yield a reproducer for each of the cell's programs, at each size that the cell is checked at."""
         with checks.checking():
             first = checks.prepare(cell, seed)
             for trial in (first, *at_other_sizes(first)):
@@ -53,10 +53,10 @@ class Reproducer:
 
     @classmethod
     def kept(cls, cell: Cell, whole: OpaqueCase) -> Self:
-        """A native case as it is, for a failure that none of its programs shows."""
-        own = {"run": None} if isinstance(cell.case, InterceptedCase) else {}
-        own |= {"rewritten": None} if isinstance(cell.case, PortCase) else {}
-        return cls(cell, {}, whole).with_case(arguments=_NO_ARGUMENTS, functions={}, reference=None, **own)
+        """Return a reproducer that keeps a native case unchanged, for a failure that none of its programs shows."""
+        cleared = {"run": None} if isinstance(cell.case, InterceptedCase) else {}
+        cleared |= {"rewritten": None} if isinstance(cell.case, PortCase) else {}
+        return cls(cell, {}, whole).with_case(arguments=_NO_ARGUMENTS, functions={}, reference=None, **cleared)
 
     @classmethod
     def _recorded(cls, trial: Trial) -> Iterator[Self]:
@@ -74,25 +74,25 @@ class Reproducer:
 
     @classmethod
     def imported(cls, trial: Trial) -> Iterator[Self]:
-        """The function's own program, under the cell's check. For a gradient, then that of the gradient's trace."""
+        """Yield the function's imported program under the cell's check, then for a gradient the gradient's program."""
         cell, function = trial.cell, trial.function
         for is_derivative in (False, True) if cell.mode else (False,):
             subject = trial.subject if is_derivative else function
             imported = subject.imported(
                 () if cell.mode else function.trace_info.variables, ImportOptions(with_places=True)
             )
-            if found := replayable(imported.program, imported.as_called, imported.arrays, cell.framework):
-                yield cls._replaying(trial, *found, is_differentiated=bool(cell.mode) and not is_derivative)
+            if replay := replayable(imported.program, imported.as_called, imported.arrays, cell.framework):
+                yield cls._replaying(trial, *replay, is_differentiated=bool(cell.mode) and not is_derivative)
 
     @classmethod
     def of_a_piece(cls, trial: Trial, program: Program, arrays: Sequence[Array]) -> Iterator[Self]:
-        """A piece of the compiled run, on the operands that it had there."""
-        if found := replayable(program, program, arrays, trial.cell.framework):
-            yield cls._replaying(trial, *found, is_differentiated=False)
+        """Yield a reproducer for one piece (a short part of the function), on the operands of the compiled run."""
+        if replay := replayable(program, program, arrays, trial.cell.framework):
+            yield cls._replaying(trial, *replay, is_differentiated=False)
 
     @classmethod
     def _replaying(cls, trial: Trial, program: Program, arrays: Sequence[Array], *, is_differentiated: bool) -> Self:
-        common = {each.name: getattr(trial.case, each.name) for each in fields(Case)}
+        common = {field.name: getattr(trial.case, field.name) for field in fields(Case)}
         common |= {"arguments": _NO_ARGUMENTS, "seed": trial.seed, "wrt": None, "usage": None}
         cell = trial.cell if is_differentiated else replace(trial.cell, check="values", mode=None)
         named = {f"x{n}": array for n, array in enumerate(arrays, 1)}
@@ -100,7 +100,7 @@ class Reproducer:
 
     @classmethod
     def portable(cls, program: Program, arrays: Mapping[str, Array], framework: str, mode: str | None = None) -> Self:
-        """A function that no case declares, on the CPU."""
+        """Return a reproducer, on the CPU, for a program that no case declares."""
         dtype, name = program.outputs[0].dtype, "_of_".join(program.ops[::-1])
         case = PortableCase(
             name=name, function=program, frameworks=(framework,), arguments=_NO_ARGUMENTS, dtypes=(dtype,)
@@ -111,17 +111,17 @@ class Reproducer:
 
     @property
     def program(self) -> Program | None:
-        """None for a case that is kept whole."""
+        """The case's function as a `Program`, or None for a case that is kept whole."""
         function = self.cell.case.function if isinstance(self.cell.case, PortableCase) else None
         return function if isinstance(function, Program) else None
 
     @property
     def presentation(self) -> Presentation | None:
-        """With the rest of a vectorised batch cut to the shapes that the arrays have now."""
+        """How the operands reach the compiler. A vectorised batch's other rows are resized to the current arrays."""
         if not isinstance(self.cell.case, PortableCase) or not (how := self.cell.case.presentation):
             return None
         pairs = zip(how.neighbours or self.arrays.values(), self.arrays.values(), strict=True)
-        return replace(how, neighbours=tuple(np.resize(other, own.shape) for other, own in pairs))
+        return replace(how, neighbours=tuple(np.resize(other, array.shape) for other, array in pairs))
 
     @property
     def has_invalid_input(self) -> bool:
@@ -137,7 +137,7 @@ class Reproducer:
 
     @property
     def fingerprint(self) -> bytes:
-        """Equal for reproducers that edits have made equal."""
+        """A hash that is equal for two reproducers which different edits have made the same."""
         program, how = self.program or Program((), (), ()), self.presentation
         number = {var: position for position, var in enumerate(program.all_vars)}.get
         steps = [(step.name, list(map(number, step.uses)), dict(step.options)) for step in program.all_steps]
@@ -148,10 +148,10 @@ class Reproducer:
         return replace(self, cell=replace(self.cell, case=replace(self.cell.case, **changes)))
 
     def edited(self, program: Program | None, arrays: Mapping[str, Array]) -> Self:
-        """With `program` recorded anew on these arrays, which checks it, and without those that it leaves unused."""
+        """Return a copy with `program` recorded again on `arrays`, which type-checks it, and unused arrays dropped."""
         assert program is not None
         program = record(program.pruned(), Arguments.of(list(arrays.values()), {}), invalid=self.has_invalid_input)
-        # A presentation counts on the arrays that there are.
+        # A presentation refers to the arrays by position, so it needs all of them.
         used = set(program.inputs if self.presentation else program.uses)
         kept = {name: array for (name, array), var in zip(arrays.items(), program.inputs, strict=True) if var in used}
         inputs = tuple(var for var in program.inputs if var in used)
@@ -162,7 +162,7 @@ class Reproducer:
         return checks.run(self.loaded(), 0, screening=self.screening, resize=bool(self.whole), examine=examine)
 
     def loaded(self) -> Cell:
-        """The cell, with its functions and arguments again. Called in a worker."""
+        """Return the cell with its functions and arguments restored. Called in a worker."""
         for framework in self.frameworks:
             backends.prepare(framework)
         if self.whole:
@@ -173,4 +173,4 @@ class Reproducer:
 
 
 Proposal: TypeAlias = Callable[[], Reproducer]
-"""A smaller or plainer reproducer, made only when it is tried. It raises if it is ill-typed."""
+"""A function that builds a smaller or simpler reproducer when it is tried. It raises if that would be ill-typed."""

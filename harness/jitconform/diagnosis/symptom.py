@@ -11,7 +11,7 @@ from jitconform.model.run import Phase
 from jitconform.model.wording import gist
 
 _GROSS = 1e6
-"""In ULP. No digit is left to lose beyond it, so larger errors are all alike."""
+"""An error in ULP beyond which no correct digit is left, so that all larger errors count as the same."""
 
 
 @dataclass(frozen=True)
@@ -21,14 +21,14 @@ class Symptom:
     error: str | None = None
     phase: Phase | None = None
     words: str = ""
-    """An error's message, less the names and numbers that change as a function shrinks."""
+    """The error's message, without the names and numbers that change as a function shrinks."""
     blame: Blame | None = None
     least_ulp: float = 0.0
-    """Keeps a gross error from shrinking into a marginal one, which would have another cause."""
+    """The smallest error that counts. It keeps a gross error from shrinking into a marginal one with another cause."""
 
     @classmethod
     def of(cls, result: Result, faults: Sequence[Fault] = ()) -> Self:
-        """The worst of `faults`, which are some of the result's; by default, of all."""
+        """Return the symptom of the worst of `faults`, which are some of the result's faults, or by default all."""
         kind = worst_kind(faults or result.faults)
         ulp = max((fault.ulp or 0 for fault in faults or result.faults if fault.kind is kind), default=0)
         blame = result.blame if kind is worst_kind(result.faults) else None

@@ -1,4 +1,4 @@
-"""A native case as it was declared, for a failure that its imported program does not show."""
+"""A TF or JAX case kept as it was declared, for a failure that its imported program does not show."""
 
 import copyreg
 import io
@@ -19,25 +19,25 @@ from jitconform.model.case import Cell
 from jitconform.model.wording import describe, ending
 
 LARGEST = 50_000_000
-"""The most bytes of a case that a script will carry."""
+"""The size in bytes of the largest pickled case that a script will embed."""
 
 
 @dataclass(frozen=True)
 class OpaqueCase:
-    """How another process gets a cell. The cell has its seed."""
+    """A way for another process to get a cell, with its seed set."""
 
     load: Callable[[], Cell]
     expression: str
-    """The same for a script."""
+    """An expression that does in a script what `load` does."""
     setup: str
     """Statements that the expression needs."""
 
     @classmethod
     def pickled(cls, cell: Cell) -> Self | None:
-        """For a cell that `check` made, which cannot be collected. None if it is too large, or does not pickle."""
+        """Pickle a cell that `check` made, which pytest cannot collect. Return None if that fails or is too large."""
         try:
             Pickler(buffer := io.BytesIO()).dump(cell)
-        except Exception:  # An object may refuse in any way.
+        except Exception:  # An object that does not pickle may raise any exception.
             return None
         if len(data := buffer.getvalue()) > LARGEST:
             return None
@@ -51,12 +51,14 @@ class OpaqueCase:
 
 def search_path() -> str:
     """Return the statement that lets another process import the user's modules."""
-    own = [str(Path(folder).resolve()) for folder in sys.path if not folder.startswith((sys.prefix, sys.base_prefix))]
-    return f"sys.path[:0] = {own!r}"
+    folders = [
+        str(Path(folder).resolve()) for folder in sys.path if not folder.startswith((sys.prefix, sys.base_prefix))
+    ]
+    return f"sys.path[:0] = {folders!r}"
 
 
 def rerun(cell: Cell) -> None:
-    """The body of such a case's script. Raises `AssertionError` if the cell fails."""
+    """Run the cell, and raise `AssertionError` if it fails. The script of an `OpaqueCase` calls this."""
     print(describe(result := checks.run(cell, 0, examine=examine)))
     if not result.ok:
         raise AssertionError(ending(result))
@@ -72,7 +74,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         ):
             return copyreg._reconstructor, (type(value), object, None), vars(value)  # type: ignore[attr-defined]
         if type(value).__module__ == "keras.src.utils.tracking" and isinstance(value, list | dict | set):
-            # These call their tracker for each item, and pickle restores the items before it.
+            # These containers call their tracker for each item, and pickle would restore the items before the tracker.
             base = next(each for each in (list, dict, set) if isinstance(value, each))
             return copyreg._reconstructor, (type(value), base, base(value)), vars(value)  # type: ignore[attr-defined]
         return super().reducer_override(value)

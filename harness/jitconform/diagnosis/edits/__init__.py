@@ -1,1 +1,1 @@
-"""Proposals for a smaller or plainer reproducer, the boldest first."""
+"""Proposals for a smaller or simpler reproducer. Each generator yields its largest reductions first."""

@@ -45,7 +45,7 @@ def plainer(reproducer: Reproducer, _: Result) -> Iterator[Proposal]:
 
 
 def plainer_arrays(array: Array) -> Iterator[Array]:
-    """Each is strictly simpler, so accepting them comes to an end."""
+    """Yield variants of the array. Each is strictly simpler, so shrinking terminates."""
     if dtypes.kind(array.dtype) == "string" or not array.size:
         return
     flat, size = array.reshape(-1), array.size
@@ -62,7 +62,7 @@ def plainer_arrays(array: Array) -> Iterator[Array]:
 
 
 def _filled(array: Array, part: slice) -> Iterator[Array]:
-    """With zeros or ones there, unless it has only those."""
+    """Yield the array with `part` set to zeros, and then to ones, where that is simpler. Zeros are the simplest."""
     flat = array.reshape(-1)
     zeros, ones = (flat[part].tobytes() == np.full_like(flat[part], fill).tobytes() for fill in (0, 1))
     for fill in () if zeros else (0,) if ones else (0, 1):
@@ -72,11 +72,14 @@ def _filled(array: Array, part: slice) -> Iterator[Array]:
 
 
 def _in_blocks(array: Array) -> Iterator[Array]:
-    """Halves of the span that is not yet all of one value, which closes in on the few elements that matter."""
+    """Yield the array with a half or a quarter of its remaining elements set to 0 or 1, and then rounded.
+
+    Repeating this closes in on the few elements that matter.
+    """
     flat = array.reshape(-1)
     with np.errstate(all="ignore"):
         rest = min((np.flatnonzero(flat != fill) for fill in (0, 1)), key=len)
-        whole = np.round(array.astype(np.float64)).astype(array.dtype) if dtypes.is_float(array.dtype) else array
+        rounded = np.round(array.astype(np.float64)).astype(array.dtype) if dtypes.is_float(array.dtype) else array
     if rest.size:
         fill = 0 if (flat != 0).sum() == rest.size else 1
         for part in np.array_split(rest, min(rest.size, 2)) + np.array_split(rest, min(rest.size, 4)):
@@ -84,8 +87,8 @@ def _in_blocks(array: Array) -> Iterator[Array]:
                 changed = flat.copy()
                 changed[part] = value
                 yield changed.reshape(array.shape)
-    if whole.tobytes() != array.tobytes():
-        yield np.asarray(whole)
+    if rounded.tobytes() != array.tobytes():
+        yield np.asarray(rounded)
 
 
 def _simpler(value: Any) -> list[Any]:
@@ -98,13 +101,13 @@ def _simpler(value: Any) -> list[Any]:
         elif dtypes.kind(dtype) != "bool":
             rounded = [float(f"{float(value):.{digits}g}") for digits in (1, 2, 3, 5)]
             wanted += [*([np.rint(float(value))] if abs(float(value)) < 1e6 else []), *rounded, float(value)]
-        made = [np.asarray(each).astype(dtype)[()] for each in wanted]
-    simpler = {each.tobytes(): each for each in made if _complexity(each) < _complexity(value)}
+        candidates = [np.asarray(each).astype(dtype)[()] for each in wanted]
+    simpler = {each.tobytes(): each for each in candidates if _complexity(each) < _complexity(value)}
     return sorted(simpler.values(), key=_complexity)
 
 
 def _complexity(value: Any) -> tuple[Any, ...]:
-    """Fewer digits are simpler; then whole numbers, small ones and positive ones."""
+    """Return a sort key. Fewer digits are simpler; then whole numbers, small numbers and positive numbers."""
     if dtypes.kind(value.dtype) == "complex":
         return tuple(a + b for a, b in zip(_complexity(value.real), _complexity(value.imag), strict=True))
     text = number(value)
@@ -115,7 +118,10 @@ def _complexity(value: Any) -> tuple[Any, ...]:
 
 
 def _selections(length: int, hints: tuple[int, ...], finest: int = 1) -> Iterator[slice]:
-    """The place of the wrong element; then ever smaller cuts from either end, which finds a threshold."""
+    """Yield slices to keep of an axis: the wrong element alone, then ever smaller cuts from either end.
+
+    The shrinking cuts find the threshold of a fault that needs a minimum length.
+    """
     if length > 1:
         yield from (slice(at, at + 1) for at in dict.fromkeys([*hints, 0]) if at < length)
     cut = length // 2

@@ -18,14 +18,14 @@ from jitconform.oracle.evaluation import values_of
 from jitconform.program.program import Form, Program, Step, Var
 
 _LONG = 12
-"""The most steps that are only taken away one by one."""
+"""A program with more steps than this is first cut in halves. A shorter one only loses steps one by one."""
 
 
 def plainer_calls(reproducer: Reproducer, result: Result) -> Iterator[Proposal]:
-    """Without a derivative or a presentation."""
+    """Propose the same function without its presentation (how its operands reach the compiler) or its derivative."""
     cell, how = reproducer.cell, reproducer.presentation
     if how and how.piece is not None:
-        # One piece, given as it is, makes the very same compile.
+        # Calling the function directly on one chunk of its operands makes the very same compile.
         at = result.worst.index[0] // prod(how.piece) if result.worst and result.worst.index else 0
         pieces = {name: np.array(a.reshape(-1, *how.piece)[at]) for name, a in reproducer.arrays.items()}
         yield partial(reproducer.with_case(presentation=None).edited, reproducer.program, pieces)
@@ -38,7 +38,7 @@ def plainer_calls(reproducer: Reproducer, result: Result) -> Iterator[Proposal]:
 
 
 def halves(reproducer: Reproducer, result: Result) -> Iterator[Proposal]:
-    """Of a long program: the part that the worst array needs, or a stretch of its steps on their true operands."""
+    """Propose parts of a long program: what its worst array needs, or a range of steps on their true operands."""
     program = _editable(reproducer)
     if (
         program is None
@@ -48,13 +48,13 @@ def halves(reproducer: Reproducer, result: Result) -> Iterator[Proposal]:
         return
     if result.worst and len(program.outputs) > 1 and (worst := program.named_outputs.get(result.worst.array)):
         yield partial(reproducer.edited, program.returning(worst), reproducer.arrays)
-    # In quarters. The stretches overlap, since a fault may need the steps on both sides of a cut.
+    # The ranges are in quarters. They overlap, since a fault may need the steps on both sides of a boundary.
     for start, end in ((0, 2), (2, 4), (1, 3), (0, 3), (1, 4)):
         yield partial(_stretch, reproducer, program, set(steps[len(steps) * start // 4 : len(steps) * end // 4]))
 
 
 def earlier_outputs(reproducer: Reproducer, _: Result) -> Iterator[Proposal]:
-    """Returning one value: one of those that it returns, or one on the way there."""
+    """Propose returning just one value: one of the program's outputs, or an intermediate value."""
     if (program := _editable(reproducer)) is None:
         return
     for var in _coarse_first(program.computed):
@@ -63,7 +63,7 @@ def earlier_outputs(reproducer: Reproducer, _: Result) -> Iterator[Proposal]:
 
 
 def fewer_steps(reproducer: Reproducer, _: Result) -> Iterator[Proposal]:
-    """A step's result becomes an input, or one of its operands; a loop or a branch becomes its body."""
+    """Propose replacing a step's result by a new input or by one of its operands, or a loop or branch by its body."""
     if (program := _editable(reproducer)) is None:
         return
     for var in _coarse_first([var for var in program.computed[::-1] if var not in program.outputs]):
@@ -75,7 +75,7 @@ def fewer_steps(reproducer: Reproducer, _: Result) -> Iterator[Proposal]:
         for result, operand in ((r, x) for r in step.results for x in dict.fromkeys(step.operands)):
             if operand.dtype == result.dtype:
                 yield partial(_bypassed, reproducer, program, result, operand)
-    # What is left a constant is known to be needed as one.
+    # Constants become inputs too, so any constant that remains is known to be needed as a constant.
     for step in program.steps:
         if step.op is Form.CONSTANT and step.results[0] not in program.outputs:
             yield partial(_cut, reproducer, program, step.results[0])
@@ -95,7 +95,7 @@ def _editable(reproducer: Reproducer) -> Program | None:
 
 
 def _coarse_first(variables: Sequence[Var]) -> Sequence[Var]:
-    """A long program is first tried at a few places, so that it shrinks in a logarithmic number of steps."""
+    """Put about eight evenly spaced variables first, so that a long program shrinks in logarithmically many steps."""
     return list(dict.fromkeys([*variables[:: len(variables) // 8 + 1], *variables]))
 
 
@@ -113,9 +113,14 @@ def _stretch(reproducer: Reproducer, program: Program, steps: set[Step]) -> Repr
     outputs = [var for step in program.steps if step in steps for var in step.results if var in later]
     part = program.part(steps | {step for step in program.steps if step.op is Form.CONSTANT}, outputs)
     values = values_of(program.returning(*part.inputs), list(reproducer.arrays.values()))
-    own, taken = dict(zip(program.inputs, reproducer.arrays, strict=True)), reproducer.arrays.keys() | reproducer.fixed
+    input_names, taken = (
+        dict(zip(program.inputs, reproducer.arrays, strict=True)),
+        reproducer.arrays.keys() | reproducer.fixed,
+    )
     fresh = (name for n in count(1) if (name := f"x{n}") not in taken)
-    return reproducer.edited(part, {own.get(var) or next(fresh): x for var, x in zip(part.inputs, values, strict=True)})
+    return reproducer.edited(
+        part, {input_names.get(var) or next(fresh): x for var, x in zip(part.inputs, values, strict=True)}
+    )
 
 
 def _bypassed(reproducer: Reproducer, program: Program, result: Var, operand: Var) -> Reproducer:
@@ -123,7 +128,7 @@ def _bypassed(reproducer: Reproducer, program: Program, result: Var, operand: Va
 
 
 def _inlined(reproducer: Reproducer, program: Program, step: Step, body: Program) -> Reproducer:
-    """One branch, or a loop's first turn."""
+    """Replace a `cond` step by one of its branches, or a loop by its first iteration."""
     steps, given, carried = [], list(step.operands[step.op is Form.COND :]), len(step.results)
     for position in range(carried, len(given)) if step.op is Form.SCAN else ():
         steps.append(Step(CATALOGUE["getitem"], (given[position],), (replace(body.inputs[position]),), {"key": 0}))

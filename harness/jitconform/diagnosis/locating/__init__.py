@@ -1,4 +1,4 @@
-"""Where in a user's function a failure comes from. `checks.run` asks about each trial, if it is given `examine`."""
+"""Finding where in a user's function a failure comes from. `checks.run`, if given `examine`, calls it on each trial."""
 
 import warnings
 from dataclasses import replace
@@ -17,7 +17,7 @@ from jitconform.oracle.noting import Unimportable
 
 
 def examine(trial: Trial, run: Run | Uncompiled, judgement: Judgement) -> Result:
-    """Return the judgement's result with the places that are at fault. Its outcome stays, whatever happens."""
+    """Return the judgement's result with the source locations that are at fault. The outcome never changes."""
     result = judgement.result
     try:
         return _located(trial, run, judgement).with_places(Place.with_source)

@@ -1,4 +1,7 @@
-"""Which values of one program another program has too, whatever their layout and however they were computed."""
+"""Finding which values of one program another program has too, whatever their layout and however they were computed.
+
+The two programs are a port and its original. Values are matched by fingerprints, which are sums over their elements.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,22 +18,22 @@ from jitconform.program.program import Form, Program, Step, Var
 
 REARRANGING = frozenset({"expand_dims", "flip", "permute_dims", "reshape", "roll", "squeeze"})
 PASSING_ON = REARRANGING | {"astype", "broadcast_to", "interior_pad", "perturbed", "stop_gradient"}
-"""The ops whose result agrees if their operand does."""
+"""The ops whose result agrees with the other program if their operand does."""
 _MASKED = 8192
-"""Larger values count as this. Ports mask with -1e4, -1e9 or minus infinity, and mean the same."""
+"""Larger magnitudes are clipped to this one. Ports mask with -1e4, -1e9 or minus infinity, and mean the same."""
 _RUNS, _MARGIN, _FLOOR = 4, 8, 1e-11
-"""A fingerprint may be off by `_MARGIN` times the most that so many runs with rounded constants move it."""
+"""A fingerprint may be off by `_MARGIN` times the most that it moves in `_RUNS` runs with rounded constants."""
 _CLEAR = 1e-3
 _BLOCK = 2**14
 
 
 def is_selecting(step: Step) -> bool:
-    """Whether it takes a part of an array."""
+    """Return whether the step takes a part of an array."""
     return step.name in ("dynamic_slice", "getitem", "split", "unstack")
 
 
 def _fingerprint(value: Array) -> Array:
-    """Sums that no layout changes. No element outweighs the rest, since each is first brought into (-1, 1).
+    """Return sums that do not depend on the layout. Each element is first mapped into (-1, 1), so that none dominates.
 
     Chebyshev polynomials weigh the elements in unrelated ways, so that a small change cannot cancel in every sum.
     """
@@ -46,24 +49,24 @@ def _fingerprint(value: Array) -> Array:
     return np.array(sums)
 
 
-def _joined(prints: Sequence[Array]) -> Array:
-    """The fingerprint of the array that is made of these. Each sum adds up, but for the third, which is a norm."""
-    joined: Array = np.sum(prints, 0)
-    joined[2] = np.linalg.norm([each[2] for each in prints])
+def _joined(fingerprints: Sequence[Array]) -> Array:
+    """Return an array's fingerprint, given those of its parts. Each sum adds up, except the third, which is a norm."""
+    joined: Array = np.sum(fingerprints, 0)
+    joined[2] = np.linalg.norm([each[2] for each in fingerprints])
     return joined
 
 
 class Side:
-    """One of the two programs. After `align`, it knows which of its values agree with the other's."""
+    """One of the two programs. After `align`, it knows which of its values agree with the other program's."""
 
     def __init__(self, program: Program, arrays: Sequence[Array], arithmetic: Arithmetic, runs: int = _RUNS) -> None:
         self.program, self._arrays, self._arithmetic = program, arrays, arithmetic
-        self.prints: dict[Var, Array] = {}
-        self.twins: dict[Var, list[Var]] = {}
-        """The other program's variables that have the same fingerprint."""
+        self.fingerprints: dict[Var, Array] = {}
+        self.matches: dict[Var, list[Var]] = {}
+        """Maps each variable to the other program's variables that have the same fingerprint."""
         self._in_parts: set[Var] = set()
         """The values that one program has whole, and the other a row at a time."""
-        self._telling: set[Var] = set()
+        self._distinctive: set[Var] = set()
         self._slack: dict[Var, Array] = {}
         rng = np.random.default_rng(0)
         Evaluation(self.program, self._arrays, arithmetic, rng, self._note)
@@ -72,21 +75,24 @@ class Side:
 
     def _note(self, var: Var, value: Array) -> None:
         same = self._same_as(var)
-        self.prints[var] = self.prints[same] if same else _fingerprint(value)
-        self._slack[var] = np.full_like(self.prints[var], _FLOOR * self.prints[var][0])
-        # Two masks or two arrays of zeros may be alike by chance, and so are any whose values all count as masked.
+        self.fingerprints[var] = self.fingerprints[same] if same else _fingerprint(value)
+        self._slack[var] = np.full_like(self.fingerprints[var], _FLOOR * self.fingerprints[var][0])
+        # Two masks or two arrays of zeros may match by chance, and any two arrays that are wholly clipped do. So a
+        # value is distinctive only if it has an unclipped element that is not a whole number.
         fractions = ((x.real % 1 != 0) & (np.abs(x) < _MASKED) for x in (value.flat[:64], value))
         if dtypes.is_inexact(var.dtype) and any(each.any() for each in fractions):
-            self._telling.add(var)
+            self._distinctive.add(var)
 
     def _note_noisy(self, var: Var, value: Array) -> None:
         if same := self._same_as(var):
             self._slack[var] = self._slack[same]
         elif var in self.program.makers:
-            self._slack[var] = np.maximum(self._slack[var], _MARGIN * np.abs(_fingerprint(value) - self.prints[var]))
+            self._slack[var] = np.maximum(
+                self._slack[var], _MARGIN * np.abs(_fingerprint(value) - self.fingerprints[var])
+            )
 
     def _same_as(self, var: Var) -> Var | None:
-        """The operand that has the very same values, if a step only rearranges them or gives them another dtype."""
+        """Return the operand with the very same values as `var`, if its step only rearranges them or casts them."""
         if not (step := self.program.makers.get(var)) or not step.operands:
             return None
         source = step.operands[0]
@@ -97,26 +103,29 @@ class Side:
 
     def align(self, other: "Side") -> None:
         by_size = defaultdict(list)
-        for var in other.prints:
+        for var in other.fingerprints:
             by_size[var.size].append(var)
         tables = {
-            n: [np.array([of[v] for v in vs]) for of in (other.prints, other._slack)] for n, vs in by_size.items()
+            n: [np.array([of[v] for v in vs]) for of in (other.fingerprints, other._slack)] for n, vs in by_size.items()
         }
-        for var, own in self.prints.items():
+        for var, fingerprint in self.fingerprints.items():
             if var.size in tables:
-                prints, slack = tables[var.size]
-                close = (np.abs(prints - own) <= slack + self._slack[var]).all(1)
-                self.twins[var] = [by_size[var.size][at] for at in np.flatnonzero(close)]
+                fingerprints, slack = tables[var.size]
+                close = (np.abs(fingerprints - fingerprint) <= slack + self._slack[var]).all(1)
+                self.matches[var] = [by_size[var.size][at] for at in np.flatnonzero(close)]
         for parts in (parts for var, parts in self.turns.items() if var is parts[0]):
-            own, slack = _joined([self.prints[var] for var in parts]), np.sum([self._slack[var] for var in parts], 0)
+            fingerprint, slack = (
+                _joined([self.fingerprints[var] for var in parts]),
+                np.sum([self._slack[var] for var in parts], 0),
+            )
             for whole in by_size.get(len(parts) * parts[0].size, ()):
-                if (np.abs(other.prints[whole] - own) <= slack + other._slack[whole]).all():
+                if (np.abs(other.fingerprints[whole] - fingerprint) <= slack + other._slack[whole]).all():
                     self._in_parts.update(parts)
                     other._in_parts.add(whole)
 
     @cached_property
     def turns(self) -> dict[Var, tuple[Var, ...]]:
-        """Map a value that a loop computes to its values in all turns, which a vectorised rewrite has in one array."""
+        """Map a value in a loop to its values in all iterations, which a vectorised rewrite has in one array."""
         groups, makers = defaultdict(list), self.program.makers
         for step in (step for step in self.program.steps if step.place):
             fed_by = tuple(makers[var].name if var in makers else "" for var in step.operands)
@@ -125,31 +134,38 @@ class Side:
 
     @cached_property
     def agreeing(self) -> set[Var]:
-        """The values that the other program has, and those that such a value was computed from."""
-        # Nor do two values tell anything that are zero but for rounding.
-        clear = (var for var in self._telling if self._slack[var][0] < _CLEAR * self.prints[var][0])
-        wholly = {var for var in clear if self.twins.get(var) or var in self._in_parts}
+        """The values that the other program has too, and the values that those were computed from."""
+        # A match between two values that are zero apart from rounding says nothing either.
+        clear = (var for var in self._distinctive if self._slack[var][0] < _CLEAR * self.fingerprints[var][0])
+        wholly = {var for var in clear if self.matches.get(var) or var in self._in_parts}
         used = set(wholly)
         for step in reversed(self.program.steps):
-            # A loop's first turn may agree, and that says nothing of the later ones that are stacked with it.
+            # A loop's first iteration may agree, which says nothing of the later ones that are stacked with it.
             is_whole = bool(wholly.intersection(step.results))
             if is_whole and not is_selecting(step):
                 wholly.update(step.operands)
             if is_whole or (used.intersection(step.results) and step.name not in ("concat", "stack")):
                 used.update(step.operands)
-        found = wholly | {var for var, twins in self.twins.items() if twins} | set(self.program.inputs)
+        agreeing = wholly | {var for var, matches in self.matches.items() if matches} | set(self.program.inputs)
         for step in self.program.steps:
-            is_passed = step.name in PASSING_ON and step.operands[0] in found
-            if step.op is Form.CONSTANT or is_passed or (used & set(step.results) and found.issuperset(step.operands)):
-                found.update(step.results)
-        return found
+            is_passed = step.name in PASSING_ON and step.operands[0] in agreeing
+            if (
+                step.op is Form.CONSTANT
+                or is_passed
+                or (used & set(step.results) and agreeing.issuperset(step.operands))
+            ):
+                agreeing.update(step.results)
+        return agreeing
 
     @cached_property
     def depths(self) -> dict[Var, int]:
-        """The most steps that compute something, on any way from an input or a weight that the function closes over."""
+        """Map each value to the most computing steps on any path to it from an input or a captured weight.
+
+        Inputs and weights have a depth of 1, and a value that is computed from other constants alone has 0.
+        """
         depths = dict.fromkeys(self.program.inputs, 1)
         for step in self.program.steps:
-            is_weight = step.op is Form.CONSTANT and step.results[0] in self._telling and step.results[0].size > 1
+            is_weight = step.op is Form.CONSTANT and step.results[0] in self._distinctive and step.results[0].size > 1
             deepest = max((depths[var] for var in step.operands), default=int(is_weight))
             depths.update(dict.fromkeys(step.results, deepest and deepest + (step.name not in PASSING_ON)))
         return depths
@@ -158,25 +174,26 @@ class Side:
     def frontier(self) -> list[Step]:
         """The steps that do not agree although their operands do, the deepest first.
 
-        A shallow one is as a rule a mask or a weight that is prepared in another way, for a step beyond the bug.
+        A shallow step is usually a mask or a weight that is prepared in another way, for a step that comes after the
+        bug.
         """
-        found = (s for s in self.program.steps if self.agreeing.issuperset(s.operands) and not self.agrees(s))
-        return sorted(found, key=lambda step: -self.depths[step.results[0]])
+        steps = (s for s in self.program.steps if self.agreeing.issuperset(s.operands) and not self.agrees(s))
+        return sorted(steps, key=lambda step: -self.depths[step.results[0]])
 
     @cached_property
     def users(self) -> dict[Var, list[Step]]:
-        """By `source`, the steps that compute with a value."""
-        found = defaultdict(list)
+        """Map a value's `source` to the steps that compute with the value."""
+        users = defaultdict(list)
         for step in (step for step in self.program.steps if step.name not in PASSING_ON):
             for var in dict.fromkeys(map(self.source, step.operands)):
-                found[var].append(step)
-        return found
+                users[var].append(step)
+        return users
 
     def agrees(self, step: Step) -> bool:
         return bool(self.agreeing.intersection(step.results))
 
     def passing(self, var: Var) -> list[Step]:
-        """The steps that only pass a value on until it is `var`, the first first."""
+        """Return the chain of steps that only pass a value on until it becomes `var`, in program order."""
         steps = []
         while (step := self.program.makers.get(var)) and step.name in PASSING_ON:
             steps.append(step)
@@ -184,16 +201,19 @@ class Side:
         return steps[::-1]
 
     def source(self, var: Var) -> Var:
+        """Return the value that `var` comes from, looking back through the steps that only pass a value on."""
         return steps[0].operands[0] if (steps := self.passing(var)) else var
 
     @cached_property
     def stopped(self) -> dict[Var, bool]:
-        """By `source`, the values that a `stop_gradient` takes, and whether that is their only use."""
-        found = {self.source(step.operands[0]): True for step in self.program.steps if step.name == "stop_gradient"}
+        """Map the `source` of each value that a `stop_gradient` takes to whether that is the value's only use."""
+        is_only_use = {
+            self.source(step.operands[0]): True for step in self.program.steps if step.name == "stop_gradient"
+        }
         for var in (var for step in self.program.steps if step.name not in PASSING_ON for var in step.operands):
-            if self.source(var) in found and not any(each.name == "stop_gradient" for each in self.passing(var)):
-                found[self.source(var)] = False
-        return found
+            if self.source(var) in is_only_use and not any(each.name == "stop_gradient" for each in self.passing(var)):
+                is_only_use[self.source(var)] = False
+        return is_only_use
 
     def values(self, variables: Sequence[Var]) -> list[Array]:
         program = self.program.returning(*variables)

@@ -1,4 +1,4 @@
-"""What XLA changes when a model gets invalid inputs, and in which layer. No verdict depends on that."""
+"""Finding what XLA changes when a model gets invalid inputs, and in which layer. No verdict depends on this."""
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
@@ -24,13 +24,16 @@ from jitconform.oracle.spreads import Allowance, relative_differences
 from jitconform.program.namespace import Value
 
 _MOST_LOCATED = 6
-"""Finding a layer costs a compile, and a table of features has many inputs that all go the same way."""
+"""The most changes that are located. Each costs a compile, and a table of features has many similar inputs."""
 _BEYOND_ROUNDING = 0.25
-"""No rounding changes the result of one op by this share."""
+"""A relative difference larger than any that rounding causes in the result of one op."""
 
 
 def measured(first: Trial, judged: Collection[str]) -> Iterator[InvalidInput]:
-    """Try the invalid variations, and the valid ones that the model raises on, which are not among the `judged`."""
+    """Yield what XLA changes for each invalid variation of the inputs, and each valid one that the model raises on.
+
+    The latter are the required variations that are not among the `judged`.
+    """
     assert first.case.usage is not None
     rerun, usage, located = Rerun(first), first.case.usage, 0
     refused = (each for each in usage.valid if each.words not in judged and not each.is_optional)
@@ -40,10 +43,10 @@ def measured(first: Trial, judged: Collection[str]) -> Iterator[InvalidInput]:
             continue
         if isinstance(plain, Raised) and plain.missing_op:
             continue
-        found = _compared(rerun, variation.words, compiled, plain)
-        if found.is_changed and not first.original and (located := located + 1) <= _MOST_LOCATED:
-            found = replace(found, place=_first_change(first, variation, is_error=isinstance(plain, Raised)))
-        yield replace(found, is_of_a_port=bool(first.original))
+        finding = _compared(rerun, variation.words, compiled, plain)
+        if finding.is_changed and not first.original and (located := located + 1) <= _MOST_LOCATED:
+            finding = replace(finding, place=_first_change(first, variation, is_error=isinstance(plain, Raised)))
+        yield replace(finding, is_of_a_port=bool(first.original))
 
 
 def _compared(rerun: Rerun, condition: str, compiled: Run, plain: Run) -> InvalidInput:
@@ -55,7 +58,7 @@ def _compared(rerun: Rerun, condition: str, compiled: Run, plain: Run) -> Invali
 
 
 def _ending(run: Run) -> str:
-    """A result is named by its first value that is not finite, or else by its first value."""
+    """Describe a run by its error, else by its first value that is not finite, else by its first value."""
     if isinstance(run, Raised):
         return f"raises {run.error}"
     floats = [array for array in run.arrays.values() if dtypes.is_inexact(array.dtype)]
@@ -64,18 +67,18 @@ def _ending(run: Run) -> str:
 
 
 def _most_changed(got: Arrays, plain: Arrays, allowance: Allowance | None) -> tuple[str, str] | None:
-    """Return the value without XLA and with it, of the element that is furthest beyond the allowance."""
-    worst, found = 0.0, None
+    """Return the value without XLA and with XLA of the element that is furthest beyond the allowance, if any."""
+    worst, values = 0.0, None
     for path in (path for path in got if path in plain and got[path].size):
         if got[path].shape != plain[path].shape:
             return f"the shape {list(plain[path].shape)}", f"the shape {list(got[path].shape)}"
         allowed = allowance.spreads[path].largest if allowance and path in allowance.spreads else _BEYOND_ROUNDING
         differences = relative_differences(got[path], plain[path])
         if (largest := differences.max()) > max(worst, min(allowed, _BEYOND_ROUNDING)):
-            worst, found = largest, [each[path].flat[differences.argmax()] for each in (plain, got)]
-    if found is None:
+            worst, values = largest, [arrays[path].flat[differences.argmax()] for arrays in (plain, got)]
+    if values is None:
         return None
-    pairs = [(_number(found[0], digits), _number(found[1], digits)) for digits in (3, 5, 8)]
+    pairs = [(_number(values[0], digits), _number(values[1], digits)) for digits in (3, 5, 8)]
     return next((pair for pair in pairs if pair[0] != pair[1]), pairs[-1])
 
 
@@ -96,7 +99,10 @@ class _Comparing(Forced):
 
 
 def _first_change(first: Trial, variation: Variation, *, is_error: bool) -> Place | None:
-    """Run the trace by the eager kernels, each on the values that it had under XLA, until one raises or differs."""
+    """Return the source location of the first op whose eager kernel raises, or differs from the compiled run.
+
+    The trace is run op by op, and each kernel is given the operands that its op had under XLA.
+    """
     subject = trial_of(first, variation).subject
     with suppress(Unimportable):
         cuts: Cuts = {} if is_error else choose(subject.trace.outline, exposed=Everywhere())

@@ -1,4 +1,4 @@
-"""The known faults of a function's ops, and whether one of them is why the function fails."""
+"""Listing the known faults of a function's ops, and deciding whether one of them is why the function fails."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -33,7 +33,7 @@ from jitconform.program.program import Form, Program, Step, Var
 
 _RESHAPING = ("broadcast_to", "reshape", "stored")
 _TRIES_EACH, _TRIES = 4, 24
-"""How many steps are compiled on their own: for one entry, and in all."""
+"""The most steps that are compiled on their own: for one ledger entry, and in total."""
 
 
 @dataclass(frozen=True)
@@ -55,15 +55,16 @@ def _known(fault: OpFault, place: Place | None) -> KnownFault:
 
 
 def of_derivative(cell: Cell, gaps: Sequence[Gap]) -> tuple[KnownFault, ...]:
-    """The known fault of the op that was found to make a gradient wrong, or NaN.
+    """Return the known fault of the op that was found to make a gradient wrong or NaN, if it has one.
 
-    Finite differences see no rounding, so an entry about lost digits explains nothing. Those are major or cosmetic.
+    Finite differences cannot see rounding, so an entry about lost digits does not explain a wrong gradient. Such
+    entries are recognised by their severity, which is major or cosmetic.
     """
     labels = "gradients", cell.framework, cell.device, dtypes.name(cell.dtype)
     for gap in (gap for gap in gaps if gap.effect is Effect.FAILS):
         kind = Kind.NAN_INVENTED if gap.name == Caveat.GRADIENT_NAN else Kind.INACCURATE
         for op in gap.what:
-            # An entry that names the dtype or the mode says more than one for all.
+            # An entry that names the dtype or the mode is more specific than a general one, so it is tried first.
             for fault in sorted(by_op.built_in().get(op, ()), key=lambda each: -len(each.labels + each.variant)):
                 modes = [label for label in fault.variant.split("-") if label in ("reverse", "forward")]
                 is_of_rounding = kind is Kind.INACCURATE and fault.entry.severity in (Severity.MAJOR, Severity.COSMETIC)
@@ -74,11 +75,11 @@ def of_derivative(cell: Cell, gaps: Sequence[Gap]) -> tuple[KnownFault, ...]:
 
 
 def of_ops(trial: Trial, judgement: checks.Judgement | None = None, *, at_extremes: bool = False) -> list[KnownFault]:
-    """Each known fault of the cell's check whose operands can occur in the function, at the first such step.
+    """Return each known fault that the function's operands could trigger under the cell's check, at its first step.
 
     Args:
-        judgement: The trial's. Its program is used, so that nothing is imported again.
-        at_extremes: Also list those that need NaN, an infinity or an extreme value, or that cost only a few ULP.
+        judgement: The trial's judgement, whose program is reused so that nothing is imported again.
+        at_extremes: Also list the faults that need NaN, an infinity or an extreme value, or cost only a few ULP.
     """
     sites: dict[Step, Site] = {}
     arrays: Sequence[Array]
@@ -86,7 +87,7 @@ def of_ops(trial: Trial, judgement: checks.Judgement | None = None, *, at_extrem
         program, arrays = trial.program, trial.arguments.arrays
     elif imported := judgement.compared.imported if judgement else trial.function.imported(_variables(trial)):
         program, arrays = imported.program, imported.arrays
-        # A derivative need not use the result of the op that it is for.
+        # Keep the calls that the program has dropped: a derivative need not use the result of the op that it is for.
         sites = {step: at for step, at in imported.calls if trial.cell.mode or program.makers.keys() & step.results}
         uncalled = (step for step in program.steps if step.op is Form.CONSTANT or step.name == "stored")
         program = replace(program, steps=(*uncalled, *sites))
@@ -95,21 +96,21 @@ def of_ops(trial: Trial, judgement: checks.Judgement | None = None, *, at_extrem
     # The first inputs are the arguments. Under JAX those include a Keras model's weights.
     free = {var for var, path in zip(program.inputs, trial.arguments.named, strict=False) if "weights[" not in path}
     weights = {var: array for var, array in zip(program.inputs, arrays, strict=True) if var not in free}
-    operands, found = Operands(program, weights, at_extremes), dict[str, KnownFault]()
+    operands, faults = Operands(program, weights, at_extremes), dict[str, KnownFault]()
     for fault, step, _ in _candidates(program, trial.cell, trial.cell.check):
-        if fault.entry.name not in found and operands.can_set_off(fault, step, trial.cell.mode):
+        if fault.entry.name not in faults and operands.can_trigger(fault, step, trial.cell.mode):
             trace = (trial.subject if judgement else trial.function).trace if sites else None
             place = trace.describe(sites[step])[1] if trace and sites.get(step) else step.place
             if not (place and place.backward):
-                found[fault.entry.name] = _known(fault, place if place and place.file else None)
-    return sorted(found.values(), key=lambda fault: rank(fault.severity))
+                faults[fault.entry.name] = _known(fault, place if place and place.file else None)
+    return sorted(faults.values(), key=lambda fault: rank(fault.severity))
 
 
 def explaining(trial: Trial, judgement: checks.Judgement) -> tuple[KnownFault, ...]:
-    """The known faults that account for the result's worst element.
+    """Return the known faults that account for the result's worst element.
 
-    A step is compiled alone on its real operands, and must fail as its entry says. With its wrong values in their
-    place, the function's program must then give what the compiled function gave.
+    A suspect step is compiled alone on its real operands, and must fail as its ledger entry says. With the step's wrong
+    values substituted, the function's program must then give what the compiled function gave.
     """
     result = judgement.result
     assert result.worst is not None
@@ -123,28 +124,28 @@ def explaining(trial: Trial, judgement: checks.Judgement) -> tuple[KnownFault, .
         return ()
     output = program.named_outputs[failed.path]
     program = replace(program.returning(output), paths=(failed.path,))
-    suspects = _set_off(list(_suspects(called.returning(output), trial.cell)), program, arrays)
-    patched, found = program, dict[str, KnownFault]()
+    suspects = _triggered(list(_suspects(called.returning(output), trial.cell)), program, arrays)
+    patched, faults = program, dict[str, KnownFault]()
     for suspect in suspects:
         if not (wrong := _fails_alone(suspect, values_at(patched, arrays, suspect.alone.inputs), trial.cell)):
             continue
         before, patched = patched, _with_values(patched, suspect.alone.outputs[0], wrong)
         if _changes(before, patched, arrays, result.worst.index):
-            found.setdefault(suspect.fault.entry.name, suspect.known)
+            faults.setdefault(suspect.fault.entry.name, suspect.known)
             oracle = DerivedOracle(patched, arrays, trial.rng, gradient=bool(trial.cell.mode))
             if not oracle.compare({failed.path: failed.got}, {})[0].wrong[result.worst.index]:
-                return tuple(found.values())
+                return tuple(faults.values())
     return ()
 
 
 def _variables(trial: Trial) -> list[str]:
-    """Those whose final values count as results."""
+    """Return the names of the variables whose final values count as results."""
     function = trial.function
     return [] if trial.cell.mode else function.changed_variables(function.eager if function.has_eager_run else None)
 
 
 def _programs(trial: Trial) -> tuple[Program, Program, Sequence[Array]]:
-    """The program for the oracle, the one with each op as it was called, and their inputs."""
+    """Return the oracle's program, the program with each op as it was called, and their inputs."""
     if not trial.is_portable:
         imported = trial.subject.imported(_variables(trial), ImportOptions(with_places=True))
         return imported.program, imported.as_called, imported.arrays
@@ -154,10 +155,14 @@ def _programs(trial: Trial) -> tuple[Program, Program, Sequence[Array]]:
 
 
 def _candidates(program: Program, cell: Cell, check: str) -> Iterator[tuple[OpFault, Step, set[Step]]]:
-    """Each step that has the op and the feeders of a known fault, with the steps of those and of its constants."""
+    """Yield each known fault with a step that matches it, and the steps needed to run that step alone.
+
+    A step matches if it has the fault's op and is fed by the ops that the fault needs. Running it alone takes those ops
+    and its constants.
+    """
 
     def source(var: Var) -> list[Step]:
-        """The steps back to the one that computes it."""
+        """Return the chain of steps from `var` back, through any reshaping, to the step that computes it."""
         step = program.makers.get(var)
         return [] if step is None else [step, *(source(step.operands[0]) if step.name in _RESHAPING else ())]
 
@@ -179,7 +184,7 @@ def _candidates(program: Program, cell: Cell, check: str) -> Iterator[tuple[OpFa
 
 def _suspects(program: Program, cell: Cell) -> Iterator[_Suspect]:
     seen = set[tuple[str, Step]]()
-    # The backward pass of a product is a product, so an entry for its gradient may name one of these steps too.
+    # The backward pass of a product is a product too, so an entry about its gradient may match a step here.
     wanted = ("values", "gradients") if cell.mode else ("values",)
     for fault, step, steps in (each for check in wanted for each in _candidates(program, cell, check)):
         if (fault.entry.name, step) not in seen or fault.constant is None:
@@ -188,8 +193,8 @@ def _suspects(program: Program, cell: Cell) -> Iterator[_Suspect]:
             yield _Suspect(fault, step, alone.part(steps, step.results[:1]))
 
 
-def _set_off(suspects: Sequence[_Suspect], program: Program, arrays: Sequence[Array]) -> list[_Suspect]:
-    """The first few whose operands are among their entry's inputs, and whose results could show its fault."""
+def _triggered(suspects: Sequence[_Suspect], program: Program, arrays: Sequence[Array]) -> list[_Suspect]:
+    """Return the first few suspects whose operands are in their entry's input ranges and that could show its fault."""
     watched: dict[Var, list[int]] = {}
     for position, suspect in enumerate(suspects):
         for var in suspect.alone.all_vars:
@@ -218,7 +223,7 @@ def _set_off(suspects: Sequence[_Suspect], program: Program, arrays: Sequence[Ar
 
 
 def _fails_alone(suspect: _Suspect, operands: Sequence[Array], cell: Cell) -> Comparison | None:
-    """Its result, in which `wrong` marks the elements that are wrong in the entry's way."""
+    """Compile the suspect step alone, and return its comparison if it fails as its entry says. Else return None."""
     entry, dtype = replace(suspect.fault.entry, inputs=(), max_count=None, max_share=None), suspect.step.tested
     case = PortableCase(
         name=entry.name,
@@ -228,15 +233,17 @@ def _fails_alone(suspect: _Suspect, operands: Sequence[Array], cell: Cell) -> Co
         dtypes=(dtype,),
     )
     trial = checks.prepare(Cell(case, "values", cell.framework, cell.device, dtype), 0, screening=True)
-    found = checks.judge(trial, checks.execute(trial))
-    faults = found.result.faults
-    return found.comparisons[0] if found.comparisons and faults and all(map(entry.explains, faults)) else None
+    judgement = checks.judge(trial, checks.execute(trial))
+    faults = judgement.result.faults
+    return judgement.comparisons[0] if judgement.comparisons and faults and all(map(entry.explains, faults)) else None
 
 
-def _with_values(program: Program, var: Var, found: Comparison) -> Program:
-    """The program in which `var` has the wrong elements of `found`."""
+def _with_values(program: Program, var: Var, comparison: Comparison) -> Program:
+    """Return the program, changed so that `var` takes the compiled values of the elements that were wrong."""
     maker, right = program.makers[var], replace(var)
-    mask, got = (Step(Form.CONSTANT, (), (Var(x.shape, x.dtype),), {"value": x}) for x in (found.wrong, found.got))
+    mask, got = (
+        Step(Form.CONSTANT, (), (Var(x.shape, x.dtype),), {"value": x}) for x in (comparison.wrong, comparison.got)
+    )
     chosen = Step(CATALOGUE["where"], (*mask.results, *got.results, right), (var,))
     renamed = replace(maker, results=tuple(right if each is var else each for each in maker.results))
     at = program.positions[maker]

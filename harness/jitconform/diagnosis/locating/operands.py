@@ -1,4 +1,4 @@
-"""Whether the operands of a known fault can occur at a step, given the constants, the weights and what feeds it."""
+"""Deciding whether a step's operands can trigger a known fault, from bounds that constants, weights and ops give."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ _PASSING_ON = {
 """The ops whose results are within the range of their first operand."""
 _ANY = Span(-inf, inf)
 _DEEPEST = 12
-"""Bounds are followed back through so many steps. Further ones are too wide to rule anything out."""
+"""Bounds are followed back through at most this many steps. Beyond that they are too wide to rule anything out."""
 _RANGES = {
     **dict.fromkeys(("softmax", "sigmoid", "hard_sigmoid", "one_hot"), Span(0, 1)),
     **dict.fromkeys(("sin", "cos", "sign", "erf", "l2_normalize"), Span(-1, 1)),
@@ -31,28 +31,28 @@ _RANGES = {
     "erfc": Span(0, 2),
     "log_softmax": Span(-inf, 0),
 }
-_AT_THE_CORNERS: dict[str, Callable[..., Array]] = {
+_MONOTONIC: dict[str, Callable[..., Array]] = {
     **{name: getattr(np, name) for name in ("add", "subtract", "multiply", "negative", "maximum", "minimum")},
     **{name: getattr(np, name) for name in ("exp", "tanh", "divide")},
     "bias_add": np.add,
     "relu": lambda x: np.maximum(x, 0),
     "sqrt": lambda x: np.sqrt(np.maximum(x, 0)),
 }
-"""The ops that rise or fall with each operand."""
+"""The ops that are monotonic in each operand, so that their extremes are at the corners of the operands' ranges."""
 
 
 @dataclass
 class Operands:
     program: Program
     weights: Mapping[Var, Array]
-    """The inputs that keep their values. Any other may have any."""
+    """The inputs whose values are fixed. Any other input may have any value."""
     at_extremes: bool
-    """Whether NaN, infinities and extreme values count. They spread through most ops, so only constants have bounds."""
+    """True if NaN, infinities and extreme values count. They spread through most ops, so only constants have bounds."""
     _spans: dict[Var, Span] = field(default_factory=dict)
 
-    def can_set_off(self, fault: OpFault, step: Step, mode: str | None) -> bool:
+    def can_trigger(self, fault: OpFault, step: Step, mode: str | None) -> bool:
         entry = fault.entry
-        # By their definitions, these need an extreme value, or change only the last bits.
+        # By definition, minor faults need an extreme value, and cosmetic faults change only the last bits.
         if not self.at_extremes and entry.severity in (Severity.MINOR, Severity.COSMETIC):
             return False
         if not all(self._is_variant(label, step) for label in _without_the_mode(fault.variant, mode)):
@@ -67,7 +67,7 @@ class Operands:
         return not entry.inputs or any(self._can_be_within(var, fault) for var in operands)
 
     def _is_variant(self, label: str, step: Step) -> bool:
-        """Whether the step can be called as that variant of the catalogue's op is."""
+        """Return whether the step could be the variant of the catalogue's op that `label` names."""
         if "constant" in label:
             operands = step.operands[-1:] if label == "constant_last" else step.operands
             return all(self._constant(var) is not None for var in operands)
@@ -81,19 +81,20 @@ class Operands:
             return self._span(step.operands[1]).high >= 64
         if label in ("reverse", "forward", "reverse*"):
             return False
-        # A trace does not show how it is mapped or sharded. The rest are values or options, which may be anything.
+        # A trace does not show how it is vectorised or sharded. The other labels name values or options, which may be
+        # anything.
         return self.at_extremes or not label.startswith(("sharded", "vectorised", "unknown_shapes", "far", "extreme"))
 
     def _can_be_within(self, var: Var, fault: OpFault) -> bool:
         spans, name = fault.entry.spans(dtypes.name(var.dtype)), dtypes.name(var.dtype)
         if not self.at_extremes:
-            named = [each for each in fault.entry.inputs if isinstance(each, Span)]
-            spans = [each for each in named if each.low < inf and each.high > -inf]
+            named = [span for span in fault.entry.inputs if isinstance(span, Span)]
+            spans = [span for span in named if span.low < inf and span.high > -inf]
         if (constant := self._constant(var)) is not None and "complex" not in name:
             x = constant.astype(float)
             return any((np.isnan(x) if np.isnan(s.low) else (s.low <= x) & (x <= s.high)).any() for s in spans)
-        own = self._span(var)
-        return any(self.at_extremes or (each.low <= own.high and own.low <= each.high) for each in spans)
+        bounds = self._span(var)
+        return any(self.at_extremes or (span.low <= bounds.high and bounds.low <= span.high) for span in spans)
 
     def _before(self, var: Var) -> tuple[Var, ...]:
         step = self.program.makers.get(var)
@@ -105,14 +106,14 @@ class Operands:
         return np.asarray(step.options["value"]) if step and step.op is Form.CONSTANT else None
 
     def _span(self, var: Var, depth: int = _DEEPEST) -> Span:
-        """Bounds on its values, whatever the function's arguments are."""
+        """Return bounds on the variable's values that hold whatever the function's arguments are."""
         if var not in self._spans and depth:
             with np.errstate(all="ignore"):
-                found = self._worked_out(var, depth)
-            self._spans[var] = found if found.low <= found.high else _ANY
+                span = self._derived_span(var, depth)
+            self._spans[var] = span if span.low <= span.high else _ANY
         return self._spans.get(var, _ANY)
 
-    def _worked_out(self, var: Var, depth: int) -> Span:
+    def _derived_span(self, var: Var, depth: int) -> Span:
         step = self.program.makers.get(var)
         if dtypes.kind(var.dtype) not in ("float", "integer") or not var.size:
             return Span(0, 1) if var.dtype == bool else _ANY
@@ -121,7 +122,7 @@ class Operands:
             return _ANY if array is None else Span(float(array.min()), float(array.max()))
         if step.name in _PASSING_ON:
             return self._span(step.operands[0], depth - 1)
-        if step.name not in (*_AT_THE_CORNERS, "matmul", "sum"):
+        if step.name not in (*_MONOTONIC, "matmul", "sum"):
             return _RANGES.get(step.name, _ANY)
         given = [self._span(each, depth - 1) for each in step.operands]
         if step.name == "divide" and given[1].low <= 0 <= given[1].high:
@@ -132,13 +133,13 @@ class Operands:
         elif step.name == "sum":
             values = corners[0] * (step.operands[0].size // var.size)
         else:
-            values = _AT_THE_CORNERS[step.name](*corners)
+            values = _MONOTONIC[step.name](*corners)
         # The operands are finite, so where 0 meets an infinite bound the other corners decide.
         return Span(float(np.fmin.reduce(values, None)), float(np.fmax.reduce(values, None)))
 
 
 def _without_the_mode(variant: str, mode: str | None) -> list[str]:
-    """The labels of a variant, less those of the cell's own mode of differentiation."""
+    """Return the labels of a variant, without those that name the cell's own mode of differentiation."""
     labels = variant.split("-") if variant else []
     modes = [label for label in labels if label.startswith(("reverse", "forward"))]
     return [label for label in labels if label not in modes] if fnmatchcase(mode or "", "-".join(modes)) else labels

@@ -1,4 +1,4 @@
-"""Two aligned programs, and the first step at which the port parts from the original."""
+"""Finding the first step at which a port differs from its original, given the two aligned programs."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -15,12 +15,14 @@ from jitconform.ops.op import Op
 from jitconform.program.program import Step, Var
 
 _AHEAD = 40
-"""How many of the original's next steps are looked at, for the value that a line of the port should have had."""
+"""How many of the original's next steps are searched for the value that a line of the port should have had."""
 _MAXIMA = ("max", "maximum", "where")
 
 
 @dataclass(frozen=True)
 class Pair:
+    """Two aligned programs: `theirs` is the original, and `own` is the port."""
+
     theirs: Side
     own: Side
 
@@ -35,7 +37,7 @@ class Pair:
         return bool(self._wrong_outputs)
 
     def first(self, forward: "Pair | None" = None) -> Difference | None:
-        """`forward` is the pair of the functions, if this is that of their derivatives."""
+        """Return the first difference. If this pair holds derivatives, `forward` is the pair of their functions."""
         needed = set(self.own.program.returning(*self._wrong_outputs).steps)
         suspects = [step for step in self.own.frontier if step in needed]
         if forward and (stopped := forward._stopped()):
@@ -43,70 +45,78 @@ class Pair:
         if not suspects:
             return self._at_the_end()
         step = next((step for step in suspects if not self._is_early(step)), None)
-        if step is None and (found := self._repeated(needed)):
-            return found
+        if step is None and (located := self._repeated(needed)):
+            return located
         step = step or suspects[0]
-        beside = [each for var in step.operands for each in self._users_of_twins(var)]
-        alike = next((each for each in beside if self._is_like(step, each)), None)
-        found = self._rearranged(step, alike) if alike else self._left_out(step)
+        beside = [candidate for var in step.operands for candidate in self._users_of_matches(var)]
+        alike = next((candidate for candidate in beside if self._is_like(step, candidate)), None)
+        located = self._rearranged(step, alike) if alike else self._left_out(step)
         other = alike or next(
-            iter(sorted(beside, key=lambda each: each.name != step.name) or self.theirs.frontier), None
+            iter(sorted(beside, key=lambda candidate: candidate.name != step.name) or self.theirs.frontier), None
         )
-        return found or self._described(step, other)
+        return located or self._described(step, other)
 
     @cached_property
     def _wrong_outputs(self) -> list[Var]:
         theirs = self.theirs.program.named_outputs
         shared = [(var, theirs[path]) for path, var in self.own.program.named_outputs.items() if path in theirs]
-        wrong = [var for var, right in shared if right not in self.own.twins.get(var, ()) or var.shape != right.shape]
+        wrong = [var for var, right in shared if right not in self.own.matches.get(var, ()) or var.shape != right.shape]
         if wrong or not shared:
             return wrong
-        # They have the right values, but may have them in the wrong places.
+        # The outputs have the right values, but may have them in the wrong positions.
         got, right = self.own.values([var for var, _ in shared]), self.theirs.values([var for _, var in shared])
         return [var for (var, _), a, b in zip(shared, got, right, strict=True) if not _close(a, b)]
 
-    def _users_of_twins(self, var: Var) -> list[Step]:
-        """The original's steps that take the same value, and do not agree. Each program has its own constants."""
+    def _users_of_matches(self, var: Var) -> list[Step]:
+        """Return the original's steps that take the same value as `var` and do not agree.
+
+        A constant gives none, since each program has its own constants.
+        """
         if not self.own.depths[var]:
             return []
-        sources = dict.fromkeys(map(self.theirs.source, self.own.twins.get(self.own.source(var), ())))
-        return [step for twin in sources for step in self.theirs.users.get(twin, ()) if not self.theirs.agrees(step)]
+        sources = dict.fromkeys(map(self.theirs.source, self.own.matches.get(self.own.source(var), ())))
+        return [step for match in sources for step in self.theirs.users.get(match, ()) if not self.theirs.agrees(step)]
 
     def _is_early(self, step: Step) -> bool:
-        """Whether the original has no step yet on these operands, since each of its own waits for a value that the port
-        lacks. The port then only groups its terms in another way, and the bug is in that value."""
-        beside = [each for var in step.operands for each in self._users_of_twins(var)]
+        """Return whether the port takes this step before the original could take any step on the same operands.
+
+        That is so if each of the original's steps on them waits for a value that the port lacks. The port then only
+        groups its terms in another way, and the bug is in that missing value.
+        """
+        beside = [each for var in step.operands for each in self._users_of_matches(var)]
         return bool(beside) and not any(self.theirs.agreeing.issuperset(each.operands) for each in beside)
 
     def _repeated(self, needed: Collection[Step]) -> Difference | None:
-        """A step that computes a value for the second time, where the original computes another from its operand."""
+        """Find a step that computes a value a second time, where the original computes another from that operand."""
         for other in self.theirs.frontier:
             for var in (var for var in other.operands if self.theirs.depths[var] > 1):
-                twins = dict.fromkeys(map(self.own.source, self.theirs.twins.get(self.theirs.source(var), ())))
-                users = (step for twin in twins for step in self.own.users.get(twin, ()) if step in needed)
+                matches = dict.fromkeys(map(self.own.source, self.theirs.matches.get(self.theirs.source(var), ())))
+                users = (step for match in matches for step in self.own.users.get(match, ()) if step in needed)
                 alike = sorted(
                     (s for s in users if _family(s) == _family(other)), key=self.own.program.positions.__getitem__
                 )
                 for earlier, step in combinations(alike, 2):
-                    if np.array_equal(self.own.prints[earlier.results[0]], self.own.prints[step.results[0]]):
+                    if np.array_equal(
+                        self.own.fingerprints[earlier.results[0]], self.own.fingerprints[step.results[0]]
+                    ):
                         return difference(step, f"it repeats the value of {earlier.place or 'an earlier step'}", other)
         return None
 
     def _is_like(self, step: Step, other: Step) -> bool:
-        """Whether it is the same op on the same arrays. Its options and its scalars may differ."""
+        """Return whether the steps are the same op on the same arrays. Their options and scalars may differ."""
         arrays = [x for x in step.operands if self.own.source(x).size > 1]
         return _family(step) == _family(other) and self._takes(other, arrays)
 
     def _takes(self, other: Step, values: Sequence[Var]) -> bool:
-        """Whether a step of the original has each of these values of the port's among its operands."""
+        """Return whether `other`, a step of the original, has each of the port's `values` among its operands."""
         theirs = set(map(self.theirs.source, other.operands))
-        twins = (self.own.twins.get(self.own.source(x), ()) for x in values)
-        return all(theirs.intersection(map(self.theirs.source, each)) for each in twins)
+        matches = (self.own.matches.get(self.own.source(x), ()) for x in values)
+        return all(theirs.intersection(map(self.theirs.source, each)) for each in matches)
 
     def _left_out(self, step: Step) -> Difference | None:
-        """The original has the step too, but first does more to an operand, element by element."""
+        """Find an elementwise step that the port omits: the original applies it to an operand of `step` first."""
         for var in map(self.own.source, step.operands):
-            for first in self._users_of_twins(var):
+            for first in self._users_of_matches(var):
                 later = [each for each in self._after_elementwise(first, var.size) if _family(each) == _family(step)]
                 # A sum or a product is too common for its name alone to say that it is the same step.
                 if step.name in ("add", "multiply"):
@@ -117,34 +127,37 @@ class Pair:
         return None
 
     def _computing(self, var: Var) -> Step | None:
-        """The port's step that computed the value, or the array that it is a part of."""
+        """Return the port's step that computed the value, or computed the array that the value is a part of."""
         while (step := self.own.program.makers.get(self.own.source(var))) and is_selecting(step):
             var = step.operands[0]
         return step if step and step.place else None
 
     def _after_elementwise(self, first: Step, size: int) -> list[Step]:
-        """The original's steps that take what `first` and further elementwise steps make of values that agree."""
-        chain, made = [first], set[Var]()
+        """Return the original's steps that use the result of `first`, or of elementwise steps that follow from it.
+
+        Such an elementwise step counts only if all its other operands agree with the port.
+        """
+        chain, produced = [first], set[Var]()
         for step in islice(chain, _AHEAD):
             new = set(map(self.theirs.source, step.operands)) - self.theirs.agreeing
-            if _is_elementwise(step) and step.results[0].size == size and (step is first or new <= made):
-                made.update(step.results)
+            if _is_elementwise(step) and step.results[0].size == size and (step is first or new <= produced):
+                produced.update(step.results)
                 chain += self.theirs.users.get(step.results[0], ())
         return chain[1:]
 
     def _rearranged(self, step: Step, other: Step) -> Difference | None:
-        """The same op on the same values has another result. An earlier line may have put them in other places."""
+        """Find an earlier line that misplaced the elements, given that the same op on the same values disagrees."""
         for var in step.operands:
             moves = [each for each in self.own.passing(var) if each.name in REARRANGING]
-            if found := self._first_misplaced([each for each in moves if _line(each) != _line(step)], other):
-                return found
+            if misplaced := self._first_misplaced([each for each in moves if _line(each) != _line(step)], other):
+                return misplaced
         return None
 
     def _first_misplaced(self, moves: Sequence[Step], other: Step | None) -> Difference | None:
-        """The first whose result is no transposition of any array that the original has."""
-        if not moves or not (twins := self.own.twins.get(moves[0].operands[0])):
+        """Find the first of `moves` whose result is not a transposition of any array that the original has."""
+        if not moves or not (matches := self.own.matches.get(moves[0].operands[0])):
             return None
-        layouts = self.theirs.values(twins)
+        layouts = self.theirs.values(matches)
         ends = [
             move
             for move, after in zip(moves, [*moves[1:], None], strict=True)
@@ -152,42 +165,42 @@ class Pair:
         ]
         for move, value in zip(ends, self.own.values([move.results[0] for move in ends]), strict=True):
             if not any(_is_transposition(value, layout) for layout in layouts):
-                theirs = (each for twin in twins[::-1] if (each := self.theirs.program.makers.get(twin)))
+                theirs = (each for match in matches[::-1] if (each := self.theirs.program.makers.get(match)))
                 beside = next((each for each in theirs if each.results[0].shape == value.shape), other)
                 return difference(move, "it has the original's values, in other places", beside)
         return None
 
     def _at_the_end(self) -> Difference | None:
-        """Every step agrees, so an output is arranged in another way, or is returned too early."""
+        """Explain a wrong output when every step agrees: it is arranged in another way, or is returned too early."""
         if not self._wrong_outputs or not (last := self.own.program.makers.get(var := self._wrong_outputs[0])):
             return None
-        if first := next(iter(self._users_of_twins(var)), None):
+        if first := next(iter(self._users_of_matches(var)), None):
             return _goes_on(last, first)
         path = next(path for path, each in self.own.program.named_outputs.items() if each is var)
         other = self.theirs.program.makers.get(right := self.theirs.program.named_outputs[path])
-        how = "in other places" if right in self.own.twins.get(var, ()) else "but not those of this result"
+        how = "in other places" if right in self.own.matches.get(var, ()) else "but not those of this result"
         moves = [each for each in self.own.passing(var) if each.name in REARRANGING]
         return self._first_misplaced(moves, other) or difference(last, f"it has the original's values, {how}", other)
 
     def _stopped(self) -> Step | None:
-        """The port's last `stop_gradient` that the original lacks. That of a softmax's maximum changes nothing."""
+        """Return the port's last `stop_gradient` that the original lacks. One on a softmax's maximum is harmless."""
         for step in (s for s in reversed(self.own.program.steps) if s.name == "stop_gradient"):
             var = self.own.source(step.operands[0])
-            maker, twins = self.own.program.makers.get(var), map(self.theirs.source, self.own.twins.get(var, ()))
-            alike = [self.theirs.stopped[twin] for twin in twins if twin in self.theirs.stopped]
+            maker, matches = self.own.program.makers.get(var), map(self.theirs.source, self.own.matches.get(var, ()))
+            alike = [self.theirs.stopped[match] for match in matches if match in self.theirs.stopped]
             is_lacking = not alike or (self.own.stopped[var] and not any(alike))
             if is_lacking and self.own.depths[var] and not (maker and maker.name in _MAXIMA):
                 return step
         return None
 
     def _added(self, step: Step) -> Difference:
-        """The original has nothing left to compute, so the step is one too many."""
+        """Describe a step that is one too many, since the original has nothing left to compute."""
         same = [x for x in step.operands if self.own.depths[x] and x.size == step.results[0].size]
         how = same and _relation(*_in_order(*self.own.values([step.results[0], same[0]])))
         return difference(step, how or "the original has no such step", None)
 
     def _over_all_turns(self, var: Var, other: Var) -> str | None:
-        """How two values differ, if one program computes in a loop what the other computes at once."""
+        """Describe how two values differ, if one program computes in a loop what the other computes at once."""
         parts = [side.turns.get(each, (each,)) for side, each in ((self.own, var), (self.theirs, other))]
         if len(parts[0]) * var.size != len(parts[1]) * other.size:
             return None
@@ -195,15 +208,19 @@ class Pair:
         return _relation(*values) or _largest_gap(*values)
 
     def _described(self, step: Step, other: Step | None) -> Difference:
-        """A value of the step's line against the nearest that the original goes on to: the last, unless an earlier one
-        is off by a plain factor or offset."""
-        line = [each for each in _following(self.own, step) if each.place == step.place]
+        """Describe how a value on the step's line differs from the nearest value that the original computes next.
+
+        The line's last value is used, unless an earlier one is off by a plain factor or offset.
+        """
+        line = [line_step for line_step in _following(self.own, step) if line_step.place == step.place]
         ahead, pairs = _following(self.theirs, other) if other else [], []
-        for each in line:
-            var = each.results[0]
+        for line_step in line:
+            var = line_step.results[0]
             if sized := [x for x in ahead if x.results[0].size == var.size]:
-                distances = [np.abs(self.theirs.prints[x.results[0]] - self.own.prints[var]).sum() for x in sized]
-                alike = [x for x in sized[:1] if x.name == each.name and each is step]
+                distances = [
+                    np.abs(self.theirs.fingerprints[x.results[0]] - self.own.fingerprints[var]).sum() for x in sized
+                ]
+                alike = [x for x in sized[:1] if x.name == line_step.name and line_step is step]
                 pairs += [(var, x) for x in (*alike, sized[np.argmin(distances)])]
         if not other:
             return self._added(step)
@@ -220,13 +237,13 @@ class Pair:
 
 
 def _following(side: Side, first: Step) -> list[Step]:
-    """The step, and the next few that depend on it."""
-    found, made = [first], set(first.results)
+    """Return the step, and the next few steps that depend on it."""
+    steps, produced = [first], set(first.results)
     for step in side.program.steps[side.program.positions[first] + 1 :]:
-        if len(found) <= _AHEAD and made.intersection(step.operands):
-            found.append(step)
-            made.update(step.results)
-    return found
+        if len(steps) <= _AHEAD and produced.intersection(step.operands):
+            steps.append(step)
+            produced.update(step.results)
+    return steps
 
 
 def difference(step: Step, how: str, other: Step | None) -> Difference:
@@ -268,7 +285,7 @@ def _is_transposition(a: Array, b: Array) -> bool:
 
 
 def _in_order(*arrays: Array) -> list[Array]:
-    """Layouts may differ, so values are compared in the order of their size."""
+    """Flatten and sort each array. Layouts may differ, so values are compared in sorted order."""
     return [np.sort(np.ravel(x).real.astype(float)) for x in arrays]
 
 

@@ -1,4 +1,4 @@
-"""The first line at which a port parts from its original, or a function from its reference."""
+"""Finding the first line at which a port differs from its original, or a function from its reference."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -28,17 +28,20 @@ _NUMPY = str(Path(np.__file__).parent)
 _WITH_PLACES = ImportOptions(with_places=True)
 _ENOUGH_ARRAYS = 4
 _NEAR = 0.1
-"""Results that are within this share of each other have come through dropout alike."""
+"""Two results within this relative distance are taken to have used the same random draws, as in dropout."""
 
 
 def first_difference(trial: Trial, original: Subject | None, result: Result) -> Difference | None:
-    """For a gradient, the backward pass's if the forward passes agree. With no original, the reference is meant."""
+    """Return where the function first differs from `original`, or from its reference if `original` is None.
+
+    For a gradient, the backward passes are compared if the forward passes agree.
+    """
     if original is None:
-        if not (trial.reference and (found := _from_the_reference(trial, result))):
+        if not (trial.reference and (located := _from_the_reference(trial, result))):
             return None
-        how = found.how.replace("the original", "the reference").replace("the port", "the function")
-        at = found.original_place
-        return replace(found, how=how, original_place=at and among([(at.file, at.line)], _NUMPY))
+        how = located.how.replace("the original", "the reference").replace("the port", "the function")
+        at = located.original_place
+        return replace(located, how=how, original_place=at and among([(at.file, at.line)], _NUMPY))
     wrong = result.wrong_arrays[:_ENOUGH_ARRAYS]
     forward = _aligned(trial, original, trial.function, () if trial.cell.mode else wrong)
     if forward.differs:
@@ -52,7 +55,7 @@ def first_difference(trial: Trial, original: Subject | None, result: Result) -> 
 
 
 def _aligned(trial: Trial, original: Subject, port: Subject, wrong: Sequence[str]) -> Pair:
-    """Of the ways to pair their random draws, the one in which most agrees."""
+    """Align the two programs, pairing their random draws in the way that makes the most values agree."""
     if ports.is_screened(trial):
         return _large_aligned(original, port, wrong)
     pairs = []
@@ -63,21 +66,21 @@ def _aligned(trial: Trial, original: Subject, port: Subject, wrong: Sequence[str
 
 
 def _large_aligned(original: Subject, port: Subject, wrong: Sequence[str]) -> Pair:
-    """Align only the steps that lead to the `wrong` arrays, and only for the draws at which those are nearest."""
-    found = []
+    """Align only the steps that lead to the `wrong` arrays, for the pairing of draws that brings those closest."""
+    candidates = []
     for pair in ports.large_programs(original, port, with_places=True):
         paths = [path for path in wrong or pair[1].program.paths if all(path in each.origins for each in pair)]
         theirs, own = (narrowed(each, paths) for each in pair)
-        found.append((_distance(theirs, own), theirs, own))
-        if found[-1][0] < _NEAR:
+        candidates.append((_distance(theirs, own), theirs, own))
+        if candidates[-1][0] < _NEAR:
             break
-    _, theirs, own = min(found, key=lambda each: each[0])
+    _, theirs, own = min(candidates, key=lambda each: each[0])
     arithmetic = in_double_precision(theirs, own, shares_constants=True)
     shared = arithmetic.shared_constants
     assert shared is not None
-    # The two are known to differ. Allowing a constant of the port's its 16-bit rounding would only hide where.
+    # The two are known to differ. Allowing for 16-bit rounding of the port's own constants would only hide where.
     arithmetic = replace(arithmetic, shared_constants=lambda magnitude, dtype: shared(magnitude, dtype) or magnitude)
-    # In a quantised model any noise puts some values on the next integer, after which everything would seem to agree.
+    # In a quantised model any noise moves some values to the next integer, after which everything would seem to agree.
     runs = 0 if any(step.name == "round" for step in theirs.program.steps) else 2
     return Pair.of(*(Side(each.program, each.arrays, arithmetic, runs) for each in (theirs, own)))
 
@@ -110,10 +113,12 @@ def _is_right_but_for_rounding(trial: Trial, at: Element) -> bool:
 
 
 def _in_rounding(trial: Trial, cast: Step | None, result: Result) -> Difference | None:
-    """The two mean the same, so the port must round more: in a narrower dtype, or before its terms cancel."""
+    """Find where the port rounds more than a mathematically equal original: in a narrower dtype, or by cancellation."""
     if cast:
         return difference(cast, f"it rounds to {cast.results[0].dtype.name}, and the original does not", None)
     own = trial.subject.imported((), _WITH_PLACES)
-    if not (found := cancelling(own, result.worst)):
+    if not (cancellation := cancelling(own, result.worst)):
         return None
-    return difference(found[0], f"its terms cancel to 1 part in {found[1]:.2g}, which magnifies their rounding", None)
+    return difference(
+        cancellation[0], f"its terms cancel to 1 part in {cancellation[1]:.2g}, which magnifies their rounding", None
+    )

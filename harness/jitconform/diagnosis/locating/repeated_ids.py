@@ -1,6 +1,7 @@
-"""A Keras training step under TensorFlow, held to the same step with the gradients of each repeated id added first.
+"""Comparing a Keras training step under TensorFlow with the same step after summing each repeated id's gradients.
 
-An optimizer that squares the rows apart does so eagerly and in its trace too, so no other comparison shows the fault.
+An optimizer that squares a sparse gradient's rows before it sums them does so eagerly and in its trace too, so no other
+comparison shows the fault.
 """
 
 import sys
@@ -25,14 +26,14 @@ _LOOKUPS = ("ResourceGather", "ResourceGatherNd", "GatherV2", "GatherNd")
 
 
 def summed() -> AbstractContextManager[list[Any]]:
-    """A scope in which Keras's optimizers do not have the fault."""
+    """Return a scope in which Keras's optimizers sum the rows of repeated ids first, and so do not have the fault."""
     gradients: Any = import_module("jitconform.backends.tf.sparse_gradients")
     scope: AbstractContextManager[list[Any]] = gradients.summed(sys.modules["keras"].optimizers.Optimizer)
     return scope
 
 
 def examined(trial: Trial, passed: Result) -> Result:
-    """Return the result of a cell that has passed so far. It fails if adding the rows first changes a variable."""
+    """Return the result of a cell that has passed so far, made a failure if summing the rows changes a variable."""
     step, trace_info = trial.function, trial.function.trace_info
     if not (passed.ok and trial.cell.check == "values" and "keras" in sys.modules and trace_info.writes_variables):
         return passed

@@ -11,13 +11,13 @@ from jitconform.oracle.importing import Imported
 from jitconform.program.program import Step, Var
 
 _MUCH = 16
-"""A sum that is so many times smaller than its terms has lost more than a digit."""
+"""A sum that is this many times smaller than its terms has lost more than a digit."""
 
 
 def cancelling(own: Imported, at: Element | None) -> tuple[Step, float] | None:
-    """Return the sum whose rounded terms cancel the most, and by how many times.
+    """Return the sum whose rounded terms cancel the most, and how many times smaller it is than its terms.
 
-    That is measured at the wrong element, if the sum has the result's shape, and otherwise in the median.
+    That ratio is taken at the wrong element if the sum has the result's shape, and is otherwise the median.
     """
     output = own.program.named_outputs.get(at.array) if at else None
     program = own.program.returning(output) if output else own.program

@@ -44,29 +44,31 @@ class Loading:
     """How a script gets a model, in lines of Python."""
 
     statements: Sequence[str]
-    """They set `model`."""
+    """The statements that assign `model`."""
     call: str
-    """An expression, with `{}` for the arguments."""
+    """The expression that calls the model, with `{}` for the arguments."""
     is_keras: bool = False
     is_training: bool = False
     weights: Sequence[str] | None = None
-    """For a Keras model under JAX, whose weights are arguments: the names of its weights, and in training then of its
-    optimizer's variables. None for any other."""
+    """The names of the weights of a Keras model under JAX, which takes them as arguments. None for any other model.
+
+    In training, the names of the optimizer's variables follow.
+    """
     open_axes: Sequence[Sequence[int]] = ()
-    """For each array of its inputs, the axes that its signature leaves open."""
+    """The axes of each input array whose size the model's signature leaves unknown."""
     restoring: Sequence[str] = ()
     """Statements that give a Keras model, once it is built, the weights that it was checked with."""
 
 
 @dataclass
 class Caller:
-    """Writes `prepared`, which returns the compiled thing as `function`, its `arrays` and TensorFlow's `variables`."""
+    """Writes the script's `prepared()`, which returns the `function` to compile, its `arrays` and TF's `variables`."""
 
     trial: Trial
     loading: Loading
     writer: Writer
     frameworks: Sequence[str]
-    """Both, if the script compares the backends."""
+    """The frameworks that the script uses: both, if it compares Keras's backends."""
     inputs: list[Any] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -86,8 +88,8 @@ class Caller:
         lines = ['"""Load the model, so that each run starts from the same state."""', *loading.statements]
         lines += [*self._building, *loading.restoring]
         if is_pure:
-            own = "[*model.weights, *model.optimizer.variables]" if loading.is_training else "model.weights"
-            lines += [f"state = {own}", "given = [*INPUTS, *map(keras.ops.convert_to_numpy, state)]"]
+            state = "[*model.weights, *model.optimizer.variables]" if loading.is_training else "model.weights"
+            lines += [f"state = {state}", "given = [*INPUTS, *map(keras.ops.convert_to_numpy, state)]"]
         convert = "keras.ops.convert_to_tensor" if is_pure else self.writer.dialect.tensor.partition("(")[0]
         lines.append(f"arrays = [{convert}(each) for each in {'given' if is_pure else 'INPUTS'}]")
         lines += ["", block("def function(*arrays)", self._body), ""]
@@ -111,12 +113,12 @@ class Caller:
 
     @property
     def _variables(self) -> dict[str, int]:
-        """By their paths in a result, the positions of TensorFlow's variables, which are in the order of their use."""
+        """Map each TensorFlow variable's path in a result to its position. Variables are in the order of their use."""
         return {f"variable {name!r}": at for at, name in enumerate(self.trial.function.trace_info.variables)}
 
     @property
     def _moved(self) -> dict[int, str]:
-        """By their positions among the script's arrays, the paths of those that gradients are taken for."""
+        """Map the position among the script's arrays to the path, for each array that a gradient is taken for."""
         slots, count = self.trial.arguments.slots, len(self.inputs)
         weights = {f"[{name!r}]": count + at for at, name in enumerate(self.loading.weights or ())}
         positions = self.trial.derivative.positions
@@ -144,7 +146,7 @@ class Caller:
             yield block("if not model.optimizer.built", ["model.optimizer.build(model.trainable_variables)"])
 
     def _arguments(self, name: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """The call's arguments, with the items of the list of that name as their arrays."""
+        """Return the call's args and kwargs, with each array replaced by the code `name[i]`."""
         arguments = self.trial.arguments
         return arguments.rebuild([Code(f"{name}[{at}]") for at in range(len(arguments.arrays))], self._packed)
 
@@ -189,6 +191,6 @@ class Caller:
 
 
 def _outside_containers(path: str) -> str:
-    """TensorFlow's composite tensors have no attribute that holds their components."""
+    """Return an expression for `path`. No attribute holds a composite tensor's components, so it is flattened."""
     nest, is_composite, index = path.partition(".components")
     return f"tf.nest.flatten({nest}, expand_composites=True){index}" if is_composite else path

@@ -1,4 +1,4 @@
-"""The end of a model's script: the runs that show its failure, and the assertion that the failure breaks."""
+"""The end of a model's script: the runs that show its failure, and the assertion that fails while it is there."""
 
 from dataclasses import dataclass
 from math import isfinite
@@ -17,7 +17,7 @@ from jitconform.model.result import Result
 from jitconform.model.run import Returned, Run, Uncompiled
 
 _ROUNDINGS = 100
-"""Where nothing says how far apart two runs of a model may be, so many roundings of an array's largest value."""
+"""How far two runs of a model may differ when there is no budget: this many roundings of an array's largest value."""
 _LEAVES = {"tf": "tf.nest.flatten({}, expand_composites=True)", "jax": "jax.tree.leaves({})"}
 _UNDER_TENSORFLOW = """\
 if sys.argv[1:] == ["tensorflow"]:
@@ -30,7 +30,7 @@ _EVERY_ARRAY = """\
 for got, right in zip(run(with_xla), run(eagerly)):
     np.testing.assert_allclose(got, right, rtol=1e-3, atol=1e-3 * np.abs(right).max(initial=0))"""
 _SAME_CLASS = "np.testing.assert_allclose(got, right, rtol=0.1)"
-"""Where one of the two is NaN or infinite."""
+"""The assertion to use where one of the two values is NaN or infinite."""
 _TWO_CALLS = """\
 function, arrays, _ = prepared()
 function = wrap(function)
@@ -83,13 +83,13 @@ class Ending:
     """The body of `run`, which is given `wrap`: one of `with_xla`, `traced` and `eagerly`."""
     lines: list[str]
     error: str | None = "AssertionError"
-    """What the script raises while the fault is there."""
+    """The exception class that the script raises while the fault is there."""
     element: Element | None = None
-    """The one that it prints."""
+    """The element that the script prints."""
 
 
 def of(caller: Caller, result: Result, run: Run | Uncompiled | None) -> Ending:
-    """`run` is the trial's compiled run. None if that ends the process."""
+    """Return the ending that shows `result`. `run` is the trial's compiled run, or None if that kills the process."""
     kind, is_port = worst_kind(result.faults), len(caller.frameworks) > 1
     flat = _LEAVES[caller.trial.cell.framework]
     leaves = f"[np.asarray(each) for each in {flat.format('[result, variables]')}]"
@@ -106,11 +106,11 @@ def of(caller: Caller, result: Result, run: Run | Uncompiled | None) -> Ending:
         return ending
     if result.worst:
         return Ending(_returning(leaves), [_EVERY_ARRAY])
-    standard = _UNDER_TENSORFLOW if is_port else "right = run(eagerly)"
+    reference = _UNDER_TENSORFLOW if is_port else "right = run(eagerly)"
     printed = ['print("compiled:", got)', f'print("{"TensorFlow" if is_port else "without XLA"}:", right)']
     if kind in (Kind.SHAPE, Kind.DTYPE, Kind.STRUCTURE):
         shapes = f"[f'{{each.dtype}}{{each.shape}}' for each in map(np.asarray, {flat.format('result')})]"
-        return Ending(_returning(shapes), [standard, "got = run(with_xla)", *printed, "assert got == right"])
+        return Ending(_returning(shapes), [reference, "got = run(with_xla)", *printed, "assert got == right"])
     if kind is Kind.ERROR_DROPPED:
         caught = block("except Exception as error", ['return f"raises {type(error).__name__}"'])
         body = [
@@ -119,7 +119,7 @@ def of(caller: Caller, result: Result, run: Run | Uncompiled | None) -> Ending:
             caught,
             'return "returns"',
         ]
-        return Ending(body, [standard, "got = run(with_xla)", *printed, "assert got.split()[0] == right.split()[0]"])
+        return Ending(body, [reference, "got = run(with_xla)", *printed, "assert got.split()[0] == right.split()[0]"])
     has_plain_run = isinstance(run, Uncompiled) or run is None or isinstance(caller.trial.subject.eager, Returned)
     plain = ["run(eagerly)", 'print("without XLA it returns", flush=True)'] if run and has_plain_run else []
     return Ending(_returning("result"), [*plain, "run(with_xla)", 'print("with XLA it returns")'], result.error)
@@ -130,36 +130,39 @@ def _returning(expression: str) -> list[str]:
 
 
 def _of_an_element(caller: Caller, result: Result, run: Run | Uncompiled | None) -> Ending | None:
-    """A wrong value inside the model is shown by the element of a result that it moves most."""
+    """Return an ending that asserts on one element, or None if no element of a result shows the failure.
+
+    A wrong value inside the model is shown by the element of a result that it changes most.
+    """
     assert result.worst is not None
     at = result.worst if caller.array_at(result.worst.array) else _furthest(caller, run)
     if at is None:
         return None
     got, right = parsed(at.compiled), parsed(at.right)
     if len(caller.frameworks) > 1:
-        standard = [_UNDER_TENSORFLOW, 'print("TensorFlow:", right)']
+        reference = [_UNDER_TENSORFLOW, 'print("TensorFlow:", right)']
     elif result.blame is Blame.TRACING or at is not result.worst:
-        standard = ["right = run(eagerly)", 'print("without XLA:", right)']
+        reference = ["right = run(eagerly)", 'print("without XLA:", right)']
     else:
-        standard = ['print("without XLA:", run(eagerly))'] if at.eager is not None else []
-        standard.append(
+        reference = ['print("without XLA:", run(eagerly))'] if at.eager is not None else []
+        reference.append(
             f"right = {right!r}" if isinstance(right, str) else f"right = {number(right)}  # Computed in float64."
         )
     if isinstance(got, float | complex) and isfinite(distance := abs(got - right)) and distance:
-        # The budget is around the exact value. Another run has rounding of its own.
+        # The budget applies around the exact value. A reference from another run has rounding errors of its own.
         is_exact = at is result.worst and len(caller.frameworks) == 1 and result.blame is not Blame.TRACING
         allowed = min(at.budget or 0, 0.9 * distance) if is_exact else distance / 2
         assertion = f"np.testing.assert_allclose(got, right, rtol=0, atol={allowed:.2g})"
     else:
         assertion = "np.testing.assert_equal(got, right)" if got == right or not isinstance(got, float) else _SAME_CLASS
     element = f"np.asarray({caller.array_at(at.array)}).item({', '.join(map(str, at.index))})"
-    lines = [*standard, "got = run(with_xla)", f'print("compiled:", got)  # {at.array}', assertion]
+    lines = [*reference, "got = run(with_xla)", f'print("compiled:", got)  # {at.array}', assertion]
     return Ending(_returning(element), lines, element=at)
 
 
 def _furthest(caller: Caller, run: Run | Uncompiled | None) -> Element | None:
-    """Return the element that compiling moves most, if that is more than rounding would."""
-    subject, found = caller.trial.subject, list[tuple[float, Element]]()
+    """Return the element that compiling changes most, if that is by more than rounding would."""
+    subject, candidates = caller.trial.subject, list[tuple[float, Element]]()
     if not (isinstance(run, Returned) and subject.has_eager_run):
         return None
     variables = () if caller.trial.cell.mode else subject.changed_variables(run, subject.eager)
@@ -171,11 +174,11 @@ def _furthest(caller: Caller, run: Run | Uncompiled | None) -> Element | None:
         index = tuple(map(int, np.unravel_index(np.argmax(distance), got.shape)))
         if distance[index] > _ROUNDINGS * dtypes.eps(got.dtype) * np.nanmax(np.abs(eager[path].astype(float))):
             texts = repr(float(got[index])), repr(float(eager[path][index]))
-            found.append((float(distance[index]), Element(path, index, (), *texts, texts[1])))
-    return max(found, key=lambda each: each[0])[1] if found else None
+            candidates.append((float(distance[index]), Element(path, index, (), *texts, texts[1])))
+    return max(candidates, key=lambda each: each[0])[1] if candidates else None
 
 
 def _float_dtypes(caller: Caller) -> set[dtypes.DType]:
-    """Those that the model computes in, as far as judging has imported it."""
+    """Return the float dtypes that the model computes in, as far as its trace has been imported."""
     computed = (var for program in caller.trial.subject.programs for var in program.computed)
     return {var.dtype for var in computed if dtypes.is_float(var.dtype)}

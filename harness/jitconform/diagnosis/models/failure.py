@@ -28,7 +28,7 @@ from jitconform.model.run import Run, Uncompiled
 from jitconform.oracle.noting import Unimportable
 
 _MOST_VALUES, _MOST_WORK = 1_000_000, 20_000_000
-"""A model is shrunk whole only up to so many values and so much `Step.work`, since each attempt judges it anew."""
+"""The most values and `Step.work` of a model that is shrunk as a whole, since each attempt judges it again."""
 _WRAPPERS = {
     "tf": (
         "def with_xla(function):\n    return tf.function(function{specs}, jit_compile=True)",
@@ -47,7 +47,7 @@ _BACKENDS = {"tf": '"tensorflow"', "jax": '"jax"'}
 class ModelScript:
     script: Script
     folder: Path
-    """It holds the model's files that the script reads, until they are moved beside it."""
+    """The folder that holds the model's files for the script, until they are moved beside it."""
     error: str | None
     element: Element | None
 
@@ -58,7 +58,7 @@ class ModelScript:
             return False
         if not self.element:
             return True
-        # The two runs may differ for another reason, as when they drop other units.
+        # The script's two runs may differ for another reason, such as different dropout masks, so check the value too.
         printed = re.search(r"^compiled: (.*)", run.stdout, re.MULTILINE)
         got, due, right = map(parsed, (printed[1] if printed else "", self.element.compiled, self.element.right))
         if str(got) == str(due) or isinstance(got, str) or isinstance(due, str):
@@ -70,24 +70,28 @@ class ModelScript:
 class Failure:
     result: Result
     reproducers: Sequence[Reproducer] = ()
-    """The first wrong piece, and then a small model's whole program."""
+    """The first wrong piece (a short part of the model), and then, for a small model, its whole program."""
     script: ModelScript | str = ""
-    """Or else why there is none."""
+    """The script that makes the whole call, or the reason why there is none."""
 
 
 @dataclass
 class Watcher:
-    """Keeps the trial of a cell that fails. Pass `see` to `checks.run`, inside its `examine`."""
+    """Keeps the failing trial of a cell. Call `see` from the `examine` function that is given to `checks.run`."""
 
     _seen: list[tuple[Trial, Run | Uncompiled, checks.Judgement]] = field(default_factory=list)
 
     def see(self, trial: Trial, run: Run | Uncompiled, judgement: checks.Judgement) -> None:
-        """Judging stops at a failure, so that is the last. But a wrong derivative is a gap, which fails only later."""
+        """Keep the latest trial, since judging stops at the first failure.
+
+        The exception is a wrong derivative. It is recorded as a gap, which fails the cell only later, so a trial with
+        such a gap is not replaced.
+        """
         if not (self._seen and any(gap.effect is Effect.FAILS for gap in self._seen[0][2].result.gaps)):
             self._seen[:] = [(trial, run, judgement)]
 
     def failure(self, result: Result, loading: Callable[[], Loading], folder: Path, absltest: bool) -> Failure:
-        """`loading` may leave files in `folder`."""
+        """Return the failure with its reproducers and its script. `loading` may leave files in `folder`."""
         if result.ok or not self._seen:
             return Failure(result, script="no call of it was judged")
         ((trial, run, judgement),) = self._seen
@@ -128,19 +132,24 @@ def script_of(
         return str(reason)
     title = issue.title_of(trial.cell.case.name, trial.cell, result)
     heading = _heading(caller, "\n".join([*functions, used]))
-    # A test runner would take the argument that names the other backend for the name of a test.
+    # absltest would mistake the argument that names the other backend for the name of a test.
     text = scripts.assembled(title, heading, functions, ending.lines, absltest and len(frameworks) == 1)
     return ModelScript(Script(text, (), writer.literals.files), folder, ending.error, ending.element)
 
 
 def _signature(caller: Caller) -> str:
-    """TensorFlow's graph has the model's open sizes where that trace failed, and where it is JAX's original."""
+    """Return the text of `tf.function`'s input signature, or "" if the script needs none.
+
+    The signature leaves the model's unknown sizes unknown. It is needed where that trace is the one that failed, and
+    where TensorFlow's graph is the original that JAX is compared with.
+    """
     trial, axes = caller.trial, caller.loading.open_axes
     is_open = (trial.variation and trial.variation.function) or len(caller.frameworks) > 1
     if not (is_open and any(axes)) or caller.loading.is_training:
         return ""
     shapes = (
-        [None if at in own else n for at, n in enumerate(x.shape)] for x, own in zip(caller.inputs, axes, strict=True)
+        [None if at in unknown else n for at, n in enumerate(x.shape)]
+        for x, unknown in zip(caller.inputs, axes, strict=True)
     )
     names = ("string" if dtype.kind in "OSU" else dtype.name for dtype in (x.dtype for x in caller.inputs))
     specs = ", ".join(f"tf.TensorSpec({shape}, {name!r})" for shape, name in zip(shapes, names, strict=True))
@@ -159,7 +168,7 @@ def _heading(caller: Caller, body: str) -> str:
     standard += ["from pathlib import Path"] * ("Path(" in body)
     dialects = [backends.dialect(name) for name in frameworks]
     others = sorted([*(d.imports for d in dialects), "import numpy as np", *["import keras"] * caller.loading.is_keras])
-    devices = [each.only_the_cpu for each in dialects if cell.device == "cpu"]
-    wide = [each.wide for each in dialects if caller.trial.function.call.needs_64_bits]
+    devices = [dialect.only_the_cpu for dialect in dialects if cell.device == "cpu"]
+    wide = [dialect.wide for dialect in dialects if caller.trial.function.call.needs_64_bits]
     groups = standard, [setting], others, [*devices, *filter(None, wide)]
     return "\n\n".join("\n".join(group) for group in groups if group)

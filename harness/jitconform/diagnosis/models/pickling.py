@@ -1,4 +1,4 @@
-"""A Keras model that was given to `check`. It has no file, so its script loads a pickle of it."""
+"""Explaining a Keras model that was given to `check`. It has no file, so its script loads a pickle of it."""
 
 import sys
 from functools import partial
@@ -17,7 +17,7 @@ from jitconform.model.run import Phase, Raised, Run, Uncompiled
 
 
 def is_a_keras_model(cell: Cell) -> bool:
-    """Whether its function is one, or a method of one, and is held to nothing but its own trace."""
+    """Return whether the cell's function is a Keras layer or its method, judged against nothing but its own trace."""
     case, keras = cell.case, sys.modules.get("keras")
     if keras is None or not isinstance(case, NativeCase) or isinstance(case, PortCase) or case.reference or case.expect:
         return False
@@ -46,7 +46,7 @@ def _loading(cell: Cell, folder: Path) -> Loading:
     try:
         with (folder / "model.pickle").open("wb") as file:
             Pickler(file).dump(cell.case.functions[cell.framework])
-    except Exception as error:  # An object may refuse in any way.
+    except Exception as error:  # An object that does not pickle may raise any exception.
         raise Unwritable(f"the model does not pickle: {Raised.of(error, Phase.RUN)}") from None
     statements = [search_path(), 'model = pickle.loads(Path(__file__).with_name("model.pickle").read_bytes())']
     return Loading(statements, "model({})", is_keras=True)

@@ -1,4 +1,4 @@
-"""The end of a script: the calls, and the assertion that the fault breaks."""
+"""The end of a script: the calls, and the assertion that fails while the fault is there."""
 
 import re
 from collections.abc import Mapping
@@ -64,7 +64,7 @@ class Assertions:
         return self.writer.dialect.to_numpy.format(tensor=self.results.get(path, path))
 
     def _residual(self, identity: str) -> str:
-        """A decomposition is judged by what its factors satisfy, so the script computes that too."""
+        """Return an expression for an identity that a decomposition's factors must satisfy, which is what is judged."""
         program, writer = self.reproducer.program, self.writer
         assert program is not None
         step, names = program.steps[-1], dict(zip(program.inputs, self.reproducer.arrays, strict=True))
@@ -89,14 +89,14 @@ class Assertions:
             return f"assert got == {right!r}, got"
         if isinstance(right, int) or kind is Kind.ZERO_SIGN or not isfinite(abs(right)):
             return f"np.testing.assert_equal(got, {number(right)})"
-        # `right` is rounded, so at the edge of the budget the wrong value could be within it.
+        # `right` is printed rounded, so a value just outside the budget could pass. The tolerance is then tightened.
         allowed = float(f"{worst.budget or 0:.2g}")
         allowed = allowed if not abs(got - right) <= allowed * 1.01 else float(f"{abs(got - right) * 0.9:.2g}")
         return f"np.testing.assert_allclose(got, {number(right)}, rtol=0, atol={allowed!r})"
 
 
 def parsed(text: str) -> Any:
-    """An element's value, from its text in a result or in a script's output."""
+    """Return an element's value, given its text in a result or in a script's output."""
     for read in (int, float, complex):
         try:
             return read(text)

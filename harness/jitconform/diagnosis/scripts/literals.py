@@ -1,4 +1,4 @@
-"""NumPy arrays as Python text that gives back every bit."""
+"""Writing NumPy arrays as Python source that reproduces every bit."""
 
 import base64
 import textwrap
@@ -16,16 +16,16 @@ from jitconform.model.dtypes import Array, DType
 LISTED = 64
 """The most elements that are written out as numbers."""
 _CARRIED = 64_000
-"""The most bytes of an array that a script carries in its text, if it can have files beside it."""
+"""The size in bytes above which an array is saved in a file beside the script, where that is allowed."""
 
 
 @dataclass(frozen=True)
 class Literals:
     extended: Callable[[str], str]
-    """Text for a dtype that NumPy lacks, such as bfloat16, by its name."""
+    """Returns the source text for a dtype that NumPy lacks, such as bfloat16, given its name."""
     may_save: bool = False
     files: dict[str, Array] = field(default_factory=dict)
-    """By the name of a file, the large arrays that are to be saved beside the script."""
+    """The large arrays that are to be saved beside the script, keyed by file name."""
 
     def dtype(self, dtype: DType) -> str:
         if dtypes.kind(dtype) == "string":
@@ -48,23 +48,27 @@ class Literals:
             return f"np.frombuffer({packed(array.tobytes())}, {dtype}).reshape({array.shape})"
         if _survives(array):
             return f"np.array({_nested(array, number)}, {dtype})"
-        # A NaN with a payload, which no number spells.
+        # The array has a NaN with a payload, which no literal can express, so its bits are written in hex.
         words = array.reshape(-1).view(f"u{dtypes.real(array.dtype).itemsize}")
         return f"np.array({_nested(words, hex)}, np.{words.dtype}).view({dtype}).reshape({array.shape})"
 
     def assignment(self, name: str, array: Array) -> str:
-        """Statements. A large array that has been shrunk is one value almost throughout."""
+        """Return statements that assign the array to `name`.
+
+        A large array that has been shrunk has one value almost everywhere, so it is written as that value plus the
+        exceptions.
+        """
         if array.size > LISTED and dtypes.kind(array.dtype) != "string":
             for usual in array.flat[[0, array.size // 2, -1]]:
-                if 0 < len(places := np.flatnonzero(_unlike(array, usual))) <= 8:
-                    filled, rest = self.array(np.full_like(array, usual)), self.array(array.flat[places])
+                if 0 < len(indices := np.flatnonzero(_unlike(array, usual))) <= 8:
+                    filled, rest = self.array(np.full_like(array, usual)), self.array(array.flat[indices])
                     if filled.startswith("np.full"):
-                        return f"{name} = {filled}\n{name}.flat[{places.tolist()}] = {rest}"
+                        return f"{name} = {filled}\n{name}.flat[{indices.tolist()}] = {rest}"
         return f"{name} = {self.array(array)}"
 
 
 def number(value: Any) -> str:
-    """The shortest text for a NumPy or Python number that reads back as it, in its own dtype."""
+    """Return the shortest text that reads back as this NumPy or Python number, in the number's own dtype."""
     match dtypes.kind(np.asarray(value).dtype):
         case "complex":
             return f"complex({number(value.real)}, {number(value.imag)})"
@@ -78,7 +82,7 @@ def number(value: Any) -> str:
 
 
 def packed(data: bytes) -> str:
-    """An expression for `data`, which needs `base64` and `zlib`."""
+    """Return an expression that evaluates to `data`. The script must import `base64` and `zlib`."""
     lines = textwrap.wrap(base64.b64encode(zlib.compress(data)).decode(), 100)
     return "zlib.decompress(base64.b64decode(\n" + "".join(f'    "{line}"\n' for line in lines) + "))"
 
@@ -91,7 +95,7 @@ def _shortest(value: Any) -> float:
 
 
 def _survives(array: Array) -> bool:
-    """Whether its numbers say all: each NaN is the one that `np.nan` or `-np.nan` converts to."""
+    """Return whether literals keep every bit of the array: each NaN is what `np.nan` or `-np.nan` converts to."""
     if not dtypes.is_inexact(array.dtype):
         return True
     parts = np.ascontiguousarray(array).reshape(-1).view(dtypes.real(array.dtype))

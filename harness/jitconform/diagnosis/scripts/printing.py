@@ -14,14 +14,14 @@ from jitconform.ops.op import Op
 from jitconform.program.program import Form, Program, Step, Var
 
 _INLINED = 48
-"""The longest expression that is put where it is used, and not on a line of its own."""
+"""The length of the longest expression that is inlined where it is used, instead of getting a line of its own."""
 
 
 @dataclass
 class Printer:
     writer: Writer
     framework: str | None
-    """None for a portable function."""
+    """The framework whose calls are written, or None for a portable function, which calls `xp`."""
     unknown_shapes: bool = False
     _texts: dict[Var, str] = field(default_factory=dict)
 
@@ -31,7 +31,7 @@ class Printer:
         return block(f"def {name}({signature})", self._lines(program, bare=len(program.outputs) == 1))
 
     def _lines(self, program: Program, *, bare: bool = False) -> list[str]:
-        # What a body uses from around it counts twice, or it would be moved into the loop.
+        # A value that a body captures from outside counts twice, or it would be inlined into the loop.
         uses = Counter([*program.uses, *(var for step in program.steps for body in step.bodies for var in body.uses)])
         lines: list[str] = []
         for step in program.steps:
@@ -100,20 +100,20 @@ class Printer:
         before: list[str] = []
 
         def unpacked(text: str) -> list[str]:
-            """The call takes apart what the framework returns, which has an array for each of the op's results."""
+            """Emit a line that unpacks the framework's return value, and return a name for each of the op's results."""
             names = [writer.fresh("part") for _ in step.results]
             before.append(f"{', '.join(names)} = {text}")
             return names
 
         module = _StandIn(writer, alias, unpacked)
         stand_ins = [module._then(text) for text in operands]
-        for each, shape, var in zip(stand_ins, shapes, step.operands, strict=True):
-            # JAX's dtypes are NumPy's, and its calls make constants of them.
-            vars(each).update(shape=shape, ndim=len(shape), **{"dtype": var.dtype} if alias == "jax" else {})
+        for stand_in, shape, var in zip(stand_ins, shapes, step.operands, strict=True):
+            # JAX uses NumPy's dtypes, and its calls build constants with them, so its stand-ins get the real dtype.
+            vars(stand_in).update(shape=shape, ndim=len(shape), **{"dtype": var.dtype} if alias == "jax" else {})
         try:
             text = writer.write(_as_code(op.apply(lambda *xs, **kw: call(module, *xs, **kw), stand_ins, step.options)))
         except Exception:
-            # The call looks at its operands more closely than stand-ins allow.
+            # The call needs more of its operands than stand-ins offer, so the script goes through the catalogue.
             return plainly(f"{writer.catalogued(op)}.{self.framework}", Code(alias), **step.options)
         lines += before
         return text
@@ -135,7 +135,7 @@ def _operator(template: str) -> Callable[..., "_StandIn"]:
 
 
 class _StandIn:
-    """A framework's module, or one of its arrays, that writes down what is done to it."""
+    """A proxy for a framework's module or one of its arrays, which records what is done to it as source text."""
 
     def __init__(self, writer: Writer, text: str, unpacked: Callable[[str], list[str]]) -> None:
         self._writer, self._text, self._unpacked = writer, text, unpacked

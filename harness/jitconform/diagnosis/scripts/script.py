@@ -24,9 +24,9 @@ from jitconform.model.result import Result
 class Script:
     text: str
     imports: tuple[str, ...]
-    """What it needs beyond the framework and NumPy."""
+    """The modules that the script needs besides the framework and NumPy."""
     files: Mapping[str, Array] = field(default_factory=dict)
-    """By the name of a file, the large arrays that it loads."""
+    """The large arrays that the script loads, keyed by file name."""
 
     def saved_as(self, file: Path) -> Path:
         file.write_text(self.text, "utf-8")
@@ -74,7 +74,7 @@ class _Draft:
 
     reproducer: Reproducer
     results: dict[str, str] = field(default_factory=dict)
-    """By their paths in the harness, expressions for those of a derivative's results."""
+    """Maps the harness's path for each of a derivative's results to the script's expression for it."""
     eager_call: str = ""
 
     def __post_init__(self) -> None:
@@ -110,7 +110,7 @@ class _Draft:
         self.results = {name: f"result[{n}]" for n, name in enumerate(derivative.names)}
 
     def call(self) -> tuple[list[str], str]:
-        """Statements that make the arguments and the compiled function, and the call of it."""
+        """Return the statements that make the arguments and the compiled function, and the expression that calls it."""
         dialect, how, function = self.reproducer.dialect, self.how, self.function
         names = list(self.arrays)
         given, constants = names[: len(names) - how.constants], names[len(names) - how.constants :]
@@ -119,7 +119,7 @@ class _Draft:
             raise Unwritable("the failure needs several calls of one compiled function")
         if how.vectorised:
             rows = zip(arrays.items(), how.neighbours, strict=True)
-            arrays = {name: np.stack([other, own, other]) for (name, own), other in rows}
+            arrays = {name: np.stack([other, array, other]) for (name, array), other in rows}
             function = self._define(
                 "batched", [f"return {dialect.vectorised.format(function=function, batches=self._names)}"]
             )
@@ -152,7 +152,7 @@ class _Draft:
         text, tensor = self.writer.literals.assignment(name, array), self.reproducer.dialect.tensor
         if not is_argument or dtypes.kind(array.dtype) == "string":
             yield text
-        elif found := re.fullmatch(rf"{name} = (.*)", text):
-            yield f"{name} = {tensor.format(array=found[1])}"
+        elif match := re.fullmatch(rf"{name} = (.*)", text):
+            yield f"{name} = {tensor.format(array=match[1])}"
         else:
             yield from (text, f"{name} = {tensor.format(array=name)}")

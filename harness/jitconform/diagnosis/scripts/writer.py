@@ -15,18 +15,18 @@ from jitconform.ops.op import Op
 
 
 class Code(str):
-    """Text that stands for itself among the values to write."""
+    """Source text, which `Writer.write` emits as it is instead of as a string literal."""
 
 
 class Unwritable(Exception):
-    """A failure has no script that would show it."""
+    """No script can be written that would show the failure."""
 
 
 class Writer:
     def __init__(self, dialect: Dialect, reserved: Iterable[str] = (), *, may_save: bool = False) -> None:
         self.dialect, self.literals = dialect, Literals(dialect.extended_dtype, may_save)
         self.imports: set[str] = set()
-        """The statements that the script needs, beside those for the framework and NumPy."""
+        """The import statements that the script needs, besides those for the framework and NumPy."""
         self._taken = {"np", dialect.alias, "base64", "zlib", "Path", *reserved}
 
     def fresh(self, wanted: str) -> str:
@@ -69,7 +69,7 @@ class Writer:
         return f"op_named({op.home or op.name!r})"
 
     def heading(self, framework: str, body: str) -> str:
-        """The imports of a module that goes on with `body`. `framework` is the statement for that."""
+        """Return the import statements that `body` needs. `framework` is the statement that imports the framework."""
         standard = [f"import {name}" for name in ("base64", "zlib") if re.search(rf"\b{name}\.\w+\(", body)]
         standard += ["from pathlib import Path"] * bool(self.literals.files)
         groups = [standard, sorted(filter(None, [framework, "import numpy as np"])), sorted(self.imports)]

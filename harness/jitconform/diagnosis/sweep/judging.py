@@ -1,8 +1,8 @@
-"""Judging a run of bit patterns about as fast as they can be computed.
+"""Judging a range of bit patterns about as fast as they can be computed.
 
-The oracle takes hundreds of nanoseconds for a value, and a function and its reference take ten. So two screens
-clear what the oracle is sure to accept: the correctly rounded results, and then those plainly within budget. What is
-left goes to the judge of every other cell.
+The oracle takes hundreds of nanoseconds for a value, and a function and its reference take ten. So two quick filters
+clear what the oracle is sure to accept: the correctly rounded results, and then those plainly within their error
+budget. What is left goes to the same comparison that judges any cell.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -30,9 +30,9 @@ from jitconform.program.program import Program, op_named
 from jitconform.program.recorder import record
 
 CHUNK = 2**18
-"""Values in one call of the compiled function."""
+"""The number of values in one call of the compiled function."""
 BLOCK = 2**15
-"""Values judged at once: few enough for their arrays to stay in the processor's cache."""
+"""The number of values judged at once: few enough for their arrays to stay in the processor's cache."""
 _NOWHERE = np.zeros(0, np.intp)
 
 
@@ -66,7 +66,7 @@ class Sweep:
         return np.arange(start, start + count, dtype=f"u{self.dtype.itemsize}").view(self.dtype)
 
     def reproducer(self, x: Array, framework: str) -> Reproducer:
-        """The op on these inputs, as a catalogue cell."""
+        """Return a reproducer that applies the op to `x`, judged as the catalogue's cell for that op is."""
         program = _program(self, x.size, for_oracle=False)
         return Reproducer.portable(program, {"x": x}, framework).with_case(single_op=True)
 
@@ -80,9 +80,9 @@ def judge(sweep: Sweep, starts: Sequence[int]) -> dict[str, Tally]:
             x = sweep.inputs(start, sweep.chunk)
             runs = [_compiled(sweep, framework)(x) for framework in sweep.frameworks]
             for at in range(0, x.size, span):
-                found = examiner.examine(x[at : at + span], [[a[at : at + span] for a in run] for run in runs])
-                for tally, each in zip(tallies.values(), found, strict=True):
-                    tally.bins.setdefault((start + at) // sweep.bin_size, Bin()).add(each)
+                bins = examiner.examine(x[at : at + span], [[a[at : at + span] for a in run] for run in runs])
+                for tally, new_bin in zip(tallies.values(), bins, strict=True):
+                    tally.bins.setdefault((start + at) // sweep.bin_size, Bin()).add(new_bin)
     return tallies
 
 
@@ -101,10 +101,10 @@ def _program(sweep: Sweep, count: int, *, for_oracle: bool = True) -> Program:
 
 
 @dataclass(frozen=True)
-class _Quick(Application):
+class _FastApplication(Application):
     @cached_property
     def ulp(self) -> Array:
-        """As the oracle has it, but from the bits of the exponent."""
+        """The ULP of each result, as the oracle defines it, but computed from the exponent's bits for speed."""
         power = (self.result.view(np.int64) & 0x7FF << 52).view(np.float64)
         top = 2.0 ** (ml_dtypes.finfo(self.dtype).maxexp - 1)
         return np.asarray(np.minimum(np.maximum(power, dtypes.tiny(self.dtype)), top) * dtypes.eps(self.dtype))
@@ -125,30 +125,30 @@ class _Examiner:
         return results if isinstance(results, tuple) else [results]
 
     def examine(self, x: Array, runs: Sequence[Sequence[Array]]) -> Iterator[Bin]:
-        """What there is to say of each run, on inputs of one bin."""
+        """Yield a `Bin` for each framework's results, given inputs that all belong to one bin."""
         size = self._sweep.block
         unrounded: list[list[list[tuple[Array, Array]]]] = [[[] for _ in self._outputs] for _ in runs]
         for at in range(0, x.size, size):
             for part, right in enumerate(self._reference(x[at : at + size].astype(self._wide))):
                 rounded = right.astype(self._outputs[part].dtype, copy=False)
                 for run, noted in zip(runs, unrounded, strict=True):
-                    if (places := _unequal(run[part][at : at + size], rounded)).size:
-                        noted[part].append((places + at, right.take(places)))
+                    if (indices := _unequal(run[part][at : at + size], rounded)).size:
+                        noted[part].append((indices + at, right.take(indices)))
         for run, noted in zip(runs, unrounded, strict=True):
-            found = Bin()
+            summary = Bin()
             suspects = [
-                self._screened(found, part, x, run[part], *batch)
+                self._screened(summary, part, x, run[part], *batch)
                 for part, pieces in enumerate(noted)
                 for batch in _batches(pieces)
             ]
             if any(map(len, suspects)):
-                self._judge_suspects(found, np.unique(np.concatenate(suspects)), x, run)
-            yield found
+                self._judge_suspects(summary, np.unique(np.concatenate(suspects)), x, run)
+            yield summary
 
-    def _screened(self, found: Bin, part: int, x: Array, got: Array, places: Array, right: Array) -> Array:
-        """Those of `places` that are neither plainly excused nor plainly within budget."""
-        output, is_one_call, wide = self._outputs[part], self._is_one_call, x.take(places).astype(self._wide)
-        step, got, kept = self._program.steps[-1], got.take(places), None
+    def _screened(self, summary: Bin, part: int, x: Array, got: Array, indices: Array, right: Array) -> Array:
+        """Return the `indices` that are neither plainly excused nor within budget, and note the rest in `summary`."""
+        output, is_one_call, wide = self._outputs[part], self._is_one_call, x.take(indices).astype(self._wide)
+        step, got, kept = self._program.steps[-1], got.take(indices), None
         op = step.op
         assert isinstance(op, Op)
         # The inputs of a bin have one exponent, so the last is subnormal if any is.
@@ -158,35 +158,37 @@ class _Examiner:
         elif is_one_call and op.open:
             kept = np.flatnonzero(~Applied(op, step, output, [wide]).open_elements(got.shape))
         if kept is not None:
-            found.excused += places.size - kept.size
-            places, wide, got, right = (each.take(kept) for each in (places, wide, got, right))
-        if not dtypes.is_float(output.dtype) or not places.size:
-            return places
+            summary.excused += indices.size - kept.size
+            indices, wide, got, right = (each.take(kept) for each in (indices, wide, got, right))
+        if not dtypes.is_float(output.dtype) or not indices.size:
+            return indices
         right = right.astype(np.float64, copy=False)
-        applied = _Quick(right, output.dtype, [wide], step.options, step.part(output) if is_one_call else None)
+        applied = _FastApplication(
+            right, output.dtype, [wide], step.options, step.part(output) if is_one_call else None
+        )
         error = np.abs(got - right)
-        # Whatever an op is composed of, its last rounding is allowed for twice over.
+        # An op that is composed of others is always allowed twice its last rounding, which is 1 ULP.
         budget = (op.budget(applied) if op.budget else 0 * error) if is_one_call else applied.ulp
-        # No error at all, and yet other bits, is a zero of the other sign. An infinite budget counts as none.
+        # Different bits with no error mean a zero of the other sign. An infinite budget clears nothing.
         within = (error <= budget) & (error > 0) & (budget < np.inf)
         if flushes := output.dtype != np.float16:
-            # A flushed result may be within budget by chance, and must not pass for the worst error.
+            # A result flushed to zero may be within budget by chance, and must not be reported as the worst error.
             within &= got != 0
         everywhere = within.all()
         if everywhere or within.any():
             ulps = error / applied.ulp
             at = np.argmax(ulps if everywhere else np.where(within, ulps, 0))
             allowed = float(budget[at] / applied.ulp[at]) if is_one_call else None
-            found.add(Bin(Sighting(float(ulps[at]), allowed, x[places[at]], got[at], right[at])))
+            summary.add(Bin(Sighting(float(ulps[at]), allowed, x[indices[at]], got[at], right[at])))
         if everywhere:
-            return places[:0]
+            return indices[:0]
         flushed = flushes & (got == 0) & (right != 0) & (np.abs(right) < dtypes.tiny(output.dtype))
-        found.excused += int(flushed.sum())
-        return np.asarray(places[~(within | flushed)])
+        summary.excused += int(flushed.sum())
+        return np.asarray(indices[~(within | flushed)])
 
-    def _judge_suspects(self, found: Bin, places: Array, x: Array, got: Sequence[Array]) -> None:
+    def _judge_suspects(self, summary: Bin, indices: Array, x: Array, got: Sequence[Array]) -> None:
         # A program is recorded for one size, so the suspects are repeated up to a power of two.
-        count, padded = places.size, np.resize(places, 2 ** (places.size - 1).bit_length())
+        count, padded = indices.size, np.resize(indices, 2 ** (indices.size - 1).bit_length())
         x, is_real = x[padded], np.arange(padded.size) < count
         trial = checks.prepare(self._sweep.reproducer(x, self._sweep.frameworks[0]).loaded(), seed=0)
         trial.program = _program(self._sweep, padded.size)
@@ -196,29 +198,29 @@ class _Examiner:
         for comparison in (c.leaving_out(~is_real) for c in comparisons):
             band = comparison.band
             outside = band.rejects(comparison.got) & is_real
-            found.excused += int((outside & ~comparison.wrong).sum())
+            summary.excused += int((outside & ~comparison.wrong).sum())
             if dtypes.is_float(band.dtype):
                 unit = dtypes.ulp(band.right, band.dtype)
                 ulps = np.nan_to_num(band.error(comparison.got) / unit, posinf=0) * (comparison.wrong | ~outside)
                 ulps *= ~np.asarray(band.unsettled)
                 if ulps[at := np.argmax(ulps)] > 0.5:
                     allowed = float((band.budget / unit)[at])
-                    found.add(Bin(Sighting(float(ulps[at]), allowed, x[at], comparison.got[at], band.right[at])))
+                    summary.add(Bin(Sighting(float(ulps[at]), allowed, x[at], comparison.got[at], band.right[at])))
             if (wrong := x[comparison.wrong]).size:
                 faults = faults_of(comparison, {}, Blame.OP)
                 kinds, ulp = frozenset(fault.kind for fault in faults), max(fault.ulp or 0 for fault in faults)
-                found.add(Bin(wrong=Stretch(wrong[0], wrong[-1], wrong.size, kinds, ulp)))
+                summary.add(Bin(wrong=Stretch(wrong[0], wrong[-1], wrong.size, kinds, ulp)))
 
 
 def _batches(pieces: list[tuple[Array, Array]]) -> Sequence[Sequence[Array]]:
-    """Small pieces are joined, to save calls. Large ones would no longer fit the cache."""
-    if len(pieces) < 2 or sum(places.size for places, _ in pieces) > BLOCK:
+    """Join small pieces into one batch, to save calls. Large pieces stay apart, so that they still fit the cache."""
+    if len(pieces) < 2 or sum(indices.size for indices, _ in pieces) > BLOCK:
         return pieces
     return [list(map(np.concatenate, zip(*pieces, strict=True)))]
 
 
 def _unequal(got: Array, rounded: Array) -> Array:
-    """The places where the bits differ, except between two NaNs."""
+    """Return the indices at which the bits differ, except where both values are NaN."""
     if not dtypes.is_float(got.dtype):
         return np.flatnonzero(got != rounded)
     words = f"u{got.itemsize}"

@@ -59,7 +59,7 @@ class _Panel:
 
 
 def plot(sweep: Sweep, tallies: Mapping[str, Tally]) -> str:
-    """SVG, with one bar for each sign and exponent, from the most negative inputs to the most positive."""
+    """Return an SVG with a bar for each sign and exponent, from the most negative inputs to the most positive."""
     count = sweep.size // sweep.bin_size
     with np.errstate(all="ignore"):
         firsts = [sweep.inputs(index * sweep.bin_size, 1)[0] for index in range(count)]
@@ -70,19 +70,21 @@ def plot(sweep: Sweep, tallies: Mapping[str, Tally]) -> str:
     def height(ulp: float) -> float:
         return round(_HEIGHT * (1 - min(log2(max(ulp, _FLOOR) / _FLOOR) / octaves, 1)), 1)
 
-    def bar(place: int, index: int, each: Bin) -> _Bar:
-        words = _words(each.worst) if each.worst else f"from {_text(firsts[index])}: at most {_FLOOR} ULP"
-        budget = height(each.worst.budget) if each.worst and each.worst.budget is not None else None
-        x, y = round(_LEFT + place * step, 2), height(each.worst.ulp if each.worst else 0)
-        return _Bar(x, y, budget, bool(each.wrong), words + (f"; {each.wrong.count:,} over" if each.wrong else ""))
+    def bar(position: int, index: int, summary: Bin) -> _Bar:
+        words = _words(summary.worst) if summary.worst else f"from {_text(firsts[index])}: at most {_FLOOR} ULP"
+        budget = height(summary.worst.budget) if summary.worst and summary.worst.budget is not None else None
+        x, y = round(_LEFT + position * step, 2), height(summary.worst.ulp if summary.worst else 0)
+        return _Bar(
+            x, y, budget, bool(summary.wrong), words + (f"; {summary.wrong.count:,} over" if summary.wrong else "")
+        )
 
     levels = [(height(ulp), figure(ulp)) for ulp in (_FLOOR * 2 ** (octaves * n // 4) for n in range(5))]
     panels = [
         _Panel(name_of(name), levels, [bar(p, i, tally.bins[i]) for p, i in enumerate(order) if i in tally.bins])
         for name, tally in tallies.items()
     ]
-    places = [place - (place > count // 2) for place in range(0, count + 1, count // 8)]
-    ticks = [(_LEFT + place * step, f"{float(firsts[order[place]]) + 0:.3g}") for place in places]
+    positions = [position - (position > count // 2) for position in range(0, count + 1, count // 8)]
+    ticks = [(_LEFT + position * step, f"{float(firsts[order[position]]) + 0:.3g}") for position in positions]
     template = jinja2.Template(files(__package__).joinpath("plot.svg.jinja").read_text("utf-8"), autoescape=True)
     frame = {"width": _WIDTH, "left": _LEFT, "right": _RIGHT, "height": _HEIGHT, "step": round(step, 2)}
     return str(template.render(title=f"{sweep.op} on every {sweep.dtype}", panels=panels, ticks=ticks, **frame))

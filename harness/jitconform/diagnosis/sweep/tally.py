@@ -9,9 +9,11 @@ from jitconform.model.faults import Kind
 
 @dataclass(frozen=True)
 class Sighting:
+    """The error of one result, with its input, the compiled value and the right value."""
+
     ulp: float
     budget: float | None
-    """In ULP. None for an op that is composed of others, whose budget is only derived where it is needed."""
+    """The budget in ULP. None for an op that is composed of others, whose budget is derived only where it is needed."""
     x: Any
     got: Any
     right: Any
@@ -19,7 +21,7 @@ class Sighting:
 
 @dataclass(frozen=True)
 class Stretch:
-    """Inputs over budget, from the first to the last in the order of their bits."""
+    """A range of inputs whose results are over budget, from the first to the last in the order of their bits."""
 
     first: Any
     last: Any
@@ -34,10 +36,10 @@ class Stretch:
 
 @dataclass
 class Bin:
-    """The inputs that share their leading bits: for floats, a sign and an exponent."""
+    """A summary of the inputs that share their leading bits: for floats, a sign and an exponent."""
 
     worst: Sighting | None = None
-    """None while every result is the nearest number to the exact one."""
+    """The largest error so far, or None while every result is correctly rounded."""
     wrong: Stretch | None = None
     excused: int = 0
 
@@ -53,7 +55,7 @@ class Tally:
     judged: int = 0
 
     def add(self, other: "Tally") -> None:
-        """Parts of one bin must come in order."""
+        """Merge another tally into this one. The parts of any one bin must be added in order."""
         self.judged += other.judged
         for index, each in other.bins.items():
             self.bins.setdefault(index, Bin()).add(each)
@@ -67,7 +69,7 @@ class Tally:
         return sum(each.excused for each in self.bins.values())
 
     def stretches(self, half: int) -> Iterator[Stretch]:
-        """Those of neighbouring bins are joined, except across `half`, where the sign changes."""
+        """Yield the over-budget ranges. Neighbouring bins are joined, except at bin `half`, where the sign changes."""
         current = None
         for index in range(2 * half + 1):
             wrong = self.bins[index].wrong if index in self.bins else None
