@@ -25,3 +25,8 @@ def erfinv_near_one(xp, x):
 @jc.case(args=(np.float32([2.001, 2.01, 2.03, 2.1, 5]),), checks="gradients", gradients="reverse-reverse")
 def spence_just_above_two(xp, x):
     return xp.spence(x)
+
+
+@jc.case(args=(np.float32([1e-30, 2, 3.3, 1e10, -7e20, 0.01]),), checks="gradients", frameworks="jax")
+def ldexp_far_from_one(xp, x):
+    return xp.ldexp(x, 5)

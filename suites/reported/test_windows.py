@@ -114,7 +114,7 @@ def cropping_convolution(widths, size=1, channels=8, dtypes="float32"):
         windows = sliding_window_view(padded(x, (NONE, NONE, widths, NONE)), (size, size), axis=(1, 2))
         return np.einsum("nhwcij,ijco->nhwo", windows[:, ::2], kernel)
 
-    arguments = positive(1, 10, 7, channels), positive(size, size, channels, channels)
+    arguments = positive(1, 10, 4 + 3 * size, channels), positive(size, size, channels, channels)
     return window_case(*arguments, jax=function, reference=reference, dtypes=dtypes)
 
 
