@@ -17,29 +17,31 @@ class Slot:
     """Where one leaf sits among the arguments."""
 
     leaf: int
+    """The leaf's index in `Arguments.leaves`."""
     path: str
-    """As the user would write it: `params['w']`."""
+    """The leaf's path as the user would write it, such as `params['w']`."""
     argument: tuple[int | str, ...]
-    """The name, and the position if it has one, of the argument that holds it."""
+    """The name of the argument that holds the leaf, and then that argument's position or keyword."""
     position: tuple[int | str, str]
-    """The argument's position or keyword, and the path inside it."""
+    """The argument's position or keyword, and the leaf's path inside that argument."""
     in_container: bool = False
-    """Whether it is inside one of a framework's own containers."""
+    """True if the leaf is inside a framework's own container, such as a registered pytree or a ragged tensor."""
     given: Any = field(default=None, compare=False)
-    """The framework's array that the user passed, for its sharding, device and weak type. It is never run on."""
+    """The object that the user passed, or None for a NumPy array or a generator. A framework's array is kept for its
+    sharding, device and weak type; the function is never run on it."""
 
 
 @dataclass(frozen=True)
 class Arguments:
     structures: Mapping[int | str, Structure]
-    """By position or keyword."""
+    """The pytree structure of each argument, keyed by its position or keyword."""
     leaves: tuple[Any, ...]
     slots: tuple[Slot, ...]
-    """Of the arrays."""
+    """The slots of the leaves that are arrays or generators."""
     statics: tuple[Slot, ...]
-    """Of the other leaves."""
+    """The slots of all other leaves, such as Python numbers and strings."""
     keywords: tuple[str, ...]
-    """In the order in which they were given."""
+    """The names of the keyword arguments, in the order in which they were given."""
 
     @classmethod
     def of(
@@ -54,9 +56,9 @@ class Arguments:
         arguments: list[tuple[int | str, Any]] = [*enumerate(args), *((key, kwargs[key]) for key in sorted(kwargs))]
         for key, argument in arguments:
             name = key if isinstance(key, str) else names[key] if key < len(names) else f"args[{key}]"
-            found, structures[key] = flatten(argument, unpack)
-            for leaf in found:
-                # An array that is passed twice has one copy, by which a backend knows it.
+            argument_leaves, structures[key] = flatten(argument, unpack)
+            for leaf in argument_leaves:
+                # An array that is passed twice is copied once, so that a backend can tell that both are one array.
                 if id(leaf.value) not in copies:
                     copies[id(leaf.value)] = leaf.value, _copied(leaf.value)
                 value = copies[id(leaf.value)][1]
@@ -68,7 +70,7 @@ class Arguments:
 
     @property
     def arrays(self) -> list[Any]:
-        """Arrays, or before `draw` also generators."""
+        """The array leaves. Until `draw` has been called, some of them may be generators."""
         return [self.leaves[slot.leaf] for slot in self.slots]
 
     @property
@@ -80,7 +82,7 @@ class Arguments:
         return any(dtypes.is_64_bit(array.dtype) for array in self.arrays)
 
     def dtypes_under(self, tested: DType) -> list[DType]:
-        """Each array's dtype in a cell that tests `tested`."""
+        """Return the dtype that each array has in a cell that tests the dtype `tested`."""
         return [a.dtype(tested) if isinstance(a, Generator) else a.dtype for a in self.arrays]
 
     def draw(self, tested: DType, seed: int) -> Self:
@@ -93,21 +95,21 @@ class Arguments:
         )
 
     def holding(self, values: Sequence[Any], slots: Sequence[Slot] | None = None) -> Self:
-        """The arguments with `values` in `slots`, which are by default those of the arrays."""
+        """Return a copy with `values` in `slots`, which default to the slots of the arrays."""
         leaves = list(self.leaves)
         for slot, value in zip(self.slots if slots is None else slots, values, strict=True):
             leaves[slot.leaf] = value
         return replace(self, leaves=tuple(leaves))
 
     def rebuild(self, arrays: Sequence[Any], pack: Pack | None = None) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """Fresh `args` and `kwargs` with `arrays` in the slots."""
+        """Return new `args` and `kwargs` with `arrays` in the array slots."""
         leaves = iter(self.holding(arrays).leaves)
         rebuilt = {key: structure.unflatten(leaves, pack) for key, structure in self.structures.items()}
         kwargs = {key: rebuilt.pop(key) for key in self.keywords}
         return tuple(rebuilt.values()), kwargs
 
     def arrays_in(self, args: Sequence[Any], kwargs: Mapping[str, Any], unpack: Unpack | None) -> list[Any]:
-        """What the slots hold in a call that was rebuilt from this one. None where the function has removed one."""
+        """Return the value at each array slot of a call from `rebuild`, or None where the function has removed it."""
         given: dict[int | str, Any] = dict(enumerate(args))
         given.update(kwargs.items())
         keys = dict.fromkeys(slot.position[0] for slot in self.slots)
@@ -116,9 +118,10 @@ class Arguments:
 
 
 def _copied(leaf: Any) -> Any:
-    """A private NumPy copy of anyone's array; any other leaf as it is.
+    """Return a NumPy copy of any framework's array, or any other leaf unchanged.
 
-    Variables and refs look like arrays, but only work as themselves. A typed PRNG key is copied as a key.
+    TensorFlow's variables and JAX's refs look like arrays, but a copy could not be assigned to, so they are returned
+    unchanged too. A typed PRNG key is copied as a key.
     """
     is_array = hasattr(leaf, "__array__") and not isinstance(leaf, type)
     if not is_array or hasattr(leaf, "assign") or hasattr(leaf, "addupdate"):

@@ -22,7 +22,7 @@ class DeviceAssignment:
     """
 
     devices: tuple[tuple[str, ...], ...]
-    """By replica, then by partition. A replica's index is its rank."""
+    """The devices, indexed by replica and then by partition. A replica's index is its rank."""
 
     def __init__(self, devices: Iterable[str | Iterable[str]]) -> None:
         if isinstance(devices, str) or not isinstance(devices, Iterable):
@@ -68,7 +68,7 @@ class DeviceAssignment:
 
 
 def places(assignment: DeviceAssignment) -> Iterator[tuple[str, str]]:
-    """Each place in the table, in words, with its device."""
+    """Yield a label for each entry of the table, such as "replica 0, partition 1", with its device."""
     for rank, row in enumerate(assignment.devices):
         for partition, device in enumerate(row):
             yield _place(rank, partition), device
@@ -80,7 +80,7 @@ def _replica(rank: int, row: object) -> tuple[str, ...]:
 
 
 def _device(place: str, name: object) -> str:
-    """One spelling for each device, so that a repeat cannot hide behind another."""
+    """Validate and normalise a device's name, so that "CPU:01" is recognised as a repeat of "cpu:1"."""
     if not isinstance(name, str) or not (parts := _NAME.fullmatch(name.lower())):
         raise CaseError(f"{place} is {name!r}, which is not a device's name such as 'cpu:0' or 'gpu:1'")
     return f"{parts[1]}:{int(parts[2])}"

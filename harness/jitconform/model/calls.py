@@ -18,9 +18,9 @@ class Inbox:
     """Where one pytest run receives results, until the current test ends."""
 
     strict: bool
-    """Whether the run has `--jit-no-caveats`."""
+    """True if the run has `--jit-no-caveats`."""
     allow: tuple[str, ...]
-    """The gaps that its `--jit-allow` names."""
+    """The names that the run's `--jit-allow` accepts."""
     in_order: list["Result"] = field(default_factory=list)
     from_threads: list["Result"] = field(default_factory=list)
     read: set[int] = field(default_factory=set)
@@ -29,7 +29,7 @@ class Inbox:
     """The thread that runs the tests."""
 
     def take(self) -> list["Result"]:
-        """Empty the inbox. Other threads' results come last, in an order that does not depend on which was first."""
+        """Remove and return the results. Other threads' results come last, sorted so that timing has no effect."""
         others = sorted(self.from_threads, key=lambda r: (r.input_digest or "", r.output_digest or "", r.outcome))
         taken, self.in_order, self.from_threads = self.in_order + others, [], []
         read, self.read = self.read, set()
@@ -37,7 +37,7 @@ class Inbox:
 
 
 inboxes: list[Inbox] = []
-"""One for each pytest run in this process, the innermost last."""
+"""The inbox of each pytest run in this process. Where runs are nested, the innermost is last."""
 
 
 def policy_of_the_run() -> "Policy":

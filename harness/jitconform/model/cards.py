@@ -1,4 +1,7 @@
-"""The GPUs that XLA can compile for without one. The figures are from NVIDIA's data sheets and CUDA's guide."""
+"""The GPUs that XLA can compile for on a machine without a GPU.
+
+The figures are from NVIDIA's data sheets and CUDA's guide.
+"""
 
 from dataclasses import dataclass
 
@@ -9,7 +12,7 @@ class Card:
     compute_capability: tuple[int, int]
     multiprocessors: int
     float32_units: int
-    """This and the next three are for each multiprocessor."""
+    """This field and the next three are counted for one multiprocessor."""
     threads: int
     shared_kib: int
     block_shared_kib: int

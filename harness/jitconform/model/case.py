@@ -1,4 +1,7 @@
-"""A function with its inputs, and the cells that it expands to."""
+"""A case, which is a function with its inputs, and the cells that it expands to.
+
+A cell is a case under one check, framework, device, dtype and variant, and runs as one pytest item.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -30,7 +33,7 @@ class Tolerance:
 
 @dataclass(frozen=True)
 class ExpectedError:
-    """A refusal to compile, or in the run phase a runtime error."""
+    """An error that a case expects: a refusal to compile, or a runtime error if `phase` is `Phase.RUN`."""
 
     error: str
     phase: Phase | None
@@ -55,9 +58,9 @@ class Contract(Enum):
 
     RAISES = auto()
     DEFINED = auto()
-    """The reference's answer."""
+    """The framework returns what the op's reference returns."""
     TOLERATED = auto()
-    """Neither an error nor a particular value, but the elements that have valid inputs stay right."""
+    """The framework promises neither an error nor a value, but elements with valid inputs must still be right."""
 
 
 @dataclass(frozen=True)
@@ -69,63 +72,67 @@ class Presentation:
     vectorised: bool = False
     """The operands are the middle row of a batch of three, under the framework's vectorising map."""
     neighbours: tuple[Array, ...] = field(default=(), compare=False)
-    """The other two rows of that batch. By default they are drawn, with the next seed."""
+    """The other two rows of that batch. By default they are drawn with the next seed."""
     unknown_shapes: bool = False
     """The function is traced without the sizes of its operands' axes."""
     sharded: int | None = None
     """The axis along which each operand and result is split among the devices, if it has that axis."""
     piece: tuple[int, ...] | None = None
-    """An elementwise function is compiled for this shape, and called on one piece of its operands after another."""
+    """An elementwise function is compiled for this shape, and called on each such chunk of its operands in turn."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Case:
-    """What all cases have. Each is a `PortableCase`, a `NativeCase` or a `PortCase`."""
+    """The fields that all cases share. Every case is a `PortableCase`, a `NativeCase` or a `PortCase`."""
 
     name: str
     frameworks: tuple[str, ...]
-    """Those that are judged."""
+    """The frameworks whose results are judged."""
     arguments: Arguments
     dtypes: tuple[DType, ...]
     chose_dtypes: bool = False
+    """True if the dtypes were chosen, as with `dtypes=`, and are not the default."""
     devices: tuple[str, ...] | None = None
-    """None stands for whichever the run uses."""
+    """The devices to run on. None means the devices of the pytest run."""
     checks: tuple[str, ...] | None = None
-    """None stands for all that apply."""
+    """The checks to make. None means all that apply."""
     gradients: tuple[str, ...] = ("reverse",)
     wrt: tuple[int | str, ...] | None = None
     expect: Mapping[str, ExpectedError] = field(default_factory=dict)
     tolerance: Tolerance | None = None
     resolution: float | None = None
-    """The relative error beyond which a pass is coarse. None stands for each dtype's default."""
+    """The relative error beyond which a pass gets the caveat `coarse`. None means each dtype's default."""
     policy: Policy = field(default_factory=Policy)
     seed: int | None = None
     matmul: str | None = None
     """One of `MATMULS`. None keeps the caller's precision."""
     speed: bool = False
-    """Whether its calls are also timed."""
+    """If true, the call is also timed with and without XLA."""
     cards: tuple[str, ...] = ()
-    """If there are any, it is compiled for these GPUs and not run."""
+    """The GPUs that the function is compiled for. If there are any, it is not run."""
     usage: Usage | None = None
-    """For a model that `jitconform check` has loaded, how production calls it."""
+    """The other calls that production would make. Only a model that `jitconform check` has loaded has them."""
     family: str | None = None
     variant: str | None = None
 
     @property
     def callables(self) -> list[Function]:
-        """The user's functions in it."""
+        """The functions that the user gave for this case."""
         return []
 
     @property
     def is_catalogued(self) -> bool:
-        """Whether it is one op of the catalogue. Those draw empty and open inputs on purpose, and get no caveats."""
+        """True if the case is one op of the catalogue.
+
+        Such a case gets no caveats, because it draws empty inputs, and inputs with unspecified results, on purpose.
+        """
         return False
 
     def has_gradients(self, tested: DType) -> bool:
         return bool(self.differentiated(tested))
 
     def differentiated(self, tested: DType) -> list[int]:
-        """The positions, among the arrays, of those that gradients are taken for."""
+        """Return the positions in `arguments.arrays` of the arrays that the function is differentiated by."""
         arrays = zip(self.arguments.slots, self.arguments.dtypes_under(tested), strict=True)
         frozen = self.usage.frozen if self.usage else ()
         return [
@@ -141,7 +148,7 @@ class Case:
                 if not self.cards:
                     yield from (Cell(self, check, framework, device, dtype, mode) for device in devices)
                 elif check in ("values", "gradients") and "gpu" in (self.devices or DEVICES):
-                    # What TensorFlow can do without a GPU is the same for every card.
+                    # Without a GPU, TensorFlow's check is the same for every card, so it gets one cell.
                     cards = self.cards if FRAMEWORKS[framework].lowers_for_cuda else [None]
                     yield from (Cell(self, COMPILE_ONLY, framework, "gpu", dtype, mode, card) for card in cards)
 
@@ -160,18 +167,19 @@ class Case:
 
 @dataclass(frozen=True, kw_only=True)
 class PortableCase(Case):
-    """A function written against `xp`, whose truth is its recorded program."""
+    """A function written against `xp`. The right answer comes from the program that is recorded from it."""
 
     function: Function
     single_op: bool = False
-    """A catalogue op, held to its own budget."""
+    """True if the function is one op of the catalogue, which is then held to that op's own budget."""
     presentation: Presentation | None = None
     contracts: Mapping[str, Contract] = field(default_factory=dict)
-    """Where the inputs are invalid: by framework, or by that and a device, as in `tf-gpu`."""
+    """What each framework promises if the inputs are invalid. A key is a framework, such as `tf`, or a framework on one
+    device, such as `tf-gpu`."""
     keeps: Any = None
-    """As in the catalogue's `Invalid`."""
+    """The values that a framework which tolerates the invalid input must still return. See `Invalid.keeps`."""
     for_gpu: Callable[[Array], Array] | None = None
-    """Makes of each drawn array one that a GPU's library takes."""
+    """A function that converts each drawn array to one that a GPU library accepts. See `Op.for_gpu`."""
 
     @property
     def is_catalogued(self) -> bool:
@@ -189,14 +197,14 @@ class NativeCase(Case):
     functions: Mapping[str, Function]
     reference: Function | None = None
     jit_compile: bool = False
-    """Compile it even if it is a `tf.function` that does not ask for that."""
+    """If true, a `tf.function` is compiled even if it lacks `jit_compile=True`."""
 
     @property
     def callables(self) -> list[Function]:
         return [*self.functions.values(), *filter(None, [self.reference])]
 
     def has_gradients(self, tested: DType) -> bool:
-        """Always, since only a trace shows whether the function has weights."""
+        """Return True, since only a trace shows whether the function has weights."""
         return True
 
 
@@ -205,16 +213,16 @@ class PortCase(NativeCase):
     """Two functions that must agree: one in each framework, or a rewrite and its original in the same one."""
 
     original: str
-    """The framework of the function that is the truth."""
+    """The framework whose function gives the right answer."""
     rewritten: Function | None = None
-    """The original, where that framework's entry in `functions` is a rewrite of it."""
+    """The original function, if that framework's entry in `functions` is a rewrite of it."""
 
     @property
     def callables(self) -> list[Function]:
         return [*super().callables, *([] if self.rewritten is None else [self.rewritten])]
 
     def judges_a_port(self, framework: str) -> bool:
-        """Whether this framework's function is held to the original, as opposed to being the original."""
+        """Return True if this framework's function is compared with the original, and False if it is the original."""
         return self.rewritten is not None or framework != self.original
 
 
@@ -223,12 +231,12 @@ class InterceptedCase(NativeCase):
     """A call that a test has made. Its function replays the trace, so none of the test's Python runs again."""
 
     run: Callable[[Mapping[str, Any]], Returned] | None
-    """What the call gave, from the function's variables by name. None if it was not compiled."""
+    """A function that returns what the call gave, from the variables by name. None if the call was not compiled."""
     identity: str
-    """The same for two calls with the same trace, in any process."""
+    """A key that is equal for two calls with the same trace, even in different processes."""
     result_names: tuple[str, ...] | None = None
     most_work: int | None = None
-    """See `ImportOptions`."""
+    """The most `Step.work` that importing the trace may take; see `ImportOptions`."""
 
 
 @dataclass(frozen=True)
@@ -241,7 +249,7 @@ class Cell:
     device: str
     dtype: DType
     mode: str | None = None
-    """How a gradient is taken."""
+    """How a gradient is taken, such as "reverse" or "forward-reverse"."""
     card: str | None = None
 
     @property
@@ -250,7 +258,7 @@ class Cell:
 
     @property
     def frameworks(self) -> tuple[str, ...]:
-        """Those that it runs: its own, and a port's original."""
+        """The frameworks that the cell runs: its own, and that of the original if the case is a port."""
         original = None if self.check == COMPILE_ONLY else getattr(self.case, "original", None)
         return tuple(dict.fromkeys((self.framework, original or self.framework)))
 
@@ -264,7 +272,7 @@ class Cell:
         return f"{self.case.name}[{'-'.join(filter(None, parts))}]"
 
     def labelled(self, result: Result) -> Result:
-        """`result`, with the fields that say which cell it is about."""
+        """Return `result` with the fields filled in that identify this cell."""
         return replace(
             result,
             id=self.name,

@@ -19,14 +19,14 @@ INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uin
 NAMES = (*FLOATS, *COMPLEX, *INTEGERS, "bool")
 NARROW = ("float8_e4m3fn", "float8_e5m2", "int4", "uint4")
 """Dtypes that only casts are tested on."""
-_RUN = 2**16
-"""Large arrays are compared so many words at a time, since most that differ do so at once."""
+_CHUNK = 2**16
+"""`same_bits` compares this many words at a time, since most arrays that differ do so in their first words."""
 HAS_EXTENDED = bool(np.finfo(np.longdouble).eps < np.finfo(np.float64).eps)
-"""Whether NumPy has a float that is wider than float64. On Apple silicon it has none."""
+"""True if NumPy has a float that is wider than float64. On Apple silicon it has none."""
 
 
 def resolve(dtype: Any) -> DType:
-    """The dtype for a name, or for a NumPy, TensorFlow or JAX dtype."""
+    """Return the NumPy dtype for a name, or for a NumPy, TensorFlow or JAX dtype."""
     try:
         resolved: DType = np.dtype(getattr(dtype, "as_numpy_dtype", dtype))
     except TypeError:
@@ -41,7 +41,7 @@ def name(dtype: DType) -> str:
 
 @cache
 def kind(dtype: DType) -> str:
-    """One of float, complex, integer, bool and string."""
+    """Return "float", "complex", "integer", "bool" or "string"."""
     if dtype.kind in "SUOT":
         return "string"
     return next((k for k in ("float", "complex", "bool") if k in dtype.name), "integer")
@@ -62,7 +62,7 @@ def is_64_bit(dtype: DType) -> bool:
 
 @cache
 def real(dtype: DType) -> DType:
-    """The dtype of one part of a complex number; a real dtype is its own."""
+    """Return the dtype of a complex number's real part. A float dtype is returned unchanged."""
     return resolve(ml_dtypes.finfo(dtype).dtype)
 
 
@@ -78,7 +78,7 @@ def eps(dtype: DType) -> float:
 
 @cache
 def tiny(dtype: DType) -> float:
-    """The smallest normal number."""
+    """Return the smallest normal number."""
     return float(ml_dtypes.finfo(dtype).tiny)
 
 
@@ -89,7 +89,10 @@ def largest(dtype: DType) -> float:
 
 @cache
 def overflow_threshold(dtype: DType) -> np.floating[Any]:
-    """The magnitude from which a result rounds to infinity. Comparing with a `longdouble` is slow."""
+    """Return the magnitude from which a result rounds to infinity.
+
+    It is a `longdouble` only for 64-bit floats, because comparing with a `longdouble` is slow.
+    """
     top = np.longdouble(largest(dtype)) if bits(dtype) == 64 else np.float64(largest(dtype))
     return type(top)(top + ulp(np.asarray(top), dtype) / 2)
 
@@ -100,10 +103,10 @@ def _top_binade(dtype: DType) -> float:
 
 
 def ulp(values: Array, dtype: DType) -> Array:
-    """The spacing of `dtype` at each of `values`, which are held in a wider type."""
+    """Return the spacing of `dtype` at each of `values`, which are held in a wider type."""
     magnitude = values if values.dtype.kind == "f" else np.abs(values) * 1.0
     if magnitude.dtype == np.float64:
-        # Keeping only the exponent's bits leaves the power of two, several times faster.
+        # Masking all but the exponent's bits gives the power of two several times faster than `frexp` does.
         power = np.asarray(np.asarray(magnitude).view(np.int64) & 0x7FF << 52).view(np.float64)
         np.maximum(power, tiny(dtype), out=power)
         np.minimum(power, _top_binade(dtype), out=power)
@@ -121,24 +124,24 @@ def same_bits(one: Array, other: Array) -> bool:
         return not one.size
     word = f"u{min(one.itemsize, 8)}"
     one, other = np.ravel(one).view(word), np.ravel(other).view(word)
-    if one.size > _RUN and one.ctypes.data == other.ctypes.data:
+    if one.size > _CHUNK and one.ctypes.data == other.ctypes.data:
         return True
-    return all(np.array_equal(one[at : at + _RUN], other[at : at + _RUN]) for at in range(0, one.size, _RUN))
+    return all(np.array_equal(one[at : at + _CHUNK], other[at : at + _CHUNK]) for at in range(0, one.size, _CHUNK))
 
 
 def can_widen(dtype: DType) -> bool:
-    """Whether frameworks have a more precise dtype than this."""
+    """Return whether the frameworks have a more precise dtype than `dtype`."""
     return is_inexact(dtype) and bits(dtype) < 64
 
 
 @cache
 def doubled(dtype: DType) -> DType:
-    """The dtype in double precision. One that is not inexact is its own."""
+    """Return float64 for a float dtype, complex128 for a complex dtype, and any other dtype unchanged."""
     return np.dtype({"float": np.float64, "complex": np.complex128}.get(kind(dtype), dtype))
 
 
 def widen(values: Array, *, extended: bool = False) -> Array:
-    """Floats in double precision, or in the platform's extended precision; anything else unchanged."""
+    """Cast real and complex floats to double precision, or to `longdouble` if `extended`. Leave others unchanged."""
     match kind(values.dtype):
         case "float":
             return values.astype(np.longdouble if extended else np.float64)
@@ -148,7 +151,10 @@ def widen(values: Array, *, extended: bool = False) -> Array:
 
 
 def flush(values: Array, dtype: DType, margin: Array | float = 0.0) -> Array:
-    """`values` with the subnormals of `dtype` set to zero. No device flushes those that are normal in float32."""
+    """Return `values` with the subnormals of `dtype` set to zero.
+
+    The subnormals of float16 are kept: they are normal in float32, so no device flushes them.
+    """
     if not is_inexact(dtype) or tiny(dtype) > tiny(np.dtype(np.float32)):
         return values
     if kind(values.dtype) == "complex":

@@ -26,4 +26,4 @@ class CouldNotRun(NotApplicable):
 
 
 class InputError(ValueError):
-    """What a command was given cannot be used. The message is all that its user sees."""
+    """A command's input cannot be used. The user sees the message and nothing else."""

@@ -36,11 +36,11 @@ class Kind(StrEnum):
     NOT_REFUSED = "not-refused"
     """The compiler accepted what it should refuse."""
     ERROR_DROPPED = "error-dropped"
-    """It returns where it should raise."""
+    """The call returns where it should raise."""
     ERROR_INVENTED = "error-invented"
-    """It raises where it should return."""
+    """The call raises where it should return."""
     WRONG_ERROR = "wrong-error"
-    """It raises, but not the expected error."""
+    """The call raises another error than expected."""
     ASSERTION = "assertion"
     """A behaviour's assertion failed."""
 
@@ -70,10 +70,10 @@ class Element:
     """One element of a result, with its values as the shortest text that identifies them."""
 
     array: str
-    """Its array's path in the result."""
+    """The array's path in the result."""
     index: tuple[int, ...]
     inputs: tuple[str, ...]
-    """The arguments at this element, as text. So are the next three."""
+    """The arguments at this element. This field and the next three are text."""
     compiled: str
     right: str
     eager: str | None
@@ -81,7 +81,7 @@ class Element:
     """The absolute error that is allowed."""
     error_ulp: float | None = None
     budget_ulp: float | None = None
-    """Its error and its budget in units in the last place, for a float that is inaccurate."""
+    """The budget in ULP, as `error_ulp` is the error. Only an inaccurate float has them."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class Fault:
 
     kind: Kind
     count: int = 1
-    """How many elements; 1 for a whole call."""
+    """The number of elements; 1 for a whole call."""
     ulp: float | None = None
     """For `inaccurate`, the largest error in units in the last place; for integers, the largest difference."""
     inputs: tuple[Span, ...] = ()
@@ -105,7 +105,7 @@ class Fault:
 
     @property
     def elements(self) -> Iterable["Fault"]:
-        """Each of its elements as a fault of its own. A results file does not keep them, so they are no field."""
+        """Each wrong element as a fault of its own. This is not a field, because a results file omits the elements."""
         elements: Iterable[Fault] = vars(self).get("_elements", ())
         return elements
 
@@ -118,7 +118,7 @@ class Fault:
 
     @property
     def severity(self) -> tuple[int, float]:
-        """Orders the faults of one result: by kind, and then by how far the worst element is over its budget."""
+        """A sort key for one result's faults: the kind, and then how far the worst element is over its budget."""
         rank = ELEMENT_KINDS.index(self.kind) if self.kind in ELEMENT_KINDS else 0
         error, budget = (self.worst.error_ulp, self.worst.budget_ulp) if self.worst else (None, None)
         return rank, (error or 0) / max(budget or 0, 0.5)
@@ -134,20 +134,21 @@ class Layout:
 
 
 PROFILE_EDGES = (-512, -128, -64, -32, -16, -12, -8, -6, *range(-4, 9), 12, 16, 32, 64, 128, 512)
-"""The powers of two that divide the inputs of each sign into the bins of a profile. Part of the file's format."""
+"""The exponents of the powers of two that divide the inputs of each sign into the bins of `Accuracy.profile`. They are
+part of the results file's format."""
 
 
 @dataclass(frozen=True)
 class Accuracy:
-    """The error of the finite elements that were judged, right or wrong, in units in the last place."""
+    """The error in ULP of the finite elements that were judged, right or wrong."""
 
     ulp: float
-    """The largest. A sum that cancels can be many units off and well within its budget."""
+    """The largest error. A sum that cancels can be many ULP off and well within its budget."""
     mean_ulp: float
     budget: float
-    """Of the element with the largest error."""
+    """The budget of the element with the largest error."""
     at: Element | None = None
-    """That element, unless every one is exact."""
+    """That element, or null if all are exact."""
     profile: tuple[float | None, ...] = ()
     """For an elementwise function that is not exact, the largest error in each of 56 bins of the first argument, from
     the most negative to the most positive; null where nothing was judged. The bins of each sign are divided at 2 to the
@@ -156,7 +157,7 @@ class Accuracy:
 
 @dataclass(frozen=True)
 class Distance:
-    """How far a result is from the exact one: the error's norm over the result's. Of several arrays, the median."""
+    """The norm of a result's error over the exact result's norm. With several arrays, it is their median."""
 
     compiled: float
     eager: float | None = None
@@ -165,7 +166,7 @@ class Distance:
 
 @dataclass(frozen=True)
 class Excused:
-    """The elements that are not what the reference gives, and that a rule excuses."""
+    """The elements that differ from the reference, and that a rule excuses."""
 
     count: int
     digest: str

@@ -15,19 +15,20 @@ from jitconform.model.errors import CaseError
 Shape = tuple[int, ...]
 
 OPEN_SIZE = 8
-"""What is drawn for a size of None. The function is then also called on shorter cuts of that axis."""
+"""The length that is drawn for an axis of size None. The function is then also called with that axis shortened."""
 
 
 @dataclass(frozen=True)
 class Generator:
-    """Stands for an array among a case's arguments."""
+    """A placeholder among a case's arguments, which is sampled to an array for each dtype and seed."""
 
     shape: Shape
     default: DType
     follows: tuple[str, ...]
-    """The kinds of dtype for which it takes the cell's dtype in place of the default."""
+    """The kinds of dtype, such as "float", for which the generator draws the cell's dtype in place of `default`."""
     sample: Callable[[np.random.Generator, DType], Array]
     open_axes: tuple[int, ...] = field(default=(), kw_only=True)
+    """The axes whose size was given as None."""
 
     def dtype(self, tested: DType) -> DType:
         return tested if dtypes.kind(tested) in self.follows else self.default
@@ -41,12 +42,12 @@ def floats(
     special: bool = False,
     dtype: Any = None,
 ) -> Generator:
-    """Floats in the cell's dtype, or always in `dtype`.
+    """Draw floats in the cell's dtype, or always in `dtype`.
 
-    They are normal with deviation `scale`; uniform between `low` and `high` when both are given;
-    and half-normal beyond the bound when one is. A bound itself is never drawn, so `low=0` means
+    They are normal with deviation `scale`; uniform between `low` and `high` if both are given;
+    and half-normal beyond a single bound. A bound itself is never drawn, so `low=0` means
     positive. With `special`, a quarter are NaN, infinities, zeros and the ends of the range.
-    A size of None is open: the function is called with several sizes there, 1 among them.
+    For a size of None, the function is called with several sizes, including 1.
     """
     size, open_axes = _shape("floats", shape)
     if low is not None and high is not None and not low < high:
@@ -73,7 +74,7 @@ def floats(
 
 
 def integers(*shape: int | None, low: int = 0, high: int = 100, dtype: Any = None) -> Generator:
-    """Integers from `low` up to but not including `high`; int32 unless the cell tests an integer dtype."""
+    """Draw integers from `low` up to but excluding `high`; int32 unless the cell tests an integer dtype."""
     size, open_axes = _shape("integers", shape)
     if not low < high:
         raise CaseError(f"integers: low ({low}) must be below high ({high})")
@@ -88,7 +89,7 @@ def integers(*shape: int | None, low: int = 0, high: int = 100, dtype: Any = Non
 
 
 def booleans(*shape: int | None, p: float = 0.5) -> Generator:
-    """A mask whose elements are true with probability `p`."""
+    """Draw booleans that are true with probability `p`."""
     size, open_axes = _shape("booleans", shape)
     if not 0 <= p <= 1:
         raise CaseError(f"booleans: p is a probability, not {p}")
@@ -96,7 +97,7 @@ def booleans(*shape: int | None, p: float = 0.5) -> Generator:
 
 
 def special_values(dtype: DType) -> Array:
-    """The values on which implementations most often part ways, the most telling first."""
+    """Return the values on which implementations most often disagree, starting with the most revealing."""
     if not dtypes.is_float(dtype):
         limits = ml_dtypes.iinfo(dtype)
         wanted = (0, 1, -1, 2, -2, 7, -7, limits.max, limits.max - 1, limits.min, limits.min + 1)
@@ -116,7 +117,7 @@ def _ordinary(rng: np.random.Generator, shape: Shape, scale: float, low: float |
 
 
 def _strictly_between(values: Array, low: float | None, high: float | None) -> Array:
-    """Rounding to a narrow dtype can land on a bound or past it: step back inside."""
+    """Move back inside the bounds any value that rounding to a narrow dtype has put on a bound or past it."""
     wide = values.astype(np.float64)
     for bound, inward in ((low, 1), (high, -1)):
         if bound is not None:
@@ -126,7 +127,7 @@ def _strictly_between(values: Array, low: float | None, high: float | None) -> A
 
 
 def _shape(caller: str, sizes: tuple[Any, ...]) -> tuple[Shape, tuple[int, ...]]:
-    """The shape to draw, and its open axes."""
+    """Return the shape to draw, and the axes whose size was given as None."""
     if len(sizes) == 1 and isinstance(sizes[0], tuple | list):
         sizes = tuple(sizes[0])
     if not all(size is None or (isinstance(size, int | np.integer) and size >= 0) for size in sizes):
@@ -136,7 +137,7 @@ def _shape(caller: str, sizes: tuple[Any, ...]) -> tuple[Shape, tuple[int, ...]]
 
 
 def _fixed(caller: str, generator: Generator, dtype: Any) -> Generator:
-    """`generator`, drawing `dtype` in every cell if one is given."""
+    """Return a generator that draws `dtype` in every cell, or `generator` itself if `dtype` is None."""
     if dtype is None:
         return generator
     fixed = dtypes.resolve(dtype)

@@ -1,4 +1,4 @@
-"""Which frameworks there are, and in which versions. Finding out imports none of them."""
+"""The supported frameworks and their installed versions, which are found without importing a framework."""
 
 import re
 import sys
@@ -22,11 +22,11 @@ class Framework:
     in_ledger: tuple[str, ...]
     """The releases on which the default depth has been run, and for which the built-in ledger therefore holds."""
     unknown_shapes: bool = False
-    """Whether it traces a function without the sizes of its arguments."""
+    """True if the framework can trace a function without the sizes of its arguments."""
     lowers_for_cuda: bool = False
-    """Whether it lowers a function for CUDA on a machine without a GPU."""
+    """True if the framework can lower a function for CUDA on a machine without a GPU."""
     shards: bool = False
-    """Whether it has XLA partition a function among CPUs or GPUs."""
+    """True if the framework can have XLA partition a function among CPUs or GPUs."""
 
 
 FRAMEWORKS = {
@@ -42,7 +42,7 @@ _COMPILER_PACKAGES = re.compile("tensorflow|tf.nightly|jax|nvidia")
 
 @cache
 def why_missing(name: str) -> str | None:
-    """Say why a framework cannot be used, and what is needed. One that is too old counts as missing."""
+    """Return why a framework cannot be used, or None if it can. A version that is too old counts as missing."""
     framework = FRAMEWORKS[name]
     if not find_spec(framework.module):
         return f"{framework.title} is not installed"
@@ -52,19 +52,22 @@ def why_missing(name: str) -> str | None:
 
 
 def is_older(package: str, release: str) -> bool:
-    """Whether the installed package is older than a release. A nightly counts as the release that it leads to."""
-    return bool((found := version(package)) and Version(Version(found).base_version) < Version(release))
+    """Return whether the installed package is older than `release`. A nightly counts as the release it leads to."""
+    return bool((installed := version(package)) and Version(Version(installed).base_version) < Version(release))
 
 
 def imported() -> list[str]:
-    """The usable frameworks that this process has imported."""
+    """Return the usable frameworks that this process has imported."""
     return [
         name for name, framework in FRAMEWORKS.items() if sys.modules.get(framework.module) and not why_missing(name)
     ]
 
 
 def why_no_gpu_compiler(frameworks: Collection[str]) -> str | None:
-    """JAX's GPU compiler comes in packages of its own. TensorFlow's is in its wheel."""
+    """Return what to install to compile for a GPU, or None if nothing is missing.
+
+    JAX's GPU compiler comes in separate packages, whereas TensorFlow's is in its wheel.
+    """
     has_both = version("jax-cuda12-plugin") and version("nvidia-cuda-nvcc-cu12")
     if has_both or "jax" not in frameworks or why_missing("jax"):
         return None
@@ -74,12 +77,15 @@ def why_no_gpu_compiler(frameworks: Collection[str]) -> str | None:
 @cache
 def version(package: str) -> str | None:
     names = (package, *_OTHER_DISTRIBUTIONS.get(package, ()))
-    return next((found.version for name in names for found in metadata.distributions(name=name)), None)
+    return next((package_info.version for name in names for package_info in metadata.distributions(name=name)), None)
 
 
 def builds() -> list[str]:
-    """The frameworks' packages, and the checksums of their binaries: one built from source keeps its version."""
-    found = [each for each in metadata.distributions() if _COMPILER_PACKAGES.match(each.name or "")]
-    records = (line for each in found for line in (each.read_text("RECORD") or "").splitlines())
+    """Return the versions of the frameworks' packages, and the checksums of their binaries.
+
+    The checksums are needed because a package that is rebuilt from source keeps its version.
+    """
+    packages = [package for package in metadata.distributions() if _COMPILER_PACKAGES.match(package.name or "")]
+    records = (line for package in packages for line in (package.read_text("RECORD") or "").splitlines())
     binaries = (line for line in records if ".so" in line or ".dylib" in line)
-    return sorted({*(f"{each.name} {each.version}" for each in found), *binaries})
+    return sorted({*(f"{package.name} {package.version}" for package in packages), *binaries})

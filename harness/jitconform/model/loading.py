@@ -13,7 +13,10 @@ from jitconform.model.errors import InputError
 
 @cache
 def module_at(place: str) -> Any:
-    """A module is looked for in the current folder first. A file can import its neighbours."""
+    """Import a module or a `.py` file.
+
+    A module is looked for in the current folder first. A file can import the files beside it.
+    """
     path = Path(place).absolute()
     if place.endswith(".py") and not path.is_file():
         raise InputError(f"there is no file {place}")
@@ -28,8 +31,8 @@ def module_at(place: str) -> Any:
 def _from_file(path: Path) -> Any:
     """Import a file under its own name, or under another if that is taken, as `operator` is by the standard library."""
     name = path.stem
-    found = None if "." in name else sys.modules[name].__spec__ if name in sys.modules else find_spec(name)
-    if found and found.origin and Path(found.origin).resolve() == path.resolve():
+    existing = None if "." in name else sys.modules[name].__spec__ if name in sys.modules else find_spec(name)
+    if existing and existing.origin and Path(existing.origin).resolve() == path.resolve():
         return import_module(name)
     spec = spec_from_file_location(f"{name.replace('.', '_')}_{crc32(bytes(path)):x}", path)
     assert spec and spec.loader

@@ -13,20 +13,22 @@ GB = 10**9
 MOST_GROWTH = 0.6 * GB
 """How much a worker may gain before it is replaced. TensorFlow never frees what it has compiled."""
 PER_XDIST_WORKER = 2 * GB
-"""An xdist worker, with a worker that has loaded both frameworks and is about to be replaced."""
+"""The memory needed for one xdist worker and its supervised worker, when the latter has loaded both frameworks and has
+grown enough to be replaced."""
 BYTES_PER_VALUE = {"arguments": 64, "results": 128}
-"""What judging takes for the largest array, in copies at higher precision."""
+"""The bytes that judging needs for each value of the largest array, which it copies at higher precision."""
 BYTES_PER_OTHER_VALUE = 8
-"""The least that it takes for the rest, since a model's arrays are judged one after another."""
+"""The fewest bytes that judging needs for each value of the other arrays, which are judged one after another."""
 OUT_OF_MEMORY = "judging it ran out of memory; use smaller inputs, or narrow the gradients with wrt="
 _SMALL = 2**20
-"""Calls with fewer values are not worth asking the system about."""
+"""The free memory is not looked up for a call with at most this many values."""
 _LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
-"""By the controller's name in /proc/self/cgroup, for versions 2 and 1."""
+"""The file with a cgroup's memory limit, keyed by the controller's name in /proc/self/cgroup: "" in cgroup v2, and
+"memory" in v1."""
 
 
 def available(root: Path = Path("/")) -> int:
-    """In bytes. In a container the machine's free memory says little, so its limit counts too."""
+    """Return the bytes of memory that are available: the machine's free memory, or a container's limit if lower."""
     return min([psutil.virtual_memory().available, *_container_limits(root)])
 
 
@@ -46,7 +48,10 @@ def require_room(shapes: Iterable[tuple[int, ...]], what: str) -> None:
 
 
 def is_short_of_maps(pid: int, root: Path = Path("/")) -> bool:
-    """Each compiled kernel adds memory maps, and XLA segfaults when Linux refuses one more."""
+    """Return whether a process has used over half of the memory maps that Linux allows it.
+
+    Each compiled kernel adds memory maps, and XLA segfaults when Linux refuses one more.
+    """
     try:
         most = int((root / "proc/sys/vm/max_map_count").read_text())
         return (root / f"proc/{pid}/maps").read_bytes().count(b"\n") > most / 2
@@ -60,7 +65,7 @@ def _container_limits(root: Path) -> Iterator[int]:
         _, controller, name = line.split(":", 2)
         if controller in _LIMIT_FILES:
             group = Path(name.lstrip("/"))
-            for each in (group, *group.parents):
+            for folder in (group, *group.parents):
                 # A group without a limit has no such file, or "max" in it.
                 with suppress(OSError, ValueError):
-                    yield int((root / "sys/fs/cgroup" / controller / each / _LIMIT_FILES[controller]).read_text())
+                    yield int((root / "sys/fs/cgroup" / controller / folder / _LIMIT_FILES[controller]).read_text())

@@ -1,4 +1,4 @@
-"""Flattening nested arguments and results, through the frameworks' own containers too."""
+"""Flattening nests (pytrees) of arguments and results, including the frameworks' own containers."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import optree
 from jitconform.model.errors import CaseError
 
 DEEPEST = 200
-"""How many levels a nest may have. The frameworks recurse through nests in Python, which allows not many more."""
+"""The most levels that a nest may have. The frameworks recurse in Python, whose limit allows few more."""
 
 
 @dataclass(frozen=True)
@@ -17,13 +17,13 @@ class Container:
     """A framework's own container, such as a registered pytree or a ragged tensor, taken apart."""
 
     children: Mapping[str, Any]
-    """By what to append to the container's path, such as `.kernel`."""
+    """Each child, keyed by the text that it appends to the container's path, such as `.kernel`."""
     pack: Callable[[Sequence[Any]], Any]
-    """Makes another like it from other children."""
+    """A function that builds a container of the same kind from other children."""
 
 
 Unpack: TypeAlias = Callable[[Any], Container | None]
-"""Returns None for a leaf."""
+"""A function that takes a framework's container apart, or returns None for a leaf."""
 Pack: TypeAlias = Callable[[Container, Sequence[Any]], Any]
 
 
@@ -31,7 +31,7 @@ Pack: TypeAlias = Callable[[Container, Sequence[Any]], Any]
 class Leaf:
     value: Any
     path: str
-    """What leads to it from the top of the nest, such as `['w'].value`."""
+    """The path from the top of the nest to the leaf, such as `['w'].value`."""
     in_container: bool = False
 
 
@@ -40,9 +40,9 @@ class Structure:
     """A nest without its leaves."""
 
     plain: optree.PyTreeSpec
-    """The dicts, lists and tuples at its top."""
+    """The dicts, lists and tuples at the top of the nest. A framework's container counts as a leaf here."""
     containers: Mapping[int, tuple[Container, Sequence["Structure"]]]
-    """By their positions among the leaves of `plain`."""
+    """Each framework container with its children's structures, keyed by its position among the leaves of `plain`."""
 
     def unflatten(self, leaves: Iterator[Any], pack: Pack | None = None) -> Any:
         def packed(container: Container, structures: Sequence[Structure]) -> Any:
@@ -56,7 +56,7 @@ class Structure:
 
 
 def flatten(nest: Any, unpack: Unpack | None = None, depth: int = 0) -> tuple[list[Leaf], Structure]:
-    """The leaves of a nest, with dicts in the order of their keys. None is not a leaf."""
+    """Return a nest's leaves and structure. Dicts are in the order of their sorted keys, and None is not a leaf."""
     try:
         accessors, values, plain = optree.tree_flatten_with_accessor(nest)
         if depth + max(map(len, accessors), default=0) > DEEPEST:
@@ -70,8 +70,8 @@ def flatten(nest: Any, unpack: Unpack | None = None, depth: int = 0) -> tuple[li
                 key: flatten(child, unpack, depth + len(accessor) + 1) for key, child in container.children.items()
             }
             containers[position] = container, [structure for _, structure in inner.values()]
-            for key, (found, _) in inner.items():
-                leaves += [Leaf(leaf.value, f"{accessor.codify('')}{key}{leaf.path}", True) for leaf in found]
+            for key, (child_leaves, _) in inner.items():
+                leaves += [Leaf(leaf.value, f"{accessor.codify('')}{key}{leaf.path}", True) for leaf in child_leaves]
     except RecursionError:
         raise CaseError(f"an argument or a result is nested more than {DEEPEST} levels deep, or holds itself") from None
     return leaves, Structure(plain, containers)
@@ -83,5 +83,5 @@ def mapped(function: Callable[[Any], Any], nest: Any, unpack: Unpack | None = No
 
 
 def named_leaves(nest: Any, unpack: Unpack | None = None) -> dict[str, Any]:
-    """The leaves of a result by their paths, such as `result['loss']`."""
+    """Return the leaves of a result, keyed by their paths, such as `result['loss']`."""
     return {f"result{leaf.path}": leaf.value for leaf in flatten(nest, unpack)[0]}

@@ -1,4 +1,4 @@
-"""Places in the user's code."""
+"""Source locations in the user's code. A `Place` is a file and a line, with the layer or name scope if known."""
 
 import linecache
 import os
@@ -15,7 +15,7 @@ from types import FrameType
 
 _HARNESS = f"{Path(__file__).parents[1]}{sep}"
 _CHECKS = f"{_HARNESS}checks{sep}"
-"""Every function under test is called from there, so the frames beyond are not the function's."""
+"""Every function under test is called from this folder, so frames further out do not belong to the function."""
 _STANDARD_LIBRARY = f"{sysconfig.get_path('stdlib')}{sep}"
 _LONGEST_LINE = 200
 _INSTALLED = f"-packages{sep}"
@@ -24,14 +24,14 @@ _INSTALLED = f"-packages{sep}"
 @dataclass(frozen=True)
 class Place:
     file: str
-    """In a results file, one outside the working folder keeps only its name."""
+    """A results file keeps only the name of a file outside the working folder."""
     line: int
     scope: str = ""
     """The layer or name scope, such as `encoder/block_3`, where there is one."""
     backward: bool = False
-    """Whether the step belongs to the derivative of that line."""
+    """True if the step belongs to that line's derivative."""
     in_library: bool = False
-    """No frame is the user's own, so this is an installed package's line."""
+    """True if no frame is the user's, so this is a library's line."""
     caller: str = ""
     """The user's line that called this one, as `file:line`, where there is one."""
     source: tuple[str, ...] = field(default=(), compare=False)
@@ -47,11 +47,14 @@ class Place:
         return " in ".join(filter(None, parts)) + ", backward" * self.backward
 
     def if_known(self) -> "Place | None":
-        """Return None unless it has a line or a layer. A SavedModel keeps its layers' names, and no lines."""
+        """Return this location, or None if it has no line and no layer. A SavedModel has layers' names only."""
         return self if self.file or self.scope else None
 
     def inside(self, call: "Place | None") -> "Place":
-        """The place in a function or a loop's body that was called at `call`. A user's line outranks a library's."""
+        """Combine this location, inside a function or a loop's body, with `call`, the location that called it.
+
+        A line of the user's is preferred to a library's.
+        """
         if call is None:
             return self
         line = self if self.file and (not self.in_library or call.in_library or not call.file) else call
@@ -66,7 +69,7 @@ _fixed: ContextVar[tuple[Place | None] | None] = ContextVar("place", default=Non
 
 @contextmanager
 def placed_at(place: Place | None) -> Iterator[None]:
-    """A scope in which `caller` returns `place`: a step that is replayed or differentiated keeps its line."""
+    """Make `caller` return `place` in this scope, so that a replayed or differentiated step keeps its line."""
     token = _fixed.set((place,))
     try:
         yield
@@ -75,7 +78,7 @@ def placed_at(place: Place | None) -> Iterator[None]:
 
 
 def caller(outermost: FrameType | None) -> Place | None:
-    """The innermost line that is not the harness's own, among the frames that `outermost` has called."""
+    """Return the innermost line outside the harness, among the frames that `outermost` has called."""
     return fixed[0] if (fixed := _fixed.get()) else _innermost(walk_stack(sys._getframe()), outermost)
 
 
@@ -89,22 +92,22 @@ def _innermost(frames: Iterable[tuple[FrameType, int]], outermost: FrameType | N
 
 
 def among(frames: Iterable[tuple[str, int]], framework: str) -> Place:
-    """The user's innermost line, or failing that a library's. The place has no file if there is neither.
+    """Return the user's innermost line, or else a library's. If there is neither, the location's `file` is empty.
 
-    `frames` start with the innermost, and `framework` is the folder of the one that traced them.
+    `frames` start with the innermost. `framework` is the folder of the framework that traced them.
     """
-    found = Place("", 0)
+    innermost = Place("", 0)
     for file, line in frames:
         if file.startswith(_CHECKS):
             break
         if file.startswith((framework, _HARNESS, "<frozen")) or "__autograph_generated" in file:
             continue
         if _INSTALLED not in file and not file.startswith(_STANDARD_LIBRARY):
-            own = Place(file.removeprefix(f"{Path.cwd()}{sep}"), line)
-            if not found.file or found.in_library:
-                found = own
-            elif own != found:
-                return replace(found, caller=str(own))
-        elif _INSTALLED in file and not found.file:
-            found = Place(file.rpartition(_INSTALLED)[2], line, in_library=True)
-    return found
+            users_line = Place(file.removeprefix(f"{Path.cwd()}{sep}"), line)
+            if not innermost.file or innermost.in_library:
+                innermost = users_line
+            elif users_line != innermost:
+                return replace(innermost, caller=str(users_line))
+        elif _INSTALLED in file and not innermost.file:
+            innermost = Place(file.rpartition(_INSTALLED)[2], line, in_library=True)
+    return innermost

@@ -1,4 +1,4 @@
-"""How a call is spread over an assignment: who gets which share of the arguments, and what is exchanged."""
+"""How a call is spread over a device assignment: how arguments are divided, and how results are combined."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -25,9 +25,9 @@ class Collective(StrEnum):
 class Plan:
     assignment: DeviceAssignment
     sharded: frozenset[int]
-    """The positions, among the arrays, of those whose first axis is divided among the replicas."""
+    """The positions, in `Arguments.arrays`, of the arrays whose first axis is divided among the replicas."""
     partitioned: frozenset[int]
-    """Of those whose last axis is divided among each replica's partitions."""
+    """The positions of the arrays whose last axis is divided among each replica's partitions."""
     collective: Collective | None
 
     @classmethod
@@ -39,7 +39,7 @@ class Plan:
         partitioned: Iterable[int | str],
         collective: Collective | None,
     ) -> Self:
-        """`sharded` and `partitioned` hold names or positions of arguments, whose arrays must divide evenly."""
+        """Build a plan. `sharded` and `partitioned` name or number the arguments, whose arrays must divide evenly."""
         positions = _positions("sharded", sharded, arguments), _positions("partitioned", partitioned, arguments)
         plan = cls(assignment, *positions, collective)
         _require_divisible(arguments, plan.sharded, 0, assignment.replicas, "replicas")
@@ -51,7 +51,7 @@ class Plan:
         return range(self.assignment.replicas)
 
     def share(self, arguments: Arguments, rank: int) -> Arguments:
-        """The arguments as one replica sees them. The arrays may be NumPy's, a framework's or portable."""
+        """Return the arguments that replica `rank` gets. The arrays may be NumPy's, a framework's or those of `xp`."""
         arrays = arguments.arrays
         for position in self.sharded:
             rows = arrays[position].shape[0] // self.assignment.replicas

@@ -1,4 +1,8 @@
-"""The one policy that turns a result's evidence and gaps into its verdict, whichever way the check was started."""
+"""The policy that turns a result's evidence and gaps into its verdict, however the check was started.
+
+A gap is anything that a check left out or replaced. A caveat is a gap that the user may have to act on, and can accept
+by name with `allow=`.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -14,23 +18,23 @@ _WEAKENING = (Caveat.NO_INDEPENDENT_TRUTH, Caveat.NOT_COMPARED, Note.OUTSIDE_XLA
 @dataclass(frozen=True)
 class Policy:
     strict: bool = False
-    """Whether a caveat fails a result."""
+    """If true, any caveat that `allow` does not name fails a result."""
     allow: tuple[str, ...] = ()
     """The names of the gaps that are accepted."""
     needs_verdict: bool = True
-    """Whether a result without a verdict fails. An intercepted call's does not, since nobody planned that call."""
+    """If true, a result without a verdict fails. It is false for an intercepted call, which nobody planned to check."""
     seconds: float | None = None
-    """How long a cell's check may take before it ends without a verdict. None stands for the default."""
+    """How long a cell's check may take before it ends without a verdict. None means the default."""
 
     def __or__(self, other: Self) -> "Policy":
-        """Combine a case's policy with a run's. The case's limit of time outranks the run's."""
+        """Combine a case's policy with a run's. If both have a time limit, the case's is used."""
         needs_verdict = self.needs_verdict and other.needs_verdict
         return Policy(
             self.strict or other.strict, self.allow + other.allow, needs_verdict, self.seconds or other.seconds
         )
 
     def applied_to(self, result: Result) -> Result:
-        """Return the result with its final outcome, and with the fields that are views of its gaps."""
+        """Return the result with its final outcome, and with the fields that are derived from its gaps."""
         gravest_first = sorted(result.gaps, key=lambda gap: -list(Effect).index(gap.effect))
         names = dict.fromkeys(gap.name for gap in result.gaps if gap.effect is not Effect.NOTE)
         caveats = [next(gap for gap in gravest_first if gap.name == name) for name in names]
@@ -56,5 +60,5 @@ class Policy:
 
 
 def has_evidence(results: Iterable[Result]) -> bool:
-    """Whether any of the results judged something. Without that there is no verdict, even if nothing failed."""
+    """Return whether any result judged something. If none did there is no verdict, even though nothing failed."""
     return any(result.outcome in (Outcome.CONFORMS, Outcome.DIFFERS) or result.known for result in results)

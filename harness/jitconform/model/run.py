@@ -10,7 +10,7 @@ from jitconform.model.dtypes import Array
 from jitconform.model.errors import MissingOp
 
 Arrays: TypeAlias = Mapping[str, Array]
-"""A result's arrays by their paths in its nest."""
+"""A result's arrays, keyed by their paths in the result's pytree."""
 
 
 class Phase(StrEnum):
@@ -21,7 +21,7 @@ class Phase(StrEnum):
 
 
 phase_listeners: list[Callable[[Phase], None]] = []
-"""Told of each phase as it starts, so that the supervisor knows where a crash happened."""
+"""The functions that are called as each phase starts, so that the supervisor knows in which phase a crash happened."""
 
 
 def enter(phase: Phase) -> Phase:
@@ -34,9 +34,9 @@ def enter(phase: Phase) -> Phase:
 class Returned:
     arrays: Arrays
     variables: Arrays = field(default_factory=dict)
-    """By name, the final values of the variables that the call changed."""
+    """The final values of the variables that the call changed, keyed by name."""
     devices: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """For a replica, the devices whose memory holds each array."""
+    """The devices whose memory holds each array. Only a replica's result has them."""
     outside_xla: str | None = None
     """What part of the work the compiler did not do."""
 
@@ -48,7 +48,7 @@ class Raised:
     """The exception's class, then its bases."""
     text: str
     missing_op: bool = False
-    """The framework says that it has no such op, or derivative, for this dtype."""
+    """True if the framework says that it has no such op, or no such derivative, for this dtype."""
     exception: BaseException | None = field(default=None, compare=False, repr=False)
 
     @classmethod

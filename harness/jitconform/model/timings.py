@@ -21,20 +21,20 @@ class Quartiles:
 
 @dataclass(frozen=True)
 class Speed:
-    """Whether XLA is worth it. Times are wall-clock seconds."""
+    """The call's wall-clock seconds, with and without XLA."""
 
     compile: float
-    """What the first compiled call takes beyond a later one. That includes tracing."""
+    """The first compiled call's extra time, which includes tracing."""
     with_xla: Quartiles
     without_xla: Quartiles
-    """In TensorFlow a plain `tf.function`; in JAX one op after another."""
+    """A plain `tf.function` in TensorFlow; op-by-op execution in JAX."""
     calls: int
-    """How many of each were timed."""
+    """The number of timed calls of each kind."""
     pays_after: int | None
-    """The number of calls from which XLA has saved time. None unless its quartiles are wholly below the other's."""
+    """The calls needed to repay compiling. Null unless the quartiles with XLA are wholly below those without."""
     peak_bytes: int | None = None
     recompiles: tuple[str, ...] = ()
-    """In words, the changes of its arguments that make it compile again."""
+    """The changes of arguments that cause another compile, in words."""
 
     @property
     def is_slower(self) -> bool:

@@ -1,4 +1,4 @@
-"""How production calls a model: the calls that a cell makes of it besides the first."""
+"""The further calls that a cell makes of a model, to imitate how production would call it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -12,24 +12,25 @@ class Variation:
     """Other inputs for a model, or another way to trace it."""
 
     words: str
-    """For valid inputs a noun, such as "a batch of one". For invalid ones a clause, such as "`age` is NaN"."""
+    """The variation's name in reports: a noun for valid inputs, such as "a batch of one", and a clause for invalid
+    inputs, such as "`age` is NaN"."""
     arrays: Sequence[Array]
-    """They take the place of the call's first arrays. The weights, which come after them, stay."""
+    """The arrays that replace the call's first arrays. The weights, which come after them, are kept."""
     checks: tuple[str, ...] = ("values",)
     function: Callable[..., Any] | None = None
-    """Takes the place of the case's function."""
+    """A function that replaces the case's function."""
     otherwise: "Variation | None" = None
-    """What to try if the model raises on this one without XLA too."""
+    """The variation to try instead if the model raises on this variation even without XLA."""
     is_optional: bool = False
-    """Whether the model may well raise on it, as on a size that the harness has made up."""
+    """True if the model is allowed to raise on this variation, as on a size that the harness has made up."""
 
 
 @dataclass(frozen=True)
 class Usage:
     valid: Sequence[Variation] = ()
-    """These count for the verdict."""
+    """The variations with valid inputs, whose results count towards the verdict."""
     invalid: Sequence[Variation] = ()
-    """What XLA changes on these is only measured."""
+    """The variations with invalid inputs. What XLA changes on them is reported, and does not affect the verdict."""
     frozen: tuple[str, ...] = ()
     """The names of the arguments that hold weights which are not trained."""
     wrapped: dict[str, Any] = field(default_factory=dict, compare=False)
