@@ -1,1 +1,1 @@
-"""What users call. `jitconform/__init__.py` says which of it is public."""
+"""The functions that users call. `jitconform/__init__.py` says which of them are public."""

@@ -13,7 +13,8 @@ from jitconform.model.dtypes import Array
 from jitconform.model.errors import CaseError
 from jitconform.model.result import Outcome, Result
 
-# These bring the catalogue and SciPy, which an xdist controller would wait for and never use.
+# Importing this at run time would load the catalogue and SciPy, which an xdist controller would wait for and never use.
+# `Backend` imports `Namespace` late for the same reason.
 if TYPE_CHECKING:
     from jitconform.backends.protocol import Driver
 
@@ -57,7 +58,7 @@ def behaviour(
 
 
 class Undefined(Exception):
-    """Ends a behaviour whose framework lacks the notion."""
+    """Raised by `Backend.undefined` to end a behaviour that the framework cannot do at all."""
 
 
 class Backend:
@@ -79,46 +80,46 @@ class Backend:
         return self._driver.module
 
     def pick(self, **by_framework: T) -> T:
-        """This framework's alternative: `backend.pick(tf=TypeError, jax=ValueError)`."""
+        """Return this framework's alternative: `backend.pick(tf=TypeError, jax=ValueError)`."""
         if self.name not in by_framework:
             raise CaseError(f"backend.pick has no alternative for {self.name}")
         return by_framework[self.name]
 
     def jit(self, function: Function, **options: Any) -> Any:
-        """`tf.function(function, jit_compile=True, **options)` or `jax.jit(function, **options)`."""
+        """Return `tf.function(function, jit_compile=True, **options)` or `jax.jit(function, **options)`."""
         return self._driver.jit(function, **options)
 
     def eagerly(self) -> AbstractContextManager[Any]:
-        """A scope of `run_functions_eagerly(True)` or `disable_jit()`."""
+        """Return a scope of `run_functions_eagerly(True)` or `disable_jit()`."""
         return self._driver.eagerly()
 
     def native(self, portable: Function) -> Function:
-        """A portable function, as a function of this framework's arrays."""
+        """Convert a portable function to one of this framework's arrays."""
         from jitconform.program.namespace import Namespace, on_machine
 
         native: Function = on_machine(Namespace(self._driver), portable, self._driver.is_array)
         return native
 
     def array(self, values: Any, dtype: Any = None) -> Any:
-        """An array on the device. Python numbers become float32 or int32 unless `dtype` says otherwise."""
+        """Put an array on the device. Without `dtype`, Python numbers become float32 or int32."""
         from jitconform.program.namespace import Namespace
 
         return Namespace(self._driver).asarray(values, dtype).held
 
     def numpy(self, array: Any) -> Array:
-        """The contents of an array or a variable."""
+        """Convert an array or a variable to NumPy."""
         return self._driver.to_numpy(array)
 
     def observe(self, what: str) -> None:
-        """Record a word or two on what the framework did, whatever the outcome, for comparing frameworks."""
+        """Record briefly what the framework did, whatever the outcome, for comparing frameworks."""
         self._result = replace(self._result, observed=what)
 
     def differs(self, rule: str) -> None:
-        """If the behaviour passes, record that it did so by a rule that leaves the answer open."""
+        """Record a pass as `differs`, because `rule` leaves the answer unspecified."""
         self._result = replace(self._result, outcome=Outcome.DIFFERS, message=rule)
 
     def undefined(self, reason: str) -> NoReturn:
-        """End the behaviour here, recording that the framework cannot do this at all."""
+        """End the behaviour as `undefined`: the framework cannot do this at all."""
         raise Undefined(reason)
 
     @property
@@ -127,6 +128,6 @@ class Backend:
 
 
 def take_result(backend: Backend) -> Result:
-    """What a behaviour has recorded. Its other parameter sets share the backend, so it starts afresh."""
+    """Return what a behaviour has recorded, and reset the backend, which its other parameter sets share."""
     result, backend._result = backend._result, Result(Outcome.CONFORMS)
     return result

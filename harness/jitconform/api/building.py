@@ -1,4 +1,4 @@
-"""From the arguments of `case`, `check` and `assert_conforms` to a `Case`, or to a clear error."""
+"""Turn the arguments of `case`, `check` and `assert_conforms` into a `Case`, or raise a clear `CaseError`."""
 
 import inspect
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -119,7 +119,7 @@ def build(portable: Function | None, given: Mapping[str, Any]) -> Case:
 
 
 def _port(portable: Function | None, functions: Mapping[str, Function], options: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the fields that make the case a port. There are none for one function alone."""
+    """Return the fields of a `PortCase`, or an empty dict if there is no second function to compare with."""
     framework, *others = functions
     _require(options, "original", lambda given: isinstance(given, str) or callable(given), "a function, 'tf' or 'jax'")
     if isinstance(original := options.get("original", framework), str):
@@ -142,13 +142,13 @@ def _sharded(portable: Function | None, options: Mapping[str, Any], common: Mapp
     if portable is None:
         raise CaseError("shard_axis= is for a portable function; give a JAX function arrays that are sharded")
     _require(options, "shard_axis", lambda axis: type(axis) is int, "an axis, such as 0")
-    able = [name for name, framework in FRAMEWORKS.items() if framework.shards]
-    own = {
-        "frameworks": choose("framework that shards", options.get("frameworks", able), able),
+    can_shard = [name for name, framework in FRAMEWORKS.items() if framework.shards]
+    overrides = {
+        "frameworks": choose("framework that shards", options.get("frameworks", can_shard), can_shard),
         "checks": common["checks"] or ("values", "gradients"),
     }
     return PortableCase(
-        function=portable, presentation=Presentation(sharded=options["shard_axis"]), **{**common, **own}
+        function=portable, presentation=Presentation(sharded=options["shard_axis"]), **{**common, **overrides}
     )
 
 
@@ -157,7 +157,7 @@ def _allowed(given: Any) -> tuple[str, ...]:
 
 
 def choose(what: str, given: Any, allowed: Collection[str]) -> tuple[str, ...]:
-    """`given`, one name or several, if each is allowed."""
+    """Return `given`, which is one name or several, as a tuple. Raise `CaseError` if a name is not in `allowed`."""
     names = several(given)
     for name in names:
         if name not in list(allowed):
@@ -194,8 +194,11 @@ def _functions(portable: Function | None, options: Mapping[str, Any]) -> dict[st
 
 
 def _arguments(function: Function, options: Mapping[str, Any], unpack: Unpack | None) -> Arguments:
-    """`unpack` is None for a portable function, whose first parameter is `xp`."""
-    skip = unpack is None
+    """Check the arguments against the function's signature, and flatten them.
+
+    `unpack` is None for a portable function, whose first parameter is `xp`.
+    """
+    takes_xp = unpack is None
     _require(options, "args", lambda args: isinstance(args, tuple | list), "a tuple, such as args=(x,)")
     _require(options, "kwargs", lambda kwargs: isinstance(kwargs, Mapping), "a dict")
     args, kwargs = options.get("args", ()), options.get("kwargs", {})
@@ -204,28 +207,28 @@ def _arguments(function: Function, options: Mapping[str, Any], unpack: Unpack | 
     except ValueError:  # Built-in functions may have none.
         return Arguments.of(args, kwargs, (), unpack)
     try:
-        signature.bind(*[None] * skip, *args, **kwargs)
+        signature.bind(*[None] * takes_xp, *args, **kwargs)
     except TypeError as error:
-        hint = "; a portable function takes xp first" if skip else ""
+        hint = "; a portable function takes xp first" if takes_xp else ""
         raise CaseError(f"the arguments do not fit the signature {signature}: {error}{hint}") from None
     positional = [p.name for p in signature.parameters.values() if p.kind < p.VAR_POSITIONAL]
-    return Arguments.of(args, kwargs, positional[skip:], unpack)
+    return Arguments.of(args, kwargs, positional[takes_xp:], unpack)
 
 
 def _dtypes(arguments: Arguments, chosen: Any, *, only_one: bool) -> tuple[DType, ...]:
     followed = {kind for a in arguments.arrays if isinstance(a, Generator) for kind in a.follows}
-    every = arguments.dtypes_under(np.dtype(np.float32))
-    # A cell is named for its plain arguments. The first array of a sparse tensor, say, is its indices.
-    usual = [dtype for slot, dtype in zip(arguments.slots, every, strict=True) if not slot.in_container]
+    all_dtypes = arguments.dtypes_under(np.dtype(np.float32))
+    # A cell is named after a plain array's dtype, not a container's: a sparse tensor's first array is its indices.
+    plain_dtypes = [dtype for slot, dtype in zip(arguments.slots, all_dtypes, strict=True) if not slot.in_container]
     if chosen is None:
         if "float" in followed:
             return tuple(map(dtypes.resolve, ["float32"] if only_one else dtypes.FLOATS))
-        return (usual[0] if usual else np.dtype(np.float32),)
+        return (plain_dtypes[0] if plain_dtypes else np.dtype(np.float32),)
     resolved = tuple(dict.fromkeys(map(dtypes.resolve, several(chosen))))
     if not resolved:
         raise CaseError("choose at least one dtype")
     for dtype in resolved:
-        if dtypes.kind(dtype) not in followed and [dtype] not in (usual[:1], every[:1]):
+        if dtypes.kind(dtype) not in followed and [dtype] not in (plain_dtypes[:1], all_dtypes[:1]):
             raise CaseError(f"no argument can be drawn as {dtype}; literal arrays keep their own dtype")
     return resolved
 

@@ -1,4 +1,4 @@
-"""A replica's exception in a form that reaches another process."""
+"""A replica's exception, in a form that can be pickled and sent to another process."""
 
 import pickle
 import traceback
@@ -8,14 +8,14 @@ from typing import Any, Self
 
 
 class UnpicklableError(Exception):
-    """Stands in for an exception that did not survive pickling. The message is its class and its message."""
+    """A stand-in for an exception that did not survive pickling. Its message has that exception's class and message."""
 
 
 @dataclass(frozen=True)
 class CarriedError:
     error: BaseException
     printed: str
-    """With its traceback, causes and notes. Pickling drops a traceback, so it is kept as text."""
+    """The exception as Python prints it, with traceback, causes and notes. Pickling would drop the traceback."""
 
     @classmethod
     def of(cls, error: BaseException) -> Self:
@@ -29,7 +29,7 @@ class CarriedError:
         return "".join(traceback.format_exception_only(self.error)).rstrip()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # The error is pickled apart, so that one that cannot be loaded does not take the others with it.
+        # Each error is pickled separately, so that an error that cannot be loaded does not lose the other replicas'.
         try:
             pickled = pickle.dumps(self.error)
         except Exception:
@@ -38,8 +38,8 @@ class CarriedError:
 
 
 def _load(pickled: bytes | None, summary: str, printed: str) -> CarriedError:
-    # An exception is rebuilt by calling its class with its message. One whose constructor expects
-    # something else, as JAX's tracer errors do, raises here or comes back saying something else.
+    # Unpickling calls the exception's class with its message. If the constructor expects something else, as those of
+    # JAX's tracer errors do, that either raises or gives an exception with another message.
     with suppress(Exception):
         if pickled and (loaded := CarriedError(pickle.loads(pickled), printed)).summary == summary:
             return loaded

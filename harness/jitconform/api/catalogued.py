@@ -1,4 +1,7 @@
-"""From an op of the catalogue to its cases at each depth. docs/reference/catalogue.md has this as a table."""
+"""Expand an op of the catalogue into its cases at each depth. docs/reference/catalogue.md has this as a table.
+
+A presentation is a way to hand the same operands to the compiler, such as constants, under `vmap` or sharded.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -43,29 +46,29 @@ def _lowered_for_cuda(op: Op, case: PortableCase) -> PortableCase:
 
 def _run_cases(op: Op, depth: Depth) -> Iterator[PortableCase]:
     names = dict.fromkeys((*dtypes.NAMES, *(kind for kind in op.kinds if kind in dtypes.NARROW)))
-    every = [dtype for dtype in map(dtypes.resolve, names) if op.takes(dtype)]
-    usual = [next((dtypes.resolve(name) for name in _USUAL if name in every), every[0])]
-    some = usual if depth < Depth.FULL else [dtype for dtype in every if dtype in (*usual, *_FEW)]
+    all_dtypes = [dtype for dtype in map(dtypes.resolve, names) if op.takes(dtype)]
+    usual = [next((dtypes.resolve(name) for name in _USUAL if name in all_dtypes), all_dtypes[0])]
+    few_dtypes = usual if depth < Depth.FULL else [dtype for dtype in all_dtypes if dtype in (*usual, *_FEW)]
     first, *others = op.samples
 
-    # A framework that lacks the op says so once.
+    # A framework that lacks the op gets a single cell, which reports that.
     lacking = tuple(name for name in FRAMEWORKS if getattr(op, name) is None)
     yield replace(_case(op, first, usual), frameworks=lacking)
-    yield _case(op, first, usual if depth is Depth.SMOKE else every)
+    yield _case(op, first, usual if depth is Depth.SMOKE else all_dtypes)
     if depth is Depth.SMOKE:
         return
     others = [sample for sample in others if sample.depth <= depth]
-    yield from (_case(op, sample, every if sample.every_dtype else some) for sample in others)
-    yield from _presentations(op, some, depth)
+    yield from (_case(op, sample, all_dtypes if sample.every_dtype else few_dtypes) for sample in others)
+    yield from _presentations(op, few_dtypes, depth)
     if op.is_product:
         at_tf32 = replace(first, variant="-".join(filter(None, (first.variant, "tf32"))))
         yield replace(_case(op, at_tf32, usual), matmul="tf32", devices=("gpu",))
-    yield from (_invalid(op, each, usual) for each in (*op.invalid, *_always_invalid(op)) if each.sample.depth <= depth)
+    yield from (_invalid(op, bad, usual) for bad in (*op.invalid, *_always_invalid(op)) if bad.sample.depth <= depth)
 
-    smooth = [dtype for dtype in every if dtypes.is_inexact(dtype) and dtype.name not in dtypes.NARROW]
-    if op.differentiable and smooth and usual[0] in smooth:
+    inexact = [dtype for dtype in all_dtypes if dtypes.is_inexact(dtype) and dtype.name not in dtypes.NARROW]
+    if op.differentiable and inexact and usual[0] in inexact:
         if first.gradients:
-            yield _gradients(op, first, smooth if depth is Depth.FULL else usual, "reverse")
+            yield _gradients(op, first, inexact if depth is Depth.FULL else usual, "reverse")
         if first.gradients and depth is Depth.FULL:
             yield _gradients(op, first, usual, "forward", "reverse-reverse")
         elif op.second_order:
@@ -75,7 +78,7 @@ def _run_cases(op: Op, depth: Depth) -> Iterator[PortableCase]:
 
 
 def _case(op: Op, sample: Sample, tested: Sequence[DType], *, differentiated: bool = False) -> PortableCase:
-    # A result's dtype is that of its first array, so a condition goes behind the data.
+    # A cell's result is labelled with the dtype of its first array argument, so a condition goes after the data.
     shift = 0 if op.arity is None else op.data.start or 0
     names = list(op.signature.parameters)[: len(sample.operands)]
 
@@ -126,7 +129,7 @@ def _presentations(op: Op, tested: Sequence[DType], depth: Depth) -> Iterator[Po
     yield presented("constant", Presentation(constants=count))
     if first.elementwise:
         yield presented("scalar", Presentation(piece=()))
-    # An elementwise op needs nothing from another shard, so it leaves the partitioner little to get wrong.
+    # An elementwise op needs no data from another shard, so the partitioner has little to get wrong.
     if depth is Depth.FULL:
         axes = {"sharded": 0} if first.elementwise else {"sharded": 0, "sharded_last": -1}
     else:
@@ -149,7 +152,7 @@ def _presentations(op: Op, tested: Sequence[DType], depth: Depth) -> Iterator[Po
 
 
 def _cut(draw: Draw, shape: tuple[int, ...], unit: int) -> Draw:
-    """The drawn values in `shape`, repeated to fill it. A free axis gets a multiple of `unit`."""
+    """Return a draw that repeats the values of `draw` to fill `shape`. A size of -1 becomes a multiple of `unit`."""
 
     def cut(rng: np.random.Generator, dtype: DType) -> Any:
         values = draw(rng, dtype)
@@ -159,8 +162,8 @@ def _cut(draw: Draw, shape: tuple[int, ...], unit: int) -> Draw:
 
 
 def _always_invalid(op: Op) -> Iterator[Invalid]:
-    """What no op accepts, unless its entry says otherwise by naming the same variant."""
-    first, named = op.samples[0], {each.sample.variant for each in op.invalid}
+    """Yield a bad axis and mismatched shapes where they apply, unless the op has its own variant of that name."""
+    first, named = op.samples[0], {invalid.sample.variant for invalid in op.invalid}
     if "axis" in op.signature.parameters and "bad_axis" not in named:
         yield Invalid(replace(first, options={**first.options, "axis": _BAD_AXIS}, variant="bad_axis"))
     if first.elementwise and op.arity == 2 and op.data == slice(None) and "bad_shapes" not in named:

@@ -16,12 +16,13 @@ from jitconform.model.errors import CaseError
 from jitconform.ops import FAMILIES
 
 made: dict[int | None, list["Declaration"]] = {}
-"""What has been declared under pytest, by `id` of `Origin.module`, so that the plugin can tell what would never run."""
+"""The declarations made under pytest, keyed by the `id` of `Origin.module`. The plugin uses them to find cases that
+would never run."""
 
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a declaration was made. Each place is a file and a line."""
+    """Where a declaration was made. `call` and `statement` are each a file and a line."""
 
     call: tuple[str, int]
     statement: tuple[str, int]
@@ -48,19 +49,19 @@ class Origin:
 
 
 class Declaration:
-    """What stands in a module for pytest to find. Marks apply to it as they do to a test function."""
+    """The object that pytest collects from a test module. Marks apply to it as they do to a test function."""
 
     __name__ = "case"
     function_name = ""
     is_portable = False
     missing: frozenset[str] = frozenset()
-    """The parameters of its function that only `parametrize` can still fill."""
+    """The parameters of the function that have no argument yet, and that only `parametrize` can still fill."""
 
     def __init__(self) -> None:
         self.origin, self.was_called = Origin.here(), False
 
     def cases(self, name: str, depth: Depth, parameters: Mapping[str, Any] | None = None) -> Iterator[Case]:
-        """The cases that it stands for. `name` is what the module calls it; `parameters` are more keyword arguments."""
+        """Yield the cases. `name` is the declaration's name in its module; `parameters` are more keyword arguments."""
         raise NotImplementedError
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -71,12 +72,12 @@ class _Single(Declaration):
     def __init__(self, function: Function | None, options: Mapping[str, Any]) -> None:
         super().__init__()
         self._function, self._options, self.is_portable = function, options, function is not None
-        first = next((each for each in (function, *map(options.get, FRAMEWORKS)) if each is not None), None)
+        first = next((given for given in (function, *map(options.get, FRAMEWORKS)) if given is not None), None)
         self.function_name = getattr(first, "__name__", "").replace("<lambda>", "")
         try:
             self._case: Case | None = build(function, options)
         except CaseError:
-            # A `parametrize` mark above it is not known yet. If none comes, collecting it raises this again.
+            # A `parametrize` mark may still supply the missing arguments. If none does, collection raises again.
             self._case, self.missing = None, _unfilled(first, options, self.is_portable)
             may_be_marked = self.origin.module and "pytest" in sys.modules
             if not (self.missing and may_be_marked and options.keys() <= Options.__annotations__.keys()):
@@ -96,13 +97,13 @@ class _Single(Declaration):
         yield replace(build(self._function, options) if parameters or not self._case else self._case, name=name)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """A portable case is still its function, so that others can build on it."""
+        """Call the portable function, so that other cases can build on this case."""
         self.was_called = True
         return (self._function or super().__call__)(*args, **kwargs)
 
 
 class _Unfinished(Declaration):
-    """`case(...)` without a function: a decorator, and an error if it is never applied."""
+    """The result of `case(...)` without a function. It is a decorator, and an error if it is never applied."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         super().__init__()
@@ -156,7 +157,7 @@ def recorded(declaration: Declaration) -> Declaration:
 
 
 def _unfilled(function: Any, options: Mapping[str, Any], takes_xp: bool) -> frozenset[str]:
-    """The required parameters that `args` and `kwargs` leave open. Empty if they do not fit in another way."""
+    """Return the required parameters that `args` and `kwargs` do not fill, or none if they do not fit at all."""
     try:
         signature = inspect.signature(function)
         args, kwargs = options.get("args") or (), options.get("kwargs") or {}

@@ -16,7 +16,7 @@ def refused(
     """Expect the compiler to refuse the function.
 
     Args:
-        error: The exception's class or a base of it, or the name of one, which needs no import.
+        error: The exception's class or a base class, or its name, which needs no import.
         phase: "trace", "lower" or "compile"; by default any of them.
         match: A regular expression to search the message for.
         runs_eagerly: Whether the function must run without the compiler, which proves who refused.

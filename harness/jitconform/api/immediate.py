@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, init=False, repr=False)
 class Report:
-    """The results of all of a case's cells. Printing it explains each."""
+    """The results of a case's cells. Printing the report explains each."""
 
     _results: tuple[Result, ...]
     _cells: tuple[Cell, ...] = field(compare=False)
@@ -46,37 +46,37 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        """Whether the check passed: every result is `ok`, and at least one judged something. `bool(report)` is this."""
+        """True if every result is `ok` and at least one judged something. `bool(report)` is the same."""
         return all(result.ok for result in self.results) and has_evidence(self.results)
 
     def __bool__(self) -> bool:
         return self.ok
 
     def known_faults(self) -> list[KnownFault]:
-        """The faults that the built-in ledger has for the function's ops, in these dtypes and installed versions.
+        """Return the built-in ledger's faults for the function's ops, in these dtypes and installed versions.
 
-        Each has a `name`, `op`, `place`, `reason`, `upstream` link and the `inputs` that would set it off, and prints
-        as one line. One that the function's constants rule out is not listed. The function is traced again, and has
-        none if it cannot be imported. `check_backends` lists only those that ordinary inputs can set off.
+        Each has a `name`, `op`, `place`, `reason`, `upstream` link and the `inputs` that trigger it, and prints as one
+        line. Faults that the function's constants rule out are omitted. The function is traced again; if the trace
+        cannot be imported, none are found. `check_backends` lists only faults that ordinary inputs can trigger.
         """
-        found = {(f.name, r.framework): f for r in self.results for f in (*r.explained_by, *r.faults_of_ops)}
+        faults = {(f.name, r.framework): f for r in self.results for f in (*r.explained_by, *r.faults_of_ops)}
         judged = {result.id for result in self.results if result.elements is not None}
         for cell in (cell for cell in self._cells if cell.name in judged):
             with checks.checking(), suppress(Unimportable):
                 for fault in locating.known.of_ops(checks.prepare(cell, 0), at_extremes=True):
-                    found.setdefault((fault.name, cell.framework), fault)
-        return list(found.values())
+                    faults.setdefault((fault.name, cell.framework), fault)
+        return list(faults.values())
 
     def explain(
         self, result: Result | None = None, *, output: str | os.PathLike[str] = "explained", absltest: bool = False
     ) -> "Explanation":
-        """Do for one of the failures, by default the first, what `jitconform explain` does for a cell.
+        """Explain one failure, by default the first, as `jitconform explain` does for a cell.
 
-        The script and the bug report go in a new folder under `output`. Print what it returns.
+        The script and the bug report go in a new folder under `output`. Print the returned explanation.
         """
         from jitconform.diagnosis.explanation import ExplainOptions, explain_here
 
-        result = result or next((each for each in self.results if each.outcome in FAILURES), None)
+        result = result or next((failure for failure in self.results if failure.outcome in FAILURES), None)
         if result is None or result not in self.results:
             raise InputError("the report has no such failure to explain")
         if not (cell := next((cell for cell in self._cells if cell.name == result.id), None)):
@@ -124,8 +124,8 @@ def check(function: Function | None = None, /, **options: Unpack[Options]) -> Re
             the side that is right, by default "tf".
         checks: Any of "compiled", "values" and "gradients". By default all that apply. "values" also covers the
             result's structure, shapes and dtypes, and confirms that the call was compiled.
-        dtypes: What the generators draw. By default the four float dtypes, or float32 alone with `expect`.
-        frameworks: Which are judged. By default all that have a function.
+        dtypes: The generators' dtypes. By default the four float dtypes, or float32 alone with `expect`.
+        frameworks: The frameworks to judge. By default all that have a function.
         devices: "cpu", "gpu" or both. By default where the function's TensorFlow variables are, or else the CPU. For
             a case, the default is the run's devices.
         gradients: "reverse", which is the default, or "forward". For second order join two, the outermost first, as
@@ -135,7 +135,7 @@ def check(function: Function | None = None, /, **options: Unpack[Options]) -> Re
         tolerance: `tolerance(rtol=, atol=, reason=)`, in place of the budget that is worked out for each element.
         matmul: "highest" or "tf32", in place of the precision that you have set in the framework. By default yours is
             kept, which on a recent GPU means TF32. The budget is that of the precision used, and the result names it.
-        seed: What the generators draw from. By default 0, or for a case `--jit-seed`.
+        seed: The generators' seed. By default 0, or for a case `--jit-seed`.
         jit_compile: Compile a `tf.function` or a SavedModel's function that does not ask for XLA itself.
         strict: Fail on any caveat that `allow` does not name.
         allow: The gaps to accept, by name, with or without `strict`. "custom-derivative" accepts a surrogate gradient.
@@ -163,7 +163,7 @@ def check(function: Function | None = None, /, **options: Unpack[Options]) -> Re
 
 
 def assert_conforms(function: Function | None = None, /, **options: Unpack[Options]) -> Report:
-    """As `check`, but raise an `AssertionError` that explains a failure, or why there is no verdict."""
+    """Run `check`, and raise an `AssertionError` that explains a failure, or why there is no verdict."""
     __tracebackhide__ = True
     report = _judge(function, options)
     if not report.ok:
@@ -182,7 +182,8 @@ def _judge(function: Function | None, options: Mapping[str, Any]) -> Report:
     for number, cell in enumerate(cells, 1):
         with showing(f"jitconform: {number} of {len(cells)}: {cell.name}"):
             result = checks.run(cell, 0, policy_of_the_run(), examine=locating.examine)
-        # By default the checks are all that apply, and only a trace shows whether a function has a gradient.
+        # Only a trace shows whether a function has a gradient. If it has none, the gradient's result is dropped, unless
+        # the user chose the checks or the result has a caveat.
         has_no_gradient = cell.check == "gradients" and result.outcome is Outcome.SKIPPED and not result.input_digest
         if case.checks or result.caveats or not has_no_gradient:
             results.append(recorded(result))
@@ -193,14 +194,17 @@ def _judge(function: Function | None, options: Mapping[str, Any]) -> Report:
 
 
 def _home(options: Mapping[str, Any]) -> str:
-    """Compiled code can use a variable only on its own device."""
+    """Return the device of the TensorFlow variables, or "cpu". Compiled code can use a variable only on its device."""
     roots = {name: options[name] for name in ("tf", "args", "kwargs") if name in options}
     return ("tf" in roots and backends.home_of(reachable(roots).objects)) or "cpu"
 
 
 @contextmanager
 def showing(progress: str) -> Iterator[None]:
-    """Show a line at the cursor, if stderr is a terminal, and then erase it. Threads would draw over each other."""
+    """Show a progress line while the scope lasts, if stderr is a terminal.
+
+    Only the main thread shows one, since several threads would draw over each other.
+    """
     stream = sys.stderr
     is_terminal = hasattr(stream, "isatty") and stream.isatty() and os.environ.get("TERM") != "dumb"
     if not is_terminal or threading.current_thread() is not threading.main_thread():

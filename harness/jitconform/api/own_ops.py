@@ -1,4 +1,4 @@
-"""`op`: a user's elementwise function, with all that an op of the catalogue gets."""
+"""`op`, which gives a user's elementwise function the same checks as an op of the catalogue."""
 
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
@@ -32,10 +32,10 @@ class _OwnOp(Declaration):
     def cases(self, name: str, depth: Depth, parameters: Mapping[str, Any] | None = None) -> Iterator[Case]:
         if parameters:
             raise CaseError("an op has the catalogue's inputs, and cannot be parametrized")
-        made = self.op_at(f"{self.origin.statement[0]}:{name}")
-        for case in catalogued.cases(made, depth):
-            frameworks = tuple(each for each in case.frameworks if getattr(made, each))
-            # Only the first derivative is known.
+        users_op = self.op_at(f"{self.origin.statement[0]}:{name}")
+        for case in catalogued.cases(users_op, depth):
+            frameworks = tuple(framework for framework in case.frameworks if getattr(users_op, framework))
+            # Only the first derivative is known, so second-order modes such as "reverse-reverse" are dropped.
             yield replace(case, frameworks=frameworks, gradients=tuple(m for m in case.gradients if "-" not in m))
 
 
@@ -51,7 +51,7 @@ def op(
     """Declare an elementwise function of one to three float arrays. Bind it to a name of a test module.
 
     pytest then checks it as it does an op of the catalogue: on special values and all over the range, as a constant
-    and a scalar, and its gradient. `jitconform sweep file.py:name` tries one of a single operand on every value.
+    and a scalar, and its gradient. `jitconform sweep file.py:name` tries a unary function on every value.
 
     Args:
         reference: The function in NumPy. It is called with float64 arrays, and differentiated by differences.
@@ -59,7 +59,7 @@ def op(
         tf: The function in TensorFlow.
         jax: The function in JAX. Give either or both.
         domain: `(low, high)`, or one such pair or None for each operand. Outside it any result is accepted.
-        dtypes: The float dtypes that it is meant for.
+        dtypes: The float dtypes to check it in.
     """
     functions = {name: function for name, function in (("tf", tf), ("jax", jax)) if function is not None}
     if not functions or not all(map(callable, (reference, *functions.values()))):
@@ -69,7 +69,7 @@ def op(
     if not 0 < len(names := _operands(reference)) <= _MOST_OPERANDS:
         raise CaseError(f"op: the reference must take 1 to {_MOST_OPERANDS} arrays, not {len(names)}")
     ranges = [] if domain is None else [domain] if np.isscalar(next(iter(several(domain)), 0)) else list(domain)
-    are_pairs = all(each is None or (np.shape(each) == (2,) and each[0] < each[1]) for each in ranges)
+    are_pairs = all(bounds is None or (np.shape(bounds) == (2,) and bounds[0] < bounds[1]) for bounds in ranges)
     if not are_pairs or len(ranges) > len(names):
         raise CaseError(f"op: domain= takes (low, high), or that or None for each operand, not {domain!r}")
     kinds = choose("dtype", [known_dtypes.name(known_dtypes.resolve(d)) for d in several(dtypes)], known_dtypes.FLOATS)
@@ -80,4 +80,4 @@ def _operands(reference: Function) -> list[str]:
     if isinstance(reference, np.ufunc):
         return usual_names(reference.nin)
     parameters = inspect.signature(reference).parameters.values()
-    return [each.name for each in parameters if each.kind < each.VAR_POSITIONAL and each.default is each.empty]
+    return [p.name for p in parameters if p.kind < p.VAR_POSITIONAL and p.default is p.empty]

@@ -25,9 +25,9 @@ _FOR_ONE_DEVICE = ("checks", "devices", "expect", "gradients", "wrt")
 
 
 class ReplicaError(ConformanceError):
-    """The failures of all the replicas that failed. It prints each with its rank and its own traceback.
+    """The errors of all failed replicas. Printing it shows each with its rank and traceback.
 
-    It can always be pickled. An error in it that cannot comes back as a stand-in, and prints as before.
+    It can always be pickled. An error that cannot is replaced by a stand-in, which prints the same.
     """
 
     def __init__(self, errors: Mapping[int, BaseException], report: Report | None = None) -> None:
@@ -41,19 +41,19 @@ class ReplicaError(ConformanceError):
 
     @property
     def errors(self) -> Mapping[int, BaseException]:
-        """By rank: what the replica raised, or else an `AssertionError` that says what is wrong with its result."""
+        """Each failed rank's exception, or else an `AssertionError` that says what is wrong with its result."""
         return MappingProxyType({rank: failure.error for rank, failure in self._failures.items()})
 
     def __str__(self) -> str:
         headline = f"replica{'s' * (len(self._failures) > 1)} {', '.join(map(str, self._failures))} failed"
-        each = (f"replica {rank}:\n{indent(failure.printed, '  ')}" for rank, failure in self._failures.items())
-        return "\n".join([headline, *each])
+        sections = (f"replica {rank}:\n{indent(failure.printed, '  ')}" for rank, failure in self._failures.items())
+        return "\n".join([headline, *sections])
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({dict(self.errors)!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Not through the constructor, which would print the errors again, now without their tracebacks.
+        # Unpickling skips the constructor, which would format the errors again after they have lost their tracebacks.
         return type(self).__new__, (type(self), *self.args), vars(self)
 
 
@@ -77,7 +77,7 @@ def assert_replicas_conform(
         function: What one replica computes, if it is portable; otherwise give `tf=` or `jax=`.
         sharded: The arguments, by name or position, whose first axis is divided among the replicas.
             Every replica gets the whole of the others.
-        partitioned: Those whose last axis is divided among the partitions of each replica.
+        partitioned: The arguments whose last axis is divided among each replica's partitions.
         collective: "sum" or "gather", to combine each array of the result across the replicas.
         options: As for `check`, but the default dtype is float32 alone.
     """
@@ -121,4 +121,4 @@ def _case(function: Function | None, options: Mapping[str, Any], collective: str
 
 
 def _collective(name: str | None) -> Collective | None:
-    return None if name is None else Collective(*choose("collective", [name], [each.value for each in Collective]))
+    return None if name is None else Collective(*choose("collective", [name], [member.value for member in Collective]))
