@@ -1,4 +1,4 @@
-"""Differentiation of a program as it is recorded: the derivative is more steps of the same program."""
+"""Automatic differentiation of a program while it is recorded. The derivative adds steps to the same program."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -34,7 +34,8 @@ class DifferentiatingRecorder(Recorder):
         return [self.apply(CATALOGUE["stack"], each, {"axis": 0}) for each in zip(*carries[1:], strict=True)]
 
     def vjp(self, function: Flat, primals: Sequence[Var], cotangents: Sequence[Var]) -> list[Var]:
-        # Fresh variables, so that only the paths through the function's own arguments count.
+        # The primals are copied to new variables, so that only paths through the function's arguments are
+        # differentiated, and not paths through a closure over the same variables.
         sources = [self._xp.reshape(self._xp.wrap(x), x.shape).held for x in primals]
         start = len(self.steps)
         results = function(sources)
@@ -60,16 +61,16 @@ class DifferentiatingRecorder(Recorder):
         return [totals[x].held if x in totals else self._xp.zeros(x.shape, x.dtype).held for x in sources]
 
     def jvp(self, function: Flat, primals: Sequence[Var], tangents: Sequence[Var]) -> list[Var]:
-        """The pullback is linear in its cotangents, and its own pullback is the pushforward."""
-        anywhere = [self._xp.ones(y.shape, y.dtype).held for y in function(list(primals))]
-        return self.vjp(lambda cotangents: self.vjp(function, primals, cotangents), anywhere, tangents)
+        """Compute the JVP as the VJP of the VJP. A VJP is linear in its cotangents, so any values serve for them."""
+        ones = [self._xp.ones(y.shape, y.dtype).held for y in function(list(primals))]
+        return self.vjp(lambda cotangents: self.vjp(function, primals, cotangents), ones, tangents)
 
     def _pull(self, step: Step, result: Var, cotangent: Value) -> tuple[Value | None, ...]:
-        """The cotangent of each operand, from that of one result."""
+        """Return the cotangent of each of the step's operands, given the cotangent of one of its results."""
         op, xp, part = step.op, self._xp, step.part(result)
         operands = list(map(xp.wrap, step.operands))
         if isinstance(op, Op) and op.slopes:
-            slopes = _each(op.slopes(xp, *operands, **step.options))
+            slopes = _as_tuple(op.slopes(xp, *operands, **step.options))
             return tuple(None if slope is None else xp.chain(cotangent, slope) for slope in slopes)
         pullbacks = op.pullback if isinstance(op, Op) else None
         pullback = pullbacks[part or 0] if isinstance(pullbacks, tuple) else pullbacks
@@ -79,10 +80,10 @@ class DifferentiatingRecorder(Recorder):
             data = range(len(operands))[op.data]
             maps = (LinearMap(op, pullback, step.options, part, p, step.tested) for p in range(len(operands)))
             return tuple(pull(xp, cotangent, operands, of) if of.position in data else None for of in maps)
-        return _each(op.apply(partial(pullback, xp, cotangent), operands, step.options))
+        return _as_tuple(op.apply(partial(pullback, xp, cotangent), operands, step.options))
 
     def _summed_to(self, cotangent: Any, shape: tuple[int, ...]) -> Any:
-        """Undo broadcasting."""
+        """Sum a cotangent over the axes along which an operand of this shape was broadcast."""
         if cotangent.shape == shape:
             return cotangent
         padded = (1,) * (cotangent.ndim - len(shape)) + shape
@@ -90,5 +91,5 @@ class DifferentiatingRecorder(Recorder):
         return self._xp.reshape(self._xp.sum(cotangent, axis=axes), shape)
 
 
-def _each(values: Any) -> tuple[Any, ...]:
+def _as_tuple(values: Any) -> tuple[Any, ...]:
     return values if isinstance(values, tuple) else (values,)

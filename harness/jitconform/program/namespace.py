@@ -1,4 +1,8 @@
-"""`xp`, and the arrays that a portable function sees."""
+"""The namespace `xp`, and the arrays that a portable function sees.
+
+A portable function is written once against `xp`. Each call goes to a machine, which either makes the framework's call
+or records the op.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,14 +23,15 @@ from jitconform.ops import CATALOGUE
 from jitconform.ops.op import Op
 
 _NUMPY_NAMES = {"power": "pow", "absolute": "abs", "rint": "round", "conjugate": "conj", "expit": "sigmoid"}
-"""Where NumPy's name is not the Array API's. Its inverse functions also start with arc, for a."""
+"""The op for each NumPy ufunc that has another name in `xp`. Apart from these, NumPy's `arcsin` is `asin`, and so
+on."""
 
 Flat: TypeAlias = Callable[[list[Any]], list[Any]]
 ScanStep: TypeAlias = Callable[[list[Any], list[Any]], list[Any]]
 
 
 class Machine(Protocol):
-    """What carries out a portable function's ops: a framework, or the recorder."""
+    """The executor of a portable function's ops: a framework's driver, or the recorder."""
 
     def constant(self, value: Array) -> Any: ...
 
@@ -35,7 +40,7 @@ class Machine(Protocol):
     def apply(self, op: Op, operands: Sequence[Any], options: Mapping[str, Any]) -> Any: ...
 
     def scan(self, step: ScanStep, init: list[Any], xs: list[Any]) -> Any:
-        """Every carry that `step(carry, x)` goes through, stacked."""
+        """Run `carry = step(carry, x)` over the first axis of `xs`, and return every carry, stacked."""
 
     def cond(self, condition: Any, if_true: Flat, if_false: Flat, operands: list[Any]) -> Any: ...
 
@@ -62,14 +67,14 @@ class Namespace:
         raise CaseError(f"xp has no {name!r}; {suggestion(name, self._ops)}")
 
     def __getitem__(self, op: Op) -> Any:
-        """The call of an op, which need not be in the catalogue."""
+        """Return the function that calls `op`, which need not be in the catalogue."""
         return partial(self._call, op) if CATALOGUE.get(op.name) is not op else getattr(self, op.name)
 
     def wrap(self, held: Any) -> "Value":
         return Value(self, held, *self._machine.describe(held))
 
     def asarray(self, values: Any, dtype: Any = None) -> "Value":
-        """A constant. Python numbers become float32 or int32 unless `dtype` says otherwise."""
+        """Return `values` as an array. Python numbers become float32 or int32 unless `dtype` says otherwise."""
         if isinstance(values, Value):
             return values if dtype is None else self.astype(values, dtype)
         array = np.asarray(values)
@@ -125,7 +130,7 @@ class Namespace:
     def cond(
         self, condition: "Value", if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any
     ) -> Any:
-        """`if_true(*operands)` or `if_false(*operands)`, in the framework's own conditional."""
+        """Return `if_true(*operands)` or `if_false(*operands)`, using the framework's own conditional."""
         nests = []
 
         def flat(branch: Callable[..., Any], held: list[Any]) -> list[Any]:
@@ -139,7 +144,7 @@ class Namespace:
         return nests[0].unflatten(map(self.wrap, chosen))
 
     def while_loop(self, condition: Callable[[Any], Any], step: Callable[[Any], Any], init: Any) -> Any:
-        """Run `carry = step(carry)` while `condition(carry)`, in the framework's own loop, and return the last."""
+        """Run `carry = step(carry)` while `condition(carry)`, in the framework's own loop. Return the final carry."""
         carried, nest = optree.tree_flatten(init)
 
         def nested(held: Sequence[Any]) -> Any:
@@ -175,16 +180,19 @@ class Namespace:
         return tuple(map(self.wrap, result)) if isinstance(result, tuple | list) else self.wrap(result)
 
     def _of_one_dtype(self, op: Op, operands: list[Any]) -> list["Value"]:
-        """Python numbers take the arrays' dtype. Arrays are never promoted: the frameworks disagree on how."""
+        """Give Python numbers the dtype of the arrays, and raise if the arrays' dtypes differ.
+
+        Arrays are never promoted, because the frameworks disagree on how to do that.
+        """
         typed = [x for x in operands if not isinstance(x, int | float | complex)] or operands[:1]
-        found = list(dict.fromkeys(self.asarray(x).dtype for x in typed))
-        if len(found) != 1:
-            raise CaseError(f"xp.{op.name} got {' and '.join(map(str, found))}; convert with xp.astype")
-        if not op.takes(found[0]) and self._ops is CATALOGUE:
-            raise CaseError(f"xp.{op.name} takes {' or '.join(op.kinds)} arrays, not {found[0]}")
-        if not dtypes.is_inexact(found[0]) and any(isinstance(x, float) for x in operands):
-            raise CaseError(f"xp.{op.name} got {found[0]} and a Python float; convert with xp.astype")
-        return [x if isinstance(x, Value) else self.asarray(x, found[0]) for x in operands]
+        distinct = list(dict.fromkeys(self.asarray(x).dtype for x in typed))
+        if len(distinct) != 1:
+            raise CaseError(f"xp.{op.name} got {' and '.join(map(str, distinct))}; convert with xp.astype")
+        if not op.takes(distinct[0]) and self._ops is CATALOGUE:
+            raise CaseError(f"xp.{op.name} takes {' or '.join(op.kinds)} arrays, not {distinct[0]}")
+        if not dtypes.is_inexact(distinct[0]) and any(isinstance(x, float) for x in operands):
+            raise CaseError(f"xp.{op.name} got {distinct[0]} and a Python float; convert with xp.astype")
+        return [x if isinstance(x, Value) else self.asarray(x, distinct[0]) for x in operands]
 
 
 def _operator(name: str, *, swapped: bool = False) -> Any:
@@ -204,6 +212,7 @@ class Value:
 
     xp: Namespace
     held: Any
+    """The machine's own object: a framework's array, or the recorder's `Var`."""
     shape: tuple[int, ...]
     dtype: DType
 
@@ -245,7 +254,8 @@ class Value:
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise CaseError("a portable function's arrays do not convert to NumPy; use the ops of xp")
 
-    # These two let NumPy constants stand left of an operator, and let the oracle record a NumPy twin.
+    # These two methods let a NumPy constant stand left of an operator, and let the oracle record a function that is
+    # written in NumPy.
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         if method != "__call__":
             return NotImplemented
@@ -260,7 +270,7 @@ class Value:
 def on_machine(
     xp: Namespace, function: Callable[..., Any], is_array: Callable[[Any], bool], unpack: Unpack | None = None
 ) -> Any:
-    """A portable function as a function of the machine's own arrays."""
+    """Convert a portable function to a function of the machine's own arrays."""
 
     def wrapped(argument: Any) -> Any:
         return mapped(lambda leaf: xp.wrap(leaf) if is_array(leaf) else leaf, argument, unpack)

@@ -1,4 +1,4 @@
-"""The one intermediate form: a function as a list of steps. It can be evaluated, edited, pickled and printed."""
+"""`Program`, the intermediate form: a function as a list of steps, to be evaluated, edited, pickled or printed."""
 
 import copyreg
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -18,7 +18,7 @@ from jitconform.ops import WITH_CALCULUS
 from jitconform.ops.op import Op
 
 CALL_OVERHEAD = 1500
-"""Calling NumPy at all costs as much as computing so many values."""
+"""The fixed cost of one NumPy call, as the number of values that could be computed in that time."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,7 @@ class Form(StrEnum):
     """The steps that are not ops."""
 
     CONSTANT = "constant"
-    """Its array is the option `value`."""
+    """The constant's array is the option `value`."""
     COND = "cond"
     """The operands are the condition, and then what the two bodies take."""
     SCAN = "scan"
@@ -54,12 +54,12 @@ class Step:
     options: Mapping[str, Any] = field(default_factory=dict)
     bodies: tuple["Program", ...] = ()
     several: bool = False
-    """Whether its results come as a sequence, even if there is one."""
+    """True if the op returns a sequence of results, even if that sequence has one element."""
     place: Place | None = None
     traced_as: str = ""
-    """The framework's name for the op that the step was imported from. It is kept only along with the place."""
+    """The framework's name for the op that the step was imported from. It is kept only if `place` is."""
     precision: Precision = FULL
-    """It matters only to a matmul or a convolution."""
+    """The precision of a matmul or a convolution. Other ops ignore it."""
 
     @property
     def name(self) -> str:
@@ -67,7 +67,7 @@ class Step:
 
     @property
     def work(self) -> int:
-        """What it costs to evaluate, in values."""
+        """The cost of evaluating the step, counted in values."""
         return CALL_OVERHEAD + self.results[0].size
 
     @property
@@ -83,7 +83,7 @@ class Step:
             yield from body.uses
 
     def part(self, result: Var) -> int | None:
-        """The position of one of several results. None for an op that returns a single array."""
+        """Return the position of `result` among the step's results, or None if the op returns a single array."""
         return self.results.index(result) if self.several else None
 
     def replay(self, xp: Any, known: Mapping[Var, Any]) -> Sequence[Any]:
@@ -106,13 +106,16 @@ class Step:
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """Itself a portable function, of one array for each input. A body may also use the variables around it."""
+    """A list of steps, which can be called as a portable function with one array for each input.
+
+    A program that is the body of a loop or a branch may also use the variables of the enclosing program.
+    """
 
     inputs: tuple[Var, ...]
     steps: tuple[Step, ...]
     outputs: tuple[Var, ...]
     paths: tuple[str, ...] = ()
-    """Where the outputs stood in what the recorded function returned, such as `result['loss']`."""
+    """Each output's path in what the recorded function returned, such as `result['loss']`."""
 
     def __call__(self, xp: Any, *arrays: Any) -> Any:
         results = self.replay(xp, {}, *arrays)
@@ -136,17 +139,17 @@ class Program:
 
     @cached_property
     def last_uses(self) -> list[list[Var]]:
-        """For each step, those of the program's own variables that nothing needs after it."""
-        own = {*self.inputs, *(var for step in self.steps for var in step.results)}.difference(self.outputs)
+        """The variables that can be freed after each step. Outputs and an enclosing program's variables never are."""
+        freeable = {*self.inputs, *(var for step in self.steps for var in step.results)}.difference(self.outputs)
         last = {var: position for position, step in enumerate(self.steps) for var in (*step.results, *step.uses)}
         finished: list[list[Var]] = [[] for _ in self.steps]
-        for var in own.intersection(last):
+        for var in freeable.intersection(last):
             finished[last[var]].append(var)
         return finished
 
     @property
     def all_steps(self) -> list[Step]:
-        """The steps with those of their bodies, each body before its own step."""
+        """The steps, including those of nested bodies. A body's steps come before the step that holds the body."""
         return [each for step in self.steps for each in (*(s for b in step.bodies for s in b.all_steps), step)]
 
     @property
@@ -155,7 +158,7 @@ class Program:
 
     @property
     def computed(self) -> list[Var]:
-        """The results of its own steps, other than constants."""
+        """The results of the top-level steps, other than constants."""
         return [var for step in self.steps if step.op is not Form.CONSTANT for var in step.results]
 
     @property
@@ -167,7 +170,7 @@ class Program:
         return any(dtypes.is_64_bit(var.dtype) for var in self.all_vars)
 
     def returning(self, *outputs: Var) -> Self:
-        """The part of the program that computes these."""
+        """Return the part of the program that computes `outputs`."""
         paths = tuple(f"result[{n}]" for n in range(len(outputs))) if len(outputs) > 1 else ("result",)
         return replace(self, outputs=outputs, paths=paths).pruned()
 
@@ -180,13 +183,13 @@ class Program:
         return {step: position for position, step in enumerate(self.steps)}
 
     def part(self, steps: Collection[Step], outputs: Sequence[Var]) -> Self:
-        """Some of its steps as a program. Whatever else they use is an input."""
+        """Return `steps` as a program of their own. Every other variable that they use becomes an input."""
         kept = replace(self, steps=tuple(step for step in self.steps if step in steps)).returning(*outputs)
-        own = {var for step in kept.all_steps for var in (*step.results, *(v for b in step.bodies for v in b.inputs))}
-        return replace(kept, inputs=tuple(var for var in dict.fromkeys(kept.uses) if var not in own))
+        local = {var for step in kept.all_steps for var in (*step.results, *(v for b in step.bodies for v in b.inputs))}
+        return replace(kept, inputs=tuple(var for var in dict.fromkeys(kept.uses) if var not in local))
 
     def pruned(self) -> Self:
-        """The program without the steps that no output depends on."""
+        """Return the program without the steps that no output depends on."""
         needed, kept = set(self.outputs), []
         for step in reversed(self.steps):
             if needed.intersection(step.results):
@@ -195,21 +198,21 @@ class Program:
         return replace(self, steps=tuple(reversed(kept)))
 
     def rewritten(self, change: Callable[[Step], Step]) -> Self:
-        """The program with `change` applied to each step, in the bodies too."""
+        """Return the program with `change` applied to each step, in the bodies too."""
         changed = map(change, self.steps)
         return replace(
             self, steps=tuple(replace(s, bodies=tuple(b.rewritten(change) for b in s.bodies)) for s in changed)
         )
 
     def at_precision(self, precision: Precision) -> Self:
-        """The program with each matmul and convolution at this precision."""
+        """Return the program with each matmul and convolution at this precision."""
         return (
             self.rewritten(lambda step: replace(step, precision=precision)) if self.precisions - {precision} else self
         )
 
     @property
     def precisions(self) -> set[Precision]:
-        """The precisions of its matmuls and convolutions of floats. TF32 applies to float32 alone."""
+        """The precisions of the program's matmuls and convolutions of floats. TF32 applies to float32 alone."""
         products = (step for step in self.all_steps if isinstance(step.op, Op) and step.op.is_product)
         return {
             step.precision.on_device(has_tf32=dtypes.bits(step.tested) == 32)
@@ -218,21 +221,21 @@ class Program:
         }
 
     def substituted(self, instead: Mapping[Var, Var]) -> Self:
-        """The program with each use of a key of `instead` replaced by its value."""
+        """Return the program with each use of a key of `instead` replaced by its value."""
 
-        def each(variables: Sequence[Var]) -> tuple[Var, ...]:
+        def swap(variables: Sequence[Var]) -> tuple[Var, ...]:
             return tuple(instead.get(var, var) for var in variables)
 
         steps = [
-            replace(step, operands=each(step.operands), bodies=tuple(body.substituted(instead) for body in step.bodies))
+            replace(step, operands=swap(step.operands), bodies=tuple(body.substituted(instead) for body in step.bodies))
             for step in self.steps
         ]
-        return replace(self, steps=tuple(steps), outputs=each(self.outputs)).pruned()
+        return replace(self, steps=tuple(steps), outputs=swap(self.outputs)).pruned()
 
 
 @cache
 def op_named(name: str) -> Op:
-    """One of the catalogue's, or a user's own by its `home`."""
+    """Return the catalogue's op of this name, or a user's own op if the name is `file.py:name`, as in `Op.home`."""
     if ":" not in name:
         return WITH_CALCULUS[name]
     if not isinstance(op := getattr(named(name), "op_at", lambda _: None)(name), Op):
@@ -240,5 +243,5 @@ def op_named(name: str) -> Op:
     return op
 
 
-# An op is full of lambdas, so it travels to a worker by name.
+# An op holds lambdas, which cannot be pickled, so it is sent to a worker by name.
 copyreg.pickle(Op, lambda op: (op_named, (op.home or op.name,)))

@@ -22,17 +22,17 @@ from jitconform.program.program import Form, Program, Step, Var
 
 
 def record(function: Callable[..., Any], arguments: Arguments, **options: bool) -> Program:
-    """The program of a portable function. The options are the recorder's."""
+    """Record a portable function as a program. The options are those of `Recorder`."""
     recorder = Recorder(**options)
     return recorder.record(recorder.native(function), arguments)
 
 
 class Recorder:
-    """The machine that notes each op instead of running it.
+    """A machine that records each op as a step instead of running it.
 
     Args:
         for_oracle: Record a composed op as its parts, which have budgets and derivatives.
-        invalid: Admit a last call that the op's reference rejects.
+        invalid: Accept a final call that the op's reference rejects, in order to test an invalid input.
     """
 
     def __init__(self, *, for_oracle: bool = False, invalid: bool = False) -> None:
@@ -45,7 +45,7 @@ class Recorder:
         return on_machine(Namespace(self), function, lambda leaf: isinstance(leaf, Var), unpack)
 
     def record(self, function: Callable[..., Any], arguments: Arguments) -> Program:
-        """Call a function of variables, and keep the steps that its result depends on."""
+        """Call `function` with a `Var` for each array, and return the steps that its result depends on."""
         inputs = tuple(Var(array.shape, array.dtype) for array in arguments.arrays)
         args, kwargs = arguments.rebuild(inputs)
         self._frame = sys._getframe()
@@ -65,8 +65,8 @@ class Recorder:
         if self._for_oracle and isinstance(op.reference, Composed):
             xp = Namespace(self, WITH_CALCULUS)
             result = op.apply(partial(op.reference.function, xp), list(map(xp.wrap, operands)), options)
-            return tuple(each.held for each in result) if isinstance(result, tuple | list) else result.held
-        # Factors that are not unique must be the same ones wherever the call is repeated.
+            return tuple(part.held for part in result) if isinstance(result, tuple | list) else result.held
+        # A decomposition's factors are not unique, so a repeated call must reuse the factors of the first call.
         key = (op, *operands, repr(options)) if op.factors and self._for_oracle else None
         if key in self._factored:
             return self._factored[key]
@@ -107,7 +107,10 @@ class Recorder:
             self.steps, self._factored = around
 
     def _results_like(self, op: Op, operands: Sequence[Var], options: Mapping[str, Any]) -> Var | tuple[Var, ...]:
-        """The results' shapes and dtypes. The reference, run on zeros, gives them and rejects ill-formed calls."""
+        """Return variables with the results' shapes and dtypes, or raise `CaseError` for an ill-formed call.
+
+        Both come from running the op's reference on zeros.
+        """
         tested = operands[op.data][0].dtype
         try:
             if isinstance(op.reference, Composed):
@@ -139,6 +142,6 @@ class Recorder:
 
 
 def require_alike(some: Sequence[Var], others: Sequence[Var], complaint: str) -> None:
-    types = [[(var.shape, var.dtype.name) for var in each] for each in (some, others)]
+    types = [[(var.shape, var.dtype.name) for var in variables] for variables in (some, others)]
     if types[0] != types[1]:
         raise CaseError(complaint.format(*types))
