@@ -1,4 +1,8 @@
-"""The catalogue: every op that a portable function can use, defined once."""
+"""The catalogue: every op that a portable function can use, defined once.
+
+Each op has a NumPy reference, a call in each framework, a derivative, test inputs and a budget, which is the tolerance
+for each element of its result.
+"""
 
 import pkgutil
 from importlib import import_module
@@ -14,4 +18,4 @@ CATALOGUE = {op.name: op for family in FAMILIES.values() for op in family}
 
 _CALCULUS = [op for module in _MODULES.values() for op in getattr(module, "CALCULUS", ())]
 WITH_CALCULUS = CATALOGUE | {op.name: op for op in (*calculus.OPS, *_CALCULUS, TRANSPOSED)}
-"""What derivatives are written in: the catalogue, and some ops that only the oracle runs."""
+"""The ops that derivatives are written in: the catalogue, and some ops that only the oracle runs."""

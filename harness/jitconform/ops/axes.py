@@ -1,4 +1,4 @@
-"""What the ops that work along an axis share: their inputs, and ways to say which axis."""
+"""Test inputs and indexing functions for the ops that work along an axis, such as reductions, scans and sorts."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,7 +11,7 @@ from jitconform.model.dtypes import Array, DType
 from jitconform.ops.samples import Operand, insert_specials, operand, ordinary, row_specials
 
 Filler = Callable[..., Operand]
-"""Takes a shape, and gives the ordinary values among which special ones are put."""
+"""A function from a shape to an operand of ordinary values, among which special values are then inserted."""
 
 _WIDTH = 9
 _BOTH_ZEROS = ((0.0, -0.0), (-0.0, 0.0)) * 2
@@ -29,7 +29,7 @@ _FLOAT_MIXTURES = (
 
 
 def from_front(axis: int, x: Any) -> int:
-    """Make a negative axis positive, as `jax.lax` requires. An axis that is out of range stays so."""
+    """Make a negative axis positive, as `jax.lax` requires. An axis that is out of range stays out of range."""
     return axis + int(x.ndim) if axis < 0 else axis
 
 
@@ -39,7 +39,11 @@ def along(x: Any, axis: int, key: int | slice) -> Any:
 
 
 def rows(filler: Filler = ordinary, *, both_zeros: bool = True) -> Operand:
-    """Short rows: first with one special value at each position, then of special values only, then ordinary."""
+    """Draw 72 rows of 9 values.
+
+    The first rows have one special value each, in every position. The next have only special values, and the rest are
+    ordinary.
+    """
     plain = filler(72, _WIDTH)
 
     def draw(rng: np.random.Generator, dtype: DType) -> Array:
@@ -52,7 +56,11 @@ def rows(filler: Filler = ordinary, *, both_zeros: bool = True) -> Operand:
 
 
 def long_rows(length: int, filler: Filler = ordinary) -> Operand:
-    """Six rows, with NaN or the least integer first in one, anywhere in the next and last in the third."""
+    """Draw six rows, of which the first four have one special value each.
+
+    NaN, or the least integer, is at the start of the first row, anywhere in the second, and at the end of the third.
+    The fourth ends in -inf, or the greatest integer.
+    """
     plain = filler(6, length)
 
     def draw(rng: np.random.Generator, dtype: DType) -> Array:
@@ -65,7 +73,7 @@ def long_rows(length: int, filler: Filler = ordinary) -> Operand:
 
 
 def product_terms(*shape: int) -> Operand:
-    """Values whose product along the last axis stays near 1, or for integers never wraps to zero."""
+    """Draw values whose product along the last axis stays near 1, or for integers never wraps to zero."""
 
     def draw(rng: np.random.Generator, dtype: DType) -> Array:
         values = ordinary(*shape).sample(rng, dtype)
@@ -78,7 +86,7 @@ def product_terms(*shape: int) -> Operand:
 
 
 def distinct(*shape: int) -> Operand:
-    """Values without ties in any float dtype, for up to 256 elements, so that an order has a derivative."""
+    """Draw values without ties, so that sorting them has a derivative. Up to 256 are distinct in any float dtype."""
 
     def draw(rng: np.random.Generator, dtype: DType) -> Array:
         if not dtypes.is_float(dtype):
@@ -90,7 +98,7 @@ def distinct(*shape: int) -> Operand:
 
 
 def float_literals(values: Sequence[float]) -> Operand:
-    """Like `fixed`, but in integer dtypes NaN and the infinities become 9, since casting them is undefined."""
+    """Draw these values, as `fixed` does. In integer dtypes NaN and infinities, whose cast is undefined, become 9."""
 
     def draw(rng: np.random.Generator, dtype: DType) -> Array:
         exact = np.array(values)
@@ -100,9 +108,12 @@ def float_literals(values: Sequence[float]) -> Operand:
 
 
 def _mixtures(dtype: DType, both_zeros: bool) -> list[Array]:
-    """Sets of values that each fill a row. Integers get neighbours at the range's ends, which floats would confuse."""
+    """Return sets of special values, each of which fills one row.
+
+    For integers they are neighbours at the ends of the range, which a detour through floats would make equal.
+    """
     if dtypes.kind(dtype) == "integer":
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-        return [np.array(each, dtype) for each in ((high - 1, high), (low + 1, low), (low, high), (low,), (high,))]
+        return [np.array(values, dtype) for values in ((high - 1, high), (low + 1, low), (low, high), (low,), (high,))]
     mixtures = _BOTH_ZEROS + _FLOAT_MIXTURES if both_zeros else _FLOAT_MIXTURES
-    return [np.array(each, dtype) for each in mixtures if dtypes.is_float(dtype)]
+    return [np.array(values, dtype) for values in mixtures if dtypes.is_float(dtype)]

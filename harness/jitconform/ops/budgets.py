@@ -1,4 +1,8 @@
-"""How far an op's result may be from the exact one. A budget is the same for every framework."""
+"""Budgets: how far each element of an op's result may be from the exact value.
+
+A budget is an absolute tolerance that is computed from the op's operands and exact result. It is the same for every
+framework. docs/reference/budgets.md lists each op's.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,18 +17,18 @@ from jitconform.model.precision import FULL, TF32, Precision
 
 @dataclass(frozen=True)
 class Application:
-    """An op's exact result, with what it was computed from and the dtype that it stands for."""
+    """One call of an op, as a budget sees it: the exact result, the dtype that it is rounded to, and the inputs."""
 
     result: Array
     dtype: DType
     operands: Sequence[Array]
     options: Mapping[str, Any]
     part: int | None = None
-    """Which result this is, where the op has several."""
+    """The position of this result, if the op has several."""
     precision: Precision = FULL
     """How a sum of products is computed."""
     is_typical: bool = False
-    """Whether a long sum is allowed its typical error and not its worst, which would compound through a deep model."""
+    """If true, a long sum is allowed its typical error. Its worst-case error would compound through a deep model."""
     on_gpu: bool = False
 
     @property
@@ -37,7 +41,7 @@ class Application:
 
 
 Budget: TypeAlias = Callable[[Application], Array]
-"""The absolute error allowed for each element."""
+"""A function that returns the absolute error allowed for each element."""
 
 
 def correctly_rounded(applied: Application) -> Array:
@@ -61,22 +65,26 @@ def ulps(count: float, half: float = 1) -> Budget:
 
 
 def from_the_rounded_result(budget: Budget) -> Budget:
-    """CUDA counts a function's error from the correctly rounded result, which is itself up to half an ULP off."""
+    """Add half an ULP to `budget` on a GPU, except in 16 bits.
+
+    CUDA counts a function's error from the correctly rounded result, which is itself up to half an ULP off.
+    """
     return lambda applied: budget(applied) + (applied.ulp / 2 if applied.on_gpu and not applied.is_half else 0)
 
 
 def accumulated(
     terms: Callable[[Application], tuple[Array, int]], *, widens: bool = False, is_plain: bool = True
 ) -> Budget:
-    """The budget of a sum, taken in any order. `terms` gives the sum of the terms' magnitudes, and their number.
+    """Return the budget of a sum in any order. `terms` gives the sum of the terms' magnitudes, and their number.
 
-    Rounding errors behave like a random walk, so n terms cost about sqrt(n) roundings of the sum of
-    magnitudes. A long 16-bit sum is only usable if it accumulates in float32 or in short blocks: it
-    gets float32's allowance, plus one rounding if the op `widens`, else that of a block of 32.
+    Rounding errors behave like a random walk, so n terms cost about sqrt(n) roundings of the sum of magnitudes. A long
+    16-bit sum is only usable if it accumulates in float32 or in short blocks. So it gets float32's allowance, plus one
+    rounding if the op `widens` to float32, or else plus the allowance for a block of 32 terms.
 
-    That is the worst case, in which the partial sums are as large as they can be. Typically they run straight to the
-    result, which costs sqrt(n) roundings of that, and wander around it by sqrt(n) terms, which costs about one
-    rounding of the sum of magnitudes. This holds if the op's result `is_plain`ly the sum.
+    That is the worst case, in which the partial sums are as large as they can be. Typically they grow steadily towards
+    the result, which costs sqrt(n) roundings of the result, and stray from that path by sqrt(n) terms, which costs
+    about one rounding of the sum of magnitudes. The typical budget applies only if `is_plain`, which means that the
+    op's result is the sum itself and not, say, its logarithm.
     """
 
     def budget(applied: Application) -> Array:
@@ -92,14 +100,19 @@ def accumulated(
     return budget
 
 
-_LONG, _EVEN = 64, 0.6
-"""Partial sums wander by the norm of the terms, which costs sqrt(n) roundings of that. For products of normal values,
-`_EVEN` times this is just below their sum of magnitudes. It is far more where a few large terms cancel, as those of a
-transformer's class tokens do, since all the small terms in between are rounded at the size of the large ones."""
+_LONG_SUM, _NORM_FACTOR = 64, 0.6
+"""In a sum of `_LONG_SUM` products or more, the sum of magnitudes counts as at least `_NORM_FACTOR * sqrt(n) * norm`,
+where `norm` is the terms' Euclidean norm. Partial sums stray by about that norm, which costs sqrt(n) roundings of it.
+For products of normally distributed values, the bound is just below the sum of magnitudes, and changes nothing. It is
+far larger where a few large terms cancel, as those of a transformer's class tokens do, since all the small terms in
+between are rounded at the size of the large ones."""
 
 
 def bilinear(product: Callable[..., Array], count: Callable[..., int]) -> Budget:
-    """The budget of a sum of `count` products. `product` of the operands' magnitudes gives the terms' magnitudes."""
+    """Return the budget of a sum of `count` products, as in a matmul or a convolution.
+
+    `product` is the op's reference. Applied to the operands' magnitudes, it gives the sum of the terms' magnitudes.
+    """
 
     def magnitudes(applied: Application) -> Array:
         return product(*map(np.abs, applied.operands), **applied.options)
@@ -107,20 +120,20 @@ def bilinear(product: Callable[..., Array], count: Callable[..., int]) -> Budget
     def norms(applied: Application) -> Array:
         return np.asarray(np.sqrt(product(*(np.abs(x) ** 2 for x in applied.operands), **applied.options)))
 
-    def wandering(applied: Application) -> tuple[Array, int]:
-        terms, found = count(*applied.operands), magnitudes(applied)
-        if applied.is_typical and terms >= _LONG:
-            found = np.fmax(found, _EVEN * np.sqrt(terms) * norms(applied))
-        return found, terms
+    def total_and_count(applied: Application) -> tuple[Array, int]:
+        terms, total = count(*applied.operands), magnitudes(applied)
+        if applied.is_typical and terms >= _LONG_SUM:
+            total = np.fmax(total, _NORM_FACTOR * np.sqrt(terms) * norms(applied))
+        return total, terms
 
-    summing = accumulated(wandering, widens=True)
+    summing = accumulated(total_and_count, widens=True)
 
     def budget(applied: Application) -> Array:
         precision, allowed = applied.precision, summing(applied)
         if precision == TF32 and dtypes.bits(applied.dtype) != 32:
             return allowed
         if _is_narrower(precision.operand_bits, applied.dtype):
-            # Hardware may truncate the factors. That shrinks the whole sum, and scatters each term.
+            # Hardware may truncate the factors. That biases the whole sum towards zero, and adds noise to each term.
             size = np.abs(applied.result) + norms(applied) if applied.is_typical else 2 * magnitudes(applied)
             allowed = allowed + 2.0 ** (1 - (precision.operand_bits or 0)) * size
         if precision.sum_bits and precision.sum_bits < (53 if dtypes.bits(applied.dtype) == 64 else 24):

@@ -10,20 +10,20 @@ from jitconform.ops.budgets import Application, Budget, accumulated, ulps
 from jitconform.ops.op import Op, Open
 
 TAIL = 2.0**-20
-"""A derivative below this is in its function's tail, where an error of a few float32 epsilons leaves no digit."""
+"""A derivative below this value is in its function's tail, where an error of a few float32 epsilons leaves no digit."""
 
 
 def _from_the_result(epsilons: float) -> Budget:
-    """The budget of a derivative that is computed from the function's rounded result, as 1 - y * y is for tanh.
+    """Return the budget of a derivative that is computed from the function's rounded result, as tanh's 1 - y * y is.
 
-    That costs an absolute error, which is accepted until the derivative is below `TAIL`. From there
-    on the derivative is judged relatively.
+    Such a formula has an absolute error of `epsilons` times ε, which is accepted while the derivative is above `TAIL`.
+    Below `TAIL` only a relative error is accepted.
     """
 
     def budget(applied: Application) -> Array:
         absolute = (1 if applied.is_half else epsilons) * dtypes.eps(applied.dtype)
         if not dtypes.is_float(applied.dtype):
-            # A complex function has poles, near which its result, and so that error, is large.
+            # Near a complex function's poles its result is large, and so is that absolute error.
             absolute = absolute * (1 + 4 * np.abs(applied.result))
         return np.asarray(2 * applied.ulp + np.where(np.abs(applied.result) > TAIL, absolute, 0))
 
@@ -31,7 +31,7 @@ def _from_the_result(epsilons: float) -> Budget:
 
 
 def sigmoid(x: Array) -> Array:
-    """The logistic function, also for complex dtypes, which `scipy.special.expit` lacks."""
+    """Compute the logistic function. Unlike `scipy.special.expit`, this also takes complex dtypes."""
     decay = np.exp(np.where(x.real < 0, x, -x))
     return np.asarray(np.where(x.real < 0, decay, 1) / (1 + decay))
 

@@ -21,10 +21,11 @@ _DRAWS = ("sample", "for_gradients", "small")
 
 
 def elementwise(arity: int, *within: Range | None, variant: str | None = None, **options: Any) -> list[Sample]:
-    """An elementwise op's sample: special values in every pairing, the edges of the range, and random values.
+    """Return an elementwise op's sample: special values in every pairing, the edges of the range, and random values.
 
-    Half of the random values are near the origin, and half from the whole range. `within` gives a range for each
-    operand, such as (-1, 1) for `asin`, from which half of those near the origin are drawn instead.
+    Half of the random values are near the origin, and half come from the dtype's whole range. `within` gives a range
+    for each operand, such as (-1, 1) for `asin`. Half of the values near the origin are then drawn from that range
+    instead.
     """
     ranges = (*within, *[None] * (arity - len(within)))
     return [Sample(tuple(_operand(p, arity, r) for p, r in enumerate(ranges)), options, variant, elementwise=True)]
@@ -52,7 +53,7 @@ def map_operand(
 
 def _operand(position: int, arity: int, within: Range | None) -> Operand:
     def paired(dtype: DType, most: int) -> Array:
-        """This operand's side of about `most` pairings at most, of the first special values."""
+        """Return this operand's values in every pairing of the first special values, up to about `most` pairings."""
         return np.meshgrid(*[_specials(dtype)[: round(most ** (1 / arity))]] * arity)[position].ravel()
 
     def draw(rng: np.random.Generator, dtype: DType) -> Array:
@@ -63,7 +64,7 @@ def _operand(position: int, arity: int, within: Range | None) -> Operand:
 
     def for_gradients(rng: np.random.Generator, dtype: DType) -> Array:
         exact = np.meshgrid(*[[0, 1, -1, 2]] * arity)[position].ravel()
-        # On the axes lie the branch cuts, where there is no derivative.
+        # Branch cuts, where there is no derivative, lie on the axes, so complex values are moved off the real axis.
         exact = exact + 0.5j if dtypes.kind(dtype) == "complex" else exact
         return np.concatenate([exact.astype(dtype), _near(rng, dtype, 300, within)])
 
@@ -102,7 +103,7 @@ def _specials(dtype: DType) -> Array:
 
 @cache
 def _edges(dtype: DType) -> Array:
-    """The values at which a function, a square or a cast starts to overflow, underflow or round, and neighbours."""
+    """Return the values where a function, a square or a cast starts to overflow, underflow or round, and neighbours."""
     match dtypes.kind(dtype):
         case "bool":
             return np.zeros(0, bool)
@@ -114,10 +115,10 @@ def _edges(dtype: DType) -> Array:
             modest = np.full_like(edges, 1.5)
             return np.concatenate([from_parts(edges, modest, dtype), from_parts(modest, edges, dtype)])
     tiny, largest, eps = dtypes.tiny(dtype), dtypes.largest(dtype), dtypes.eps(dtype)
-    places = [0.5, 1, 1.5, pi / 2, pi, 1 / eps, 0.5 / eps, eps, sqrt(eps), tiny, 2 * tiny, largest / 2, largest]
-    places += [sqrt(tiny), sqrt(largest), 1 / tiny, *(2.0**n for n in (7, 8, 15, 16, 31, 32, 63, 64))]
-    places += [log(largest), log(largest) + log(2), -log(tiny), -log(tiny) - log(eps), -log(eps)]
-    bits = np.array([p for p in places if p <= largest]).astype(dtype).view(f"i{dtype.itemsize}")
+    points = [0.5, 1, 1.5, pi / 2, pi, 1 / eps, 0.5 / eps, eps, sqrt(eps), tiny, 2 * tiny, largest / 2, largest]
+    points += [sqrt(tiny), sqrt(largest), 1 / tiny, *(2.0**n for n in (7, 8, 15, 16, 31, 32, 63, 64))]
+    points += [log(largest), log(largest) + log(2), -log(tiny), -log(tiny) - log(eps), -log(eps)]
+    bits = np.array([p for p in points if p <= largest]).astype(dtype).view(f"i{dtype.itemsize}")
     around = np.concatenate([bits + step for step in (-2, -1, 0, 1)]).view(dtype)
     return np.concatenate([around, -around])
 

@@ -1,8 +1,8 @@
-"""The ops that imported programs have beside the catalogue's, or in place of them.
+"""The ops that a program imported from a framework's trace uses in addition to the catalogue's, or in their place.
 
-A framework builds `solve`, `pinv` and their like from decompositions. The catalogue's budget for a factor grows with
-the condition number, and the next step would multiply that by the condition number again. So here the backward error
-is applied once, to the matrix, by `perturbed`, and the factors are only rounded.
+A framework builds `solve`, `pinv` and the like from decompositions. The catalogue's budget for a factor grows with the
+condition number, and the next step would multiply that error by the condition number again. So an imported program
+applies the backward error once, to the matrix, with the op `perturbed`, and its factors are only rounded.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,13 +23,16 @@ Kernel = Callable[[Sequence[Array]], tuple[Array, ...]]
 
 
 def _backward_budget(applied: Application) -> Array:
-    """An n by n matrix of errors of this size, with random signs, has the norm of the backward error."""
+    """Return the error in each element at which an n by n matrix with random signs has the backward error's norm."""
     x = applied.operands[0]
     return np.broadcast_to(backward_error(applied) * norm(x) / (2 * np.sqrt(max(*x.shape[-2:], 1))), x.shape)
 
 
 def _rounded(*orthonormal: int) -> Budget:
-    """A factor is rounded. The `orthonormal` ones, by position, are products of up to n reflections or rotations."""
+    """Return a budget that allows a decomposition's factors only their rounding.
+
+    The factors at the positions `orthonormal` get more, since they are products of up to n reflections or rotations.
+    """
 
     def budget(applied: Application) -> Array:
         if applied.part in orthonormal:
@@ -46,7 +49,7 @@ def _reflectors(a: Array) -> tuple[Array, Array]:
 
 
 def _reflectors_budget(applied: Application) -> Array:
-    """R is rounded. The vectors and the scales are of the order of 1, and err as an orthonormal factor does."""
+    """Allow R its rounding, and allow the vectors and scales, which are of order 1, an orthonormal factor's error."""
     in_r = applied.part == 0 and np.triu(np.ones(applied.result.shape, bool))
     return np.where(in_r, ulps(2)(applied), backward_error(applied) / 4)
 
@@ -83,7 +86,7 @@ _OF_NEWER_JAX = (
     _elementwise("atan2pi", lambda y, x: np.arctan2(y, x) / _pi(x), 2),
     _elementwise("fma", lambda a, b, addend: a * b + addend, 3, correctly_rounded),
 )
-"""Primitives that only some supported versions have, so that the catalogue cannot call them."""
+"""The primitives that only some supported versions of JAX have, so that the catalogue cannot call them."""
 _ORTHONORMAL = {"cholesky": (), "lu": (), "solve_triangular": (), "qr": (0,), "eigh": (1,), "svd": (0, 2)}
 
 IMPORTED = {

@@ -1,7 +1,7 @@
 """Linear algebra on stacks of matrices, and the identities that a decomposition's factors must satisfy.
 
-It works in any precision, whereas NumPy's stops at float64. A singular matrix does not raise here: its result is
-not finite.
+These functions work in any precision, whereas `numpy.linalg` stops at float64. They do not raise for a singular matrix,
+but return values that are not finite.
 """
 
 from collections.abc import Callable
@@ -31,7 +31,7 @@ def hermitian_part(a: Array) -> Array:
 
 
 def lu(a: Array) -> tuple[Array, Array, Array]:
-    """Eliminate with LAPACK's choice of pivots. Returns L and U in one matrix, the row order and its sign."""
+    """Factor `a` with LAPACK's choice of pivots. Return L and U in one matrix, the row order, and that order's sign."""
     rows = np.arange(a.shape[-2], dtype=np.int32)
     a, order, sign = a.copy(), np.broadcast_to(rows, a.shape[:-1]), np.ones(a.shape[:-2])
     for k in range(min(a.shape[-2:])):
@@ -90,7 +90,7 @@ def singular_values(x: Array) -> Array:
 
 
 def norm(a: Array) -> Array:
-    """The spectral norm, shaped to broadcast against the matrices."""
+    """Return the spectral norm, shaped to broadcast against the matrices."""
     return np.asarray(singular_values(a).max(-1, initial=0))[..., None, None]
 
 
@@ -99,16 +99,16 @@ def condition(a: Array) -> Array:
 
 
 def roundings(a: Array) -> int:
-    """Return the backward error of a stable algorithm, in epsilons of the norm of `a`.
+    """Return the backward error of a stable algorithm, as a multiple of ε times the norm of `a`.
 
-    Such an algorithm is exact for a matrix that is that far from `a`. The bounds for elimination, reflections and
-    rotations are all a small multiple of the matrix's order.
+    Such an algorithm gives the exact result for some matrix within that distance of `a`. The bounds for elimination,
+    reflections and rotations are all a small multiple of the matrix's order.
     """
     return int(4 * (max(a.shape[-2:]) + 1))
 
 
 def backward_error(applied: Application) -> float:
-    """`roundings` as a relative error. In 16 bits the multiple is 1, since 4 would leave no digit to judge."""
+    """Return `roundings` as a relative error. In 16 bits return a quarter of it, or no digit could be judged."""
     return roundings(applied.operands[0]) * dtypes.eps(applied.dtype) / (4 if applied.is_half else 1)
 
 
@@ -125,19 +125,19 @@ def vanishes(part: Array) -> Identity:
 
 
 def random_phases(rng: np.random.Generator, columns: Array) -> Array:
-    """A random factor of modulus 1 for each column."""
+    """Return a random factor of modulus 1 for each column."""
     shape = (*columns.shape[:-2], 1, columns.shape[-1])
     turns = rng.random(shape).astype(columns.real.dtype)
     return np.asarray(np.exp(2j * np.pi * turns) if columns.dtype.kind == "c" else np.sign(turns - 0.5))
 
 
 def not_hermitian(x: Array) -> Array:
-    """Mask the matrices that are not Hermitian. TensorFlow reads one triangle of those, and JAX the mean of both."""
+    """Mask the matrices that are not Hermitian. TensorFlow reads one triangle of them, and JAX averages both."""
     return np.asarray((np.abs(x - adjoint(x)) > 1e-12 * norm(x)).any((-2, -1), keepdims=True))
 
 
 def xp_adjoint(xp: Any, m: Any) -> Any:
-    """The adjoint, in a portable function."""
+    """Return the conjugate transpose, written in `xp`."""
     return xp.conj(m.mT) if m.dtype.kind == "c" else m.mT
 
 

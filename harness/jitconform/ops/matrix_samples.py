@@ -1,4 +1,4 @@
-"""Matrices whose condition is known, so that budgets stay sharp. Plain random ones are too often nearly singular."""
+"""Test matrices with a known condition number, which keeps budgets tight. Random ones are often nearly singular."""
 
 from collections.abc import Callable
 
@@ -17,14 +17,14 @@ SINGULAR = fixed([[1, 3], [2, 6]])
 
 
 def unitary(rng: np.random.Generator, shape: tuple[int, ...], like: DType) -> Array:
-    """Random orthonormal columns, complex if `like` is."""
+    """Return random orthonormal columns, which are complex if the dtype `like` is."""
     return np.linalg.qr(rng.normal(size=shape) + (1j * rng.normal(size=shape) if like.kind == "c" else 0))[0]
 
 
 def _scaled(shape: tuple[int, ...], make: Callable[[np.random.Generator, DType], Array], spread: float) -> Operand:
-    """Matrices from `make`. Of each three in a stack, two are scaled up and down by the dtype's maximum ** `spread`.
+    """Draw matrices from `make`. In a stack, two of every three are scaled up or down by `dtype's max ** spread`.
 
-    That exposes an absolute tolerance, and a test for convergence that the whole stack shares.
+    The scaling exposes an algorithm that has an absolute tolerance, or one convergence test for the whole stack.
     """
 
     def draw(rng: np.random.Generator, dtype: DType) -> Array:
@@ -35,7 +35,7 @@ def _scaled(shape: tuple[int, ...], make: Callable[[np.random.Generator, DType],
 
 
 def general(*shape: int, spread: float = 1 / 8) -> Operand:
-    """Matrices with distinct singular values from 1 to 3."""
+    """Draw matrices with distinct singular values from 1 to 3."""
     *stack, m, n = shape
 
     def make(rng: np.random.Generator, dtype: DType) -> Array:
@@ -46,7 +46,7 @@ def general(*shape: int, spread: float = 1 / 8) -> Operand:
 
 
 def hermitian(*shape: int, spread: float = 1 / 8, lowest: float = -2) -> Operand:
-    """Hermitian matrices with distinct eigenvalues from `lowest` to 3."""
+    """Draw Hermitian matrices with distinct eigenvalues from `lowest` to 3."""
 
     def make(rng: np.random.Generator, dtype: DType) -> Array:
         v = unitary(rng, shape, dtype)
@@ -60,13 +60,16 @@ def definite(*shape: int, spread: float = 1 / 8) -> Operand:
 
 
 def degenerate() -> Operand:
-    """Symmetric matrices on which a rotation or a reflection meets 0 / 0: zero, diagonal, of rank one, and tied."""
+    """Draw symmetric matrices on which a rotation or a reflection computes 0 / 0.
+
+    They are zero, diagonal, of rank one, or have repeated eigenvalues.
+    """
     ring = np.roll(np.eye(4), 1, 0)
     return fixed([np.zeros((4, 4)), np.eye(4), np.diag([2, -1, 0, 2]), np.ones((4, 4)), ring + ring.T, np.eye(4)[::-1]])
 
 
 def at_sizes(matrix: Callable[..., Operand], large: int = 33) -> list[Sample]:
-    """Full-depth samples of `matrix`: 1 by 1, one larger than an algorithm's block, and an empty stack."""
+    """Return full-depth samples of `matrix`: 1 by 1, larger than an algorithm's block size, and an empty stack."""
     shapes = {"order_1": (3, 1, 1), f"order_{large}": (large, large), "empty": (0, 3, 3)}
     samples = [each for name, shape in shapes.items() for each in sample(matrix(*shape), variant=name)]
     return with_fields(samples, depth=Depth.FULL, gradients=False)

@@ -1,4 +1,8 @@
-"""One entry of the catalogue."""
+"""`Op`, which is one entry of the catalogue, and the types of its fields.
+
+An op's reference is its definition in NumPy, and its budget is the tolerance for each element of its result. An element
+is open if no specification settles its value, as for an integer division by zero.
+"""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -30,31 +34,35 @@ ANY = (*NUMBER, "bool")
 
 @dataclass(frozen=True)
 class Open:
-    """Elements of an op's result that a rule leaves open."""
+    """The unspecified elements of an op's result, with the name of the rule in `oracle/rules.py` that says so."""
 
     rule: str
     where: Callable[..., Any]
-    """A mask, from the reference's operands and options; a tuple of masks where the result is a tuple."""
+    """A function from the operands and options to a mask of those elements, or to one mask for each result."""
     among: Callable[..., Any] | None = None
-    """`(result, *operands, **options)` to a mask of the results that are possible at all, such as indices in range."""
+    """A function from `(result, *operands, **options)` to a mask of the elements whose value is possible at all. For
+    example, an unspecified index must still be in range."""
 
 
 @dataclass(frozen=True)
 class Composed:
-    """A reference written in other ops, as `(xp, *operands, **options)`. Budget and derivative follow from theirs."""
+    """A reference written in other ops, as a function of `(xp, *operands, **options)`.
+
+    The op's budget and derivative follow from those of the ops that the function calls.
+    """
 
     function: Callable[..., Any]
 
 
 class Linearity(Enum):
-    """Stands for a pullback where the reference alone determines it."""
+    """A marker in place of a linear op's pullback (VJP rule), which is then worked out from the op's reference."""
 
     MOVES = auto()
     """Each element of the result is a copy of an operand's element, or a constant."""
     LINEAR = auto()
-    """Linear in all of its data operands together, as a sum of them is."""
+    """The op is linear in all of its data operands together, as a sum of them is."""
     MULTILINEAR = auto()
-    """Linear in each of its data operands alone, as a product of them is."""
+    """The op is linear in each of its data operands alone, as a product of them is."""
 
 
 MOVES, LINEAR, MULTILINEAR = Linearity
@@ -63,7 +71,7 @@ Pullback: TypeAlias = Callable[..., Any] | Linearity
 
 @dataclass(frozen=True)
 class Identity:
-    """Something that a decomposition's factors must satisfy: `value` is `right`, give or take `epsilons` times ε."""
+    """An equation that a decomposition's factors must satisfy: `value` equals `right` to within `epsilons` times ε."""
 
     value: Array
     right: Array
@@ -72,18 +80,19 @@ class Identity:
 
 @dataclass(frozen=True)
 class Factors:
-    """For an op whose results are not unique, and so are judged by residual."""
+    """How to judge a decomposition whose factors are not unique, and so are checked by their residuals."""
 
     identities: Callable[..., Mapping[str, Identity]]
-    """By name, from `(results, *operands, **options)`, all widened."""
+    """A function from `(results, *operands, **options)`, all widened, to the identities, keyed by name."""
     others: Callable[..., tuple[Array, ...]]
-    """`(rng, *results)` to other results that are as right."""
+    """A function from `(rng, *results)` to other results that are equally right."""
     unique: Callable[..., Any] | None = None
-    """`(xp, *results)` to arrays on which all right results agree. Gradients are taken of these."""
+    """A function from `(xp, *results)` to arrays on which all right results agree. Gradient cells differentiate these
+    arrays."""
 
 
 def of_operands(function: Callable[..., Any], names: Sequence[str]) -> Callable[..., Any]:
-    """`function` with a signature that names its operands, as an op's reference needs."""
+    """Return `function` with a signature that names its operands, which an op's reference must have."""
     parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in names]
     vars(signed := partial(function))["__signature__"] = inspect.Signature(parameters)
     return signed
@@ -97,49 +106,55 @@ def usual_names(arity: int) -> list[str]:
 class Op:
     name: str
     reference: Callable[..., Any] | Composed
-    """NumPy, on widened operands. Its further parameters are the op's options, except that a keyword-only
-    `tested` receives the dtype that the data operands were widened from. It may return a tuple."""
+    """The op in NumPy, which is called with the operands widened to float64 or more, and may return a tuple. Its
+    further parameters are the op's options, except that a keyword-only `tested` receives the dtype that the data
+    operands were widened from."""
     tf: Call | None = None
     jax: Call | None = None
     jax_since: str | None = None
-    """The first release of JAX that has the call, where some supported ones do not. In those the op is undefined."""
+    """The first release of JAX that has the call, if some supported releases lack it. In those the op is
+    `undefined`."""
     kinds: tuple[str, ...] = FLOAT
-    """Kinds of dtype, or the names of single dtypes."""
+    """The dtypes that the op takes, as kinds such as "float" or as names such as "uint8"."""
     arity: int | None = 1
-    """None where the first argument is a sequence of operands."""
+    """The number of operands, or None if the first argument is a sequence of operands."""
     budget: Budget | None = None
-    """None where the result is exact."""
+    """The error allowed in each element, or None if the result must be exact."""
     slopes: Callable[..., Any] | None = None
-    """For an elementwise op: `(xp, *operands)` to the derivative by each operand."""
+    """An elementwise op's derivative: a function from `(xp, *operands)` to the partial derivative for each operand."""
     pullback: Pullback | tuple[Pullback | None, ...] | None = None
-    """For any other: `(xp, cotangent, *operands, **options)` to the cotangent of each operand; one for each
-    result where there are several. Complex cotangents are not conjugated, as in JAX."""
+    """The VJP rule of an op without `slopes`: a function from `(xp, cotangent, *operands, **options)` to the cotangent
+    of each operand. An op with several results has one rule for each. As in JAX, complex cotangents are not
+    conjugated."""
     wrt: tuple[str, ...] | None = None
-    """The operands that frameworks differentiate it by, where that is not all of them."""
+    """The operands for which the frameworks have a derivative, if that is not all of them."""
     samples: Sequence[Sample] = ()
-    """The first runs in every dtype and presentation. By default, the usual inputs of an elementwise op."""
+    """The test inputs, by default those of an elementwise op. The first sample runs in every dtype, and in every
+    presentation, such as with constant operands or under `vmap`."""
     invalid: Sequence[Invalid] = ()
     data: slice = field(default_factory=lambda: slice(None))
     """The operands that share the op's dtype, as opposed to conditions and indices."""
     open: Open | None = None
     factors: Factors | None = None
     onto_domain: Callable[..., tuple[Any, ...]] | None = None
-    """`(xp, *operands)` to operands that the op is defined on, such as Hermitian ones. Gradients are taken through it,
-    since off the domain each framework has a convention of its own."""
+    """A function that maps `(xp, *operands)` into the op's domain, for example by making a matrix Hermitian. Gradients
+    are taken through this function, since outside the domain each framework has a convention of its own."""
     second_order: bool = False
-    """Whether its second derivative is checked at the default depth too."""
+    """If true, the second derivative is checked at the default depth too."""
     fuses: bool = False
-    """Whether it may receive an operand unrounded, as the sum in a fused multiply-add does."""
+    """True if the op may receive an operand unrounded, as the sum in a fused multiply-add does."""
     is_product: bool = False
-    """Whether it is a matmul or a convolution, and so follows the matmul precision."""
+    """True if the op is a matmul or a convolution, and so follows the matmul precision."""
     signs_zero: bool = True
-    """False where the sign of a zero result depends on an order or an initial value."""
+    """If true, the sign of a zero result is checked. It is false where that sign depends on, say, an order of
+    evaluation or an initial value."""
 
     for_gpu: Callable[..., Any] | None = None
-    """`(operand, **options)`, which makes of a drawn operand one that a GPU's library takes."""
+    """A function from `(operand, **options)` to an operand that a GPU library accepts. For example, cuFFT's inverse
+    real transform needs a Hermitian spectrum."""
 
     home: str | None = None
-    """For a user's own op, which is in no catalogue: its declaration, as `file.py:name`."""
+    """The declaration of a user's own op, as `file.py:name`. None for an op of the catalogue."""
 
     def __post_init__(self) -> None:
         if not self.samples:
@@ -158,11 +173,11 @@ class Op:
 
     @cached_property
     def signature(self) -> inspect.Signature:
-        """The operands, then the options."""
+        """The op's signature, which has the operands and then the options."""
         return inspect.Signature([p for p in self._parameters if p.name != "tested"])
 
     def apply(self, function: Callable[..., Any], operands: Sequence[Any], options: Mapping[str, Any]) -> Any:
-        """Call anything that takes what the op takes."""
+        """Call `function`, which has the op's signature, with these operands and options."""
         return function(list(operands), **options) if self.arity is None else function(*operands, **options)
 
     def evaluate(self, operands: Sequence[Array], options: Mapping[str, Any], tested: DType) -> Any:
@@ -171,7 +186,7 @@ class Op:
         return self.apply(self.reference, operands, {**options, "tested": tested} if self._sees_dtype else options)
 
     def result_dtype(self, value: Array, tested: DType, options: Mapping[str, Any]) -> DType:
-        """The dtype that a framework must return where the reference returned `value`."""
+        """Return the dtype that a framework's result must have, given that the reference returned `value`."""
         if "dtype" in options:
             return dtypes.resolve(options["dtype"])
         if not dtypes.is_inexact(value.dtype):

@@ -1,4 +1,4 @@
-"""A user's elementwise function as an op. Its derivative comes from differences of its reference."""
+"""A user's elementwise function as an op. Its derivative comes from finite differences of its reference."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
@@ -14,12 +14,12 @@ from jitconform.ops.op import Op, Open, of_operands
 from jitconform.ops.samples import Sample
 
 REFERENCES_ERROR = 8
-"""In ULP of float64, which is what the reference computes in."""
+"""The error that the user's reference itself may have, in ULP of float64, in which it computes."""
 SLOPE_FACTOR = 4
-"""How many times the op's own budget its derivative gets."""
+"""The derivative's budget, as a multiple of the op's own."""
 _REACH = 100
 _STEP, _SCALE_AT_ZERO = 2.0**-13, 2.0**-6
-"""A difference is taken over `_STEP` times the operand."""
+"""The step of a finite difference is about `_STEP` times the operand, or times `_SCALE_AT_ZERO` for an operand of 0."""
 
 
 def own_op(
@@ -41,34 +41,35 @@ def own_op(
     def budget(applied: Application) -> Array:
         return np.asarray((ulp + REFERENCES_ERROR * (dtypes.bits(applied.dtype) == 64)) * applied.ulp)
 
-    def made(name: str, function: Callable[..., Any], **more: Any) -> Op:
+    def new_op(name: str, function: Callable[..., Any], **more: Any) -> Op:
         is_open = Open("outside-domain", is_outside) if any(within) else None
         return Op(name, of_operands(function, names), kinds=kinds, arity=len(names), open=is_open, home=home, **more)
 
-    name, slopes = home.rpartition(":")[2], [_Slope(in_float64, at, ulp) for at in range(len(names))]
-    slope_ops = [made(f"slope of {name}", slope.value, budget=slope.budget) for slope in slopes]
-    return made(
+    name, slopes = home.rpartition(":")[2], [_PartialDerivative(in_float64, at, ulp) for at in range(len(names))]
+    slope_ops = [new_op(f"slope of {name}", slope.value, budget=slope.budget) for slope in slopes]
+    return new_op(
         name,
         in_float64,
         budget=budget,
         samples=_samples(len(names), within),
-        slopes=lambda xp, *operands: tuple(xp[each](*operands) for each in slope_ops),
-        # Nothing says which zero a formula of the user's is to give.
+        slopes=lambda xp, *operands: tuple(xp[slope_op](*operands) for slope_op in slope_ops),
+        # Nothing specifies the sign of a zero that a user's formula returns.
         signs_zero=False,
         **{framework: partial(_called, function) for framework, function in functions.items()},
     )
 
 
 def _samples(arity: int, within: Sequence[Range | None]) -> list[Sample]:
-    samples = elementwise(arity, *(each and _near(*each) for each in within))
-    # The few values of a presentation are mostly special, and would leave too little to judge inside the domain.
-    for position, limits in ((at, each) for at, each in enumerate(within) if each):
+    samples = elementwise(arity, *(bounds and _near(*bounds) for bounds in within))
+    # The small draw, which is used for constants and other shapes, is mostly special values. It is clipped to the
+    # domain, or too little would be left to judge.
+    for position, limits in ((at, bounds) for at, bounds in enumerate(within) if bounds):
         samples = map_operand(samples, position, partial(np.clip, a_min=limits[0], a_max=limits[1]), "small")
     return samples
 
 
 def _near(low: float, high: float) -> Range:
-    """A range to draw from. That of a domain without an end is cut."""
+    """Return the range to draw from. A wide or unbounded domain is cut to within `_REACH` of its point nearest 0."""
     return max(low, min(high, 0) - _REACH), min(high, max(low, 0) + _REACH)
 
 
@@ -76,8 +77,8 @@ def _called(function: Callable[..., Any], module: object, *operands: Any) -> Any
     return function(*operands)
 
 
-class _Slope:
-    """By one operand."""
+class _PartialDerivative:
+    """The derivative with respect to one operand, from a five-point central difference."""
 
     def __init__(self, function: Callable[..., Array], position: int, ulp: float) -> None:
         self._function, self._position, self._ulp = function, position, ulp
@@ -87,11 +88,11 @@ class _Slope:
         return np.asarray((8 * (right - left) - (far_right - far_left)) / (12 * step))
 
     def budget(self, applied: Application) -> Array:
-        """A derivative is often formed from the op's rounded result, or from a rounded operand, and inherits those."""
+        """Allow for the derivative being computed from the op's rounded result, or from a rounded operand."""
         step, (far_left, left, centre, right, far_right) = self._around(applied.operands)
         x, bend = np.abs(applied.operands[self._position]), np.abs(left - 2 * centre + right)
         scale = np.abs(applied.result) + x * bend / step**2 + np.abs(centre) / np.maximum(x, 1)
-        # The fourth difference is large at a kink, where any slope between the two sides will do.
+        # The fourth difference is large at a kink, where any value between the one-sided derivatives is accepted.
         roughness = np.abs(far_left - 4 * left + 6 * centre - 4 * right + far_right)
         noise = 2 * REFERENCES_ERROR * dtypes.ulp(centre, np.dtype(np.float64))
         return np.asarray(SLOPE_FACTOR * self._ulp * dtypes.eps(applied.dtype) * scale + (roughness + noise) / step)

@@ -1,4 +1,4 @@
-"""References for special functions. SciPy stops at float64, so mpmath refines a share of float64's elements."""
+"""References for special functions. SciPy stops at float64, so in float64 cells mpmath recomputes some elements."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,18 +13,18 @@ from jitconform.ops.budgets import Application, Budget
 
 _ONE_IN = 8
 _MAGNITUDES = (1e-30, 100)
-"""Beyond these the functions are near a limit, and mpmath can take seconds."""
+"""mpmath is used only between these magnitudes. Beyond them the functions are near a limit, and it can take seconds."""
 
 
 def is_refined(operands: Sequence[Array]) -> Mask:
-    """Mask the elements that mpmath computes: those whose first operand ends in three zero bits.
+    """Mask the elements that mpmath computes, which are those whose first operand ends in three zero bits.
 
-    Those are the round numbers and an eighth of the others. The choice follows from the values alone, so the budget can
-    make it again.
+    That selects the round numbers and an eighth of the others. The mask depends on the values alone, so the budget can
+    compute it again.
     """
     chosen = operands[0].astype(np.float64).view(np.uint64) % _ONE_IN == 0
     for x in operands:
-        # An operand that is no float64 has been perturbed, and has no exact answer.
+        # An operand that float64 cannot represent has been perturbed, so no exact answer is needed for it.
         chosen = chosen & (x == x.astype(np.float64)) & (np.abs(x) > _MAGNITUDES[0]) & (np.abs(x) < _MAGNITUDES[1])
     return np.asarray(chosen)
 
@@ -35,7 +35,8 @@ class Refined:
 
     scipy: Callable[..., Any]
     mpmath: Callable[..., Any]
-    """`(mpmath, *operands, **options)`, for one element. It is asked only where SciPy's answer is finite."""
+    """A function of `(mpmath, *operands, **options)` for one element. It is called only where SciPy's value is
+    finite."""
 
     def __call__(self, *operands: Array, **options: Any) -> Array:
         arrays = np.broadcast_arrays(*operands)

@@ -14,7 +14,7 @@ from jitconform.model.generators import Generator, Shape, floats, integers, spec
 Draw = Callable[[np.random.Generator, DType], Array]
 
 LENGTHS = (1, 17, 257, 4097, 32769)
-"""Just past the powers of two at which compilers vectorise, tile and split among threads."""
+"""Lengths just past the powers of two at which compilers vectorise, tile and split among threads."""
 
 
 @dataclass(frozen=True)
@@ -22,13 +22,13 @@ class Operand(Generator):
     """An input generator that draws in the cell's dtype, whatever that is."""
 
     for_gradients: Draw | None = None
-    """Draws the inputs of gradient cells, which are finite and of modest size. None where `sample` will do."""
+    """The draw for gradient cells, whose values are finite and of modest size. If None, `sample` is used."""
     small: Draw | None = None
-    """For an elementwise op: draws a few hundred values, for the cells that compile it in other shapes."""
+    """The draw of a few hundred values, for the cells that compile an elementwise op in other shapes."""
     replaceable: bool = False
-    """Whether the op would take any other values in its place, so that a generated program may supply them."""
+    """True if the op accepts any values for this operand, so that a generated program may supply its own."""
     restrict: Callable[[Array], Array] | None = None
-    """For an elementwise op: maps any values to ones that the op is specified for, such as nonzero divisors."""
+    """A function that maps any values to values that an elementwise op is specified for, such as nonzero divisors."""
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,9 @@ class Sample:
     variant: str | None = None
     depth: Depth = Depth.DEFAULT
     elementwise: bool = False
-    """The operands are vectors of one length, which can be cut and reshaped alike."""
+    """True if the operands are vectors of one length, which can all be sliced and reshaped in the same way."""
     every_dtype: bool = False
-    """Whether it runs in all of the op's dtypes, as the first sample does, and not just in a few."""
+    """If true, the sample runs in all of the op's dtypes, as the first sample does, and not just in a few."""
     gradients: bool = True
 
 
@@ -52,17 +52,18 @@ class Invalid:
 
     sample: Sample
     defined_in: tuple[str, ...] = ()
-    """The frameworks that document the reference's answer for them."""
+    """The frameworks whose documented result for this input is what the reference returns."""
     tolerated_in: tuple[str, ...] = ()
-    """Those that promise neither an error nor a particular value. `"tf-gpu"` is TensorFlow on that device alone."""
+    """The frameworks that promise neither an error nor a particular value. `"tf-gpu"` is TensorFlow on a GPU only."""
     dtype: str | None = None
-    """The dtype to test it in. None for the op's usual one."""
+    """The dtype to test the input in. None means the op's usual dtype."""
     keeps: Any = None
-    """What a framework that tolerates it still has to return: nested lists, with None for each element that is open."""
+    """The result that a framework in `tolerated_in` must still return, as nested lists. None marks an element that may
+    have any value."""
 
 
 def sample(*operands: Any, variant: str | None = None, **options: Any) -> list[Sample]:
-    """One sample, in a list so that samples can be joined with `+`. Keywords are the op's options."""
+    """Return one sample in a list, so that samples can be joined with `+`. Keywords are the op's options."""
     return [Sample(operands, options, variant)]
 
 
@@ -95,7 +96,7 @@ def invalid(
     in_dtype: str | None = None,
     **options: Any,
 ) -> list[Invalid]:
-    """One invalid input, in a list as for `sample`. See `Invalid` for the arguments."""
+    """Return one invalid input in a list, as `sample` does. See `Invalid` for the arguments."""
     return [Invalid(Sample(operands, options, variant), tuple(defined_in), tuple(tolerated_in), in_dtype, keeps)]
 
 
@@ -104,7 +105,7 @@ def operand(shape: Shape, draw: Draw, for_gradients: Draw | None = None, small: 
 
 
 def fixed(values: Any) -> Operand:
-    """These values, in the cell's dtype."""
+    """Draw exactly these values, in the cell's dtype."""
     return operand(np.shape(values), lambda _, dtype: np.asarray(values).astype(dtype))
 
 
@@ -113,7 +114,7 @@ def indices(*shape: int, high: int, low: int = 0) -> Generator:
 
 
 def ordinary(*shape: int) -> Operand:
-    """Values of modest size, with which no float sum overflows."""
+    """Draw values of modest size, with which no float sum overflows."""
 
     def draw(rng: np.random.Generator, dtype: DType) -> Array:
         if dtypes.is_inexact(dtype):
@@ -129,7 +130,7 @@ def normal(*shape: int, mean: float = 0, scale: float = 1) -> Operand:
 
 
 def shuffled(values: Array, dtype: str | None = None) -> Generator:
-    """These values in a random order, in the cell's dtype unless one is given."""
+    """Draw these values in a random order, in the cell's dtype unless `dtype` is given."""
 
     def draw(rng: np.random.Generator, dtype: DType) -> Array:
         return np.asarray(rng.permutation(values).astype(dtype))
@@ -138,13 +139,13 @@ def shuffled(values: Array, dtype: str | None = None) -> Generator:
 
 
 def tied(*shape: int) -> Operand:
-    """A handful of values, so that most are repeated."""
+    """Draw from 0, 1, 2 and 3, so that most values are repeated. Gradient cells get ordinary values."""
     usual = ordinary(*shape)
     return replace(usual, sample=lambda rng, dtype: rng.integers(0, 4, shape).astype(dtype), for_gradients=usual.sample)
 
 
 def with_specials(*shape: int) -> Operand:
-    """Ordinary values, with one special value in each of the first rows. Gradients get the ordinary values alone."""
+    """Draw ordinary values, with one special value in each of the first rows. Gradient cells get no special values."""
 
     def draw(rng: np.random.Generator, dtype: DType) -> Array:
         values = ordinary(*shape).sample(rng, dtype)
@@ -156,14 +157,14 @@ def with_specials(*shape: int) -> Operand:
 
 
 def row_specials(dtype: DType) -> Array:
-    """NaN, the infinities and the zeros for floats; the ends of the range for integers; nothing for other dtypes."""
+    """Return NaN, the infinities and the zeros for floats, the ends of the range for integers, and else nothing."""
     if dtypes.is_float(dtype):
         return special_values(dtype)[:5]
     return np.sort(special_values(dtype))[[0, -1]] if dtypes.kind(dtype) == "integer" else np.zeros(0, dtype)
 
 
 def insert_specials(rows: Array) -> int:
-    """Write each special value in each column, one to a row, as far as the rows go. Returns how many were used."""
+    """Write each special value into each column, one to a row, as far as the rows go. Return the number written."""
     specials = row_specials(rows.dtype)
     used = min(len(rows), len(specials) * rows.shape[1])
     for row in range(used):

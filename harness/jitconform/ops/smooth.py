@@ -1,6 +1,7 @@
-"""Ops that are declared by their definition in mpmath, from which derivatives of any order follow by differences.
+"""Ops that are declared by their definition in mpmath. Finite differences of it give derivatives of any order.
 
-A derivative that is written as a formula cancels where the frameworks' own does, and its budget would then excuse them.
+A derivative that was written as a formula would cancel where the frameworks' own formulas do, and its budget would then
+excuse their errors.
 """
 
 import inspect
@@ -21,12 +22,13 @@ from jitconform.ops.op import Op, Open, of_operands, usual_names
 from jitconform.ops.refined import Refined, allowing_for_scipy
 
 _ULP, _ULP_IN_16_BITS = 8, 4
-"""As for any function that is composed of two or three kernels. Each order of derivative doubles them."""
+"""The budget in ULP, as for any function composed of two or three kernels. It doubles with each order of derivative."""
 _ROUNDINGS = 4
-"""Of an operand, in ε, where a budget allows for the function's condition."""
+"""The relative error, in ε, that an operand is assumed to have where a budget allows for the function's condition."""
 _STEP, _SMALLEST_SCALE = 2.0**-34, 2.0**-40
 _PRECISIONS, _GUARD = (160, 320, 640, 1400), 64
-"""In bits. A difference is taken at the first precision that leaves it so many."""
+"""Precisions in bits. A difference is taken at the first of `_PRECISIONS` that leaves `_GUARD` bits after
+cancelling."""
 
 Orders = tuple[int, ...]
 
@@ -41,25 +43,26 @@ def smooth(
     conditioned: bool | Callable[..., Any] = False,
     **fields: Any,
 ) -> Op:
-    """An elementwise op whose first and second derivatives are checked at the default depth.
+    """Return an elementwise op whose first and second derivatives are checked at the default depth.
 
     Args:
         scipy: The function of float64 arrays, in a form that does not cancel.
-        mpmath: `(mpmath, *operands)`, for one element. It may cancel.
+        mpmath: The function of `(mpmath, *operands)`, for one element. This form may cancel.
         within: As for `elementwise`.
-        outside: A mask of the operands at which its value is not specified.
+        outside: A function of the operands that masks the elements whose value is not specified.
         kinks: Values of the first operand at which some derivative jumps.
-        conditioned: Any formula has to round a multiple or a power of an operand, as sinc does pi * x. The budget then
-            allows for what that does to the result. For a function that oscillates, give a bound on |x f'(x)|.
+        conditioned: True if any formula has to round a multiple or a power of an operand, as sinc rounds pi * x. The
+            budget then allows for the effect on the result. If the function oscillates, give a function that bounds
+            |x f'(x)| instead.
     """
     arity, definition = len(inspect.signature(scipy).parameters), _Definition(name, mpmath, tuple(kinks), outside)
 
     def budget(applied: Application) -> Array:
-        own = ulps(_ULP, _ULP_IN_16_BITS)(applied)
+        allowed = ulps(_ULP, _ULP_IN_16_BITS)(applied)
         if not conditioned:
-            return own
+            return allowed
         condition = conditioned(*applied.operands) if callable(conditioned) else _condition(scipy, applied)
-        return np.asarray(own + _ROUNDINGS * dtypes.eps(applied.dtype) * condition)
+        return np.asarray(allowed + _ROUNDINGS * dtypes.eps(applied.dtype) * condition)
 
     samples = elementwise(arity, *within)
     for position in range(arity):
@@ -87,7 +90,7 @@ class _Definition:
         return tuple(xp[_derivative(self, higher)](*operands) for higher in _one_more(orders))
 
     def derivative(self, orders: Orders, *operands: Array) -> Array:
-        """NaN where there is none, which leaves a gradient's element unjudged."""
+        """Return the derivative of these orders. It is NaN where none exists, which leaves that element unjudged."""
         arrays = np.broadcast_arrays(*operands)
         has_none = np.isin(arrays[0], self.kinks) | (self.outside is not None and self.outside(*arrays))
         has_one = np.asarray(~has_none & np.isfinite(arrays).all(axis=0))
@@ -97,11 +100,11 @@ class _Definition:
         return values
 
     def budget(self, orders: Orders, applied: Application) -> Array:
-        """A derivative has zeros of its own, near which it is no more exact than its operands."""
+        """Allow for rounded operands as well as some ULP, since near a derivative's zeros that rounding dominates."""
         allowed, operands = 2 ** sum(orders) * ulps(_ULP, _ULP_IN_16_BITS)(applied), applied.operands
         for position, x in enumerate(operands):
             higher, shift = orders, _ROUNDINGS * dtypes.eps(applied.dtype) * np.abs(x)
-            # A rounding to 16 bits is so large that it also matters where the derivative is stationary.
+            # A 16-bit rounding is so large that its second-order term matters where the derivative is stationary.
             for power in (1, 2) if applied.is_half else (1,):
                 higher = _one_more(higher)[position]
                 allowed = allowed + np.nan_to_num(shift**power / power * np.abs(self.derivative(higher, *operands)))
@@ -126,7 +129,7 @@ def _one_more(orders: Orders) -> list[Orders]:
 
 @lru_cache(maxsize=50_000)
 def _difference(function: Callable[..., Any], orders: Orders, point: tuple[float, ...]) -> float:
-    """The central difference of these orders. Zero if no precision shows one."""
+    """Return the central difference of these orders, or 0 if it vanishes at every precision."""
     import mpmath
 
     steps = [_STEP * max(abs(x), _SMALLEST_SCALE) for x in point]
@@ -134,9 +137,9 @@ def _difference(function: Callable[..., Any], orders: Orders, point: tuple[float
         with mpmath.workprec(bits):
             terms = []
             for counts in product(*(range(order + 1) for order in orders)):
-                each = list(zip(point, steps, orders, counts, strict=True))
-                weight = prod((-1) ** k * comb(n, k) for _, _, n, k in each)
-                beside = [mpmath.mpf(x) + (n / 2 - k) * mpmath.mpf(step) for x, step, n, k in each]
+                axes = list(zip(point, steps, orders, counts, strict=True))
+                weight = prod((-1) ** k * comb(n, k) for _, _, n, k in axes)
+                beside = [mpmath.mpf(x) + (n / 2 - k) * mpmath.mpf(step) for x, step, n, k in axes]
                 try:
                     terms.append(weight * function(mpmath, *beside))
                 except (ValueError, ZeroDivisionError):  # A pole.
@@ -145,13 +148,13 @@ def _difference(function: Callable[..., Any], orders: Orders, point: tuple[float
                 return nan
             if abs(total) > mpmath.ldexp(max(map(abs, terms)), _GUARD - bits):
                 value = float(mpmath.re(total) / mpmath.fprod(map(pow, steps, orders)))
-                # Where a derivative vanishes at zero, what is left is the error of the step, of about its square.
+                # If the derivative vanishes at zero, all that remains is the truncation error, about the step squared.
                 return 0.0 if 0 in point and abs(value) < 256 * min(steps) ** 2 else value
     return 0.0
 
 
 def _condition(function: Callable[..., Any], applied: Application) -> Array:
-    """By how much the result changes with a relative change of each operand."""
+    """Estimate the sum of |x * df/dx| over the operands, which is the result's change for a relative change of them."""
     operands, step = [x.astype(np.float64) for x in applied.operands], 2.0**-26
 
     def moved(position: int, factor: float) -> Array:
@@ -162,7 +165,7 @@ def _condition(function: Callable[..., Any], applied: Application) -> Array:
 
 
 def _some_near_zero(values: Array) -> Array:
-    """Every sixth of the drawn values is scaled down, by up to twelve digits."""
+    """Scale down every sixth value, by up to twelve digits."""
     scales = np.ones(values.shape)
     scales[4::6] = np.logspace(-1, -12, len(scales[4::6]))
     return np.asarray(values * scales)

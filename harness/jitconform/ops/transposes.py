@@ -1,4 +1,4 @@
-"""The pullback of a linear op, worked out from its reference alone."""
+"""The pullback (VJP rule) of a linear op, worked out from its reference alone."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from jitconform.ops.budgets import Application, accumulated
 from jitconform.ops.op import MOVES, MULTILINEAR, Linearity, Op
 
 LARGEST_MATRIX = 4_000_000
-"""The most entries that the matrix of an op is written out with."""
+"""The most entries that an op's Jacobian may have and still be written out as a matrix."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +50,7 @@ class LinearMap:
         return int(np.count_nonzero(self._matrix(g, operands), axis=-1).max(initial=1))
 
     def _matrix(self, g: Array, operands: Sequence[Array]) -> Array:
-        """The Jacobian: the op's result for each unit vector. A complex operand adds a block for the imaginary ones."""
+        """Return the Jacobian, as the op's result for each unit vector. A complex operand adds the imaginary units."""
         x = operands[self.position]
         if x.size * max(g.size, x.size) > LARGEST_MATRIX:
             raise NoDerivative(f"the derivative of {self.op.name} is not worked out for {x.size:,} elements")
@@ -71,7 +71,7 @@ class LinearMap:
         return np.where(image == origin, 0, image - origin)
 
     def _operands_with(self, x: Array, operands: Sequence[Array]) -> list[Array]:
-        """The operands with `x` in its place. Unless the op is a product, its other data operands are zeroed."""
+        """Return the operands with `x` at `self.position`. Unless the op is a product, other data operands are zero."""
         zeroed = range(len(operands))[self.op.data] if self.linearity is not MULTILINEAR else ()
         return [x if p == self.position else np.zeros_like(y) if p in zeroed else y for p, y in enumerate(operands)]
 
@@ -82,13 +82,13 @@ def _terms(applied: Application) -> tuple[Array, int]:
 
 
 def pull(xp: Any, g: Any, operands: Sequence[Any], of: LinearMap) -> Any:
-    """The cotangent of one operand of a linear op, written in `xp`. None for an integer operand."""
+    """Return the cotangent of one operand of a linear op, written in `xp`, or None for an integer operand."""
     x = operands[of.position]
     return xp.transposed([g, *operands], of, x.dtype) if dtypes.is_inexact(x.dtype) else None
 
 
 def _pullback(xp: Any, h: Any, arrays: list[Any], of: LinearMap, dtype: DType) -> tuple[Any, ...]:
-    """The pullback of `transposed`, which is the op itself. In a product, the other operands get cotangents too."""
+    """Pull back through `transposed` by applying the original op. A product's other operands get cotangents too."""
     g, *operands = arrays
     data, product = range(len(operands))[of.op.data], of.linearity is MULTILINEAR
 

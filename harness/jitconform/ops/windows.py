@@ -1,4 +1,4 @@
-"""Windows that slide over the spatial axes of (batch, *spatial, channels), as convolution and pooling have them."""
+"""Windows that slide over the spatial axes of (batch, *spatial, channels), for convolution and pooling."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class Windows:
 
     @classmethod
     def over(cls, shape: tuple[int, ...], size: Any, strides: Any, padding: Any, dilation: Any = 1) -> Self:
-        """The windows over an image of this shape. `padding` is "SAME", "VALID", or a pair for each spatial axis."""
+        """Return the windows over an image of this shape. `padding` is "SAME", "VALID", or a pair per spatial axis."""
         extent = shape[1:-1]
         size, strides, dilation = (per_axis(value, len(extent)) for value in (size, strides, dilation))
         if min(*size, *strides, *dilation) < 1:
@@ -43,17 +43,17 @@ class Windows:
 
     @property
     def taps(self) -> int:
-        """How many elements a window has."""
+        """The number of elements in one window."""
         return prod(self.size)
 
     @property
     def places(self) -> tuple[int, ...]:
-        """How many windows fit along each axis."""
+        """The number of windows that fit along each axis."""
         axes = zip(self.extent, self.padding, self.size, self.strides, self.dilation, strict=True)
         return tuple(max((n + sum(pad) - (k - 1) * d - 1) // s + 1, 0) for n, pad, k, s, d in axes)
 
     def viewed(self, x: Array, fill: Any = 0) -> Array:
-        """The windows' contents, as a view of the shape (batch, *places, *size, channels)."""
+        """Return the windows' contents, as a view of the shape (batch, *places, *size, channels)."""
         padded = np.pad(x, [(0, 0), *self.padding, (0, 0)], constant_values=np.asarray(fill, x.dtype))
         batch, *spatial, channel = padded.strides
         steps = (batch, *np.multiply(spatial, self.strides), *np.multiply(spatial, self.dilation), channel)
@@ -61,11 +61,11 @@ class Windows:
         return np.lib.stride_tricks.as_strided(padded, shape, tuple(map(int, steps)), writeable=False)
 
     def gathered(self, x: Array, fill: Any = 0) -> Array:
-        """The windows' contents, as (batch, *places, taps, channels)."""
+        """Return a copy of the windows' contents, of the shape (batch, *places, taps, channels)."""
         return self.viewed(x, fill).copy().reshape(len(x), *self.places, self.taps, x.shape[-1])
 
     def overlaid(self, contents: Array) -> Array:
-        """The transpose of `gathered`: each element is added where it came from."""
+        """Apply the transpose of `gathered`: add each window's elements back at their positions in the image."""
         axes = list(zip(self.extent, self.padding, strict=True))
         padded = np.zeros((len(contents), *(n + sum(pad) for n, pad in axes), contents.shape[-1]), contents.dtype)
         for index, tap in enumerate(self._taps()):
@@ -73,7 +73,7 @@ class Windows:
         return padded[:, *(slice(before, before + n) for n, (before, _) in axes)]
 
     def _taps(self) -> Iterator[tuple[slice, ...]]:
-        """For each position in a window, the elements of the padded image that are at it in some window."""
+        """Yield, for each position in a window, the slice of the padded image that all windows have there."""
         places = self.places
         for tap in np.ndindex(self.size):
             axes = zip(tap, self.dilation, self.strides, places, strict=True)

@@ -1,1 +1,1 @@
-"""One module for each family. It lists its ops as `OPS`, and as `CALCULUS` any that only their derivatives use."""
+"""The catalogue's families. Each module lists its ops as `OPS`, and ops that only derivatives use as `CALCULUS`."""

@@ -18,13 +18,13 @@ from jitconform.ops.op import INEXACT, REAL, Op, Open
 _SELU_SCALE = np.longdouble("1.0507009873554804934193349852946")
 _SELU_ALPHA = np.longdouble("1.6732632423543772848170429916717")
 _CUBIC = "0.044715"
-# The documented formula is NaN there, and its limit is not. Frameworks give either.
+# At these infinities the documented formula gives NaN, but its limit is a number. Frameworks return either.
 _AT_INFINITY = Open("outside-domain", np.isinf)
 _AT_MINUS_INFINITY = Open("outside-domain", lambda x, **options: x == -np.inf)
 
 
 def _complex_sigmoid_budget(applied: Application) -> Array:
-    """A budget that grows near the poles, where 1 + exp(-x) cancels."""
+    """Allow more near the poles, where 1 + exp(-x) cancels."""
     return np.asarray(COMPOSED(applied) * (1 + np.abs(1 - applied.result)))
 
 
@@ -42,7 +42,7 @@ def _gelu(x: Array, approximate: bool = False) -> Array:
 
 
 def _gelu_budget(applied: Application) -> Array:
-    """Allow 2ε times x, since GELU is x times a probability that is accurate to an ε and not to its own ULP."""
+    """Allow 2ε times |x| more, since GELU is x times a probability whose error of about ε is absolute, not relative."""
     return np.asarray(COMPOSED(applied) + 2 * dtypes.eps(applied.dtype) * np.abs(applied.operands[0]))
 
 
@@ -70,14 +70,14 @@ OPS = [
        slopes=lambda xp, x: xp.sigmoid(-x), signs_zero=False),
     Op("softplus", lambda x: np.logaddexp(x, 0), tf="math.softplus", jax="nn.softplus", budget=COMPOSED,
        slopes=lambda xp, x: xp.sigmoid(x)),
-    # A sum and a quotient.
+    # The budget covers the roundings of a sum and of a quotient.
     Op("softsign", lambda x: x / (1 + np.abs(x)), tf="nn.softsign", jax="nn.soft_sign", budget=ulps(3.5, half=2.5),
        slopes=lambda xp, x: 1 / (1 + xp.abs(x)) - xp.abs(x) / xp.square(1 + xp.abs(x)), open=_AT_INFINITY),
     Op("relu", lambda x: np.maximum(x, 0), tf="nn.relu", jax="nn.relu", kinds=REAL, signs_zero=False,
        slopes=lambda xp, x: xp.step(x)),
     Op("relu6", lambda x: np.clip(x, 0, 6), tf="nn.relu6", jax="nn.relu6", signs_zero=False,
        slopes=lambda xp, x: xp.step(x) * xp.step(6 - x)),
-    # The slope is rounded, and then the product.
+    # The budget covers rounding the option `slope`, and then the product.
     Op("leaky_relu", lambda x, slope=0.2: np.where(x < 0, slope * x, x), budget=ulps(1.5, half=1.5), signs_zero=False,
        tf=lambda tf, x, slope: tf.nn.leaky_relu(x, slope), jax=lambda jax, x, slope: jax.nn.leaky_relu(x, slope),
        slopes=lambda xp, x, slope: xp.step(x) + slope * xp.step(-x),

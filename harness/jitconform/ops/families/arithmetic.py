@@ -12,7 +12,7 @@ from jitconform.ops.op import ANY, NUMBER, REAL, Op, Open
 
 
 def _maximum(x1: Array, x2: Array) -> Array:
-    """IEEE 754's maximum, which unlike NumPy's puts -0 below +0."""
+    """Compute IEEE 754's maximum, which unlike NumPy's puts -0 below +0."""
     return np.where((x1 == 0) & (x2 == 0), x1 + x2, np.maximum(x1, x2))
 
 
@@ -32,12 +32,12 @@ def _clamp_slopes(xp: Any, x: Any, low: Any, high: Any) -> tuple[Any, ...]:
 
 
 def _sign(x: Array) -> Array:
-    """StableHLO's sign, which unlike NumPy's keeps the sign of a zero, and gives a complex infinity no direction."""
+    """Compute StableHLO's sign. Unlike NumPy's, it keeps a zero's sign, and gives a complex infinity no direction."""
     return np.where(x == 0, x, x / np.abs(x) if is_complex(x) else np.sign(x))
 
 
 def _sign_pullback(xp: Any, g: Any, x: Any) -> Any:
-    """A real sign has no gradient. A complex one is exp(i * angle), so its gradient goes through the angle."""
+    """Return None for a real sign, which has no gradient. A complex sign is exp(i * angle), so use the angle's."""
     return angle_pullback(xp, -xp.imag(g * xp.sign(x)), x) if is_complex(x) else None
 
 
@@ -71,12 +71,12 @@ OPS = [
        budget=allowing_flushed_terms(correctly_rounded), slopes=lambda xp, a, b: (b, a)),
     Op("square", np.square, tf="math.square", jax="numpy.square", kinds=NUMBER,
        budget=allowing_flushed_terms(correctly_rounded), slopes=lambda xp, x: 2 * x),
-    # The difference's rounding counts twice, and the square's once.
+    # In the budget, the rounding of the difference counts twice and that of the square once.
     Op("squared_difference", lambda x1, x2: np.square(x1 - x2), tf="math.squared_difference", kinds=REAL, arity=2,
        budget=ulps(3, half=3), slopes=lambda xp, a, b: (2 * (a - b), 2 * (b - a))),
     Op("negative", np.negative, tf="math.negative", jax="numpy.negative", kinds=NUMBER,
        pullback=lambda xp, g, x: -g),
-    # A modulus is a root, and a complex sign a quotient by one.
+    # A complex modulus is a square root, and a complex sign divides by that root. The real ops are exact.
     Op("abs", np.absolute, tf="math.abs", jax="numpy.abs", kinds=NUMBER,
        budget=by_kind(None, ulps(2)), pullback=_abs_pullback),
     Op("sign", _sign, tf="math.sign", jax="numpy.sign", kinds=NUMBER,
@@ -91,7 +91,7 @@ OPS = [
        open=Open("outside-domain", lambda x, low, high: ~(low <= high)), signs_zero=False),
     Op("floor", np.floor, tf="math.floor", jax="numpy.floor", slopes=_zero_slope),
     Op("ceil", np.ceil, tf="math.ceil", jax="numpy.ceil", slopes=_zero_slope),
-    # tf.round would hand integers back without running the op.
+    # The raw op is called because tf.round returns integers unchanged, without running any op.
     Op("round", lambda x: np.rint(x) if dtypes.is_float(x.dtype) else x, tf=lambda tf, x: tf.raw_ops.Round(x=x),
        jax="numpy.round", kinds=REAL, slopes=_zero_slope),
     Op("round_away", _round_away, jax="lax.round", slopes=_zero_slope),

@@ -42,7 +42,8 @@ OPS = [
        kinds=INTEGER, arity=2, open=_OVERSIZED, samples=_SHIFTS),
     Op("logical_right_shift", _logical_right_shift, jax="lax.shift_right_logical",
        kinds=INTEGER, arity=2, open=_OVERSIZED, samples=_SHIFTS),
-    # Of a negative number TensorFlow counts the bits, and NumPy and JAX those of its magnitude.
+    # Only unsigned dtypes are tested. For a negative number TensorFlow counts its own bits, whereas NumPy and JAX count
+    # the bits of its magnitude.
     Op("bitwise_count", np.bitwise_count, tf=lambda tf, x: tf.raw_ops.PopulationCount(x=x), jax="numpy.bitwise_count",
        kinds=("uint32", "uint8", "uint16", "uint64")),
     Op("count_leading_zeros", _leading_zeros, jax="lax.clz", kinds=INTEGER),

@@ -38,7 +38,7 @@ def _each_part_rounded(applied: Application) -> Array:
 def _does_not_fit(x: Array, dtype: Any) -> Any:
     target = dtypes.resolve(dtype)
     if target.name == "float8_e4m3fn":
-        # It has no infinity to overflow to.
+        # This dtype has no infinity to overflow to.
         return np.abs(x.real.astype(np.float64)) > dtypes.largest(target)
     if not (dtypes.is_inexact(x.dtype) and dtypes.kind(target) == "integer"):
         return False
@@ -52,7 +52,7 @@ def _conversion(to: str) -> list[Sample]:
 
 
 def _bitcast(x: Array, dtype: Any, *, tested: DType) -> Array:
-    """Reinterpret the bits. A narrower dtype adds a last axis, and a wider one takes it away."""
+    """Reinterpret the bits. A narrower dtype adds a last axis, and a wider dtype removes the last axis."""
     target, exact = dtypes.resolve(dtype), x.astype(tested)
     if target.itemsize > tested.itemsize:
         return np.ascontiguousarray(exact).view(target).squeeze(-1)
@@ -74,14 +74,14 @@ def _bits_of(to: str) -> list[Sample]:
 
 def _reduce_precision(x: Array, exponent_bits: int, mantissa_bits: int, *, tested: DType) -> Array:
     """Round to the nearest even mantissa, then overflow or flush if the exponent is narrower."""
-    own = ml_dtypes.finfo(tested)
-    step = dtypes.ulp(x, tested) * 2.0 ** max(own.nmant - mantissa_bits, 0)
-    rounded, top = np.rint(x / step) * step, 2 ** (min(exponent_bits, own.nexp) - 1)
-    flushed = (exponent_bits < own.nexp) & (np.abs(rounded) < 2.0 ** (2 - top))
+    info = ml_dtypes.finfo(tested)
+    step = dtypes.ulp(x, tested) * 2.0 ** max(info.nmant - mantissa_bits, 0)
+    rounded, top = np.rint(x / step) * step, 2 ** (min(exponent_bits, info.nexp) - 1)
+    flushed = (exponent_bits < info.nexp) & (np.abs(rounded) < 2.0 ** (2 - top))
     return np.where(np.abs(rounded) / 2 >= 2.0 ** (top - 1), x * np.inf, np.where(flushed, x * 0, rounded))
 
 
-# The first target is the one that is presented in every way, so it is not the usual dtype itself.
+# The first sample also runs in every presentation, from float32. bfloat16 comes first so that it is a real cast.
 _TARGETS = dict.fromkeys(("bfloat16", *dtypes.NAMES, *dtypes.NARROW))
 
 # fmt: off

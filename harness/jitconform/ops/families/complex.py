@@ -20,7 +20,7 @@ def is_complex(x: Any) -> bool:
 
 
 def by_kind(real: Budget | None, complex: Budget) -> Budget:
-    """One budget for real operands, or None where they give an exact result, and another for complex ones."""
+    """Return a budget that is `real` for real operands and `complex` otherwise. `real=None` means an exact result."""
 
     def budget(applied: Application) -> Array:
         chosen = complex if is_complex(applied.operands[0]) else real
@@ -30,7 +30,7 @@ def by_kind(real: Budget | None, complex: Budget) -> Budget:
 
 
 def allowing_flushed_terms(budget: Budget) -> Budget:
-    """Widen a complex product's budget for the real products in it, which may be flushed although it is normal."""
+    """Widen a complex product's budget, since its real terms may be flushed to zero even if the result is normal."""
     return by_kind(budget, lambda applied: budget(applied) + 3 * dtypes.tiny(applied.dtype) * (applied.result != 0))
 
 
@@ -50,7 +50,7 @@ OPS = [
        pullback=lambda xp, g, x: xp.complex(xp.zeros_like(g), -g) if is_complex(x) else None),
     Op("conj", np.conjugate, tf="math.conj", jax="numpy.conj", kinds=COMPLEX,
        pullback=lambda xp, g, x: xp.conj(g)),
-    # The angle is an atan2.
+    # The angle is computed by atan2, and has its budget.
     Op("angle", lambda x: np.angle(x), tf="math.angle", jax="numpy.angle", kinds=COMPLEX,
        budget=ulps(4), pullback=angle_pullback),
     Op("complex", _complex, tf="complex", jax="lax.complex", kinds=("float32", "float64"), arity=2,

@@ -13,16 +13,16 @@ from jitconform.ops.op import NUMBER, Composed, Op
 from jitconform.ops.samples import at_lengths, full_depth, invalid, ordinary, sample, with_specials
 from jitconform.ops.windows import Windows, per_axis
 
-# A convolution, its gradient by the image and its gradient by the kernel are each bilinear, and the pullback of
-# each is made of the other two.
+# A convolution and its gradients with respect to the image and to the kernel are all bilinear. The pullback of each of
+# the three is made of the other two.
 
 
 _MOST_AT_ONCE = 2**21
-"""The windows' contents are many times the image, so a convolution copies only about so many of them at a time."""
+"""The windows hold many times as many values as the image, so a convolution copies only about this many at a time."""
 
 
 def _im2col(contents: Array, taps: int, groups: int) -> Array:
-    """For each group, a matrix with a row for each window."""
+    """Return one matrix for each group, with a row for each window."""
     channels = contents.shape[-1] // groups
     rows = contents.reshape(-1, taps, groups, channels)
     return rows.transpose(2, 0, 1, 3).reshape(groups, len(rows), taps * channels)
@@ -53,12 +53,12 @@ def _by_kernel(x: Array, g: Array, windows: Windows, groups: int) -> Array:
 
 
 def _conv_op(name: str, reference: Callable[..., Array], count: Callable[..., int], pullback: Callable[..., Any]) -> Op:
-    """An op for a convolution or one of its two gradients. `count` gives the number of products in each sum."""
+    """Return the op for a convolution or one of its two gradients. `count` gives the number of products in each sum."""
 
     def budget(applied: Application) -> Array:
-        own = products(applied, reference, count(*applied.operands, applied.options["groups"]))
-        # cuDNN may use Winograd's method or an FFT. Those spread the error of large sums over their small neighbours.
-        return own + own.max(initial=0, where=np.isfinite(own)) if applied.on_gpu else own
+        direct = products(applied, reference, count(*applied.operands, applied.options["groups"]))
+        # cuDNN may use Winograd's method or an FFT. Both spread the error of large sums over their small neighbours.
+        return direct + direct.max(initial=0, where=np.isfinite(direct)) if applied.on_gpu else direct
 
     return Op(
         name, reference, kinds=NUMBER, arity=2, budget=budget, is_product=True, signs_zero=False, pullback=pullback
@@ -71,7 +71,7 @@ def _conv(xp: Any, x: Any, kernel: Any, padding: Any = "SAME", strides: Any = 1,
 
 
 def _depthwise(xp: Any, x: Any, kernel: Any, padding: Any = "SAME", strides: int = 1) -> Any:
-    """A depthwise convolution, whose kernel is (height, width, channels, features for each)."""
+    """Compute a depthwise convolution, whose kernel is (height, width, channels, features for each channel)."""
     return _conv(xp, x, xp.reshape(kernel, (*kernel.shape[:2], 1, -1)), padding, strides)
 
 
@@ -80,7 +80,7 @@ def _upsampled(extent: Any, size: int, padding: str, strides: int) -> Any:
 
 
 def _transpose(xp: Any, x: Any, kernel: Any, padding: str = "SAME", strides: int = 1) -> Any:
-    """A transposed convolution. The kernel is that of the convolution which it transposes."""
+    """Compute a transposed convolution. The kernel is that of the convolution which it transposes."""
     extent = (_upsampled(x.shape[axis + 1], kernel.shape[axis], padding, strides) for axis in (0, 1))
     return xp.correlated_by_image(x, kernel, Windows.over((1, *extent, 1), kernel.shape[:2], strides, padding), 1)
 

@@ -31,15 +31,15 @@ def _floor_divide(x1: Array, x2: Array) -> Array:
 
 
 def _floor_divide_budget(applied: Application) -> Array:
-    """Allow the floor of the exact quotient, as in Python, or of the rounded one, as in the Array API.
+    """Allow the floor of the exact quotient, as in Python, or of the rounded quotient, as in the Array API.
 
-    Where the integers are too dense for that to matter, the budget is a division's.
+    Where the quotient is so large that a division's budget exceeds that difference, allow the division's budget.
     """
     x1, x2 = applied.operands
     rounded = dtypes.flush((x1 / x2).astype(applied.dtype).astype(x1.dtype), applied.dtype)
     either = np.fmax(np.abs(np.floor(rounded) - applied.result), np.abs(x1 // x2 - applied.result))
     if applied.on_gpu:
-        # There a / a can be just under 1, so the quotient may be on either side of an integer that it is near.
+        # On a GPU a / a can be just under 1, so a quotient near an integer may land on either side of it.
         error = DIVISION(replace(applied, result=x1 / x2))
         either = np.fmax(either, np.floor(x1 / x2 + error) - np.floor(x1 / x2 - error))
     return np.asarray(np.fmax(np.where(np.isfinite(either), either, 0), np.rint(DIVISION(applied))))
@@ -56,7 +56,7 @@ def _no_quotient(x1: Array, x2: Array) -> Any:
 _NO_QUOTIENT = Open("integer-division", _no_quotient)
 _NO_FLOOR = Open("integer-division", lambda x1, x2: _no_quotient(x1, x2) | np.isinf(x1))
 _NO_ZEROS = map_operand(elementwise(2), 1, lambda x: x if dtypes.is_float(x.dtype) else np.where(x == 0, 3, x))
-# A whole quotient is on a step, where there is no derivative.
+# These ops jump where the quotient is a whole number, and have no derivative there, so gradient inputs avoid it.
 _NO_ZEROS = map_operand(_NO_ZEROS, 1, lambda x: 0.7 * x, only="for_gradients")
 _OFF_ZERO = map_operand(
     map_operand(_NO_ZEROS, 0, lambda x: x + 0.13, only="for_gradients"), 1, lambda x: x + 0.03, only="for_gradients"

@@ -1,4 +1,4 @@
-"""Triangular and orthogonal factorisations. Those that are not unique are judged by residual."""
+"""Triangular and orthogonal factorisations. Factors that are not unique are judged by their residuals."""
 
 from typing import Any
 
@@ -29,7 +29,7 @@ from jitconform.ops.samples import fixed, invalid, operand, ordinary, sample, wi
 
 
 def _cholesky(x: Array) -> Array:
-    """The lower factor. Its whole triangle is NaN where the matrix is not positive definite."""
+    """Return the lower Cholesky factor. Its whole triangle is NaN if the matrix is not positive definite."""
     a = matrices.hermitian_part(x)
     for k in range(a.shape[-1]):
         a[..., k:, k] /= np.sqrt(a[..., k, k, None].real)
@@ -43,9 +43,10 @@ def _cholesky_budget(applied: Application) -> Array:
 
 
 def _mirrored(xp: Any, m: Any) -> Any:
-    """The Hermitian matrix that has the lower triangle of `m`.
+    """Return the Hermitian matrix that has the lower triangle of `m`.
 
-    It is written as a difference because frameworks do so: in forward mode a factor's zeros get their rounding.
+    It is written as a difference because the frameworks write it so. In forward mode, that subtraction leaves a
+    rounding error in the factor's zeros, which the budget must then allow.
     """
     return xp_adjoint(xp, m) + (m - xp_adjoint(xp, m)) * xp.asarray(
         np.tri(m.shape[-1]) - np.eye(m.shape[-1]) / 2, m.dtype
@@ -94,8 +95,8 @@ def _qr_identities(results: tuple[Array, ...], x: Array, mode: str) -> dict[str,
 
 
 def _other_qr(rng: np.random.Generator, q: Array, r: Array) -> tuple[Array, Array]:
-    turned = random_phases(rng, q)
-    return q * turned, matrices.adjoint(turned) * r
+    phases = random_phases(rng, q)
+    return q * phases, matrices.adjoint(phases) * r
 
 
 def _unique_qr(xp: Any, q: Any, r: Any) -> tuple[Any, Any]:

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-import scipy  # It loads a subpackage at its first use, which collecting never makes.
+import scipy  # SciPy loads a subpackage at its first use, so collecting tests loads none.
 
 from jitconform.model.dtypes import Array
 from jitconform.ops.smooth import smooth
@@ -14,7 +14,7 @@ def _softplus(x: Array) -> Array:
 
 
 def _sinc(x: Array) -> Array:
-    """With x reduced exactly, before it is multiplied by pi."""
+    """Compute sinc, reducing x exactly before it is multiplied by pi."""
     whole = np.rint(x)
     return np.where(x == 0, 1, np.sin(np.pi * (x - whole)) * (1 - 2 * (whole % 2)) / np.pi / x)
 
@@ -33,14 +33,14 @@ def _clipped(x: Any, low: float, high: float) -> Any:
 
 
 def _kl_div(x: Array, y: Array) -> Array:
-    """In extended precision, since its terms cancel where x is near y, and x / y may leave the range."""
+    """Compute in extended precision, since the terms cancel where x is near y, and x / y may leave float64's range."""
     x, y = x.astype(np.longdouble), y.astype(np.longdouble)
     logarithm = np.where(np.abs(x - y) < y / 2, np.log1p((x - y) / y), np.log(x) - np.log(y))
     return np.asarray(x * logarithm - (x - y), np.float64)
 
 
 def _is_infinite(*operands: Array) -> Array:
-    """A formula may give NaN there, or its limit."""
+    """Mask the elements with an infinite operand, where a formula may give either NaN or its limit."""
     return np.asarray(np.any(np.broadcast_arrays(*map(np.isinf, operands)), axis=0))
 
 
@@ -60,7 +60,7 @@ OPS = [
            conditioned=lambda x: np.minimum(np.square(np.pi * x), 1)),
     smooth("hypot", lambda a, b: np.hypot(a, b), lambda mp, a, b: mp.hypot(a, b) or mp.nan, jax="numpy.hypot",
            kinks=[0]),
-    # The sum is near 0 where the exponentials add up to 1.
+    # The result cancels to nearly 0 where the exponentials add up to 1, so the budget allows for the condition.
     smooth("logaddexp", lambda a, b: np.logaddexp(a, b), lambda mp, a, b: max(a, b) + mp.log1p(mp.exp(-abs(a - b))),
            jax="numpy.logaddexp", conditioned=True),
     smooth("logaddexp2", lambda a, b: np.logaddexp2(a, b),
@@ -102,7 +102,7 @@ OPS = [
            jax="scipy.special.boxcox1p", outside=lambda x, power: _not_positive(1 + x) | np.isinf(power),
            jax_since="0.10.2", conditioned=True),
 
-    # A loss is checked with a label that its formula has to treat with care.
+    # Each loss has a fixed label, chosen so that a careless formula loses accuracy.
     smooth("log_poisson_loss", lambda x: np.exp(x) - 2 * np.minimum(x, 1e3), lambda mp, x: mp.exp(x) - 2 * x,
            outside=_is_infinite,
            tf=lambda tf, x: tf.nn.log_poisson_loss(tf.fill(tf.shape(x), tf.constant(2, x.dtype)), x)),

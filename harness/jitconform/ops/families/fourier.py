@@ -20,7 +20,7 @@ def _last(rank: int) -> tuple[int, ...]:
 
 
 def _budget(applied: Application) -> Array:
-    """The budget of an FFT: each of its log n stages rounds an element, and spreads the others' errors over it."""
+    """Allow for each of an FFT's log n stages, which rounds an element and mixes the others' errors into it."""
     squares, axes = np.abs(applied.result) ** 2, _last(applied.options.get("rank", 1))
     typical = np.sqrt(squares.mean(axes, keepdims=True))
     stages = log2(squares.size // typical.size) if squares.size else 0
@@ -28,7 +28,10 @@ def _budget(applied: Application) -> Array:
 
 
 def _hermitian(x: Array, n: int | None = None, rank: int | None = None) -> Array:
-    """The spectrum of a real signal, which cuFFT assumes. The terms of frequency 0 and n / 2 mirror themselves."""
+    """Make `x` the spectrum of a real signal, which cuFFT assumes that it is.
+
+    The terms of frequency 0 and n / 2 must equal their own conjugated mirror images.
+    """
     x, length = x.copy(), n or 2 * (x.shape[-1] - 1)
     for at in (at for at in (0, length / 2) if at in range(x.shape[-1])):
         column, axes = x[..., int(at)], _last((rank or 1) - 1)
@@ -50,17 +53,17 @@ def _jax_by_rank(name: str) -> Callable[..., Any]:
 
 
 def _lengths(shortest: int = 0) -> list[Sample]:
-    """Samples of length 12, a mixed radix, and then of `LENGTHS`, of which 17 and 257 are prime."""
+    """Return samples of length 12, a mixed radix, and then of `LENGTHS`, of which 17 and 257 are prime."""
     return sample(ordinary(3, 12)) + at_lengths(lambda n: sample(ordinary(2, n)))[shortest:]
 
 
 _RANKS = sample(ordinary(2, 5, 6)) + sample(ordinary(3, 4, 5), rank=3, variant="rank_3")
 _PADDED = sample(ordinary(3, 4), n=9, variant="padded")
 _CROPPED = with_fields(sample(ordinary(3, 12), n=7, variant="cropped"), gradients=False)
-"""TensorFlow's gradient of a cropped transform raises on its own shapes, eagerly too."""
+"""This sample has no gradient cells: TensorFlow's gradient of a cropped transform raises a shape error, eagerly too."""
 _EMPTY = with_fields(sample(ordinary(0, 4), variant="empty"), depth=Depth.FULL, gradients=False)
 _WIDE = ("float32", "float64")
-"""As SciPy has it, the cosine transform of anything narrower is that of its float32 copy."""
+"""The dtypes of the cosine transforms. As in SciPy, a narrower input is transformed as its float32 copy."""
 _SCALAR = invalid("scalar", ordinary())
 
 # fmt: off

@@ -17,7 +17,10 @@ def _nearest(x: Array, size: tuple[int, int]) -> Array:
 
 
 def _centres(xp: Any, x: Any, count: int) -> Any:
-    """Where the centres of `count` new pixels lie among the old ones of the last axis. Their rounding counts too."""
+    """Return the positions of `count` new pixels' centres along the old last axis.
+
+    They are computed in `xp`, so that the budget includes their rounding.
+    """
     return (xp.arange(count, dtype=x.dtype) + 0.5) * x.shape[-1] / count - 0.5
 
 
@@ -102,10 +105,10 @@ OPS = [
        samples=_SIZES),
     Op("rgb_to_hsv", Composed(lambda xp, x: xp.stack(_to_hsv(xp, x), -1)), tf="image.rgb_to_hsv",
        samples=sample(_COLOURS) + _CORNERS, invalid=invalid("four_channels", ordinary(2, 4))),
-    # TensorFlow declares that it has no gradient.
+    # TensorFlow declares that this op has no gradient.
     Op("hsv_to_rgb", Composed(lambda xp, x: _to_rgb(xp, x[..., 0], x[..., 1], x[..., 2])), tf="image.hsv_to_rgb",
        samples=with_fields(sample(_COLOURS), gradients=False) + _CORNERS),
-    # The functions of tf.image would convert the image to float32 and back.
+    # The raw ops are called because the functions of tf.image would convert the image to float32 and back.
     Op("adjust_hue", Composed(_adjust_hue), tf=lambda tf, x, delta: tf.raw_ops.AdjustHue(images=x, delta=delta),
        samples=sample(_COLOURS, delta=-0.375)),
     Op("adjust_saturation", Composed(_adjust_saturation),

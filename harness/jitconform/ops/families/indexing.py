@@ -1,6 +1,7 @@
 """Slicing and gathering.
 
-An index out of range is clamped, as JAX documents. TensorFlow raises eagerly instead, and is held to that.
+The references clamp an index that is out of range, as JAX documents. Eager TensorFlow raises instead, so compiled
+TensorFlow must raise too.
 """
 
 from typing import Any
@@ -27,7 +28,7 @@ from jitconform.ops.samples import (
 
 
 def out_of_range(x: Any, shape: tuple[int, ...], *others: Any, **options: Any) -> list[Invalid]:
-    """Invalid inputs with indices of this shape beyond either end of `x`. JAX defines their result.
+    """Return invalid inputs whose indices, of this shape, lie beyond either end of `x`. JAX defines their result.
 
     TensorFlow documents an error on the CPU alone. On a GPU it gives 0, or ignores the index.
     """
@@ -39,7 +40,7 @@ def out_of_range(x: Any, shape: tuple[int, ...], *others: Any, **options: Any) -
 
 
 def _one_bad_index() -> list[Invalid]:
-    """For `tf.gather`, which documents that XLA does not check its indices."""
+    """Return inputs with one bad index and one good one. `tf.gather` documents that XLA does not check its indices."""
     options: Any = {"defined_in": ["jax"], "tolerated_in": ["tf"], "keeps": [None, 20]}
     table, bad = fixed([10, 20, 30]), {"out_of_range": 7, "negative_index": -2}
     return [each for name in bad for each in invalid(name, table, np.array([bad[name], 1], np.int32), **options)]
@@ -81,7 +82,7 @@ def _jax_gather_nd(jax: Any, x: Any, indices: Any) -> Any:
 
 
 def _window(x: Array, start: Array, size: int) -> slice:
-    """A slice of `size` rows from `start`, moved back inside `x` where it would stick out."""
+    """Return a slice of `size` rows from `start`, moved back inside `x` where it would stick out."""
     first = int(np.clip(start, 0, len(x) - size))
     return slice(first, first + size)
 

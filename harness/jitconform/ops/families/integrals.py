@@ -1,11 +1,11 @@
-"""Special functions that the frameworks compose of other ops: of the normal distribution, of gamma, and integrals."""
+"""Special functions that frameworks compose of other ops: the normal distribution, gamma functions and integrals."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import scipy  # It loads a subpackage at its first use, which collecting never makes.
+import scipy  # SciPy loads a subpackage at its first use, so collecting tests loads none.
 
 from jitconform.model.dtypes import Array
 from jitconform.ops.budgets import ulps
@@ -16,18 +16,18 @@ from jitconform.ops.smooth import smooth
 
 
 def _special(name: str, *first: Any, part: int | None = None) -> Callable[[Array], Array]:
-    """A function of `scipy.special` with its parameters fixed, or one of its results."""
+    """Return a function of `scipy.special` with its first arguments fixed. `part` selects one of several results."""
     return lambda x: getattr(scipy.special, name)(*first, x)[... if part is None else part]
 
 
 def _dawsn(x: Array) -> Array:
-    """By its series near zero, where SciPy's is off by 60 ULP."""
+    """Compute Dawson's integral, using its series near zero, where SciPy's is off by 60 ULP."""
     series = x * np.polyval(np.cumprod([1, *(-2 / np.arange(3, 19, 2))])[::-1], x * x)
     return np.where(np.abs(x) < 0.1, series, scipy.special.dawsn(x))
 
 
 def _hyp2f1(x: Array) -> Array:
-    """By mpmath near 1, where SciPy's is off by 140 ULP."""
+    """Compute hyp2f1(0.5, 1.25, 2.5, x), using mpmath near 1, where SciPy's is off by 140 ULP."""
     import mpmath
 
     values, near = np.array(scipy.special.hyp2f1(0.5, 1.25, 2.5, x)), (x > 0.9) & (x < 1)
@@ -36,17 +36,23 @@ def _hyp2f1(x: Array) -> Array:
 
 
 def _fresnel(part: int) -> Callable[[Array], Array]:
-    """SciPy gives NaN where x * x overflows, long after the integral has settled."""
+    """Return a Fresnel integral. It clips x, since SciPy gives NaN where x * x overflows, long after convergence."""
     return lambda x: scipy.special.fresnel(np.clip(x, -1e100, 1e100))[part]
 
 
-def _turns(x: Array) -> Array:
-    """The condition of a Fresnel integral, up to where it is a whole swing."""
+def _fresnel_condition(x: Array) -> Array:
+    """Bound |x f'(x)| for a Fresnel integral.
+
+    The bound is capped, since rounding x cannot move the result by more than one whole oscillation.
+    """
     return np.asarray(np.minimum(np.abs(x), 1e6))
 
 
 def _continued_fraction(op: Op) -> Op:
-    """JAX's loop does not end for a tiny operand, or in bfloat16. The suite `kernels` has such an input."""
+    """Remove tiny operands and bfloat16 from the op's inputs, since JAX's continued fraction never ends on them.
+
+    The suite `kernels` has one such input.
+    """
     away = map_operand(op.samples, 0, lambda x: np.where((x != 0) & (np.abs(x) < 1 / 16), np.sign(x) / 16 + x, x))
     return replace(op, samples=away, kinds=("float16", "float32", "float64"))
 
@@ -62,7 +68,7 @@ def _at_a_pole(x: Array) -> Array:
 
 
 def _not_modest(*operands: Array) -> Array:
-    """SciPy's own functions of two parameters lose digits beyond this range."""
+    """Mask the elements with an operand outside (1e-30, 80), where SciPy's functions of two parameters lose digits."""
     return np.asarray(np.any(np.broadcast_arrays(*(~((x > 1e-30) & (x < 80)) for x in operands)), axis=0))
 
 
@@ -78,7 +84,7 @@ OPS = [
            jax_since="0.10.1", conditioned=True),
     smooth("dawsn", _dawsn, lambda mp, x: mp.sqrt(mp.pi) / 2 * mp.exp(-x * x) * mp.erfi(x),
            tf="math.special.dawsn", jax="scipy.special.dawsn", jax_since="0.10.2"),
-    # As in SciPy, that of a narrower dtype is float32.
+    # Narrower dtypes are left out because, as in SciPy, their result is float32.
     Op("owens_t", lambda x: scipy.special.owens_t(x.astype(np.float64), 0.5).astype(x.dtype),
        jax=lambda jax, x: jax.scipy.special.owens_t(x, 0.5), kinds=("float32", "float64"), signs_zero=False,
        jax_since="0.10.1",
@@ -120,9 +126,9 @@ OPS = [
     smooth("cosine_integral", _special("sici", part=1), lambda mp, x: mp.ci(x), _POSITIVE,
            jax=lambda jax, x: jax.scipy.special.sici(x)[1], outside=lambda x: x <= 0, conditioned=np.ones_like),
     smooth("fresnel_sin", _fresnel(0), lambda mp, x: mp.fresnels(x), tf="math.special.fresnel_sin",
-           jax=lambda jax, x: jax.scipy.special.fresnel(x)[0], conditioned=_turns),
+           jax=lambda jax, x: jax.scipy.special.fresnel(x)[0], conditioned=_fresnel_condition),
     smooth("fresnel_cos", _fresnel(1), lambda mp, x: mp.fresnelc(x), tf="math.special.fresnel_cos",
-           jax=lambda jax, x: jax.scipy.special.fresnel(x)[1], conditioned=_turns),
+           jax=lambda jax, x: jax.scipy.special.fresnel(x)[1], conditioned=_fresnel_condition),
     smooth("spence", _special("spence"), lambda mp, x: mp.re(mp.polylog(2, 1 - x)), _POSITIVE, tf="math.special.spence",
            jax="scipy.special.spence", outside=lambda x: (x <= 0) | np.isinf(x)),
     smooth("hyp1f1", lambda x: scipy.special.hyp1f1(1.5, 2.25, np.clip(x, -1e3, 1e3)),

@@ -15,7 +15,7 @@ from jitconform.ops.samples import at_lengths, full_depth, invalid, ordinary, sa
 
 
 def products(applied: Application, product: Callable[..., Array], count: int) -> Array:
-    """The budget for sums of `count` products. Each part of a complex one sums twice as many."""
+    """Return the budget for sums of `count` products. Each part of a complex result sums twice as many."""
     return bilinear(product, lambda *operands: count * (2 if applied.dtype.kind == "c" else 1))(applied)
 
 
@@ -30,7 +30,7 @@ def _jax_matmul(jax: Any, x1: Any, x2: Any, transpose_a: bool = False, transpose
 def _matmul(x1: Array, x2: Array, transpose_a: bool = False, transpose_b: bool = False) -> Any:
     a, b = _oriented(x1, transpose_a), _oriented(x2, transpose_b)
     if a.dtype.kind in "iu" and min(a.size, b.size) > 1024 and _largest(a) * _largest(b) * a.shape[-1] < 2**53:
-        # NumPy multiplies integers far more slowly than BLAS does floats, in which these sums are exact too.
+        # NumPy multiplies integers far more slowly than BLAS multiplies floats, and these sums are exact in float64.
         return (a.astype(np.float64) @ b.astype(np.float64)).astype(np.int64).astype(np.result_type(a, b))
     return a @ b
 
@@ -67,7 +67,7 @@ def _einsum(arrays: Sequence[Array], subscripts: str) -> Array:
 
 
 def _einsum_budget(applied: Application) -> Array:
-    """A dot product's budget for a plain product of two operands; otherwise a sum's, since steps are rounded."""
+    """Allow a plain product of two operands a dot product's budget. Others get a sum's, as their steps are rounded."""
     product = partial(_einsum, subscripts=applied.options["subscripts"])
     count = int(product([np.ones(x.shape) for x in applied.operands]).max(initial=1))
     terms, output = spelled_out(applied.options["subscripts"], applied.operands)
@@ -88,13 +88,17 @@ def spelled_out(subscripts: str, arrays: Sequence[Any]) -> tuple[list[str], str]
 
 
 def _einsum_pullback(xp: Any, g: Any, arrays: list[Any], subscripts: str) -> tuple[Any, ...]:
-    """For each operand, an einsum with the cotangent in its place, spread over its other axes and its diagonals."""
+    """Return each operand's cotangent, which is the einsum with `g` in place of that operand.
+
+    The result is broadcast along the axes that only that operand has, and is zero off the diagonal of a repeated
+    subscript.
+    """
     terms, output = spelled_out(subscripts, arrays)
     pulled = []
-    for place, (x, term) in enumerate(zip(arrays, terms, strict=True)):
-        others = ",".join([output, *terms[:place], *terms[place + 1 :]])
+    for at, (x, term) in enumerate(zip(arrays, terms, strict=True)):
+        others = ",".join([output, *terms[:at], *terms[at + 1 :]])
         shared = "".join(c for c in dict.fromkeys(term) if c in others)
-        total = xp.einsum([g, *arrays[:place], *arrays[place + 1 :]], f"{others}->{shared}")
+        total = xp.einsum([g, *arrays[:at], *arrays[at + 1 :]], f"{others}->{shared}")
         key = tuple(slice(None) if c in shared and term.index(c) == axis else None for axis, c in enumerate(term))
         index = np.indices(x.shape)
         pulled.append(xp.where((index == index[[term.index(c) for c in term]]).all(0), total[key], 0))

@@ -16,7 +16,7 @@ from jitconform.ops.samples import Operand, fixed, full_depth, invalid, operand,
 
 
 def _solution_budget(applied: Application, a: Array) -> Array:
-    """The budget of a solution x: a backward error E in the matrix moves it by A⁻¹ E x."""
+    """Return the budget of a solution x, which a backward error E in the matrix moves by A⁻¹ E x."""
     rows = np.linalg.vector_norm(inverse(a), axis=-1, keepdims=True)
     columns = np.linalg.vector_norm(applied.result, axis=-2, keepdims=True)
     return np.asarray(backward_error(applied) * rows * norm(a) * columns)
@@ -51,7 +51,7 @@ def _jax_solve_triangular(jax: Any, a: Any, b: Any, lower: bool, adjoint: bool) 
 
 
 def _banded(xp: Any, below: Any, main: Any, above: Any) -> Any:
-    """The matrix with these diagonals. The first element of `below` and the last of `above` lie outside it."""
+    """Return the matrix with these diagonals. The first element of `below` and the last of `above` are ignored."""
     n = main.shape[-1]
     rest = xp.where(np.eye(n, k=-1, dtype=bool), below[..., None], 0)
     rest = xp.where(np.eye(n, k=1, dtype=bool), above[..., None], rest)
@@ -74,13 +74,13 @@ def _det(x: Array) -> Array:
 
 
 def _log_sum_error(applied: Application) -> Array:
-    """The rounding error of a sum of the pivots' logarithms."""
+    """Return the rounding error of a sum of the pivots' logarithms."""
     logarithms = np.abs(np.log(matrices.singular_values(applied.operands[0])))
     return np.asarray(2 * dtypes.eps(applied.dtype) * np.nan_to_num(logarithms, posinf=0).sum(-1))
 
 
 def _det_budget(applied: Application) -> Array:
-    """Let each singular value move by the backward error, and their product go through logarithms as NumPy's does."""
+    """Allow each singular value to move by the backward error, and their product to go through logs as in NumPy."""
     values = matrices.singular_values(applied.operands[0])
     others = np.where(np.eye(values.shape[-1], dtype=bool), 1, values[..., None, :]).prod(-1)
     moved = backward_error(applied) * values.max(-1, initial=0) * others.sum(-1)
@@ -98,7 +98,7 @@ def _logdet_pullback(xp: Any, g: Any, x: Any) -> Any:
 
 
 def _sign_pullback(xp: Any, g: Any, x: Any) -> Any:
-    """A real sign has no gradient. A complex one follows the imaginary part of the determinant's logarithm."""
+    """Return None for a real sign, which has no gradient. A complex sign follows the imaginary part of log(det)."""
     turned = g * xp.slogdet(x)[0]
     return _logdet_pullback(xp, (turned - xp.conj(turned)) * 0.5, x) if x.dtype.kind == "c" else None
 
@@ -110,7 +110,7 @@ def _tf_slogdet(tf: Any, x: Any) -> tuple[Any, Any]:
 
 
 def _dominant(*shape: int) -> Operand:
-    """Diagonally dominant matrices. Both triangles are filled, and each is well conditioned."""
+    """Draw diagonally dominant matrices. Both triangles are filled, and each is well conditioned."""
 
     def draw(rng: np.random.Generator, dtype: DType) -> Array:
         values = dtypes.widen(ordinary(*shape).sample(rng, dtype))
@@ -120,7 +120,7 @@ def _dominant(*shape: int) -> Operand:
 
 
 def _diagonals(*shape: int, main: float = 6, beside: float = 0) -> list[Operand]:
-    """Three diagonals near `main` and `beside`, with zeros where they leave the matrix, as JAX requires."""
+    """Draw three diagonals near `main` and `beside`, with zeros where they leave the matrix, as JAX requires."""
 
     def diagonal(centre: float, offset: int) -> Operand:
         inside = np.eye(shape[-1], k=offset).sum(-1)
@@ -131,7 +131,7 @@ def _diagonals(*shape: int, main: float = 6, beside: float = 0) -> list[Operand]
 
 
 _SHUFFLES = fixed([np.eye(4)[order] * [1, 2, -3, 4] for order in ([1, 0, 2, 3], [3, 2, 1, 0], [1, 2, 3, 0])])
-"""Elimination fails on these unless it pivots."""
+"""Scaled permutation matrices, on which elimination fails unless it pivots."""
 _DETERMINANTS = (
     sample(general(6, 4, 4))
     + with_fields(sample(_SHUFFLES, variant="pivoted"), gradients=False)

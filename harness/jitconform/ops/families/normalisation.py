@@ -1,4 +1,4 @@
-"""Normalisation and losses. Each is a few other ops, which give its budget."""
+"""Normalisation and losses. Each reference is composed of a few other ops, from which its budget follows."""
 
 from typing import Any
 
@@ -68,7 +68,7 @@ def _distributions(rng: np.random.Generator, dtype: DType) -> Array:
 
 
 def _far_from_zero(rng: np.random.Generator, dtype: DType) -> Array:
-    """The numbers of bfloat16 are so coarse that a mean of 1,000 would leave nothing to judge."""
+    """Draw values with a mean of 1,000. bfloat16 gets a mean of 4, since at 1,000 it is too coarse to judge."""
     return rng.normal(4 if dtype.name == "bfloat16" else 1000, 1, (2, 4, 5, 3)).astype(dtype)
 
 
@@ -89,7 +89,7 @@ OPS = [
     Op("log_softmax", Composed(_log_softmax), tf="nn.log_softmax", jax="nn.log_softmax", samples=_LOGITS),
     Op("l2_normalize", Composed(_l2_normalize), tf="math.l2_normalize",
        samples=_ROWS + sample(normal(3, 20, scale=0.01), axis=0, variant="short")),
-    # JAX documents that its default algorithm cancels.
+    # JAX documents that its default algorithm suffers from cancellation, so the stable one is called.
     Op("standardize", Composed(_standardize),
        jax=lambda jax, x, **options: jax.nn.standardize(x, **options, algorithm="stable"), jax_since="0.10.2",
        samples=_ROWS + sample(normal(33, 4, mean=1000), axis=0, variant="far")),

@@ -84,7 +84,7 @@ def _on_every_axis(x: Any, value: Any) -> tuple[int, ...]:
 
 def _tf_pool(name: str) -> Callable[..., Any]:
     def call(tf: Any, x: Any, size: Any, strides: Any, padding: str) -> Any:
-        # Left to default, the layout is None, on which the eager gradient of a volume's pool raises.
+        # The layout is given because its default is None, for which the eager gradient of a 3D pool raises.
         layout = f"N{'DHW'[2 - len(x.shape) :]}C"
         return getattr(tf.nn, name)(x, size, strides or size, padding, layout)
 
@@ -111,7 +111,7 @@ def _sparse(*shape: int) -> Operand:
 
 
 _OVERLAPPING = sample(with_specials(3, 7, 6, 2), size=(3, 2), strides=(2, 1), padding="SAME")
-"""The special values fill the first rows of one image, so that windows meet them at every tap."""
+"""The special values fill the first rows of one image, so that they occur at every position in a window."""
 _TILED = sample(with_specials(2, 7, 9, 3), variant="tiled")
 _VOLUME = sample(ordinary(2, 4, 5, 3, 2), size=2, strides=(1, 2, 1), padding="SAME", variant="volume")
 _LONG = full_depth(at_lengths(lambda n: sample(ordinary(1, n + 2, 2), size=n, strides=1), "window", 4097)[-2:])

@@ -30,7 +30,7 @@ from jitconform.ops.samples import (
 )
 
 Count = Callable[[Application], int]
-"""How many elements go into one of the result."""
+"""A function that returns how many elements are reduced into one element of the result."""
 
 
 def extreme(pick: np.ufunc, fold: Callable[[np.ufunc, Array], Array], x: Array) -> Array:
@@ -40,9 +40,10 @@ def extreme(pick: np.ufunc, fold: Callable[[np.ufunc, Array], Array], x: Array) 
 
 
 def product_budget(count: Count) -> Budget:
-    """The budget of a product of n factors in any order: a random walk of n relative roundings, so √n steps.
+    """Return the budget of a product of n factors in any order: a random walk of n relative roundings, so √n steps.
 
-    Unlike in a sum no bound on the terms leaves slack, so a step is a whole ε; twice that if it is complex.
+    A sum's budget has slack, because it uses the terms' magnitudes. A product's has none, so each step is a whole ε, or
+    2ε if the product is complex.
     """
 
     def budget(a: Application) -> Array:
@@ -53,16 +54,16 @@ def product_budget(count: Count) -> Budget:
 
 
 def logsumexp_budget(count: Count) -> Budget:
-    """The budget of logsumexp: the relative errors of the exponentials, 4 ULP, and of their sum become absolute."""
+    """Return the budget of logsumexp. The log makes the relative errors of `exp` (4 ULP) and of the sum absolute."""
     return accumulated(lambda a: (4 + np.abs(a.result), count(a)), is_plain=False)
 
 
 def prod_pullback(xp: Any, g: Any, x: Any, axis: Any, keepdims: bool = False) -> Any:
     """Multiply by the product of all the other elements. There is no division, so it is right at zeros."""
     total, reduced = _sum_pullback(xp, g, x, axis), _reduced(x, axis)
-    for done, each in enumerate(reduced):
+    for done, one_axis in enumerate(reduced):
         part = xp.prod(x, reduced[:done], keepdims=True) if done else x
-        before, after = (xp.cumulative_prod(part, each, exclusive=True, reverse=back) for back in (False, True))
+        before, after = (xp.cumulative_prod(part, one_axis, exclusive=True, reverse=back) for back in (False, True))
         total = total * (before * after)
     return total
 
@@ -113,7 +114,7 @@ def _summed(function: Callable[..., Any]) -> Budget:
 
 
 def _samples(filler: Filler = ordinary, *, most: int = 32769, empty: bool = True) -> list[Sample]:
-    """Samples that reduce the last axis, outer axes and all axes, which are lowered in different ways."""
+    """Return samples that reduce the last axis, outer axes and all axes, which are lowered in different ways."""
     return (
         sample(rows(filler), axis=-1)
         + sample(filler(3, 17, 5), axis=(0, 1), keepdims=True, variant="outer_axes")
@@ -133,7 +134,7 @@ def _one_axis() -> list[Sample]:
 
 
 def _mostly(value: bool) -> Filler:
-    """Masks that are mostly `value`, so that `any` and `all` give both answers whatever the rows' length."""
+    """Draw masks that are mostly `value`, so that `any` and `all` give both answers whatever the rows' length."""
     return lambda *shape: operand(shape, booleans(*shape, p=abs(value - 0.7 / max(shape[-1], 20))).sample)
 
 
@@ -179,18 +180,18 @@ OPS = [
        samples=_samples() + sample(_far_from_zero(8, 9), axis=1, variant="exp_overflows"),
        pullback=lambda xp, g, x, axis, keepdims: _sum_pullback(xp, g, x, axis)
        * xp.exp(x - xp.logsumexp(x, axis, True))),
-    # Over no axes it is x - x, which a derived budget cannot judge.
+    # The sample with no axes is left out: the variance is then x - x, which a derived budget cannot judge.
     Op("variance", Composed(lambda xp, x, axis=None, keepdims=False: xp.var(x, axis, keepdims=keepdims)),
        tf=_call("math.reduce_variance"), jax=_call("numpy.var"),
        samples=[each for each in _samples(most=4097, empty=False) if each.variant != "no_axes"]
        + sample(_far_from_zero(8, 33), axis=1, variant="far_from_zero")),
-    # The count is int64, since JAX's cannot be told to be anything else.
+    # The count is int64, since JAX has no option for another dtype.
     Op("count_nonzero", lambda x, axis=None, keepdims=False: np.sum(x != 0, axis, np.int64, keepdims=keepdims),
        tf=_call("math.count_nonzero"), jax=_call("numpy.count_nonzero"), kinds=ANY, samples=_samples(tied)),
     Op("reduce_xor", lambda x, axis: np.bitwise_xor.reduce(x, axis, x.dtype),
        jax=lambda jax, x, axis: jax.lax.reduce_xor(x, [from_front(axis, x)]),
        kinds=(*INTEGER, *BOOL), samples=_one_axis()),
-    # A reducer that JAX does not recognise, so that it lowers the general reduction.
+    # JAX does not recognise this reducer, and so lowers the general reduction.
     Op("reduce_or", lambda x, axis: np.bitwise_or.reduce(x, axis, x.dtype),
        jax=lambda jax, x, axis: jax.lax.reduce(x, x.dtype.type(0), jax.lax.bitwise_or, [from_front(axis, x)]),
        kinds=INTEGER, samples=_one_axis()),

@@ -37,7 +37,10 @@ def _shifted(xp: Any, x: Any, axis: int, by: int, fill: Any = 0) -> Any:
 
 
 def _recurrence(name: str, start: float, slopes: Callable[..., tuple[Any, Any]]) -> Callable[..., Any]:
-    """The pullback of y[i] = f(y[i - 1], x[i]), given f's two slopes from `(xp, y[i - 1], x[i], y[i])`."""
+    """Return the pullback of the scan y[i] = f(y[i - 1], x[i]).
+
+    `slopes` gives the two partial derivatives of f from `(xp, y[i - 1], x[i], y[i])`.
+    """
 
     def pullback(xp: Any, g: Any, x: Any, axis: int, exclusive: bool = False, reverse: bool = False) -> Any:
         if reverse:

@@ -1,6 +1,7 @@
-"""Combining rows into the places that their indices name. A row whose index is out of range is dropped.
+"""Scatters and segment reductions, which combine rows at the positions that their indices name.
 
-JAX documents that. TensorFlow does too for a negative segment; otherwise it raises eagerly, and is held to that.
+The references drop a row whose index is out of range, as JAX documents. TensorFlow documents that only for a negative
+segment id. Otherwise eager TensorFlow raises, so compiled TensorFlow must raise too.
 """
 
 from collections.abc import Callable, Sequence
@@ -65,20 +66,20 @@ def _index_update(x: Array, indices: Array, updates: Array) -> Array:
 
 
 def _scatter_nd(updates: Array, indices: Array, shape: Sequence[int]) -> Array:
-    """Zeros, plus the updates at the coordinates along the last axis of `indices`."""
+    """Add the updates to zeros, at the coordinates along the last axis of `indices`."""
     result, inside = np.zeros(shape, updates.dtype), np.all((indices >= 0) & (indices < shape[: indices.shape[1]]), 1)
     np.add.at(result, tuple(indices[inside].T), updates[inside])
     return result
 
 
 def stitch(arrays: list[Array], places: Sequence[Sequence[int]]) -> Array:
-    """`tf.dynamic_stitch`: put each array's rows at its places, where later rows overwrite earlier ones."""
+    """Put each array's rows at its `places`, as `tf.dynamic_stitch` does. Later rows overwrite earlier ones."""
     every = np.concatenate(places)
     return _index_update(np.zeros((every.max() + 1, *arrays[0].shape[1:]), arrays[0].dtype), every, np.concat(arrays))
 
 
 def _hits(x: Array, indices: Array, count: int) -> Array:
-    """How many rows go to each place, shaped to broadcast against the result."""
+    """Count the rows that go to each index, shaped to broadcast against the result."""
     return _SUM(np.ones((len(indices), *[1] * (x.ndim - 1))), indices, count)
 
 
@@ -87,9 +88,9 @@ def _most_hits(a: Application) -> int:
 
 
 def _by_segment(pullback: Callable[..., Any], start: float, xp: Any, g: Any, x: Any, ids: Any, count: int) -> Any:
-    """The pullback of a segment op, from that of a reduction over all rows with other segments' set to `start`."""
-    own = xp.reshape(xp.arange(count, dtype=ids.dtype)[:, None] == ids, (count, len(x), *[1] * (x.ndim - 1)))
-    return xp.sum(xp.where(own, pullback(xp, g, xp.where(own, x, start), 1), 0), 0), None
+    """Pull back through a segment op. Each segment is a reduction of all rows, with other segments' set to `start`."""
+    mask = xp.reshape(xp.arange(count, dtype=ids.dtype)[:, None] == ids, (count, len(x), *[1] * (x.ndim - 1)))
+    return xp.sum(xp.where(mask, pullback(xp, g, xp.where(mask, x, start), 1), 0), 0), None
 
 
 def _by_index(pullback: Callable[..., Any], start: float, xp: Any, g: Any, x: Any, indices: Any, updates: Any) -> Any:
@@ -122,7 +123,7 @@ def _index_samples(filler: Filler = ordinary) -> list[Sample]:
 
 
 def _segment_samples(filler: Filler = ordinary) -> list[Sample]:
-    """Samples for segment ops. In the first, every segment has rows, and some rows have the id -1."""
+    """Return samples for segment ops. In the first, every segment has rows, and some rows have the id -1."""
     return (
         sample(with_specials(39, 3), shuffled(np.arange(39) // 3 - 1, "int32"), count=12)
         + sample(filler(9, 2), indices(9, high=6), count=7, variant="empty_segment")
@@ -135,7 +136,7 @@ _BAD_INDICES = out_of_range(ordinary(4, 3), (2,), ordinary(2, 3))
 _BAD_SEGMENT = invalid(
     "out_of_range", ordinary(3, 2), np.array([0, 2, 1], np.int32), count=2, defined_in=["jax"], tolerated_in=["tf-gpu"]
 )
-# TensorFlow documents the last finite number for the extreme of no floats, where JAX has an infinity.
+# For the max or min of an empty float segment, TensorFlow documents the last finite number, and JAX gives an infinity.
 _NO_ROWS = Open("outside-domain", lambda x, ids, count: (_hits(x, ids, count) == 0) & dtypes.is_float(x.dtype))
 
 # fmt: off
@@ -174,7 +175,7 @@ OPS = [
     Op("segment_min", _segment(np.minimum, np.inf), tf=_tf_segment("min"), jax=_jax_segment("min"), kinds=REAL,
        arity=2, data=slice(1), open=_NO_ROWS, pullback=partial(_by_segment, min_pullback, np.inf),
        samples=_segment_samples(), invalid=_BAD_SEGMENT),
-    # JAX counts a negative value as zero. The counts are int64, since JAX's cannot be told to be anything else.
+    # JAX counts a negative value as zero. The counts are int64, since JAX has no option for another dtype.
     Op("bincount", lambda x, length: _SUM(np.ones(x.shape, np.int64), np.maximum(x, 0), length),
        tf=lambda tf, x, length: tf.math.bincount(x, minlength=length, maxlength=length, dtype=tf.int64),
        jax="numpy.bincount", kinds=INTEGER, samples=sample(integers(300, high=19), length=17),

@@ -1,6 +1,7 @@
-"""Ops whose result is as long as the data says.
+"""Ops whose result has a size that depends on the data.
 
-TensorFlow compiles these with a dynamic size. JAX must be told the size, and so must the oracle: it is an option.
+TensorFlow compiles these ops with a dynamic size. JAX and the oracle must be told the size, so each op takes it as an
+option.
 """
 
 from collections.abc import Sequence
@@ -25,7 +26,10 @@ from jitconform.ops.samples import (
 
 
 def _sized(found: Array, size: int, deciding: Array) -> Array:
-    """Return `found`, and raise unless it is `size` long. While recording, `deciding` is all zeros and any will do."""
+    """Return `found`, or raise unless it has `size` rows.
+
+    `deciding` is the operand that determines the size. The recorder passes zeros for it, and then any size is accepted.
+    """
     if len(found) == size:
         return found
     if deciding.any():
@@ -34,7 +38,7 @@ def _sized(found: Array, size: int, deciding: Array) -> Array:
 
 
 def _unique_inverse(x: Array, size: int) -> tuple[Array, Array]:
-    """The values in the order of their first appearance, and where among them each element is."""
+    """Return the unique values in order of first appearance, and each element's index among them."""
     _, first, inverse = np.unique(x, return_index=True, return_inverse=True, equal_nan=False)
     return _sized(x[np.sort(first)], size, x), np.argsort(np.argsort(first))[inverse].astype(np.int32)
 
@@ -44,7 +48,7 @@ def _partition(x: Array, parts: Array, sizes: Sequence[int]) -> tuple[Array, ...
 
 
 def _repeated(values: Sequence[float], counts: Sequence[int], dtype: str | None = None) -> Generator:
-    """Each value so many times, in a random order."""
+    """Draw each value as often as `counts` says, in a random order."""
     return shuffled(np.repeat(values, counts), dtype)
 
 

@@ -70,7 +70,7 @@ OPS = [
        invalid=invalid("bad_shapes", _SMALL, shape=(2, 4)) + invalid("a_multiple", _SMALL, shape=(4, 3)),
        samples=sample(with_specials(20, 1, 3), shape=(2, 20, 4, 3))
        + full_depth(sample(ordinary(1, 3), shape=(0, 3), variant="empty"))),
-    # TensorFlow has no gradient for negative axes here, eagerly either.
+    # The sample with negative axes has no gradient cells, since TensorFlow's gradient fails for it even eagerly.
     Op("permute_dims", lambda x, axes: np.transpose(x, axes),
        tf=lambda tf, x, axes: tf.transpose(x, axes), jax="numpy.transpose", kinds=ANY,
        pullback=lambda xp, g, x, axes: xp.permute_dims(g, np.argsort(np.mod(axes, x.ndim)).tolist()),

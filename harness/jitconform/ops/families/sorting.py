@@ -40,7 +40,7 @@ def _sort_pullback(xp: Any, g: Any, x: Any, axis: int, descending: bool = False)
 
 def _jax_argsort(jax: Any, x: Any, axis: int, descending: bool) -> Any:
     if is_older("jax", "0.9.1"):
-        # There the indices are int64 wherever 64 bits are on.
+        # In those releases the indices are int64 whenever 64-bit mode is on.
         return jax.numpy.argsort(x, axis, descending=descending).astype(np.int32)
     return jax.numpy.argsort(x, axis, descending=descending, dtype=np.int32)
 
@@ -61,7 +61,7 @@ def _top_k_pullback(xp: Any, g: Any, x: Any, k: int) -> Any:
 
 
 def _in_top_k(x: Array, targets: Array, k: int) -> Array:
-    """Whether each row's target is finite, with fewer than k elements above it."""
+    """Mask the rows whose target is finite and has fewer than k elements above it."""
     inside = (targets >= 0) & (targets < x.shape[1])
     target = np.take_along_axis(x, np.where(inside, targets, 0)[:, None], 1)
     return np.asarray(inside & np.isfinite(target[:, 0]) & (np.sum(x > target, 1) < k))
@@ -72,24 +72,24 @@ def _nan_beside_the_target(x: Array, targets: Array, k: int) -> Array:
 
 
 def _from_its_row(top: Array, x: Array, k: int) -> Array:
-    """Whether each of the top values, or of their indices, is one that its row has."""
+    """Mask the top values that occur in their row or are NaN, or the indices that are in range."""
     if top.dtype == np.int32:
         return np.asarray((top >= 0) & (top < x.shape[-1]))
     return np.asarray(np.isnan(top) | (top[..., None] == x[..., None, :]).any(-1))
 
 
 def _numbers_in_order(got: Array, x: Array, axis: int, descending: bool = False) -> Array:
-    """Whether each row is sorted, but for where its NaNs are."""
+    """Mask the rows that are sorted correctly, apart from the positions of their NaNs."""
     values = np.take_along_axis(x, np.clip(got, 0, x.shape[axis] - 1), axis) if got.dtype == np.int32 else got
-    own, right = (
+    seen, right = (
         np.take_along_axis(each, np.argsort(np.isnan(each), axis, stable=True), axis)
         for each in (values, _sort(x, axis, descending))
     )
-    return np.asarray(((own == right) | (np.isnan(own) & np.isnan(right))).all(axis, keepdims=True))
+    return np.asarray(((seen == right) | (np.isnan(seen) & np.isnan(right))).all(axis, keepdims=True))
 
 
 def _ascending(length: int) -> Operand:
-    """Sorted values with ties, and with the infinities or the ends of the integer range."""
+    """Draw sorted values with ties, and with the infinities or the ends of the integer range."""
 
     def draw(rng: np.random.Generator, dtype: DType) -> Array:
         ends = with_specials(5, 1).sample(rng, dtype).ravel()
@@ -100,7 +100,7 @@ def _ascending(length: int) -> Operand:
 
 
 def _queries(count: int) -> Operand:
-    """NaN and other special values, values that `_ascending` has too, and values between those."""
+    """Draw NaN and other special values, values that `_ascending` has too, and values between those."""
 
     def draw(rng: np.random.Generator, dtype: DType) -> Array:
         return np.concatenate([x.sample(rng, dtype).ravel() for x in (with_specials(count, 1), tied(count))])
@@ -108,7 +108,8 @@ def _queries(count: int) -> Operand:
     return operand((2 * count,), draw)
 
 
-# Two kinds of equal elements that differ in their bits have samples of their own, since a wrong index has no kind.
+# Signed zeros and signed NaNs tie although their bits differ. Each has a sample of its own, because a wrong index has
+# no kind of fault, such as `zero-sign`, that would tell them apart.
 _ROWS, _ZEROS = rows(both_zeros=False), fixed([[0.0, -0.0, 0.0, -0.0], [-0.0, 0.0, 1, -0.0]])
 _NEGATIVE_NAN = float_literals([2, -np.nan, 1, np.nan, 3])
 _ORDERS = (
@@ -117,7 +118,7 @@ _ORDERS = (
     + with_fields(sample(_ZEROS, variant="both_zeros") + sample(_NEGATIVE_NAN, variant="negative_nan"), gradients=False)
     + at_lengths(lambda n: sample(long_rows(n, tied)), most=4097)
     + full_depth(sample(distinct(17, 3, 2), axis=0, variant="outer_axis"))
-    # TensorFlow's gradient of this raises eagerly too, which leaves nothing to judge.
+    # TensorFlow's gradient raises for an empty axis even eagerly, which leaves nothing to judge.
     + full_depth(with_fields(sample(ordinary(3, 0), variant="empty_axis"), gradients=False))
 )
 _ROW_HAS_NAN = Open("order-of-nan", lambda x, k: np.isnan(x).any(-1, keepdims=True), _from_its_row)
@@ -142,7 +143,7 @@ OPS = [
        + at_lengths(lambda n: sample(long_rows(n, tied), k=min(n, 17)))
        + full_depth(sample(distinct(5, 9), k=1, variant="one") + sample(distinct(5, 9), k=9, variant="all")
                     + sample(distinct(5, 9), k=0, variant="none"))),
-    # With a recall of 1 it is exact. It promises nothing about ties, so its samples have none.
+    # With a recall of 1 this op is exact. It promises nothing about ties, so its samples have none.
     Op("approx_top_k", _top_k, tf=lambda tf, x, k: tuple(tf.math.approx_max_k(x, k, recall_target=1.0)),
        jax=lambda jax, x, k: jax.lax.approx_max_k(x, k, recall_target=1.0), signs_zero=False, open=_ROW_HAS_NAN,
        pullback=(_top_k_pullback, None), samples=sample(distinct(7, 33), k=4)),
@@ -152,7 +153,8 @@ OPS = [
        + sample(rows(), np.zeros(72, np.int32), k=3, variant="not_finite"),
        invalid=invalid("out_of_range", fixed([[1, 2]] * 3), np.array([5, 1, 0], np.int32), k=1,
                        tolerated_in=["tf"], keeps=[None, True, False])),
-    # A search from the left may find that nothing is below NaN. From the right, nothing is above it either way.
+    # A search for NaN from the left may find that no element is below it, so its result is open. A search from the
+    # right finds no element above NaN whether NaN sorts last or is unordered.
     Op("searchsorted", lambda x, values, side="left": np.searchsorted(x, values, side).astype(np.int32),
        tf="searchsorted", jax="numpy.searchsorted", kinds=REAL, arity=2,
        open=Open("order-of-nan", lambda x, values, side: np.isnan(values) & (side == "left"),

@@ -9,7 +9,7 @@ from math import factorial, pi, sqrt
 from typing import Any
 
 import numpy as np
-import scipy  # It loads a subpackage at its first use, which collecting never makes.
+import scipy  # SciPy loads a subpackage at its first use, so collecting tests loads none.
 
 from jitconform.model import dtypes
 from jitconform.model.depth import Depth
@@ -26,7 +26,10 @@ from jitconform.ops.samples import Sample, with_fields
 def _budget(
     count: float, epsilons: Callable[..., Any] = lambda y, *operands: 0, half: float = 1, in_scipy: float = 1
 ) -> Budget:
-    """`count` ULP, and `epsilons(|result|, *operands, **options)` times ε; in 16 bits, float32's ε."""
+    """Allow `count` ULP, plus ε times `epsilons(|result|, *operands, **options)`.
+
+    In 16 bits, allow `half` ULP and use float32's ε. `in_scipy` is the number of budgets added for SciPy's own error.
+    """
 
     def budget(applied: Application) -> Array:
         eps = min(dtypes.eps(applied.dtype), dtypes.eps(np.dtype(np.float32)))
@@ -38,25 +41,25 @@ def _budget(
 
 
 def _hurwitz(s: Any, q: Array) -> Array:
-    """The Hurwitz zeta function. Where the first term underflows SciPy returns NaN, so that term is used."""
+    """Compute the Hurwitz zeta function. SciPy returns NaN where the first term underflows, so use that term there."""
     values = scipy.special.zeta(s, np.where(q > 0, q, np.nan))
     return np.asarray(np.where(np.isnan(values) & (s > 1) & (q > 0), q**-s, values))
 
 
 def _zeta_budget(applied: Application) -> Array:
-    """Allow for each base being rounded before it is raised, and for the ten leading terms being flushed."""
+    """Allow for each base being rounded before its power is taken, and for the ten leading terms being flushed to 0."""
     flushed = 10 * dtypes.tiny(np.dtype(np.float32) if applied.is_half else applied.dtype)
     return np.asarray(_budget(16, lambda y, x, q: y * x)(applied) + flushed)
 
 
 def _scipy_digamma(x: Array) -> Array:
-    """Digamma with its own reflection formula, since SciPy's loses digits just right of a pole."""
+    """Compute digamma with a separate reflection formula, since SciPy's loses digits just right of a pole."""
     reflected = scipy.special.digamma(1 - x) - pi / np.tan(pi * (x - np.rint(x)))
     return np.asarray(np.where(x < 0, reflected, scipy.special.digamma(x)))
 
 
 def _scipy_polygamma(x: Array, n: int) -> Array:
-    """Polygamma, with the terms left of zero summed as a difference of two zetas and not one by one as in SciPy."""
+    """Compute polygamma. The terms left of zero are summed as a difference of two zetas, not one by one as in SciPy."""
     s = np.float64(n + 1)
     reflected = _hurwitz(s, x - np.floor(x)) + (-1) ** s * (_hurwitz(s, np.ceil(x) - x) - _hurwitz(s, 1 - x))
     return np.asarray((-1) ** s * factorial(n) * np.where(x > 0, _hurwitz(s, x), reflected))
@@ -67,15 +70,15 @@ def _igamma_terms(y: Array, a: Array, x: Array) -> Array:
 
 
 def _igamma_by_a(a: Array, x: Array) -> Array:
-    """The derivative of igamma by a, from a fourth-order central difference of the smaller tail's logarithm."""
+    """Differentiate igamma with respect to a, by a fourth-order central difference of the smaller tail's logarithm."""
     a, x = a.astype(np.float64), x.astype(np.float64)
     lower, step = scipy.special.gammainc(a, x) < 0.5, 1e-3 * np.minimum(a, 10)
     tails = [
         np.where(lower, scipy.special.gammainc(a + k * step, x), scipy.special.gammaincc(a + k * step, x))
         for k in range(-2, 3)
     ]
-    slope = (8 * np.log(tails[3] / tails[1]) - np.log(tails[4] / tails[0])) / (12 * step)
-    return np.asarray(np.where(lower, 1, -1) * tails[2] * slope)
+    log_derivative = (8 * np.log(tails[3] / tails[1]) - np.log(tails[4] / tails[0])) / (12 * step)
+    return np.asarray(np.where(lower, 1, -1) * tails[2] * log_derivative)
 
 
 def _igamma_slopes(xp: Any, a: Any, x: Any) -> tuple[Any, Any]:
@@ -93,7 +96,7 @@ def _betainc_slopes(xp: Any, a: Any, b: Any, x: Any) -> tuple[Any, ...]:
 
 
 def _parameters(*within: tuple[float, float]) -> list[Sample]:
-    """A sample with no operand negative, or finite and above 10,000, since the series take longer as they grow."""
+    """Return a sample with no negative operand, and no finite one above 10,000, for which the series take too long."""
 
     def folded(x: Array) -> Array:
         size = np.abs(x.astype(np.float64))
@@ -106,7 +109,7 @@ def _parameters(*within: tuple[float, float]) -> list[Sample]:
 
 
 def _order(n: int, variant: str | None = None) -> list[Sample]:
-    """A sample for polygamma of order n, with nothing below -10,000: TensorFlow's eager kernel counts up from x."""
+    """Return a sample for polygamma of order n. It stops at -10,000: TensorFlow's eager kernel counts up from x."""
     return map_operand(elementwise(1, n=n, variant=variant), 0, lambda x: np.where(x < -1e4, -np.log(np.abs(x)), x))
 
 
@@ -128,7 +131,7 @@ _zeta = Refined(_hurwitz, lambda mp, x, q: mp.extraprec(int(x * mp.log(1 + q, 2)
 
 
 def _keeping_nan(name: str) -> Callable[[Array, Array], Array]:
-    """Return SciPy's incomplete gamma function. At its limits, that of SciPy 1.14 gives a number for a NaN operand."""
+    """Wrap SciPy's incomplete gamma function to propagate NaN, which SciPy 1.14 drops at the function's limits."""
     return lambda a, x: np.where(np.isnan(a) | np.isnan(x), np.nan, getattr(scipy.special, name)(a, x))
 
 
@@ -141,7 +144,7 @@ _i0e = Refined(lambda x: scipy.special.i0e(x), lambda mp, x: mp.besseli(0, x) * 
 _i1e = Refined(lambda x: np.copysign(scipy.special.i1e(x), x), lambda mp, x: mp.besseli(1, x) * mp.exp(-abs(x)))
 
 _POLES = Open("outside-domain", lambda x, **options: (x <= 0) & (x == np.floor(x)))
-# TensorFlow documents 0 for this, and JAX follows SciPy, which documents NaN.
+# For x = 0 and y = NaN, TensorFlow documents 0, whereas JAX follows SciPy, which documents NaN.
 _ZERO_TIMES_NAN = Open("outside-domain", lambda x, y: (x == 0) & np.isnan(y))
 _NO_INTEGRAL = Open("outside-domain", lambda a, x: _not_a_parameter(a) | (x < 0))
 # Near x = 1, and for a below about 1, SciPy is off by up to 8 budgets.

@@ -44,12 +44,15 @@ from jitconform.ops.samples import Operand, Sample, full_depth, sample, with_fie
 
 
 def _values_budget(applied: Application) -> Array:
-    """The budget of singular values and Hermitian eigenvalues, which move no further than the matrix does."""
+    """Return the budget of singular values or Hermitian eigenvalues, which move no further than the matrix does."""
     return np.broadcast_to(backward_error(applied) * norm(applied.operands[0])[..., 0], applied.result.shape)
 
 
 def _vectors_budget(applied: Application, values: Array) -> Array:
-    """The budget of vectors: the backward error over the smallest gap between values, and at most 1."""
+    """Return the budget of eigenvectors or singular vectors: the backward error over the values' least gap.
+
+    The budget is at most 1.
+    """
     gaps = np.where(np.eye(values.shape[-1], dtype=bool), np.inf, np.abs(values[..., None] - values[..., None, :]))
     turn = norm(applied.operands[0]) / gaps.min((-2, -1), initial=np.inf, keepdims=True)
     return np.broadcast_to(np.fmin(backward_error(applied) * (1 + turn), 1), applied.result.shape)
@@ -60,12 +63,12 @@ def _has_values(got: Array, right: Array, x: Array) -> Identity:
 
 
 def _outer_sum(xp: Any, left: Any, right: Any) -> Any:
-    """A weighted sum of the vectors' outer products, which is the same for every valid choice of vectors."""
+    """Return a weighted sum of the vectors' outer products, which is the same for every valid choice of vectors."""
     return left * xp.arange(1, left.shape[-1] + 1, dtype=left.dtype) @ right
 
 
 def _inverse_gaps(xp: Any, values: Any) -> Any:
-    """1 / (values[j] - values[i]), and zero on the diagonal."""
+    """Return the matrix of 1 / (values[j] - values[i]), with zeros on its diagonal."""
     same = np.eye(values.shape[-1], dtype=bool)
     return xp.where(same, 0, 1 / xp.where(same, 1, values[..., None, :] - values[..., None]))
 
@@ -85,9 +88,9 @@ def _eigh_budget(applied: Application) -> Array:
 
 
 def _hermitian_cotangent(xp: Any, m: Any) -> Any:
-    """The Hermitian part of a cotangent, leaving open how two mirrored elements share their sum.
+    """Return the Hermitian part of a cotangent, with a budget that lets two mirrored elements share their sum freely.
 
-    That depends on which triangle a framework reads.
+    How they share it depends on which triangle a framework reads.
     """
     shift = xp.either_triangle(m)
     return 0.5 * (m + xp_adjoint(xp, m)) * (1 + shift - xp_adjoint(xp, shift))
@@ -132,8 +135,8 @@ def _svd_identities(results: tuple[Array, ...], x: Array, full_matrices: bool) -
 
 
 def _other_svd(rng: np.random.Generator, u: Array, s: Array, vh: Array) -> tuple[Array, ...]:
-    turned = random_phases(rng, u if u.shape[-1] > s.shape[-1] else vh.mT)
-    return u * turned[..., : u.shape[-1]], s, adjoint(turned[..., : vh.shape[-2]]) * vh
+    phases = random_phases(rng, u if u.shape[-1] > s.shape[-1] else vh.mT)
+    return u * phases[..., : u.shape[-1]], s, adjoint(phases[..., : vh.shape[-2]]) * vh
 
 
 def _svd_budget(applied: Application) -> Array:
@@ -150,7 +153,7 @@ def _s_pullback(xp: Any, g: Any, x: Any, full_matrices: bool) -> Any:
 
 
 def _left_pullback(xp: Any, g: Any, u: Any, s: Any, vh: Any) -> Any:
-    """The pullback of the left singular vectors, with terms for rotation, for phase and for leaving their span."""
+    """Pull back through the left singular vectors, with terms for rotation, for phase and for leaving their span."""
     if u.shape[-1] != vh.shape[-2]:
         raise NotApplicable("the vectors that complete a basis are arbitrary, so they have no derivative")
     inner, row = xp_adjoint(xp, u) @ g, s[..., None, :]
@@ -181,7 +184,7 @@ def _eig(x: Array) -> tuple[Array, ...]:
 
 
 def _eig_identities(results: tuple[Array, ...], x: Array) -> dict[str, Identity]:
-    """The identities of `eig`. The trace catches an eigenvalue that is returned twice in place of another."""
+    """Return the identities of `eig`. The trace catches an eigenvalue that is returned twice in place of another."""
     (w, v), n = results, x.shape[-1]
     return {
         "V diag(w)": Identity(v * w[..., None, :], x @ v, roundings(x) * norm(x)),
@@ -196,7 +199,7 @@ def _other_eig(rng: np.random.Generator, w: Array, v: Array) -> tuple[Array, Arr
 
 
 def _eig_budget(applied: Application) -> Array:
-    """The budget of `eigh`, times the condition number of the eigenvectors."""
+    """Return the budget of `eigh`, times the condition number of the eigenvectors."""
     w, v = _eig(applied.operands[0])
     return np.asarray(
         _vectors_budget(applied, w) * condition(v) if applied.part else _values_budget(applied) * condition(v)[..., 0]
@@ -204,7 +207,10 @@ def _eig_budget(applied: Application) -> Array:
 
 
 def _similarity(name: str, factor: Callable[..., Any], jax: Callable[..., Any], below: int) -> Op:
-    """An op that factors A = Q T Q*, with T zero under its diagonal `below`. A real T may have one diagonal more."""
+    """Return an op that factors A = Q T Q*, where T is zero under its diagonal `below`.
+
+    A real Schur form may also fill the diagonal under that one.
+    """
 
     def reference(x: Array) -> tuple[Array, ...]:
         return by_lapack(lambda a: np.vectorize(factor, [a.dtype] * 2, signature="(n,n)->(n,n),(n,n)")(a), square(x))
@@ -218,7 +224,8 @@ def _similarity(name: str, factor: Callable[..., Any], jax: Callable[..., Any], 
         return {"Q T Q*": reproduces(q @ t @ adjoint(q), x), "Q* Q": orthonormal(q), **zeros}
 
     def others(rng: np.random.Generator, t: Array, q: Array) -> tuple[Array, Array]:
-        # More than the right answers: what is the same in every orthonormal basis is the same in those.
+        # Any rotation is used, although it destroys T's zeros. A quantity that is the same in every orthonormal basis
+        # is also the same for all the right answers.
         turn = unitary(rng, q.shape, q.dtype)
         return adjoint(turn) @ t @ turn, q @ turn
 
@@ -242,7 +249,7 @@ def _tridiagonal_identities(results: tuple[Array, ...], x: Array) -> dict[str, I
 
 
 def _tridiagonal_budget(applied: Application) -> Array:
-    """The eigenvalues' budget, magnified at each step by the division by an element beside the diagonal."""
+    """Return the eigenvalues' budget, magnified at each step by the division by an element beside the diagonal."""
     x = applied.operands[0]
     growth = (norm(x)[..., 0] / _tridiagonal(x)[1]).prod(-1, keepdims=True)
     return np.asarray(_values_budget(applied) * np.fmin(growth, 1 / backward_error(applied)))
@@ -286,7 +293,7 @@ OPS = [
        factors=Factors(_tridiagonal_identities, lambda rng, d, e: (d, e * rng.choice([-1, 1], e.shape)))),
 ]
 CALCULUS = [
-    # Zero, give or take 1 below the diagonal.
+    # The result is zero, with a budget of 1 below the diagonal. See `_hermitian_cotangent`.
     Op("either_triangle", lambda x: np.zeros_like(x), pullback=lambda xp, g, x: None,
        budget=lambda applied: np.tril(np.ones(applied.result.shape), -1)),
 ]

@@ -1,7 +1,7 @@
 """Roots, powers, exponentials and trigonometry.
 
-StableHLO promises no accuracy for these, so the budgets are this project's standard: 2 ULP for a
-root, 4 for a function with one polynomial kernel, 8 for one that is composed from two or three.
+StableHLO promises no accuracy for these ops, so this project sets their budgets: 2 ULP for a root, 4 for a function
+with one polynomial kernel, and 8 for a function that is composed of two or three kernels.
 """
 
 from math import log
@@ -24,7 +24,7 @@ _TRIGONOMETRIC = by_kind(KERNEL, COMPOSED)
 
 
 def log1p(x: Array) -> Array:
-    """log(1 + x), accurate for small complex x too, where NumPy's adds 1 first."""
+    """Compute log(1 + x) accurately for small complex x too, where NumPy's `log1p` adds 1 first."""
     if not is_complex(x):
         return np.asarray(np.log1p(x))
     a, b = x.real, x.imag
@@ -33,25 +33,25 @@ def log1p(x: Array) -> Array:
 
 
 def _expm1(x: Array) -> Array:
-    """exp(x) - 1. At a real part of -inf it is -1 whatever the imaginary part, as in C."""
+    """Compute exp(x) - 1. As in C, it is -1 at a real part of -inf, whatever the imaginary part."""
     return np.where(x.real == -np.inf, -1, np.expm1(x))
 
 
 def _complex_power_budget(exponent: Array, applied: Application) -> Array:
-    """The budget of exp(exponent), where the exponent's own error of a few ε becomes a relative one."""
+    """Return the budget of exp(exponent), in which the exponent's own error of a few ε becomes a relative error."""
     relative = np.expm1(np.minimum(4 * dtypes.eps(applied.dtype) * np.abs(exponent), 50))
     return np.asarray(COMPOSED(applied) + np.nan_to_num(relative) * np.abs(applied.result))
 
 
 def _pow(x1: Array, x2: Array) -> Array:
-    # For a lone exponent of 0.5 NumPy takes a root, which differs at -0 and -inf. So each element gets its own.
+    # For a scalar exponent of 0.5 NumPy takes a square root, which differs at -0 and -inf. Broadcasting avoids that.
     base, exponent = (x.flatten() for x in np.broadcast_arrays(x1, x2))
     powers = np.power(base, exponent if dtypes.is_inexact(x2.dtype) else np.maximum(exponent, 0))
     return np.reshape(powers, np.broadcast_shapes(x1.shape, x2.shape))
 
 
 def _no_power(x1: Array, x2: Array) -> Any:
-    """Mask the elements whose power is left open. C does so for complex ones where x2 * log(x1) is not finite."""
+    """Mask the elements whose power is unspecified. In C, a complex power is so where x2 * log(x1) is not finite."""
     if is_complex(x1):
         return ~np.isfinite(x2 * np.log(x1))
     # From 64 on, only the powers of -1, 0 and 1 fit in an integer, and JAX drops the exponent's higher bits.
@@ -74,7 +74,7 @@ _HIGH_POWERS = with_fields(
     every_dtype=True,
     gradients=False,
 )
-"""The only bases of which such powers fit."""
+"""Exponents up to 127, with the only bases whose powers then fit in an integer."""
 
 # fmt: off
 OPS = [
