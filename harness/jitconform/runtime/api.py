@@ -12,22 +12,22 @@ from jitconform.runtime.pending import CallSite, RuntimeCheck, encode, pending, 
 
 
 class TracingSupport(Protocol):
-    """What `runtime.tf` and `runtime.jax` each provide."""
+    """The functions that `runtime.tf` and `runtime.jax` each provide."""
 
     def is_tracing(self) -> bool:
-        """Whether operations in this thread are being recorded or transformed rather than run."""
+        """Return whether operations in this thread are being recorded or transformed rather than run."""
 
     def is_traced(self, value: object) -> bool:
-        """Whether `value` belongs to this framework and has no contents until the program runs."""
+        """Return whether `value` belongs to this framework and has no contents until the program runs."""
 
     def dtype_name(self, traced: Any) -> str:
-        """NumPy's name for the dtype of a traced value."""
+        """Return NumPy's name for the dtype of a traced value."""
 
     def call_site(self, caller: FrameType) -> CallSite:
-        """The line of the user's source that `caller`, a frame seen while tracing, stands for."""
+        """Return the line of the user's source that `caller`, a frame seen while tracing, stands for."""
 
     def stage(self, pred: Any, code: int) -> None:
-        """Add to the trace: if any of `pred` holds, store `code` unless the calling thread has an error."""
+        """Add ops to the trace that store `code` if any element of `pred` is true and the thread has no error yet."""
 
 
 def set_error_if(pred: Any, message: str) -> None:
@@ -61,7 +61,7 @@ def set_error_if(pred: Any, message: str) -> None:
     if not values.any():
         return
     if framework := _tracing():
-        # Known to be true, but not known to be reached: that is for each call to find out.
+        # The predicate is true, but this line may be in a branch that does not run, so the check goes in the trace.
         framework.stage(True, encode(RuntimeCheck(message, framework.call_site(caller))))
     else:
         pending.set(RuntimeCheck(message, CallSite.of(caller)))
@@ -99,7 +99,7 @@ def _require_boolean(dtype: str) -> None:
         raise TypeError(f"set_error_if needs a boolean predicate, such as `x < 0`, not one of dtype {dtype}")
 
 
-# Source-rewriting tracers (AutoGraph) descend into every function that traced code calls, unless it
-# carries this mark. The decorator that would set it cannot be had without importing its framework.
+# AutoGraph rewrites every function that traced code calls, unless the function has this attribute. The decorator that
+# sets it cannot be used without importing TensorFlow.
 for _function in (set_error_if, raise_if_error):
     vars(_function)["autograph_info__"] = None

@@ -1,6 +1,6 @@
-"""Checks, the numbers that stand for them in compiled code, and each thread's pending error.
+"""Runtime checks, the integer codes that stand for them in compiled code, and each thread's pending error.
 
-A pending error is a number in device memory until the host reads it, and a `RuntimeCheck` from then on.
+A pending error is a code in device memory until the host reads it, and a `RuntimeCheck` from then on.
 """
 
 import sys
@@ -20,7 +20,7 @@ class RuntimeCheckError(ValueError):
 
 @dataclass(frozen=True)
 class CallSite:
-    """A line of source. A real frame would keep its locals alive, and with them a whole trace."""
+    """A line of source. Keeping the real frame would keep its locals alive, and with them a whole trace."""
 
     filename: str
     line: int
@@ -34,7 +34,7 @@ class CallSite:
         # Python has no constructor for frames, so run a function that claims to live at this line.
         code = _own_frame.__code__.replace(co_filename=self.filename, co_name=self.function, co_firstlineno=self.line)
         frame = FunctionType(code, {"sys": sys})()
-        # With no instruction to point at, printers trust the line and underline no columns.
+        # With no instruction offset, a printed traceback shows this line and underlines no columns.
         return TracebackType(None, frame, tb_lasti=-1, tb_lineno=self.line)
 
 
@@ -59,7 +59,7 @@ _checks: dict[int, RuntimeCheck] = {}
 
 
 def encode(check: RuntimeCheck) -> int:
-    """Return a positive code for `check`. Equal checks share one, so tracing a function again uses no more memory."""
+    """Return a positive code for `check`. Equal checks share a code, so tracing again uses no more memory."""
     with _lock:
         code = _codes.setdefault(check, len(_codes) + 1)
         _checks.setdefault(code, check)
@@ -74,14 +74,14 @@ class CodeStore(Protocol):
     """Device memory into which compiled code writes the code of its first failed check."""
 
     def take(self) -> int:
-        """Wait for the calls that write here, return the code and clear it."""
+        """Wait for the calls that write to this store, then return its code and clear it."""
 
 
 StoreT = TypeVar("StoreT", bound=CodeStore)
 
 
 class PendingError(threading.local):
-    """The first error of the calling thread. It dies with the thread, and so do its stores."""
+    """The first error of the calling thread. The error and its stores are discarded when the thread ends."""
 
     def __init__(self) -> None:
         self._first: RuntimeCheck | None = None
@@ -94,14 +94,14 @@ class PendingError(threading.local):
             self._stores[key] = create()
         store = self._stores[key]
         if store is not self._last_used:
-            # Nothing says which of two stores was written first, so the others are read before this one is used.
-            # A thread that stays with one framework and device never has to wait for that.
+            # Nothing records which of two stores was written first, so the others are read before this one is used. A
+            # thread that stays with one framework and device never has to wait for that read.
             self._collect()
             self._last_used = store
         return cast(StoreT, store)
 
     def set(self, check: RuntimeCheck) -> None:
-        """Make `check` the pending error, unless an earlier one is."""
+        """Make `check` the pending error, unless an earlier error is already pending."""
         self._collect()
         self._first = self._first or check
 
@@ -113,8 +113,8 @@ class PendingError(threading.local):
 
     def _collect(self) -> None:
         for store in self._stores.values():
-            found = _decode(store.take())
-            self._first = self._first or found
+            check = _decode(store.take())
+            self._first = self._first or check
 
 
 pending = PendingError()
@@ -133,7 +133,7 @@ def isolated() -> Iterator[None]:
     try:
         yield
     finally:
-        # Reading a store fails if a call that writes to it did, and that failure is the block's to drop.
+        # Reading a store raises if a call that writes to it failed. That failure belongs to the block, so drop it too.
         with suppress(Exception):
             pending.swap(None)
         pending.swap(earlier)

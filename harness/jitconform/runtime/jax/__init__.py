@@ -47,5 +47,6 @@ def stage(pred: Any, code: int) -> None:
             "error. Return the predicate from the mapped function and check it outside."
         )
     control_flow.patch_jax_rules()
-    # The product is NO_ERROR, which is zero, where no element holds. JAX 0.9 cannot batch a select over a sharded axis.
+    # The product is NO_ERROR, which is zero, if no element is true. A select would be plainer, but JAX 0.9 cannot batch
+    # one over a sharded axis.
     primitive.record(jnp.any(pred).astype(np.uint32) * np.uint32(code))

@@ -1,7 +1,7 @@
-"""Checks inside control flow, where JAX's handling of refs would lose, invent or refuse errors.
+"""Runtime checks inside control flow, where JAX's own handling of refs would lose, invent or refuse errors.
 
-Each rule here wraps JAX's own, and hands over to it unchanged for control flow that holds no check.
-The rewrites use local refs rather than JAX's discharging of refs, which drops custom derivatives.
+Each rule here wraps JAX's own rule, and calls it unchanged for control flow that holds no check. The rewrites use local
+refs rather than JAX's discharging of refs, which drops custom derivatives.
 """
 
 from collections.abc import Callable, Sequence
@@ -33,7 +33,7 @@ def patch_jax_rules() -> None:
     rules[primitives.while_p] = partial(_batch, rules[primitives.while_p], _loop_returning_its_code)
     for primitive in (primitives.cond_p, primitives.while_p, primitives.scan_p):
         primitive.abstract_eval = partial(_refuse_hidden_state, primitive.abstract_eval)
-    # JAX cannot compile a write to a ref inside a linear solve, and from 0.12 on it loses one eagerly.
+    # JAX cannot compile a write to a ref inside a linear solve, and from 0.12 on it loses such a write in eager mode.
     solve = primitives.linear_solve_p
     solve.abstract_eval = partial(_refuse_checks, _IN_A_SOLVE, solve.abstract_eval)
     solve.impl = partial(_refuse_checks, _IN_A_SOLVE, solve.impl)
@@ -44,9 +44,9 @@ def patch_jax_rules() -> None:
 
 
 def _refuse_hidden_state(jax_rule: Callable[..., Any], *avals: Any, **params: Any) -> Any:
-    """An abstract evaluation rule that refuses control flow in which the error ref is a constant.
+    """Call the abstract evaluation rule `jax_rule`, but refuse control flow in which the error ref is a constant.
 
-    Custom derivative rules are traced too late for the ref to become an operand of the control flow. It ends up as
+    Custom derivative rules are traced too late for the ref to become an operand of the control flow. The ref ends up as
     a constant instead, whose writes JAX does not see and may remove as dead code.
     """
     for jaxpr in (*params.get("branches", ()), *params.values()):
@@ -76,10 +76,10 @@ def _batch(
     dims: Any,
     **params: Any,
 ) -> Any:
-    """Give each batch element an error code of its own, as one more result.
+    """Batch a cond or a while loop, giving each batch element its own error code as one more result.
 
-    Under `vmap` every element runs both branches, and keeps looping until the slowest is done. JAX
-    throws away the results of that extra work but would keep its writes.
+    Under `vmap` every element runs both branches, and keeps looping until the slowest is done. JAX throws away the
+    results of that extra work but would keep its writes.
     """
     state = next((i for i, arg in enumerate(args) if _is_state(arg)), None)
     if state is None:
@@ -114,9 +114,9 @@ def _loop_returning_its_code(*args: Any, cond_jaxpr: Any, body_jaxpr: Any, cond_
 
 
 def _run(jaxpr: Any, args: Sequence[Any], code: Any) -> list[Any]:
-    """Run `jaxpr` with its checks writing to a local ref that starts at `code`; return it first."""
+    """Run `jaxpr` with its checks writing to a local ref that starts at `code`. Return the new code and the results."""
     if _checks_in_custom_derivative(jaxpr.jaxpr):
-        # Its rules, once traced, would write past the local ref.
+        # The custom rules are traced later, and would write to the thread's ref instead of the local one.
         raise NotImplementedError(_IN_CUSTOM_DERIVATIVE)
     local = private.local_ref(code)
     results = jaxpr_as_fun(jaxpr)(*(local if _is_state(arg) else arg for arg in args))
@@ -139,7 +139,7 @@ def _is_state(value: Any) -> bool:
 def _loop_carrying_its_predicate(
     *args: Any, cond_jaxpr: Any, body_jaxpr: Any, cond_nconsts: int, body_nconsts: int
 ) -> Any:
-    """The same loop, with its condition evaluated before it and at the end of its body."""
+    """Run an equivalent loop, whose condition is evaluated once before the loop and then at the end of its body."""
     consts = cond_nconsts + body_nconsts
     condition = partial(jaxpr_as_fun(cond_jaxpr), *args[:cond_nconsts])
     body = partial(jaxpr_as_fun(body_jaxpr), *args[cond_nconsts:consts])

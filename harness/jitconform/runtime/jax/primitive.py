@@ -1,7 +1,7 @@
-"""The primitive that stores an error code, and the per-thread memory that it stores it in.
+"""The primitive that stores an error code, and the per-thread memory that holds the code.
 
-Plain reads and writes of a ref would do, but for `vmap`, which refuses to write to a ref that is not
-batched. A primitive can have a batching rule of its own.
+Plain reads and writes of a ref would be enough, except that `vmap` refuses to write to a ref that is not batched. A
+primitive can have a batching rule of its own.
 """
 
 from typing import Any
@@ -15,7 +15,7 @@ from jax.interpreters import ad, batching
 from jitconform.runtime.jax import private
 from jitconform.runtime.pending import NO_ERROR, pending
 
-CLEAR = np.uint32(NO_ERROR)  # 32 bits mean the same with x64 on and off
+CLEAR = np.uint32(NO_ERROR)  # A 32-bit dtype is the same with x64 on and off.
 
 
 class _ArrayStore:
@@ -26,7 +26,7 @@ class _ArrayStore:
             self.array = self._clear = jax.device_put(CLEAR)
 
     def take(self) -> int:
-        # Cleared before it is read: the result of a failed call raises, and would fail every later call.
+        # Clear before reading: the result of a failed call raises when read, and would make every later call fail.
         taken, self.array = self.array, self._clear
         return NO_ERROR if taken is self._clear else int(jax.device_get(taken))
 
@@ -52,7 +52,7 @@ def _keep_first(stored: Any, code: Any) -> Any:
 
 
 def record_batch(axis: Any, args: Any, dims: Any) -> tuple[list[Any], list[Any]]:
-    """The batching rule. The state is batched too inside control flow, where each element has its own."""
+    """Apply the primitive under `vmap`. Inside control flow the state is batched too, with a code for each element."""
     (state, code), (state_dim, code_dim) = args, dims
     if state_dim is not None:
         code = jnp.moveaxis(batching.bdim_at_front(code, code_dim, axis.size), 0, state_dim)
@@ -63,8 +63,8 @@ def record_batch(axis: Any, args: Any, dims: Any) -> tuple[list[Any], list[Any]]
 
 
 def _first_along(dim: int, codes: Any) -> Any:
-    """The error of the lowest batch element that has one."""
-    # By reductions alone, because indexing is ambiguous when the batch is sharded explicitly.
+    """Return the code of the first batch element that has an error."""
+    # Use only reductions, because indexing is ambiguous when the batch is sharded explicitly.
     failed = codes != CLEAR
     position = jax.lax.broadcasted_iota(np.int32, codes.shape, dim)
     lowest = jnp.min(position, dim, keepdims=True, where=failed, initial=codes.shape[dim])

@@ -13,8 +13,8 @@ from jax._src.state import discharge
 from jax._src.state.types import WriteEffect
 from jax.extend.core import jaxpr_as_fun, mapped_aval, primitives
 
-# The kind of ref that holds an error code. Before 0.12.2 any value will do. From then on it must be a RefKind,
-# and one of a subclass equals no kind of a user's ref.
+# The kind of the refs that hold an error code. Before JAX 0.12.2 a kind can be any value. From then on it must be a
+# RefKind, and an instance of this subclass is unequal to the kind of any user's ref.
 LATE_BOUND = type("LateBound", (core.RefKind,), {})(grad=False) if hasattr(core, "RefKind") else "jitconform"
 
 
@@ -25,13 +25,13 @@ IN_A_SEALED_BODY = (
 
 
 class ArrayHolder(Protocol):
-    """Where a late-bound ref keeps its array between calls."""
+    """The object in which a late-bound ref keeps its array between calls."""
 
     array: Any
 
 
 class _LateBoundBuffer:
-    """Stands where JAX expects the array of a ref, `ref._refs._buf`, and forwards to the current holder."""
+    """A stand-in for a ref's array, which JAX expects at `ref._refs._buf`. It forwards to the current holder."""
 
     def __init__(self, lookup: Callable[[], ArrayHolder]) -> None:
         self._lookup = lookup
@@ -51,9 +51,9 @@ class _LateBoundBuffer:
 class LateBoundRef(jax.Ref):  # type: ignore[misc]
     """A scalar ref whose array is looked up at each call, and follows the computation to any device.
 
-    An ordinary ref is fixed to one array and one device when a function that closes over it is traced.
-    The public way round that, a `jax.make_user_context` per thread, compiles once for every thread and
-    cannot reach a thread whose first act is to call a function that is already compiled.
+    An ordinary ref is fixed to one array and one device when a function that closes over it is traced. The public
+    workaround, a `jax.make_user_context` per thread, compiles once for every thread. It also cannot reach a thread
+    whose first act is to call a function that is already compiled.
     """
 
     committed = _committed = False
@@ -67,12 +67,12 @@ class LateBoundRef(jax.Ref):  # type: ignore[misc]
 
     @property
     def sharding(self) -> Any:
-        # Every lowering asks for this. An export would fail later on, without saying why.
+        # Every lowering reads this property. An export would fail later without saying why, so refuse it here.
         if any(frame.f_globals is vars(_export) for frame, _ in traceback.walk_stack(None)):
             raise NotImplementedError(
                 "A function that calls set_error_if cannot be exported: its errors belong to this process."
             )
-        # The last call may have left the array on a mesh, and only what is on one device can be uncommitted.
+        # The last call may have left the array on a mesh, but only an array on one device can be uncommitted.
         return jax.NamedSharding(jax.sharding.Mesh(jax.local_devices()[:1], "device"), jax.P())
 
 
@@ -84,7 +84,10 @@ def _pass_a_copy(refs: Any, shardings: Any, layouts: Any, copy_semantics: Any) -
 
 
 def _refuse_as_constant(*args: Any) -> NoReturn:
-    """JAX makes a ref an argument of the compiled call, unless it is inside a body that JAX compiles by itself."""
+    """Refuse the ref as a constant.
+
+    JAX passes a ref as an argument, except inside a body that it compiles separately.
+    """
     raise NotImplementedError(IN_A_SEALED_BODY)
 
 
@@ -120,9 +123,9 @@ def define_ref_update(primitive: Any, update: Callable[[Any, Any], Any]) -> None
 def _run_without_refs(
     function: Callable[..., Any], refs: Sequence[Any], contents: Sequence[Any]
 ) -> tuple[list[Any], list[Any]]:
-    """Run a function of refs on plain values. Returns its results and what the refs end up holding."""
+    """Run a function of refs on plain values. Return its results and the final contents of the refs."""
     stateful = jax.make_jaxpr(function)(*refs)
-    # In JAX 0.9 the function for a closed jaxpr has the other name.
+    # In JAX 0.9 the function that takes a closed jaxpr is called `discharge_state2`.
     outputs = jaxpr_as_fun(getattr(discharge, "discharge_state2", discharge.discharge_state)(stateful))(*contents)
     results = len(outputs) - len(refs)
     return outputs[:results], outputs[results:]
@@ -131,9 +134,12 @@ def _run_without_refs(
 def run_batched(
     function: Callable[..., Any], axis: Any, args: Sequence[Any], dims: Sequence[int | None]
 ) -> tuple[list[Any], list[int | None]]:
-    """`vmap` for use inside a batching rule: it leaves unbatched whichever results it can, and says which."""
+    """Map `function` as `vmap` does, from inside a batching rule. Return the results and their batch axes.
+
+    A result stays unbatched where it can, and its axis is then None.
+    """
     elements = [
-        # A copy of the type: JAX refuses two arguments that share one if it is a ref's.
+        # `update` copies the aval, because JAX refuses two ref arguments that share one aval object.
         jax.typeof(arg).update() if dim is None else mapped_aval(axis.size, dim, jax.typeof(arg))
         for arg, dim in zip(args, dims, strict=True)
     ]
@@ -144,7 +150,7 @@ def run_batched(
 
 
 def allow_late_bound_refs_in_custom_jvp() -> None:
-    """Give `custom_jvp` the discharge rule of `custom_vjp`, which serves both, where it uses a late-bound ref."""
+    """Discharge a `custom_jvp` call that uses a late-bound ref with the rule of `custom_vjp`, which suits both."""
     vjp_rule = discharge._discharge_rules[primitives.custom_vjp_call_p]
     unused = dict.fromkeys(["fwd_jaxpr_thunk", "bwd", "out_trees", "symbolic_zeros", "num_consts"])
 
@@ -152,10 +158,11 @@ def allow_late_bound_refs_in_custom_jvp() -> None:
         if not any(map(is_late_bound, call_jaxpr.in_avals)):
             raise NotImplementedError("No state discharge rule implemented for primitive: custom_jvp_call")
         contents, results = vjp_rule(*args, call_jaxpr=call_jaxpr, **unused)
-        # `custom_root` passes the ref several times. Each copy starts with one code, and no error is the code zero.
+        # `custom_root` passes the ref several times. All copies start with the same code and NO_ERROR is zero, so their
+        # maximum keeps an error.
         copies = [at for at, aval in enumerate(call_jaxpr.in_avals) if is_late_bound(aval) and contents[at] is not None]
         merged = reduce(jax.lax.max, [contents[at] for at in copies]) if copies else None
-        return [merged if at in copies else each for at, each in enumerate(contents)], results
+        return [merged if at in copies else value for at, value in enumerate(contents)], results
 
     discharge._discharge_rules.setdefault(primitives.custom_jvp_call_p, rule)
 

@@ -47,8 +47,8 @@ def stage(pred: Any, code: int) -> None:
     stored = tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.int64)
     is_first = tf.logical_and(tf.reduce_any(pred), tf.equal(stored, NO_ERROR))
     update = tf.where(is_first, tf.constant(code, tf.int64), tf.constant(NO_ERROR, tf.int64))
-    # A maximum, because with an assignment a passing check that runs alongside a failing one, as in a
-    # parallel `tf.data` map, could write its stale "no error" over the code.
+    # Store a maximum. With an assignment, a passing check that runs alongside a failing one, as in a parallel `tf.data`
+    # map, could write its stale "no error" over the code.
     tf.raw_ops.ResourceScatterMax(resource=handle, indices=[0], updates=update)
 
 
@@ -69,20 +69,20 @@ _stores: WeakSet[_VariableStore] = WeakSet()
 
 
 def holds_errors(handle: Any) -> bool:
-    """Whether a resource handle is that of some thread's error code."""
+    """Return whether a resource handle belongs to the variable that holds some thread's error code."""
     return any(store.variable.handle is handle for store in list(_stores))
 
 
 def _calling_threads_handle() -> Any:
-    """The handle of this thread's variable or, while tracing, a stand-in for that of each later caller.
+    """Return the handle of this thread's variable or, while tracing, a placeholder for each later caller's handle.
 
-    TensorFlow calls this again whenever a function with a check is called, so the refusals also reach a
-    function that was traced earlier, somewhere harmless.
+    TensorFlow calls this again whenever a function with a check is called. So the refusals also apply to a function
+    that was traced earlier, in a context where checks are allowed.
     """
     _refuse_where_errors_get_lost()
     if not tf.executing_eagerly():
         return private.capture_variable_at_call_time(_calling_threads_handle, _STATE, _UNSAVEABLE)
-    # A compiled function can only reach variables on its own device, which is where this op lands.
+    # A compiled function can only reach variables on its own device. This op is placed on that same device.
     device = tf.raw_ops.Fill(dims=[1], value=tf.constant(NO_ERROR, _STATE.dtype)).device
     return pending.store((_VariableStore, device), _VariableStore).variable.handle
 

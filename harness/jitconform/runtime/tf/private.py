@@ -13,7 +13,7 @@ import tensorflow as tf
 def inside_vectorized_map() -> bool:
     from tensorflow.python.ops.parallel_for.control_flow_ops import _pfor_impl
 
-    # Its body is traced straight into the enclosing graph, so only the Python stack shows it.
+    # The mapped function is traced straight into the enclosing graph, so only the Python stack shows it.
     return any(frame.f_code is _pfor_impl.__code__ for frame, _ in traceback.walk_stack(None))
 
 
@@ -24,7 +24,7 @@ def inside_loop_condition() -> bool:
 
 
 def drops_side_effects() -> bool:
-    """Whether the function being traced will run without the writes that no result depends on."""
+    """Return whether the function being traced will run without the writes that no result depends on."""
     graphs = list(_graphs_of_this_function())
     # Keras traces layers in such a graph to learn their shapes, and never runs it.
     if "scratch_graph" in graphs[-1].name:
@@ -33,7 +33,7 @@ def drops_side_effects() -> bool:
 
 
 def capture_variable_at_call_time(lookup: Callable[[], Any], contents: Any, unsaveable: str) -> Any:
-    """A variable's handle, in the function being traced, that is looked up anew at each call.
+    """Return a variable's handle, in the function being traced, that is looked up anew at each call.
 
     `capture_call_time_value` does nearly this, but skips `lookup` when the function is called from another
     trace, and then captures in a way that `tf.cond` does not support.
@@ -59,7 +59,7 @@ def capture_variable_at_call_time(lookup: Callable[[], Any], contents: Any, unsa
 
 
 def _graphs_of_this_function() -> Iterator[Any]:
-    """The open branches and loop bodies, innermost first, and then the function that they belong to."""
+    """Yield the graphs of the open branches and loop bodies, innermost first, and then their function's graph."""
     for graph in _open_graphs():
         yield graph
         if not graph.is_control_flow_graph:
