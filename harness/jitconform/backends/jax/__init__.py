@@ -1,1 +1,1 @@
-"""JAX. Importing any module of this package imports it."""
+"""The JAX backend. Importing any module of this package imports JAX."""

@@ -1,4 +1,4 @@
-"""Compiling for a GPU that the machine does not have: XLA's real GPU compiler, down to PTX."""
+"""Compiling for a GPU that the machine does not have. XLA's real GPU compiler runs, down to PTX."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
@@ -19,7 +19,7 @@ from jitconform.model.findings import Blocker
 from jitconform.model.place import Place
 from jitconform.model.run import Phase, Raised, enter
 
-_NEEDS_MORE = {
+_CANNOT_COMPILE_HERE = {
     "cusolverGetVersion": "compiling it needs cuSOLVER, which is not installed",
     "Unknown backend: 'gpu' requested": "JAX compiles a callback only for a card that is there",
 }
@@ -29,7 +29,7 @@ _NO_TILING = "Couldn't find output tile sizes"
 def refusal(
     function: Callable[..., Any], arrays: Sequence[Any], card: str, *, is_sharded: bool = False
 ) -> Raised | None:
-    """What compiling a function of these arrays raises. It reads only their shapes and dtypes."""
+    """Return the error from compiling `function` for the card, or None. Only the arrays' shapes and dtypes are read."""
     mesh = jax.sharding.Mesh(_devices(card), (replicas.PARTITION,))
     sharding = jax.NamedSharding(mesh, jax.P()) if is_sharded else jax.sharding.SingleDeviceSharding(_devices(card)[0])
     specs = [
@@ -45,38 +45,38 @@ def refusal(
 
     raised = attempt(compile_it, calls.raised)
     if raised and _NO_TILING in raised.text:
-        # With a card, XLA's autotuner would pass over such a Triton matmul and take cuBLAS's.
+        # With a real card, XLA's autotuner would skip such a Triton matmul and use cuBLAS.
         raised = attempt(partial(compile_it, xla_gpu_enable_triton_gemm=False), calls.raised)
-    for sign, reason in _NEEDS_MORE.items():
+    for sign, reason in _CANNOT_COMPILE_HERE.items():
         if raised and sign in raised.text:
             raise NotApplicable(reason)
     return raised
 
 
 def blockers(traced: Any, card: str) -> list[Blocker]:
-    """The equations that the compiler refuses on their own. XLA's error names no line."""
+    """Return the equations that the compiler refuses when each is compiled alone, since XLA's error names no line."""
     tried: dict[str, Raised | None] = {}
-    found = []
+    refused = []
     for equation, place in _leaves(traced.jaxpr, None):
         operands = [var.aval for var in equation.invars if not isinstance(var, Literal)]
         if (key := f"{equation.primitive} {operands} {equation.params}") not in tried:
-            tried[key] = refusal(partial(_alone, equation), operands, card)
+            tried[key] = refusal(partial(_bind_equation, equation), operands, card)
         if (raised := tried[key]) and raised.phase is not Phase.TRACE:
             dtype = str(operands[0].dtype) if operands else None
-            found.append(Blocker(equation.primitive.name, raised.gist, dtype, place if place.file else None))
-    return list(dict.fromkeys(found))
+            refused.append(Blocker(equation.primitive.name, raised.gist, dtype, place if place.file else None))
+    return list(dict.fromkeys(refused))
 
 
 def _leaves(jaxpr: Any, around: Place | None) -> Iterator[tuple[Any, Place]]:
     for equation in jaxpr.eqns:
         place, inner = jaxprs.place_of(equation).inside(around), list(jaxprs.jaxprs_in_params(equation.params))
-        for each in inner:
-            yield from _leaves(each, place)
+        for body in inner:
+            yield from _leaves(body, place)
         if not inner and not equation.effects:
             yield equation, place
 
 
-def _alone(equation: Any, *arrays: Any) -> Any:
+def _bind_equation(equation: Any, *arrays: Any) -> Any:
     rest = iter(arrays)
     operands = (var.val if isinstance(var, Literal) else next(rest) for var in equation.invars)
     return equation.primitive.bind(*operands, **equation.params)
@@ -84,14 +84,14 @@ def _alone(equation: Any, *arrays: Any) -> Any:
 
 @cache
 def _devices(card: str) -> Any:
-    """Four cards in one machine, as many as a worker has CPU devices."""
+    """Return the devices of a described machine with four cards, as many as a worker has CPU devices."""
     describe = partial(
         topologies.get_topology_desc, platform="cuda", topology="1x1x4", target_config=_config(CARDS[card])
     )
     try:
         return describe().devices
     except NotImplementedError:
-        # JAX has dropped the plugin for want of CUDA's libraries. For a run on the CPU it does not ask for those.
+        # JAX has dropped the plugin because CUDA's libraries are missing. It skips that check for a run on the CPU.
         before = jax.config.jax_platforms
         jax.config.update("jax_platforms", "cpu")
         try:
@@ -109,7 +109,7 @@ def _cuda_folder() -> str:
 
 
 def _config(card: Card) -> str:
-    """XLA's `GpuTargetConfigProto`, as text. The limits that are numbers here are those of every recent card."""
+    """Return XLA's `GpuTargetConfigProto` as text. The limits written as literals are the same on every recent card."""
     major, minor = card.compute_capability
     return f"""
         platform_name: "CUDA"  device_description_str: "{card.title}"

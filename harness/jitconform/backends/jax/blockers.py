@@ -1,4 +1,4 @@
-"""The line at which JAX refused a function, and the arguments that a tracer came from."""
+"""Finding the line at which JAX refused a function, and the arguments that a tracer came from."""
 
 import re
 from traceback import walk_tb
@@ -10,11 +10,11 @@ from jitconform.model.place import among
 from jitconform.model.run import Raised
 
 _ARGUMENTS = re.compile(r"depends on the values? of the arguments? (.*)\.$", re.MULTILINE)
-"""JAX names them only in its message."""
+"""JAX names the arguments that a tracer depends on only in the text of its error."""
 
 
 def of_refusal(call: Call, refusal: Raised) -> list[Blocker]:
-    """JAX stops at the first, since the rest of the function cannot be traced without the value."""
+    """Return at most one blocker. JAX stops at the first, since it cannot trace further without the missing value."""
     frames = walk_tb(refusal.exception.__traceback__ if refusal.exception else None)
     place = among(reversed([(frame.f_code.co_filename, line) for frame, line in frames]), JAX)
     if not (named := _ARGUMENTS.search(refusal.text)):
@@ -22,13 +22,13 @@ def of_refusal(call: Call, refusal: Raised) -> list[Blocker]:
     # The wrapper in `calls.under_compiler` takes the arrays as `values`.
     paths = list(call.arguments.named)
     arguments = re.sub(r"values\[(\d+)\]", lambda at: paths[n] if (n := int(at[1])) < len(paths) else "a key", named[1])
-    way = "make that argument static, or use jnp.where or jax.lax.cond"
+    workaround = "make that argument static, or use jnp.where or jax.lax.cond"
     return [
         Blocker(
             "a tracer",
             f"Python needs its value, which comes from {arguments}",
             None,
             place if place.file else None,
-            way,
+            workaround,
         )
     ]

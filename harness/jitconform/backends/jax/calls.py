@@ -25,7 +25,7 @@ from jitconform.model.nests import Container
 from jitconform.model.run import Phase, Raised, enter
 
 LONGEST_UNROLLED = 32
-"""The most rows of a scan that an eager run takes one by one."""
+"""The length of the longest scan that an eager run unrolls."""
 _NO_SUCH_OP = re.compile(
     r"is not supported, see docstring|x\.dtype=\w+ is not supported"
     "|does not accept dtype"
@@ -41,11 +41,11 @@ _NO_SUCH_OP = re.compile(
     "|MLIR translation rule for primitive .* not found for platform cuda"
     "|scatter_mul gradients are only implemented"
 )
-"""How JAX says that it has no such op, or no such derivative, for a dtype."""
+"""The messages with which JAX says that it lacks an op, or a derivative, for a dtype."""
 
 
 def unpack(value: Any) -> Container | None:
-    """A registered pytree, down to its leaves."""
+    """Split a registered pytree into its leaves. Return None for a leaf or an empty tree."""
     leaves, tree = jax.tree.flatten_with_path(value)
     if not leaves or leaves[0][1] is value:
         return None
@@ -53,7 +53,7 @@ def unpack(value: Any) -> Container | None:
 
 
 def device_on(platform: str) -> Any:
-    """In a rehearsal the last CPU device stands in for the GPU."""
+    """Return the platform's first device. In a rehearsal the last CPU device stands in for the GPU."""
     return jax.devices("cpu")[-1] if platform == "gpu" and is_rehearsal() else jax.devices(platform)[0]
 
 
@@ -62,12 +62,12 @@ def platform_of(device: Any) -> str:
 
 
 def arrays_on(platform: str, call: Call, *, as_given: bool = True) -> list[Any]:
-    """The call's arrays, with the weak types of the user's own and, if `as_given`, their shardings."""
+    """Put the call's arrays on the device. They keep the user's weak types and, if `as_given`, shardings."""
 
     def place(array: Array, given: Any) -> Any:
         if dtypes.kind(array.dtype) == "string":
             return array
-        # A copy, since a device array can share its memory with NumPy's and then be donated.
+        # Copy first, since a device array can share its memory with the NumPy array and then be donated.
         placed = jax.device_put(array.copy())
         if not isinstance(given, jax.Array):
             return placed
@@ -82,37 +82,40 @@ def arrays_on(platform: str, call: Call, *, as_given: bool = True) -> list[Any]:
 
 
 def with_own_keys(call: Call) -> Call:
-    """The call with copies of its typed PRNG keys, which the function may donate."""
+    """Return the call with copies of its typed PRNG keys, since the function may donate them."""
     keys = [slot for slot in call.arguments.statics if is_key(slot.given)]
     with jax.ensure_compile_time_eval():
         return replace(call, arguments=call.arguments.holding([slot.given.copy() for slot in keys], keys))
 
 
 def is_wrapped(function: Function) -> bool:
-    """True for `jax.jit`, for wrappers of it such as `nnx.jit` and `eqx.filter_jit`, and for their bound methods."""
+    """Return True for `jax.jit`, for wrappers such as `nnx.jit` and `eqx.filter_jit`, and for their bound methods."""
     return callable(getattr(_unbound(function)[0], "lower", None))
 
 
 def is_library_wrapper(function: Function) -> bool:
-    """Whether it is compiled by something around `jax.jit`, which may copy changes back into its arguments."""
+    """Return whether a wrapper of `jax.jit` compiles the function. It may copy changes back into the arguments."""
     return is_wrapped(function) and type(_unbound(function)[0]) is not type(jax.jit(abs))
 
 
 def traceable(function: Function) -> Function:
-    """`function`, for calling under a trace. NNX refuses to update a module from outside, so a method gets a copy."""
+    """Return `function` in a form that can be called under a trace.
+
+    NNX refuses to update a module that was made outside the trace, so a bound method gets a copy of its module.
+    """
     inner, first, named = _unbound(function)
     if inner is function or not is_library_wrapper(function):
         return function
 
     def on_copies(*args: Any, **kwargs: Any) -> Any:
-        own, own_named = jax.tree.map(lambda leaf: leaf, (first, named))
-        return inner(*own, *args, **own_named | kwargs)
+        copies, named_copies = jax.tree.map(lambda leaf: leaf, (first, named))
+        return inner(*copies, *args, **named_copies | kwargs)
 
     return on_copies
 
 
 def under_compiler(call: Call, arrays: Sequence[Any], traced: Sequence[Slot] = ()) -> tuple[Any, Any, Any]:
-    """A compiled function, with its `args` and `kwargs`. `traced` are static values to trace all the same."""
+    """Return a jitted function, its `args` and its `kwargs`. `traced` lists static arguments to trace anyway."""
     if isinstance(call.function, jax.stages.Compiled):
         raise CaseError("an executable cannot be run eagerly; pass the jax.jit function that it came from")
     if is_wrapped(call.function):
@@ -129,7 +132,7 @@ def under_compiler(call: Call, arrays: Sequence[Any], traced: Sequence[Slot] = (
 
 
 def lowered(function: Any, args: Sequence[Any], kwargs: Any, platform: str | None = None) -> Any:
-    """Trace and lower, entering each phase. Some wrappers can only do both at once."""
+    """Trace and lower the function, announcing each phase. Some wrappers can only do both at once."""
     inner, first, named = _unbound(function)
     enter(Phase.TRACE)
     if not hasattr(inner, "trace"):
@@ -140,7 +143,7 @@ def lowered(function: Any, args: Sequence[Any], kwargs: Any, platform: str | Non
 
 
 def launch(function: Any, args: Sequence[Any], kwargs: Any) -> Any:
-    """Compile a function and call it, entering each phase on the way."""
+    """Compile a function and call it, announcing each phase as it starts."""
     module = lowered(function, args, kwargs)
     enter(Phase.COMPILE)
     module.compile()
@@ -151,31 +154,31 @@ def launch(function: Any, args: Sequence[Any], kwargs: Any) -> Any:
 
 @contextmanager
 def long_scans_as_one_op() -> Iterator[None]:
-    """A scope in which `jax.lax.scan` keeps a long scan whole under `disable_jit`, as it does in plain eager code.
+    """Open a scope in which `jax.lax.scan` keeps a long scan whole under `disable_jit`, as in plain eager code.
 
-    Unrolled, it would compile a slice for each of its rows. JAX cannot unroll a scan over a ref at all, so that is
-    kept whole too. The body still runs under `disable_jit`.
+    An unrolled scan would compile a slice for each of its rows. JAX cannot unroll a scan over a ref at all, so such a
+    scan is kept whole too. The body still runs under `disable_jit`.
     """
-    own = jax.lax.scan
+    jax_scan = jax.lax.scan
 
-    @wraps(own)
+    @wraps(jax_scan)
     def scan(f: Function, init: Any, xs: Any = None, length: int | None = None, *args: Any, **kwargs: Any) -> Any:
         rows = length or max((len(x) for x in jax.tree.leaves(xs) if getattr(x, "ndim", 0)), default=0)
         has_refs = any(isinstance(x, jax.Ref) for x in jax.tree.leaves(xs))
         if not jax.config.jax_disable_jit or (rows <= LONGEST_UNROLLED and not has_refs):
-            return own(f, init, xs, length, *args, **kwargs)
+            return jax_scan(f, init, xs, length, *args, **kwargs)
         with jax.disable_jit(False):
-            return own(lambda *given: jax.disable_jit()(f)(*given), init, xs, length, *args, **kwargs)
+            return jax_scan(lambda *given: jax.disable_jit()(f)(*given), init, xs, length, *args, **kwargs)
 
     jax.lax.scan = scan
     try:
         yield
     finally:
-        jax.lax.scan = own
+        jax.lax.scan = jax_scan
 
 
 def throw_errors(result: Any) -> None:
-    """Raise what `set_error_if` noted, and any error that a checkified function returned for its caller to throw."""
+    """Raise the error that `set_error_if` recorded, or any error that a checkified function returned."""
     jax.block_until_ready(result)
     runtime.raise_pending()
     for error in filter(is_checkify_error, jax.tree.leaves(result, is_leaf=is_checkify_error)):
@@ -193,7 +196,7 @@ def raised(error: Exception, phase: Phase) -> Raised:
 
 
 def _unbound(function: Function) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
-    """The function inside a bound method or a `partial`, with the arguments that are bound to it."""
+    """Return the function inside a bound method or a `partial`, with the arguments that are bound to it."""
     if isinstance(function, MethodType):
         return function.__func__, (function.__self__,), {}
     if isinstance(function, partial):

@@ -1,4 +1,8 @@
-"""A jaxpr's outline, and a copy of the jaxpr that hands out its cuts through callbacks."""
+"""A jaxpr's outline, and a copy of the jaxpr that hands out its cuts through callbacks.
+
+A cut is an intermediate value at which one piece of a long function ends, so that each piece is judged on its own. The
+outline is the summary of the jaxpr from which `oracle/pieces/cuts.py` chooses the cuts.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -23,7 +27,7 @@ _KINDS = {
         Kind.UPDATES: "dynamic_update_slice masked_swap scatter swap",
         Kind.POWER: "pow",
         Kind.SUMS: "cumsum psum psum_invariant reduce_scatter reduce_sum reduce_window_sum scatter-add",
-        # The other triangle of a Cholesky factor holds anything until the next op clears it, so it must not be cut.
+        # A Cholesky factor's other triangle holds garbage until the next op clears it, so its result must not be cut.
         Kind.PRODUCT: "cholesky conv_general_dilated dot_general",
         Kind.HEAVY: "approx_top_k argmax argmin eig eigh fft lu qr schur select_and_scatter_add sort svd "
         "top_k triangular_solve",
@@ -51,7 +55,7 @@ def outline(closed: Any, role: Role | None = None, carried: int = 0) -> Outline:
         name, bodies = equation.primitive.name, [outline(*body) for body in _bodies(equation)]
         operands, results = list(map(slot, equation.invars)), list(map(slot, equation.outvars))
         if name == "shard_map" and len(_manual_axes(equation)) < len(equation.params["mesh"].axis_names):
-            # JAX runs a callback on only one device of such a mesh.
+            # If some of the mesh's axes are not manual, JAX runs a callback on only one device.
             bodies = [replace(body, is_closed=True) for body in bodies]
         kind = _KINDS.get(name, Kind.CALL if bodies else Kind.ROUNDS)
         return Node(equation, kind, operands, results, bodies, _turns(equation))
@@ -78,13 +82,13 @@ def _variables(atoms: Sequence[Any]) -> Iterator[Any]:
 
 
 def _bodies(equation: Any) -> list[tuple[Any, Role | None, int]]:
-    """The jaxprs that the importer follows, each with the role and the number of its carried outputs."""
+    """Return the jaxprs that the importer interprets, each with the role and the number of its carried outputs."""
     name, params = equation.primitive.name, equation.params
     if name == "scan":
         return [(params["jaxpr"], Role.CARRY, jaxprs.scan_counts(params)[1])]
     if name == "while":
         body = (params["body_jaxpr"], Role.CARRY, len(equation.outvars))
-        # Under vmap JAX evaluates the condition twice in each turn, so nothing in it is handed out.
+        # Under vmap JAX evaluates the condition twice in each iteration, so nothing in it is handed out.
         return [body] if params["cond_jaxpr"].out_avals[0].shape else [(params["cond_jaxpr"], Role.CONDITION, 1), body]
     if name == "cond":
         return [(branch, None, 0) for branch in params["branches"]]
@@ -92,37 +96,40 @@ def _bodies(equation: Any) -> list[tuple[Any, Role | None, int]]:
         return [(params["jaxprs"].solve, None, 0)]
     if name in (*jaxprs.CALLS, "shard_map", "run_scoped") or (name == "pallas_call" and params["interpret"] is True):
         return [(jaxprs.callee(equation), None, 0)]
-    # Only a cut can say how many turns a loop took. A library's other primitives are compiled as they are.
+    # A library's primitive is expanded only if it has a loop, since only a cut can say how many iterations that took.
+    # Any other is compiled as it is.
     written = jaxprs.as_written(equation)
     has_loop = written and any(each.primitive.name == "while" for each in jaxprs.equations(written))
     return [(written, None, 0)] if has_loop else []
 
 
 def with_cuts(closed: Any, cuts: Cuts) -> Callable[..., list[Any]]:
-    """Return a function that computes the jaxpr, and appends to each cut what it had there."""
+    """Return a function that computes the jaxpr, and appends to each cut the values that it had there."""
     on_the_way = {site[:length] for site, _ in cuts for length in range(len(site) + 1)}
 
     def copy(closed: Any, role: Role | None, around: Site, is_ordered: bool) -> Any:
-        jaxpr, made = getattr(closed, "jaxpr", closed), []
+        jaxpr, eqns = getattr(closed, "jaxpr", closed), []
 
         def hand_out(site: Site, role: Role | None, variables: Sequence[Any]) -> None:
             if role and (cut := cuts.get((site, role))):
-                mapped = next((each for each in around if each.primitive.name == "shard_map"), None)
-                made.extend(_callback(cut, [variables[at] for at in cut.positions], is_ordered, mapped))
+                mapped = next((outer for outer in around if outer.primitive.name == "shard_map"), None)
+                eqns.extend(_callback(cut, [variables[at] for at in cut.positions], is_ordered, mapped))
 
         for equation in jaxpr.eqns:
             if (site := (*around, equation)) not in on_the_way:
-                made.append(equation)
+                eqns.append(equation)
                 continue
             hand_out(site, Role.OPERANDS, equation.invars)
-            # The turns of an unrolled loop could otherwise report in any order.
+            # The iterations of an unrolled loop could otherwise call back in any order.
             in_order = is_ordered or equation.params.get("unroll", 1) != 1
-            made.append(
-                _replaced(equation, [(old, copy(old, own, site, in_order)) for old, own, _ in _bodies(equation)])
+            eqns.append(
+                _replaced(
+                    equation, [(old, copy(old, body_role, site, in_order)) for old, body_role, _ in _bodies(equation)]
+                )
             )
             hand_out(site, Role.RESULTS, equation.outvars)
         hand_out(around, role, jaxpr.outvars)
-        changed = jaxpr.replace(eqns=made, effects={*jaxpr.effects, *_callback_effects(made)})
+        changed = jaxpr.replace(eqns=eqns, effects={*jaxpr.effects, *_callback_effects(eqns)})
         return changed if jaxpr is closed else closed.replace(jaxpr=changed)
 
     function: Callable[..., list[Any]] = jax.extend.core.jaxpr_as_fun(copy(closed, None, (), False))
@@ -130,7 +137,7 @@ def with_cuts(closed: Any, cuts: Cuts) -> Callable[..., list[Any]]:
 
 
 def _replaced(equation: Any, bodies: Sequence[tuple[Any, Any]]) -> Any:
-    """Return the equation with each of these jaxprs among its parameters replaced by its copy."""
+    """Return the equation with new bodies among its parameters. `bodies` pairs each old jaxpr with its copy."""
     if not bodies:
         return equation
     if jaxprs.as_written(equation):
@@ -147,19 +154,19 @@ def _replaced(equation: Any, bodies: Sequence[tuple[Any, Any]]) -> Any:
 
 
 def _as_call(equation: Any) -> Any:
-    """Return a `jit` equation with the operands and the results of this one. Its jaxpr is yet to be put in."""
+    """Return a `jit` equation with the operands and the results of `equation`. The caller must set its jaxpr."""
     results = jax.jit(lambda *_: [jax.numpy.zeros(()) for _ in equation.outvars])
     (call,) = jax.make_jaxpr(results)(*(0.0 for _ in equation.invars)).eqns
     return equation.replace(primitive=call.primitive, params=call.params)
 
 
 def _callback_effects(parts: Sequence[Any]) -> set[Any]:
-    """The effects of a ref name it by its position, which differs from one jaxpr to the next."""
+    """Return only the effects of debug callbacks. A ref's effects name its position, which differs between jaxprs."""
     return {effect for part in parts for effect in part.effects if "Debug" in type(effect).__name__}
 
 
 def _callback(cut: Cut, variables: Sequence[Any], is_ordered: bool, shard_map: Any) -> list[Any]:
-    """Return the equations that hand out these variables. Inside a `shard_map` each device says which one it is."""
+    """Return the equations that hand out these variables. Inside a `shard_map` each device also passes its index."""
     mesh = shard_map.params["mesh"] if shard_map else None
 
     def keep(*arrays: Any) -> None:

@@ -63,7 +63,7 @@ class JaxDriver(JaxMachine, JaxValues):
 
     @staticmethod
     def inventory() -> set[str]:
-        return {found.name for name in dir(primitives) if isinstance(found := getattr(primitives, name), Primitive)}
+        return {value.name for name in dir(primitives) if isinstance(value := getattr(primitives, name), Primitive)}
 
     @staticmethod
     def unpack(value: Any) -> Container | None:
@@ -71,7 +71,7 @@ class JaxDriver(JaxMachine, JaxValues):
 
     @staticmethod
     def home_of(value: Any) -> str | None:
-        """JAX moves an array to where it is needed, so none ties a function to a device."""
+        """Return None. JAX moves an array to where it is needed, so no array ties a function to a device."""
         return None
 
     @staticmethod
@@ -105,14 +105,15 @@ class JaxDriver(JaxMachine, JaxValues):
 
     def _op_by_op(self, call: Call) -> Run:
         with self.eagerly(), calls.long_scans_as_one_op():
-            # On one device, so that a fault of the partitioner is not in both runs. Some functions need their mesh.
+            # Run on one device, so that a partitioner fault is not in both runs. If that raises, retry with the user's
+            # shardings, since some functions need their mesh.
             run = self._run(call, lambda: self.called(call, self.arrays(call, as_given=False)))
             is_placed = any(getattr(slot.given, "committed", False) for slot in call.arguments.slots)
             run = self.as_written(call) if isinstance(run, Raised) and is_placed else run
             if isinstance(run, Raised) and "jax.set_mesh" in run.text:
                 # Outside a mesh's context, JAX 0.10 cannot differentiate an explicitly sharded array op by op.
                 run = self._run(call, lambda: self.called(call, jax.device_put(jax.device_get(self.arrays(call)))))
-        # A jitted function inside it counts on getting arrays, where without `jit` it gets Python's numbers.
+        # A nested jitted function may rely on getting arrays, but under `disable_jit` it gets Python numbers.
         return self.as_written(call) if isinstance(run, Raised) and run.error == "AttributeError" else run
 
     def as_written(self, call: Call) -> Run:
@@ -128,8 +129,8 @@ class JaxDriver(JaxMachine, JaxValues):
         assert isinstance(trace, JaxTrace)
 
         def run() -> Returned:
-            made = map(self.to_numpy, calls.launch(function, self.arrays(call), {}))
-            results, state = (dict(zip(names, made, strict=False)) for names in (trace.paths, trace.state))
+            outputs = map(self.to_numpy, calls.launch(function, self.arrays(call), {}))
+            results, state = (dict(zip(names, outputs, strict=False)) for names in (trace.paths, trace.state))
             jax.effects_barrier()
             return Returned(results, state)
 
@@ -146,7 +147,7 @@ class JaxDriver(JaxMachine, JaxValues):
             return None
         try:
             run = self.compiled(replace(call), numbers)
-        except CaseError as error:  # A portable function inside it has met a tracer.
+        except CaseError as error:  # A portable function that the call uses was given a tracer.
             run = Raised.of(error, Phase.TRACE)
         return None if isinstance(run, Uncompiled) else (numbers, run)
 
@@ -182,7 +183,7 @@ class JaxDriver(JaxMachine, JaxValues):
 
     @contextmanager
     def on_device(self) -> Iterator[None]:
-        # The default device is part of the key of JAX's caches, so naming it needlessly would hide a stale trace.
+        # The default device is part of JAX's cache keys, so setting it needlessly would hide a stale trace.
         is_default = (jax.config.jax_default_device or jax.local_devices()[0]) == self.device
         with ExitStack() if is_default else jax.default_device(self.device), self._at_precision():
             yield
@@ -211,7 +212,7 @@ class JaxDriver(JaxMachine, JaxValues):
         return calls.arrays_on(self.platform, call, as_given=as_given)
 
     def called(self, call: Call, arrays: Sequence[Any]) -> tuple[Any, dict[str, Any]]:
-        """The result, and the state that the call left in its arguments."""
+        """Call the function. Return its result, and the state that it left in its arguments."""
         args, kwargs = calls.with_own_keys(call).arguments.rebuild(arrays)
         function = self.inline(call.function) if any(map(self.is_traced, arrays)) else call.function
         return function(*args, **kwargs), self.state(call, args, kwargs)
@@ -221,13 +222,13 @@ class JaxDriver(JaxMachine, JaxValues):
         return [*self.named_leaves(result).values(), *state.values()]
 
     def state(self, call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        """The arrays of the registered pytrees among the arguments, such as NNX modules, as they are after a call."""
+        """Return the arrays in the arguments' registered pytrees, such as NNX modules, as they are after a call."""
         slots = call.arguments.slots
         if not any(slot.in_container for slot in slots):
             return {}
         pairs = zip(slots, call.arguments.arrays_in(args, kwargs, calls.unpack), strict=True)
-        found = {slot.path: array for slot, array in pairs if slot.in_container and self.is_array(array)}
-        return {path: array for path, array in found.items() if self.is_traced(array) or not array.is_deleted()}
+        arrays = {slot.path: array for slot, array in pairs if slot.in_container and self.is_array(array)}
+        return {path: array for path, array in arrays.items() if self.is_traced(array) or not array.is_deleted()}
 
     def _run(self, call: Call, thunk: Callable[[], tuple[Any, Mapping[str, Any]]]) -> Run:
         enter(Phase.RUN)

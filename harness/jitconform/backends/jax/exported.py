@@ -1,4 +1,4 @@
-"""The call of a `jax.export.Exported` in a jaxpr, imported through its StableHLO module."""
+"""Importing the call of a `jax.export.Exported` in a jaxpr, through its StableHLO module."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,18 +13,18 @@ from jitconform.program.namespace import Value
 
 
 def call_exported(interpreter: Any, equation: Any, operands: Sequence[Any], exported: Any) -> list[Any]:
-    """Return the results of a `call_exported` equation. Raises `Unmapped` if its module cannot be followed."""
+    """Return the results of a `call_exported` equation. Raise `Unmapped` if its module cannot be interpreted."""
     xp, module = interpreter.xp, exported.mlir_module_serialized
     kept = [_as_numbers(xp, operands[position]) for position in exported.module_kept_var_idx]
     results = follow(xp, interpreter.equation, module, exported.platforms, interpreter._platform, kept)
     return [
-        x if holds_numbers(var) else _as_jax_has_it(xp, x, var.aval)
+        x if holds_numbers(var) else _as_key_or_float0(xp, x, var.aval)
         for x, var in zip(results, equation.outvars, strict=True)
     ]
 
 
 def _as_numbers(xp: Importer, x: Any) -> Value:
-    """Return an operand as a module takes it: a key as its bits, and an integer's tangent as booleans."""
+    """Return an operand as a module takes it: a PRNG key as its bits, and a `float0` tangent as booleans."""
     if isinstance(x, Value):
         return x
     if is_key(x):
@@ -34,7 +34,7 @@ def _as_numbers(xp: Importer, x: Any) -> Value:
     return xp.zeros(x.shape, bool)
 
 
-def _as_jax_has_it(xp: Importer, x: Value, aval: Any) -> Any:
+def _as_key_or_float0(xp: Importer, x: Value, aval: Any) -> Any:
     if aval.dtype == jax.dtypes.float0:
         return np.zeros(aval.shape, aval.dtype)
     if aval.dtype != jax.random.key(0).dtype:

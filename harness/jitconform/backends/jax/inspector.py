@@ -1,4 +1,4 @@
-"""What JAX's compiler refuses in a call, here or for a GPU, and what compiling it gains."""
+"""Asking JAX's compiler what it refuses in a call, here or for an absent GPU, and timing the call."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -46,10 +46,10 @@ class JaxInspector:
 
     def refusal_to_lower(self, call: Call, platform: str) -> Raised | None:
         with self._driver.running(call):
-            ending = attempt(
+            result = attempt(
                 lambda: calls.lowered(*calls.under_compiler(call, self._driver.arrays(call)), platform), calls.raised
             )
-        return replace(ending, phase=Phase.LOWER) if isinstance(ending, Raised) else None
+        return replace(result, phase=Phase.LOWER) if isinstance(result, Raised) else None
 
     def refusal_on_a_gpu(self, call: Call, card: str | None) -> Raised | None:
         assert card is not None

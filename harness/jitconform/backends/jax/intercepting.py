@@ -26,28 +26,28 @@ from jitconform.model.run import Returned
 
 
 def install(listener: Listener) -> Callable[[], None]:
-    """Returns the function that undoes it."""
-    own = jax.jit
+    """Replace `jax.jit` with a version that reports calls to `listener`. Return a function that restores it."""
+    jax_jit = jax.jit
 
-    @wraps(own)
+    @wraps(jax_jit)
     def jit(*function: Function, **options: Any) -> Any:
         caller = sys._getframe(1)
-        # What a behaviour gives to `backend.jit` is its author's function.
+        # A function that a behaviour passes to `backend.jit` is the user's, although the caller is the harness.
         is_for_the_user = caller.f_code is JaxDriver.jit.__code__
         if caller.f_globals.get("__name__", "").startswith(("jax.", "jitconform.")) and not is_for_the_user:
-            return own(*function, **options)
+            return jax_jit(*function, **options)
 
         def decorate(*function: Function) -> _Jitted:
-            return _Jitted(own(*function, **options), function[0], options, listener)
+            return _Jitted(jax_jit(*function, **options), function[0], options, listener)
 
         return decorate(*function) if function else decorate
 
     jax.jit = jit
-    return partial(setattr, jax, "jit", own)
+    return partial(setattr, jax, "jit", jax_jit)
 
 
 class _Jitted:
-    """Stands for the function that `jax.jit` made."""
+    """A proxy for the function that `jax.jit` returned, which records its calls."""
 
     __slots__ = ("__dict__", "__weakref__", "_compiled", "_function", "_listener", "_options", "_seen")
 
@@ -85,9 +85,9 @@ class _Jitted:
         if intercepting.is_paused() or jax.config.jax_disable_jit:
             return self._compiled(*args, **kwargs)
         recorded, given = None, None
-        # Arguments that JAX will refuse may fail here in any way. The call itself then says so.
+        # Arguments that JAX will refuse may raise anything here. The real call below then reports the error.
         with suppress(Exception):
-            recorded, leaves = self._heard(args, kwargs)
+            recorded, leaves = self._offer_to_listener(args, kwargs)
             given = _copies(leaves) if recorded else None
         with intercepting.not_intercepted():
             result = self._compiled(*args, **kwargs)
@@ -95,7 +95,9 @@ class _Jitted:
                 self._record(recorded, given, result, args, kwargs)
         return result
 
-    def _heard(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[RecordedCall | None, list[Any]]:
+    def _offer_to_listener(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[RecordedCall | None, list[Any]]:
         every: dict[int | str, Any] = {**dict(enumerate(args)), **kwargs}  # type: ignore[dict-item]
         keys = [key if isinstance(key, str) else key % len(args) for key in self._static_keys() if args or key in every]
         statics = tuple((key, every.pop(key)) for key in keys if key in every)
@@ -112,7 +114,10 @@ class _Jitted:
         return recorded if is_wanted else None, leaves
 
     def _static_keys(self) -> Iterable[int | str]:
-        """Given only positions or only names, JAX takes the others from the signature."""
+        """Return the static arguments' positions and names.
+
+        Given only one kind, JAX infers the other from the signature.
+        """
         given = [each for option in ("nums", "names") if (each := self._options.get(f"static_arg{option}")) is not None]
         keys = [key for each in given for key in ([each] if isinstance(each, int | str) else each)]
         if len(given) == 1:
@@ -130,7 +135,7 @@ class _Jitted:
             # The call has just left this trace in JAX's cache, so the function does not run.
             closed = self._compiled.trace(*args, **kwargs).jaxpr
             recorded.replay = partial(_replayed, recorded, closed, given, results, jax.config.jax_enable_x64)
-        except Exception as error:  # Nothing may reach the test, so it is raised when the call is judged.
+        except Exception as error:  # The test must not see this error, so it is raised when the call is judged.
             recorded.replay = partial(_raise, error)
 
 
@@ -145,7 +150,10 @@ def _name(function: Any) -> str:
 
 
 def _copies(leaves: Sequence[Any]) -> list[Any] | None:
-    """None under a trace. They stay on the device: an array that NumPy has looked at can no longer be donated."""
+    """Return copies of the leaves, or None under a trace.
+
+    The copies stay on the device, because an array that NumPy has viewed can no longer be donated.
+    """
     if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
         return None
     with jax.transfer_guard("allow"), jax.ensure_compile_time_eval():

@@ -1,4 +1,4 @@
-"""What a jaxpr says about its function."""
+"""Reading facts about a function from its jaxpr."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -31,7 +31,7 @@ _OWN_DERIVATIVES = {"cond", "custom_jvp_call", "custom_vjp_call", "scan", "while
 
 
 def equations(jaxpr: Any) -> Iterator[Any]:
-    """Every equation, those of nested jaxprs too."""
+    """Yield every equation, including those of nested jaxprs."""
     for equation in jaxpr.eqns:
         yield equation
         for inner in jaxprs_in_params(equation.params):
@@ -42,13 +42,13 @@ def equations(jaxpr: Any) -> Iterator[Any]:
 
 @lru_cache(maxsize=1024)
 def expansion(equation: Any) -> Any:
-    """Return the jaxpr of a high-level primitive. It is kept, since a loop meets the equation at every turn."""
+    """Return the jaxpr of a high-level primitive. It is cached, since a loop meets the equation in every iteration."""
     return private.expansion(equation)
 
 
 @lru_cache(maxsize=4096)
 def as_written(equation: Any) -> Any:
-    """Return the jaxpr of a library's primitive whose eager form is written in JAX, as lineax's is. Otherwise None."""
+    """Return the jaxpr of a library's primitive whose `impl` is written in JAX, as lineax's is, and otherwise None."""
     primitive = equation.primitive
     module = getattr(getattr(primitive.impl, "func", primitive.impl), "__module__", None) or "jax"
     variables = (*equation.invars, *equation.outvars)
@@ -59,10 +59,10 @@ def as_written(equation: Any) -> Any:
         traced = attempt(lambda: jax.make_jaxpr(partial(primitive.impl, **equation.params))(*shapes), Raised.of)
     if isinstance(traced, Raised) or traced.effects:
         return None
-    made, due = _types(traced.jaxpr.outvars), _types(equation.outvars)
-    # It may use itself on other operands, as lineax's GMRES does to solve a smaller system.
+    actual, expected = _types(traced.jaxpr.outvars), _types(equation.outvars)
+    # The primitive may use itself on other operand types, as lineax's GMRES does to solve a smaller system.
     uses = (_types(each.invars) for each in equations(traced) if each.primitive is primitive)
-    return traced if made == due and _types(equation.invars) not in uses else None
+    return traced if actual == expected and _types(equation.invars) not in uses else None
 
 
 def _types(variables: Sequence[Any]) -> list[Any]:
@@ -70,18 +70,18 @@ def _types(variables: Sequence[Any]) -> list[Any]:
 
 
 def plan(jaxpr: Any) -> list[tuple[Any, list[Any]]]:
-    """Return the equations that matter, each with the variables that nothing needs after it."""
-    needed, found = {var for var in jaxpr.outvars if not isinstance(var, Literal)}, []
+    """Return the equations that the outputs need or that write a ref, each with the variables that it uses last."""
+    needed, kept = {var for var in jaxpr.outvars if not isinstance(var, Literal)}, []
     for equation in reversed(jaxpr.eqns):
         if needed.intersection(equation.outvars) or _writes(equation):
             used = {var for var in equation.invars if not isinstance(var, Literal)}
-            found.append((equation, list(used - needed)))
+            kept.append((equation, list(used - needed)))
             needed |= used
-    return found[::-1]
+    return kept[::-1]
 
 
 def _writes(equation: Any) -> bool:
-    """Whether it writes to a ref other than that of `set_error_if`."""
+    """Return whether the equation writes to a ref other than that of `set_error_if`."""
     if not equation.effects or equation.primitive.name == _RECORDS_AN_ERROR:
         return False
     if bodies := list(jaxprs_in_params(equation.params)):
@@ -111,7 +111,7 @@ def is_64_bit(var: Any) -> bool:
 
 
 def place_of(equation: Any) -> Place:
-    """Within its own jaxpr. See `Place.inside`."""
+    """Return the equation's source location within its own jaxpr. `Place.inside` adds that of the enclosing call."""
     source = equation.source_info
     frames = ((frame.file_name, frame.line_num) for frame in (source.traceback.frames if source.traceback else ()))
     # The stack reads as `transpose(jvp(encoder))/block_3`. An einsum opens a scope with its subscripts.
@@ -123,7 +123,7 @@ def place_of(equation: Any) -> Place:
 
 
 def trace_info(traced: Any) -> TraceInfo:
-    # The state of `set_error_if` is a subclass, and is not the function's own.
+    # The error ref of `set_error_if` is a subclass of `jax.Ref`. It is left out, since it is not the function's own.
     refs = [constant for constant in _constants(traced) if type(constant) is jax.Ref]
     primitives = {equation.primitive.name for equation in equations(traced)}
     return TraceInfo(
@@ -138,15 +138,15 @@ def trace_info(traced: Any) -> TraceInfo:
 
 
 def contents(traced: Any) -> list[object]:
-    """Its primitives with their numeric parameters, and the bytes of its literals and constants."""
-    found = list(equations(traced))
-    operands = [*(var for equation in found for var in equation.invars), *traced.jaxpr.outvars]
+    """Return a trace's primitives with their numeric parameters, and the bytes of its literals and constants."""
+    eqns = list(equations(traced))
+    operands = [*(var for equation in eqns for var in equation.invars), *traced.jaxpr.outvars]
     values = [*(var.val for var in operands if isinstance(var, Literal)), *_constants(traced)]
     keys = (
         jax.random.key_data(value) if is_key(value) else value for value in values if not isinstance(value, jax.Ref)
     )
-    numbers = [[n for n in jax.tree.leaves(e.params) if isinstance(n, int | float)] for e in found]
-    return [[e.primitive.name for e in found], repr(numbers), *(np.asarray(value).tobytes() for value in keys)]
+    numbers = [[n for n in jax.tree.leaves(e.params) if isinstance(n, int | float)] for e in eqns]
+    return [[e.primitive.name for e in eqns], repr(numbers), *(np.asarray(value).tobytes() for value in keys)]
 
 
 def is_key(value: Any) -> bool:

@@ -62,7 +62,7 @@ class JaxMachine:
 
 
 def _sharded_as(result: Any, cotangent: Any) -> Any:
-    """Under explicit mesh axes a cotangent must be sharded as its result is."""
+    """Return the cotangent with the sharding of its result, which explicit mesh axes require."""
     if not any((sharding := jax.typeof(result).sharding).spec):
         return cotangent
     if isinstance(result, jax.core.Tracer):

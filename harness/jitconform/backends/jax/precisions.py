@@ -1,4 +1,4 @@
-"""JAX's matmul precisions and dot algorithms, as the precision that the oracle budgets for."""
+"""Translating JAX's matmul precisions and dot algorithms to the `Precision` that sets the oracle's tolerance."""
 
 import re
 from typing import Any
@@ -32,7 +32,10 @@ def is_algorithm(precision: Any) -> bool:
 
 
 def _algorithm(name: str, operand_bits: int, sum_bits: int, passes: int) -> Precision:
-    """Three passes split each factor in two parts, and six or nine split it in three. Each drops the smallest terms."""
+    """Return the precision of a dot algorithm that makes `passes` products.
+
+    Three passes split each factor in two parts, and six or nine split it in three. Each drops the smallest terms.
+    """
     kept = {1: operand_bits, 3: 2 * operand_bits - 1}.get(passes, 3 * operand_bits - 1)
     return Precision(name, kept, sum_bits)
 

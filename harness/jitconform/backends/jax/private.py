@@ -24,60 +24,60 @@ def expansion(equation: Any) -> Any:
 
 @contextmanager
 def eager_shard_maps(*, as_one_op: bool = False) -> Iterator[list[Exception]]:
-    """A scope for an eager run, which yields the exceptions that came out of a `shard_map`.
+    """Open a scope for an eager run, and yield a list that collects the exceptions raised by any `shard_map`.
 
     JAX compiles each op of an eager `shard_map` as a function that it then drops, and so compiles it again at every
-    use. Here those functions are kept. With `as_one_op` the body is traced under `disable_jit` and compiled whole.
+    use. Here those functions are cached. With `as_one_op` the body is traced under `disable_jit` and compiled whole.
     """
     evaluator: Any = core.EvalTrace
-    own, raised = evaluator.process_shard_map, list[Exception]()
+    jax_process, raised = evaluator.process_shard_map, list[Exception]()
 
     def process(*args: Any, **params: Any) -> Any:
-        # Only a function that has a `shard_map` depends on this module.
+        # Import it here, so that only a function with a `shard_map` depends on this private module.
         names = vars(import_module("jax._src.shard_map"))
-        own_partial = names["HashablePartial"]
-        names["HashablePartial"] = lambda *args, **kwargs: _kept(own_partial(*args, **kwargs))
+        jax_partial = names["HashablePartial"]
+        names["HashablePartial"] = lambda *args, **kwargs: _interned(jax_partial(*args, **kwargs))
         try:
-            return (_as_one_op if as_one_op else own)(*args, **params)
+            return (_as_one_op if as_one_op else jax_process)(*args, **params)
         except Exception as error:
             raised.append(error)
             raise
         finally:
-            names["HashablePartial"] = own_partial
+            names["HashablePartial"] = jax_partial
 
     evaluator.process_shard_map = process
     try:
         yield raised
     finally:
-        evaluator.process_shard_map = own
+        evaluator.process_shard_map = jax_process
 
 
 @lru_cache(maxsize=512)
-def _kept(function: Callable[..., Any]) -> Callable[..., Any]:
+def _interned(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
 def _as_one_op(trace: Any, primitive: Any, body: Any, args: Sequence[Any], **params: Any) -> Any:
-    """A ref is tied to its device, so its contents go in and come back through the host."""
-    made, refs = list[Any](), {at: x for at, x in enumerate(args) if isinstance(x, jax.Ref)}
+    """Compile and run a `shard_map` whole. A ref is tied to its device, so its contents pass through the host."""
+    outputs, refs = list[Any](), {at: x for at, x in enumerate(args) if isinstance(x, jax.Ref)}
 
     def staged(*traced: Any) -> tuple[list[Any], list[Any]]:
         traced = tuple(jax.new_ref(x) if at in refs else x for at, x in enumerate(traced))
         with jax.disable_jit(), core.take_current_trace() as staging:
-            made.append(staging.process_shard_map(primitive, body, traced, **params))
-        return list(made[0]), [traced[at][...] for at in refs]
+            outputs.append(staging.process_shard_map(primitive, body, traced, **params))
+        return list(outputs[0]), [traced[at][...] for at in refs]
 
     with jax.disable_jit(False), jax.core.eval_context():
         results, contents = jax.jit(staged)(*(jax.device_get(x[...]) if at in refs else x for at, x in enumerate(args)))
         for ref, value in zip(refs.values(), contents, strict=True):
             ref[...] = jax.device_get(value)
     # After JAX 0.9 the results are held in a tree.
-    return results if isinstance(made[0], list) else made[0].update(results)
+    return results if isinstance(outputs[0], list) else outputs[0].update(results)
 
 
 @dataclass(frozen=True, eq=False)
 class HostCallback:
-    """The `callback` of a `debug_callback` equation that, inside `host_callbacks`, is given NumPy's arrays."""
+    """The `callback` of a `debug_callback` equation. Inside `host_callbacks` it receives NumPy arrays."""
 
     function: Callable[..., None]
 
@@ -88,22 +88,24 @@ class HostCallback:
 
 @contextmanager
 def host_callbacks() -> Iterator[None]:
-    """A scope in which JAX does not first put the operands of a `HostCallback` on a device.
+    """Open a scope in which JAX does not first copy the operands of a `HostCallback` to a device.
 
-    That copy needs one of XLA's threads. On a CPU with few cores the other devices can hold all of those while they
-    wait for this one in a collective, and XLA then aborts the process.
+    That copy needs one of XLA's threads. On a CPU with few cores the other devices can hold all the threads while they
+    wait for this device in a collective, and XLA then aborts the process.
     """
     primitive: Any = debugging.debug_callback_p
-    own = primitive.impl
+    jax_impl = primitive.impl
 
     def impl(*arrays: Any, callback: Callable[..., Any], **params: Any) -> Any:
-        return callback(*arrays) if isinstance(callback, HostCallback) else own(*arrays, callback=callback, **params)
+        return (
+            callback(*arrays) if isinstance(callback, HostCallback) else jax_impl(*arrays, callback=callback, **params)
+        )
 
     primitive.impl = impl
     try:
         yield
     finally:
-        primitive.impl = own
+        primitive.impl = jax_impl
 
 
 @dataclass(frozen=True)
@@ -112,27 +114,27 @@ class BlockAxis:
 
     size: int
     step: int
-    """How many elements one step of the index map's result is."""
+    """The number of elements that the block moves when the index map's result grows by 1."""
     padding: tuple[int, int] = (0, 0)
     is_squeezed: bool = False
 
 
 @dataclass(frozen=True)
 class Grid:
-    """What a `pallas_call` says of its grid and its blocks."""
+    """The grid and the blocks of a `pallas_call`."""
 
     sizes: Sequence[int | None]
-    """None for a size that an operand gives."""
+    """The size of each axis, or None where an operand gives the size."""
     vmapped: Sequence[int]
     scalars: int
-    """How many operands the index maps can read."""
+    """The number of operands that the index maps can read."""
     index_maps: Sequence[Any]
     """A jaxpr for each input and output."""
     blocks: Sequence[Sequence[BlockAxis]]
 
 
 def grid(mapping: Any) -> Grid | None:
-    """Read a `GridMapping`. Return None if it has an order of its own, or blocks of another kind."""
+    """Read a `GridMapping`. Return None if it has a custom iteration order, or blocks of an unsupported kind."""
     blocks = []
     for block in mapping.block_mappings:
         axes = [axis for axis in map(_block_axis, block.block_shape) if axis]

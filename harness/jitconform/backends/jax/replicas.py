@@ -1,4 +1,4 @@
-"""Replicas in JAX: a program for each on its own devices, or one for all where a collective joins them."""
+"""Running replicas in JAX: one program for each replica, or one for all of them if a collective joins them."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -31,11 +31,14 @@ def run(driver: Driver, call: Call, plan: Plan) -> Sequence[Run]:
 
 
 def sharded(function: Function, axis: int, platform: str) -> Function:
-    """A constraint, unlike an argument's own sharding, may split an axis unevenly. XLA then pads the last shard."""
+    """Return `function` with sharding constraints that split its arguments and results along `axis`.
+
+    A constraint, unlike an argument's own sharding, may split an axis unevenly. XLA then pads the last shard.
+    """
     local = Mesh(np.array(list(_by_name(platform).values())), (PARTITION,))
 
     def constrained(array: Any, *axes: str | None) -> Any:
-        # A compile for absent GPUs brings a mesh of those.
+        # A compile for absent GPUs sets an abstract mesh of those GPUs.
         mesh = jax.sharding.get_abstract_mesh()
         return jax.lax.with_sharding_constraint(
             array, NamedSharding(local if mesh.empty else mesh, PartitionSpec(*axes))
@@ -48,7 +51,7 @@ def sharded(function: Function, axis: int, platform: str) -> Function:
         return constrained(array, *axes)
 
     def gathered(array: Any) -> Any:
-        """Only inside a compiled function can an array be split unevenly."""
+        """Split a result and then replicate it, since an uneven split cannot leave a compiled function."""
         return constrained(split(array))
 
     return lambda *arrays: jax.tree.map(gathered, function(*map(split, arrays)))
@@ -66,7 +69,7 @@ def _alone(driver: Driver, call: Call, plan: Plan, rank: int) -> Run:
 
 def _together(driver: Driver, call: Call, plan: Plan, collective: Function) -> Sequence[Run]:
     def on_replica(*arrays: Any) -> Any:
-        # Under an axis of ranks each replica's copy stays apart, so that every one is judged.
+        # A new leading axis keeps each replica's copy separate, so that every copy is judged.
         return jax.tree.map(lambda array: collective(array, REPLICA)[None], call.on(arrays))
 
     mesh, positions = _mesh(plan, plan.ranks), range(len(call.arguments.arrays))
@@ -94,20 +97,20 @@ def _together(driver: Driver, call: Call, plan: Plan, collective: Function) -> S
 
 
 def _launch(driver: Driver, function: Function, arrays: Sequence[Any], mesh: Mesh) -> dict[str, Any] | Raised:
-    """The result's arrays by their paths, still on their devices."""
+    """Compile and run `function` on the mesh. Return the result's arrays by path, still on their devices."""
 
     def launch() -> dict[str, Any]:
         calls.throw_errors(result := calls.launch(jax.jit(function), arrays, {}))
         return driver.named_leaves(result)
 
-    # The mesh places a function that has no arguments to follow.
+    # The mesh chooses the devices for a function that has no arguments.
     with jax.set_mesh(mesh), runtime.isolated():
         return attempt(launch, Raised.of)
 
 
 def _mesh(plan: Plan, ranks: Iterable[int]) -> Mesh:
-    found = _by_name(plan.assignment.platform)
-    return Mesh(np.array([[found[name] for name in plan.assignment.devices[r]] for r in ranks]), (REPLICA, PARTITION))
+    by_name = _by_name(plan.assignment.platform)
+    return Mesh(np.array([[by_name[name] for name in plan.assignment.devices[r]] for r in ranks]), (REPLICA, PARTITION))
 
 
 def _put(arrays: Sequence[Array], plan: Plan, mesh: Mesh) -> list[Any]:
@@ -123,17 +126,17 @@ def _put(arrays: Sequence[Array], plan: Plan, mesh: Mesh) -> list[Any]:
 
 
 def _holders(stacked: Any, rank: int) -> list[Any]:
-    """The devices that hold any of one rank's row."""
+    """Return the devices that hold any part of one rank's row."""
     return [shard.device for shard in stacked.addressable_shards if rank in range(len(stacked))[shard.index[0]]]
 
 
 def _by_name(platform: str) -> dict[str, Any]:
     try:
-        found = jax.local_devices(backend=platform)
+        local = jax.local_devices(backend=platform)
     except RuntimeError:
         return {}
-    return {f"{platform}:{index}": device for index, device in enumerate(found)}
+    return {f"{platform}:{index}": device for index, device in enumerate(local)}
 
 
-def _names(found: Iterable[Any]) -> list[str]:
-    return sorted(f"{each.platform}:{jax.local_devices(backend=each.platform).index(each)}" for each in found)
+def _names(holders: Iterable[Any]) -> list[str]:
+    return sorted(f"{each.platform}:{jax.local_devices(backend=each.platform).index(each)}" for each in holders)

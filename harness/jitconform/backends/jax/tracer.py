@@ -37,13 +37,13 @@ class JaxTracer:
 
         with self._driver.running(call):
             function, arrays = as_arrays(flat, [*self._driver.arrays(call), *weights])
-            made = attempt(lambda: jax.make_jaxpr(function)(arrays), calls.raised)
-        if isinstance(made, Raised):
-            raise Unimportable(f"tracing it raises {made}")
-        return JaxTrace(made, names[0], names[1], variables, self._driver.device.platform)
+            closed = attempt(lambda: jax.make_jaxpr(function)(arrays), calls.raised)
+        if isinstance(closed, Raised):
+            raise Unimportable(f"tracing it raises {closed}")
+        return JaxTrace(closed, names[0], names[1], variables, self._driver.device.platform)
 
     def traced_for_rules(self, call: Call, weights: Sequence[Any]) -> JaxTrace:
-        # Differentiating a `custom_vjp` equation again uses up state in it, which the user's own traces must keep.
+        # Differentiating a `custom_vjp` equation again consumes state in it, so the user's cached traces are not used.
         with fresh_traces():
             return self.traced(call, {}, weights)
 
@@ -65,5 +65,5 @@ class JaxTracer:
 
         with self._driver.running(call):
             arrays = self._driver.arrays(call)
-            made = attempt(lambda: jax.make_jaxpr(arrays_of_result)(*arrays), calls.raised)
-        return None if isinstance(made, Raised) else made
+            closed = attempt(lambda: jax.make_jaxpr(arrays_of_result)(*arrays), calls.raised)
+        return None if isinstance(closed, Raised) else closed

@@ -31,7 +31,7 @@ class JaxValues:
         if isinstance(value, jax.Ref):
             value = value[...]
         value = jax.random.key_data(value) if jaxprs.is_key(value) else value
-        # A large one is not copied. JAX does not donate a buffer while NumPy has a view of it.
+        # A large array is not copied. That is safe, since JAX does not donate a buffer while NumPy has a view of it.
         return np.asarray(value) if isinstance(value, jax.Array) and is_large(value.size) else np.array(value)
 
     def assign(self, variable: Any, value: Array) -> None:

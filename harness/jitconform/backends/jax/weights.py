@@ -27,7 +27,7 @@ class Weight:
 
 
 def used_by(function: Callable[[], Any], found: Reachable) -> dict[str, Weight]:
-    """By name, the weights among `found` that a trace of `function` reads."""
+    """Return, by name, the weights among the reachable objects that a trace of `function` reads."""
     weights: dict[str, Weight] = {}
     for holder in found.holders:
         for key, name in _declared(holder):
@@ -38,13 +38,13 @@ def used_by(function: Callable[[], Any], found: Reachable) -> dict[str, Weight]:
         lambda _: [leaf for leaf in jax.tree.leaves(function()) if isinstance(leaf, jax.Array)], list(weights.values())
     )
     if isinstance(jaxpr := attempt(lambda: jax.make_jaxpr(traced)(arrays).jaxpr, Raised.of), Raised):
-        return weights  # Differentiating them will raise too, and so say why.
+        return weights  # Differentiating them will raise too, and that error is reported.
     read = {id(var) for var in (*jaxpr.outvars, *(var for equation in jaxpr.eqns for var in equation.invars))}
     return {name: weight for (name, weight), var in zip(weights.items(), jaxpr.invars, strict=True) if id(var) in read}
 
 
 def as_arrays(function: Flat, primals: Sequence[Any]) -> tuple[Flat, list[Any]]:
-    """A function of arrays and weights, as a function of arrays alone; and those arrays."""
+    """Turn a function of arrays and `Weight`s into a function of arrays alone. Return it with its arguments."""
     weights = {position: primal for position, primal in enumerate(primals) if isinstance(primal, Weight)}
     if not weights:
         return function, list(primals)
@@ -57,7 +57,7 @@ def as_arrays(function: Flat, primals: Sequence[Any]) -> tuple[Flat, list[Any]]:
 
 
 def _declared(holder: Holder) -> Iterator[tuple[Any, str]]:
-    """The keys and names of the arrays that Keras, Flax NNX or Equinox calls trainable. Any other may be a mask."""
+    """Yield the key and name of each array that Keras, Flax NNX or Equinox calls trainable. Others may be masks."""
     classes = {(base.__module__.partition(".")[0], base.__name__) for base in type(holder.owner).__mro__}
     for key, value in holder.entries().items() if holder.is_object else ():
         if not (isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.numpy.inexact)):
@@ -73,8 +73,8 @@ def _declared(holder: Holder) -> Iterator[tuple[Any, str]]:
 @contextmanager
 def _swapped(values: dict[Weight, Any]) -> Iterator[None]:
     before = {weight: weight.array for weight in values}
-    # A `jax.jit` inside the function must neither reuse a trace with the old weights, nor keep one with these.
-    # Without the compiler it keeps none, and one context for all such runs spares compiling each op again.
+    # A `jax.jit` inside the function must neither reuse a trace with the old weights, nor cache a trace with the new.
+    # Under `disable_jit` it caches no trace, so all such runs share one context, which avoids compiling each op again.
     try:
         with _context()(0) if jax.config.jax_disable_jit else fresh_traces():
             for weight, value in values.items():
@@ -86,7 +86,7 @@ def _swapped(values: dict[Weight, Any]) -> Iterator[None]:
 
 
 def fresh_traces() -> Any:
-    """A scope in which no `jax.jit` shares a trace with the calls outside it."""
+    """Return a scope in which no `jax.jit` shares a trace with the calls outside the scope."""
     return _context()(next(_swaps))
 
 

@@ -1,1 +1,4 @@
-"""A jaxpr as a program: `trace` follows it, and the other modules map its primitives to the catalogue's ops."""
+"""Importing a jaxpr as a program.
+
+`trace` is the entry point, and other modules map primitives to the catalogue's ops.
+"""

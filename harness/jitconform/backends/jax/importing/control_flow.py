@@ -1,7 +1,7 @@
-"""Calls, branches and loops.
+"""Importing calls, branches and loops.
 
-Each is a generator that yields a body with its operands, and is sent the body's results. So the devices of a mesh can
-each decide for themselves which body comes next, and still run it together.
+Each mapping is a generator that yields a body with its operands, and is sent the body's results. That lets each device
+of a mesh decide which body comes next, while the devices that choose the same body still run it together.
 """
 
 from collections.abc import Callable, Generator
@@ -76,9 +76,9 @@ def _scan(
     constants, count = scan_counts({"ft_in": ft_in}) if ft_in is not None else (num_consts, num_carry)
     carry, xs, rows = operands[constants : constants + count], operands[constants + count :], []
     for index in range(length)[:: -1 if reverse else 1]:
-        own = [Ref(x.value[index]) if isinstance(x, Ref) else x[index] for x in xs]
-        results = list(xp.cut(Role.CARRY, (yield jaxpr, [*operands[:constants], *carry, *own])))
-        for ref, row in zip(xs, own, strict=True):
+        slices = [Ref(x.value[index]) if isinstance(x, Ref) else x[index] for x in xs]
+        results = list(xp.cut(Role.CARRY, (yield jaxpr, [*operands[:constants], *carry, *slices])))
+        for ref, row in zip(xs, slices, strict=True):
             if isinstance(ref, Ref):
                 ref.value = c.scattered(xp, "update", ref.value, c.positions(ref.value.shape)[index, ...], row.value)
         carry = results[:count]
@@ -86,18 +86,21 @@ def _scan(
     if not rows:
         return [*carry, *(c.filled(xp, v.aval.shape, 0, v.aval.dtype) for v in equation.outvars[count:])]
     columns = zip(*rows[:: -1 if reverse else 1], strict=True)
-    return [*carry, *((xp if isinstance(each[0], Value) else jax.numpy).stack(each) for each in columns)]
+    return [*carry, *((xp if isinstance(column[0], Value) else jax.numpy).stack(column) for column in columns)]
 
 
 def _linear_solve(xp: Importer, equation: Any, operands: list[Any], const_lengths: Any, jaxprs: Any) -> Flow:
-    """The operands are the constants of `matvec`, `vecmat`, `solve` and `transpose_solve`, and then the vectors."""
+    """Run `solve`.
+
+    The operands are the constants of `matvec`, `vecmat`, `solve` and `transpose_solve`, then the vectors.
+    """
     start = const_lengths.matvec + const_lengths.vecmat
     constants = operands[start : start + const_lengths.solve]
     return list((yield jaxprs.solve, [*constants, *operands[sum(const_lengths) :]]))
 
 
 def _run_scoped(xp: Importer, equation: Any, operands: list[Any], jaxpr: Any, ref_transforms: Any = None) -> Flow:
-    """The body takes new refs after the operands."""
+    """Run the body on the operands, followed by new uninitialised refs."""
     if any(ref_transforms or ()):
         raise Unmapped
     new = (*jaxpr.constvars, *jaxpr.invars)[len(operands) :]
@@ -122,4 +125,4 @@ FLOWS: dict[str, Callable[..., Flow]] = {
     "run_scoped": _run_scoped,
     "run_state": _run_state,
 }
-"""Each takes `xp`, the equation, its operands and its parameters."""
+"""The generator for each primitive. It takes `xp`, the equation, its operands and its parameters."""

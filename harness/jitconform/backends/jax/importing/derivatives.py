@@ -1,4 +1,4 @@
-"""Following a jaxpr op by op, with the derivative that JAX gives each op alone."""
+"""Interpreting a jaxpr while collecting each op's derivative rule, so that a wrong gradient can be traced to one op."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -33,7 +33,7 @@ _CUSTOM = ("custom_jvp_call", "custom_vjp_call")
 
 
 class RuleFinder(Interpreter):
-    """Notes the rule of each equation, those within a call before the call's own."""
+    """An interpreter that records each equation's rule. The rules inside a call come before the call's own."""
 
     def equation(self, equation: Any, operands: list[Any]) -> Sequence[Any]:
         site, rules = self._xp.site, self._xp.rules
@@ -41,15 +41,15 @@ class RuleFinder(Interpreter):
         assert rules is not None
         is_plain = not any(isinstance(x, Ref) for x in (*operands, *results))
         if is_plain and _has_a_rule(equation) and not any(rule.site[-1] is equation for rule in rules):
-            alone = _Alone(equation, operands, results, self._platform)
+            alone = _SingleEquation(equation, operands, results, self._platform)
             line = alone.line if _is_custom(equation) else None
             floats = [[x for x in each if _is_float(x)] for each in (operands, results)]
             rules.append(Rule(site, floats[0], floats[1], alone.function, alone.vjp, alone.jvp, line))
         return results
 
 
-class _Alone:
-    """An equation as a function of its inexact operands."""
+class _SingleEquation:
+    """One equation as a function of its float and complex operands, with its VJP and JVP."""
 
     def __init__(self, equation: Any, operands: Sequence[Any], results: Sequence[Any], platform: str) -> None:
         self._equation, self._operands, self._platform = equation, operands, platform
@@ -59,8 +59,8 @@ class _Alone:
 
     def function(self, xp: Importer, floats: Sequence[Value]) -> list[Value]:
         interpreter = Interpreter(xp, self._platform)
-        made = interpreter.equation(self._equation, self._with_fixed(floats, interpreter.constant))
-        return [made[position] for position in self._returned]
+        outputs = interpreter.equation(self._equation, self._with_fixed(floats, interpreter.constant))
+        return [outputs[position] for position in self._returned]
 
     def vjp(self, xp: Importer, floats: Sequence[Value], cotangents: Sequence[Array]) -> list[Value]:
         given = [xp.given(g) for g in cotangents]
@@ -71,7 +71,7 @@ class _Alone:
         return Interpreter(xp, self._platform).run(self._traced(is_reverse=False), [*floats, *given])
 
     def line(self, position: int) -> Place:
-        """Ask after `vjp` or `jvp`."""
+        """Return the source location of the rule for the operand at `position`. Call `vjp` or `jvp` first."""
         equation, ((is_reverse, traced), *_) = self._equation, self._traces.items()
         # JAX gives the steps of a `custom_vjp` rule the line of its call.
         if "bwd" in equation.params and (rule := _definition(equation.params["bwd"])).file:
@@ -80,26 +80,26 @@ class _Alone:
             makers = {var: each for each in traced.jaxpr.eqns for var in each.outvars}
             var = traced.jaxpr.outvars[position if is_reverse else 0]
             return _line(None if isinstance(var, Literal) else makers.get(var)) or function
-        # A solver's derivative is made of functions of the user's. The last line that only it has is meant.
+        # A solver's derivative is made of the user's functions. Take the last line that only the derivative has.
         bodies = jaxprs_in_params(equation.params)
         if solves := equation.params.get("jaxprs"):
             bodies = (solves.matvec, solves.vecmat, solves.solve)
         call = _line(equation)
         in_both = {call, *(_line(each) for body in bodies for each in equations(body))}
-        own = [line for each in equations(traced) if (line := _line(each)) and line not in in_both]
-        return replace(own[-1], caller=str(call or "")) if own else call or Place("", 0)
+        lines = [line for each in equations(traced) if (line := _line(each)) and line not in in_both]
+        return replace(lines[-1], caller=str(call or "")) if lines else call or Place("", 0)
 
     def _with_fixed(self, floats: Sequence[Any], convert: Callable[[Any], Any]) -> list[Any]:
         given = iter(floats)
         fixed = (np.asarray(x.held.value, x.dtype) if isinstance(x, Value) else x for x in self._operands)
-        return [next(given) if _is_float(x) else convert(own) for x, own in zip(self._operands, fixed, strict=True)]
+        return [next(given) if _is_float(x) else convert(value) for x, value in zip(self._operands, fixed, strict=True)]
 
     def _traced(self, *, is_reverse: bool) -> Any:
         equation = self._equation
 
         def function(*floats: Any) -> list[Any]:
-            made = bound(equation, self._with_fixed(floats, lambda x: x), equation.params)
-            return [made[position] for position in self._returned]
+            outputs = bound(equation, self._with_fixed(floats, lambda x: x), equation.params)
+            return [outputs[position] for position in self._returned]
 
         def derivative(floats: list[Any], directions: list[Any]) -> Any:
             return jax.vjp(function, *floats)[1](directions) if is_reverse else jax.jvp(function, floats, directions)[1]
@@ -122,17 +122,17 @@ def _is_float(value: Any) -> bool:
 
 
 def _has_a_rule(equation: Any) -> bool:
-    """A plain call, a branch or a loop has no derivative but that of the ops in it."""
+    """Return False for a plain call, a branch or a loop, whose derivative is just that of the ops inside."""
     name = equation.primitive.name
     return name in _CUSTOM or name not in (*CALLS, "cond", "scan", "while")
 
 
 def _is_custom(equation: Any) -> bool:
-    """Whether a user or a library wrote the rule, or a part of it, as the `tangent_solve` of `custom_root` is."""
+    """Return whether a user or a library wrote the rule or part of it, such as the `tangent_solve` of `custom_root`."""
     primitive = equation.primitive
     if primitive.name in _CUSTOM:
         info = getattr(callee(equation), "jaxpr", callee(equation)).debug_info
-        # `custom_root` and `custom_gradient`, which Keras calls, hide the user's function in one of their own.
+        # `custom_root`, and the `custom_gradient` that Keras calls, wrap the user's function in one of JAX's.
         is_hidden = "custom_root" in (info.func_name or "") or info.func_filename == getfile(jax.custom_gradient)
         return bool(_definition(callee(equation)).file) or is_hidden
     if primitive.name == "custom_linear_solve":
@@ -142,7 +142,7 @@ def _is_custom(equation: Any) -> bool:
 
 
 def _definition(function: Any) -> Place:
-    """The first line of a jaxpr's function, or of a backward rule."""
+    """Return the location of the first line of a jaxpr's function, or of a backward rule."""
     info = getattr(function, "jaxpr", function).debug_info
     return among([(info.func_filename or JAX, info.func_lineno or 0)], JAX)
 

@@ -1,4 +1,4 @@
-"""The devices of a mesh, which are followed in step wherever a collective needs the values of several."""
+"""The devices of a mesh. They are interpreted in lockstep ("in step") wherever a collective needs several devices."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -18,11 +18,11 @@ class Coordinate(NamedTuple):
 
 
 Device = tuple[Coordinate, ...]
-"""Its place along each manual axis. Outside every `shard_map` it is empty."""
+"""A device's coordinate along each manual axis. Outside any `shard_map` it is empty."""
 
 
 class Shards(dict[Device, Any]):
-    """A value on each of the devices that are in step."""
+    """A variable's value on each of the devices that are in step."""
 
 
 def on(device: Device, values: Sequence[Any]) -> list[Any]:
@@ -34,16 +34,16 @@ def joined(by_device: Mapping[Device, Sequence[Any]]) -> list[Shards]:
 
 
 def peers(device: Device, axes: Any) -> list[Device]:
-    """Return the devices that differ from this one only along these axes, in the order of their `axis_index`."""
-    axes, own = axes if isinstance(axes, tuple | list) else (axes,), {each.axis: each for each in device}
-    if not own.keys() >= set(axes):
+    """Return the devices that differ from `device` only along these axes, in the order of their `axis_index`."""
+    axes, by_axis = axes if isinstance(axes, tuple | list) else (axes,), {each.axis: each for each in device}
+    if not by_axis.keys() >= set(axes):
         raise Unmapped
-    places = (dict(zip(axes, at, strict=True)) for at in np.ndindex(*(own[axis].size for axis in axes)))
-    return [tuple(each._replace(at=place.get(each.axis, each.at)) for each in device) for place in places]
+    points = (dict(zip(axes, at, strict=True)) for at in np.ndindex(*(by_axis[axis].size for axis in axes)))
+    return [tuple(each._replace(at=point.get(each.axis, each.at)) for each in device) for point in points]
 
 
 class Devices:
-    """Which devices the interpreter is on: one alone, with plain values, or several in step, with `Shards`."""
+    """The devices that the interpreter is on: a single one with plain values, or several in step with `Shards`."""
 
     def __init__(self, xp: Importer) -> None:
         self._xp = xp
@@ -61,16 +61,16 @@ class Devices:
 
     def each(self, function: Callable[[list[Any]], Sequence[Any]], values: Sequence[Any]) -> list[Shards]:
         """Call the function on each device that is in step, with that device's values."""
-        made = {}
+        results = {}
         for device in self.in_step:
             with self.using(device):
-                made[device] = function(on(device, values))
-        return joined(made)
+                results[device] = function(on(device, values))
+        return joined(results)
 
     def follow(
         self, start: Callable[[list[Any]], Flow], operands: list[Any], run: Callable[[Any, Sequence[Any]], list[Any]]
     ) -> list[Any]:
-        """Return the results of a call, a branch or a loop. The devices that ask for one body run it together."""
+        """Return the results of a call, a branch or a loop. Devices that ask for the same body run it together."""
         group = self.in_step or [self.current]
         flows = {device: start(on(device, operands)) for device in group}
         sent: dict[Device, Any] = dict.fromkeys(group)
@@ -89,10 +89,10 @@ class Devices:
             for body, asking in wanted.values():
                 if self.in_step:
                     with self.using(in_step=list(asking)):
-                        made = run(body, joined(asking))
+                        outputs = run(body, joined(asking))
                 else:
-                    made = run(body, asking[self.current])
-                sent |= {device: on(device, made) for device in asking}
+                    outputs = run(body, asking[self.current])
+                sent |= {device: on(device, outputs) for device in asking}
         return joined(results) if self.in_step else results[self.current]
 
     def _move_to(self, current: Device, in_step: Sequence[Device]) -> None:

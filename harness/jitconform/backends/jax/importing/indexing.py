@@ -1,4 +1,4 @@
-"""Slices, gathers and scatters, with StableHLO's meaning. The places are worked out from the indices' values."""
+"""Slices, gathers and scatters, with StableHLO's semantics. The indices' values are turned into flat indices."""
 
 from collections.abc import Callable, Sequence
 from math import prod
@@ -11,20 +11,20 @@ from jitconform.model.dtypes import Array
 from jitconform.oracle.importing import Unmapped
 
 
-def _places(
+def _flat_indices(
     shape: Sequence[int], indices: Array, sizes: dict[int, int], numbers: Sequence[Sequence[int]], *, clamp: bool
 ) -> Array:
-    """For each element of the slices, its place in the flattened operand; -1 throughout a slice that sticks out.
+    """Return each slice element's flat index in the operand, or -1 throughout a slice that is out of range.
 
     Args:
-        sizes: By axis, those of a slice. The axes that a slice does not keep are left out.
+        sizes: The size of a slice along each axis. The axes that a slice does not keep are left out.
         numbers: The dimension numbers, which are in the same order for a gather and for a scatter.
     """
     window_axes, _, indexed, batching, batching_in_indices = numbers
     batch = indices.shape[:-1]
     starts = {axis: indices[..., k].astype(np.int64) for k, axis in enumerate(indexed)}
     counters = np.indices(batch, sparse=True)
-    starts |= {axis: counters[own] for axis, own in zip(batching, batching_in_indices, strict=True)}
+    starts |= {axis: counters[paired] for axis, paired in zip(batching, batching_in_indices, strict=True)}
     first, is_inside = np.zeros(batch, np.int64), np.ones(batch, bool)
     for axis, start in starts.items():
         inside = np.clip(start, 0, shape[axis] - sizes.get(axis, 1))
@@ -48,15 +48,15 @@ def _mode(mode: Any) -> str:
 def _gather(xp: Any, x: Any, indices: Any, dimension_numbers: Any, slice_sizes: Any, mode: Any, fill_value: Any) -> Any:
     sizes = {axis: slice_sizes[axis] for axis in _kept_axes(x, dimension_numbers)}
     fills = _mode(mode) == "FILL_OR_DROP"
-    places = _places(x.shape, xp.known(indices), sizes, dimension_numbers, clamp=not fills)
+    places = _flat_indices(x.shape, xp.known(indices), sizes, dimension_numbers, clamp=not fills)
     return c.picked(xp, x, places, fill_value if fills else 0)
 
 
 def _scatter(how: str) -> Callable[..., Any]:
     def scatter(xp: Any, x: Any, indices: Any, updates: Any, dimension_numbers: Any, mode: Any) -> Any:
-        own = (updates.shape[axis] for axis in dimension_numbers[0])
-        sizes = dict(zip(_kept_axes(x, dimension_numbers), own, strict=True))
-        places = _places(x.shape, xp.known(indices), sizes, dimension_numbers, clamp=_mode(mode) == "CLIP")
+        extents = (updates.shape[axis] for axis in dimension_numbers[0])
+        sizes = dict(zip(_kept_axes(x, dimension_numbers), extents, strict=True))
+        places = _flat_indices(x.shape, xp.known(indices), sizes, dimension_numbers, clamp=_mode(mode) == "CLIP")
         return c.scattered(xp, how, x, places, updates)
 
     return scatter

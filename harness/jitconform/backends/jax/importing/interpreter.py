@@ -1,4 +1,8 @@
-"""Following a jaxpr. Each equation goes to its mapping, or is borrowed."""
+"""Interpreting a jaxpr, one equation at a time.
+
+A mapping writes a primitive in the catalogue's ops. An equation without a mapping is borrowed, which means that JAX's
+own kernel computes it.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -39,27 +43,29 @@ from jitconform.oracle.noting import Origin, Unimportable
 from jitconform.program.namespace import Value
 
 _SAMPLERS = ("random_gamma", "random_poisson")
-"""The primitives that draw by rejection, in a loop of their own."""
+"""The primitives that sample by rejection, in a loop of their own."""
 _SHARED_DRAWS = ("_bernoulli", "_normal", "_truncated_normal", "_uniform")
-"""The functions of `jax.random` whose value is a quantile that their bits choose."""
+"""The `jax.random` functions that turn their bits into a quantile, so that two frameworks can share their draws."""
 
 
-class _NotAlone(Unimportable):
-    """An equation has no mapping and cannot be borrowed by itself. A kernel or a `shard_map` around it may be."""
+class _NotBorrowable(Unimportable):
+    """An equation has no mapping and cannot be borrowed by itself, though an enclosing kernel or `shard_map` may be."""
 
 
 class Interpreter:
-    """Values are `xp`'s arrays, `Ref`s, or anything else, such as keys, that JAX itself computes with.
+    """Interprets jaxprs with `xp`.
 
-    Inside a `shard_map`, `equation` gets one device's values at a time. Only for a collective, or an equation with one
-    in its bodies, does it get the `Shards` of all.
+    A value is an array of `xp`, a `Ref`, or anything else, such as a PRNG key, that is left to JAX itself.
+
+    Inside a `shard_map`, `equation` gets one device's values at a time. It gets the `Shards` of all devices only for a
+    collective, or for an equation with a collective in its bodies.
     """
 
     def __init__(self, xp: Importer, platform: str) -> None:
         self._xp, self._platform, self._functions = xp, platform, list[str]()
         self.devices = Devices(xp)
         self.grid: Sequence[tuple[int, int]] = ()
-        """Inside a Pallas kernel, its index along each axis of the grid, and that axis's size."""
+        """The current index and the size of each axis of the grid, inside a Pallas kernel."""
         self._constants: dict[int, Any] = {}
         self._plans: dict[int, list[tuple[Any, list[Any]]]] = {}
         self._places: dict[int, Place] = {}
@@ -85,8 +91,8 @@ class Interpreter:
         try:
             for equation, finished in self._plans[id(jaxpr)]:
                 if xp.options.with_places:
-                    own = self._places.get(id(equation)) or self._places.setdefault(id(equation), place_of(equation))
-                    xp.move_to(own.inside(around), equation.primitive.name)
+                    loc = self._places.get(id(equation)) or self._places.setdefault(id(equation), place_of(equation))
+                    xp.move_to(loc.inside(around), equation.primitive.name)
                 xp.site, taken = (*outside, equation), read(equation.invars)
                 if (used := self._cut(Role.OPERANDS, taken)) is not taken:
                     values.update(p for p in zip(equation.invars, used, strict=True) if not isinstance(p[0], Literal))
@@ -102,8 +108,8 @@ class Interpreter:
     def constant(self, value: Any) -> Any:
         if id(value) not in self._constants:
             is_ref = isinstance(value, jax.Ref)
-            made = Ref(self._xp.given(np.array(value[...]))) if is_ref else self._imported(value)
-            self._constants[id(value)] = value, made
+            imported = Ref(self._xp.given(np.array(value[...]))) if is_ref else self._imported(value)
+            self._constants[id(value)] = value, imported
         return self._constants[id(value)][1]
 
     def _literal(self, literal: Any) -> Any:
@@ -124,13 +130,13 @@ class Interpreter:
     def _on_each_device(self, equation: Any, operands: list[Any]) -> Sequence[Any]:
         if not self.devices.in_step or sharding.communicates(equation):
             return self.equation(equation, operands)
-        made: dict[tuple[int, ...], Sequence[Any]] = {}
+        results: dict[tuple[int, ...], Sequence[Any]] = {}
 
-        def once(own: list[Any]) -> Sequence[Any]:
-            # Devices that have the same operands round alike, and so go on to take the same branches.
-            if (key := tuple(map(id, own))) not in made or not _is_shared(equation):
-                made[key] = self.equation(equation, own)
-            return made[key]
+        def once(local: list[Any]) -> Sequence[Any]:
+            # Devices with the same operands share one result, so they round alike and take the same branches.
+            if (key := tuple(map(id, local))) not in results or not _is_shared(equation):
+                results[key] = self.equation(equation, local)
+            return results[key]
 
         return self.devices.each(once, operands)
 
@@ -145,9 +151,9 @@ class Interpreter:
                 return _DRAWS[name](self, equation, operands)
             if access := refs.PRIMITIVES.get(name):
                 return access(xp, *operands, **taken_by(access, equation))
-            if own := _OWN.get(name):
-                with suppress(_NotAlone):
-                    return own(self, equation, operands, **taken_by(own, equation))
+            if handler := _OWN.get(name):
+                with suppress(_NotBorrowable):
+                    return handler(self, equation, operands, **taken_by(handler, equation))
             elif not xp.options.by_kernels and all(isinstance(x, Value) for x in operands):
                 return self._mapped(equation, operands)
         return self._borrowed(equation, operands)
@@ -174,10 +180,10 @@ class Interpreter:
 
     def _borrowed(self, equation: Any, operands: Sequence[Any]) -> list[Any]:
         if any(isinstance(x, Ref) for x in operands):
-            raise _NotAlone(f"{equation.primitive.name} takes a ref")
+            raise _NotBorrowable(f"{equation.primitive.name} takes a ref")
         if self.devices.in_step:
-            raise _NotAlone(f"{equation.primitive.name} needs the other devices")
-        name, made = equation.primitive.name, list[list[Any]]()
+            raise _NotBorrowable(f"{equation.primitive.name} needs the other devices")
+        name, outputs = equation.primitive.name, list[list[Any]]()
         if name.endswith("callback") and (recorded := self._xp.recorded_results()):
             self._xp.borrowed_ops[name] = False
             unused = (np.zeros(var.aval.shape, var.aval.dtype) for var in equation.outvars)
@@ -185,24 +191,24 @@ class Interpreter:
 
         def call(is_wide: bool, *arrays: Any) -> list[Any]:
             given = iter(arrays)
-            own = [jax.numpy.asarray(next(given)) if isinstance(x, Value) else x for x in operands]
-            return _kernel(equation, is_wide)(*own)
+            inputs = [jax.numpy.asarray(next(given)) if isinstance(x, Value) else x for x in operands]
+            return _kernel(equation, is_wide)(*inputs)
 
         def kernel(arrays: Sequence[Array], is_wide: bool) -> list[Any]:
-            # A callback has the one signature, and in a wider dtype a sampler draws other bits.
+            # Neither can be widened: a callback has fixed dtypes, and in a wider dtype a sampler draws other bits.
             if is_wide and (name.endswith("callback") or name in _SAMPLERS):
                 raise KernelError(name)
-            # An effect happens once, whatever the oracle tries.
-            if not (made and equation.effects):
+            # An equation with an effect runs only once, however often the oracle calls the kernel.
+            if not (outputs and equation.effects):
                 with jax.enable_x64(is_wide or any(map(is_64_bit, (*equation.invars, *equation.outvars)))):
-                    made[:] = [by_kernel(lambda: list(map(_to_numpy, call(is_wide, *arrays))))]
-            return made[0]
+                    outputs[:] = [by_kernel(lambda: list(map(_to_numpy, call(is_wide, *arrays))))]
+            return outputs[0]
 
         try:
             return self._xp.borrow(name, kernel, [x for x in operands if isinstance(x, Value)])
         except Unimportable as error:
             if isinstance(error.__cause__, KernelError):
-                raise _NotAlone(error) from error
+                raise _NotBorrowable(error) from error
             raise
 
     def _random_bits(self, equation: Any, operands: list[Any]) -> list[Any]:
@@ -218,13 +224,13 @@ class Interpreter:
         return [self._xp.drawn(x, Origin.OTHER_DRAW) for x in self._borrowed(equation, operands)]
 
     def _platform_index(self, equation: Any, operands: list[Any], platforms: Sequence[Any]) -> list[Any]:
-        """Choose the branch of `lax.platform_dependent`. The one whose platforms are None is the default."""
-        own = {"cuda", "gpu"} if self._platform == "gpu" else {"cpu"}
-        return [self._xp.asarray(next(at for at, names in enumerate(platforms) if names is None or own & set(names)))]
+        """Choose the branch of `lax.platform_dependent`. The branch whose platforms are None is the default."""
+        here = {"cuda", "gpu"} if self._platform == "gpu" else {"cpu"}
+        return [self._xp.asarray(next(at for at, names in enumerate(platforms) if names is None or here & set(names)))]
 
 
 _DRAWS = {"random_bits": Interpreter._random_bits, **dict.fromkeys(_SAMPLERS, Interpreter._sampler)}
-"""These are borrowed with all of their parameters, and are then marked as draws."""
+"""The random primitives. Each is borrowed with all of its parameters, and its results are marked as draws."""
 _OWN: dict[str, Callable[..., Sequence[Any]]] = {
     "platform_index": Interpreter._platform_index,
     "empty2": lambda interpreter, equation, operands, dtype: [interpreter.xp.zeros((), dtype)],
@@ -237,13 +243,13 @@ _OWN: dict[str, Callable[..., Sequence[Any]]] = {
     **sharding.COLLECTIVES,
     **dict.fromkeys((*sharding.CASTS, "accum_grad_in_ref", "multiple_of"), lambda interpreter, equation, xs: xs),
 }
-"""The mappings that need to know where the interpreter is, or that take any kind of value."""
+"""The mappings that need the interpreter's state, such as the current device, or that take values other than arrays."""
 
 
 def _decorated_in(equation: Any) -> str:
-    """The file of the function that `jax.custom_gradient` decorates. Empty for any other `custom_vjp`."""
-    for each in islice(equations(callee(equation)), 1):
-        traceback = each.source_info.traceback
+    """Return the file of the function that `jax.custom_gradient` decorates, or "" for any other `custom_vjp`."""
+    for first in islice(equations(callee(equation)), 1):
+        traceback = first.source_info.traceback
         for inner, outer in pairwise(traceback.frames if traceback else ()):
             if outer.function_name.endswith("wrapped_fun") and outer.file_name.endswith("custom_derivatives.py"):
                 return str(inner.file_name)
@@ -252,7 +258,10 @@ def _decorated_in(equation: Any) -> str:
 
 @lru_cache(maxsize=4096)
 def _is_shared(equation: Any) -> bool:
-    """Whether one device's results serve all that have its operands. A body has cuts on each device."""
+    """Return whether devices with equal operands can share results.
+
+    An op with a body has cuts on each device, so its results are not shared.
+    """
     has_bodies = equation.primitive.name in FLOWS or any(True for _ in jaxprs_in_params(equation.params))
     return not (equation.effects or has_bodies or as_written(equation))
 
@@ -275,19 +284,22 @@ def bound(equation: Any, operands: Sequence[Any], params: Mapping[str, Any]) -> 
 
 
 def _outside_the_mesh() -> Any:
-    """An equation of a `shard_map` is bound on one device's values, which are plain arrays."""
+    """Return a scope without manual axes, since an equation of a `shard_map` is bound on one device's plain arrays."""
     is_inside = jax.sharding.get_abstract_mesh().manual_axes
     return jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())) if is_inside else ExitStack()
 
 
 @lru_cache(maxsize=256)
 def _kernel(equation: Any, is_wide: bool) -> Callable[..., list[Any]]:
-    """Bound by itself, a sampler or an op with a body would be compiled anew at each of the oracle's calls."""
+    """Return a cached function that binds the equation's primitive.
+
+    A sampler or an op with a body is jitted, since it would otherwise be compiled anew at each of the oracle's calls.
+    """
     params = {key: _doubled(value) if is_wide else value for key, value in equation.params.items()}
     params |= {key: None for key, x in params.items() if isinstance(x, jax.NamedSharding) and x.mesh.manual_axes}
 
     def alone(*operands: Any) -> list[Any]:
         return bound(equation, operands, params)
 
-    is_dear = equation.primitive.name in _SAMPLERS or any(True for _ in jaxprs_in_params(params))
-    return jax.jit(alone) if is_dear else alone
+    is_costly = equation.primitive.name in _SAMPLERS or any(True for _ in jaxprs_in_params(params))
+    return jax.jit(alone) if is_costly else alone

@@ -23,15 +23,18 @@ def _triangular_solve(
 
 
 def _lu(xp: Any, a: Any) -> list[Any]:
-    """JAX also returns the order of the rows as LAPACK has it: the row that each in turn was swapped with."""
+    """Return the packed factors, the pivots and the permutation.
+
+    As in LAPACK, pivot k is the row swapped with row k.
+    """
     packed, order = xp.lu(xp.perturbed(a))
 
     def swaps(wanted: Any) -> list[int]:
-        rows, found = list(range(len(wanted))), []
+        rows, pivots = list(range(len(wanted))), []
         for k in range(min(a.shape[-2:])):
-            found.append(other := rows.index(wanted[k]))
+            pivots.append(other := rows.index(wanted[k]))
             rows[k], rows[other] = rows[other], rows[k]
-        return found
+        return pivots
 
     return [packed, xp.asarray(np.apply_along_axis(swaps, -1, xp.known(order))), order]
 
@@ -50,7 +53,7 @@ def _pivots_to_permutation(xp: Any, pivots: Any, permutation_size: int) -> Any:
 
 
 def _ormqr(xp: Any, a: Any, taus: Any, b: Any, left: bool, transpose: bool) -> Any:
-    """Multiply by the whole square matrix of the reflectors, or by its adjoint."""
+    """Multiply `b` by the full square matrix Q that the reflectors define, or by its adjoint."""
     widths = [*[(0, 0, 0)] * (a.ndim - 1), (0, a.shape[-2] - a.shape[-1], 0)]
     q = xp.householder_product(c.padded(xp, a, 0, widths), taus)
     q = xp_adjoint(xp, q) if transpose else q

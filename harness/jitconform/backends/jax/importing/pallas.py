@@ -1,4 +1,7 @@
-"""A Pallas kernel in interpret mode: its body runs at each point of the grid in turn, on refs to the arrays' blocks."""
+"""Importing a Pallas kernel in interpret mode.
+
+Its body runs at each grid point in turn, on refs to the arrays' blocks.
+"""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -17,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class _Blocks:
-    """An array of which one block at a time is in a ref. The block is written back when another takes its place."""
+    """An array that is exposed through a ref, one block at a time. A block is written back when the next is loaded."""
 
     def __init__(self, xp: Importer, array: Any, axes: Sequence[private.BlockAxis]) -> None:
         self._xp, self._array, self._axes = xp, array, axes
@@ -37,7 +40,10 @@ class _Blocks:
         return self._array
 
     def _places_of(self, indices: Sequence[int]) -> Array:
-        """The array is padded to whole blocks, and a block is clamped to that. A place in the padding is -1."""
+        """Return the flat indices of a block's elements, with -1 for those in the padding.
+
+        The array is padded to whole blocks, and the block is clamped to the padded array.
+        """
         places, is_inside = np.zeros((), np.int64), np.ones((), bool)
         for axis, index, length in zip(self._axes, indices, self._array.shape, strict=True):
             padded = -(-(length + sum(axis.padding)) // axis.size) * axis.size
@@ -56,7 +62,10 @@ def call(
     input_output_aliases: Sequence[tuple[int, int]],
     interpret: Any,
 ) -> list[Any]:
-    """The operands are the grid's dynamic sizes, the scalars that the index maps can read, and the arrays."""
+    """Run the kernel.
+
+    The operands are the grid's dynamic sizes, the scalars that index maps can read, then the arrays.
+    """
     xp, grid, given = interpreter.xp, private.grid(grid_mapping), iter(operands)
     if interpret is not True or grid is None or not all(isinstance(x, Value) for x in operands):
         raise Unmapped
@@ -69,7 +78,7 @@ def call(
     scalars = list(map(Ref, inputs[: grid.scalars]))
     scratch = [Ref(uninitialised(xp, var.aval)) for var in jaxpr.invars[len(scalars) + len(arrays) :]]
     for point in np.ndindex(*sizes):
-        # An axis that `vmap` added is one that the kernel knows nothing of.
+        # The kernel does not see the grid axes that `vmap` added.
         interpreter.grid = [
             pair for axis, pair in enumerate(zip(point, sizes, strict=True)) if axis not in grid.vmapped
         ]

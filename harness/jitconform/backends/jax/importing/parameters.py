@@ -1,7 +1,8 @@
-"""Which of an equation's parameters a mapping is given.
+"""Choosing which of an equation's parameters are passed to its mapping.
 
 A mapping honours the parameters that its signature names. Any other must be listed here as having no effect on the
-values, or the equation is borrowed. So a parameter that a later JAX adds makes a gap, and is never ignored.
+values, or JAX's own kernel is borrowed for the equation. So a parameter that a later JAX adds is never ignored: it
+shows as a gap, which is the result's note of something that the check left out or replaced.
 """
 
 import inspect
@@ -16,7 +17,7 @@ from jitconform.oracle.importing import Unmapped
 
 _SCATTERS = "scatter scatter-add scatter-sub scatter-mul scatter-max scatter-min"
 _PLACEMENT = {"sharding", "out_sharding", "memory_space"}
-"""They say where a result is kept, whichever primitive has them."""
+"""The parameters that only say where a result is stored, whichever primitive has them."""
 
 # fmt: off
 _WITHOUT_EFFECT = {
@@ -72,7 +73,7 @@ _WITHOUT_EFFECT = {
     },
     "its expansion is made from them": {private.HIGH_LEVEL_CALL: "_prim prim"},
 }
-"""These parameters of these primitives change no value. Each table's key is the reason."""
+"""The parameters that change no value, by primitive. They are grouped under the reason why they change none."""
 _ONLY_AT = {
     "accuracy": (None, jax.lax.AccuracyMode.DEFAULT, jax.lax.AccuracyMode.HIGHEST),
     "approx": (False,),
@@ -88,7 +89,7 @@ _ONLY_AT = {
     "sort_eigenvalues": (True,),
     "update_jaxpr": (None,),
 }
-"""A mapping that does not name one of these parameters is right only at these values of it."""
+"""The values of each parameter at which a mapping that does not name the parameter is still right."""
 # fmt: on
 
 _IGNORED = {
@@ -101,7 +102,7 @@ _IGNORED = {
 
 
 def taken_by(mapping: Callable[..., Any], equation: Any) -> dict[str, Any]:
-    """Return the equation's parameters that the mapping names. Raises `Unmapped` if another may have an effect."""
+    """Return the equation's parameters that the mapping names. Raise `Unmapped` if another may have an effect."""
     named, taken = _named(mapping), {}
     for key, value in equation.params.items():
         if key in named:

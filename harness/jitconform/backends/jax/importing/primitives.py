@@ -1,4 +1,7 @@
-"""Each primitive in the catalogue's ops, as `(xp, *operands, **parameters)`. A result is cast to the jaxpr's dtype."""
+"""The mappings from JAX's primitives to the catalogue's ops.
+
+Each is a function of `(xp, *operands, **parameters)`. The interpreter casts its results to the jaxpr's dtypes.
+"""
 
 from collections.abc import Callable
 from functools import reduce
@@ -82,9 +85,9 @@ def _sort(xp: Any, *operands: Any, dimension: int, num_keys: int, is_stable: boo
 
 
 def _order_of_ties(xp: Any, keys: list[Any], axis: int) -> list[Any]:
-    """Return a last key that puts equal keys in the order that JAX's own unstable sort does, if any are equal.
+    """Return one more sort key, which orders ties as JAX's own unstable sort does. Return [] if there are no ties.
 
-    Any order of them is right, so only that is borrowed. The order of keys that differ is still worked out here.
+    Any order of ties is right, so only that order is taken from JAX. The order of unequal keys is still computed here.
     """
     known = [xp.known(key) for key in keys]
     stable = np.lexsort([dtypes.widen(key) for key in reversed(known)], axis)
@@ -93,8 +96,8 @@ def _order_of_ties(xp: Any, keys: list[Any], axis: int) -> list[Any]:
         return []
     xp.borrowed_ops.setdefault("sort", True)
     with jax.enable_x64(any(dtypes.is_64_bit(key.dtype) for key in known)):
-        places = jax.lax.broadcasted_iota(np.int32, known[0].shape, axis)
-        order = jax.lax.sort((*known, places), axis, is_stable=False, num_keys=len(known))[-1]
+        iota = jax.lax.broadcasted_iota(np.int32, known[0].shape, axis)
+        order = jax.lax.sort((*known, iota), axis, is_stable=False, num_keys=len(known))[-1]
     return [xp.asarray(np.argsort(np.asarray(order), axis).astype(np.int32))]
 
 
@@ -105,7 +108,7 @@ def _top_k(xp: Any, x: Any, k: int, axis: int = -1) -> list[Any]:
 
 
 def _in_total_order(name: str) -> Mapping:
-    """A comparison in which NaN is the largest number."""
+    """Return the mapping for a comparison in which NaN is the largest number."""
 
     def compared(xp: Any, a: Any, b: Any) -> Any:
         if not dtypes.is_float(a.dtype):

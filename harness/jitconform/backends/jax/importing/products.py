@@ -19,7 +19,7 @@ def _dot_general(xp: Any, a: Any, b: Any, dimension_numbers: Any, precision: Any
         # JAX first converts operands of two dtypes to that of the result, even if that is narrower.
         a, b = c.cast(xp, a, result), c.cast(xp, b, result)
     dtype, precision = max((a.dtype, b.dtype, result), key=_width), precisions.of(precision)
-    # An algorithm in float16 has that dtype's range too.
+    # A float16 dot algorithm has the range of float16 as well as its precision.
     is_float16 = precision.name.startswith("F16") and dtypes.is_float(dtype)
     a, b = (c.cast(xp, c.cast(xp, x, np.dtype(np.float16)) if is_float16 else x, dtype) for x in (a, b))
     with xp.at_precision(precision):
@@ -32,7 +32,10 @@ def _are_float8(*operands: Any) -> bool:
 
 
 def _width(dtype: Any) -> tuple[bool, int, int]:
-    """XLA multiplies in the wider of the operands' dtype and the result's. By its range, bfloat16 outranks float16."""
+    """Return a key that orders dtypes by width. By its range, bfloat16 counts as wider than float16.
+
+    XLA multiplies in the wider of the operands' dtype and the result's.
+    """
     return dtypes.is_inexact(dtype), dtype.itemsize, ml_dtypes.finfo(dtype).maxexp if dtypes.is_float(dtype) else 0
 
 
@@ -50,10 +53,10 @@ def _convolution(
     precision: Any,
     preferred_element_type: Any,
 ) -> Any:
-    (batch, channel, *axes), (feature, own, *taps), out = dimension_numbers
+    (batch, channel, *axes), (feature, inner, *taps), out = dimension_numbers
     dtype = max((x.dtype, np.dtype(preferred_element_type or x.dtype)), key=_width)
     x = c.permuted(xp, c.cast(xp, x, dtype), (batch, *axes, channel))
-    kernel = c.permuted(xp, c.cast(xp, kernel, dtype), (*taps, own, feature))
+    kernel = c.permuted(xp, c.cast(xp, kernel, dtype), (*taps, inner, feature))
     if batch_group_count > 1:
         # Each group of the batch becomes a group of channels.
         x = xp.reshape(x, (batch_group_count, -1, *x.shape[1:]))
@@ -64,7 +67,7 @@ def _convolution(
     # A convolution takes no dot algorithm, and gets the default precision in place of one.
     with xp.at_precision(precisions.of(precision if isinstance(precision, tuple) else None)):
         if is_transposed and (windows := _transposed_windows(x.shape[1:-1], size, padding, lhs_dilation, rhs_dilation)):
-            # That spares the products with the zeros between its elements, which are 255 in 256 for ViT's patches.
+            # This skips the products with the zeros that dilation inserts: 255 of every 256 for ViT's patches.
             y = xp.correlated_by_image(x, reduce(xp.flip, range(len(size)), kernel).mT, windows, 1)
         else:
             widths = [(*pair, step - 1) for pair, step in zip(padding, lhs_dilation, strict=True)]
@@ -74,13 +77,13 @@ def _convolution(
 
 
 def _transposed_windows(places: Any, size: Any, padding: Any, strides: Any, dilation: Any) -> Windows | None:
-    """Return the windows of the strided convolution that has this one as its gradient, if there is one."""
+    """Return the windows of the strided convolution whose gradient is this convolution, or None if there is none."""
     reach, (low, high) = (np.array(size) - 1) * dilation, np.transpose(padding)
     extent = (np.array(places) - 1) * strides + 1 + low + high - reach
-    own = np.transpose([reach - low, np.maximum(reach - high, 0)])
-    if own.min() < 0 or extent.min() < 1:
+    widths = np.transpose([reach - low, np.maximum(reach - high, 0)])
+    if widths.min() < 0 or extent.min() < 1:
         return None
-    windows = Windows.over((1, *extent.tolist(), 1), size, strides, own.tolist(), dilation)
+    windows = Windows.over((1, *extent.tolist(), 1), size, strides, widths.tolist(), dilation)
     return windows if windows.places == tuple(places) else None
 
 

@@ -1,4 +1,4 @@
-"""Reading and writing refs. The elements that an access means are worked out from its indices' values."""
+"""Reading and writing refs. The values of an access's indices are turned into flat indices into the ref."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,18 +20,21 @@ class Ref:
 
 
 class _Access(Enum):
-    """What becomes of an index that is out of range. JAX compiles an access as a dynamic slice if it can."""
+    """How an access treats an index that is out of range. JAX compiles an access as a dynamic slice if it can."""
 
     READ = auto()
-    """It is clamped."""
+    """The index is clamped."""
     WRITE = auto()
-    """A dynamic slice is clamped, and any other element is dropped."""
+    """A dynamic slice is clamped. In any other write the element is dropped."""
     MASKED = auto()
     """The element is dropped, or is read as uninitialised."""
 
 
 def blank(dtype: DType) -> Any:
-    """Return what Pallas's interpreter leaves in memory that nothing has written. Its semaphores are int16."""
+    """Return the value that Pallas's interpreter leaves in unwritten memory.
+
+    It is 0 for int16, the dtype of semaphores.
+    """
     if dtypes.is_inexact(dtype):
         return np.nan
     return np.iinfo(dtype).min if dtype.kind == "i" and dtype != np.int16 else 0
@@ -43,8 +46,8 @@ def uninitialised(xp: Importer, like: Any) -> Any:
     return c.filled(xp, like.shape, blank(like.dtype), like.dtype)
 
 
-def _places(xp: Importer, ref: Ref, transforms: Sequence[Any], access: _Access) -> Array:
-    """Return the place in the flattened ref of each element that is meant, and -1 for one that is out of range."""
+def _flat_indices(xp: Importer, ref: Ref, transforms: Sequence[Any], access: _Access) -> Array:
+    """Return the flat index in the ref of each element that is accessed, and -1 for an element that is out of range."""
     if not isinstance(ref.value, Value):
         raise Unmapped
     places = c.positions(ref.value.shape)
@@ -89,20 +92,20 @@ def _indexed(xp: Importer, places: Array, indices: Sequence[Any], access: _Acces
 def _get(xp: Importer, ref: Ref, *indices: Any, tree: Any) -> list[Any]:
     if not (transforms := tree.unflatten(indices)):
         return [ref.value]
-    return [c.picked(xp, ref.value, _places(xp, ref, transforms, _Access.READ))]
+    return [c.picked(xp, ref.value, _flat_indices(xp, ref, transforms, _Access.READ))]
 
 
 def _swap(xp: Importer, ref: Ref, value: Any, *indices: Any, tree: Any) -> list[Any]:
     before = _get(xp, ref, *indices, tree=tree)
     if transforms := tree.unflatten(indices):
-        value = c.scattered(xp, "update", ref.value, _places(xp, ref, transforms, _Access.WRITE), value)
+        value = c.scattered(xp, "update", ref.value, _flat_indices(xp, ref, transforms, _Access.WRITE), value)
     ref.value = value
     return before
 
 
 def _addupdate(xp: Importer, ref: Ref, value: Any, *indices: Any, tree: Any) -> list[Any]:
     if transforms := tree.unflatten(indices):
-        ref.value = c.scattered(xp, "add", ref.value, _places(xp, ref, transforms, _Access.WRITE), value)
+        ref.value = c.scattered(xp, "add", ref.value, _flat_indices(xp, ref, transforms, _Access.WRITE), value)
     else:
         ref.value = ref.value + value
     return []
@@ -110,13 +113,13 @@ def _addupdate(xp: Importer, ref: Ref, value: Any, *indices: Any, tree: Any) -> 
 
 def _masked_load(xp: Importer, *operands: Any, args_tree: Any) -> list[Any]:
     ref, transforms, mask, other = args_tree.unflatten(operands)
-    loaded = c.picked(xp, ref.value, _places(xp, ref, transforms, _Access.MASKED), blank(ref.value.dtype))
+    loaded = c.picked(xp, ref.value, _flat_indices(xp, ref, transforms, _Access.MASKED), blank(ref.value.dtype))
     return [loaded if mask is None or other is None else xp.where(mask, loaded, c.cast(xp, other, loaded.dtype))]
 
 
 def _masked_swap(xp: Importer, *operands: Any, args_tree: Any) -> list[Any]:
     ref, transforms, value, mask = args_tree.unflatten(operands)
-    places = _places(xp, ref, transforms, _Access.MASKED)
+    places = _flat_indices(xp, ref, transforms, _Access.MASKED)
     before = c.picked(xp, ref.value, places, blank(ref.value.dtype))
     if mask is not None:
         before, places = xp.where(mask, before, value), np.where(xp.known(mask), places, -1)

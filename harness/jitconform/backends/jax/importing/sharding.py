@@ -1,4 +1,4 @@
-"""`shard_map`, which `pmap` is traced as too, and its collectives."""
+"""Importing `shard_map` and its collectives. `pmap` is traced as a `shard_map` too."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
@@ -29,7 +29,10 @@ def shard_map(
     newly_manual_axes: Any = (),
     manual_axes: Any = (),
 ) -> list[Any]:
-    """JAX 0.9 calls the axes `manual_axes`. Along the mesh's other axes the body sees whole arrays."""
+    """Run the body on each device's blocks, and assemble the results.
+
+    The body sees whole arrays along the mesh axes that are not manual. JAX 0.9 calls `newly_manual_axes` `manual_axes`.
+    """
     xp, devices = interpreter.xp, interpreter.devices
     if any(spec.unreduced for spec in in_specs):
         raise Unmapped  # Only the sum of the devices' parts is known.
@@ -41,14 +44,14 @@ def shard_map(
         for device in peers((*outer, *first), axes):
             given[device] = [_block(*pair, device, blocks) for pair in zip(on(outer, operands), in_specs, strict=True)]
     with devices.using(in_step=list(given)):
-        made = interpreter.run(jaxpr, joined(given))
+        outputs = interpreter.run(jaxpr, joined(given))
     results = {}
     for outer in outside:
         whole = partial(_whole, xp, (*outer, *first))
         for ref, parts, spec in zip(on(outer, operands), joined(given), in_specs, strict=True):
             if isinstance(ref, Ref):
                 ref.value = whole(Shards({device: part.value for device, part in parts.items()}), _axes(spec))
-        results[outer] = [whole(x, _axes(s), tuple(s.unreduced)) for x, s in zip(made, out_specs, strict=True)]
+        results[outer] = [whole(x, _axes(s), tuple(s.unreduced)) for x, s in zip(outputs, out_specs, strict=True)]
     return joined(results) if devices.in_step else results[devices.current]
 
 
@@ -57,20 +60,23 @@ def _axes(spec: Any) -> list[Any]:
     return [() if each is None else each for each in getattr(spec, "partitions", spec)]
 
 
-def _block(x: Any, spec: Any, device: Device, made: dict[Any, Any]) -> Any:
-    """The devices that have one block share its value, so that what they compute from it alone is computed once."""
+def _block(x: Any, spec: Any, device: Device, blocks: dict[Any, Any]) -> Any:
+    """Return a device's block of `x`. Devices with the same block share one value, so work on it is done only once."""
     if isinstance(x, Ref):
-        return Ref(_block(x.value, spec, device, made))
+        return Ref(_block(x.value, spec, device, blocks))
     groups = [peers(device, axes) for axes in _axes(spec)]
     parts = [(group.index(device), length // len(group)) for group, length in zip(groups, x.shape, strict=False)]
-    if (key := (id(x), *parts)) not in made:
+    if (key := (id(x), *parts)) not in blocks:
         is_whole = all(len(group) == 1 for group in groups)
-        made[key] = x if is_whole else x[tuple(slice(at * size, (at + 1) * size) for at, size in parts)]
-    return made[key]
+        blocks[key] = x if is_whole else x[tuple(slice(at * size, (at + 1) * size) for at, size in parts)]
+    return blocks[key]
 
 
 def _whole(xp: Importer, device: Device, x: Any, split: list[Any], summed: Sequence[Any] = (), axis: int = 0) -> Any:
-    """Along a mesh axis that the spec does not name the blocks are taken to be equal, and the first one is used."""
+    """Assemble an array from its blocks.
+
+    Along a mesh axis that the spec does not name, the blocks are assumed to be equal and the first is used.
+    """
     if summed:
         return _reduced(xp, "sum", [_whole(xp, peer, x, split) for peer in peers(device, summed)])
     if axis == len(split):
@@ -91,7 +97,10 @@ def _reduced(xp: Importer, name: str, values: Sequence[Any], own_axes: Sequence[
 def _in_groups(
     interpreter: "Interpreter", operands: list[Any], axes: Any, index_groups: Any, exchange: Callable[[list[Any]], Any]
 ) -> list[Shards]:
-    """`exchange` takes an operand's values on the devices of one group, and returns the results on those devices."""
+    """Run a collective in each group of devices.
+
+    `exchange` takes an operand's values on the devices of one group, and returns the results on those devices.
+    """
     in_step, results = interpreter.devices.in_step, [Shards() for _ in operands]
     if not in_step:
         raise Unmapped
@@ -102,7 +111,7 @@ def _in_groups(
         if index_groups is not None:
             group = next([group[at] for at in each] for each in index_groups if group.index(device) in each)
         if not set(group) <= set(in_step):
-            raise Unmapped  # Some of its devices have taken another branch, or have left a loop.
+            raise Unmapped  # Some of the group's devices have taken another branch, or have left a loop.
         for result, values in zip(results, zip(*(on(peer, operands) for peer in group), strict=True), strict=True):
             if not all(isinstance(x, Value) for x in values):
                 raise Unmapped
@@ -113,10 +122,14 @@ def _in_groups(
 def _all_reduce(
     name: str, interpreter: "Interpreter", equation: Any, operands: list[Any], axes: Any, axis_index_groups: Any = None
 ) -> list[Shards]:
-    """Under `vmap` some of the axes are the array's own."""
-    own, named = ([axis for axis in axes if isinstance(axis, int) == wanted] for wanted in (True, False))
+    """Reduce over the named mesh axes. Under `vmap`, `axes` may also hold integers, which are axes of the array."""
+    positional, named = ([axis for axis in axes if isinstance(axis, int) == wanted] for wanted in (True, False))
     return _in_groups(
-        interpreter, operands, named, axis_index_groups, lambda xs: [_reduced(interpreter.xp, name, xs, own)] * len(xs)
+        interpreter,
+        operands,
+        named,
+        axis_index_groups,
+        lambda xs: [_reduced(interpreter.xp, name, xs, positional)] * len(xs),
     )
 
 
@@ -199,11 +212,11 @@ CASTS = (
     "vary_unreduced_cast",
     "vary_unreduced_cast_p",
 )
-"""They change only what a value's type says about the devices."""
+"""The primitives that change only what a value's type says about the devices."""
 
 
 @lru_cache(maxsize=4096)
 def communicates(equation: Any) -> bool:
-    """Return whether the equation is a collective, or has one in its bodies."""
+    """Return whether the equation is a collective, or has a collective in its bodies."""
     inner = (each for jaxpr in jaxprs_in_params(equation.params) for each in equations(jaxpr))
     return any(each.primitive.name in COLLECTIVES for each in (equation, *inner))

@@ -27,24 +27,24 @@ from jitconform.program.namespace import Value
 @dataclass(frozen=True)
 class JaxTrace:
     jaxpr: Any
-    """Closed. It takes the call's arrays."""
+    """The closed jaxpr, which takes the call's arrays."""
     paths: Sequence[str]
-    """Of the results, which come first among its outputs."""
+    """The paths of the results, which come first among the jaxpr's outputs."""
     state: Sequence[str]
-    """The names of the other outputs, which are what the call left in its arguments."""
+    """The names of the other outputs, which hold the state that the call left in its arguments."""
     refs: Mapping[str, Any]
     platform: str
-    """The one that it is compiled for, "cpu" or "gpu"."""
+    """The platform that the jaxpr is compiled for, "cpu" or "gpu"."""
     has_fixed_draws = False
     draws_as_eagerly = True
 
     def __call__(self, xp: Importer, arrays: Sequence[Value]) -> tuple[dict[str, Any], dict[str, Any]]:
         interpreter = (Interpreter if xp.rules is None else RuleFinder)(xp, self.platform)
-        made = (
+        outputs = (
             xp.asarray(np.array(jax.random.key_data(x))) if is_key(x) else x
             for x in interpreter.run(self.jaxpr, arrays)
         )
-        results, state = (dict(zip(names, made, strict=False)) for names in (self.paths, self.state))
+        results, state = (dict(zip(names, outputs, strict=False)) for names in (self.paths, self.state))
         return results, state | {name: interpreter.constant(ref).value for name, ref in self.refs.items()}
 
     @cached_property
@@ -52,13 +52,13 @@ class JaxTrace:
         return outline(self.jaxpr)
 
     def describe(self, site: Site) -> tuple[str, Place]:
-        return site[-1].primitive.name, reduce(lambda call, own: own.inside(call), map(place_of, site))
+        return site[-1].primitive.name, reduce(lambda call, inner: inner.inside(call), map(place_of, site))
 
     def functions_at(self, site: Site) -> Sequence[str]:
         names = []
         for equation in site:
             frames = traceback.frames if (traceback := equation.source_info.traceback) else ()
-            # A jitted function's trace is kept, and so are the frames of its first call.
-            own = takewhile(lambda frame: frame.file_name.startswith(JAX), frames)
-            names += [*reversed([frame.function_name for frame in own]), equation.params.get("name") or ""]
+            # Stop at the first frame outside JAX: a cached trace keeps the frames of the function's first call.
+            in_jax = takewhile(lambda frame: frame.file_name.startswith(JAX), frames)
+            names += [*reversed([frame.function_name for frame in in_jax]), equation.params.get("name") or ""]
         return names

@@ -1,4 +1,7 @@
-"""Reductions over sliding windows, and their derivatives. Every axis slides, so a batch and a channel are added."""
+"""Reductions over sliding windows, and their derivatives.
+
+JAX slides a window along every axis, so a batch axis and a channel axis of size 1 are added for `Windows`.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,7 +17,7 @@ from jitconform.oracle.importing import Unmapped
 
 
 def _identity(name: str, dtype: DType) -> Any:
-    """Return the value that changes no sum, maximum or minimum. The padding and the holes of a dilation hold it."""
+    """Return the identity of a sum, maximum or minimum. It fills the padding and the holes of a dilation."""
     if name == "sum":
         return 0
     if dtype.kind == "b":
@@ -24,7 +27,7 @@ def _identity(name: str, dtype: DType) -> Any:
 
 
 def _dilated(xp: Any, x: Any, fill: Any, padding: Any, base_dilation: Any) -> Any:
-    """Return `x` with the holes of its dilation, and without what negative padding takes off."""
+    """Return `x` dilated with `fill`, cropped where the padding is negative, and with a batch and a channel axis."""
     steps = np.broadcast_to(base_dilation, x.ndim).tolist()
     widths = [(min(before, 0), min(after, 0), step - 1) for (before, after), step in zip(padding, steps, strict=True)]
     return c.padded(xp, x, xp.asarray(fill, x.dtype), widths)[None, ..., None]

@@ -1,1 +1,1 @@
-"""The StableHLO module of an export, followed as a trace. Each op is written in `jax.lax` and imported as that is."""
+"""Importing the StableHLO module of an export. Each op is translated to `jax.lax`, and that jaxpr is imported."""

@@ -1,4 +1,4 @@
-"""Following a StableHLO module on a call's values: its calls, loops, branches and general reductions."""
+"""Interpreting a StableHLO module on a call's values: its calls, loops, branches and general reductions."""
 
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +17,7 @@ from jitconform.oracle.noting import MOST_STEPS, Unimportable
 from jitconform.program.namespace import Value
 
 Equation = Callable[[Any, list[Any]], Sequence[Any]]
-"""Imports one equation of a jaxpr, given its operands."""
+"""A function that imports one equation of a jaxpr, given its operands."""
 Scope = ChainMap[int, Value]
 
 
@@ -29,14 +29,14 @@ def follow(
     platform: str,
     operands: Sequence[Value],
 ) -> list[Value]:
-    """Return the module's results. Raises `Unmapped` if it has an op with no translation.
+    """Return the module's results. Raise `Unmapped` if it has an op with no translation.
 
-    It was exported for `platforms`, and runs on `platform`, which is "cpu" or "gpu".
+    The module was exported for `platforms`, and runs on `platform`, which is "cpu" or "gpu".
     """
     functions, around = functions_of(serialised), xp.place
-    # A module for several platforms first takes the position of the one that it runs on.
-    own = [at for at, name in enumerate(platforms) if name.lower() == ("cuda" if platform == "gpu" else "cpu")]
-    first = [xp.asarray(at) for at in own[:1] if len(platforms) > 1]
+    # A module for several platforms takes the index of the current platform as its first argument.
+    matches = [at for at, name in enumerate(platforms) if name.lower() == ("cuda" if platform == "gpu" else "cpu")]
+    first = [xp.asarray(at) for at in matches[:1] if len(platforms) > 1]
     if xp.options.by_kernels or len(functions["main"].arguments) != len(first) + len(operands):
         raise Unmapped
     try:
@@ -92,7 +92,7 @@ class _Module:
         raise Unimportable("a loop does not end")
 
     def _reduce(self, op: Operation, operands: list[Value], scope: Scope) -> list[Value]:
-        """Reduce with any region, as `argmax` does, by applying it to neighbours until one element is left."""
+        """Reduce with any region, such as that of `argmax`, by combining neighbours until one element is left."""
         xp, count, axes = self._xp, len(op.results), op.numbers("dimensions")
         shape = operands[0].shape
         kept = [axis for axis in range(len(shape)) if axis not in axes]

@@ -1,4 +1,4 @@
-"""The custom calls that an export for the CPU makes of LAPACK, in `jax.lax`."""
+"""The LAPACK custom calls in an export for the CPU, translated to `jax.lax`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,14 +12,14 @@ from jitconform.oracle.importing import Unmapped
 
 
 def _letter(op: Operation, name: str) -> str:
-    """Return an option of a LAPACK call, which is one of LAPACK's own letters."""
-    if not (found := op.numbers("mhlo.backend_config", name) or op.numbers("backend_config", name)):
+    """Return an option of a LAPACK call as LAPACK's own letter, such as "L" for `uplo`."""
+    if not (codes := op.numbers("mhlo.backend_config", name) or op.numbers("backend_config", name)):
         raise Unmapped
-    return chr(found[0])
+    return chr(codes[0])
 
 
 def _succeeded(a: Any) -> Any:
-    """Return LAPACK's status. Where it would fail, `lax` gives the NaN that the module would put in."""
+    """Return LAPACK's status for success. On a failure `lax` itself gives the NaN that the module would put in."""
     return jnp.zeros(a.shape[:-2], np.int32)
 
 

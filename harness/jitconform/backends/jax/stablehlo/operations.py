@@ -1,4 +1,7 @@
-"""Each StableHLO op in `jax.lax`, as `(op, *operands)`. One that cannot be written so raises `Unmapped`."""
+"""Each StableHLO op translated to `jax.lax`, as a function of `(op, *operands)`.
+
+It raises `Unmapped` if it cannot be.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -24,7 +27,7 @@ _RENAMED = (
     "log_plus_one=log1p maximum=max minimum=min multiply=mul negate=neg not=bitwise_not or=bitwise_or "
     "popcnt=population_count power=pow remainder=rem sine=sin subtract=sub xor=bitwise_xor"
 )
-_OF_CHLO = "acos acosh asin asinh atanh cosh erf sinh"
+_CHLO_OPS = "acos acosh asin asinh atanh cosh erf sinh"
 _UNCHANGED = "optimization_barrier Sharding sharding_constraint"
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min", "and": "and", "or": "or"}
 _SCATTERS = {"add": "add", "subtract": "sub", "multiply": "mul", "maximum": "max", "minimum": "min"}
@@ -40,7 +43,7 @@ KNOWN_OPERANDS = {
     "reduce_window": 1,
     "select_and_scatter": 2,
 }
-"""An op's operands from this position on are sizes or initial values, and are passed as NumPy arrays."""
+"""The position from which an op's operands are sizes or initial values. Those are passed as NumPy arrays."""
 
 
 def combiner(block: Block) -> str | None:
@@ -56,7 +59,10 @@ def is_plain_reduction(op: Operation) -> bool:
 
 
 def _elementwise(name: str) -> Translation:
-    """A region's ops are written for scalars and run on arrays, so their constants are broadcast."""
+    """Translate an op to `lax.<name>`.
+
+    It broadcasts, since a region's ops are written for scalars but run on arrays.
+    """
     return lambda op, *operands: getattr(lax, name)(*jnp.broadcast_arrays(*operands))
 
 
@@ -68,7 +74,7 @@ def _compare(op: Operation, a: Any, b: Any) -> Any:
 
 
 def _shift_right_logical(op: Operation, x: Any, count: Any) -> Any:
-    """XLA gives 0 for a shift by the whole width, and JAX counts on that to make a key of a 32-bit seed."""
+    """Give 0 for a shift by the whole width, as XLA does. JAX relies on that to make a key from a 32-bit seed."""
     is_whole = count == 8 * x.dtype.itemsize
     return jnp.where(is_whole, 0, lax.shift_right_logical(x, jnp.where(is_whole, 0, count)))
 
@@ -113,7 +119,7 @@ def _convolution(op: Operation, x: Any, kernel: Any) -> Any:
 
 
 def _reduction(op: Operation, start: Any) -> str:
-    """Return the name of a reduction that starts from its identity, as JAX's own do."""
+    """Return a reduction's name, such as "sum". Raise `Unmapped` unless it starts from its identity, as JAX's do."""
     if not is_plain_reduction(op):
         raise Unmapped
     name, dtype = _REDUCTIONS[str(combiner(op.regions[0]))], op.dtypes[0]
@@ -131,7 +137,7 @@ def _reduce_window(op: Operation, x: Any, *starts: Any) -> Any:
     )
     long = [axis for axis in range(x.ndim) if (window[axis], padding[axis]) != (1, (0, 0))]
     if len(long) == 1 and strides == base == dilation == ones and name not in ("and", "or"):
-        # This is how a cumulative sum is exported. As windows it would take memory of the square of its length.
+        # A cumulative sum is exported in this form. Computing it as windows would take memory quadratic in its length.
         size, (before, after) = x.shape[long[0]], padding[long[0]]
         if window[long[0]] == size and {before, after} == {0, size - 1}:
             return getattr(lax, f"cum{name}")(x, long[0], reverse=bool(after))
@@ -142,7 +148,7 @@ def _reduce_window(op: Operation, x: Any, *starts: Any) -> Any:
 
 
 def _select_and_scatter(op: Operation, x: Any, source: Any, start: Any) -> Any:
-    """It is the derivative of a pool."""
+    """Translate the op as the VJP of a max or min pool."""
     select, scatter = op.regions
     direction = select.operations[0].word("comparison_direction") if combiner(select) == "compare" else None
     if direction not in ("GE", "LE") or combiner(scatter) != "add" or start != 0:
@@ -153,7 +159,7 @@ def _select_and_scatter(op: Operation, x: Any, source: Any, start: Any) -> Any:
 
 
 def _sort(op: Operation, *operands: Any) -> Any:
-    """JAX's comparator is always ascending, in the operands that it looks at."""
+    """Translate a sort. JAX's comparator is always ascending, and the operands that it reads are the keys."""
     (block,) = op.regions
     if {each.word("comparison_direction") for each in block.operations} - {"", "LT", "EQ", "NE"}:
         raise Unmapped
@@ -163,7 +169,7 @@ def _sort(op: Operation, *operands: Any) -> Any:
 
 
 def _indexing(op: Operation, name: str, indices: Any, parts: str) -> tuple[Any, list[tuple[int, ...]]]:
-    """Return the indices with their vectors last, and the dimension numbers in JAX's order."""
+    """Return the indices with the index vector as their last axis, and the dimension numbers in JAX's order."""
     axis = (op.numbers(name, "index_vector_dim") or (0,))[0]
     if axis < indices.ndim - 1:
         raise Unmapped
@@ -206,7 +212,7 @@ def _shape(op: Operation, given: Sequence[Any]) -> tuple[int, ...]:
 
 
 def _clamped(starts: Sequence[Any]) -> list[Any]:
-    """`lax` would count a negative start from the end."""
+    """Clamp the starts at 0, because `lax` would count a negative start from the end."""
     return [lax.max(start, np.zeros((), start.dtype)) for start in starts]
 
 
@@ -217,7 +223,7 @@ def _triangular_solve(op: Operation, a: Any, b: Any) -> Any:
 
 
 # fmt: off
-_OF_ANY_SIZE: dict[str, Translation] = {
+_WITH_DYNAMIC_FORM: dict[str, Translation] = {
     "broadcast_in_dim": lambda op, x, *given: lax.broadcast_in_dim(
         x, _shape(op, given), op.numbers("broadcast_dimensions")),
     "iota": lambda op, *given: lax.broadcasted_iota(op.dtypes[0], _shape(op, given), *op.numbers("iota_dimension")),
@@ -225,16 +231,16 @@ _OF_ANY_SIZE: dict[str, Translation] = {
     "gather": _gather,
     "pad": _pad,
 }
-"""Each has a twin that takes its sizes as operands, for an export with symbolic shapes."""
+"""Each of these ops has a `dynamic_` form that takes its sizes as operands, for an export with symbolic shapes."""
 
 OPERATIONS: dict[str, Translation] = {
     **{name: _elementwise(name) for name in _SAME.split()},
     **{pair.split("=")[0]: _elementwise(pair.split("=")[1]) for pair in _RENAMED.split()},
-    **{f"{dialect}.{name}": _elementwise(name) for name in _OF_CHLO.split() for dialect in ("chlo", "mhlo")},
+    **{f"{dialect}.{name}": _elementwise(name) for name in _CHLO_OPS.split() for dialect in ("chlo", "mhlo")},
     **{name: lambda op, *operands: operands for name in _UNCHANGED.split()},
     **lapack.OPERATIONS,
-    **_OF_ANY_SIZE,
-    **{f"dynamic_{name}": translation for name, translation in _OF_ANY_SIZE.items()},
+    **_WITH_DYNAMIC_FORM,
+    **{f"dynamic_{name}": translation for name, translation in _WITH_DYNAMIC_FORM.items()},
     "compare": _compare,
     "shift_right_logical": _shift_right_logical,
     "convert": lambda op, x: lax.convert_element_type(x, op.dtypes[0]),

@@ -1,4 +1,4 @@
-"""A serialised StableHLO module as plain objects, which outlive the MLIR context that read them."""
+"""Reading a serialised StableHLO module into plain objects, which outlive the MLIR context that read them."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -41,28 +41,28 @@ _CONVOLUTION_AXES = (
 @dataclass(frozen=True, eq=False)
 class Operation:
     name: str
-    """Without its dialect. A custom call or a composite has the name of what it calls."""
+    """The op's name without its dialect. A custom call or a composite has the name of what it calls."""
     operands: Sequence[int]
     results: Sequence[int]
     dtypes: Sequence[DType]
     shapes: Sequence[tuple[int, ...]]
-    """These are the results' shapes. A size that is known only at run time is negative."""
+    """The results' shapes. A size that is known only at run time is negative."""
     attributes: Mapping[str, Any]
-    """Each as an array, or else as its text."""
+    """Each attribute as an array if it is a dense one, and otherwise as its text."""
     regions: Sequence["Block"]
     location: str
     traces: dict[Any, Any] = field(default_factory=dict)
-    """Its jaxpr for each set of operands that it has met, since a loop meets it at every turn."""
+    """The op's jaxpr for each signature of operands, cached because a loop meets the op in every iteration."""
 
     @cached_property
     def place(self) -> Place:
-        """The line of the exported function's source."""
+        """Return the op's location in the exported function's source."""
         frames = ((file, int(line)) for file, line in _FRAME.findall(self.location))
         return replace(among(frames, JAX), backward="transpose(" in self.location)
 
     @property
     def uses(self) -> Iterator[int]:
-        """Its operands, and the values that its regions use."""
+        """Yield the op's operands, and the values that its regions use."""
         yield from self.operands
         for block in self.regions:
             yield from (*block.returned, *(number for op in block.operations for number in op.uses))
@@ -75,7 +75,7 @@ class Operation:
         return self.text(name).rstrip(">").rpartition(" ")[2]
 
     def numbers(self, name: str, part: str = "") -> tuple[int, ...]:
-        """Return the integers of an attribute, or of one named part of it. An absent one has none."""
+        """Return the integers of an attribute, or of one named part of it. Return () if it is absent."""
         text = self.text(name)
         if part:
             text = "".join(re.findall(rf"\b{part} = (\[[^]]*]|\d+)", text))
@@ -90,18 +90,18 @@ class Block:
 
     @cached_property
     def finished(self) -> dict[Operation, list[int]]:
-        """Return, for each op, the block's own values that nothing needs after it."""
-        own = {*self.arguments, *(number for op in self.operations for number in op.results)} - set(self.returned)
-        last = {number: op for op in self.operations for number in op.uses if number in own}
-        found: dict[Operation, list[int]] = {op: [] for op in self.operations}
+        """Return, for each op, the values defined in this block that nothing needs after that op."""
+        local = {*self.arguments, *(number for op in self.operations for number in op.results)} - set(self.returned)
+        last = {number: op for op in self.operations for number in op.uses if number in local}
+        by_op: dict[Operation, list[int]] = {op: [] for op in self.operations}
         for number, op in last.items():
-            found[op].append(number)
-        return found
+            by_op[op].append(number)
+        return by_op
 
 
 @lru_cache(maxsize=4)
 def functions_of(serialised: bytes) -> dict[str, Block]:
-    """Return the module's functions by name. Raises `Unmapped` if it is too new, or has values other than arrays."""
+    """Return the module's functions by name. Raise `Unmapped` if it is too new, or has values other than arrays."""
     with make_ir_context() as context:
         try:
             module = stablehlo.deserialize_portable_artifact(context, serialised)
@@ -122,7 +122,7 @@ def _operation(op: Any, numbers: dict[Any, int]) -> Operation:
     named = (each if isinstance(each, str) else each.name for each in op.attributes)
     name, types = op.name.rpartition(".")[2], [_tensor_type(value.type) for value in op.results]
     if name == "constant" and types[0][0].kind == "c":
-        # The bindings raise as they wrap a complex attribute.
+        # MLIR's Python bindings raise when they wrap a complex attribute.
         attributes: dict[str, Any] = {"value": _parsed(op.get_asm(use_local_scope=True), *types[0])}
     else:
         attributes = {name: _attribute(op.attributes[name]) for name in named}
@@ -163,7 +163,7 @@ def _array(attribute: Any) -> Array:
 
 
 def _parsed(printed: str, dtype: DType, shape: tuple[int, ...]) -> Array:
-    """Read an array for which the bindings give no buffer. Its text holds every bit, as bytes or as numbers."""
+    """Parse an array for which the bindings give no buffer. Its printed form is exact, as hex bytes or as numbers."""
     text = printed.partition("dense<")[2].partition(">")[0]
     if text.startswith('"'):
         return np.frombuffer(bytes.fromhex(text[3:-1]), dtype).reshape(shape)
