@@ -1,1 +1,1 @@
-"""TensorFlow. Importing any module of this package imports it."""
+"""The TensorFlow backend. Importing any module of this package imports TensorFlow."""

@@ -1,4 +1,4 @@
-"""Lowering for a GPU that the machine does not have, with the kernels of `XLA_GPU_JIT`. It gives HLO for any card."""
+"""Lowering for a GPU that the machine does not have, with the kernels of `XLA_GPU_JIT`. The HLO suits any card."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,10 +9,10 @@ from jitconform.backends.tf import blockers
 
 
 def lower(concrete: Any, tensors: Sequence[Any]) -> None:
-    """Raises what TensorFlow does.
+    """Lower a concrete function for a GPU, and let TensorFlow's error propagate.
 
-    It lowers a function with variables only for a device that it sees. Such a one is lowered for the CPU, and each of
-    its ops is looked up among the GPU's kernels.
+    TensorFlow lowers a function with variables only for a device that it sees. Such a function is lowered for the CPU
+    instead, and each of its ops is looked up among the GPU's kernels.
     """
     function = tf.function(lambda *given: concrete(*given), jit_compile=True, autograph=False)
     if not any(each.dtype == tf.resource for each in concrete.captured_inputs):

@@ -1,4 +1,7 @@
-"""Everything in a graph that stops XLA, where TensorFlow's own error names the first, and what XLA silently drops."""
+"""Finding a graph's blockers: every op that stops XLA from compiling it, and the ops that XLA silently weakens.
+
+TensorFlow's own error names only the first op that XLA refuses.
+"""
 
 import re
 from collections import defaultdict
@@ -27,9 +30,12 @@ _SIZES = {
     (0, 1, 2): "Range",
 }
 _MUST_BE_CONSTANT = {op: positions for positions, ops in _SIZES.items() for op in ops.split()}
-"""The operands that give sizes or axes. TensorFlow does not publish them, and a slice's size need not be constant."""
+"""The positions of each op's operands that give sizes or axes, which XLA needs as constants.
+
+TensorFlow does not publish this list. Slices are left out, because a slice's size need not be constant.
+"""
 _OUTSIDE = "do it outside the compiled function"
-_WAYS_ROUND = {
+_WORKAROUNDS = {
     "ImageProjectiveTransformV3": "rotate, zoom and translate images in the tf.data pipeline",
     "LookupTableFindV2": "look the ids up before the compiled function, as in the tf.data pipeline",
     **dict.fromkeys(("ResizeArea", "ResizeBicubic", "ScaleAndTranslate"), 'resize with "bilinear" and no antialias'),
@@ -41,25 +47,25 @@ _CHECKING = re.compile(r"assert|check_numerics|verify_", re.IGNORECASE)
 
 
 class _Known(IntEnum):
-    """When a tensor's value is known."""
+    """The stage at which a tensor's value becomes known."""
 
     ALWAYS = 0
-    """TensorFlow folds it before XLA sees the graph."""
+    """TensorFlow folds the value to a constant before XLA sees the graph."""
     AT_THE_CALL = 1
-    """XLA can compile anew for each value."""
+    """The value is known when the function is called, so XLA can compile anew for each value."""
     AS_IT_RUNS = 2
 
 
 def of_graph(graph: Any, platform: str, refusal: Raised | None) -> list[Blocker]:
-    """Those that stop compilation come first. Without a `refusal` there are none."""
+    """Return the graph's blockers. Those that stop compilation come first, and are listed only after a `refusal`."""
     search = _Search(graph, platform, refusal)
     search.visit(graph, [], None)
-    found = sorted(search.found, key=lambda blocker: blocker.compiles)
-    return list(dict.fromkeys(blocker for blocker in found if refusal or blocker.compiles))
+    ordered = sorted(search.found, key=lambda blocker: blocker.compiles)
+    return list(dict.fromkeys(blocker for blocker in ordered if refusal or blocker.compiles))
 
 
 def only_on_a_gpu(graph: Any) -> list[Blocker]:
-    """The blockers of a graph that compiles for the CPU."""
+    """Return the blockers that a graph has on a GPU but not on the CPU."""
     supposed = Raised.of(ValueError(), Phase.COMPILE)
     on_cpu, on_gpu = (of_graph(graph, platform, supposed) for platform in ("cpu", "gpu"))
     return [blocker for blocker in on_gpu if blocker not in on_cpu]
@@ -73,7 +79,7 @@ class _Search:
         self._tried: dict[object, str | None] = {}
 
     def visit(self, graph: Any, given: Sequence[_Known], around: Place | None) -> list[_Known]:
-        """Look at each op that the graph needs, in every branch. Returns when its outputs are known."""
+        """Check each op that the graph needs, in every branch. Return the stage at which each output is known."""
         known = defaultdict(lambda: _Known.AT_THE_CALL, zip((x.name for x in graph.inputs), given, strict=False))
         for op in _needed(graph):
             place, operands = self._places.of(op).inside(around), [known[x.name] for x in op.inputs]
@@ -81,16 +87,19 @@ class _Search:
                 if graph is self._graph and op.outputs[0].dtype == tf.string:
                     self.found.append(Blocker("an argument", "XLA has no strings", "string", None, "keep it outside"))
                 continue
-            results = self._of_functions(op, operands, place)
+            results = self._visit_bodies(op, operands, place)
             if results is None:
                 results = [_when_known(op, operands)] * len(op.outputs)
                 if _Known.ALWAYS not in results or op.type == "EmptyTensorList":
-                    self._look_at(op, operands, place)
+                    self._check_op(op, operands, place)
             known.update(zip((x.name for x in op.outputs), results, strict=False))
         return [known[x.name] for x in graph.outputs]
 
-    def _of_functions(self, op: Any, operands: list[_Known], place: Place) -> list[_Known] | None:
-        """None for an op that is no call, branch or loop."""
+    def _visit_bodies(self, op: Any, operands: list[_Known], place: Place) -> list[_Known] | None:
+        """Visit the bodies of a call, a branch or a loop, and return when its outputs are known.
+
+        Otherwise return None.
+        """
 
         def graph(function: Any) -> Any:
             return private.function_graph(function.name, op.graph, self._graph)
@@ -111,42 +120,45 @@ class _Search:
             return [max(operands[0], *each) for each in zip(*ends, strict=False)]
         return None
 
-    def _look_at(self, op: Any, operands: Sequence[_Known], place: Place) -> None:
+    def _check_op(self, op: Any, operands: Sequence[_Known], place: Place) -> None:
         if op.type == "EmptyTensorList":
-            # A loop's gradient keeps each turn's values in such a list.
+            # A loop's gradient keeps each iteration's values in such a list.
             loop = next((each for each in op.outputs[0].consumers() if "While" in each.type), None)
             if loop and tf.get_static_value(op.inputs[1]) == -1:
                 place = replace(self._places.of(loop).inside(place), scope=place.scope, backward=True)
                 reason = "the gradient of a loop without a bound needs a list of unknown length"
-                way = "give tf.while_loop, or tf.autograph.experimental.set_loop_options, maximum_iterations"
-                self.found.append(Blocker("While", reason, None, place.if_known(), way))
+                workaround = "give tf.while_loop, or tf.autograph.experimental.set_loop_options, maximum_iterations"
+                self.found.append(Blocker("While", reason, None, place.if_known(), workaround))
             return
-        blocker = _silent(op) or (self._refusal and self._stopping(op, operands, self._refusal))
+        blocker = _silent_blocker(op) or (self._refusal and self._compile_blocker(op, operands, self._refusal))
         if blocker:
             self.found.append(replace(blocker, place=place.if_known()))
 
-    def _stopping(self, op: Any, operands: Sequence[_Known], refusal: Raised) -> Blocker | None:
+    def _compile_blocker(self, op: Any, operands: Sequence[_Known], refusal: Raised) -> Blocker | None:
         values = [x for x in (*op.inputs, *op.outputs) if x.dtype not in (tf.resource, tf.variant)]
         dtype, kernels = values[0].dtype.name if values else None, _kernels(self._platform).get(op.type)
         prints_a_result = op.type == "PrintV2" and _source(op.inputs[0]).op.type != "Const"
         if dtype == "string" and op.inputs and (kernels or prints_a_result) and op.type not in SILENT_OPS:
-            # It only passes on a string. What made that is at fault.
+            # This op only passes a string on. The op that made the string is at fault.
             return None
         if not kernels:
             has_strings = any(x.dtype == tf.string for x in values)
-            way = _WAYS_ROUND.get(op.type.removesuffix("Grad"), _OUTSIDE if has_strings else None)
-            return Blocker(op.type, "XLA has no kernel for it", dtype, way_round=way)
+            workaround = _WORKAROUNDS.get(op.type.removesuffix("Grad"), _OUTSIDE if has_strings else None)
+            return Blocker(op.type, "XLA has no kernel for it", dtype, way_round=workaround)
         refused = [_refused_dtype(op, kernel) for kernel in kernels]
         if all(refused) and (first := refused[0]):
             return Blocker(op.type, "XLA has no kernel for this dtype", first[0], way_round=first[1])
         if any(operands[at] is _Known.AS_IT_RUNS for at in _MUST_BE_CONSTANT.get(op.type, ())):
             reason = "its size or axis must be constant, but comes from a loop or a random draw"
             return Blocker(op.type, reason, dtype, way_round="use the largest size, and mask the rest")
-        said = self._refused_alone(op) or (refusal.gist if op.name in self._named else None)
-        return Blocker(op.type, said, dtype) if said else None
+        message = self._refused_alone(op) or (refusal.gist if op.name in self._named else None)
+        return Blocker(op.type, message, dtype) if message else None
 
     def _refused_alone(self, op: Any) -> str | None:
-        """What XLA says of an op whose kernel does not take its attributes, as a pool's takes no explicit padding."""
+        """Lower the op by itself, and return XLA's error or None.
+
+        This finds an op whose kernel refuses its attributes, as a pool's kernel refuses explicit padding.
+        """
         attributes = {name: value for name, value in op.node_def.attr.items() if not name.startswith("_")}
         if not any(value.WhichOneof("value") in ("s", "b", "list") for value in attributes.values()):
             return None
@@ -171,7 +183,7 @@ class _Search:
 
 
 def _needed(graph: Any) -> list[Any]:
-    """The ops that the outputs depend on, and those with effects. TensorFlow prunes the rest."""
+    """Return the ops that the outputs depend on, and the ops with effects. TensorFlow prunes the rest."""
     ops = graph.get_operations()
     stack, needed = [*(x.op for x in graph.outputs), *(op for op in ops if op.op_def.is_stateful)], set()
     while stack:
@@ -195,16 +207,16 @@ def _source(tensor: Any) -> Any:
 
 @cache
 def _kernels(platform: str) -> dict[str, list[Any]]:
-    """By op. They are registered once something has been compiled, as the refused function was."""
-    found = defaultdict(list)
+    """Return XLA's kernels for each op. They are registered by the first compile, and the refused call was one."""
+    by_op = defaultdict(list)
     for kernel in private.kernels():
         if kernel.device_type == f"XLA_{platform.upper()}_JIT":
-            found[kernel.op].append(kernel)
-    return dict(found)
+            by_op[kernel.op].append(kernel)
+    return dict(by_op)
 
 
 def _refused_dtype(op: Any, kernel: Any) -> tuple[str, str | None] | None:
-    """The dtype of the op's that the kernel does not take, and the way round."""
+    """Return the op's dtype that the kernel does not take, with a workaround if there is one. Otherwise return None."""
     for constraint in kernel.constraint:
         allowed = constraint.allowed_values.list.type
         for dtype in tf.nest.flatten(op.get_attr(constraint.name)):
@@ -215,7 +227,7 @@ def _refused_dtype(op: Any, kernel: Any) -> tuple[str, str | None] | None:
     return None
 
 
-def _silent(op: Any) -> Blocker | None:
+def _silent_blocker(op: Any) -> Blocker | None:
     if op.type == "TensorListSetItem" and op.get_attr("resize_if_index_out_of_bounds"):
         reason = "under XLA a TensorArray does not grow, and a write past its size lands on its last element"
         return Blocker(op.type, reason, way_round="give it its final size, without dynamic_size", compiles=True)
@@ -225,7 +237,7 @@ def _silent(op: Any) -> Blocker | None:
 
 
 def _is_asked_for(op: Any) -> bool:
-    """Whether a check was called as such, and not by another of TensorFlow's functions to validate its arguments."""
+    """Return whether the user called this check, as opposed to a TensorFlow function that validates its arguments."""
     called = ""
     for frame in reversed(op.traceback or ()):
         if not frame.filename.startswith(TENSORFLOW):

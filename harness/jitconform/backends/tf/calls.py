@@ -37,25 +37,25 @@ _NO_SUCH_OP = re.compile(
     "|only support(s|ed for)? ?(the )?ND?HWC"
     "|Input dims must be <= 5"  # oneDNN's softmax, which TensorFlow uses on some CPUs
     "|Gradients for grouped convolutions are not supported"
-    "|filter_size does not have enough elements"  # The same, from the gradient for the filter
+    "|filter_size does not have enough elements"  # Grouped convolutions again, in the filter's gradient
     "|gradient registry has no entry"
     "|Gradient explicitly disabled"
     "|No gradient defined for operation"
 )
-"""How TensorFlow says that it has no such op, or no such derivative, for a dtype or a layout."""
+"""The messages with which TensorFlow says that it lacks an op, or a derivative, for a dtype or a layout."""
 _COMPOSITES = (tf.RaggedTensor, tf.SparseTensor, tf.IndexedSlices, tf.experimental.ExtensionType)
 _Polymorphic, _Concrete = tf.types.experimental.PolymorphicFunction, tf.types.experimental.ConcreteFunction
 
 
 def unpack(value: Any) -> Container | None:
-    """A composite tensor, or anything else that `tf.nest` looks into, down to its leaves."""
+    """Split a composite tensor, or any structure of `tf.nest`, into its leaves. Return None for any other value."""
     is_composite = isinstance(value, _COMPOSITES)
     if not (is_composite or tf.nest.is_nested(value)):
         return None
     leaves = tf.nest.flatten(value, expand_composites=is_composite)
     keys = [f".components[{index}]" for index in range(len(leaves))]
     if isinstance(value, Mapping):
-        # A Hugging Face output is a dataclass too, and so gets the paths that its Flax twin has.
+        # A Hugging Face output is a dataclass too, so it gets the same paths as the Flax model's output.
         step = ".{}" if dataclasses.is_dataclass(value) else "[{!r}]"
         nested = {key: tf.nest.is_nested(value[key]) for key in sorted(value)}
         counts = {key: range(len(tf.nest.flatten(value[key]))) for key in nested}
@@ -71,7 +71,7 @@ def unpack(value: Any) -> Container | None:
 
 
 def device_type(platform: str) -> str:
-    """In a rehearsal XLA's own CPU device stands in for the GPU. Like a GPU, it has memory of its own."""
+    """Return TensorFlow's device type. In a rehearsal XLA_CPU stands in for the GPU, as it too has its own memory."""
     return "XLA_CPU" if platform == "gpu" and is_rehearsal() else platform.upper()
 
 
@@ -81,12 +81,15 @@ def platform_of(device: str) -> str:
 
 
 def device_of(tensor: Any) -> str:
-    """Where its memory is. TensorFlow keeps int32 in the host's, so for that it is where it was computed."""
+    """Return the device that holds the tensor's memory.
+
+    TensorFlow keeps int32 in host memory, so for int32 return the device that computed the tensor.
+    """
     return str(tensor.device if tensor.dtype == tf.int32 else tensor.backing_device)
 
 
 def tensors_on(platform: str, call: Call) -> list[Any]:
-    """The call's arrays, each on the device of the user's own if that is of this platform."""
+    """Return the call's arrays as tensors, each on the device of the user's tensor if that is on this platform."""
 
     def place(array: Array, given: Any) -> Any:
         device = given.device if isinstance(given, tf.Tensor) else ""
@@ -103,7 +106,7 @@ def is_wrapped(function: Function) -> bool:
 
 
 def under_compiler(call: Call) -> Any:
-    """The `tf.function` that makes the call."""
+    """Return the `tf.function` that makes the call."""
     function = call.function
     if is_wrapped(function) and not call.jit_compile:
         return function
@@ -117,7 +120,7 @@ def under_compiler(call: Call) -> Any:
 
 
 def why_not_compiled(call: Call, tensors: Sequence[Any]) -> str | None:
-    """Trace the call, and look at its graph."""
+    """Trace the call, and return why its graph would not be compiled, or None."""
     function = under_compiler(call)
     if not isinstance(function, _Concrete):
         return graphs.why_not_compiled(call.on(tensors, function.get_concrete_function))
@@ -127,7 +130,7 @@ def why_not_compiled(call: Call, tensors: Sequence[Any]) -> str | None:
 
 
 def flat(call: Call, *, jit_compile: bool = False) -> Any:
-    """The call as a `tf.function` of its tensors alone."""
+    """Return the call as a `tf.function` of its tensors alone."""
     inlined = inline(call.function)
     return tf.function(lambda *tensors: call.on(tensors, inlined), jit_compile=jit_compile, autograph=False)
 
@@ -140,7 +143,7 @@ def compiles(call: Call, tensors: Sequence[Any]) -> bool:
 
 
 def open_axes(call: Call, tensors: Sequence[Any]) -> list[list[int]]:
-    """For each tensor, the axes that the function's signature has None for."""
+    """Return, for each tensor, the axes whose size is None in the function's signature."""
     function = call.function
     if isinstance(function, _Concrete):
         specs, named = function.structured_input_signature or ((), {})
@@ -168,15 +171,18 @@ def inline(function: Function) -> Function:
 
 
 def raised(error: Exception, phase: Phase) -> Raised:
-    # Only eagerly does `tf.custom_gradient` ask for the gradients of variables that the function is given, which
-    # Keras's float8 layers do not return. They train under any `tf.function`.
+    # Only in eager mode does `tf.custom_gradient` expect gradients for variables that are passed as arguments. Keras's
+    # float8 layers do not return those, so they fail eagerly although they train under any `tf.function`.
     frames = [frame.f_code.co_name for frame, _ in walk_tb(error.__traceback__)]
     lacks_an_eager_rule = frames[-1:] == ["actual_grad_fn"] and "values to unpack" in str(error)
     return Raised.of(error, phase, missing_op=lacks_an_eager_rule or bool(_NO_SUCH_OP.search(str(error))))
 
 
 def is_portable(function: Function) -> bool:
-    """Portable functions hold no control flow on tensors, and AutoGraph would rewrite the harness."""
+    """Return whether the function is the harness's own, as portable functions are.
+
+    AutoGraph is not applied to these: they have no control flow on tensors, and it would rewrite the harness.
+    """
     return (getattr(function, "__module__", None) or "").startswith("jitconform.")
 
 
@@ -186,5 +192,5 @@ def _call(function: Function, args: Any, kwargs: Any) -> Any:
 
 @cache
 def _converted() -> Any:
-    """`_call` under AutoGraph, which converts the function that it calls just as `tf.function` would."""
+    """Return `_call` converted by AutoGraph, so that it converts the function it calls just as `tf.function` would."""
     return tf.autograph.to_graph(_call)

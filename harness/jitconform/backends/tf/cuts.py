@@ -1,7 +1,10 @@
 """A graph's outline, and a copy of the graph that hands out its cuts.
 
-XLA compiles no callback of TensorFlow's. So a cut becomes a further result of each function around it. One in a loop or
-a branch is instead appended to a log, which is passed through those functions with the position of its end.
+A cut is an intermediate value at which one piece of a long function ends, so that each piece is judged on its own. The
+outline is the summary of the graph from which `oracle/pieces/cuts.py` chooses the cuts.
+
+XLA cannot compile TensorFlow's callbacks, so a cut becomes an extra result of each function around it. A cut in a loop
+or a branch is instead appended to a log: a flat buffer that those functions pass on, with the position of its end.
 """
 
 from collections import defaultdict
@@ -47,7 +50,7 @@ _KINDS = {
 _LOG = (tf.float64, tf.int64)
 """The dtypes of the log and of the position of its end. A float64 holds any narrower number exactly."""
 _HEADER = 2
-"""An entry of the log starts with the number of its value, and that value's size."""
+"""The length of a log entry's header, which holds the number that identifies the value, and the value's size."""
 _copies = count()
 
 
@@ -62,10 +65,10 @@ def outline(library: Library, name: str = "", role: Role | None = None, *, in_lo
 
     def node(each: nodes.Node) -> Node:
         kind, bodies = _KINDS.get(each.type, Kind.ROUNDS), []
-        # In a branch XLA may copy the whole log, which is too slow at every turn of a loop.
-        for function, own in () if kind is Kind.BRANCH and in_loop else _functions(each.op.node_def, kind):
+        # In a branch XLA may copy the whole log. That is too slow in every iteration of a loop, so it gets no cuts.
+        for function, body_role in () if kind is Kind.BRANCH and in_loop else _functions(each.op.node_def, kind):
             library.graph(function.name, each)
-            bodies.append(outline(library, function.name, own, in_loop=in_loop or kind is Kind.LOOP))
+            bodies.append(outline(library, function.name, body_role, in_loop=in_loop or kind is Kind.LOOP))
         operands, results = list(map(slot, each.op.inputs)), list(map(slot, each.op.outputs))
         return Node(each, kind, operands, results, bodies, None if kind is Kind.LOOP else 1)
 
@@ -75,7 +78,7 @@ def outline(library: Library, name: str = "", role: Role | None = None, *, in_lo
 
 
 def _functions(node: Any, kind: Kind | None) -> list[tuple[Any, Role | None]]:
-    """The attributes that name the functions of a NodeDef, each with the role of that function's outputs."""
+    """Return the attributes that name a NodeDef's functions, each with the role of that function's outputs."""
     if kind is Kind.CALL:
         return [(node.attr["f"].func, None)]
     if kind is Kind.LOOP:
@@ -91,9 +94,9 @@ class _Body:
 
     function: Any
     log: list[str] = field(default_factory=list)
-    """The names of the log and of its end, as they are so far. Empty if it takes no log."""
+    """The current tensor names of the log and of its end. The list is empty if the function takes no log."""
     handed_out: list[tuple[int, Any]] = field(default_factory=list)
-    """For each further result, the number of its value and its dtype."""
+    """The identifying number and the dtype of each extra result."""
 
     def add_output(self, source: str, dtype: Any) -> None:
         name = f"cut_{len(self.function.signature.output_arg)}"
@@ -118,13 +121,13 @@ class _Body:
 
 
 class GraphWithCuts:
-    """Copies of a concrete function and of those that it calls, in `functions`. They must be registered for a call."""
+    """Copies of a concrete function and of its callees that hand out the cuts. Register `functions` before a call."""
 
     def __init__(self, concrete: Any, library: Library, cuts: Cuts) -> None:
         self._concrete, self._library, self._cuts = concrete, library, cuts
         self._suffix = f"_cut{next(_copies)}"
         self._inside: dict[Site, dict[Any, None]] = defaultdict(dict)
-        """By site, the nodes in its functions that have a cut or lead to one, in their order."""
+        """For each site, the nodes in its functions that have a cut or lead to a cut, in order."""
         self._logging: set[Site] = set()
         for site, role in cuts:
             for length, node in enumerate(site):
@@ -155,17 +158,17 @@ class GraphWithCuts:
         return list(tf.raw_ops.StatefulPartitionedCall(args=inputs, Tout=types, f=function)) if types else []
 
     def read(self, arrays: Sequence[Array]) -> int:
-        """Give each cut its values from the call's results. Return the size of the log that holds them all."""
-        found: dict[int, list[Array]] = defaultdict(list)
+        """Give each cut its values from the call's results. Return the log size that is needed to hold them all."""
+        values: dict[int, list[Array]] = defaultdict(list)
         for (number, _), array in zip(self._main.handed_out, arrays[len(self._concrete.outputs) :], strict=False):
-            found[number].append(array)
+            values[number].append(array)
         log, end = (arrays[-2], int(arrays[-1])) if self._main.log else (np.zeros(0), 0)
         at = 0
         while at < end <= log.size:
             number, start, at = int(log[at]), at + _HEADER, at + _HEADER + int(log[at + 1])
-            found[number].append(log[start:at].astype(self._dtypes[number].as_numpy_dtype))
+            values[number].append(log[start:at].astype(self._dtypes[number].as_numpy_dtype))
         for cut in self._cuts.values():
-            cut.turns[:] = zip(*(found[self._numbers[cut, position]] for position in cut.positions), strict=True)
+            cut.turns[:] = zip(*(values[self._numbers[cut, position]] for position in cut.positions), strict=True)
         return end
 
     def _copy(self, name: str, graph: Any, around: Site, role: Role | None) -> _Body:
@@ -199,7 +202,7 @@ class GraphWithCuts:
         self._hand_out(body, site, Role.RESULTS, [f"{op.name}:{name}" for name in names], op.outputs)
 
     def _call_copies(self, body: _Body, site: Site, definition: Any) -> None:
-        """Have a call, a branch or a loop use copies of its functions, and pass on what those hand out."""
+        """Make a call, a branch or a loop use copies of its functions, and pass on what the copies hand out."""
         op, kind = site[-1].op, _KINDS[definition.op]
         # Taking a gradient points the op at a function with more outputs, after its own FunctionDef has been written.
         for (function, role), (now, _) in zip(*(_functions(x, kind) for x in (definition, op.node_def)), strict=True):
@@ -234,7 +237,11 @@ class GraphWithCuts:
                 body.add_output(sources[at], dtype)
 
     def _note_condition(self, body: _Body, loop: Site, *, goes_on: bool) -> None:
-        """A condition has only the one result. But it held once for each turn, and then it did not."""
+        """Log the value of a loop's condition.
+
+        A condition function can have only one result, so it cannot pass the log on. True is logged in each iteration
+        instead, and False after the loop.
+        """
         if cut := self._cuts.get((loop, Role.CONDITION)):
             self._dtypes[self._numbers[cut, 0]] = tf.bool
             body.append(self._numbers[cut, 0], body.constant(goes_on), tf.bool)
@@ -250,7 +257,7 @@ def _enums(types: Sequence[Any]) -> list[int]:
 
 @cache
 def _appending(dtype: Any) -> Any:
-    """Return the function that appends an entry to the log. Past the log's size only its end is right."""
+    """Return the function that appends an entry to the log. If the log overflows, only its end position is right."""
 
     def append(log: Any, end: Any, number: Any, value: Any) -> tuple[Any, Any]:
         header = [number, tf.cast(tf.size(value), log.dtype)]

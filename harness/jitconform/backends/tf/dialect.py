@@ -1,4 +1,4 @@
-"""TensorFlow as scripts write it, and its form for bug reports."""
+"""The templates for scripts in TensorFlow, and TensorFlow's form for bug reports."""
 
 from jitconform.backends.gpus import is_rehearsal
 from jitconform.backends.scripts import Dialect, ReportForm

@@ -1,4 +1,7 @@
-"""Random draws whose stream XLA may change, made the same in the eager run, in the program and under the compiler."""
+"""Making random draws the same in the eager run, the imported program and the compiled run.
+
+XLA may give a random op another stream of numbers than its eager kernel has.
+"""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,23 +18,26 @@ from jitconform.backends.tf.graphs import RANDOM_OP
 from jitconform.model.dtypes import Array
 
 _copies = count()
-_alone: dict[tuple[str, str], Any] = {}
-"""A compiled function for each stateless random op and its attributes."""
+_compiled_ops: dict[tuple[str, str], Any] = {}
+"""A compiled function for each stateless random op and set of attributes."""
 
 
 class Draws:
-    """The draws that no compiled call can repeat. Each such op has one array: what the eager run drew in its turn."""
+    """Fixed values for the draws that no compiled call can repeat.
+
+    Each such op gets one array: the next that the eager run drew with an op of the same type.
+    """
 
     def __init__(self) -> None:
         self.arrays: dict[tuple[str, str], Array] = {}
-        """By the names of the op's function and of the op."""
+        """The array of each op, keyed by the name of its function and its own name."""
         self.are_eagers = True
-        """False if an op runs more than once, as in a loop, or has no counterpart in the eager run."""
+        """True if these are the eager run's draws. False if an op runs twice, as in a loop, or has no eager match."""
         self._seen: dict[str, deque[Array]] = defaultdict(deque)
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """A scope in which the draws of eager ops are noted."""
+        """Open a scope in which the draws of eager ops are recorded."""
 
         def note(op: str, inputs: Any, attrs: Any, outputs: Any, op_name: Any = None, graph: Any = None) -> None:
             if graph is None and RANDOM_OP.match(op):
@@ -41,29 +47,30 @@ class Draws:
             yield
 
     def start(self) -> Callable[[str, Any, Callable[[], Array]], Array]:
-        """The draws for one pass through the graph, from an op's function, its node and its kernel."""
-        met: set[tuple[str, str]] = set()
+        """Return a function that gives each op's draw in one pass, from the op's function name, node and kernel."""
+        visited: set[tuple[str, str]] = set()
 
         def draw(function: str, node: Any, kernel: Callable[[], Array]) -> Array:
             key = function, node.op.name
             if key not in self.arrays:
-                own, seen = kernel(), self._seen[node.type]
-                fits = bool(seen) and (seen[0].shape, seen[0].dtype) == (own.shape, own.dtype)
+                fresh, seen = kernel(), self._seen[node.type]
+                fits = bool(seen) and (seen[0].shape, seen[0].dtype) == (fresh.shape, fresh.dtype)
                 self.arrays[key], self.are_eagers = (
-                    seen.popleft() if fits else own,
+                    seen.popleft() if fits else fresh,
                     self.are_eagers and (fits or node.type.startswith("Stateless")),
                 )
-            self.are_eagers &= key not in met
-            met.add(key)
+            self.are_eagers &= key not in visited
+            visited.add(key)
             return self.arrays[key]
 
         return draw
 
 
 def stateless_under_xla(op: Any, operands: Sequence[Array], device: str) -> Array:
-    """Return what a stateless random op draws under XLA. That is the same alone as inside any compiled function.
+    """Return what a stateless random op draws under XLA, which is the same alone as inside any compiled function.
 
-    But TensorFlow folds an op whose operands are constants, with its eager kernel, so here they are constants too.
+    The exception is an op whose operands are constants, which TensorFlow folds with its eager kernel. The operands of
+    such an op are made constants here too.
     """
     attributes = {name: value for name, value in op.node_def.attr.items() if not name.startswith("_")}
     key = op.type, str(sorted((name, value.SerializeToString()) for name, value in attributes.items()))
@@ -74,7 +81,7 @@ def stateless_under_xla(op: Any, operands: Sequence[Array], device: str) -> Arra
     if is_folded := _has_constant_operands(op):
         function = tf.function(lambda: stateless_draw(*map(tf.constant, operands)), jit_compile=True, autograph=False)
     else:
-        function = _alone.setdefault(key, tf.function(stateless_draw, jit_compile=True, autograph=False))
+        function = _compiled_ops.setdefault(key, tf.function(stateless_draw, jit_compile=True, autograph=False))
     with private.eager_mode(), tf.device(device):
         tensors = [] if is_folded else list(map(tf.constant, operands))
         # A concrete function is compiled even while functions are set to run eagerly.
@@ -82,7 +89,7 @@ def stateless_under_xla(op: Any, operands: Sequence[Array], device: str) -> Arra
 
 
 def _has_constant_operands(op: Any) -> bool:
-    """TensorFlow never folds the key of the default algorithm, since that depends on the device."""
+    """Return whether the op's operands can be folded. The default algorithm's key cannot: it depends on the device."""
     pending, seen = [op], {op}
     while pending:
         sources = {tensor.op for tensor in pending.pop().inputs} - seen
@@ -95,9 +102,9 @@ def _has_constant_operands(op: Any) -> bool:
 
 @contextmanager
 def with_fixed_draws(concrete: Any, draws: Draws) -> Iterator[Callable[..., Any]]:
-    """A compiled copy of a concrete function, in which each of these draws is a constant."""
+    """Yield a compiled copy of a concrete function, in which each of these draws is a constant."""
     graph, suffix = concrete.graph.as_graph_def(), f"_fixed{next(_copies)}"
-    # The functions are registered under their own names already.
+    # The copies need new names, since the original names are already registered.
     names = {function.signature.name: function.signature.name + suffix for function in graph.library.function}
     bodies = {"": graph.node} | {function.signature.name: function.node_def for function in graph.library.function}
     for function in graph.library.function:
@@ -112,7 +119,7 @@ def with_fixed_draws(concrete: Any, draws: Draws) -> Iterator[Callable[..., Any]
 
     def copy(*tensors: Any) -> Any:
         given = (*tensors, *concrete.captured_inputs)
-        inputs = {own.name: tf.identity(x) for own, x in zip(concrete.inputs, given, strict=True)}
+        inputs = {old.name: tf.identity(x) for old, x in zip(concrete.inputs, given, strict=True)}
         return tf.graph_util.import_graph_def(graph, inputs, [output.name for output in concrete.outputs]) or []
 
     with private.registered(graph.library.function):

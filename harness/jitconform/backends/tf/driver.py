@@ -32,7 +32,7 @@ from jitconform.oracle.pieces.cuts import Cuts
 
 T = TypeVar("T")
 _LOG_SIZE = 2**23
-"""In values. If the cuts in a function's loops need more, it is compiled again."""
+"""The number of values in the log of cuts. If a function's loops need more, it is compiled again with a larger log."""
 
 
 class TfDriver(TfMachine, TfValues):
@@ -89,8 +89,8 @@ class TfDriver(TfMachine, TfValues):
         run = self._by_eager_kernels(call)
         if not (call.native and isinstance(run, Raised) and run.missing_op):
             return run
-        made = self.tracer.attempted(call, calls.under_compiler(call))
-        return (not isinstance(made, Raised) and hidden_error(made[0], call.arguments.arrays)) or run
+        traced = self.tracer.attempted(call, calls.under_compiler(call))
+        return (not isinstance(traced, Raised) and hidden_error(traced[0], call.arguments.arrays)) or run
 
     def as_written(self, call: Call) -> Run:
         return self._run(lambda: call.on(self.tensors(call)))
@@ -120,7 +120,7 @@ class TfDriver(TfMachine, TfValues):
                     self.assign(variable, value)
 
     def with_numbers_traced(self, call: Call) -> None:
-        """`tf.function` never traces a Python number."""
+        """Return None, because `tf.function` never traces a Python number."""
 
     def replicas(self, call: Call, plan: Plan) -> Sequence[Run | Uncompiled | None]:
         def arrays_of(result: Any) -> dict[str, Any]:
@@ -200,7 +200,7 @@ class TfDriver(TfMachine, TfValues):
             if reason := calls.why_not_compiled(call, given):
                 return Uncompiled(reason)
             if self._matmul and function is call.function:
-                # TensorFlow compiles the precision in, but its cache ignores it, so this call needs its own executable.
+                # TensorFlow's cache ignores the matmul precision that was compiled in, so use a new executable.
                 function = calls.under_compiler(replace(call, jit_compile=True))
             enter(Phase.COMPILE)
             result = call.on(given, function)
@@ -209,11 +209,11 @@ class TfDriver(TfMachine, TfValues):
             enter(Phase.RUN)
             return finish(result)
 
-        ending = attempt(run, calls.raised)
-        # The first call both compiles and runs.
-        if isinstance(ending, Raised) and ending.phase is Phase.COMPILE and calls.compiles(call, tensors()):
-            return replace(ending, phase=Phase.RUN)
-        return ending
+        outcome = attempt(run, calls.raised)
+        # The first call both compiles and runs. If compiling alone succeeds, the error came from running.
+        if isinstance(outcome, Raised) and outcome.phase is Phase.COMPILE and calls.compiles(call, tensors()):
+            return replace(outcome, phase=Phase.RUN)
+        return outcome
 
     def _by_eager_kernels(self, call: Call) -> Run:
         # The stand-in for a GPU has only XLA's kernels.
@@ -227,7 +227,7 @@ class TfDriver(TfMachine, TfValues):
             return attempt(lambda: self._returned(thunk()), calls.raised)
 
     def _misplaced(self, result: Any) -> Uncompiled | None:
-        """Where TensorFlow cannot use the device that it was asked for, it takes the CPU without a word."""
+        """Check the results' devices: TensorFlow silently uses the CPU if it cannot use the requested device."""
         tensors = self.named_leaves(result).items()
         return misplaced({path: calls.platform_of(calls.device_of(tensor)) for path, tensor in tensors}, self.platform)
 

@@ -1,4 +1,4 @@
-"""What a traced graph says about its function."""
+"""Reading facts about a function from its traced graph."""
 
 import re
 from typing import Any
@@ -9,7 +9,7 @@ from jitconform.backends.protocol import TraceInfo
 from jitconform.backends.tf import resources
 
 _OWN_DERIVATIVES = {"Case", "IdentityN", "If", "StatelessCase", "StatelessIf", "StatelessWhile", "While"}
-"""`tf.custom_gradient` leaves an IdentityN."""
+"""The ops of branches, loops and custom gradients. `tf.custom_gradient` leaves an IdentityN in the graph."""
 _ASK = "; to ask what would happen if it were, pass jit_compile=True"
 
 RANDOM_OP = re.compile(
@@ -55,7 +55,7 @@ def trace_info(concrete: Any) -> TraceInfo:
 
 
 def contents(concrete: Any) -> list[object]:
-    """Its ops and the bytes of its constants. Functions get new names at each trace, so the order says nothing."""
+    """Return a trace's ops and the bytes of its constants, sorted because functions get new names at each trace."""
     nodes = [
         (node.op, node.attr["value"].SerializeToString() if node.op == "Const" else b"") for node in _nodes(concrete)
     ]

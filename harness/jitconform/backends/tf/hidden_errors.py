@@ -1,7 +1,7 @@
-"""The error that an eager run would have reached, had it not stopped at an op that has no eager kernel.
+"""Finding the error that an eager run would have reached, had it not stopped at an op that has no eager kernel.
 
-XLA drops failed assertions and bad indices. A function must not get away with one because an NCHW convolution comes
-first, so its graph is run op by op, with the op's mapping in place of each missing kernel.
+XLA drops failed assertions and bad indices. Such an error must not go unseen because, say, an NCHW convolution stops
+the eager run first. So the graph is run op by op, with the importer's mapping in place of each missing kernel.
 """
 
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ _MAY_RAISE = ("CheckNumerics", "EnsureShape", "ResourceGather", "ResourceScatter
 
 
 def hidden_error(concrete: Any, arrays: Sequence[Array]) -> Raised | None:
-    """Return the first error that a kernel raises on these arrays. None if none does, as far as the graph runs."""
+    """Return the first error that a kernel raises on these arrays, or None if none does as far as the graph can run."""
     xp = Importer(Arithmetic(), np.random.default_rng(0), ImportOptions(by_kernels=True, eager_draws=True))
     interpreter = _PastMissingKernels(xp, _EveryOp(concrete.graph), lambda function, node, kernel: kernel(), "CPU:0")
     with private.eager_mode():
@@ -39,7 +39,7 @@ def hidden_error(concrete: Any, arrays: Sequence[Array]) -> Raised | None:
 
 
 class _EveryOp(Library):
-    """Eager execution also runs the ops that no result needs, such as assertions."""
+    """A library that prunes nothing, since eager execution also runs ops that no result needs, such as assertions."""
 
     def _scheduled(self, graph: Any) -> Schedule:
         return Schedule.of(graph.get_operations(), graph.outputs, {x.name for x in graph.inputs}, prunes=False)

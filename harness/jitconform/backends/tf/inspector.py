@@ -1,4 +1,4 @@
-"""What TensorFlow's compiler refuses in a call, here or for a GPU, and what compiling it gains."""
+"""Asking TensorFlow's compiler what it refuses in a call, here or for an absent GPU, and timing the call."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""Recording the calls of `tf.function`s, also of the steps that Keras's `fit`, `evaluate` and `predict` make."""
+"""Recording the calls of `tf.function`s, including the steps that Keras's `fit`, `evaluate` and `predict` make."""
 
 import re
 import sys
@@ -24,7 +24,7 @@ from jitconform.model.errors import NotApplicable
 from jitconform.model.run import Returned
 
 _FEEDING = re.compile("multi_step_on_(iterator|data)|one_step_on_data_distributed|(train|test|predict)_function")
-"""Keras's uncompiled functions, which only take batches from an iterator and call the step on them."""
+"""The names of Keras's uncompiled feeding functions, which only take batches from an iterator and call the step."""
 _KERAS = ("keras", "tf_keras")
 _BODY = re.compile(r"(\w+_)?(while_body|cond_true|cond_false)_\d+")
 _HANDLES = (tf.resource, tf.variant)
@@ -37,7 +37,7 @@ class _Function:
 
 
 def install(listener: Listener) -> Callable[[], None]:
-    """Returns the function that undoes it."""
+    """Report the calls of traced functions to `listener`. Return a function that stops the reports."""
     known: WeakKeyDictionary[Any, _Function] = WeakKeyDictionary()
 
     def wrapper(concrete: Any, inputs: Sequence[Any], call: Callable[..., Any]) -> Any:
@@ -47,13 +47,13 @@ def install(listener: Listener) -> Callable[[], None]:
         function = known.get(concrete) or known.setdefault(concrete, _Function(graphs.must_compile(concrete)))
         if not (function.is_compiled or (listener.plain_too and not _is_plumbing(concrete.graph.name))):
             return call(*inputs)
-        made = _Call(listener, concrete, function, call, inputs)
+        intercepted = _Call(listener, concrete, function, call, inputs)
         if tf.executing_eagerly():
-            return made.now()
+            return intercepted.now()
         around = list(_graphs_around())
         functions = [graph.name for graph in around if not _BODY.fullmatch(graph.name)]
         is_fed_by_keras = bool(functions) and _feeding_functions().issuperset(functions)
-        return made.in_the_graph() if is_fed_by_keras else made.unrecorded(around)
+        return intercepted.in_the_graph() if is_fed_by_keras else intercepted.unrecorded(around)
 
     return private.around_calls(wrapper)
 
@@ -65,14 +65,14 @@ def _callers() -> Iterator[tuple[str, str]]:
 
 
 def _feeding_functions() -> set[str]:
-    """Return the names of Keras's own feeding functions that are being traced, and that no user's function shares."""
+    """Return the names of Keras's feeding functions on the stack, except any that a user's function there shares."""
     callers = [(package, name) for package, name in _callers() if _FEEDING.fullmatch(name.removeprefix("tf__"))]
     users = {name.removeprefix("tf__") for package, name in callers if package not in _KERAS}
     return {name.removeprefix("tf__") for _, name in callers} - users
 
 
 def _is_plumbing(name: str) -> bool:
-    """Whether a plain function of this name is one that Keras or TensorFlow has made, and is calling."""
+    """Return whether an uncompiled function of this name is one that Keras or TensorFlow made, and is now calling."""
     if name == "initialize_variables":
         return ("tensorflow", "_initialize_uninitialized_variables") in _callers()
     outside = (package for package, _ in _callers() if package not in ("jitconform", "tensorflow"))
@@ -97,7 +97,7 @@ class _Call:
 
     def now(self) -> Any:
         __tracebackhide__ = True
-        if not (recorded := self._heard(self._arrays)):
+        if not (recorded := self._offer_to_listener(self._arrays)):
             return self.call(*self.inputs)
         if tf.distribute.has_strategy():
             recorded.left_out = "it was called under a distribution strategy"
@@ -108,7 +108,7 @@ class _Call:
         return result
 
     def in_the_graph(self) -> Any:
-        """Add an op after the call, which records it whenever the graph runs."""
+        """Add the call to the graph, followed by an op that records it whenever the graph runs."""
         if tf.distribute.has_strategy():
             return self.unrecorded([])
         before = self._state()
@@ -120,17 +120,17 @@ class _Call:
             rest = iter(tensors)
             values = [next(rest) if tf.is_tensor(each) else each for each in flat]
             arrays, *others = tf.nest.pack_sequence_as(nest, values, expand_composites=True)
-            if recorded := self._heard(arrays):
+            if recorded := self._offer_to_listener(arrays):
                 recorded.replay = partial(self._replayed, recorded, arrays, *others)
 
         tf.py_function(record, list(filter(tf.is_tensor, flat)), [])
         return result
 
     def unrecorded(self, around: Sequence[Any]) -> Any:
-        """Inside a function that is itself judged, it is not left out."""
+        """Make the call without recording it. Report it as left out, unless an enclosing function is itself judged."""
         __tracebackhide__ = True
         is_covered = around and (self.listener.plain_too or private.is_traced_for_xla(around[0]))
-        if not is_covered and (recorded := self._heard(None)):
+        if not is_covered and (recorded := self._offer_to_listener(None)):
             recorded.left_out = intercepting.UNDER_A_TRACE
         return self.call(*self.inputs)
 
@@ -140,14 +140,17 @@ class _Call:
 
     @cached_property
     def _variables(self) -> list[Any]:
-        """A trace holds them weakly, and the test may have dropped them by the time that the call is judged."""
+        """Keep the call's variables alive. A trace holds them weakly, and the test may drop them before the judging."""
         return [*resources.variables_of(self.concrete), *(x for x in self.inputs if isinstance(x, tf.Variable))]
 
     def _state(self) -> list[Any]:
-        """TensorFlow copies a variable's buffer before it writes to one that has been read."""
+        """Read the variables.
+
+        The values stay fixed, since TensorFlow copies a buffer that was read before writing to it.
+        """
         return [tf.raw_ops.ReadVariableOp(resource=each.handle, dtype=each.dtype) for each in self._variables]
 
-    def _heard(self, arrays: Sequence[Any] | None) -> RecordedCall | None:
+    def _offer_to_listener(self, arrays: Sequence[Any] | None) -> RecordedCall | None:
         recorded = RecordedCall(
             "tf", re.sub(r"_\d+$", "", self.concrete.graph.name).strip("<>"), self.function.is_compiled
         )
@@ -180,10 +183,13 @@ class _Call:
         graph = re.sub(rb"_\d+", b"", self.concrete.graph.as_graph_def().SerializeToString(deterministic=True))
         text = f"{recorded.name} {[x.shape for x in arrays]} {self.function.is_compiled}".encode()
         captured = [x.numpy().tobytes() for x in self.concrete.captured_inputs if x.dtype.is_numeric]
-        own = {"run": run if self.function.is_compiled else None, "matmul": "tf32" if self.allows_tf32 else "highest"}
+        fields = {
+            "run": run if self.function.is_compiled else None,
+            "matmul": "tf32" if self.allows_tf32 else "highest",
+        }
         with _holding(variables, before, self._state()):
             identity = sha256(b"".join([text, graph, *captured])).hexdigest()
-            yield intercepting.case_of(recorded, function, arguments, device, identity=identity, **own)
+            yield intercepting.case_of(recorded, function, arguments, device, identity=identity, **fields)
 
 
 def _is_array(value: Any) -> bool:
@@ -191,7 +197,7 @@ def _is_array(value: Any) -> bool:
 
 
 def _copied(result: Any) -> Any:
-    """Tensors never change, but the test may change the lists and dicts around them."""
+    """Copy the lists and dicts of a result, which the test may change. The tensors in them never change."""
     return tf.nest.map_structure(lambda leaf: leaf, result)
 
 

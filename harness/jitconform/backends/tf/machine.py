@@ -19,7 +19,7 @@ class TfMachine:
         return tf.constant(value)
 
     def describe(self, held: Any) -> tuple[tuple[int, ...], DType]:
-        # Traced without sizes, an op's result may have no rank either.
+        # In a trace with unknown sizes, an op's result may have an unknown rank too.
         return tuple(held.shape or ()), np.dtype(held.dtype.as_numpy_dtype)
 
     def apply(self, op: Op, operands: Sequence[Any], options: Mapping[str, Any]) -> Any:
@@ -39,7 +39,7 @@ class TfMachine:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(list(primals))
             results = function(list(primals))
-        # TensorFlow's complex gradients are the conjugates of JAX's, whose convention the oracle has.
+        # TensorFlow's complex gradients are the conjugates of JAX's, and the oracle uses JAX's convention.
         incoming = [_sized_like(result, _conjugate(each)) for result, each in zip(results, cotangents, strict=True)]
         gradients = _dense(tape.gradient(results, list(primals), incoming), primals)
         return list(map(_conjugate, gradients))
@@ -58,7 +58,7 @@ class TfMachine:
         return compiled
 
     def vectorised(self, function: Function) -> Function:
-        # Like tf.scan, it applies AutoGraph to its body.
+        # Like tf.scan, tf.vectorized_map applies AutoGraph to its body.
         body = tf.autograph.experimental.do_not_convert(lambda row: function(*row))
         return lambda *batches: tf.vectorized_map(body, batches, warn=False)
 
@@ -70,15 +70,15 @@ class TfMachine:
 
 
 def _dense(derivatives: Sequence[Any], like: Sequence[Any]) -> list[Any]:
-    """TensorFlow writes a zero derivative as None, and that of a gather as `IndexedSlices`."""
+    """Return dense tensors. TensorFlow gives a zero derivative as None, and a gather's gradient as `IndexedSlices`."""
     return [tf.zeros_like(x) if d is None else tf.convert_to_tensor(d) for d, x in zip(derivatives, like, strict=True)]
 
 
 def _sized_like(result: Any, cotangent: Any) -> Any:
-    """Return the cotangent with the sizes of `result` itself, as it has when it comes from a user's loss.
+    """Return the cotangent with the dynamic sizes of `result`, as it would have if it came from a user's loss.
 
-    XLA pads a size that depends on data to its bound, and cannot combine that with an array of the size that it turns
-    out to have. A gather takes its size from its indices, so it pads the cotangent alike.
+    XLA pads a data-dependent size to its upper bound, and cannot combine such an array with a static one, even of the
+    same actual size. A gather takes its size from its indices, so gathering pads the cotangent in the same way.
     """
     if result.shape.is_fully_defined():
         return cotangent

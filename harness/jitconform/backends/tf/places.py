@@ -1,4 +1,4 @@
-"""Where the ops of a graph come from: the user's line, the layer, and for a gradient's op the op that it is for."""
+"""The source locations of a graph's ops: the user's line, the layer and, for a gradient's op, its forward op."""
 
 import re
 from collections import defaultdict
@@ -16,13 +16,13 @@ from jitconform.model.run import Raised
 TENSORFLOW = str(Path(tf.__file__).parent)
 
 _BY_NAME = re.compile(r"(?:^|/)gradients(?:_\d+)?/(.+?)_grad(?:_\d+)?/")
-"""Inside a function or a loop, a gradient's op has the name of its forward op in its own."""
+"""Inside a function or a loop, the name of a gradient's op contains the name of its forward op."""
 _TAPE = "gradient_tape/"
-_OWN_SCOPES = re.compile(
+_TENSORFLOW_SCOPES = re.compile(
     r"(while|cond|map|scan|loop_body|einsum|Tensordot|moments|batchnorm|Gelu|resize|dropout|random_\w+|assert_\w+|Assert\w*"
     r"|TensorArray\w*|strided_slice|clip_by_value|logistic_loss)(_\d+)?"
 )
-"""The name scopes that TensorFlow's own functions open, which are no layers."""
+"""The name scopes that TensorFlow's own functions open, which are not layers."""
 
 
 def line_of(op: Any) -> Place:
@@ -30,7 +30,10 @@ def line_of(op: Any) -> Place:
 
 
 def of_error(raised: Raised) -> Place:
-    """AutoGraph puts the user's frames in the message, since the traceback has those of the code that it generated."""
+    """Return the user's line at which an error was raised.
+
+    The message is searched too. AutoGraph puts the user's frames there, since the traceback shows its generated code.
+    """
     traceback = walk_tb(raised.exception.__traceback__ if raised.exception else None)
     frames = [(frame.f_code.co_filename, line) for frame, line in traceback]
     frames += [(file, int(line)) for file, line in re.findall(r'File "([^"]+)", line (\d+)', raised.text)]
@@ -38,7 +41,7 @@ def of_error(raised: Raised) -> Place:
 
 
 class Places:
-    """Those of a trace's ops. A gradient's graph must be asked about after the graph that it differentiates."""
+    """The source locations of a trace's ops. Ask about a forward graph before asking about its gradient's graph."""
 
     def __init__(self) -> None:
         self._places: dict[Any, Place] = {}
@@ -46,13 +49,13 @@ class Places:
         self._forward: dict[Any, Any] = {}
 
     def of(self, op: Any) -> Place:
-        """Within the op's own graph. See `Place.inside`."""
+        """Return the op's source location within its own graph. `Place.inside` adds that of the enclosing call."""
         if op not in self._places:
             self._read(op.graph)
         return self._places[op]
 
     def forward_op(self, op: Any) -> Any:
-        """The op whose gradient this one is a part of. For any other op, that op itself."""
+        """Return the forward op whose gradient `op` is part of, or `op` itself if it is not part of a gradient."""
         self.of(op)
         return self._forward.get(op) or op
 
@@ -69,19 +72,22 @@ class Places:
                 self._forward[op] = last = _forward_op(op, candidates, last) or last
                 place = replace(self._places[last] if last else line_of(op), backward=True)
             else:
-                scope = (name for name in op.name.split("/")[:-1] if not _OWN_SCOPES.fullmatch(name))
+                scope = (name for name in op.name.split("/")[:-1] if not _TENSORFLOW_SCOPES.fullmatch(name))
                 self._by_name[op.name], place = op, replace(line_of(op), scope="/".join(scope))
                 by_rule[private.gradient_name(op)].append(op)
             self._places[op] = place
 
 
 def _forward_op(op: Any, candidates: list[Any], last: Any) -> Any:
-    """Of the ops whose gradient function made `op`, the one that it was called for. A tape works from the end."""
+    """Return the candidate whose gradient `op` belongs to. Each candidate has the gradient function that made `op`.
+
+    Later candidates are preferred, because a tape works backwards from the end.
+    """
     scope, used = op.name.removeprefix(_TAPE).rpartition("/")[0], {x.name for x in op.inputs}
-    ways = (
+    tests = (
         lambda each: each.name == scope,
         lambda each: any(x.name in used for x in (*each.inputs, *each.outputs)),
         lambda each: each is last,
         lambda each: each.name.startswith(scope),
     )
-    return next((each for fits in ways for each in reversed(candidates) if fits(each)), None)
+    return next((each for fits in tests for each in reversed(candidates) if fits(each)), None)

@@ -17,13 +17,13 @@ from tensorflow.python.ops import control_flow_util
 
 
 def eager_mode() -> Any:
-    """A scope that executes eagerly, even inside the caller's `tf.Graph`."""
+    """Return a scope that executes eagerly, even inside the caller's `tf.Graph`."""
     return context.eager_mode()
 
 
 @contextmanager
 def own_seeds() -> Iterator[None]:
-    """A scope whose random ops neither use up the caller's op seeds nor change its global seed."""
+    """Open a scope whose random ops neither use up the caller's op seeds nor change its global seed."""
     current = context.context()
     before = current._seed, getattr(current, "_rng", None)
     current._rng = random.Random()
@@ -35,7 +35,7 @@ def own_seeds() -> Iterator[None]:
 
 @contextmanager
 def numbered_for(name: str) -> Iterator[None]:
-    """A scope whose functions get the same names in any process, whatever it has traced before.
+    """Open a scope whose functions get the same names in any process, whatever that process has traced before.
 
     TensorFlow numbers functions from one counter, and the name is part of its persistent cache's key.
     """
@@ -48,13 +48,13 @@ def numbered_for(name: str) -> Iterator[None]:
 
 @cache
 def _counter(name: str) -> Iterator[int]:
-    """Far from TensorFlow's own, and from that of any other name. One that comes again counts on."""
+    """Return a counter that starts far from TensorFlow's and from any other name's. A repeated name counts on."""
     return count(1 << 62 | int.from_bytes(sha256(name.encode(errors="replace")).digest()[:8]) >> 3)
 
 
 @contextmanager
 def watching_ops(callback: Callable[..., None]) -> Iterator[None]:
-    """A scope in which `callback` sees each op, as it runs eagerly or is added to a graph."""
+    """Open a scope in which `callback` sees each op, as it runs eagerly or is added to a graph."""
     op_callbacks.add_op_callback(callback)
     try:
         yield
@@ -64,7 +64,10 @@ def watching_ops(callback: Callable[..., None]) -> Iterator[None]:
 
 @contextmanager
 def registered(functions: Sequence[Any]) -> Iterator[None]:
-    """A scope in which eager execution knows these FunctionDefs. Importing a graph into a trace does not tell it."""
+    """Open a scope in which the eager context has these FunctionDefs.
+
+    Importing a graph into a trace does not add them.
+    """
     for function in functions:
         context.context().add_function_def(function)
     try:
@@ -75,13 +78,13 @@ def registered(functions: Sequence[Any]) -> Iterator[None]:
 
 
 def dtype_behind(handle: Any) -> Any:
-    """Return the dtype of the variable that a resource handle stands for. None if the handle does not say."""
+    """Return the dtype of the variable that a resource handle stands for, or None if the handle does not say."""
     described = getattr(getattr(handle, "_handle_data", None), "shape_and_type", ())
     return dtypes.as_dtype(described[0].dtype) if described else None
 
 
 def function_graph(name: str, *graphs: Any) -> Any:
-    """The graph of a function that one of these calls. Only the Python object has the tracebacks of its ops."""
+    """Return the graph of a function that one of `graphs` calls. Unlike a FunctionDef, it has its ops' tracebacks."""
     for graph in graphs:
         while graph is not None:
             if function := graph._get_function(name):
@@ -91,7 +94,10 @@ def function_graph(name: str, *graphs: Any) -> Any:
 
 
 def execute(op: str, outputs: int, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Sequence[Any]:
-    """Run an op's eager kernel. `tf.raw_ops` has no custom ops, and takes other arguments than a node has."""
+    """Run an op's eager kernel.
+
+    `tf.raw_ops` will not do: it lacks custom ops, and its arguments differ from a node's.
+    """
     flat = tuple(part for pair in attributes.items() for part in pair)
     return eager_execute.execute(op.encode(), outputs, list(inputs), flat, context.context()) or []
 
@@ -101,7 +107,7 @@ def gradient_function(op: Any) -> Any:
 
 
 def gradient_name(op: Any) -> str:
-    """The name of the function that makes the op's gradient. Empty if it has none."""
+    """Return the name of the op's gradient function, or "" if it has none."""
     try:
         return str(getattr(gradient_function(op), "__name__", ""))
     except LookupError:
@@ -109,7 +115,7 @@ def gradient_name(op: Any) -> str:
 
 
 def custom_gradient(name: str) -> Any:
-    """The user's function behind a gradient that `tf.custom_gradient` registered. None for any other name."""
+    """Return the user's function behind a gradient that `tf.custom_gradient` registered, or None for any other name."""
     try:
         registered = ops.gradient_registry.lookup(name)
         return inspect.getclosurevars(inspect.getclosurevars(registered).nonlocals["tape_grad_fn"]).nonlocals["grad_fn"]
@@ -118,26 +124,27 @@ def custom_gradient(name: str) -> Any:
 
 
 def around_calls(wrapper: Callable[[Any, Sequence[Any], Callable[..., Any]], Any]) -> Callable[[], None]:
-    """Send each call of a traced function through `wrapper(concrete, inputs, call)`. Returns what undoes that.
+    """Send each call of a traced function through `wrapper(concrete, inputs, call)`. Return a function to undo that.
 
-    `call(*inputs)` runs the function. Here, unlike in `tf.function`'s own call, it has been traced and has not run yet.
+    `call(*inputs)` runs the function. At this point, unlike in `tf.function`'s own call, the function has been traced
+    and has not run yet.
     """
-    own = ConcreteFunction._call_flat
+    original = ConcreteFunction._call_flat
 
     def call_flat(concrete: Any, tensor_inputs: Sequence[Any], captured_inputs: Sequence[Any]) -> Any:
-        return wrapper(concrete, tensor_inputs, lambda *inputs: own(concrete, list(inputs), captured_inputs))
+        return wrapper(concrete, tensor_inputs, lambda *inputs: original(concrete, list(inputs), captured_inputs))
 
     ConcreteFunction._call_flat = call_flat
-    return lambda: setattr(ConcreteFunction, "_call_flat", own)
+    return lambda: setattr(ConcreteFunction, "_call_flat", original)
 
 
 def is_traced_for_xla(graph: Any) -> bool:
-    """Whether the graph that is being built is, or is inside, that of a function with `jit_compile=True`."""
+    """Return whether this graph, or a graph around it, belongs to a function with `jit_compile=True`."""
     return bool(control_flow_util.GraphOrParentsInXlaContext(graph))
 
 
 def kernels() -> Any:
-    """Every registered kernel's definition."""
+    """Return the definition of every registered kernel."""
     from tensorflow.python.framework.kernels import get_all_registered_kernels
 
     return get_all_registered_kernels().kernel

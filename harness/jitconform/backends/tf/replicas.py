@@ -1,4 +1,4 @@
-"""Replicas in TensorFlow: one compiled call on each device, and `MirroredStrategy` between them."""
+"""Running replicas in TensorFlow: one compiled call on each device, and `MirroredStrategy` for the collective."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -24,26 +24,28 @@ def devices(platform: str) -> list[str]:
 
 
 def run(run_on: Callable[[str, Call], Any], call: Call, plan: Plan) -> Sequence[Run | Uncompiled | None]:
-    """`run_on` compiles and runs a call on one device, and returns its tensors or else how it ended."""
+    """Run each replica. `run_on` compiles and runs a call on one device, and returns its tensors or its failure."""
     # `strategy.run` of a compiled function would put every CPU replica on the first device.
     homes = [device.upper() for (device,) in plan.assignment.devices]
-    own = [run_on(home, replace(call, arguments=plan.share(call.arguments, rank))) for rank, home in enumerate(homes)]
+    results = [
+        run_on(home, replace(call, arguments=plan.share(call.arguments, rank))) for rank, home in enumerate(homes)
+    ]
     if plan.collective is None:
-        return [_returned(each) if isinstance(each, dict) else each for each in own]
-    if not all(isinstance(each, dict) for each in own):
-        return [None if isinstance(each, dict) else each for each in own]
+        return [_returned(result) if isinstance(result, dict) else result for result in results]
+    if not all(isinstance(result, dict) for result in results):
+        return [None if isinstance(result, dict) else result for result in results]
     try:
-        return [_returned(each, _OUTSIDE_XLA) for each in _exchange(homes, own, plan.collective)]
+        return [_returned(result, _OUTSIDE_XLA) for result in _exchange(homes, results, plan.collective)]
     except Exception as error:
         return [Raised.of(error, Phase.RUN)] * len(homes)
 
 
 def _exchange(homes: Sequence[str], results: Sequence[Tensors], collective: Collective) -> Sequence[Tensors]:
-    def on_replica(own: Tensors) -> Tensors:
+    def on_replica(tensors: Tensors) -> Tensors:
         replica = tf.distribute.get_replica_context()
         if collective is Collective.SUM:
-            return {path: replica.all_reduce("sum", tensor) for path, tensor in own.items()}
-        return {path: replica.all_gather(tensor[tf.newaxis], axis=0) for path, tensor in own.items()}
+            return {path: replica.all_reduce("sum", tensor) for path, tensor in tensors.items()}
+        return {path: replica.all_gather(tensor[tf.newaxis], axis=0) for path, tensor in tensors.items()}
 
     # By default each new strategy numbers its collectives from the start, and a clash between two of them
     # aborts every later collective in the process.

@@ -1,4 +1,4 @@
-"""The variables behind the resource handles that a trace captures, and the resources that cannot be put back."""
+"""The variables behind the resource handles that a trace captures, and the resources that cannot be restored."""
 
 import re
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ CHANGES_FOR_GOOD = {
     "a queue": re.compile("Queue(Enqueue|Dequeue|Close)"),
     "a summary or a file": re.compile("Write.*Summary|WriteFile|SaveV2"),
 }
-"""The ops that change other state, by that state in words. XLA compiles none of them."""
+"""The ops that change state other than variables, keyed by a description of that state. XLA compiles none of them."""
 UNRESTORABLE = (
     tf.data.Iterator,
     tf.lookup.experimental.MutableHashTable,
@@ -43,7 +43,7 @@ class HandleVariable:
 
 
 def variable_of(handle: Any, name: str = "handle") -> HandleVariable | None:
-    """Return None for a handle of anything but a variable, such as a table."""
+    """Return the variable behind a handle, or None for the handle of any other resource, such as a table."""
     with private.eager_mode():
         if (
             handle.dtype != tf.resource
@@ -56,11 +56,11 @@ def variable_of(handle: Any, name: str = "handle") -> HandleVariable | None:
 
 
 def variables_of(concrete: Any) -> list[Any]:
-    """Return every variable that a concrete function captures. Its `variables` lacks those used only by handle."""
+    """Return every variable that a concrete function captures. `concrete.variables` lacks any used only by handle."""
     listed = {id(variable.handle) for variable in concrete.variables}
     handles = [tensor for tensor in concrete.graph.external_captures if id(tensor) not in listed]
     handles = [handle for handle in handles if not holds_errors(handle)]
-    # Its `variables` come from a set, so their order changes from one process to the next.
+    # `concrete.variables` comes from a set, so its order changes from one process to the next.
     order = {id(tensor): at for at, tensor in enumerate(concrete.captured_inputs)}
     variables = sorted(concrete.variables, key=lambda variable: order.get(id(variable.handle), len(order)))
     return [*variables, *filter(None, map(variable_of, handles))]

@@ -1,4 +1,4 @@
-"""SavedModels and signatures: those of a user's, and those through which a Keras model's graphs reach JAX's process."""
+"""Loading a user's SavedModels and signatures, and exporting a Keras model's graphs for the JAX worker to load."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -16,12 +16,12 @@ from jitconform.model.errors import InputError
 from jitconform.model.nests import mapped
 
 _owners: list[Any] = []
-"""A loaded function refers only weakly to its variables, so the object that owns them stays for the worker's life."""
+"""The loaded objects, kept for the worker's life because a loaded function refers only weakly to its variables."""
 
 
 @dataclass(frozen=True)
 class Declared:
-    """What a signature says of one tensor."""
+    """The name, shape and dtype that a signature declares for one tensor."""
 
     name: str
     shape: tuple[int | None, ...] | None
@@ -38,24 +38,26 @@ def load(folder: Path) -> Any:
 
 
 def entry_points(value: Any) -> dict[str, Function] | None:
-    """By name, the traced functions that a SavedModel or a module offers. None for what is not TensorFlow's."""
+    """Return, by name, the traced functions of a SavedModel or a module. Return None for a non-TensorFlow object."""
     if _is_traced(value):
         return {"": value}
     _owners.append(value)
     if signatures := dict(getattr(value, "signatures", {})):
         # Keras exports each model under both names.
         return {
-            name: each for name, each in signatures.items() if name != "serve" or "serving_default" not in signatures
+            name: function
+            for name, function in signatures.items()
+            if name != "serve" or "serving_default" not in signatures
         }
     if not (isinstance(value, tf.Module) or hasattr(value, "signatures")):
         return None
     names = [name for name in {*vars(value), *vars(type(value))} if name == "__call__" or not name.startswith("_")]
-    found = {name: getattr(value, name) for name in sorted(names) if _is_traced(inspect.getattr_static(value, name))}
-    return found or ({"": value} if callable(value) else {})
+    traced = {name: getattr(value, name) for name in sorted(names) if _is_traced(inspect.getattr_static(value, name))}
+    return traced or ({"": value} if callable(value) else {})
 
 
 def signature(function: Any) -> tuple[Sequence[Any], dict[str, Any]] | None:
-    """Return its arguments, with a `Declared` for each tensor. None if it does not say."""
+    """Return the function's `args` and `kwargs` with a `Declared` for each tensor, or None if it has no signature."""
     if specs := getattr(function, "input_signature", None):
         names = list(inspect.signature(function).parameters)
         return [_declared(spec, names[min(at, len(names) - 1)]) for at, spec in enumerate(specs)], {}
@@ -87,11 +89,11 @@ def export(folder: Path, function: Any) -> None:
 
 
 def ops_of(call: Callable[[], object]) -> list[str]:
-    """The TensorFlow ops that the call runs."""
-    found: list[str] = []
-    with private.watching_ops(lambda op, *_, **__: found.append(op)):
+    """Run `call`, and return the names of the TensorFlow ops that it ran."""
+    names: list[str] = []
+    with private.watching_ops(lambda op, *_, **__: names.append(op)):
         call()
-    return found
+    return names
 
 
 def _is_traced(value: Any) -> bool:
@@ -99,13 +101,13 @@ def _is_traced(value: Any) -> bool:
 
 
 def _declared(nest: Any, name: str) -> Any:
-    """Each tensor gets a name that a user would know it by: its own, its key, or its argument's."""
+    """Replace each spec with a `Declared`, named as a user would know it: by its own name, its key or its argument."""
     if isinstance(nest, dict):
         return {key: _declared(each, str(key)) for key, each in nest.items()}
     if isinstance(nest, list | tuple):
         keys = getattr(nest, "_fields", None)
-        found = [_declared(each, keys[at] if keys else f"{name}{at}") for at, each in enumerate(nest)]
-        return type(nest)(*found) if keys else type(nest)(found)
+        items = [_declared(each, keys[at] if keys else f"{name}{at}") for at, each in enumerate(nest)]
+        return type(nest)(*items) if keys else type(nest)(items)
     if not isinstance(nest, tf.TypeSpec):
         return nest
     is_ragged = isinstance(nest, tf.RaggedTensorSpec) and nest.ragged_rank == 1

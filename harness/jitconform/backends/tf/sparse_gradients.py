@@ -10,7 +10,7 @@ import tensorflow as tf
 
 @contextmanager
 def summed(optimizer_class: type[Any]) -> Iterator[list[Any]]:
-    """A scope in which optimizers get dense gradients, as under JAX. It yields the ids of those that were sparse."""
+    """Open a scope in which optimizers get dense gradients, as under JAX. Yield the indices of the sparse gradients."""
     apply, ids = optimizer_class.apply, list[Any]()
 
     def apply_summed(self: Any, grads: Sequence[Any], trainable_variables: Any = None) -> Any:

@@ -11,13 +11,13 @@ from jitconform.backends.protocol import Call, TimedCalls
 from jitconform.backends.tf import calls
 
 _LARGEST_SHAPE = 8
-"""An integer array with more elements is data, and not a size, an axis or a padding."""
+"""An integer array with more elements than this is taken to be data, and not a size, an axis or a padding."""
 
 
 def timed_calls(call: Call, tensors: Sequence[Any], eagerly: Callable[[], AbstractContextManager[None]]) -> TimedCalls:
     @cache
     def traced(jit_compile: bool) -> Any:
-        # In this scope nested functions are inlined, so that none is compiled on its own account.
+        # In this scope nested functions are inlined, so that none of them is compiled separately.
         with eagerly():
             return calls.flat(call, jit_compile=jit_compile).get_concrete_function(*tensors)
 
@@ -32,7 +32,7 @@ def timed_calls(call: Call, tensors: Sequence[Any], eagerly: Callable[[], Abstra
         def hlo(changed: Any = None) -> str | None:
             try:
                 return str(function.experimental_get_compiler_ir(*(x + 1 if x is changed else x for x in tensors))())
-            except (ValueError, tf.errors.OpError):  # The compiler has read the value.
+            except (ValueError, tf.errors.OpError):  # XLA refused the new value, so it reads this argument.
                 return None
 
         pairs = zip(call.arguments.named, tensors, strict=True)

@@ -23,25 +23,25 @@ class TfTracer:
         self._driver = driver
 
     def trace_info(self, call: Call) -> TraceInfo:
-        made = self.attempted(call, calls.under_compiler(call))
-        return TraceInfo() if isinstance(made, Raised) else graphs.trace_info(made[0])
+        traced = self.attempted(call, calls.under_compiler(call))
+        return TraceInfo() if isinstance(traced, Raised) else graphs.trace_info(traced[0])
 
     def traced(self, call: Call, variables: Mapping[str, Any], weights: Sequence[Any] = ()) -> TfTrace:
-        if isinstance(made := self.attempted(call, calls.under_compiler(call)), Raised):
-            raise Unimportable(f"tracing it raises {made}")
-        return TfTrace(*made, variables, self._driver.matmul_precision(), self._driver.device, weights)
+        if isinstance(result := self.attempted(call, calls.under_compiler(call)), Raised):
+            raise Unimportable(f"tracing it raises {result}")
+        return TfTrace(*result, variables, self._driver.matmul_precision(), self._driver.device, weights)
 
     def traced_for_rules(self, call: Call, weights: Sequence[Any]) -> TfTrace:
-        # With every function inlined, the graph is not one that the user's functions keep.
+        # Finding the rules adds ops to the graph. With every function inlined, no graph of the user's is changed.
         with self._driver.eagerly():
-            if isinstance(made := self.attempted(call, self._driver.inline(call.function)), Raised):
-                raise Unimportable(f"tracing it raises {made}")
-        return TfTrace(*made, {}, FULL, self._driver.device, weights)
+            if isinstance(result := self.attempted(call, self._driver.inline(call.function)), Raised):
+                raise Unimportable(f"tracing it raises {result}")
+        return TfTrace(*result, {}, FULL, self._driver.device, weights)
 
     def trace_contents(self, call: Call) -> Sequence[object]:
         with self._driver.eagerly():
-            made = self.attempted(call, self._driver.inline(call.function))
-        return [] if isinstance(made, Raised) else graphs.contents(made[0])
+            traced = self.attempted(call, self._driver.inline(call.function))
+        return [] if isinstance(traced, Raised) else graphs.contents(traced[0])
 
     def weights(self, call: Call, trace_info: TraceInfo, found: Reachable) -> Mapping[str, Any]:
         return {
@@ -57,7 +57,10 @@ class TfTracer:
             return attempt(lambda: self.concrete(call, function), calls.raised)
 
     def concrete(self, call: Call, function: Function) -> tuple[Any, list[str]]:
-        """A concrete function that calls `function` on the call's tensors and returns a list, and that list's paths."""
+        """Trace `function` on the call's tensors.
+
+        Return a concrete function that gives a flat list, and the list's paths.
+        """
         paths: list[str] = []
 
         def flat(*tensors: Any) -> list[Any]:

@@ -12,7 +12,10 @@ from jitconform.oracle.blocks import is_large
 
 
 def array_of(value: Any) -> Array:
-    """Return the array of a tensor or a variable. A large one is not copied: TensorFlow writes to no buffer in use."""
+    """Return a tensor or a variable as a NumPy array.
+
+    A large array is not copied. That is safe, since TensorFlow never writes to a buffer that is in use.
+    """
     if isinstance(value, tf.Variable | tf.Tensor) and value.dtype.is_floating:
         tensor = tf.convert_to_tensor(value)
         if is_large(tensor.shape.num_elements()):
@@ -21,7 +24,7 @@ def array_of(value: Any) -> Array:
 
 
 def tensor_of(array: Array) -> Any:
-    """Return the tensor whose memory this array is, or else the array."""
+    """Return the tensor whose memory this array views, or the array itself if there is none."""
     tensor = array.base.obj if isinstance(array.base, memoryview) else None
     return tensor if isinstance(tensor, tf.Tensor) and tensor.shape == array.shape else array
 
@@ -48,6 +51,6 @@ class TfValues:
             variable.assign(tensor_of(value))
 
     def named_leaves(self, nest: Any) -> dict[str, Any]:
-        # A gradient that comes as slices is judged as the array that it stands for.
+        # A gradient that comes as `IndexedSlices` is judged as the dense array that it stands for.
         leaves = named_leaves(nest, lambda value: None if isinstance(value, tf.IndexedSlices) else calls.unpack(value))
         return {path: tf.convert_to_tensor(leaf) for path, leaf in leaves.items()}

@@ -1,4 +1,5 @@
-"""A TensorFlow graph as a program: `trace` follows it, and the other modules map its ops to the catalogue's.
+"""Importing a graph as a program. `trace` is the entry point, and other modules map its ops to the catalogue's ops.
 
-Each mapping is `(xp, node, *operands)`, and means what TensorFlow documents. A result is cast to the graph's dtype.
+Each mapping is a function of `(xp, node, *operands)` that computes what TensorFlow documents for the op. The
+interpreter casts its results to the graph's dtypes.
 """

@@ -19,23 +19,23 @@ _SEGMENTS = {"Sum": "add", "Prod": "multiply", "Max": "max", "Min": "min"}
 
 
 def _of_shapes(function: Mapping) -> Mapping:
-    """An op whose results follow from its operands' shapes."""
+    """Return the mapping for an op whose results depend only on its operands' shapes."""
     return lambda xp, node, *xs: [xp.asarray(function(x.shape), t) for x, t in zip(xs, node.dtypes, strict=True)]
 
 
 def _of_values(function: Mapping) -> Mapping:
-    """An op on shapes or indices, or one whose result is as long as its operand's values say."""
+    """Return a mapping that calls NumPy's `function`, for an op on shapes or indices or with a data-dependent size."""
 
     def computed(xp: Any, node: Node, *operands: Any) -> list[Any]:
         results = function(*map(xp.known, operands))
-        each = results if isinstance(results, list) else [results]
-        return [xp.asarray(np.asarray(x), dtype) for x, dtype in zip(each, node.dtypes, strict=True)]
+        arrays = results if isinstance(results, list) else [results]
+        return [xp.asarray(np.asarray(x), dtype) for x, dtype in zip(arrays, node.dtypes, strict=True)]
 
     return computed
 
 
 def _broadcast_axes(*shapes: Array) -> list[Any]:
-    """For each of two shapes, the axes that its gradient is summed over."""
+    """Return, for each of two shapes that broadcast together, the axes that its gradient is summed over."""
     rank = max(map(len, shapes))
     padded = [np.pad(shape, (rank - len(shape), 0), constant_values=1) for shape in shapes]
     return [np.flatnonzero((shape == 1) & (not np.array_equal(shapes[0], shapes[1]))) for shape in padded]
@@ -54,7 +54,7 @@ def _range(xp: Any, node: Node, start: Any, limit: Any, delta: Any) -> Any:
 
 
 def _key(xp: Any, node: Node, *limits: Any) -> tuple[Any, ...]:
-    """The NumPy index that a strided slice stands for."""
+    """Return the NumPy index that a strided slice stands for."""
     masks = {name: node[f"{name}_mask"] for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")}
 
     def part(bit: int, begin: int, end: int, stride: int) -> Any:
@@ -134,7 +134,10 @@ def gather(xp: Any, node: Node, x: Any, indices: Any, axis: Any = None) -> Any:
 
 
 def places_at(shape: Sequence[int], coordinates: Array) -> Array:
-    """The places of the slices at these coordinates, which lie along the last axis; -1 for any that is outside."""
+    """Return the flat indices of the slices at `coordinates`, whose last axis holds each slice's coordinates.
+
+    A slice that is out of range gets -1 throughout.
+    """
     outer, inner = shape[: coordinates.shape[-1]], shape[coordinates.shape[-1] :]
     first = coordinates.astype(np.int64) @ np.array([prod(shape[axis + 1 :]) for axis in range(len(outer))], np.int64)
     is_inside, widen = ((coordinates >= 0) & (coordinates < outer)).all(-1), (..., *[None] * len(inner))
@@ -171,8 +174,8 @@ def _bincount(xp: Any, node: Node, x: Any, size: Any, weights: Any) -> Any:
     if x.ndim > 1 and node.type == "DenseBincount":
         raise Unmapped
     is_binary = node.get("binary_output")
-    each = weights if weights.size and not is_binary else c.filled(xp, x.shape, 1, weights.dtype)
-    counts = _segments("add", is_sorted=False)(xp, node, each, x, size)
+    addends = weights if weights.size and not is_binary else c.filled(xp, x.shape, 1, weights.dtype)
+    counts = _segments("add", is_sorted=False)(xp, node, addends, x, size)
     return xp.minimum(counts, 1) if is_binary else counts
 
 
@@ -196,7 +199,7 @@ def _unique(xp: Any, node: Node, x: Any) -> Any:
 
 
 def _offset(xp: Any, k: Any) -> int:
-    """Of the one diagonal that `k` names."""
+    """Return the offset of the one diagonal that `k` names. Raise `Unmapped` if it names several."""
     offsets = {0} if k is None else set(np.ravel(xp.known(k)).tolist())
     if len(offsets) > 1:
         raise Unmapped

@@ -1,6 +1,7 @@
-"""Which of a node's attributes its mapping must read. If it leaves one unread, the op is not imported.
+"""The attributes of a node that its mapping must read. If the mapping leaves one unread, the mapping is not used.
 
-So an attribute that a new TensorFlow adds makes a gap. At its default it is harmless: TensorFlow promises that a new
+So an attribute that a new TensorFlow adds is never ignored: it shows as a gap, which is the result's note of something
+that the check left out or replaced. An attribute at its default is harmless, since TensorFlow promises that a new
 attribute's default keeps the op as it was.
 """
 
@@ -27,13 +28,13 @@ _NEED_NO_READING = (
     "circular_buffer_size debug_urls op_name output_slot tensor_debug_mode tfdbg_context_id tfdbg_run_id",
     # These align several diagonals, and only single ones are mapped.
     "MatrixDiagPartV3.align MatrixDiagV3.align MatrixSetDiagV3.align",
-    # Turned off, these leave the result open, and XLA gives what it gives when they are on.
+    # When these are off the result is unspecified, and XLA gives the same result as when they are on.
     "Empty.init TopKV2.sorted",
-    # `exported.py` follows the module itself, and borrows one that calls back or has another calling convention.
+    # `exported.py` interprets the module itself, and borrows the op if it calls back or has another calling convention.
     "XlaCallModule.function_list XlaCallModule.module XlaCallModule.platforms XlaCallModule.version",
 )
 INERT = frozenset(" ".join(_NEED_NO_READING).split())
-"""The attributes that no mapping has to read: those of any op, and those of one op as `Op.attribute`."""
+"""The attributes that no mapping has to read. A bare name applies to every op, and `Op.attribute` to one op."""
 
 _options: dict[str, Mapping[str, Any]] = {}
 
@@ -50,7 +51,7 @@ def ignored(op: Any, read: Collection[str]) -> list[str]:
 def options_of(definition: Any) -> Mapping[str, Any]:
     """Return the defaults of the attributes that may change an op's values.
 
-    Those that give the dtypes and the number of its operands and results are left out, since the interpreter has these.
+    Attributes that give the dtypes or the number of operands and results are left out: the interpreter knows those.
     """
     arguments = (*definition.input_arg, *definition.output_arg)
     signature = {name for each in arguments for name in (each.type_attr, each.number_attr, each.type_list_attr)}

@@ -1,4 +1,7 @@
-"""The ops on variables, TensorLists and optionals. A variable is a Python object, a list a tuple of its elements."""
+"""The ops on variables, TensorLists and optionals.
+
+A variable is a mutable object, and a list is a tuple of its elements.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,9 +24,9 @@ class Variable:
 @dataclass(frozen=True)
 class TensorList:
     items: tuple[Any, ...]
-    """None stands for zeros."""
+    """The elements. None stands for an element of zeros."""
     shape: Any = -1
-    """Of an element, with -1 for what is unknown."""
+    """The shape of one element, with -1 for an unknown size or rank."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class Optional:
 
 
 def _assigning(new: Mapping) -> Mapping:
-    """An op that sets its variable to `new(xp, node, old value, *operands)`."""
+    """Return the mapping for an op that sets its variable to `new(xp, node, old value, *operands)`."""
 
     def assign(xp: Any, node: Node, variable: Variable, *operands: Any) -> list[Any]:
         variable.value = new(xp, node, variable.value, *operands)

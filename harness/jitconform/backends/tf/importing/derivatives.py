@@ -1,4 +1,4 @@
-"""Following a graph as a tape sees it, and op by op with each one's gradient function."""
+"""Interpreting a graph as a `GradientTape` sees it, and collecting the gradient function of each op."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
@@ -24,11 +24,14 @@ from jitconform.oracle.noting import Site, Unimportable
 from jitconform.program.namespace import Value
 
 _SURROGATES = ("FakeQuant", "QuantizeAndDequantize")
-"""Their gradients are documented to be those of the identity."""
+"""The prefixes of the ops whose documented gradient is that of the identity."""
 
 
 class AsATapeSees(Interpreter):
-    """No gradient passes through an assignment, and every read of a variable adds to that variable's gradient."""
+    """An interpreter that treats variables as a tape does.
+
+    No gradient passes through an assignment, and every read of a variable adds to that variable's gradient.
+    """
 
     def node(self, node: Node, operands: list[Any]) -> Sequence[Any]:
         if node.type.startswith(_SURROGATES):
@@ -46,7 +49,10 @@ class AsATapeSees(Interpreter):
 
 
 class RuleFinder(AsATapeSees):
-    """Notes the rule of each op, for which it keeps every value. It adds ops to the graph, which must be its own."""
+    """An interpreter that records the derivative rule of each op, and keeps every value for that purpose.
+
+    It adds ops to the graph, so the graph must not be shared with the user's functions.
+    """
 
     def run(self, schedule: Schedule, values: dict[str, Any]) -> None:
         xp, outside = self.xp, self.xp.site
@@ -61,25 +67,25 @@ class RuleFinder(AsATapeSees):
     def _rule(self, site: Site, values: dict[str, Any]) -> Rule | None:
         op, custom = site[-1].op, site[-1].type == "IdentityN" and site[-1].get("_gradient_op_type")
         if custom:
-            # The op hands on the function's results, which are the tensors that are used, and then its arguments.
-            # A graph that has been differentiated returns them all, so returning counts only if no op takes any.
+            # The op outputs the function's results, which are used, and then its arguments. A graph that has been
+            # differentiated returns them all, so being returned counts as a use only if no op consumes any.
             used = [n for n, x in enumerate(op.outputs) if x.consumers()]
             used = used or [n for n, x in enumerate(op.outputs) if any(x is y for y in op.graph.outputs)]
             count = max(used, default=0) + 1
-            sources, made = list(op.inputs)[count:], list(op.inputs)[:count]
+            sources, outputs = list(op.inputs)[count:], list(op.inputs)[:count]
         elif op.op_def.is_stateful or _is_call(op):
             return None
         else:
-            sources, made = list({x.name: x for x in op.inputs}.values()), op.outputs
+            sources, outputs = list({x.name: x for x in op.inputs}.values()), op.outputs
         held: dict[str, Any] = {
             x.name: value.value if isinstance(value := values.get(x.name), Variable) else value
-            for x in (*sources, *made)
+            for x in (*sources, *outputs)
         }
         sources = [x for x in sources if _is_float(held[x.name])]
-        results = {n: x for n, x in enumerate(made) if _is_float(held[x.name]) and held[x.name].size}
+        results = {n: x for n, x in enumerate(outputs) if _is_float(held[x.name]) and held[x.name].size}
         if not (sources and results):
             return None
-        alone = _Alone(op, sources, results, values, self)
+        alone = _SingleOp(op, sources, results, values, self)
         written = _written_at(custom) if custom else None
         return Rule(
             site,
@@ -95,18 +101,24 @@ class RuleFinder(AsATapeSees):
         return AsATapeSees(xp, self._library, self._draw, self._device)
 
 
-class _Alone:
-    """An op and its gradient function, at other values of the `sources`. `results` are by the op's outputs."""
+class _SingleOp:
+    """One op and its gradient function, to evaluate at other values of `sources`.
+
+    `results` is keyed by output index.
+    """
 
     def __init__(
         self, op: Any, sources: Sequence[Any], results: Mapping[int, Any], values: Mapping[str, Any], finder: RuleFinder
     ) -> None:
         self._op, self._sources, self._results, self._values, self._finder = op, sources, results, values, finder
         self.lines: dict[int, Place] = {}
-        """This maps a source's position to the user's line that makes its gradient."""
+        """The user's line that computes each source's gradient, keyed by the source's position."""
 
     def computed(self, xp: Importer, floats: Sequence[Value], wanted: Sequence[Any]) -> list[Any]:
-        """What depends on the sources is computed anew. The rest has the value that it had."""
+        """Return the `wanted` tensors.
+
+        Whatever depends on the sources is computed anew, and the rest keeps its value.
+        """
         ops, pairs = self._op.graph.get_operations(), zip(self._sources, floats, strict=True)
         given = {x.name: Variable(value) if x.dtype == tf.resource else value for x, value in pairs}
         moved = set(given)
@@ -127,7 +139,7 @@ class _Alone:
         return [xp.conj(x) for x in self._dense(xp, floats, gradients, floats)]
 
     def jvp(self, xp: Importer, floats: Sequence[Value], tangents: Sequence[Array]) -> list[Value]:
-        """TensorFlow differentiates the gradient function by its cotangents."""
+        """Compute the JVP as TensorFlow does: differentiate the gradient function with respect to its cotangents."""
 
         def pushed() -> list[Any]:
             anywhere = [tf.ones_like(y) for y in self._results.values()]
@@ -145,25 +157,25 @@ class _Alone:
             return [None] * len(self._sources)
         is_custom = op.type == "IdentityN"
         others = (None if is_custom or not y.dtype.is_floating else tf.zeros_like(y) for y in op.outputs)
-        made = function(op, *(incoming.get(n, other) for n, other in enumerate(others)))
-        pairs = list(zip(op.inputs, made if isinstance(made, list | tuple) else [made], strict=False))
-        each = (
+        grads = function(op, *(incoming.get(n, other) for n, other in enumerate(others)))
+        pairs = list(zip(op.inputs, grads if isinstance(grads, list | tuple) else [grads], strict=False))
+        by_source = (
             [tf.convert_to_tensor(g) for x, g in pairs if x is source and g is not None] for source in self._sources
         )
-        return [reduce(tf.add, own) if own else None for own in each]
+        return [reduce(tf.add, terms) if terms else None for terms in by_source]
 
     def _in_graph(self, build: Callable[[], list[Any]]) -> list[Any]:
         with self._op.graph.as_default():
-            if isinstance(made := attempt(build, Raised.of), Raised):
-                raise Unimportable(f"its rule raises {made} on its own")
-            return [x if x is None else tf.convert_to_tensor(x) for x in made]
+            if isinstance(tensors := attempt(build, Raised.of), Raised):
+                raise Unimportable(f"its rule raises {tensors} on its own")
+            return [x if x is None else tf.convert_to_tensor(x) for x in tensors]
 
     def _dense(
         self, xp: Importer, floats: Sequence[Value], tensors: Sequence[Any], like: Sequence[Value]
     ) -> list[Value]:
-        made = iter(self.computed(xp, floats, [x for x in tensors if x is not None]))
+        values = iter(self.computed(xp, floats, [x for x in tensors if x is not None]))
         return [
-            c.filled(xp, y.shape, 0, y.dtype) if x is None else next(made) for x, y in zip(tensors, like, strict=True)
+            c.filled(xp, y.shape, 0, y.dtype) if x is None else next(values) for x, y in zip(tensors, like, strict=True)
         ]
 
 
@@ -176,6 +188,6 @@ def _is_float(value: Any) -> bool:
 
 
 def _written_at(name: str) -> Place | None:
-    """Where a custom gradient is defined. None for TensorFlow's own, such as that of `silu`."""
+    """Return where a custom gradient is defined, or None for TensorFlow's own, such as that of `silu`."""
     code = getattr(private.custom_gradient(name), "__code__", None)
     return place if code and (place := among([(code.co_filename, code.co_firstlineno)], TENSORFLOW)).file else None

@@ -1,4 +1,4 @@
-"""`XlaCallModule`, the op that jax2tf makes, imported through its StableHLO module."""
+"""Importing `XlaCallModule`, the op that jax2tf makes, through its StableHLO module."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def call_module(interpreter: "Interpreter", node: Node, operands: list[Any]) -> Sequence[Any]:
-    """It takes JAX to read the module. Without that, or with an op that has no translation, the call is borrowed."""
+    """Interpret the module, which needs JAX. Without JAX, or if an op has no translation, run TensorFlow's kernel."""
     xp = interpreter.xp
     if not why_missing("jax") and all(isinstance(x, Value) for x in operands):
         platform, platforms = platform_of(interpreter._device), [name.decode() for name in node["platforms"]]

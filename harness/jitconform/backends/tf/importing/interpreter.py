@@ -1,4 +1,8 @@
-"""Following a graph: its calls, loops and branches, its random draws, and the ops that are borrowed."""
+"""Interpreting a graph: its calls, loops and branches, its random draws, and the ops that are borrowed.
+
+A mapping writes an op in the catalogue's ops. An op without a mapping is borrowed, which means that TensorFlow's own
+eager kernel computes it.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -39,11 +43,11 @@ _QUANTILES: dict[str, Callable[[float], Any]] = {
 }
 
 Draw = Callable[[str, Node, Callable[[], Array]], Array]
-"""The array that a random op draws, from the name of its function, its node and its kernel."""
+"""A function that gives a random op's draw, from the name of the op's function, its node and its kernel."""
 
 
 class Library:
-    """The schedules of a trace's functions, by name. The trace's own graph is called ""."""
+    """The graphs and schedules of a trace's functions, by name. The outermost graph has the empty name."""
 
     def __init__(self, graph: Any) -> None:
         self._graphs, self._schedules = {"": graph}, dict[str, Schedule]()
@@ -56,11 +60,11 @@ class Library:
         return self._graphs[name]
 
     def place_of(self, site: Site) -> Place:
-        # A gradient's op finds its line only once the graph of its forward op has been read.
+        # A gradient's op has a source location only once the graph of its forward op has been read.
         for graph in self._graphs.values():
             for op in graph.get_operations()[:1]:
                 self.places.of(op)
-        return reduce(lambda call, own: own.inside(call), (self.places.of(node.op) for node in site))
+        return reduce(lambda call, inner: inner.inside(call), (self.places.of(node.op) for node in site))
 
     def schedule(self, name: str) -> Schedule:
         if name not in self._schedules:
@@ -72,7 +76,11 @@ class Library:
 
 
 class Interpreter:
-    """Values are `xp`'s arrays, containers, or anything else, such as strings, that TensorFlow itself computes with."""
+    """Interprets graphs with `xp`.
+
+    A value is an array of `xp`, a container from `containers.py`, or anything else, such as a string, that is left to
+    TensorFlow itself.
+    """
 
     def __init__(self, xp: Importer, library: Library, draw: Draw, device: str) -> None:
         self.xp, self._library, self._draw, self._device = xp, library, draw, device
@@ -105,8 +113,8 @@ class Interpreter:
         xp.site = outside
 
     def node(self, node: Node, operands: list[Any]) -> Sequence[Any]:
-        if own := _OWN.get(node.type):
-            results = own(self, node, operands)
+        if handler := _OWN.get(node.type):
+            results = handler(self, node, operands)
             _require_honoured(node)
             return results
         operands = self._with_variables(node, operands)
@@ -126,7 +134,7 @@ class Interpreter:
         return self.xp.asarray(value) if is_numeric(value) else value
 
     def _mapped(self, node: Node, operands: list[Any]) -> list[Any]:
-        """Raises `Unmapped`."""
+        """Compute the node with its mapping. Raise `Unmapped` if no mapping applies."""
         has_numbers = all(isinstance(x, Value) for x in operands) and all(each is not None for each in node.dtypes)
         if not (node.type in OPS and has_numbers):
             raise Unmapped
@@ -152,16 +160,16 @@ class Interpreter:
     def _check_shapes(self, node: Node, results: Sequence[Any]) -> None:
         for position, x in enumerate(results):
             if isinstance(x, Value) and not node.allows(position, x.shape):
-                # Noise may change a size that depends on data, which the function has fixed with `set_shape`.
+                # Simulated rounding may change a data-dependent size, which the function has fixed with `set_shape`.
                 error = AssertionError if self.xp.calculator.arithmetic.is_exact else Unimportable
                 raise error(f"{node.type} is mapped to the shape {x.shape}, not {node.op.outputs[position].shape}")
 
     def _with_variables(self, node: Node, operands: list[Any]) -> list[Any]:
-        """No kernel is ever given a real handle, which it could write through."""
+        """Replace each resource handle with a `Variable`, so that no kernel can write to the user's real variable."""
         return [self._variable(node, x) if tf.is_tensor(x) and x.dtype == tf.resource else x for x in operands]
 
     def _variable(self, node: Node, handle: Any) -> Variable:
-        """One that the function captures only as it is called, so that its trace does not list it."""
+        """Return the `Variable` for a handle that is captured only at call time, which the trace does not list."""
         if id(handle) not in self._variables:
             if not (variable := resources.variable_of(handle)):
                 raise Unimportable(f"{node.type} takes a resource that is no variable")
@@ -199,7 +207,7 @@ class Interpreter:
         origin = Origin.OPEN_DRAW | (Origin.DRAW if quantile else Origin.OTHER_DRAW)
 
         def eagerly() -> Array:
-            # A generator's variable is copied, so that every import leaves it alike.
+            # A generator's variable is copied, so that every import leaves it in the same state.
             return xp.known(self._borrowed(node, [replace(x) if isinstance(x, Variable) else x for x in operands])[0])
 
         if not node.type.startswith("Stateless") or any(dtypes.is_inexact(x.dtype) for x in operands):
@@ -208,7 +216,7 @@ class Interpreter:
             drawn = xp.asarray(eagerly())
         else:
             drawn = xp.asarray(stateless_under_xla(node.op, list(map(xp.known, operands)), self._device))
-            # A normal draw is computed from a uniform one, and may round in another way once it is fused.
+            # A normal draw is computed from a uniform one, and may round differently once it is fused.
             drawn = xp.rounded_draw(drawn) if "Normal" in node.type and not xp.options.by_kernels else drawn
         xp.borrowed_ops[node.type] = True
         if level and quantile:
@@ -216,7 +224,10 @@ class Interpreter:
         return [xp.drawn(drawn, origin)]
 
     def _borrowed(self, node: Node, operands: Sequence[Any]) -> list[Any]:
-        """A variable among the operands is copied, and gets what the op leaves in the copy."""
+        """Run the node's eager kernel.
+
+        The kernel gets a copy of each variable, whose final value the `Variable` takes.
+        """
         if any(isinstance(x, TensorList | Optional) for x in operands):
             raise Unimportable(f"{node.type} takes a TensorList")
         values = [x.value if isinstance(x, Variable) else x for x in operands]
@@ -252,7 +263,7 @@ def _as_list(results: Any) -> list[Any]:
 
 
 def _for_eager_ops(attribute: Any) -> Any:
-    """A graph holds a shape as a protocol buffer, which an eager op does not take."""
+    """Convert the shapes in an attribute. A graph holds them as protocol buffers, which an eager op does not take."""
     return tf.nest.map_structure(lambda x: tf.TensorShape(x) if hasattr(x, "unknown_rank") else x, attribute)
 
 
@@ -273,7 +284,7 @@ _OWN = {
     **_each("If StatelessIf", Interpreter._if),
     **_each("Case StatelessCase", Interpreter._case),
     **_each("While StatelessWhile", Interpreter._while),
-    # It stands in a branch for a value that only the other branch's gradient needs.
+    # FakeParam stands in one branch for a value that only the other branch's gradient needs.
     **_each("FakeParam", lambda self, node, operands: [None]),
     **_each("DisableCopyOnRead", lambda self, node, operands: []),
 }

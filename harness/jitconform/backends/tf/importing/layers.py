@@ -15,7 +15,7 @@ from jitconform.oracle.importing import Unmapped
 
 
 def _axes(node: Node, rank: int) -> list[int]:
-    """The order that puts the channels last."""
+    """Return the permutation of the axes that puts the channels last."""
     if (layout := node.get("data_format", "NHWC")) not in ("NHWC", "NDHWC", "NCHW", "NCDHW"):
         raise Unmapped
     return [0, *range(2, rank), 1] if layout.startswith("NC") else list(range(rank))
@@ -25,12 +25,12 @@ def _channels_last(xp: Any, node: Node, x: Any) -> Any:
     return c.permuted(xp, x, _axes(node, x.ndim))
 
 
-def _as_given(xp: Any, node: Node, x: Any) -> Any:
+def _in_node_layout(xp: Any, node: Node, x: Any) -> Any:
     return c.permuted(xp, x, np.argsort(_axes(node, x.ndim)).tolist())
 
 
 def _windows(node: Node, shape: Sequence[int], size: Sequence[int] | None = None) -> Windows:
-    """`shape` is the image's, in the node's layout. Without a `size` it is a pool."""
+    """Return the node's windows over an image of this `shape`, in the node's layout. For a pool, omit `size`."""
     axes = _axes(node, len(shape))
 
     def spatial(values: Sequence[Any]) -> list[Any]:
@@ -46,7 +46,7 @@ def _windows(node: Node, shape: Sequence[int], size: Sequence[int] | None = None
 
 
 def _grouped(node: Node, image: Sequence[int], kernel: Sequence[int]) -> tuple[tuple[int, ...], Windows, int]:
-    """The kernel's shape as a grouped convolution has it, the windows, and the number of groups."""
+    """Return the kernel's shape as that of a grouped convolution, the windows, and the number of groups."""
     if node.type.startswith("Depthwise"):
         kernel = (*kernel[:2], 1, kernel[2] * kernel[3])
     return tuple(kernel), _windows(node, image, kernel[:-2]), image[_axes(node, len(image))[-1]] // kernel[-2]
@@ -54,16 +54,18 @@ def _grouped(node: Node, image: Sequence[int], kernel: Sequence[int]) -> tuple[t
 
 def _convolution(xp: Any, node: Node, x: Any, kernel: Any) -> Any:
     shape, *geometry = _grouped(node, x.shape, kernel.shape)
-    return _as_given(xp, node, xp.correlated(_channels_last(xp, node, x), c.reshaped(xp, kernel, shape), *geometry))
+    return _in_node_layout(
+        xp, node, xp.correlated(_channels_last(xp, node, x), c.reshaped(xp, kernel, shape), *geometry)
+    )
 
 
-def _by_image(xp: Any, node: Node, image: Any, kernel: Any, g: Any) -> Any:
+def _convolution_input_grad(xp: Any, node: Node, image: Any, kernel: Any, g: Any) -> Any:
     shape, *geometry = _grouped(node, listed(xp, image), kernel.shape)
     g, kernel = _channels_last(xp, node, g), c.reshaped(xp, kernel, shape)
-    return _as_given(xp, node, xp.correlated_by_image(g, kernel, *geometry))
+    return _in_node_layout(xp, node, xp.correlated_by_image(g, kernel, *geometry))
 
 
-def _by_kernel(xp: Any, node: Node, x: Any, kernel: Any, g: Any) -> Any:
+def _convolution_filter_grad(xp: Any, node: Node, x: Any, kernel: Any, g: Any) -> Any:
     _, *geometry = _grouped(node, x.shape, listed(xp, kernel))
     by_kernel = xp.correlated_by_kernel(_channels_last(xp, node, x), _channels_last(xp, node, g), *geometry)
     return c.reshaped(xp, by_kernel, listed(xp, kernel))
@@ -72,7 +74,7 @@ def _by_kernel(xp: Any, node: Node, x: Any, kernel: Any, g: Any) -> Any:
 def _pool(name: str) -> Mapping:
     def pooled(xp: Any, node: Node, x: Any) -> Any:
         w = _windows(node, x.shape)
-        return _as_given(xp, node, getattr(xp, name)(_channels_last(xp, node, x), w.size, w.strides, w.padding))
+        return _in_node_layout(xp, node, getattr(xp, name)(_channels_last(xp, node, x), w.size, w.strides, w.padding))
 
     return pooled
 
@@ -80,7 +82,7 @@ def _pool(name: str) -> Mapping:
 def _through_maximum(move: Mapping) -> Mapping:
     def moved(xp: Any, node: Node, x: Any, y: Any, g: Any) -> Any:
         windows = _windows(node, x.shape)
-        return _as_given(xp, node, move(xp, _channels_last(xp, node, g), _channels_last(xp, node, x), windows))
+        return _in_node_layout(xp, node, move(xp, _channels_last(xp, node, g), _channels_last(xp, node, x), windows))
 
     return moved
 
@@ -89,7 +91,7 @@ def _avg_pool_grad(xp: Any, node: Node, shape: Any, g: Any) -> Any:
     windows, g = _windows(node, listed(xp, shape)), _channels_last(xp, node, g)
     share = g / xp.asarray(windows.gathered(np.ones((1, *windows.extent, 1))).sum(-2), g.dtype)
     each_tap = xp.broadcast_to(share[..., None, :], (*g.shape[:-1], windows.taps, g.shape[-1]))
-    return _as_given(xp, node, xp.overlaid(each_tap, windows))
+    return _in_node_layout(xp, node, xp.overlaid(each_tap, windows))
 
 
 def _patches(xp: Any, node: Node, x: Any) -> Any:
@@ -98,7 +100,7 @@ def _patches(xp: Any, node: Node, x: Any) -> Any:
 
 
 def _dilation(xp: Any, node: Node, x: Any, kernel: Any, g: Any = None) -> Any:
-    """A greyscale dilation, which is the largest sum of a pixel and its tap, or one of its two gradients."""
+    """Compute a greyscale dilation, the largest pixel plus kernel in each window, or with `g` one of its gradients."""
     if not dtypes.is_float(x.dtype):
         raise Unmapped
     windows = _windows(node, x.shape, kernel.shape[:2])
@@ -113,7 +115,9 @@ def _dilation(xp: Any, node: Node, x: Any, kernel: Any, g: Any = None) -> Any:
 
 
 def _by_depth(name: str) -> Mapping:
-    return lambda xp, node, x: _as_given(xp, node, getattr(xp, name)(_channels_last(xp, node, x), node["block_size"]))
+    return lambda xp, node, x: _in_node_layout(
+        xp, node, getattr(xp, name)(_channels_last(xp, node, x), node["block_size"])
+    )
 
 
 def _bias_add_grad(xp: Any, node: Node, g: Any) -> Any:
@@ -121,7 +125,7 @@ def _bias_add_grad(xp: Any, node: Node, g: Any) -> Any:
 
 
 def _batch_norm(xp: Any, node: Node, x: Any, scale: Any, offset: Any, mean: Any, variance: Any) -> list[Any]:
-    """Its further results are the running statistics, and then those that the gradient op needs."""
+    """Return the normalised `x`, the running statistics, and then the statistics that the gradient op needs."""
     x, running = c.cast(xp, _channels_last(xp, node, x), scale.dtype), [mean, variance]
     share = node["exponential_avg_factor"]
     if node["is_training"]:
@@ -133,15 +137,15 @@ def _batch_norm(xp: Any, node: Node, x: Any, scale: Any, offset: Any, mean: Any,
     factor = xp.rsqrt(variance + node["epsilon"]) * scale
     # In inference the statistics are folded into one shift for each channel, which is rounded too.
     y = (x - mean) * factor + offset if node["is_training"] else x * factor + (offset - mean * factor)
-    return [_as_given(xp, node, y), *running, mean, variance, xp.asarray(0.0)][: len(node.outputs)]
+    return [_in_node_layout(xp, node, y), *running, mean, variance, xp.asarray(0.0)][: len(node.outputs)]
 
 
 def _batch_norm_grad(xp: Any, node: Node, g: Any, x: Any, scale: Any, mean: Any, variance: Any, *_: Any) -> list[Any]:
     g, x = (c.cast(xp, _channels_last(xp, node, each), scale.dtype) for each in (g, x))
     axes, inverse = tuple(range(x.ndim - 1)), xp.rsqrt(variance + node["epsilon"])
-    standard = (x - mean) * inverse
-    own = g - xp.mean(g, axes) - standard * xp.mean(g * standard, axes) if node["is_training"] else g
-    return [_as_given(xp, node, own * (scale * inverse)), xp.sum(g * standard, axes), xp.sum(g, axes)]
+    x_hat = (x - mean) * inverse
+    dx = g - xp.mean(g, axes) - x_hat * xp.mean(g * x_hat, axes) if node["is_training"] else g
+    return [_in_node_layout(xp, node, dx * (scale * inverse)), xp.sum(g * x_hat, axes), xp.sum(g, axes)]
 
 
 def _local_response(xp: Any, node: Node, x: Any) -> Any:
@@ -154,7 +158,7 @@ def _sparse_cross_entropy(xp: Any, node: Node, logits: Any, labels: Any) -> list
 
 
 def _sources(xp: Any, node: Node, old: int, new: int) -> Any:
-    """Where each new pixel of an axis lies among the old ones. The kernels work that out in float32."""
+    """Return the position of each new pixel of an axis among the old pixels, in float32 as the kernels compute it."""
     ends = int(node["align_corners"] and new > 1)
     shift = 0.5 * node["half_pixel_centers"]
     return (xp.arange(new, dtype="float32") + shift) * (xp.asarray(float(old - ends)) / (new - ends)) - shift
@@ -182,7 +186,10 @@ def _bilinear_grad(xp: Any, node: Node, g: Any, x: Any) -> Any:
 
 
 def _nearest_places(node: Node, shape: Sequence[int], size: Sequence[int]) -> Array:
-    """As the kernels have them, in float32, since that decides a pixel that lies between two."""
+    """Return the flat index of each new pixel's source.
+
+    It is computed in float32, as in the kernels, since that rounding decides a pixel that lies between two others.
+    """
     places = c.positions(shape)
     for axis, new in enumerate(size, 1):
         ends = int(node["align_corners"] and new > 1)
@@ -204,9 +211,10 @@ def _adjusted(name: str) -> Mapping:
 # fmt: off
 OPS: dict[str, Mapping] = {
     **dict.fromkeys(("Conv2D", "Conv3D", "DepthwiseConv2dNative"), _convolution),
-    **dict.fromkeys(("Conv2DBackpropInput", "Conv3DBackpropInputV2", "DepthwiseConv2dNativeBackpropInput"), _by_image),
+    **dict.fromkeys(("Conv2DBackpropInput", "Conv3DBackpropInputV2", "DepthwiseConv2dNativeBackpropInput"),
+                    _convolution_input_grad),
     **dict.fromkeys(("Conv2DBackpropFilter", "Conv3DBackpropFilterV2", "DepthwiseConv2dNativeBackpropFilter"),
-                    _by_kernel),
+                    _convolution_filter_grad),
     **dict.fromkeys(("MaxPool", "MaxPool3D"), _pool("max_pool")),
     **dict.fromkeys(("AvgPool", "AvgPool3D"), _pool("avg_pool")),
     **dict.fromkeys(("MaxPoolGrad", "MaxPool3DGrad"), _through_maximum(c.to_first_maximum)),
@@ -216,7 +224,7 @@ OPS: dict[str, Mapping] = {
     "ExtractImagePatches": _patches,
     "SpaceToDepth": _by_depth("space_to_depth"), "DepthToSpace": _by_depth("depth_to_space"),
 
-    "BiasAdd": lambda xp, node, x, bias: _as_given(xp, node, _channels_last(xp, node, x) + bias),
+    "BiasAdd": lambda xp, node, x, bias: _in_node_layout(xp, node, _channels_last(xp, node, x) + bias),
     "BiasAddGrad": _bias_add_grad,
     **{f"FusedBatchNorm{v}": _batch_norm for v in ("", "V2", "V3")},
     **{f"FusedBatchNormGrad{v}": _batch_norm_grad for v in ("", "V2", "V3")},

@@ -44,9 +44,12 @@ def _conj(xp: Any, x: Any) -> Any:
     return xp.conj(x) if x.dtype.kind == "c" else x
 
 
-def _by_slope(slope: Mapping) -> Mapping:
-    """A gradient op that takes the function's result. Where the incoming gradient is 0, its kernel gives 0."""
-    return lambda xp, node, y, g: xp.chain(g, _conj(xp, slope(xp, y)))
+def _from_derivative(derivative: Mapping) -> Mapping:
+    """Return the mapping for a gradient op, given the derivative in terms of the function's result `y`.
+
+    Where the incoming gradient is 0 the result is 0, as in the op's kernel, even if the derivative is not finite.
+    """
+    return lambda xp, node, y, g: xp.chain(g, _conj(xp, derivative(xp, y)))
 
 
 def _div(xp: Any, node: Node, a: Any, b: Any) -> Any:
@@ -84,7 +87,7 @@ def _reciprocal(xp: Any, node: Node, x: Any) -> Any:
 
 
 def _select(xp: Any, node: Node, condition: Any, a: Any, b: Any) -> Any:
-    """A vector of conditions chooses rows."""
+    """Select as `Select` does, where a vector of conditions chooses whole rows."""
     return xp.where(c.reshaped(xp, condition, condition.shape + (1,) * (a.ndim - condition.ndim)), a, b)
 
 
@@ -109,13 +112,13 @@ def _scan(name: str) -> Mapping:
 
 def _bound(side: str) -> Mapping:
     def searched(xp: Any, node: Node, rows: Any, values: Any) -> Any:
-        return xp.stack([xp.searchsorted(row, own, side) for row, own in zip(rows, values, strict=True)])
+        return xp.stack([xp.searchsorted(row, needles, side) for row, needles in zip(rows, values, strict=True)])
 
     return searched
 
 
 def _bucketize(xp: Any, node: Node, x: Any) -> Any:
-    """The boundaries are float32, and an integer is rounded to that before it is compared."""
+    """Find each value's bucket. The boundaries are float32, and an integer is rounded to float32 for the comparison."""
     return xp.bucketize(x if dtypes.is_float(x.dtype) else xp.asarray(xp.known(x), "float32"), node["boundaries"])
 
 
@@ -137,7 +140,7 @@ def _einsum(xp: Any, node: Node, *arrays: Any) -> Any:
 
 
 def _as_matmul(xp: Any, arrays: Sequence[Any], subscripts: str) -> Any:
-    """A plain product of two goes through a matrix product, which NumPy does far faster."""
+    """Compute a plain einsum of two arrays as a matrix product, which NumPy does far faster."""
     terms, output = spelled_out(subscripts, arrays)
     shared = [letter for letter in terms[0] if letter in terms[1]]
     summed, batch = ([letter for letter in shared if (letter in output) == kept] for kept in (False, True))
@@ -147,7 +150,10 @@ def _as_matmul(xp: Any, arrays: Sequence[Any], subscripts: str) -> Any:
 
 
 _PLAIN_EINSUM = replace(CATALOGUE["einsum"], reference=Composed(_as_matmul), budget=None, pullback=None)
-"""It stays an einsum to the ledger, since TensorFlow compiles it differently from a matmul."""
+"""An einsum that is computed as a matmul.
+
+It keeps the name einsum, by which the ledger of known faults matches it, since TensorFlow compiles the two differently.
+"""
 
 
 def _adjoint_if(xp: Any, node: Node, a: Any) -> Any:
@@ -175,7 +181,7 @@ def _fourier(kind: str, rank: int) -> Mapping:
     def transformed(xp: Any, node: Node, x: Any, lengths: Any = None) -> Any:
         lengths = list(x.shape[-rank:]) if lengths is None else listed(xp, lengths)
         read = [*lengths[:-1], lengths[-1] // 2 + 1] if kind == "irfft" else lengths
-        if any(wanted > own for wanted, own in zip(read, x.shape[-rank:], strict=True)):
+        if any(wanted > size for wanted, size in zip(read, x.shape[-rank:], strict=True)):
             raise Unmapped
         return c.transformed(xp, kind, x[..., *map(slice, read)], lengths)
 
@@ -206,10 +212,10 @@ OPS: dict[str, Mapping] = {
 
     "TanhGrad": lambda xp, node, y, g: g * (1 - y * y),
     "SigmoidGrad": lambda xp, node, y, g: g * y * (1 - y),
-    "SqrtGrad": _by_slope(lambda xp, y: 0.5 / y),
-    "RsqrtGrad": _by_slope(lambda xp, y: -0.5 * y * y * y),
-    "ReciprocalGrad": _by_slope(lambda xp, y: -(y * y)),
-    "InvGrad": _by_slope(lambda xp, y: -(y * y)),
+    "SqrtGrad": _from_derivative(lambda xp, y: 0.5 / y),
+    "RsqrtGrad": _from_derivative(lambda xp, y: -0.5 * y * y * y),
+    "ReciprocalGrad": _from_derivative(lambda xp, y: -(y * y)),
+    "InvGrad": _from_derivative(lambda xp, y: -(y * y)),
     "ReluGrad": lambda xp, node, g, x: xp.where(x > 0, g, 0),
     "Relu6Grad": lambda xp, node, g, x: xp.where((x > 0) & (x < 6), g, 0),
     "LeakyReluGrad": lambda xp, node, g, x: xp.where(x > 0, g, g * node["alpha"]),

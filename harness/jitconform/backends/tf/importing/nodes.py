@@ -18,7 +18,7 @@ _ONLY_READ = {"Identity", "IdentityN", "ReadVariableOp", "ResourceGather", "Reso
 
 
 class Node:
-    """`node["axis"]` is an attribute."""
+    """One op of a graph. Indexing reads an attribute, as in `node["axis"]`, and records that it was read."""
 
     def __init__(self, op: Any) -> None:
         self.op, self.type = op, op.type
@@ -40,19 +40,21 @@ class Node:
             return default
 
     def ignored(self) -> Sequence[str]:
-        """Return the attributes that matter and that nobody has read. Ask after its mapping has run."""
+        """Return the attributes that may change the result and were never read. Call it after the mapping has run."""
         if self._is_honoured:
             return ()
-        found = attributes.ignored(self.op, self._attributes)
-        self._is_honoured = not found
-        return found
+        unread = attributes.ignored(self.op, self._attributes)
+        self._is_honoured = not unread
+        return unread
 
     def allows(self, position: int, shape: tuple[int, ...]) -> bool:
-        """Whether a result of this shape fits what the graph knows of it."""
+        """Return whether `shape` is compatible with the static shape of the output at `position`."""
         static = self._shapes[position]
         if static is None or static == shape:
             return True
-        return len(static) == len(shape) and all(size in (None, own) for size, own in zip(static, shape, strict=True))
+        return len(static) == len(shape) and all(
+            size in (None, actual) for size, actual in zip(static, shape, strict=True)
+        )
 
     @cached_property
     def _shapes(self) -> list[tuple[int | None, ...] | None]:
@@ -61,7 +63,7 @@ class Node:
 
 @dataclass(frozen=True)
 class Schedule:
-    """The nodes that some tensors need, and those that change a variable."""
+    """The nodes that some tensors depend on, and the nodes that change a variable, in the order in which they run."""
 
     nodes: Sequence[Node]
     finished: Sequence[Sequence[str]] = field(repr=False)
@@ -71,7 +73,10 @@ class Schedule:
     def of(
         cls, ops: Sequence[Any], wanted: Iterable[Any], given: Collection[str], *, prunes: bool = True
     ) -> "Schedule":
-        """`ops` are in the order in which they were made, which is the program's. `given` names tensors at hand."""
+        """Schedule the ops that `wanted` needs. `given` names the tensors whose values are already known.
+
+        `ops` must be in the order in which they were created, which is program order.
+        """
         needed, nodes, finished = {x.name for x in wanted}, [], []
         for op in reversed(list(_in_order(ops))):
             is_run = not prunes and op.type not in ("NoOp", "Placeholder")
@@ -83,13 +88,13 @@ class Schedule:
 
 
 def numpy_dtype(dtype: Any) -> DType | None:
-    """None for strings, resources, variants and quantized integers."""
+    """Return NumPy's dtype, or None for strings, resources, variants and quantized integers."""
     is_plain = dtype.is_floating or dtype.is_complex or dtype.is_integer or dtype.is_bool
     return np.dtype(dtype.as_numpy_dtype) if is_plain else None
 
 
 def listed(xp: Importer, x: Any) -> Any:
-    """The value of a shape, an axis or the like, as Python numbers."""
+    """Return the value of a shape, an axis or the like, as Python numbers."""
     return xp.known(x).tolist()
 
 
@@ -98,14 +103,14 @@ def _may_write(op: Any) -> bool:
 
 
 def _in_order(ops: Sequence[Any]) -> Iterator[Any]:
-    """Each after its inputs. Taking a loop's gradient gives the loop inputs that are made after it."""
-    own, done = {op.name for op in ops}, set[str]()
+    """Yield each op after its inputs. Taking a loop's gradient gives the loop some inputs that are created after it."""
+    names, done = {op.name for op in ops}, set[str]()
     stack = [(op, False) for op in reversed(ops)]
     while stack:
         op, is_ready = stack.pop()
         if is_ready:
             yield op
-        elif op.name in own and op.name not in done:
+        elif op.name in names and op.name not in done:
             done.add(op.name)
             before = (*(x.op for x in op.inputs), *op.control_inputs)
             stack += [(op, True), *((each, False) for each in before if each.name not in done)]

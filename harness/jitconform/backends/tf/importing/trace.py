@@ -27,14 +27,14 @@ from jitconform.program.namespace import Value
 @dataclass(frozen=True)
 class TfTrace:
     concrete: Any
-    """It takes the call's arrays, and returns a list."""
+    """The concrete function, which takes the call's arrays and returns a list."""
     paths: Sequence[str]
     variables: Mapping[str, Any]
     precision: Precision
-    """A graph does not hold this. It is a switch of the process, which XLA reads as it compiles."""
+    """The matmul precision. A graph does not hold it: it is a process-wide setting that XLA reads as it compiles."""
     device: str
     weights: Sequence[Any] = ()
-    """The variables whose values it is given, after the call's arrays."""
+    """The variables whose values the trace takes as arguments, after the call's arrays."""
     draws: Draws = field(default_factory=Draws)
 
     @property
