@@ -1,4 +1,4 @@
-"""The frameworks, behind the contract in `protocol.py`. None is imported until its driver is asked for."""
+"""The frameworks, behind the interface in `protocol.py`. No framework is imported until its driver is needed."""
 
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
@@ -21,12 +21,12 @@ if TYPE_CHECKING:
 __all__ = ["DEVICES", "FRAMEWORKS", "caching", "dialect", "driver", "prepare", "unpacker", "version", "why_missing"]
 
 VIRTUAL_CPUS = 4
-"""How many CPU devices a worker gives each framework."""
+"""The number of CPU devices that a worker gives each framework."""
 
 
 @cache
 def prepare(name: str) -> None:
-    """Set a framework up for a process that the harness owns. `check` never does this to its caller."""
+    """Configure a framework in a process that the harness owns. `check` never does this to the user's process."""
     variables.share_gpus()
     try:
         driver_class(name).prepare(VIRTUAL_CPUS)
@@ -35,8 +35,8 @@ def prepare(name: str) -> None:
 
 
 def driver_class(name: str) -> "type[Driver]":
-    found: type[Driver] = import_module(f"jitconform.backends.{name}.driver").DRIVER
-    return found
+    loaded: type[Driver] = import_module(f"jitconform.backends.{name}.driver").DRIVER
+    return loaded
 
 
 @cache
@@ -45,26 +45,29 @@ def driver(name: str, device: str, matmul: str | None = None) -> "Driver":
 
 
 def dialect(name: str) -> "Dialect":
-    found: Dialect = import_module(f"jitconform.backends.{name}.dialect").DIALECT
-    return found
+    loaded: Dialect = import_module(f"jitconform.backends.{name}.dialect").DIALECT
+    return loaded
 
 
 def caching(name: str, cell: str) -> AbstractContextManager[None]:
-    """A scope in which a framework stores what it compiles, under keys that do not depend on earlier cells."""
+    """Return a scope in which a framework caches what it compiles, under keys that do not depend on earlier cells."""
     return driver_class(name).caching(cell)
 
 
 def home_of(objects: Iterable[object]) -> str | None:
-    """The device of the variables among these objects: the GPU if any is there. None if there is none."""
+    """Return the device of the variables among these objects: "gpu" if any is there, or None without variables."""
     loaded = list(map(driver_class, imported()))
     return max(
-        filter(None, (each.home_of(value) for value in objects for each in loaded)), key=DEVICES.index, default=None
+        filter(None, (cls.home_of(value) for value in objects for cls in loaded)), key=DEVICES.index, default=None
     )
 
 
 def unpacker(names: Iterable[str]) -> Unpack:
-    """Takes apart the containers of these frameworks. One that is not loaded has none, and stays unloaded."""
-    # JAX goes first: it takes only what was registered with it, and TensorFlow takes any mapping or sequence.
+    """Return a function that splits these frameworks' containers into their leaves.
+
+    A framework that has not been imported can have made no containers, so it is not imported here.
+    """
+    # JAX goes first, because it unpacks only registered pytrees, while TensorFlow unpacks any mapping or sequence.
     loaded = sorted(set(names).intersection(imported()))
 
     def unpack(value: Any) -> Container | None:

@@ -1,4 +1,7 @@
-"""What both importers write in the catalogue's ops: indexing, contractions, windows and decompositions."""
+"""Indexing, contractions, windows and decompositions, written in the catalogue's ops for both importers.
+
+Throughout, `places` is a NumPy array of indices into a flattened array. A negative index means "out of range".
+"""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -27,7 +30,7 @@ def cast(xp: Importer, x: Any, dtype: Any) -> Any:
 
 
 def filled(xp: Importer, shape: Sequence[int], value: Any, dtype: Any) -> Any:
-    """A broadcast scalar, which unlike `xp.full` takes no memory."""
+    """Return a broadcast scalar, which unlike `xp.full` takes no memory."""
     return xp.broadcast_to(xp.asarray(value, dtype), tuple(shape))
 
 
@@ -36,12 +39,12 @@ def flat(xp: Importer, x: Any) -> Any:
 
 
 def positions(shape: Sequence[int]) -> Array:
-    """Each element's place in the flattened array."""
+    """Return an array of this shape that holds each element's flat index."""
     return np.arange(prod(shape)).reshape(shape)
 
 
 def picked(xp: Importer, x: Any, places: Array, fill: Any = 0) -> Any:
-    """The elements of the flattened `x` at `places`, and `fill` where a place is negative."""
+    """Return the elements of `x` at the flat indices `places`, and `fill` where an index is negative."""
     if not x.size:
         return filled(xp, places.shape, fill, x.dtype)
     taken = xp.take(flat(xp, x), xp.asarray(np.asarray(places)))
@@ -49,7 +52,7 @@ def picked(xp: Importer, x: Any, places: Array, fill: Any = 0) -> Any:
 
 
 def rearranged(xp: Importer, move: Callable[..., Array], *arrays: Any, fill: Any = 0) -> Any:
-    """What `move`, a NumPy function that only copies elements, makes of the arrays. Its zeros become `fill`."""
+    """Apply `move`, a NumPy function that only copies elements, to the arrays. Any zeros that it adds become `fill`."""
     starts = np.cumsum([1, *(x.size for x in arrays)])
     places = move(*(start + positions(x.shape) for start, x in zip(starts, arrays, strict=False)))
     joined = xp.concat([flat(xp, x) for x in arrays]) if len(arrays) > 1 else arrays[0]
@@ -57,7 +60,10 @@ def rearranged(xp: Importer, move: Callable[..., Array], *arrays: Any, fill: Any
 
 
 def scattered(xp: Importer, how: str, x: Any, places: Array, updates: Any) -> Any:
-    """`x`, with each update combined into its place by the op `index_{how}`. One at a negative place is dropped."""
+    """Return `x` with the updates combined into it at the flat indices `places`, by the op `index_{how}`.
+
+    An update with a negative index is dropped.
+    """
     updates = xp.broadcast_to(updates, places.shape) if updates.shape != places.shape else updates
     if how == "subtract":
         how, updates = "add", -updates
@@ -66,7 +72,7 @@ def scattered(xp: Importer, how: str, x: Any, places: Array, updates: Any) -> An
 
 
 def window(shape: Sequence[int], starts: Sequence[Any], sizes: Sequence[int]) -> tuple[slice, ...]:
-    """XLA moves a dynamic slice that would stick out back into its array."""
+    """Return the slices of a dynamic slice. As in XLA, each start is clamped so that the slice fits in the array."""
     firsts = (min(max(int(start), 0), n - size) for start, n, size in zip(starts, shape, sizes, strict=True))
     return tuple(slice(first, first + size) for first, size in zip(firsts, sizes, strict=True))
 
@@ -76,7 +82,7 @@ def with_slice(xp: Importer, x: Any, update: Any, starts: Sequence[Any]) -> Any:
 
 
 def padded(xp: Importer, x: Any, value: Any, widths: Sequence[Sequence[int]]) -> Any:
-    """StableHLO's `pad`. Each axis has a width before, after and between its elements. A negative one crops."""
+    """Pad as StableHLO does. Each axis has a width before, after and between its elements. A negative width crops."""
     if not np.any(widths):
         return x
     inside = xp.interior_pad(filled(xp, x.shape, True, bool), widths)
@@ -84,7 +90,10 @@ def padded(xp: Importer, x: Any, value: Any, widths: Sequence[Sequence[int]]) ->
 
 
 def contracted(xp: Importer, a: Any, b: Any, summed: Sequence[Sequence[int]], batch: Sequence[Sequence[int]]) -> Any:
-    """StableHLO's `dot_general`, as one matrix product. The axes are the batch, then the rest of `a`, then of `b`."""
+    """Compute StableHLO's `dot_general` as one matrix product.
+
+    The result has the batch axes, then the remaining axes of `a`, then the remaining axes of `b`.
+    """
     free = [[n for n in range(x.ndim) if n not in (*s, *t)] for x, s, t in zip((a, b), summed, batch, strict=True)]
 
     def grouped(x: Any, *groups: Sequence[int]) -> Any:
@@ -100,29 +109,29 @@ def summed_up(values: Sequence[Any]) -> Any:
 
 
 def first_maximum(xp: Importer, x: Any, windows: Windows) -> Any:
-    """For each window and tap, whether the window's first largest element is there."""
+    """Return a mask that is true, in each window, at the first element that has the window's largest value."""
     taps = np.arange(windows.taps, dtype=np.int32)[:, None]
     return xp.argmax(xp.gathered(x, windows, -np.inf), -2)[..., None, :] == taps
 
 
 def to_first_maximum(xp: Importer, g: Any, x: Any, windows: Windows) -> Any:
-    """The gradient of a max pool of `x`."""
+    """Return the gradient of a max pool of `x`, for the cotangent `g`."""
     return xp.overlaid(xp.where(first_maximum(xp, x, windows), g[..., None, :], 0), windows)
 
 
 def at_first_maximum(xp: Importer, t: Any, x: Any, windows: Windows) -> Any:
-    """The tangent of a max pool of `x`."""
+    """Return the JVP of a max pool of `x`, for the tangent `t`."""
     return xp.sum(xp.where(first_maximum(xp, x, windows), xp.gathered(t, windows, 0), 0), -2)
 
 
 def hermitian(xp: Importer, a: Any, *, lower: bool = True) -> Any:
-    """The matrix that one triangle of `a` stands for, within the backward error of a decomposition."""
-    own = np.tri(a.shape[-1], dtype=bool) if lower else np.tri(a.shape[-1], dtype=bool).T
-    moved = xp.perturbed(xp.where(own, a, xp_adjoint(xp, a)))
+    """Return the Hermitian matrix that one triangle of `a` defines, perturbed by a decomposition's backward error."""
+    is_read = np.tri(a.shape[-1], dtype=bool) if lower else np.tri(a.shape[-1], dtype=bool).T
+    perturbed = xp.perturbed(xp.where(is_read, a, xp_adjoint(xp, a)))
     if not dtypes.is_float(a.dtype):
         # The imaginary part of the diagonal is never read.
-        moved = xp.where(np.eye(a.shape[-1], dtype=bool), xp.astype(xp.real(moved), a.dtype), moved)
-    return xp.where(own, moved, xp_adjoint(xp, moved))
+        perturbed = xp.where(np.eye(a.shape[-1], dtype=bool), xp.astype(xp.real(perturbed), a.dtype), perturbed)
+    return xp.where(is_read, perturbed, xp_adjoint(xp, perturbed))
 
 
 def solved_triangular(xp: Importer, a: Any, b: Any, *, lower: bool, unit_diagonal: bool = False) -> Any:
@@ -133,7 +142,7 @@ def solved_triangular(xp: Importer, a: Any, b: Any, *, lower: bool, unit_diagona
 
 
 def transformed(xp: Importer, kind: str, x: Any, lengths: Sequence[int]) -> Any:
-    """A Fourier transform over the last axes, of an `x` that has these lengths already. `kind` is as in `irfft`."""
+    """Compute the Fourier transform `kind`, such as "irfft", over the last axes. `x` is already cut to `lengths`."""
     if len(lengths) == 1:
         return xp.irfft(x, lengths[0]) if kind == "irfft" else getattr(xp, kind)(x)
     if kind == "irfft" and lengths[-1] % 2:
@@ -142,19 +151,19 @@ def transformed(xp: Importer, kind: str, x: Any, lengths: Sequence[int]) -> Any:
 
 
 def polygamma(xp: Importer, orders: Any, x: Any) -> Any:
-    """The catalogue has the order as an option, so each one that occurs is a step."""
+    """Compute polygamma in one step for each distinct order, since the catalogue's op takes the order as an option."""
     wanted, x = xp.known(orders).astype(float), xp.broadcast_to(x, np.broadcast_shapes(orders.shape, x.shape))
-    each = np.unique(wanted)
-    if not each.size or (each < 0).any() or (each % 1 != 0).any():
+    distinct = np.unique(wanted)
+    if not distinct.size or (distinct < 0).any() or (distinct % 1 != 0).any():
         raise Unmapped
-    values = [xp.polygamma(x, int(n)) if n else xp.digamma(x) for n in each]
-    for n, value in zip(each[1:], values[1:], strict=True):
+    values = [xp.polygamma(x, int(n)) if n else xp.digamma(x) for n in distinct]
+    for n, value in zip(distinct[1:], values[1:], strict=True):
         values[0] = xp.where(np.asarray(wanted == n), value, values[0])
     return values[0]
 
 
 def in_float32(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function(xp, *arrays)`, computed in float32 for 16-bit arrays and rounded once, as a fused kernel does."""
+    """Wrap `function(xp, *arrays)` to compute 16-bit arrays in float32, to be rounded once as in a fused kernel."""
 
     def fused(xp: Importer, *arrays: Any, **options: Any) -> Any:
         dtype = arrays[0].dtype

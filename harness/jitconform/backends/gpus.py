@@ -1,4 +1,4 @@
-"""The NVIDIA cards of this machine. The driver's own tool is asked, so no framework loads and CUDA does not start."""
+"""The NVIDIA cards of this machine, read from `nvidia-smi` so that no framework loads and CUDA does not start."""
 
 import os
 import re
@@ -13,13 +13,13 @@ REHEARSAL = "JITCONFORM_REHEARSAL"
 @dataclass(frozen=True)
 class Cards:
     ids: tuple[str, ...] = ()
-    """Those that a process may use, as `CUDA_VISIBLE_DEVICES` names them."""
+    """The cards that a process may use, as `CUDA_VISIBLE_DEVICES` names them."""
     model: str | None = None
-    """With the driver's version."""
+    """The cards' model names, each with the driver's version."""
 
 
 def is_rehearsal() -> bool:
-    """Whether a device of the CPU's that is not the host stands in for the GPU. `ci/gpu-rehearse` asks for that."""
+    """Return whether a CPU device other than the host's stands in for the GPU, as `ci/gpu-rehearse` requests."""
     return bool(os.environ.get(REHEARSAL))
 
 
@@ -40,7 +40,7 @@ def cards() -> Cards:
 
 @cache
 def has_tf32(device: str) -> bool:
-    """Whether the device has TF32, as cards from compute capability 8.0 on do. One that does not say may have it."""
+    """Return whether the device has TF32, as cards do from compute capability 8.0. If that is unknown, assume so."""
     if device != "gpu":
         return False
     capabilities = re.findall(r"(?m)^(\d+)\.\d+$", _asked("compute_cap"))
@@ -48,7 +48,7 @@ def has_tf32(device: str) -> bool:
 
 
 def _asked(fields: str) -> str:
-    """Return a line for each card, or nothing on a machine without NVIDIA's driver."""
+    """Return a line of `nvidia-smi`'s output for each card, or "" on a machine without NVIDIA's driver."""
     query = ("nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader")
     try:
         return subprocess.run(query, capture_output=True, text=True, check=True, timeout=60).stdout

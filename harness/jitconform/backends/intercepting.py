@@ -1,4 +1,7 @@
-"""What the frameworks' interceptors share. Each is the `install` of its backend's module `intercepting`."""
+"""The parts of `--jit-intercept` that both frameworks share.
+
+An interceptor records the compiled calls that a test makes. Each backend has one: `install` in its `intercepting.py`.
+"""
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -13,7 +16,7 @@ from jitconform.model.case import Function, InterceptedCase
 from jitconform.model.policy import Policy
 
 Replay: TypeAlias = Callable[[], AbstractContextManager[InterceptedCase]]
-"""A scope in which a call can be judged as it was made. Entering it may raise `NotApplicable`."""
+"""Opens a scope in which a recorded call can be judged as it was made. Entering it may raise `NotApplicable`."""
 
 UNDER_A_TRACE, RAISED = "it was called under another trace", "it raised"
 _is_paused = ContextVar("is_paused", default=False)
@@ -21,7 +24,7 @@ _is_paused = ContextVar("is_paused", default=False)
 
 @dataclass
 class RecordedCall:
-    """A function's first call with some signature. An interceptor sets either `replay` or `left_out`."""
+    """A function's first call with one signature. An interceptor sets `replay`, or gives a reason in `left_out`."""
 
     framework: str
     name: str
@@ -32,12 +35,12 @@ class RecordedCall:
 
 class Listener(Protocol):
     plain_too: bool
-    """Whether it also wants TensorFlow's functions that do not ask for XLA."""
+    """True if the listener also wants the `tf.function`s that do not set `jit_compile=True`."""
 
     def wants(
         self, recorded: RecordedCall, function: object, signature: Hashable, values: int, seen: set[Hashable]
     ) -> bool:
-        """Whether the call is to be recorded. `seen` is for the listener, and lives as long as the function."""
+        """Return whether to record the call. The listener keeps in `seen` what must live as long as the function."""
 
 
 def is_paused() -> bool:
@@ -54,7 +57,7 @@ def not_intercepted() -> Iterator[None]:
 
 
 def case_of(
-    recorded: RecordedCall, function: Function, arguments: Arguments, device: str, **own: Any
+    recorded: RecordedCall, function: Function, arguments: Arguments, device: str, **fields: Any
 ) -> InterceptedCase:
     return InterceptedCase(
         name=recorded.name,
@@ -66,5 +69,5 @@ def case_of(
         devices=(device,),
         checks=("values",),
         policy=Policy(needs_verdict=False),
-        **own,
+        **fields,
     )

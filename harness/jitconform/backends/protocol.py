@@ -1,7 +1,11 @@
-"""All that the harness asks of a framework.
+"""The interface that the harness needs from a framework.
 
 A backend is a line in `model/installed.py`, a column of the catalogue, and a package with two modules: `driver`, whose
 `DRIVER` is a `Driver` class, and `dialect`, whose `DIALECT` is a `Dialect`.
+
+A path names one array of a pytree, such as `result['loss']`. A site is one op of a trace, with the calls, branches and
+loops that lead to it. A cut is an intermediate value that a copy of the compiled function hands out, so that a long
+function can be judged in short pieces. A blocker is an op that stops compilation.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -34,24 +38,24 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Call:
-    """A function of a framework's arrays, and NumPy arguments for it."""
+    """A function that takes a framework's arrays, together with NumPy arguments for it."""
 
     function: Function
     arguments: Arguments
     native: bool = False
-    """It is the user's own call, so that the function gets its arguments as the compiler's wrapper rebuilds them."""
+    """True for the user's own call. Its arguments are then rebuilt as `jax.jit` would, which sorts dict keys."""
     jit_compile: bool = False
-    """It is compiled even if it is wrapped in a way that does not ask for that."""
+    """True to compile the function even if the user's own wrapper does not ask for XLA."""
     wide: bool = False
-    """It uses 64-bit dtypes although no argument has one."""
+    """True if the function uses 64-bit dtypes although no argument has one."""
     unknown_shapes: bool = False
-    """It is compiled from a trace that knows its arguments' ranks and no more."""
+    """True to compile from a trace that knows the arguments' ranks but not their sizes."""
     is_sharded: bool = False
-    """Its function comes from `Driver.sharded`."""
+    """True if the function comes from `Driver.sharded`."""
     more: Sequence[Sequence[Array]] | None = None
-    """Further arrays to call the compiled function on. The result is then a list, with that of each call."""
+    """The arrays for further calls of the compiled function. The result is then a list with each call's result."""
     wrapped: dict[str, Any] = field(default_factory=dict, init=False, compare=False)
-    """By framework, the compiler's wrapper, which a driver keeps so that the next run does not trace again."""
+    """The `jax.jit` or `tf.function` wrapper for each framework, kept so that the next run does not trace again."""
 
     @property
     def needs_64_bits(self) -> bool:
@@ -62,84 +66,90 @@ class Call:
         return replace(self, arguments=self.arguments.holding(arrays)).sharing(self.wrapped)
 
     def sharing(self, wrapped: dict[str, Any]) -> "Call":
-        """Return the call with the wrappers of other calls of the same function."""
+        """Return a copy of the call that uses `wrapped`, the wrappers of other calls of the same function."""
         vars(shared := replace(self))["wrapped"] = wrapped
         return shared
 
     def on(self, arrays: Sequence[Any], function: Function | None = None) -> Any:
-        """Call the function, or a stand-in for it, with these in place of the NumPy arrays."""
+        """Call the function, or `function` if it is given, with `arrays` in place of the NumPy arrays."""
         args, kwargs = self.arguments.rebuild(arrays)
         return (function or self.function)(*args, **kwargs)
 
     def placed(self, place: Callable[[Array, Any], Any]) -> list[Any]:
-        """`place(array, given)` for each array. One of a framework's arrays that was passed twice is placed once."""
-        made: dict[tuple[int, int], Any] = {}
+        """Return `place(array, given)` for each array, where `given` is the framework's array that the user passed.
+
+        A framework's array that was passed twice is placed only once.
+        """
+        on_device: dict[tuple[int, int], Any] = {}
         keys = []
         for slot, array in zip(self.arguments.slots, self.arguments.arrays, strict=True):
             keys.append(key := (id(array), slot.leaf if slot.given is None else -1))
-            if key not in made:
-                made[key] = place(array, slot.given)
-        return [made[key] for key in keys]
+            if key not in on_device:
+                on_device[key] = place(array, slot.given)
+        return [on_device[key] for key in keys]
 
 
 @dataclass(frozen=True)
 class TraceInfo:
-    """What a trace shows of a function."""
+    """The facts about a function that can be read from its trace."""
 
     is_traced: bool = False
-    """False if tracing raised, or was not tried. The rest then says nothing."""
+    """False if tracing raised or was not tried. The other fields then mean nothing."""
     variables: Mapping[str, Any] = field(default_factory=dict)
-    """The mutable arrays that it uses, by name."""
+    """The mutable arrays that the function uses, by name."""
     writes_variables: bool = False
     generators: frozenset[str] = frozenset()
-    """The names of the variables that a random op updates itself. Their state is as open as its stream."""
+    """The names of the variables that a random op updates itself. XLA may change their state along with the stream."""
     unrestorable: tuple[str, ...] = ()
-    """In words, the state other than variables that it changes, such as an iterator's."""
+    """A description of each state that the function changes and that is not a variable, such as an iterator."""
     draws_random: bool = False
     has_random_state: bool = False
-    """Its draws come from a state of the framework's, so that no two runs have the same."""
+    """True if the function draws from a random state of the framework's, so that each run has different draws."""
     stops_gradient: bool = False
     has_own_derivatives: bool = False
-    """It has loops, branches or custom rules, which are differentiated in another way from outside a compiled call."""
+    """True if the trace has loops, branches or custom rules.
+
+    Their gradient is built in another way when it is taken from outside a compiled call.
+    """
     ops: frozenset[str] = frozenset()
-    """The framework's own names for the ops in it."""
+    """The framework's own names for the ops in the trace."""
 
 
 @dataclass(frozen=True)
 class TimedCalls:
-    """One call with and without XLA. Each function makes it and waits for its results; neither has run yet."""
+    """Functions that make one call, with and without XLA, and wait for its results. Neither has run yet."""
 
     with_xla: Callable[[], object]
     without_xla: Callable[[], object]
     peak_bytes: Callable[[], int | None] = lambda: None
     fixed: Callable[[], Sequence[str]] = tuple
-    """The paths of the arrays whose values, and not only their shapes, are compiled in."""
+    """Returns the paths of the arrays whose values, and not only their shapes, are compiled into the executable."""
 
 
 class Trace(Protocol):
     @property
     def has_fixed_draws(self) -> bool:
-        """Whether following it has fixed some draws that a compiled call cannot repeat."""
+        """Return whether importing the trace fixed the values of random draws that a compiled call cannot repeat."""
 
     @property
     def draws_as_eagerly(self) -> bool:
-        """Whether those are the draws of the run that `Driver.eager_with_draws` made."""
+        """Return whether the fixed draws are the same as in the run that `Driver.eager_with_draws` made."""
 
     @property
     def outline(self) -> Outline: ...
 
     def describe(self, site: Site) -> tuple[str, Place]:
-        """The framework's name for the op at a site, and its place."""
+        """Return the framework's name for the op at a site, and the op's source location."""
 
     def functions_at(self, site: Site) -> Sequence[str]:
-        """The names of the framework's Python functions that made the op at a site, the outermost first."""
+        """Return the names of the framework's Python functions that made the op at a site, the outermost first."""
 
     def __call__(self, xp: Importer, arrays: Sequence[Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Follow it with `xp`. Returns the results by their paths, and the final values of the variables by name."""
+        """Interpret the trace with `xp`. Return the results by path, and the variables' final values by name."""
 
 
 class Differentiator(Protocol):
-    """The primals may include the weights that `Tracer.weights` returned."""
+    """A framework's automatic differentiation. The primals may include the weights that `Tracer.weights` returned."""
 
     def vjp(self, function: Flat, primals: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]: ...
 
@@ -152,81 +162,84 @@ class Values(Protocol):
     def is_array(self, value: Any) -> bool: ...
 
     def is_traced(self, value: Any) -> bool:
-        """Whether it is a tracer or a symbolic tensor, which is useless once its trace has ended."""
+        """Return whether the value is a tracer or a symbolic tensor, which is useless once its trace has ended."""
 
     def variable_identity(self, value: Any) -> int | None:
-        """Something that all objects for one variable share. None for what is no variable."""
+        """Return a number that all Python objects for one variable share, or None if the value is not a variable."""
 
     def is_unrestorable(self, value: Any) -> bool:
-        """Whether it holds state of the framework's that cannot be put back, as an iterator does."""
+        """Return whether the value holds framework state that cannot be restored, as a `tf.data` iterator does."""
 
     def to_numpy(self, value: Any) -> Array:
-        """The contents of an array, a variable or a weight."""
+        """Return the contents of an array, a variable or a weight."""
 
     def assign(self, variable: Any, value: Array) -> None: ...
 
     def named_leaves(self, nest: Any) -> dict[str, Any]:
-        """The arrays of a result by their paths, through the framework's own containers too."""
+        """Return the arrays of a result by path, including those inside the framework's own containers."""
 
 
 class Tracer(Protocol):
     """Traces a call without running it."""
 
     def trace_info(self, call: Call) -> TraceInfo:
-        """Empty where the function cannot be traced."""
+        """Return what the call's trace shows, or an empty `TraceInfo` if the function cannot be traced."""
 
     def traced(self, call: Call, variables: Mapping[str, Any], weights: Sequence[Any] = ()) -> Trace:
-        """The trace that the compiler is given. Raises `Unimportable` if there is none.
+        """Return the trace that the compiler is given. Raise `Unimportable` if tracing fails.
 
-        After the call's arrays it takes the values of the `weights`.
+        The trace takes the call's arrays, followed by the values of the `weights`.
         """
 
     def traced_for_rules(self, call: Call, weights: Sequence[Any]) -> Trace:
-        """Such a trace, which can note the derivative rules of its ops as it is followed."""
+        """Return a trace like that of `traced`, which can record its ops' derivative rules as it is imported."""
 
     def trace_contents(self, call: Call) -> Sequence[object]:
-        """The ops and constants of a fresh trace, to compare with another's. Empty if it cannot be traced."""
+        """Return the ops and constants of a fresh trace, to compare with another. Return none if tracing fails."""
 
     def weights(self, call: Call, trace_info: TraceInfo, found: Reachable) -> Mapping[str, Any]:
-        """By name, the trainable weights that the function uses without receiving them as arrays."""
+        """Return, by name, the trainable weights that the function uses without receiving them as arguments."""
 
     def open_axes(self, call: Call) -> Sequence[Sequence[int]]:
-        """For each array, the axes whose size the function's signature leaves unknown. Empty if it has none."""
+        """Return each array's axes whose size the function's signature leaves unknown, or [] without a signature."""
 
 
 class Inspector(Protocol):
-    """Asks the compiler about a call, for what is no verdict on its values."""
+    """Asks the compiler about everything but a call's values: what it refuses, and how fast its code is."""
 
     def blockers(self, call: Call, trace_info: TraceInfo, refusal: Raised | None) -> Sequence[Blocker]:
-        """What made the compiler refuse the call, and what it compiles to something that means less."""
+        """Return the ops that made the compiler refuse the call, and those that it weakens, as it drops asserts."""
 
     def timed_calls(self, call: Call) -> AbstractContextManager[TimedCalls]:
-        """A scope in which the call can be timed."""
+        """Return a scope in which the call can be timed."""
 
     def traces_without_xla(self, call: Call) -> bool:
-        """Whether a call that was refused at tracing would work with XLA turned off."""
+        """Return whether a call that failed during tracing would work with XLA turned off."""
 
     def refusal_to_lower(self, call: Call, platform: str) -> Raised | None:
-        """What tracing and lowering for "cuda" or "cpu" raise. Asked only if the framework `lowers_for_cuda`."""
+        """Return the error from tracing and lowering for "cuda" or "cpu", or None.
+
+        Only a framework that has `lowers_for_cuda` is asked.
+        """
 
     def refusal_on_a_gpu(self, call: Call, card: str | None) -> Raised | None:
-        """What compiling for a GPU raises, on a machine without one. TensorFlow is given no card."""
+        """Return the error from compiling for a GPU on a machine without one. For TensorFlow, `card` is None."""
 
     def blockers_on_a_gpu(self, call: Call, card: str | None, refusal: Raised) -> Sequence[Blocker]: ...
 
 
 class Driver(Machine, Differentiator, Values, Protocol):
-    """One framework on one device. Its runs never raise what the function raises: they return it."""
+    """Runs calls in one framework on one device. If the function raises, a run returns the exception as `Raised`."""
 
     module: ModuleType
     compiles_eager_ops: bool
-    """Whether running one op eagerly is the same compile over again."""
+    """True if XLA compiles eager ops too, so that the eager run of a single op only repeats the compiled run."""
     inventory_title: str
     shards: int
-    """Among how many devices `sharded` splits an array."""
+    """The number of devices among which `sharded` splits an array."""
 
     def __init__(self, device: str, matmul: str | None) -> None:
-        """Raises `SetupError` if the framework does not see the device. `matmul` is as in `Case`."""
+        """Raise `SetupError` if the framework does not see the device. `matmul` is the precision, as in `Case`."""
 
     @property
     def tracer(self) -> Tracer: ...
@@ -234,7 +247,7 @@ class Driver(Machine, Differentiator, Values, Protocol):
     @property
     def inspector(self) -> Inspector: ...
 
-    # Without a device
+    # Methods that need no device
 
     @staticmethod
     def prepare(cpus: int) -> None:
@@ -242,23 +255,23 @@ class Driver(Machine, Differentiator, Values, Protocol):
 
     @staticmethod
     def caching(cell: str) -> AbstractContextManager[None]:
-        """A scope in which the framework's persistent cache stores what this cell compiles."""
+        """Return a scope in which the framework's persistent cache stores what this cell compiles."""
 
     @staticmethod
     def inventory() -> set[str]:
-        """The names of the ops that the suites could cover."""
+        """Return the names of the framework's ops that the suites could cover."""
 
     @staticmethod
     def unpack(value: Any) -> Container | None:
-        """One of the framework's own containers, taken apart. None for anything else."""
+        """Split one of the framework's own containers into its leaves. Return None for any other value."""
 
     @staticmethod
     def home_of(value: Any) -> str | None:
-        """For a variable that compiled code can use only on its own device, "cpu" or "gpu"."""
+        """Return "cpu" or "gpu" for a variable that compiled code can use only on that device, and otherwise None."""
 
     @staticmethod
     def devices(platform: str) -> Sequence[str]:
-        """The names, such as "cpu:1", of those that the framework sees."""
+        """Return the names, such as "cpu:1", of the devices that the framework sees on this platform."""
 
     # Runs
 
@@ -266,28 +279,31 @@ class Driver(Machine, Differentiator, Values, Protocol):
         """Run under the compiler. A function that the user has already wrapped is run as given."""
 
     def eager(self, call: Call) -> Run:
-        """Run op by op, also through any compiled function that it calls."""
+        """Run the function op by op, including any compiled function that it calls."""
 
     def as_written(self, call: Call) -> Run:
-        """Just call the function, so that only what it compiles itself is compiled."""
+        """Call the function directly, so that only the parts that it compiles itself are compiled."""
 
     def eager_with_draws(self, call: Call, trace: Trace) -> Run:
-        """An eager run, whose random draws become those of the trace's program. Asked only if it `has_random_state`."""
+        """Run eagerly, and make that run's random draws the draws of the trace's program.
+
+        This is called only for a function that `has_random_state`.
+        """
 
     def compiled_with_draws(self, call: Call, trace: Trace) -> Run | Uncompiled:
-        """A compiled run with the fixed draws of the trace's program. Asked only if it `has_fixed_draws`."""
+        """Run compiled, with the fixed draws of the trace's program. Called only if the trace `has_fixed_draws`."""
 
     def compiled_with_cuts(self, call: Call, trace: Trace, cuts: Cuts) -> Run | Uncompiled:
-        """A compiled run of a copy of the trace, which gives each cut the values that it had there."""
+        """Compile and run a copy of the trace, and store in each cut the values that the run had there."""
 
     def with_numbers_traced(self, call: Call) -> tuple[Sequence[Slot], Run] | None:
-        """The Python numbers that the compiler's wrapper would trace, and the run in which it does.
+        """Return the Python numbers that `jax.jit` would trace, and a compiled run in which they are traced.
 
-        None if there are none, or if the user has wrapped the function and so has said which are static.
+        Return None if there are none, or if the user has wrapped the function and so has said which are static.
         """
 
     def replicas(self, call: Call, plan: Plan) -> Sequence[Run | Uncompiled | None]:
-        """Compile and run every replica. `call` holds the undivided arguments.
+        """Compile and run every replica. `call` holds the arguments before they are split among the replicas.
 
         None stands for a replica that did its part, while another never reached the collective.
         """
@@ -295,45 +311,45 @@ class Driver(Machine, Differentiator, Values, Protocol):
     # Questions about a call
 
     def is_wrapped(self, function: Function) -> bool:
-        """Whether the user has already wrapped it for tracing."""
+        """Return whether the user has already wrapped the function, as in `jax.jit` or `tf.function`."""
 
     def updates_arguments(self, function: Function) -> bool:
-        """Whether the changes that it makes to its arguments reach its caller when it is compiled."""
+        """Return whether the caller sees the compiled function's changes to its arguments, as with `nnx.jit`."""
 
     def why_not_compiled(self, call: Call, *, thorough: bool = False) -> str | None:
-        """Looks at the trace, and if `thorough` at the compiler's own output too."""
+        """Return why XLA would not compile the call, or None. Read the trace and, if `thorough`, XLA's output too."""
 
     def why_undefined(self, plan: Plan) -> str | None:
-        """Why the framework has no way to carry out such a plan, whatever the function."""
+        """Return why the framework cannot carry out this plan for any function, or None if it can."""
 
     # Transformations and scopes
 
     def inline(self, function: Function) -> Function:
-        """`function` as the compiler would see it, for calling inside another function that is traced."""
+        """Return `function` as the compiler would see it, for calling inside another function that is being traced."""
 
     def jit(self, function: Function, **options: Any) -> Function: ...
 
     def vectorised(self, function: Function) -> Function:
-        """`function` over the first axis of each of its arguments."""
+        """Return `function` mapped over the first axis of each of its arguments."""
 
     def sharded(self, function: Function, axis: int) -> Function:
-        """`function` with its arguments and results split along `axis` among the devices, for XLA to partition."""
+        """Return `function` with its arguments and results sharded along `axis`, for XLA to partition."""
 
     def name_scope(self, name: str) -> AbstractContextManager[Any]:
-        """A scope whose name the ops that are traced in it carry into their HLO."""
+        """Return a scope whose name appears in the HLO of the ops that are traced in it."""
 
     def eagerly(self) -> AbstractContextManager[Any]:
-        """A scope in which compiled functions run op by op."""
+        """Return a scope in which compiled functions run op by op."""
 
     def on_device(self) -> AbstractContextManager[Any]:
-        """A scope in which ops run on the driver's device, and at its precision."""
+        """Return a scope in which ops run on the driver's device, and at the driver's matmul precision."""
 
     def matmul_precision(self) -> Precision:
-        """The precision of a matmul that names none of its own."""
+        """Return the precision of a matmul that does not specify one."""
 
 
 def attempt(run: Callable[[], T], raised: Callable[[Exception, Phase], Raised]) -> T | Raised:
-    """What `run` returns, or else what it raised, with the phase that it had entered last."""
+    """Return the result of `run`. If it raises, return `raised(error, phase)` with the last phase that it entered."""
     phases = [Phase.RUN]
     phase_listeners.append(phases.append)
     try:
@@ -347,20 +363,23 @@ def attempt(run: Callable[[], T], raised: Callable[[Exception, Phase], Raised]) 
 
 
 def by_kernel(run: Callable[[], T]) -> T:
-    """Call a framework's own op for the oracle. It may refuse a dtype or an operand with any exception."""
-    if isinstance(ended := attempt(run, Raised.of), Raised):
-        raise KernelError(ended.error) from ended.exception
-    return ended
+    """Call a framework's own op for the oracle.
+
+    The op may refuse a dtype or an operand with any exception, which is raised again as `KernelError`.
+    """
+    if isinstance(result := attempt(run, Raised.of), Raised):
+        raise KernelError(result.error) from result.exception
+    return result
 
 
 def misplaced(platforms: Mapping[str, str], wanted: str) -> Uncompiled | None:
-    """`platforms` says where each array of a result is, by its path."""
+    """Return `Uncompiled` if an array of a result is not on `wanted`. `platforms` maps each path to its platform."""
     stray = ((path, platform) for path, platform in platforms.items() if platform != wanted)
     return next((Uncompiled(f"{path} is on the {at.upper()}, not on the {wanted.upper()}") for path, at in stray), None)
 
 
 def call_op(op: Op, column: str, module: ModuleType, operands: Sequence[Any], options: Mapping[str, Any]) -> Any:
-    """Make an op's one public call in a framework."""
+    """Call the one public function that the catalogue lists for an op in this framework."""
     if (call := getattr(op, column)) is None:
         raise MissingOp(f"{module.__name__} has no call for {op.name}")
     function = attrgetter(call)(module) if isinstance(call, str) else lambda *xs, **kw: call(module, *xs, **kw)

@@ -25,13 +25,13 @@ from typing import Any
 from jitconform.model.installed import FRAMEWORKS
 
 MOST_OBJECTS = 200_000
-"""The search stops here, with the nearest objects found. MobileNetV2 with its optimizer is a tenth of it."""
+"""The breadth-first search stops at this many objects. MobileNetV2 with its optimizer has a tenth as many."""
 _LONGEST = 10_000
-"""A longer list or dict is data, not a model."""
+"""A list or dict with more entries is taken to be data, not a model, and is not searched."""
 _ATOMS = (type(None), bool, int, float, complex, str, bytes)
 _OPAQUE = {"_pytest", "jitconform", "numpy", "pluggy", "scipy", *sys.stdlib_module_names}
 _WRAPPED = ("python_function", "__wrapped__", "fun", "variables", "state")
-"""The attributes of a framework's own objects that lead to the user's. The others lead to graphs and caches."""
+"""The attributes of a framework's objects that lead to the user's objects. The others lead to graphs and caches."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,9 +41,9 @@ class Holder:
     path: str
     owner: Any
     store: Any
-    """A dict or a list. None where the entries are the owner's slots."""
+    """The dict or list that holds the entries, or None if they are the owner's `__slots__`."""
     keys: Collection[str] | None = None
-    """Of a module, the globals that the function names."""
+    """The global names that the function uses, if the holder is a module."""
 
     @property
     def is_object(self) -> bool:
@@ -51,11 +51,11 @@ class Holder:
 
     def entries(self) -> dict[Any, Any]:
         if self.store is None:
-            found = {}
+            values = {}
             for name, slot in _slots(type(self.owner)).items():
-                with suppress(AttributeError, ValueError):  # It is empty.
-                    found[name] = slot.__get__(self.owner)
-            return found
+                with suppress(AttributeError, ValueError):  # The slot is empty.
+                    values[name] = slot.__get__(self.owner)
+            return values
         if self.keys is not None:
             return {key: self.store[key] for key in self.keys if key in self.store}
         return dict(enumerate(self.store) if isinstance(self.store, list | deque) else self.store.items())
@@ -89,29 +89,29 @@ class Reachable:
     objects: list[Any] = field(default_factory=list)
     holders: list[Holder] = field(default_factory=list)
     iterators: list[tuple[str, Any]] = field(default_factory=list)
-    """Python's generators and iterators that the function names itself, each with that name."""
+    """The Python generators and iterators that the function refers to directly, each with its name there."""
 
 
 def reachable(roots: Mapping[str, Any]) -> Reachable:
-    """Search outward from these objects, which are given by name. None of the user's code is run."""
-    found, seen, queue = Reachable(), set(), deque(roots.items())
-    while queue and len(found.objects) < MOST_OBJECTS:
+    """Search outward from `roots`, which maps names to objects. None of the user's code is run."""
+    result, seen, queue = Reachable(), set(), deque(roots.items())
+    while queue and len(result.objects) < MOST_OBJECTS:
         path, value = queue.popleft()
         if type(value) in _ATOMS or id(value) in seen:
             continue
         seen.add(id(value))
-        found.objects.append(value)
+        result.objects.append(value)
         if path.isidentifier() and (type(value) is GeneratorType or type(value).__name__.endswith("_iterator")):
-            found.iterators.append((path, value))
+            result.iterators.append((path, value))
         queue += _fixed_parts(path, value)
         for holder in _holders(path, value):
-            found.holders.append(holder)
+            result.holders.append(holder)
             queue += ((holder.path_of(key), part) for key, part in holder.entries().items())
-    return found
+    return result
 
 
 def is_library(module: str | None) -> bool:
-    """Whether a module is installed, as opposed to being the user's own code or ours."""
+    """Return whether a module is an installed library, as opposed to the user's own code or jitconform's."""
     package = (module or "").partition(".")[0]
     if package.startswith(("jitconform", "__main__")):
         return False
@@ -121,25 +121,25 @@ def is_library(module: str | None) -> bool:
 
 
 def is_a_keras_quantiser(file: str) -> bool:
-    """Whether a custom gradient that is written in this file is Keras's own. All of those are surrogates."""
+    """Return whether a custom gradient in this file is Keras's own. All of Keras's are surrogate gradients."""
     return any(f"keras{os.sep}src{os.sep}{part}{os.sep}" in file for part in ("quantizers", "layers"))
 
 
 def _holders(path: str, value: Any) -> Iterator[Holder]:
     kind = type(value)
     if kind is FunctionType:
-        if _is_users(value.__globals__.get("__name__")):
+        if _is_user_module(value.__globals__.get("__name__")):
             names = list(_names(value.__code__))
             yield Holder("", value.__globals__, value.__globals__, names)
             for name in names:
-                if type(module := value.__globals__.get(name)) is ModuleType and _is_users(module.__name__):
+                if type(module := value.__globals__.get(name)) is ModuleType and _is_user_module(module.__name__):
                     yield Holder(name, vars(module), vars(module), names)
         return
-    if issubclass(kind, type) and _is_users(value.__module__):
+    if issubclass(kind, type) and _is_user_module(value.__module__):
         yield Holder(value.__name__, value, vars(value))
     if issubclass(kind, dict | list | deque) and len(value) <= _LONGEST:
         yield Holder(path, value, value)
-    is_open = kind in (CellType, SimpleNamespace) or not (_package(kind) in _OPAQUE or _is_frameworks(kind))
+    is_open = kind in (CellType, SimpleNamespace) or not (_package(kind) in _OPAQUE or _is_framework_class(kind))
     if is_open and not issubclass(kind, type | ModuleType):
         with suppress(AttributeError):
             yield Holder(path, value, object.__getattribute__(value, "__dict__"))
@@ -164,15 +164,15 @@ def _fixed_parts(path: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield from ((path, part) for part in islice(value, _LONGEST))
     elif kind in (staticmethod, classmethod, property):
         yield path, value.fget if kind is property else value.__func__
-    elif _is_frameworks(kind):
+    elif _is_framework_class(kind):
         for name in _WRAPPED:
             with suppress(Exception):  # Each is a property of some classes, and may raise anything.
                 yield path, getattr(value, name)
-    yield from ((path, base) for base in _users_classes(value if issubclass(kind, type) else kind))
+    yield from ((path, base) for base in _user_classes(value if issubclass(kind, type) else kind))
 
 
-def _users_classes(kind: type) -> list[type]:
-    return [base for base in kind.__mro__ if _is_users(base.__module__)]
+def _user_classes(kind: type) -> list[type]:
+    return [base for base in kind.__mro__ if _is_user_module(base.__module__)]
 
 
 def _names(code: CodeType) -> Iterator[str]:
@@ -186,11 +186,11 @@ def _package(kind: type) -> str:
     return str(kind.__module__).partition(".")[0]
 
 
-def _is_frameworks(kind: type) -> bool:
+def _is_framework_class(kind: type) -> bool:
     return _package(kind).removesuffix("lib") in [framework.module for framework in FRAMEWORKS.values()]
 
 
-def _is_users(module: str | None) -> bool:
+def _is_user_module(module: str | None) -> bool:
     return not is_library(module) and not str(module).startswith("jitconform.")
 
 
@@ -198,7 +198,7 @@ def _slots(kind: type) -> dict[str, Any]:
     if kind is CellType:
         return {"cell_contents": vars(CellType)["cell_contents"]}
     slotted = (vars(base) for base in kind.__mro__ if "__slots__" in vars(base))
-    return {name: slot for own in slotted for name, slot in own.items() if type(slot) is MemberDescriptorType}
+    return {name: slot for members in slotted for name, slot in members.items() if type(slot) is MemberDescriptorType}
 
 
 @cache

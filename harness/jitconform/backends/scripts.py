@@ -1,4 +1,4 @@
-"""How a script for a bug report is written in a framework."""
+"""The templates from which a bug report and its script are written for a framework."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class ReportForm:
-    """A project's form for bug reports: the text for each label, over the fields of `diagnosis.issue`."""
+    """A project's form for bug reports. `fields` maps each label to a template that `diagnosis.issue` fills in."""
 
     address: str
     fields: Mapping[str, str]
@@ -14,7 +14,7 @@ class ReportForm:
 
 @dataclass(frozen=True)
 class Dialect:
-    """How scripts are written in a framework. Using it imports none. Its strings are templates for `str.format`."""
+    """A framework's syntax for scripts, as templates for `str.format`. Using a dialect imports no framework."""
 
     alias: str
     imports: str
@@ -24,27 +24,27 @@ class Dialect:
     tensor: str
     to_numpy: str
     wide: str
-    """Turns 64-bit dtypes on."""
+    """The statement that turns 64-bit dtypes on."""
     only_the_cpu: str
     on_gpu: str
-    """A scope."""
+    """The context manager that runs ops on the GPU."""
     without_tf32: str
     jit: str
     signature: str
-    """Options of `jit` that hide the sizes of these `specs`."""
+    """The options of `jit` that hide the sizes of the arguments, given their `specs`."""
     spec: str
     eagerly: str
-    """Statements around an indented or plain `call`, which set `eager`."""
+    """The statements that evaluate `call` eagerly and assign its result to `eager`."""
     vectorised: str
     sharded: str
-    """Statements that return `function` of its `arguments`, all split along `axis`."""
+    """The statements that return `function` of its `arguments`, all sharded along `axis`."""
     cpus: str
-    """Makes `count` CPU devices."""
+    """The statement that makes `count` CPU devices."""
     scan: str
     cond: str
     while_loop: str
     derivatives: Mapping[str, str]
-    """By mode: statements that return a list, from `function`, its `sources` and their `directions`."""
+    """The statements for each mode, which return the derivatives of `results` by `sources` along `directions`."""
     conjugate: str
-    """Empty unless its complex gradients are the conjugates of those that the oracle has."""
+    """The call that conjugates a complex gradient. It is empty if the framework has the oracle's convention."""
     form: ReportForm
