@@ -1,1 +1,1 @@
-"""What the right answer is, how near to it is near enough, and what is left open."""
+"""The oracle: the right value of each result, its tolerance, and the rules for results that are unspecified."""

@@ -1,4 +1,8 @@
-"""One step of a program, computed by NumPy at higher precision: exactly, or as an honest implementation might."""
+"""Computing one step of a program with NumPy at higher precision, exactly or with simulated rounding errors.
+
+An op's budget is the rounding error that a correct kernel may make. An element is open where a rule in `rules.py`
+leaves its value unspecified.
+"""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,11 +24,11 @@ from jitconform.program.program import Form, Step, Var
 _FLOAT32 = np.dtype(np.float32)
 _MANY = 4096
 _AS_IN_FLOAT64 = 2.0**-20
-"""Times float32's budget, this is 512 times float64's, which covers the error of SciPy's special functions too."""
+"""Scales a float32 budget to 512 times the float64 budget, which covers the error of SciPy's special functions too."""
 
 
 class Noise(Enum):
-    """What becomes of each op's budget. An honest implementation lies among these."""
+    """The ways in which a run turns each op's budget into an error. Together they cover a correct implementation."""
 
     SCATTERED = auto()
     """Each element is off by its whole budget, one way or the other."""
@@ -37,7 +41,7 @@ class Noise(Enum):
 @dataclass(frozen=True)
 class Arithmetic:
     bounded: bool = True
-    """Whether results overflow and underflow as their dtype's do."""
+    """If true, results overflow and underflow as they would in their own dtype."""
     flush_inputs: bool = False
     flush_results: bool = False
     flush_at_random: bool = False
@@ -45,14 +49,14 @@ class Arithmetic:
     saturate: bool = False
     """A result beyond the range of the higher precision itself stays finite, or stays above zero."""
     instead: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
-    """Other references, by op."""
+    """Functions that replace the ops' NumPy references, by op name."""
     noise: Noise | None = None
     gain: float = 1
     """Noise moves each result by this many times its budget."""
     alike_for_each_use: bool = False
-    """Every use of a value sees the same one. Otherwise a sum may see it unrounded, as a fused multiply-add does."""
+    """All uses of a value see the same number. Otherwise a sum may see it unrounded, as a fused multiply-add does."""
     scramble: str | None = None
-    """A rule, whose open elements get arbitrary values."""
+    """The name of a rule. The elements that it leaves open get arbitrary values."""
     on_gpu: bool = False
     has_tf32: bool = False
     worst_case_sums: bool = False
@@ -62,15 +66,15 @@ class Arithmetic:
     only_constants: bool = False
     """Noise moves only the constants and what is computed from them alone. The rest errs as float64 does."""
     weights: Collection[tuple[int, str]] = ()
-    """The `fingerprint`s of constants that are data, and so have no rounding of their own."""
+    """The `fingerprint`s of the constants that are weights. Weights are data, so noise does not move them."""
     shared_constants: Callable[[float, DType], float | None] | None = None
-    """Gives the number that stands for a scalar constant in two programs, from its magnitude and its dtype."""
+    """Maps a scalar constant's magnitude and dtype to the number that two compared programs both use for it."""
     kept_budgets: dict[tuple[Var, DType], Array] | None = field(default=None, compare=False)
-    """Where the budgets of large products are kept for the next run. Each costs as much as the product itself."""
+    """A cache of the budgets of large products, shared between runs. A budget costs as much as the product itself."""
 
     @property
     def is_exact(self) -> bool:
-        """Whether it is the one that gives the right answer."""
+        """Return whether this arithmetic defines the right value: it overflows as the dtype does, and changes no op."""
         return self.bounded and not (
             self.noise
             or self.scramble
@@ -91,7 +95,7 @@ class Applied:
     operands: Sequence[Array]
 
     def open_elements(self, shape: tuple[int, ...] | None = None) -> Array:
-        """A mask of the elements that the op's rule leaves open. By default it has the result's shape."""
+        """Return a mask of the elements that the op's rule leaves open. By default it has the result's shape."""
         if self.op.open is None:
             return np.zeros(self.result.shape, bool)
         masks = self.op.apply(self.op.open.where, self.operands, self.step.options)
@@ -99,14 +103,14 @@ class Applied:
         return np.broadcast_to(mask, shape or self.result.shape)
 
     def impossible(self, got: Array) -> Array:
-        """A mask of the open elements that hold what even the rule does not allow."""
+        """Return a mask of the open elements whose value even the rule forbids, such as an index out of range."""
         if self.op.open is None or self.op.open.among is None:
             return np.zeros(self.result.shape, bool)
         possible = self.op.apply(partial(self.op.open.among, dtypes.widen(got)), self.operands, self.step.options)
         return np.asarray(self.open_elements() & ~possible)
 
     def budget(self, value: Array, arithmetic: Arithmetic, dtype: DType | None = None) -> Array:
-        """The error that the op may make where its exact result is `value`, by default in the result's dtype."""
+        """Return the error that the op may make when its exact result is `value`, by default in the result's dtype."""
         dtype, step = dtype or self.result.dtype, self.step
         if self.op.budget is None or not dtypes.is_inexact(dtype):
             return np.zeros(self.result.shape)
@@ -119,7 +123,7 @@ class Applied:
             Application(value, dtype, self.operands, step.options, part, precision, is_typical, arithmetic.on_gpu)
         )
         if dtypes.bits(dtype) == 64 and not dtypes.HAS_EXTENDED:
-            # The reference has been rounded as often as the op, and nothing shows whether a result was exact.
+            # Without a wider dtype the reference rounds as often as the op, and exact results cannot be recognised.
             allowed = 2 * np.maximum(allowed, dtypes.ulp(value, dtype) / 2 * (value != 0))
         allowed = np.where(np.isfinite(allowed) & np.isfinite(value), allowed, 0)
         if kept is not None and allowed.min(initial=1, where=allowed > 0) > dtypes.tiny(np.dtype(np.float32)):
@@ -128,7 +132,7 @@ class Applied:
 
 
 def widened(value: Any, dtype: DType) -> Array:
-    """`value` in the precision that stands for the exact one of `dtype`. It may be the same array."""
+    """Return `value` in float64, or in `longdouble` if `dtype` has 64 bits. The result may be the same array."""
     array: Array = np.asarray(value)
     if not dtypes.is_inexact(array.dtype):
         return array
@@ -139,14 +143,14 @@ def widened(value: Any, dtype: DType) -> Array:
 
 
 def is_written_exactly(constant: Array, dtype: DType) -> Array:
-    """Whether a widened constant has not been rounded: a whole number, or one of four bits such as 0.75."""
+    """Return where a widened constant counts as unrounded: it is a whole number, or has four bits, as 0.75 does."""
     magnitude = np.abs(constant)
     is_whole = (magnitude % 1 == 0) & (dtypes.ulp(constant, dtype) <= 1)
     return np.asarray((np.frexp(magnitude)[0] * 16 % 1 == 0) | is_whole | np.isinf(constant))
 
 
 def _is_in_range(value: Array, dtype: DType) -> bool:
-    """Whether each element is zero or a normal number of `dtype`. This is faster than rounding them."""
+    """Return whether all elements are zero or normal numbers of `dtype`. This is faster than rounding them."""
     magnitude, tiny = np.abs(value), dtypes.tiny(dtype)
     if not magnitude.max() <= dtypes.largest(dtype):
         return False
@@ -154,21 +158,21 @@ def _is_in_range(value: Array, dtype: DType) -> bool:
 
 
 def fingerprint(array: Array) -> tuple[int, str]:
-    """What two copies of the same weights have in common, whatever their layout."""
+    """Return a key that is equal for two copies of the same weights, even if one is transposed or reshaped."""
     return array.size, f"{np.abs(widened(array, np.dtype(np.float32))).sum():.11e}"
 
 
 class Calculator:
-    """Carries out steps, in the order of their program, in one arithmetic."""
+    """Computes the steps of a program, in order, in one `Arithmetic`."""
 
     def __init__(self, arithmetic: Arithmetic, rng: np.random.Generator) -> None:
         self.arithmetic, self.rng = arithmetic, rng
         self.makers: dict[Var, Step | None] = {}
         self.open_rules: set[str] = set()
-        """The rules that left any element of any step open. A run with noise does not look."""
+        """The rules that left any element of any step open. A run with noise does not collect them."""
         self.left_the_range = False
-        """Whether any result overflowed, or underflowed to zero."""
-        self._of_constants: set[Var] = set()
+        """True once any result has overflowed, or underflowed to zero."""
+        self._from_constants: set[Var] = set()
 
     def constant(self, step: Step) -> Array:
         arithmetic, value, (var,) = self.arithmetic, step.options["value"], step.results
@@ -176,34 +180,34 @@ class Calculator:
         may_be_shared = value.size == 1 and dtypes.is_float(dtype) and 0 < abs(wide.item()) < np.inf
         shared = arithmetic.shared_constants
         if shared and may_be_shared and (number := shared(abs(float(wide.item())), dtype)):
-            # Both programs have rounded it alike, so 16 bits part them no further than 32 would.
+            # Both programs have rounded this constant alike, so even in 16 bits it gets only float32's rounding.
             wide, dtype = np.asarray(np.copysign(number, wide)), max(dtype, _FLOAT32, key=dtypes.bits)
         if not (arithmetic.noise and arithmetic.rounded_constants):
             return wide
         if not dtypes.is_inexact(var.dtype):
-            self._of_constants.add(var)
+            self._from_constants.add(var)
             return wide
         if value.size > 1 and arithmetic.weights and fingerprint(value) in arithmetic.weights:
             return wide
-        self._of_constants.add(var)
+        self._from_constants.add(var)
         gain = arithmetic.gain if arithmetic.only_constants else 1
         error = gain * dtypes.ulp(wide, dtype) / 2 * self._signs(wide.shape)
         return np.where(is_written_exactly(wide, dtype), wide, wide + error)
 
     def operands(self, step: Step, values: Sequence[Array]) -> Sequence[Array]:
-        """The values of the step's operands, as this arithmetic reads them."""
+        """Return the values of the step's operands, with subnormals flushed if this arithmetic flushes inputs."""
         if self.arithmetic.flush_inputs:
             return [dtypes.flush(value, var.dtype) for value, var in zip(values, step.operands, strict=True)]
         return values
 
     def results(self, step: Step, values: Sequence[Array], exact: Sequence[Any] | None = None) -> list[Array]:
-        """`exact` is what the op's reference makes of these values, if the caller has it already."""
+        """Return the step's results. `exact` is the result of the op's reference, if the caller has it already."""
         arithmetic, op, dtype = self.arithmetic, step.op, step.results[0].dtype
         assert isinstance(op, Op)
         require_time()
         operands = given = self.operands(step, values)
-        if arithmetic.only_constants and self._of_constants.issuperset(step.operands):
-            self._of_constants.update(step.results)
+        if arithmetic.only_constants and self._from_constants.issuperset(step.operands):
+            self._from_constants.update(step.results)
         may_fuse = op.fuses and arithmetic.noise is Noise.SCATTERED and not arithmetic.alike_for_each_use
         if may_fuse and dtypes.is_float(dtype) and self._rounds(step):
             pairs = zip(operands, step.operands, strict=True)
@@ -213,22 +217,23 @@ class Calculator:
         elif exact is None or given is not values or op.factors or op.name in arithmetic.instead:
             exact = self._reference(step, op, given)
         self.makers.update(dict.fromkeys(step.results, step))
-        made = zip(step.results, exact, strict=True)
-        return [self._finished(Applied(op, step, var, operands), widened(value, var.dtype)) for var, value in made]
+        outputs = zip(step.results, exact, strict=True)
+        return [self._finished(Applied(op, step, var, operands), widened(value, var.dtype)) for var, value in outputs]
 
     def _is_computed(self, var: Var) -> bool:
         return (maker := self.makers.get(var)) is not None and maker.op is not Form.CONSTANT
 
     def _rounds(self, step: Step) -> bool:
-        """Whether the step errs as its own dtype does."""
+        """Return whether noise gives the step the errors of its own dtype, and not those of float64."""
         is_narrow = bool(step.options.get("is_narrow"))
-        # A program that has such a result as a 16-bit constant of its own is allowed that constant's rounding.
+        # With shared constants, a 16-bit value that is computed from constants gets only float64's errors. If the other
+        # program has that value as a literal, the literal's own rounding covers the difference.
         is_shared = self.arithmetic.shared_constants is not None and step.results[0].dtype.itemsize == 2
-        is_constant = step.results[0] in self._of_constants and not is_shared
+        is_constant = step.results[0] in self._from_constants and not is_shared
         return is_narrow or not self.arithmetic.only_constants or is_constant
 
     def _finished(self, applied: Applied, value: Array) -> Array:
-        """The reference's `value`, as this arithmetic leaves it."""
+        """Apply this arithmetic's scrambling, noise, flushing and overflow to the exact `value`."""
         arithmetic, op, dtype = self.arithmetic, applied.op, applied.result.dtype
         if op.open and op.open.rule == arithmetic.scramble:
             value = np.where(applied.open_elements(), self._arbitrary(value), value)
@@ -241,12 +246,12 @@ class Calculator:
         if arithmetic.flush_at_random:
             value = np.where(self._signs(value.shape) > 0, value, dtypes.flush(value, dtype))
         if arithmetic.flush_results:
-            # A result that is within its budget of the subnormals may be one.
+            # A result that is within its budget of the subnormal range may really be subnormal.
             value = dtypes.flush(value, dtype, applied.budget(value, arithmetic))
         return self._bounded(value, dtype) if arithmetic.bounded and op.budget else value
 
     def _bounded(self, value: Array, dtype: DType) -> Array:
-        """`value`, unless rounding it to `dtype` would overflow, or underflow to zero."""
+        """Return `value` with infinity or zero wherever rounding it to `dtype` would overflow or underflow to zero."""
         if value.size > _MANY and value.dtype == np.float64 and _is_in_range(value, dtype):
             return value
         rounded = value.astype(dtype)
@@ -268,17 +273,17 @@ class Calculator:
         ]
 
     def _saturated(self, step: Step, op: Op, operands: Sequence[Array]) -> list[Array]:
-        met: set[str] = set()
-        with np.errstate(over="call", under="call", call=lambda kind, _: met.add(kind)):
+        flags: set[str] = set()
+        with np.errstate(over="call", under="call", call=lambda kind, _: flags.add(kind)):
             value, *others = self._reference(step, op, operands)
-        if met and op.elementwise and dtypes.is_float(step.results[0].dtype):
+        if flags and op.elementwise and dtypes.is_float(step.results[0].dtype):
             ordinary = reduce(np.logical_and, [np.isfinite(x) & (x != 0) for x in operands])
-            lost = (np.isinf(value) & ("overflow" in met)) | ((value == 0) & ("underflow" in met))
+            lost = (np.isinf(value) & ("overflow" in flags)) | ((value == 0) & ("underflow" in flags))
             value = np.where(ordinary & lost, np.copysign(np.where(value == 0, 1e-307, 1e307), value), value)
         return [value, *others]
 
     def _rounds_anyway(self, applied: Applied) -> Array:
-        """Elements of a sum that may be rounded although they look exact.
+        """Return a mask of the elements of a sum that may be rounded although they look exact.
 
         The higher precision may have absorbed an addend itself. And a compiler may first add up a chain
         of constants, whose sum need not be exact unless they are round numbers.
@@ -312,7 +317,7 @@ class Calculator:
         if not dtypes.is_float(dtype):
             error = error * np.exp(2j * np.pi * self.rng.random(value.shape))
             if not (finite := np.isfinite(value)).all():
-                # An op is held only to such a result's not being finite, so later ones may meet either kind.
+                # A non-finite complex result need only be non-finite, so later ops may get either inf or NaN.
                 value = np.where(finite, value, self.rng.choice([np.inf, complex(np.nan, np.nan)], value.shape))
         value = np.where(budget == 0, value, value + error)
         if noise is Noise.ROUNDED:
@@ -328,7 +333,7 @@ class Calculator:
         return np.where(error == 0, value, value + error * self._signs(value.shape))
 
     def _maybe_unrounded(self, operand: Array, dtype: DType) -> Array:
-        """One use of a value may see it rounded and another not, so each use errs on its own."""
+        """Add one rounding error to `operand`, anew for each use, since only some uses may see it rounded."""
         error = np.nan_to_num(correctly_rounded(Application(operand, dtype, (), {})))
         return np.where(error == 0, operand, operand + error * self._signs(operand.shape))
 
@@ -340,13 +345,13 @@ class Calculator:
 
     def _arbitrary(self, like: Array) -> Array:
         if dtypes.is_inexact(like.dtype):
-            # At a kink it is a share of the slope. Elsewhere it is of any class.
+            # At a kink the value is a fraction of the derivative. Elsewhere it may have any size, or be NaN.
             scales = [1] if self.arithmetic.scramble == "kink" else [1, -1, 1e3, -1e3, np.inf, -np.inf, np.nan]
             return np.asarray(self.rng.random(like.shape) * self.rng.choice(scales, like.shape))
         drawn = self.rng.integers(-(2**62), 2**62, like.shape) >> self.rng.integers(0, 64, like.shape)
         if dtypes.kind(like.dtype) != "integer":
             return np.asarray(drawn).astype(like.dtype)
-        # Conversions and divisions that have no answer most often give one of these.
+        # A conversion or a division whose result is unspecified most often gives the minimum, the maximum, 0 or -1.
         limits = ml_dtypes.iinfo(like.dtype)
         ends = self.rng.choice(np.array([limits.min, limits.max, 0, max(limits.min, -1)], like.dtype), like.shape)
         return np.where(self._signs(like.shape) > 0, ends, np.asarray(drawn).astype(like.dtype))

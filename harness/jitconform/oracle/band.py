@@ -1,4 +1,4 @@
-"""The values that one array of a result may hold."""
+"""The band of a result array: each element's right value, give or take its budget (its tolerance)."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
@@ -10,30 +10,30 @@ from jitconform.model.case import Tolerance
 from jitconform.model.dtypes import Array, DType, Mask
 
 MARGIN = 2
-"""The budget over the largest deviation seen. Sampling falls short of the worst case."""
-_POOLED = 1000
+"""A budget is this multiple of the largest deviation in the runs with noise, since a sample misses the worst case."""
+_MAX_POOLING_FACTOR = 1000
 """In a large program, an element's deviation is lifted towards its array's median by at most this factor."""
-_ENOUGH = 2**16
+_SAMPLE_SIZE = 2**16
 
 Index: TypeAlias = slice | Array
-"""Flat positions."""
+"""Positions in a flattened array."""
 
 
 @dataclass(frozen=True)
 class Band:
-    """`right`, give or take `budget`. NaN, infinities and the sign of zero are exact."""
+    """The values `right`, give or take `budget`. NaN, infinities and the sign of zero must match exactly."""
 
     right: Array
-    """Widened, if it is inexact."""
+    """The right values. Floats and complex numbers are held in higher precision than `dtype`."""
     dtype: DType
     budget: Array | float = 0.0
     unsettled: Mask | bool = False
-    """Elements for which honest evaluations disagree on the class, so that anything goes."""
+    """Elements that are finite, infinite or NaN depending on rounding. Any value is accepted there."""
     signed: Mask | bool = True
-    """Elements where the sign of a zero is settled."""
+    """Elements where a zero must have the right sign."""
 
     def at(self, index: Index) -> "Band":
-        """The band of some elements, as a flat array."""
+        """Return the band of the elements at `index`, as a flat array."""
         parts = (part(each, index, self.right.shape) for each in (self.budget, self.unsettled, self.signed))
         return Band(np.asarray(part(self.right[None], index)), self.dtype, *parts)
 
@@ -67,9 +67,10 @@ class Band:
         return np.asarray((close & ~sign_lost) | infinite | (np.isnan(got) & np.isnan(right)))
 
     def too_loose(self) -> Mask:
-        """Elements whose budget exceeds both their own value and the array's typical one, so that they show little.
+        """Return a mask of the elements whose budget is too wide for a pass to mean much.
 
-        An integer shows little if more than its two neighbours would pass, and a boolean if either value would.
+        A float's budget is too wide if it exceeds both the element's magnitude and the array's median. An integer's is
+        if more than its two neighbours would pass, and a boolean's if either value would.
         """
         if not dtypes.is_inexact(self.dtype):
             is_wide = np.asarray(self.budget) > (0 if dtypes.kind(self.dtype) == "bool" else 1)
@@ -83,7 +84,7 @@ class Band:
         return np.asarray(too_loose & (self.budget > median(magnitude)))
 
     def for_gradient(self) -> Self:
-        """A derivative's zero has no sign, and where it is not finite it does not exist."""
+        """Return the band for a gradient: a zero has no sign, and a non-finite derivative is not judged."""
         return replace(self, signed=False, unsettled=self.unsettled | ~np.isfinite(self.right))
 
     def within(self, tolerance: Tolerance | None) -> Self:
@@ -93,7 +94,7 @@ class Band:
 
 
 class Spread:
-    """How far several evaluations of one array stray from `centre`."""
+    """The largest deviation of each element from `centre`, over several evaluations of one array."""
 
     def __init__(self, centre: Array) -> None:
         self.centre, self.runs = centre, 0
@@ -104,7 +105,7 @@ class Spread:
     def add(self, other: Array) -> None:
         centre, self.runs = self.centre, self.runs + 1
         if not dtypes.is_inexact(centre.dtype):
-            # A rounding edge allows the neighbours that some run reached, and nothing far beyond them.
+            # An integer at a rounding boundary may be off by as much as some run was, and not by far more.
             moved = np.abs(other.astype(np.longdouble) - centre.astype(np.longdouble)).astype(float)
             self.size = np.maximum(self.size, np.where(moved == 1, 1 / MARGIN, moved))
             return
@@ -117,12 +118,14 @@ class Spread:
 
 
 def pooled(deviation: Array, usual: float, suspects: Array | None) -> Array:
-    """Among millions of elements, a few runs leave some with a deviation far below their due, so those are lifted.
+    """Raise the deviations that are below `usual`, the array's median, towards it.
 
-    `suspects` are the right values of elements that failed a screen. One that noise hardly moves is never lifted so far
-    that it could lose all of its value unseen.
+    Among millions of elements, a few runs underestimate the deviation of some by far.
+
+    `suspects` are the right values of the elements that failed the variance screen. If noise hardly moves such an
+    element, it is never raised so far that an error as large as its value could pass.
     """
-    lifted = np.minimum(_POOLED * deviation, usual)
+    lifted = np.minimum(_MAX_POOLING_FACTOR * deviation, usual)
     if suspects is not None:
         most = np.abs(suspects) / (2 * MARGIN)
         lifted = np.where(2 * MARGIN * deviation < most, np.minimum(lifted, most), lifted)
@@ -138,24 +141,24 @@ def part(values: Any, index: Index, shape: tuple[int, ...] | None = None) -> Any
 
 
 def differ(a: Array, b: Array) -> Mask:
-    """Elementwise inequality, under which NaN equals NaN."""
+    """Return a mask of the elements that differ. NaN equals NaN here."""
     return np.asarray((a != b) & ((a == a) | (b == b)))
 
 
 def thinned(values: Array, among: Mask) -> Array:
-    """Those of the values that `among` selects. Of very many, an even sample, which serves as well for a statistic."""
-    step = int(np.count_nonzero(among)) // _ENOUGH | 1
+    """Return the values that the mask `among` selects. If there are very many, return an even sample of them."""
+    step = int(np.count_nonzero(among)) // _SAMPLE_SIZE | 1
     return np.asarray(np.ravel(values)[::step][np.ravel(among)[::step]])
 
 
 def median(magnitudes: Array) -> float:
-    """Of those that are finite and not zero. In a sparse array, such as a one-hot code, the zeros say nothing."""
-    some = thinned(magnitudes, (magnitudes > 0) & (magnitudes < np.inf))
-    return float(np.median(some)) if some.size else 0.0
+    """Return the median of the finite, nonzero magnitudes. The zeros of a sparse or one-hot array would dominate it."""
+    sample = thinned(magnitudes, (magnitudes > 0) & (magnitudes < np.inf))
+    return float(np.median(sample)) if sample.size else 0.0
 
 
 def typical(values: Array) -> float:
-    """The root mean square of the finite values, with the largest tenth cut down to the rest."""
+    """Return the root mean square of the finite values, with the largest tenth clipped to the 90th percentile."""
     magnitudes = np.abs(thinned(values, np.isfinite(values)))
     magnitudes = magnitudes if magnitudes.any() else np.abs(values[np.isfinite(values)])
     if not magnitudes.any():

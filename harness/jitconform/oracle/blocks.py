@@ -1,4 +1,4 @@
-"""Arrays that are too large to hold in double precision, and whose bands are worked out a block at a time."""
+"""Computing the band of a large array a block at a time, since the whole is too large to hold in float64."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,9 +12,9 @@ from jitconform.model.dtypes import Array, Mask
 from jitconform.oracle.band import Band, Index, part
 
 LARGE = 2**17
-"""From so many elements an array is handled in blocks."""
+"""An array with at least this many elements is handled in blocks."""
 BLOCK = 2**15
-"""A few arrays of so many doubles fit a processor's cache, and calling NumPy costs little beside computing them."""
+"""The size of a block. A few float64 blocks fit in the CPU's cache, and NumPy's call overhead is small at this size."""
 _SAMPLE = 2**13
 
 
@@ -27,7 +27,7 @@ def blocks(size: int) -> Iterator[slice]:
 
 
 def sample_of(array: Array) -> tuple[Array, float]:
-    """Return some flat positions, and the share of the array that they stand for.
+    """Return a sample of flat positions, and the fraction of the array that they represent.
 
     They are spread evenly. In a sparse array, such as the gradient for an embedding, they are spread over the values
     that are not zero.
@@ -59,18 +59,18 @@ class Ulps:
 
 
 Source: TypeAlias = Callable[[], Callable[[Index], Band]]
-"""Makes the function that computes a band at some flat positions. That function may hold copies of large arrays."""
+"""A factory for the function that computes a band at given flat positions. That function may hold large copies."""
 
 
 class BandInBlocks(Band):
-    """The band of a large array that has passed. It keeps only a sample, and the means to compute the rest again.
+    """The band of a large array that has passed. It keeps only a sample, and a function that recomputes the rest.
 
     Reading `right` or `budget` computes all of it. So does `replace`, whose result is an ordinary band.
     """
 
     source: Source | None = None
     narrower: Source | None
-    """Of a band inside this one that costs less to compute."""
+    """The source of a tighter band that is cheaper to compute, and so is tried first."""
     positions: Array
     sample: Band
     ulps: Ulps
@@ -89,12 +89,12 @@ class BandInBlocks(Band):
         if not self.source:
             return super().rejects(got)
         at, flat = (self.narrower or self.source)(), got.reshape(-1)
-        found = np.concatenate([at(block).rejects(flat[block]) for block in blocks(got.size)])
-        if self.narrower and (outside := np.flatnonzero(found)).size:
+        rejected = np.concatenate([at(block).rejects(flat[block]) for block in blocks(got.size)])
+        if self.narrower and (outside := np.flatnonzero(rejected)).size:
             at = self.source()
-            for some in (outside[block] for block in blocks(outside.size)):
-                found[some] = at(some).rejects(flat[some])
-        return found.reshape(got.shape)
+            for positions in (outside[block] for block in blocks(outside.size)):
+                rejected[positions] = at(positions).rejects(flat[positions])
+        return rejected.reshape(got.shape)
 
     def accepts_all(self, got: Array, but: Mask | bool = False) -> bool:
         if self.source and not self.sample.accepts_all(part(got, self.positions), part(but, self.positions)):

@@ -1,4 +1,4 @@
-"""The op that stands for a framework's own kernel in an imported program, and its budget."""
+"""Borrowed ops: an op that the catalogue lacks is computed by the framework's own kernel, and gets a generic budget."""
 
 from dataclasses import replace
 
@@ -12,9 +12,10 @@ from jitconform.ops.samples import ordinary, sample
 
 
 def _budget(applied: Application) -> Array:
-    """Nothing is known of the op. Allow what a composed function gets, and four times what rounding its operands does.
+    """Return the budget of an unknown op: 8 ULP, as for a composed function, plus 4 times its rounding sensitivity.
 
-    Both have the array's typical size as their floor, since a sum inside the op may cancel.
+    The sensitivity is how far the result moves when each operand moves by one epsilon. No element gets less than the
+    array's median budget, since a sum inside the op may cancel.
     """
     rng, eps = np.random.default_rng(0), dtypes.eps(applied.dtype)
     moved = applied.options["kernel"]([x * (1 + eps * rng.choice([-1, 1], x.shape)) for x in applied.operands])
@@ -25,9 +26,10 @@ def _budget(applied: Application) -> Array:
 
 
 def borrowed(name: str) -> Op:
-    """An op that a framework's own kernel evaluates.
+    """Return an op that the framework's own kernel evaluates.
 
-    Its option `kernel` takes the operands and returns a tuple. `is_narrow` says that it has no wider dtype to run in.
+    The op's option `kernel` takes the operands and returns a tuple. The option `is_narrow` says that the kernel cannot
+    run in a wider dtype.
     """
     return replace(_BORROWED, name=name)
 

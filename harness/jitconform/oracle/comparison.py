@@ -1,4 +1,4 @@
-"""One array of a compiled result, held against its band."""
+"""One array of a compiled result, compared with its band: the right values and their tolerances."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -23,9 +23,9 @@ class Comparison:
     unjudged: Mask
     rules: tuple[str, ...] = ()
     is_indirect: bool = False
-    """`got` is not the compiled run's own array, but a residual of it, or comes from a run with other draws."""
+    """True if `got` is not the compiled run's own array, but a residual of it, or comes from a run with other draws."""
     left_open: Mask | bool = False
-    """Those of the unjudged elements that a rule leaves open."""
+    """The unjudged elements whose value a rule leaves unspecified."""
     cancelled: Mask | bool = False
     """Elements that cancel to within the rounding of their terms. They are judged, but have no relative error."""
     apart: float = 0.0
@@ -43,22 +43,22 @@ class Comparison:
 
     @property
     def in_blocks(self) -> BandInBlocks | None:
-        """Its band, if that is not held whole."""
+        """Return the band if it is computed a block at a time, and otherwise None."""
         return self.band if isinstance(self.band, BandInBlocks) and self.band.source else None
 
     @property
     def sample(self) -> "Comparison":
-        """Enough of its elements for a statistic. That is all of them, unless its band is not held whole."""
+        """Return a sample of the comparison for statistics, or all of it if the band is in memory."""
         if not (band := self.in_blocks):
             return self
-        own = (self.got, self.eager, self.wrong, self.unjudged, self.left_open, self.cancelled)
-        got, eager, wrong, unjudged, left_open, cancelled = (part(each, band.positions) for each in own)
+        arrays = (self.got, self.eager, self.wrong, self.unjudged, self.left_open, self.cancelled)
+        got, eager, wrong, unjudged, left_open, cancelled = (part(each, band.positions) for each in arrays)
         masks = {"wrong": wrong, "unjudged": unjudged, "left_open": left_open, "cancelled": cancelled}
         return replace(self, band=band.sample, got=got, eager=eager, **masks)
 
     @cached_property
     def resolution(self) -> float | None:
-        """The relative error that the array's median judged element could have had unseen."""
+        """Return the relative error that the array's median judged element could have had without failing."""
         if self.in_blocks:
             return self.sample.resolution
         band = self.band
@@ -72,11 +72,11 @@ class Comparison:
 
     @property
     def eager_differs(self) -> bool:
-        """Mostly the eager result has the compiled one's bits, and need not be judged too."""
+        """Return whether the eager result has other bits than the compiled one. Only then must it be judged too."""
         return self.eager is not None and not dtypes.same_bits(self.eager, self.got)
 
     def excusing(self, rule: Rule, elements: Mask) -> Self:
-        """Those of `elements` that are wrong are not, because of `rule`. The others are untouched."""
+        """Return a copy in which `rule` excuses the wrong elements that the mask `elements` selects."""
         return replace(self.noting(rule, self.wrong & elements), wrong=np.asarray(self.wrong & ~elements))
 
     def noting(self, rule: Rule, elements: Mask) -> Self:
@@ -94,13 +94,13 @@ class Comparison:
         return replace(self.leaving_out(elements), left_open=self.left_open | elements)
 
     def rejecting(self, elements: Mask, band: Band) -> Self:
-        """With further elements that are wrong, by a narrower `band`."""
+        """Return a copy in which `elements` are wrong too, because the narrower `band` rejects them."""
         if not elements.any():
             return self
         return replace(self, band=band, wrong=np.asarray(self.wrong | elements), unjudged=self.unjudged & ~elements)
 
     def excusing_underflow(self) -> Self:
-        """To a device that flushes them, subnormals and zero are one value."""
+        """Excuse differences among subnormals and zero, which are one value to a device that flushes subnormals."""
         right = self.band.right
         if not (self.wrong.any() and dtypes.is_inexact(self.band.dtype)):
             return self

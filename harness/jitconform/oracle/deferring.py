@@ -1,4 +1,4 @@
-"""Putting off the elementwise ops on large arrays, so that a chain of them is computed a block at a time.
+"""Deferring the elementwise ops on large arrays, so that a chain of them is computed a block at a time.
 
 A block stays in the processor's cache, and no value inside the chain is ever held whole. An optimizer's update is such
 a chain, of some 15 ops on every weight.
@@ -27,12 +27,12 @@ _NAMES = (
 )
 ELEMENTWISE = frozenset(_NAMES.split())
 """The ops that may be deferred."""
-_DEEPEST = 40
-"""A value inside a chain is computed again for each use, so a chain that has grown so long is computed and kept."""
+_MAX_DEPTH = 40
+"""A chain this long is computed and kept, since a value inside a chain is recomputed for each use."""
 
 
 class Deferred(Held):
-    """The result of a step that has not been carried out. Reading its value or its variance computes all of it."""
+    """The result of a step that is not computed yet. Reading `value` or `variance` computes the whole array."""
 
     def __init__(self, step: Step, operands: Sequence[Held], origin: Origin, machine: "Deferring") -> None:
         self.var, self.origin, self.step, self.operands, self.machine = step.results[0], origin, step, operands, machine
@@ -60,11 +60,11 @@ class Deferred(Held):
 
 
 class Deferring(Machine):
-    """A machine for the exact arithmetic."""
+    """A machine that defers elementwise ops on large arrays. It works only in exact arithmetic, without noise."""
 
     def apply(self, op: Op, operands: Sequence[Held], options: Mapping[str, Any]) -> Any:
         variables = tuple(x.var for x in operands)
-        if not _may_wait(op, variables):
+        if not _can_defer(op, variables):
             return super().apply(op, operands, options)
         tested = variables[op.data][0].dtype
         like = np.asarray(op.evaluate([dtypes.widen(np.ones(1, x.dtype)) for x in variables], options, tested))
@@ -75,7 +75,7 @@ class Deferring(Machine):
 
     def deferred(self, step: Step, operands: Sequence[Held], origin: Origin) -> Deferred:
         held = Deferred(step, operands, origin, self)
-        if held.depth >= _DEEPEST:
+        if held.depth >= _MAX_DEPTH:
             held.compute()
         return held
 
@@ -84,7 +84,7 @@ class Deferring(Machine):
 
 
 class Chain:
-    """The deferred steps behind some values of one size. Their `leaves` are values that have been computed."""
+    """The deferred steps that compute `ends`, which are values of one size, from the computed values in `leaves`."""
 
     def __init__(self, ends: Sequence[Held]) -> None:
         self.ends, self.links, self.leaves = ends, dict[Deferred, None](), dict[Held, Held]()
@@ -111,7 +111,7 @@ class Chain:
         return [x if x.var.size == 1 else part(x) for x in self.leaves.values()]
 
     def program(self, size: int) -> Program:
-        """Return the steps as they are for so many elements, with an input for each leaf."""
+        """Return the chain as a program on flat arrays of `size` elements, with an input for each leaf."""
         if size not in self._programs:
             new = {x: Var((size,) * (x.var.size > 1), x.var.dtype) for x in (*self.leaves, *self.links)}
             steps = [replace(x.step, operands=tuple(new[y] for y in x.operands), results=(new[x],)) for x in self.links]
@@ -133,25 +133,29 @@ class Chain:
 
 
 def groups(ends: Mapping[str, Held]) -> Iterator[dict[str, Held]]:
-    """Yield the values in groups that are computed together, as a weight is with its optimizer's moments."""
+    """Yield the values in groups that share steps or inputs, as a weight does with its optimizer's moments."""
 
     def behind(x: Held) -> set[Held]:
-        if x not in found:
-            found[x] = {x}.union(
+        if x not in ancestors:
+            ancestors[x] = {x}.union(
                 *(behind(y) for y in (x.operands if isinstance(x, Deferred) else ()) if y.var.size > 1)
             )
-        return found[x]
+        return ancestors[x]
 
-    found: dict[Held, set[Held]] = {}
-    left = sorted(ends, key=lambda path: -len(behind(ends[path])))
-    while left:
-        group = {path: ends[path] for path in left if not found[ends[path]].isdisjoint(found[ends[left[0]]])}
-        left = [path for path in left if path not in group]
+    ancestors: dict[Held, set[Held]] = {}
+    remaining = sorted(ends, key=lambda path: -len(behind(ends[path])))
+    while remaining:
+        group = {
+            path: ends[path]
+            for path in remaining
+            if not ancestors[ends[path]].isdisjoint(ancestors[ends[remaining[0]]])
+        }
+        remaining = [path for path in remaining if path not in group]
         yield group
 
 
 class Outputs(UserDict[str, Any]):
-    """A program's results by their paths. A large one may be computed anew whenever it is read."""
+    """A program's results by path. A deferred result is recomputed each time that it is read."""
 
     def __getitem__(self, path: str) -> Array:
         x = self.data[path]
@@ -166,21 +170,21 @@ def exact_results(program: Program, arrays: Sequence[Array]) -> dict[str, Held]:
     known = {var: Held(var, array, Origin.NOTHING) for var, array in zip(program.inputs, arrays, strict=True)}
     for step, finished in zip(program.steps, program.last_uses, strict=True):
         operands = [known[var] for var in step.operands]
-        made: Sequence[Held]
+        results: Sequence[Held]
         if step.op is Form.CONSTANT:
-            made = [Held(step.results[0], step.options["value"], Origin.NOTHING)]
-        elif isinstance(step.op, Op) and _may_wait(step.op, step.operands) and "kernel" not in step.options:
-            made = [machine.deferred(step, operands, Origin.NOTHING)]
+            results = [Held(step.results[0], step.options["value"], Origin.NOTHING)]
+        elif isinstance(step.op, Op) and _can_defer(step.op, step.operands) and "kernel" not in step.options:
+            results = [machine.deferred(step, operands, Origin.NOTHING)]
         else:
-            made = machine.carried_out(step, operands)
-        known.update(zip(step.results, made, strict=True))
+            results = machine.carried_out(step, operands)
+        known.update(zip(step.results, results, strict=True))
         for var in finished:
             del known[var]
     return {path: known[var] for path, var in program.named_outputs.items()}
 
 
-def _may_wait(op: Op, operands: Sequence[Var]) -> bool:
-    """Its operands must be large and of one shape, or else single numbers."""
+def _can_defer(op: Op, operands: Sequence[Var]) -> bool:
+    """Return whether the op can be deferred: its operands must be large and of one shape, or else scalars."""
     if op.name not in ELEMENTWISE or not callable(op.reference):
         return False
     large = {x.shape for x in operands if x.size != 1}

@@ -1,4 +1,4 @@
-"""A whole program, evaluated in one arithmetic."""
+"""Evaluating a whole program in one `Arithmetic`."""
 
 from collections.abc import Callable, Sequence
 
@@ -13,13 +13,13 @@ from jitconform.program.program import Form, Program, Step, Var
 from jitconform.program.recorder import record
 
 MOST_ITERATIONS = 10_000
-"""Of one `while_loop`."""
+"""The iteration limit of one `while_loop`."""
 
 
 class Evaluation:
     """One run of a program that was recorded for the oracle. It keeps a value only until its last use.
 
-    `watch` is shown the value of each input, and of each result of the program's own steps.
+    `watch` is called with each input and each step's result, but not with the values inside loops and branches.
     """
 
     def __init__(
@@ -46,13 +46,13 @@ class Evaluation:
         self.open_rules, self.left_the_range = self._calculator.open_rules, self._calculator.left_the_range
 
     def applied(self, result: Var) -> Applied:
-        """The call of an op that made `result`, which is the program's last."""
+        """Return the op call that produced `result`. It must be the program's last step."""
         step = self._calculator.makers[result]
         assert step is not None and isinstance(step.op, Op)
         return Applied(step.op, step, result, self._calculator.operands(step, self._read(step.operands)))
 
     def _read(self, variables: Sequence[Var]) -> list[Array]:
-        """An input is widened at its first use, so that a model's weights are never all wide at once."""
+        """Return the variables' values. An input is widened at its first use, so the weights are never all wide."""
         values = [widened(self._values[var], var.dtype) for var in variables]
         self._values.update(zip(variables, values, strict=True))
         return values
@@ -68,7 +68,7 @@ class Evaluation:
         self._values.update(zip(step.results, results, strict=True))
 
     def _run(self, body: Program, values: Sequence[Array], sources: Sequence[Var] = ()) -> list[Array]:
-        """`sources` are the variables that the body's first inputs come from."""
+        """Run a loop's or a branch's body. `sources` are the variables that its first inputs come from."""
         makers = self._calculator.makers
         self._values.update(zip(body.inputs, values, strict=True))
         makers.update(zip(body.inputs, [makers.get(var) for var in sources], strict=False))
@@ -94,14 +94,14 @@ class Evaluation:
             if not self._run(step.bodies[0], carry)[0]:
                 return carry
             carry, sources = self._run(body, carry, sources), body.outputs
-        # Noise can keep a loop from converging. Where it got to is then what an honest run might return.
+        # Noise can keep a loop from converging. Its last carry is then a result that a correct run might return.
         if self._arithmetic.is_exact:
             raise CaseError(f"xp.while_loop does not end within {MOST_ITERATIONS:,} iterations")
         return carry
 
 
 def values_at(program: Program, arrays: Sequence[Array], variables: Sequence[Var]) -> list[Array]:
-    """The exact values of some variables of a program for the oracle, rounded to their dtypes."""
+    """Return the exact values of some variables of a program recorded for the oracle, rounded to their dtypes."""
     if not variables:
         return []
     outputs = Evaluation(program.returning(*variables), arrays, Arithmetic(), np.random.default_rng(0)).outputs
@@ -109,7 +109,7 @@ def values_at(program: Program, arrays: Sequence[Array], variables: Sequence[Var
 
 
 def values_of(program: Program, arrays: Sequence[Array]) -> list[Array]:
-    """What the references make of any program's outputs, rounded to their dtypes."""
+    """Evaluate any program with the ops' NumPy references, and round the outputs to their dtypes."""
     with np.errstate(all="ignore"):
         expanded = record(program, Arguments.of(arrays, {}), for_oracle=True)
         return values_at(expanded, arrays, expanded.outputs)

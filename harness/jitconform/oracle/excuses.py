@@ -1,4 +1,4 @@
-"""Which elements of a comparison an allowed arithmetic or an open rule explains, and which it does not."""
+"""Finding which wrong elements are explained by flushed subnormals, a rewrite or another rule in `rules.py`."""
 
 from dataclasses import replace
 
@@ -19,28 +19,28 @@ def flushes_to(value: Array, comparison: Comparison) -> Mask:
 
 
 def changed(value: Array, right: Array) -> Mask:
-    """Elements that differ, if only in the sign of a zero."""
+    """Return a mask of the elements that differ, even if only in the sign of a zero."""
     if value.dtype.kind != "f":
         return differ(value, right)
     return np.asarray(differ(value, right) | ((right == 0) & (np.signbit(value) != np.signbit(right))))
 
 
 def is_slight(value: Array, right: Array, c: Comparison) -> Mask:
-    """Elements that have changed by far too little to explain their error."""
+    """Return a mask of the elements where `value` differs from `right` by under 1/1000 of the compiled error."""
     if not dtypes.is_inexact(c.band.dtype):
         return np.zeros((), bool)
     return np.asarray(1000 * np.abs(value - right) < np.nan_to_num(c.band.error(c.got), posinf=0))
 
 
 def only_compiled_is_not_finite(c: Comparison) -> Mask:
-    """Among the elements that were not judged."""
+    """Return a mask of the unsettled elements that are finite exactly and eagerly, but not when compiled."""
     if c.eager is None or not dtypes.is_inexact(c.band.dtype) or not np.any(c.band.unsettled):
         return np.zeros((), bool)
     return np.asarray(c.band.unsettled & np.isfinite(c.band.right) & np.isfinite(c.eager) & ~np.isfinite(c.got))
 
 
 def nan_eagerly_too(comparison: Comparison) -> Mask:
-    # There is no eager result where it would only repeat the compiled one.
+    # The eager run is skipped where it would only repeat the compiled one.
     eager = comparison.got if comparison.eager is None else comparison.eager
     return np.asarray(np.isnan(comparison.got) & np.isnan(eager))
 
@@ -58,7 +58,7 @@ def excuse_open(comparison: Comparison, left_open: dict[str, dict[str, Mask]]) -
 
 
 def eager_wrong(comparison: Comparison, left_open: dict[str, dict[str, Mask]]) -> Mask:
-    """Elements that are right compiled and wrong eagerly."""
+    """Return a mask of the elements that are right when compiled and wrong eagerly."""
     band, eager = comparison.band, comparison.eager
     if eager is None or not comparison.eager_differs:
         return np.zeros((), bool)
@@ -72,7 +72,7 @@ def eager_wrong(comparison: Comparison, left_open: dict[str, dict[str, Mask]]) -
 
 
 def could_be_a_coincidence(c: Comparison) -> bool:
-    """Whether a wrong element is not finite, as after a division by a difference that rounds to zero.
+    """Return whether a wrong element is not finite, as after a division by a difference that rounds to zero.
 
     More noise makes such a coincidence rarer, so only more runs can find it.
     """
@@ -80,7 +80,7 @@ def could_be_a_coincidence(c: Comparison) -> bool:
 
 
 def tests_for_equality(step: Step) -> bool:
-    """Whether the step, or one in its bodies, tells floats that coincide from those that are merely close."""
+    """Return whether the step, or a step in its bodies, tells equal floats from floats that are merely close."""
     is_test = step.name in ("equal", "not_equal", "sign") or (step.name == "astype" and step.results[0].dtype == bool)
     inner = (each for body in step.bodies for each in body.steps)
     return (is_test and dtypes.is_inexact(step.tested)) or any(map(tests_for_equality, inner))

@@ -1,4 +1,4 @@
-"""Judging a program that has decompositions in it, by what is unique in them."""
+"""Judging a program with decompositions, such as `qr` or `svd`, whose factors are not unique."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -23,15 +23,19 @@ _UNDONE: dict[str, Callable[[Array, Step], Array]] = {
 
 
 def compare(oracle: DerivedOracle, got: Arrays, eager: Arrays) -> list[Comparison]:
-    """Factors that are all returned are judged by residual. Whatever else their signs decide is judged in magnitude."""
-    program, found, rest = oracle.program, [], dict(got)
+    """Compare a program's results, allowing for any decompositions in it.
+
+    A decomposition whose factors are all returned is judged by its residuals. Any other result that depends on the
+    factors' signs is judged by its absolute values.
+    """
+    program, by_residual, rest = oracle.program, [], dict(got)
     decompositions = [step for step in program.steps if _decomposes(step)]
     if not decompositions:
         return oracle.compare(got, eager)
     factors, eager_factors = _undone(program, got), _undone(program, eager)
     for step in decompositions:
         if not oracle.adjusted and all(var in factors for var in step.results):
-            found += _by_residual(oracle, step, factors, eager_factors)
+            by_residual += _by_residual(oracle, step, factors, eager_factors)
             rest = {path: array for path, array in rest.items() if all(path != factors[v][0] for v in step.results)}
     plain = oracle.compare(rest, eager) if rest else []
     signed = frozenset(
@@ -48,7 +52,7 @@ def compare(oracle: DerivedOracle, got: Arrays, eager: Arrays) -> list[Compariso
         is_sharper = other and not c.wrong.any() and other.unjudged.sum() < c.unjudged.sum()
         return replace(other, path=f"abs({c.path})", is_indirect=True) if other and is_sharper else c
 
-    return [*found, *map(sharper, plain)]
+    return [*by_residual, *map(sharper, plain)]
 
 
 def has_any(program: Program) -> bool:
@@ -60,23 +64,29 @@ def _decomposes(step: Step) -> bool:
 
 
 def _undone(program: Program, arrays: Arrays) -> dict[Var, tuple[str, Array]]:
-    """The variables that these results merely rearrange, each with its result's path and the value that it had."""
-    makers, found = {var: step for step in program.steps for var in step.results}, {}
+    """Undo the transposes, reshapes, conjugates and casts before each result.
+
+    Return, for each variable that is reached, the result's path and the value that the variable had.
+    """
+    makers, origins = {var: step for step in program.steps for var in step.results}, {}
     for path, var in program.named_outputs.items():
         if (array := arrays.get(path)) is not None and array.shape == var.shape:
             while (step := makers.get(var)) and step.name in _UNDONE:
                 array, var = _UNDONE[step.name](array, step), step.operands[0]
-            found[var] = path, array
-    return found
+            origins[var] = path, array
+    return origins
 
 
 def _by_residual(oracle: DerivedOracle, step: Step, *runs: Mapping[Var, tuple[str, Array]]) -> list[Comparison]:
-    """The matrix may have been computed by the function, so its own budget is added to that of each identity."""
+    """Judge one decomposition by its residuals.
+
+    The function may have computed the matrix, so the matrix's own budget is added to the budget of each identity.
+    """
     (matrix,) = next(
         DerivedOracle(oracle.program.returning(*step.operands), oracle.arrays, oracle.rng).bands()
     ).values()
     got, eager = (dict(run[var] for var in step.results if var in run) for run in runs)
     one_call = Program(step.operands, (step,), step.results)
     slack = float(np.max(matrix.budget, initial=0) / max(np.abs(matrix.right).max(initial=0), 1e-300))
-    found = residuals.compare(one_call, [matrix.right], got, eager, slack)
-    return [replace(c, path=f"{c.path}, from {step.name}", is_indirect=True) for c in found]
+    compared = residuals.compare(one_call, [matrix.right], got, eager, slack)
+    return [replace(c, path=f"{c.path}, from {step.name}", is_indirect=True) for c in compared]

@@ -1,4 +1,4 @@
-"""The wrong elements of an array, grouped into faults that a ledger can match and a reader can follow."""
+"""Grouping an array's wrong elements into faults, for the report and for matching with the ledger of known faults."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,14 +14,14 @@ from jitconform.oracle.comparison import Comparison
 
 _KINDS = (Kind.INACCURATE, Kind.ZERO_SIGN, Kind.INFINITY, Kind.NAN_INVENTED, Kind.NAN_DROPPED)
 _FEW_ARGUMENTS = 8
-"""Among more, such as a model's weights, one has the shape of a result only by chance, and says nothing of it."""
+"""With more arguments than this, as with a model's weights, none is shown: shapes match the result's only by chance."""
 _MOST_KEPT = 2**16
-"""A group of more elements is matched only as a whole."""
+"""A ledger entry matches a group with more elements than this only as a whole."""
 
 
 @dataclass(frozen=True)
 class _Elements:
-    """Those of one group, as far as a ledger asks about them."""
+    """The elements of one fault, with only the fields that a ledger entry can match."""
 
     kind: Kind
     ulps: Array
@@ -36,9 +36,9 @@ class _Elements:
 
 
 def faults_of(comparison: Comparison, arguments: Arrays, eagerly_too: Blame) -> list[Fault]:
-    """One fault for each kind and each sort of input, so that a ledger entry can be confined to some.
+    """Return one fault for each kind of error and each class of input, so that a ledger entry can match only some.
 
-    `eagerly_too` is who is at fault where the eager result is as wrong as the compiled one.
+    `eagerly_too` is the blame for an element whose eager result is wrong too.
     """
     band, wrong, shape = comparison.band, comparison.wrong, comparison.got.shape
     got, right, positions = comparison.got[wrong], band.right[wrong], np.flatnonzero(wrong)
@@ -58,7 +58,7 @@ def faults_of(comparison: Comparison, arguments: Arrays, eagerly_too: Blame) -> 
     parts = [part for a in inputs for part in ((a.real, a.imag) if a.dtype.kind == "c" else (a,))]
     keys = kinds
     for part in parts:
-        keys = keys * 32 + _sort_of(part)
+        keys = keys * 32 + _class_of(part)
 
     def fault(group: Array) -> Fault:
         at = group[np.argmax(ulps[group] / np.maximum(budgets[group], 0.5))]
@@ -76,8 +76,11 @@ def faults_of(comparison: Comparison, arguments: Arrays, eagerly_too: Blame) -> 
     return [fault(np.flatnonzero(keys == key)) for key in np.unique(keys)]
 
 
-def _sort_of(values: Array) -> Array:
-    """Below 32: the sign, and zero, subnormal, barely normal, tiny, below one, modest, huge, infinite or NaN."""
+def _class_of(values: Array) -> Array:
+    """Return a class below 32 for each value, from its sign and its magnitude.
+
+    The magnitudes are zero, subnormal, barely normal, tiny, below one, modest, huge, infinite and NaN.
+    """
     wide = values.astype(float)
     dtype = values.dtype if dtypes.is_float(values.dtype) else np.dtype(np.float32)
     tiny, largest = dtypes.tiny(dtype), dtypes.largest(dtype)
@@ -86,21 +89,21 @@ def _sort_of(values: Array) -> Array:
 
 
 def aligned(arguments: Arrays, shape: tuple[int, ...]) -> dict[str, Array]:
-    """Up to three arguments that line up with a result of this shape, element for element."""
-    found = [
+    """Return up to three arguments that line up, element for element, with a result of this shape."""
+    matching = [
         (path, np.broadcast_to(array, shape))
         for path, array in arguments.items()
-        if _spreads_to(array.shape, shape) and dtypes.kind(array.dtype) != "string"
+        if _broadcasts_to(array.shape, shape) and dtypes.kind(array.dtype) != "string"
     ]
-    return dict(found[:3])
+    return dict(matching[:3])
 
 
-def _spreads_to(own: tuple[int, ...], shape: tuple[int, ...]) -> bool:
-    return not own or (len(own) == len(shape) and all(a in (1, b) for a, b in zip(own, shape, strict=True)))
+def _broadcasts_to(source: tuple[int, ...], shape: tuple[int, ...]) -> bool:
+    return not source or (len(source) == len(shape) and all(a in (1, b) for a, b in zip(source, shape, strict=True)))
 
 
 def element(comparison: Comparison, position: int, arguments: Arrays) -> Element:
-    """`position` counts through the flattened array."""
+    """Describe the element at `position` in the flattened array, for a report."""
     got, eager = comparison.got, comparison.eager
     index, band = tuple(map(int, np.unravel_index(position, got.shape))), comparison.band.at(np.array([position]))
     beside = aligned(arguments, got.shape) if len(arguments) <= _FEW_ARGUMENTS else {}
@@ -116,7 +119,7 @@ def element(comparison: Comparison, position: int, arguments: Arrays) -> Element
 
 
 def _text(value: Any, dtype: DType) -> str:
-    """Enough digits to identify a number of that dtype."""
+    """Format a number with enough digits to identify it in `dtype`."""
     if not dtypes.is_inexact(dtype):
         return str(value)
     if dtypes.bits(dtype) <= 16:

@@ -1,8 +1,8 @@
 """Importing a framework's trace as a program.
 
-The trace is followed on the call's own values, and each step is computed as it is noted. So an importer can read any
-shape, index or condition: loops are unrolled, and only the branches that are taken appear. Where such a value depends
-on rounding, a run with noise may go another way, and then follows the trace anew.
+The trace is interpreted on the call's own values, and each step is computed as it is recorded. So an importer can read
+any shape, index or condition: loops are unrolled, and only the branches that are taken appear. Where such a value
+depends on rounding, a run with noise may take another path, so each such run interprets the trace again.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
@@ -29,11 +29,11 @@ from jitconform.program.namespace import Namespace, Value
 from jitconform.program.program import Form, Program, Step, Var
 
 Kernel = Callable[[Sequence[Array], bool], Sequence[Array]]
-"""A framework's own op, from its operands and whether it is to compute in double precision. Raises `KernelError`."""
+"""Runs a framework's own op, given its operands and whether to use double precision. Raises `KernelError`."""
 
 
 class Unmapped(Exception):
-    """An importer has no mapping for a step as it is used here, so the step is borrowed."""
+    """An importer has no mapping for this use of an op, so the op is borrowed: the framework's kernel computes it."""
 
 
 class KernelError(Unimportable):
@@ -46,13 +46,13 @@ class Role(Enum):
     OPERANDS = auto()
     RESULTS = auto()
     CARRY = auto()
-    """What one turn of a loop hands to the next."""
+    """The values that one iteration of a loop passes to the next."""
     CONDITION = auto()
 
 
 @dataclass(frozen=True)
 class Level:
-    """Stands for all random draws: each is this quantile of its distribution."""
+    """A replacement for all random draws: each draw becomes this quantile of its distribution."""
 
     quantile: float
     of_coins: float
@@ -61,44 +61,44 @@ class Level:
 
 @dataclass(frozen=True)
 class ImportOptions:
-    """How a trace is followed."""
+    """Options for importing a trace."""
 
     by_kernels: bool = False
-    """Every op is the framework's own eager kernel, in its own dtype. That is the trace without XLA."""
+    """Run every op with the framework's eager kernel, in its own dtype. That executes the trace without XLA."""
     eager_draws: bool = False
     """Each stateless random op draws as it does eagerly. By default it draws as it does under XLA."""
     level: Level | None = None
     with_places: bool = False
-    """Each step gets its place. That takes time, so it is done only to say where something is wrong."""
+    """Give each step its source location. That takes time, so it is done only to locate a fault."""
     most_work: int | None = None
-    """Past so much `Step.work` in all, the trace is unimportable."""
+    """A trace whose total `Step.work` exceeds this raises `TooLarge`."""
 
 
 @dataclass(frozen=True)
 class Rule:
-    """One use of an op of a framework, or of a function with a custom derivative, that can be differentiated alone."""
+    """One call of a framework's op, or of a function with a custom derivative, that can be differentiated alone."""
 
     site: Site
     operands: Sequence[Value]
-    """The inexact ones."""
+    """The float and complex operands."""
     results: Sequence[Value]
     function: Callable[["Importer", Sequence[Value]], Sequence[Value]]
     vjp: Callable[["Importer", Sequence[Value], Sequence[Array]], Sequence[Value]]
     jvp: Callable[["Importer", Sequence[Value], Sequence[Array]], Sequence[Value]]
     line: Callable[[int], Place] | None = None
-    """For a rule that is not the framework's own, the line that gives the derivative by the operand at a position."""
+    """Maps an operand's position to the source line of its derivative. Only custom rules have this."""
 
 
 Trace = Callable[["Importer", Sequence[Any]], Mapping[str, Any]]
-"""A framework's trace, followed with `xp` on a call's arrays. It returns the results by their paths."""
+"""A function that interprets a framework's trace with `xp`, on a call's arrays. It returns the results by path."""
 
 
 class Importer(Namespace):
-    """The `xp` that importers write in. Beside the ops it can read a value, and borrow a kernel."""
+    """The `xp` namespace that importers are written in. It can also read a value, and borrow a framework's kernel."""
 
     _machine: Machine
     is_differenced = False
-    """Its runs are to give a derivative, so whatever stops a gradient must be written as `stop_gradient`."""
+    """True for finite differences, for which any op that stops a gradient must be written as `stop_gradient`."""
 
     def __init__(
         self,
@@ -110,26 +110,26 @@ class Importer(Namespace):
         super().__init__(machine(Calculator(arithmetic, rng), options.most_work if options else None), IMPORTED)
         self.options, self.inputs = options or ImportOptions(), dict[Var, Array]()
         self.rules: list[Rule] | None = None
-        """Set to a list, it collects them."""
+        """If this is set to a list, the import appends each `Rule` to it."""
         self.borrowed_ops: dict[str, bool] = {}
-        """By name, whether each could be computed in double precision, or has no need to be."""
+        """The borrowed ops by name. True means that the op ran in double precision, or had no need to."""
         self.may_call_back = True
         """A run with noise must not fire a callback that the real run never reached, such as a solver's error."""
         self.read = Origin.NOTHING
-        """What the values that were read depend on."""
+        """The combined origin of the values that the importer has read, such as indices and conditions."""
 
     def given(self, array: Array, dtype: DType | None = None) -> Value:
-        """A new input of the program, such as an argument or a variable. It stands for `dtype`, or for its own."""
+        """Add an input to the program, such as an argument or a variable. `dtype` defaults to the array's own."""
         self.inputs[var := Var(array.shape, dtype or array.dtype)] = array
         return self.wrap(Held(var, array, Origin.NOTHING))
 
     def known(self, x: Value) -> Array:
-        """The value of `x` in its own dtype. The program is then right only for that value."""
+        """Return the value of `x` in its own dtype. The program is then valid only for that value."""
         self.read |= x.held.origin
         return np.asarray(x.held.value).astype(x.dtype, copy=False)
 
     def cut(self, role: Role, values: Sequence[Any]) -> Sequence[Any]:
-        """Return the values to go on with at the current site. Only an importer that judges pieces changes them."""
+        """Return the values to continue with at the current site. Only an importer that judges pieces changes them."""
         return values
 
     def recorded_results(self) -> Mapping[int, Array] | None:
@@ -137,13 +137,13 @@ class Importer(Namespace):
         return None
 
     def drawn(self, x: Value, origin: Origin) -> Value:
-        """`x`, marked as a random draw."""
+        """Return `x`, marked as a random draw."""
         return self.wrap(Held(x.held.var, x.held.value, x.held.origin | origin, x.held.variance, x.held.is_blurred))
 
     def borrow(self, name: str, kernel: Kernel, operands: Sequence[Value]) -> list[Any]:
-        """The results of a framework's own op. One that is not an array of numbers is returned as it is.
+        """Compute an op with the framework's own kernel. A result that is not a numeric array is returned as it is.
 
-        Raises `Unimportable` if the op does.
+        Raises `Unimportable` if the kernel raises.
         """
         require_time()
         if has_callback([name]) and not self.may_call_back:
@@ -178,12 +178,12 @@ class Importer(Namespace):
         return list(map(self.wrap, self._machine.noted(step, held, values or [held[0].value], wide or narrow)))
 
     def program(self, outputs: Iterable[Value], paths: Iterable[str] = ()) -> Program:
-        """The steps so far that these outputs need."""
+        """Return the program of the recorded steps that these outputs need."""
         variables = tuple(x.held.var for x in outputs)
         return Program(tuple(self.inputs), tuple(self._machine.steps), variables, tuple(paths)).pruned()
 
     def as_called(self, program: Program) -> Program:
-        """Return a program of its steps with the same variables, but with a composed op such as `softmax` as one."""
+        """Return `program` with each composed op, such as `softmax`, as one step. The variables stay the same."""
         steps: dict[Step, Step | None] = {step: step for step in program.steps}
         known = {*program.inputs, *program.makers}
         for positions, whole in self._machine.wholes:
@@ -195,7 +195,7 @@ class Importer(Namespace):
 
     @property
     def place(self) -> Place | None:
-        """That of the steps which are noted from now on."""
+        """Return the source location that new steps get."""
         return self._machine.place
 
     @property
@@ -207,12 +207,12 @@ class Importer(Namespace):
         self._machine.site = site
 
     def move_to(self, place: Place | None, op: str = "") -> None:
-        """The next steps come from this op of the framework's."""
+        """Attribute the next steps to this source location and this op of the framework's."""
         self._machine.place, self._machine.traced_as = place, op
 
     @contextmanager
     def at_precision(self, precision: Precision) -> Iterator[None]:
-        """A scope whose matmuls and convolutions have this precision."""
+        """Give this precision to the matmuls and convolutions inside the `with` block."""
         before, self._machine.precision = self._machine.precision, precision
         try:
             yield
@@ -225,19 +225,19 @@ class Importer(Namespace):
 
 
 def has_callback(ops: Iterable[str]) -> bool:
-    """Whether one of these borrowed ops calls back into the user's Python."""
+    """Return whether any of these borrowed ops calls back into the user's Python."""
     return any(name.endswith("callback") for name in ops)
 
 
 def is_numeric(value: Any) -> bool:
-    """Whether it is a NumPy array of numbers or booleans, as opposed to strings, keys or handles."""
+    """Return whether `value` is a NumPy array of numbers or booleans, and not of strings, keys or handles."""
     return isinstance(value, np.ndarray) and dtypes.kind(value.dtype) != "string" and value.dtype.itemsize > 0
 
 
 def _in_double_precision(
     run: Callable[[Sequence[Array]], tuple[Array, ...]], values: Sequence[Array], narrow: Sequence[Array]
 ) -> tuple[Array, ...] | None:
-    """None if the op has no such kernel, or returns a narrower dtype all the same."""
+    """Return the op's results in double precision, or None if it has no such kernel or returns a narrower dtype."""
     try:
         wide = run(values)
     except KernelError:
@@ -253,34 +253,34 @@ class Imported:
     trace: Trace
     options: ImportOptions
     count: int
-    """Of the program's inputs, how many are the call's arrays. The rest are variables."""
+    """The number of the program's inputs that are the call's arrays. The rest are variables."""
     program: Program
     arrays: Sequence[Array]
     outputs: MutableMapping[str, Array]
     open_rules: set[str]
     left_the_range: bool
     origins: Mapping[str, Origin] = field(repr=False)
-    """By path."""
+    """The rounding and the random draws that each output depends on, by path."""
     borrowed: Mapping[str, bool]
-    """By name, whether each op was as good as exact."""
+    """The borrowed ops by name, as in `Importer.borrowed_ops`."""
     depends_on_rounding: bool
-    """Whether a run with noise might have given another program."""
+    """True if an index or a condition depends on rounding, so that a run with noise might give another program."""
     as_called: Program = field(repr=False)
-    """See `Importer.as_called`. Without places it is `program`."""
+    """See `Importer.as_called`. Without source locations this is the same as `program`."""
     kept_budgets: dict[tuple[Var, DType], Array] = field(default_factory=dict, repr=False)
     calls: Sequence[tuple[Step, Site]] = field(default=(), repr=False)
     """See `Machine.calls`. It includes the steps that no output needs."""
 
     @classmethod
     def of(cls, trace: Trace, arrays: Sequence[Array], options: ImportOptions | None = None) -> Self:
-        """Raises `Unimportable`."""
+        """Import a trace in exact arithmetic. Raises `Unimportable`."""
         xp = Importer(Arithmetic(), np.random.default_rng(0), options)
         results = trace(xp, list(map(xp.given, arrays)))
         return cls.after(trace, xp, len(arrays), results)
 
     @classmethod
     def after(cls, trace: Trace, xp: Importer, count: int, results: Mapping[str, Any]) -> Self:
-        """What `xp` has made of a trace that it has followed."""
+        """Collect the program and its values from `xp`, which has already interpreted the trace."""
         numbers = {path: x for path, x in results.items() if isinstance(x, Value)}
         # A draw that an index or a branch depends on may reach any result.
         draws = xp.read & ~Origin.ROUNDING
@@ -303,12 +303,12 @@ class Imported:
 
     @property
     def results(self) -> dict[str, Array]:
-        """The outputs, rounded to their dtypes."""
+        """Return the outputs, rounded to their dtypes."""
         return {path: self.outputs[path].astype(var.dtype) for path, var in self.program.named_outputs.items()}
 
     @property
     def follows_its_run(self) -> bool:
-        """Whether it may have an index, a condition or a quantised value from the compiled run as an input."""
+        """Return whether the program may take an index, a condition or a quantised value from the compiled run."""
         return any(not dtypes.is_inexact(var.dtype) for var in self.program.inputs[self.count :])
 
     @property
@@ -317,11 +317,11 @@ class Imported:
 
     @property
     def drawn(self) -> set[str]:
-        """The paths of the outputs that depend on a draw whose stream compilation changes."""
+        """Return the paths of the outputs that depend on a random draw whose stream compilation changes."""
         return {path for path, origin in self.origins.items() if Origin.OPEN_DRAW in origin}
 
     def again(self, arrays: Sequence[Array], arithmetic: Arithmetic, rng: np.random.Generator) -> Self:
-        """The trace followed anew. A run that goes astray, as past the end of a list, has no outputs."""
+        """Interpret the trace again. A run that fails, as by indexing past the end of a list, has no outputs."""
         xp = Importer(arithmetic, rng, self.options)
         xp.may_call_back = has_callback(self.borrowed)
         given = [

@@ -1,4 +1,4 @@
-"""Structure, shapes and dtypes, which are exact."""
+"""Comparing the layout of results: pytree structure, shapes and dtypes, which must match exactly."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -19,13 +19,13 @@ class Shaped(Protocol):
 
 
 def verdict(got: Arrays, eager: Arrays, right: Mapping[str, Shaped], eagerly_too: Blame) -> Result | None:
-    """The result, unless there are values to compare. `eagerly_too` is at fault if `eager` is laid out wrongly too."""
-    found = mismatch(got, right)
-    return found and replace(found, blame=eagerly_too if mismatch(eager, right) else Blame.COMPILATION)
+    """Return a failure if `got` has the wrong layout, else None. The blame is `eagerly_too` if `eager` has one too."""
+    failure = mismatch(got, right)
+    return failure and replace(failure, blame=eagerly_too if mismatch(eager, right) else Blame.COMPILATION)
 
 
 def mismatch(got: Mapping[str, Shaped], right: Mapping[str, Shaped]) -> Result | None:
-    """The first way in which `got` is not laid out as `right` is."""
+    """Return a failure for the first difference in layout between `got` and `right`, or None."""
     if missing := [path for path in right if path not in got]:
         return divergence(Kind.STRUCTURE, f"{missing[0]} is missing; there is {', '.join(list(got)[:4]) or 'nothing'}")
     if extra := [path for path in got if path not in right]:
@@ -35,13 +35,13 @@ def mismatch(got: Mapping[str, Shaped], right: Mapping[str, Shaped]) -> Result |
         if array.shape != wanted.shape:
             message = f"{path} has shape {array.shape}, and should have {wanted.shape}"
             return replace(divergence(Kind.SHAPE, message), layout=wanted)
-        if (found := dtypes.name(array.dtype)) != wanted.dtype:
-            return replace(divergence(Kind.DTYPE, f"{path} is {found}, and should be {wanted.dtype}"), layout=wanted)
+        if (dtype := dtypes.name(array.dtype)) != wanted.dtype:
+            return replace(divergence(Kind.DTYPE, f"{path} is {dtype}, and should be {wanted.dtype}"), layout=wanted)
     return None
 
 
 def in_common(one: Arrays, other: Arrays) -> tuple[Arrays, Arrays]:
-    """Each without its arrays of all zeros that the other lacks. TensorFlow's None gradient is JAX's zeros."""
+    """Drop from each result the all-zero arrays that the other lacks. TensorFlow's None gradient is JAX's zeros."""
     return (
         {path: array for path, array in one.items() if path in other or array.any()},
         {path: array for path, array in other.items() if path in one or array.any()},

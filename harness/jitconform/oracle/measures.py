@@ -1,4 +1,4 @@
-"""What a result records beside its verdict: its accuracy, the elements that a rule excused, and its digests."""
+"""The figures that a result records beside its verdict: its accuracy, the elements that a rule excused, and digests."""
 
 import hashlib
 from collections.abc import Collection, Iterable, Sequence
@@ -23,10 +23,10 @@ _MOST_EXAMPLES = 4
 
 
 def _ulps(c: Comparison) -> Array:
-    """Flat. Elements that are unjudged, not finite or excused by a rule are `_LEFT_OUT`."""
+    """Return each element's error in ULP, flattened. Unjudged, non-finite and excused elements get `_LEFT_OUT`."""
     band, error = c.band, c.band.error(c.got)
     counted = np.ravel(np.isfinite(error) & (c.wrong | ((error <= band.budget) & ~c.unjudged)))
-    # Finding an element's unit is the slow part, and many elements are exact or left out.
+    # Computing an element's ULP is the slow part, and many elements are exact or left out.
     ulps, inexact = np.where(counted, 0, _LEFT_OUT), np.flatnonzero(counted & np.ravel(error > 0))
     units = dtypes.ulp(np.ravel(band.right)[inexact], band.dtype)
     ulps[inexact] = np.minimum(np.ravel(error)[inexact] / units, _MOST_ULPS)
@@ -43,12 +43,12 @@ def _errors(c: Comparison) -> Ulps:
 
 
 def accuracy(comparisons: Sequence[Comparison], arguments: Arrays) -> Accuracy | None:
-    """None where the result has no inexact element that was judged."""
+    """Return the largest and the mean error in ULP, or None if no float or complex element was judged."""
     measured = [(c, _errors(c)) for c in comparisons if dtypes.is_inexact(c.band.dtype)]
-    if not (count := sum(each.count for _, each in measured)):
+    if not (count := sum(ulps.count for _, ulps in measured)):
         return None
     c, worst = max(measured, key=lambda pair: pair[1].largest)
-    band, mean = c.band.at(np.array([worst.position])), sum(each.total for _, each in measured) / count
+    band, mean = c.band.at(np.array([worst.position])), sum(ulps.total for _, ulps in measured) / count
     ulp, mean_ulp, budget = map(_rounded, (worst.largest, mean, (band.budget / dtypes.ulp(band.right, band.dtype))[0]))
     if not worst.largest:
         return Accuracy(ulp, mean_ulp, budget)
@@ -56,7 +56,11 @@ def accuracy(comparisons: Sequence[Comparison], arguments: Arrays) -> Accuracy |
 
 
 def distance(comparisons: Sequence[Comparison], drawn: Collection[str]) -> Distance | None:
-    """None where the result has no inexact array. An eager run has other draws in the arrays that are `drawn`."""
+    """Return the relative distance from exact of the compiled and the eager run, as medians over the arrays.
+
+    Return None if the result has no float or complex array. The eager run is not measured in the arrays that are
+    `drawn`, since it has other random draws there.
+    """
     compiled, eager = [], []
     for c in (c.sample for c in comparisons if dtypes.is_inexact(c.band.dtype) and not c.is_indirect):
         counted = np.isfinite(c.band.right) & ~np.asarray(c.left_open)
@@ -64,14 +68,14 @@ def distance(comparisons: Sequence[Comparison], drawn: Collection[str]) -> Dista
         if scale := np.abs(right).max(initial=0):
             runs = [c.got] if c.eager is None or c.path in drawn else [c.got, c.eager]
             errors = ((thinned(run, counted).astype(right.dtype) - right) / scale for run in runs)
-            own, *other = (float(np.linalg.norm(error) / np.linalg.norm(right / scale)) for error in errors)
-            compiled.append(own)
-            eager += other
+            of_compiled, *of_eager = (float(np.linalg.norm(error) / np.linalg.norm(right / scale)) for error in errors)
+            compiled.append(of_compiled)
+            eager += of_eager
     # Where most arrays are drawn, the rest are counters and the like, which say nothing of the eager run.
     eager = eager if 2 * len(eager) >= len(compiled) else []
     figures = (np.median(each) if each else np.nan for each in (compiled, eager))
-    own_median, eager_median = (_rounded(each) if np.isfinite(each) else None for each in figures)
-    return None if own_median is None else Distance(own_median, eager_median)
+    compiled_median, eager_median = (_rounded(each) if np.isfinite(each) else None for each in figures)
+    return None if compiled_median is None else Distance(compiled_median, eager_median)
 
 
 def _profile(c: Comparison, arguments: Arrays) -> tuple[float | None, ...]:
@@ -85,7 +89,7 @@ def _profile(c: Comparison, arguments: Arrays) -> tuple[float | None, ...]:
 
 @cache
 def _bins() -> Array:
-    """The bin of a float64, by its top 12 bits: sign and exponent. NaN and infinities go in one past the end."""
+    """Return a table from a float64's top 12 bits, sign and exponent, to its bin. NaN and inf go one past the end."""
     outward = np.digitize(np.arange(2048) - 1023, PROFILE_EDGES)
     bins = np.concatenate([_BINS_PER_SIGN + outward, _BINS_PER_SIGN - 1 - outward])
     bins[[2047, 4095]] = 2 * _BINS_PER_SIGN
@@ -97,22 +101,22 @@ def _rounded(value: float, digits: int = 3) -> float:
 
 
 def excused(comparisons: Sequence[Comparison], arguments: Arrays) -> Excused | None:
-    """The elements that a rule excused. None where each is either what the reference gives, or wrong."""
-    # Random streams excuse no element of an array that has passed in blocks, and its band is dear to compute again.
+    """Summarise the elements that a rule excused. Return None if every element is either in its band or wrong."""
+    # `random-streams` excuses no element of an array that passed in blocks, whose band is slow to compute again.
     ruled = (c for c in comparisons if c.rules and not (c.in_blocks and c.rules == (RANDOM_STREAMS.name,)))
     candidates = ((c, np.flatnonzero(c.band.rejects(c.got) & ~c.wrong)) for c in ruled)
-    found = [(c, positions) for c, positions in candidates if positions.size]
-    if not found:
+    by_array = [(c, positions) for c, positions in candidates if positions.size]
+    if not by_array:
         return None
     return Excused(
-        sum(positions.size for _, positions in found),
-        digest(array for c, positions in found for array in (positions, c.got.flat[positions])),
-        _examples(*found[0], arguments),
+        sum(positions.size for _, positions in by_array),
+        digest(array for c, positions in by_array for array in (positions, c.got.flat[positions])),
+        _examples(*by_array[0], arguments),
     )
 
 
 def _examples(c: Comparison, positions: Array, arguments: Arrays) -> tuple[Element, ...]:
-    """The first for each sort of input, so that two frameworks with the same freedom show the same elements."""
+    """Return the first element of each class of input, so that two frameworks under one rule show the same ones."""
     sorts = np.zeros(positions.size, int)
     for array in aligned(arguments, c.got.shape).values():
         if dtypes.kind(array.dtype) != "complex":
@@ -123,7 +127,7 @@ def _examples(c: Comparison, positions: Array, arguments: Arrays) -> tuple[Eleme
 
 
 def digest(arrays: Iterable[Array]) -> str:
-    """A hash of dtypes, shapes and bits. All NaNs count as one, since devices differ in their sign and payload."""
+    """Hash the arrays' dtypes, shapes and bits. All NaNs are equal, since devices differ in their sign and payload."""
     state = hashlib.sha256()
     for array in arrays:
         state.update(f"{dtypes.name(array.dtype)}{array.shape}".encode())
@@ -138,7 +142,7 @@ def digest(arrays: Iterable[Array]) -> str:
 
 def _bits(array: Array) -> bytes:
     if dtypes.is_inexact(array.dtype):
-        # An extended float has bytes of padding, which hold anything.
+        # A `longdouble` has padding bytes, whose contents are arbitrary.
         array = array.flatten().view(dtypes.real(array.dtype))
         array = array.astype(np.float64) if array.itemsize > 8 else array
         array[np.isnan(array)] = np.nan

@@ -1,4 +1,4 @@
-"""Noting the steps of an imported program, and computing each as it is noted."""
+"""Recording the steps of an imported program, and computing each step as it is recorded."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -22,21 +22,21 @@ from jitconform.program.namespace import Namespace
 from jitconform.program.program import Form, Step, Var
 
 MOST_STEPS = 1_000_000
-"""Of an imported program, with its loops unrolled."""
+"""The most steps that an imported program may have, with its loops unrolled."""
 _SHARED_CONSTANT = 16
-"""A constant of at most so many elements is noted once, however often a loop makes it."""
+"""A constant with at most this many elements is recorded once, however often a loop creates it."""
 
 
 class Unimportable(Exception):
-    """A trace cannot be followed, not even with the framework's own kernels."""
+    """A trace cannot be interpreted, not even with the framework's own kernels."""
 
 
 class TooLarge(Unimportable):
-    """It is past `ImportOptions.most_work`."""
+    """The trace exceeds `ImportOptions.most_work`."""
 
 
 class Origin(Flag):
-    """What a value depends on."""
+    """The sources of variation that a value depends on: rounding, and random draws."""
 
     NOTHING = 0
     ROUNDING = auto()
@@ -54,17 +54,17 @@ class Held:
     value: Array
     origin: Origin
     variance: Array | None = None
-    """In a piece, how far rounding may have moved it; see `pieces.variance`."""
+    """The variance of the value's rounding error. It is set only when judging in pieces; see `pieces.variance`."""
     is_blurred: bool = False
-    """In a piece, whether some op has left it no digit, other than by cancelling."""
+    """True if an op in the current piece has destroyed all the value's digits, other than by cancellation."""
 
 
 Site = tuple[Any, ...]
-"""An op of a framework's trace, after the calls, branches and loops that lead to it."""
+"""The path to an op in a framework's trace: the enclosing calls, branches and loops, and then the op."""
 
 
 class Machine:
-    """Notes each op, and computes it."""
+    """Records each op as a step, and computes it."""
 
     def __init__(self, calculator: Calculator, most_work: int | None) -> None:
         self.calculator, self.steps, self._work_left = calculator, list[Step](), most_work or inf
@@ -72,9 +72,9 @@ class Machine:
         self.site: Site = ()
         self.traced_as, self.precision = "", FULL
         self.wholes: list[tuple[range, Step]] = []
-        """Each call of a composed op as one step, with the positions of the steps that it was noted as."""
+        """Each call of a composed op as one step, with the positions in `steps` of the steps that it expanded to."""
         self.calls: list[tuple[Step, Site]] = []
-        """Each op as the importer called it, so with a composed op as one step, and where in the trace that was."""
+        """Each op that the importer called, with its site in the trace. A composed op is one step here."""
         self._constants: dict[tuple[Any, ...], Held] = {}
 
     def constant(self, value: Array) -> Held:
@@ -83,7 +83,7 @@ class Machine:
             return self._constants[key]
         self.steps.append(step := Step(Form.CONSTANT, (), (Var(value.shape, value.dtype),), {"value": value}))
         self.calculator.makers[step.results[0]] = step
-        # A large one may be a weight, which is widened only while an op uses it.
+        # A large constant may be a weight, which is widened only while an op uses it.
         is_kept_narrow = is_large(value.size) and not self.calculator.arithmetic.noise
         held = Held(step.results[0], value if is_kept_narrow else self.calculator.constant(step), Origin.NOTHING)
         return self._constants.setdefault(key, held) if key else held
@@ -96,12 +96,12 @@ class Machine:
             xp, start, calls = Namespace(self, IMPORTED), len(self.steps), len(self.calls)
             result = op.apply(partial(op.reference.function, xp), list(map(xp.wrap, operands)), options)
             several = isinstance(result, tuple | list)
-            made = tuple(each.held for each in (result if several else [result]))
-            variables = (tuple(x.var for x in each) for each in (operands, made))
+            outputs = tuple(each.held for each in (result if several else [result]))
+            variables = (tuple(x.var for x in each) for each in (operands, outputs))
             whole = Step(op, next(variables), next(variables), options, several=several, place=self._line)
             self.calls[calls:] = [(whole, self.site)]
             self.wholes.append((range(start, len(self.steps)), whole))
-            return made if several else made[0]
+            return outputs if several else outputs[0]
         tested = operands[op.data][0].var.dtype
         values = [widened(x.value, x.var.dtype) for x in operands]
         exact = op.evaluate(values, options, tested)
@@ -109,8 +109,8 @@ class Machine:
         results = [Var(x.shape, op.result_dtype(x, tested, options)) for x in each]
         used, several = tuple(x.var for x in operands), isinstance(exact, tuple)
         step = Step(op, used, tuple(results), options, several=several, precision=self.precision)
-        made = self.noted(step, operands, values, each)
-        return made if step.several else made[0]
+        outputs = self.noted(step, operands, values, each)
+        return outputs if step.several else outputs[0]
 
     def noted(
         self, step: Step, operands: Sequence[Held], values: Sequence[Array], exact: Sequence[Array]
@@ -119,7 +119,7 @@ class Machine:
         return self.computed(step, operands, values, exact, origin)
 
     def note(self, step: Step, operands: Sequence[Held]) -> tuple[Step, Origin]:
-        """Return the step as it was noted, and the origin of its results."""
+        """Record the step. Return it with its source location, and return the origin of its results."""
         assert isinstance(step.op, Op)
         if len(self.steps) >= MOST_STEPS:
             raise Unimportable(f"with its loops unrolled it has more than {MOST_STEPS:,} steps")
@@ -142,8 +142,8 @@ class Machine:
         exact: Sequence[Array] | None,
         origin: Origin,
     ) -> tuple[Held, ...]:
-        made = zip(step.results, self.calculator.results(step, values, exact), strict=True)
-        return tuple(Held(var, value, origin) for var, value in made)
+        pairs = zip(step.results, self.calculator.results(step, values, exact), strict=True)
+        return tuple(Held(var, value, origin) for var, value in pairs)
 
     @property
     def _line(self) -> Place | None:
@@ -156,11 +156,11 @@ class Machine:
 
 
 class Forgetful(Machine):
-    """For a run by the framework's own kernels, whose every result is a constant. It keeps none of them."""
+    """A machine for a run on the framework's own kernels. Each result arrives as a constant, and none is kept."""
 
     def constant(self, value: Array) -> Held:
         return Held(Var(value.shape, value.dtype), value, Origin.NOTHING)
 
     def computed(self, *args: Any) -> tuple[Held, ...]:
-        """An update of a variable is the one thing that it computes itself, and a kernel would round that."""
+        """Round the results as a kernel would. A variable's update is the only step that this machine computes."""
         return tuple(replace(x, value=x.value.astype(x.var.dtype)) for x in super().computed(*args))

@@ -1,7 +1,7 @@
-"""Clearing the arrays of a large port without a run with noise. An array that is not cleared may still be right.
+"""A quick test of a large port against its original, without runs with noise. An array that fails may still be right.
 
-Two programs that mean the same differ by the rounding of their constants: one divides by 1.4142135 where the other
-multiplies by 0.70710677. Once the original computes with the port's numbers, only float64's rounding parts them.
+Two equivalent programs differ by the rounding of their constants: one divides by 1.4142135 where the other multiplies
+by 0.70710677. Once the original uses the port's constants, they differ only by float64's rounding.
 """
 
 from collections.abc import Iterator
@@ -17,45 +17,45 @@ from jitconform.oracle.blocks import BLOCK, blocks
 from jitconform.program.program import Form, Program
 
 CLOSE = 2.0**-32
-"""Two exact results agree within this share of an element, or of its array's median. That is 1/500 ULP of float32."""
+"""Two exact results must agree to this fraction of an element, or of its array's median. That is 1/500 float32 ULP."""
 COARSER = 4
-"""By how many times a port's rounding may exceed its original's."""
+"""A port's rounding error may be this many times its original's."""
 FINE = 1e-4
 """Pieces that are judged to this resolution round as float32 does, and have no 16-bit step."""
 _ONE_FLIP = 1e-2
-"""A ReLU that rounding puts on its other side moves the gradients before it by up to about this, on average."""
+"""If rounding flips one ReLU, the gradients of the layers before it change by up to about this fraction on average."""
 _ZERO = 2.0**-16
-"""An exact array below this share of the compiled one is zero but for rounding, as a key bias's gradient is."""
+"""An exact array below this fraction of the compiled one is zero but for rounding, as a key bias's gradient is."""
 
 
 class SharedConstants:
-    """Finds the number that a port has for a constant. It is within the rounding of the two, or its reciprocal is."""
+    """Maps a constant to the port's version of it: a constant, or its reciprocal, that is equal but for rounding."""
 
     def __init__(self, port: Program) -> None:
-        self._own = {key: _rounding(*key) for key in set(_scalars(port))}
+        self._of_port = {key: _rounding(*key) for key in set(_scalars(port))}
 
     def __call__(self, magnitude: float, dtype: DType) -> float | None:
-        if (magnitude, dtype) in self._own:
+        if (magnitude, dtype) in self._of_port:
             return magnitude
         rounding = _rounding(magnitude, dtype)
-        # Dropout's 0.9 in bfloat16 comes before an optimizer's 0.9 in float32.
+        # Prefer the same dtype, so that a bfloat16 0.9 matches dropout's and not an optimizer's 0.9 in float32.
         near = (
-            (own_dtype != dtype, apart, other)
-            for (own, own_dtype), own_rounding in self._own.items()
-            for other in (own, 1 / own)
-            if (apart := abs(other / magnitude - 1)) <= rounding + own_rounding
+            (port_dtype != dtype, apart, other)
+            for (constant, port_dtype), port_rounding in self._of_port.items()
+            for other in (constant, 1 / constant)
+            if (apart := abs(other / magnitude - 1)) <= rounding + port_rounding
         )
         return min(near, default=(None,))[-1]
 
     def of(self, original: Program) -> dict[tuple[float, DType], float]:
-        """Return the constants of either program that have a counterpart in the other, each with its number."""
-        found = {key: number for key in _scalars(original) if (number := self(*key))}
-        used = set(found.values())
-        return found | {(own, dtype): own for own, dtype in self._own if used & {own, 1 / own}}
+        """Map each constant that has a counterpart in the other program to the number that both programs will use."""
+        matched = {key: number for key in _scalars(original) if (number := self(*key))}
+        used = set(matched.values())
+        return matched | {(value, dtype): value for value, dtype in self._of_port if used & {value, 1 / value}}
 
 
 def agree(right: Array, port: Array, compiled: Array) -> bool:
-    """Whether two exact results are finite and the same, but for the rounding of float64."""
+    """Return whether two exact results are finite and equal, but for the rounding of float64."""
     if right.shape != port.shape or right.dtype != port.dtype:
         return False
     if not dtypes.is_inexact(right.dtype):
@@ -67,10 +67,10 @@ def agree(right: Array, port: Array, compiled: Array) -> bool:
 
 
 def rounds_alike(right: Array, compiled: Array, eager: Array | None, *, may_flip: bool = False) -> bool:
-    """Whether the compiled port is about as near to the exact result as its original's `eager` run, or nearer.
+    """Return whether the compiled port is about as near the exact result as the original's `eager` run, or nearer.
 
-    That must hold on average and for the worst element, each measured by its own size and the array's typical one.
-    `may_flip` is for a gradient whose pieces all round finely, so that a larger error comes from a kink.
+    That must hold for the mean error and for the largest, each relative to the element plus the array's typical size.
+    Pass `may_flip` for a gradient whose pieces were all judged to `FINE`, so that a larger error must come from a kink.
     """
     if eager is None or not right.shape == compiled.shape == eager.shape:
         return False
@@ -84,11 +84,11 @@ def rounds_alike(right: Array, compiled: Array, eager: Array | None, *, may_flip
     eps, figures = dtypes.eps(compiled.dtype), (worst, total / max(right.size, 1))
     if may_flip and figures[1][0] <= _ONE_FLIP:
         return True
-    return all(own <= COARSER * max(theirs, eps) < inf for own, theirs in figures)
+    return all(port <= COARSER * max(original, eps) < inf for port, original in figures)
 
 
 def changes_a_zero(compiled: Array, eager: Array | None) -> bool:
-    """Whether the two runs have a zero with opposite signs."""
+    """Return whether some element is zero in both runs, with opposite signs."""
     if eager is None or eager.shape != compiled.shape or not dtypes.is_float(compiled.dtype):
         return False
     return any(((a == 0) & (b == 0) & (np.signbit(a) != np.signbit(b))).any() for a, b in _blocks(compiled, eager))
@@ -96,19 +96,19 @@ def changes_a_zero(compiled: Array, eager: Array | None) -> bool:
 
 def _scalars(program: Program) -> Iterator[tuple[float, DType]]:
     constants = (step.options["value"] for step in program.steps if step.op is Form.CONSTANT)
-    found = ((abs(float(x.item())), x.dtype) for x in constants if x.size == 1 and dtypes.is_float(x.dtype))
-    return ((magnitude, dtype) for magnitude, dtype in found if 0 < magnitude < inf)
+    scalars = ((abs(float(x.item())), x.dtype) for x in constants if x.size == 1 and dtypes.is_float(x.dtype))
+    return ((magnitude, dtype) for magnitude, dtype in scalars if 0 < magnitude < inf)
 
 
 def _rounding(magnitude: float, dtype: DType) -> float:
-    """The share by which a constant may be off the number that was written."""
+    """Return the relative error that a constant may have from being rounded to `dtype`."""
     wide = np.asarray(magnitude)
     return 0.0 if is_written_exactly(wide, dtype) else float(dtypes.ulp(wide, dtype)) / 2 / magnitude
 
 
 def _median(array: Array) -> float:
-    some = array.flat[:: array.size // BLOCK | 1]
-    return median(np.abs(dtypes.widen(some if np.count_nonzero(some) > 64 else array[array != 0])))
+    sample = array.flat[:: array.size // BLOCK | 1]
+    return median(np.abs(dtypes.widen(sample if np.count_nonzero(sample) > 64 else array[array != 0])))
 
 
 def _blocks(*arrays: Array) -> Iterator[list[Array]]:

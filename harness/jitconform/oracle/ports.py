@@ -1,4 +1,7 @@
-"""The bands in which a port must agree with its original: in double precision, and in how coarsely it rounds."""
+"""Comparing a port with its original: the two formulas in float64, and then the size of the port's rounding errors.
+
+Throughout, `theirs` is the original's program and `own` is the port's.
+"""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
@@ -18,20 +21,20 @@ from jitconform.oracle.port_screen import COARSER, SharedConstants
 from jitconform.program.program import Form, Step, Var
 
 OracleFor = Callable[..., DerivedOracle]
-"""Makes the oracle of an imported program, with further options."""
+"""Makes the oracle for an imported program. Keyword arguments are further options of `DerivedOracle`."""
 _FLOAT32 = np.dtype(np.float32)
-_GROSS = 16
-"""In a large program, a difference that stands out of so many times the noise is reported after the first look."""
+_GROSS_GAIN = 16
+"""In a large program, a difference that still shows under this many times the noise is reported after one round."""
 _FIRST_VALUES = 2**21
 _APPROXIMATED = (
     *("bessel_i0e", "bessel_i1e", "digamma", "erfc", "erfinv", "lgamma"),
     *("betainc", "igamma", "igamma_by_a", "igammac", "polygamma", "zeta"),
 )
-"""StableHLO lacks these, so an export has a polynomial or a series in their place."""
+"""StableHLO lacks these ops, so an export has a polynomial or a series in their place."""
 
 
 def in_double_precision(theirs: Imported, own: Imported, *, shares_constants: bool = False) -> Arithmetic:
-    """The arithmetic in which two programs differ only by the rounding of their constants, if they mean the same."""
+    """Return the arithmetic in which two equivalent programs differ only by the rounding of their constants."""
     weights = _large_values(theirs) & _large_values(own)
     arithmetic = Arithmetic(bounded=False, rounded_constants=True, only_constants=True, weights=weights)
     if not shares_constants:
@@ -52,7 +55,7 @@ def narrowed(imported: Imported, paths: Collection[str]) -> Imported:
 
 
 def as_exported(theirs: Imported) -> Imported:
-    """Return the source of an export, in which the functions that an export approximates err as their dtype does."""
+    """Return the original of an export, with rounding error added to each function that the export approximates."""
 
     def passed_on(operand: Var, result: Var, *, is_narrow: bool) -> Step:
         options = {"kernel": tuple, "is_narrow": is_narrow}
@@ -80,11 +83,11 @@ def compare_some(oracle_for: OracleFor, theirs: Imported, own: Imported, paths: 
         return []
     ordered, base = _in_order(own, paths), in_double_precision(theirs, own, shares_constants=True)
     sizes = np.cumsum([own.program.named_outputs[path].size for path in ordered])
-    count, found = max(1, int(np.count_nonzero(sizes <= _FIRST_VALUES))), list[Comparison]()
-    for some in (ordered[:count], ordered[count:]):
-        if some and not any_wrong(found):
-            found += compare_programs(oracle_for, narrowed(theirs, some), narrowed(own, some), base)
-    return found
+    count, compared = max(1, int(np.count_nonzero(sizes <= _FIRST_VALUES))), list[Comparison]()
+    for batch in (ordered[:count], ordered[count:]):
+        if batch and not any_wrong(compared):
+            compared += compare_programs(oracle_for, narrowed(theirs, batch), narrowed(own, batch), base)
+    return compared
 
 
 def compare_programs(
@@ -93,18 +96,18 @@ def compare_programs(
     """Compare two programs in float64. Each one's band allows only for the rounding of its constants."""
     base = base or in_double_precision(theirs, own)
     oracles = [oracle_for(each, base=base) for each in (theirs, own)]
-    for look, found in enumerate(_looks(oracles, theirs, own)):
-        if not any_wrong(found):
-            return found
-        if base.shared_constants and not look:
-            amplified = [replace(each, base=replace(base, gain=_GROSS)) for each in oracles]
-            if 2 * _count_wrong(next(_looks(amplified, theirs, own))) >= _count_wrong(found):
+    for round_index, compared in enumerate(_rounds(oracles, theirs, own)):
+        if not any_wrong(compared):
+            return compared
+        if base.shared_constants and not round_index:
+            amplified = [replace(each, base=replace(base, gain=_GROSS_GAIN)) for each in oracles]
+            if 2 * _count_wrong(next(_rounds(amplified, theirs, own))) >= _count_wrong(compared):
                 break
-    return oracles[1].leaving_out_kinks(oracles[0].leaving_out_kinks(found))
+    return oracles[1].leaving_out_kinks(oracles[0].leaving_out_kinks(compared))
 
 
-def _count_wrong(found: list[Comparison]) -> int:
-    return sum(int(np.count_nonzero(c.wrong)) for c in found)
+def _count_wrong(compared: list[Comparison]) -> int:
+    return sum(int(np.count_nonzero(c.wrong)) for c in compared)
 
 
 def _in_order(own: Imported, paths: Collection[str]) -> list[str]:
@@ -113,8 +116,8 @@ def _in_order(own: Imported, paths: Collection[str]) -> list[str]:
     return sorted((path for path in outputs if path in paths), key=lambda path: order[outputs[path]])
 
 
-def _looks(oracles: list[DerivedOracle], theirs: Imported, own: Imported) -> Iterator[list[Comparison]]:
-    """Yield the comparisons of the two programs after more and more runs with noise."""
+def _rounds(oracles: list[DerivedOracle], theirs: Imported, own: Imported) -> Iterator[list[Comparison]]:
+    """Yield the comparisons of the two programs after each round of runs with noise."""
     are_apart, paths = own.options.level is not None, _in_order(own, theirs.program.paths)
     tolerance, is_gradient = oracles[0].tolerance, oracles[0].gradient
     oracles = [replace(each, tolerance=None) for each in oracles]
@@ -140,10 +143,10 @@ def compare_rounding(
 ) -> list[Comparison]:
     """Compare the port's compiled run with its original's band. `eager` is the original's eager result.
 
-    Returns no comparisons if all is well at the first look.
+    Return an empty list if every element is in its band after the first round.
 
-    Its formula may cancel where the original's does not. That spares an element from being judged relatively, but earns
-    it no more than a few times the array's typical budget: a port that rounds coarsely, or overflows, is at fault.
+    The port's formula may cancel where the original's does not. Such an element is not held to a relative error, but
+    gets no more than a few times the array's typical budget: a port that rounds coarsely, or overflows, is at fault.
     """
 
     def allowing_for_the_port(path: str, band: Band) -> Band:
@@ -166,15 +169,15 @@ def compare_rounding(
     got = {path: c.got for path, c in compiled.items()}
     if not got or not any(band.rejects(got[path]).any() for path, band in next(oracle.bands()).items() if path in got):
         return []
-    found = oracle.compare(got, {path: c.eager for path, c in compiled.items() if c.eager is not None})
+    compared = oracle.compare(got, {path: c.eager for path, c in compiled.items() if c.eager is not None})
     # What a rule excused in the port's own program, such as a flushed subnormal, stays excused.
-    own = (compiled[c.path] for c in found)
-    found = [c.leaving_out(c.wrong & port.band.rejects(c.got)) for c, port in zip(found, own, strict=True)]
-    return oracle.leaving_out_kinks(found)
+    of_port = (compiled[c.path] for c in compared)
+    compared = [c.leaving_out(c.wrong & port.band.rejects(c.got)) for c, port in zip(compared, of_port, strict=True)]
+    return oracle.leaving_out_kinks(compared)
 
 
 def _large_values(imported: Imported) -> set[tuple[int, str]]:
-    """The fingerprints of its variables and of its constant arrays. Those that both programs have are weights."""
+    """Return the fingerprints of a program's variables and constant arrays. Any that both programs have are weights."""
     constants = (step.options["value"] for step in imported.program.steps if step.op is Form.CONSTANT)
     arrays = (*constants, *imported.arrays[imported.count :])
     return {fingerprint(array) for array in arrays if array.size > 1 and dtypes.is_inexact(array.dtype)}

@@ -1,4 +1,4 @@
-"""The band around a `reference`'s value. The function's own program gives the budget."""
+"""The band around the value of a user's `reference`. The function's own program gives the budget (the tolerance)."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -12,19 +12,19 @@ from jitconform.ops.calculus import TAIL
 from jitconform.oracle.band import Band, typical
 
 _OWN_ERROR = 8
-"""In ULP of float64, which is what the reference itself computes in."""
+"""The error allowed to the reference itself, in ULP of float64, in which it computes."""
 
 
 def moved(own: Band, exact: Array, theirs: Array, keeps_digits: Callable[[], Mask]) -> Band:
-    """Move a band of the function's program, whose exact value is `exact`, to the reference's value `theirs`.
+    """Move the band `own` of the function's program, whose exact value is `exact`, to the reference's value `theirs`.
 
-    The two formulas may cancel in different places, so no element is held to less than the array's typical budget.
-    But a tail must keep its leading digit where the reference does.
+    The two formulas may cancel in different places, so no element gets less than the array's typical budget. But a
+    value below `TAIL` must keep its leading digit wherever the reference does in the tested dtype.
     """
     if not dtypes.is_inexact(own.dtype):
         return replace(own, right=theirs.astype(own.dtype))
     theirs = theirs.astype(own.right.dtype)
-    # `own` may be that of an arithmetic that flushes, and then stays off the exact value by as much.
+    # `own` may come from an arithmetic that flushes subnormals. The band then keeps its offset from the exact value.
     right = np.where(np.isfinite(exact) & (own.right != exact), own.right + (theirs - exact), theirs)
     unit, budget = dtypes.ulp(right, own.dtype), np.asarray(own.budget)
     floor = np.maximum(typical(budget), 2 * unit) + _OWN_ERROR * dtypes.ulp(right, dtypes.doubled(own.dtype))

@@ -17,7 +17,7 @@ from jitconform.program.program import Program
 def compare(
     program: Program, arrays: Sequence[Array], got: Arrays, eager: Arrays, slack: float = 0
 ) -> list[Comparison]:
-    """One comparison for each identity. `program` is one call of an op that has `factors`.
+    """Return one comparison for each identity, such as Q R = A. `program` is one call of an op that has `factors`.
 
     `slack` is the error of the operands themselves, relative to their largest element.
     """
@@ -42,7 +42,7 @@ def _comparison(name: str, identity: Identity, eager: Identity | None, tested: D
     right = np.broadcast_to(identity.right, value.shape).astype(value.dtype)
     dtype = np.result_type(tested, np.complex64) if value.dtype.kind == "c" else dtypes.real(tested)
     band = Band(right, dtype, identity.epsilons * (dtypes.eps(tested) + slack / 4), signed=False)
-    # The right side may hold factors too, as in A V = V diag(w), so an eager run counts by its own residual.
+    # The right side may contain factors too, as in A V = V diag(w), so an eager run is judged by its own residual.
     eagerly = None if eager is None else np.asarray(eager.value + (right - eager.right))
     comparison = Comparison.of(name, band, value, eagerly)
     # An identity holds by norm, so its zeros, such as those of Q* Q, are judged as sharply as the rest.

@@ -1,4 +1,4 @@
-"""Where the answer is left open. A difference that one of these explains is `differs`, not a fault."""
+"""The rules that leave a result open (unspecified). A difference that a rule explains is `differs`, not a fault."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""How far apart two runs of a model are, and whether they are further apart on other inputs than on judged ones.
+"""Checking that two runs of a model are no further apart on new inputs than on the inputs that were judged in full.
 
 Two runs that have both been judged right differ by their rounding. On other inputs they round about as much, so a
 difference of that size needs no float64 truth. A larger one proves nothing, and calls for the full judgement.
@@ -17,17 +17,17 @@ from jitconform.model.run import Arrays
 from jitconform.oracle.band import typical
 
 _ON_AVERAGE, _AT_MOST = 3, 8
-"""By how many times a spread may grow. The largest of many roundings varies more than their mean does."""
+"""The factors by which the mean and the largest difference may grow. A maximum varies more than a mean does."""
 _FEW = 0.01
-"""The share of the values that may be in arrays of mere noise, as the gradient for an attention key's bias is."""
+"""This fraction of the values may be in arrays that are only rounding noise, like an attention key bias's gradient."""
 
 
 @dataclass(frozen=True)
 class Spread:
-    """The differences between two arrays, each relative to its element plus a typical one."""
+    """The differences between two arrays, each relative to its element's magnitude plus the array's typical one."""
 
     mean: float
-    """Their root mean square."""
+    """The root mean square of the differences."""
     largest: float
 
     @classmethod
@@ -41,7 +41,7 @@ class Spread:
 
 
 def relative_differences(got: Array, plain: Array) -> Array:
-    """They are infinite where integers differ, and where only one of the two is NaN or infinite."""
+    """Return each element's relative difference: infinite where integers differ, or only one run is NaN or inf."""
     if not dtypes.is_inexact(plain.dtype):
         return np.where(got == plain, 0, inf)
     got, plain = (x.astype(np.float32) if dtypes.bits(x.dtype) < 32 else x for x in (got, plain))
@@ -54,7 +54,7 @@ def relative_differences(got: Array, plain: Array) -> Array:
 
 @dataclass(frozen=True)
 class Allowance:
-    """How far apart each array of two runs may be."""
+    """The largest `Spread` that each array may have between two runs."""
 
     spreads: Mapping[str, Spread]
     resolution: float
@@ -63,14 +63,15 @@ class Allowance:
     @classmethod
     def of(cls, got: Arrays, plain: Arrays) -> Self:
         """Measure two runs that have been judged. A small array may agree by luck, so each gets at least the median."""
-        own = {path: Spread.of(got[path], plain[path]) for path in got}
+        seen = {path: Spread.of(got[path], plain[path]) for path in got}
         floats = [path for path in got if dtypes.is_inexact(got[path].dtype)]
-        mean, largest = np.median([(own[path].mean, own[path].largest) for path in floats] or [(0, 0)], axis=0)
+        mean, largest = np.median([(seen[path].mean, seen[path].largest) for path in floats] or [(0, 0)], axis=0)
         spreads = dict.fromkeys(got, Spread(0.0, 0.0))
         for path in floats:
             rounding = dtypes.eps(got[path].dtype)
             spreads[path] = Spread(
-                _ON_AVERAGE * max(own[path].mean, mean, rounding), _AT_MOST * max(own[path].largest, largest, rounding)
+                _ON_AVERAGE * max(seen[path].mean, mean, rounding),
+                _AT_MOST * max(seen[path].largest, largest, rounding),
             )
         coarsest_first = sorted(got, key=lambda path: -spreads[path].mean)
         sizes = np.cumsum([got[path].size for path in coarsest_first])
@@ -81,4 +82,4 @@ class Allowance:
         if not got.keys() == plain.keys() == self.spreads.keys():
             return False
         pairs = ((Spread.of(got[path], plain[path]), allowed) for path, allowed in self.spreads.items())
-        return all(own.mean <= allowed.mean and own.largest <= allowed.largest < inf for own, allowed in pairs)
+        return all(seen.mean <= allowed.mean and seen.largest <= allowed.largest < inf for seen, allowed in pairs)

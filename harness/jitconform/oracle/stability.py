@@ -1,7 +1,8 @@
-"""How much error a `reference` can account for. A function's own budget counts only up to that.
+"""Limiting a function's budget (its tolerance) to the error that the conditioning of its `reference` explains.
 
-A stray cast or an unstable formula widens the budget of its own program. The reference shows what the problem itself
-costs: how far its result moves when the inputs are rounded another way, and when it runs in the tested dtype.
+A stray cast or an unstable formula widens the budget of its own program. The reference shows how well the problem
+itself is conditioned: how far its result moves when the inputs are rounded another way, and when it runs in the tested
+dtype.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -27,7 +28,7 @@ _ROUNDINGS = 32
 """A stable formula errs as if its inputs were a few roundings off, and a library's function by a few dozen. A cast from
 float32 to float16 costs 8,192."""
 _DIRECTIONS = 3
-"""The inputs are moved both ways along so many random directions, and along that in which all of them grow."""
+"""The inputs are moved both ways along this many random directions, and along the one in which all magnitudes grow."""
 
 
 def narrowing(imported: Imported) -> Step | None:
@@ -52,7 +53,7 @@ class Stability:
     rng: np.random.Generator
 
     def narrowed(self, path: str, band: Band, got: Array) -> Band:
-        """Return the band with no more budget than the reference accounts for. That is found only if `got` needs it."""
+        """Limit the band's budget to what the reference explains. The limit is computed only if `got` needs it."""
         if not dtypes.is_inexact(band.dtype):
             return band
         most: Array = np.zeros(())
@@ -65,7 +66,10 @@ class Stability:
         return replace(band, budget=budget, unsettled=band.unsettled & ~is_held)
 
     def _allowances(self, path: str, band: Band) -> Iterator[Array]:
-        """The cheapest first. Two formulas may cancel in different places, so each is at least its array's typical."""
+        """Yield the terms of the error that the reference explains, the cheapest to compute first.
+
+        Two formulas may cancel in different places, so an element gets at least its array's typical value of a term.
+        """
         unit = self._unit(band.right, band.dtype)
         yield self._margin * np.maximum(unit, typical(unit))
         near, far = self._spread(path, self._near, np.inf), self._spread(path, self._far, 0)
@@ -73,12 +77,12 @@ class Stability:
         yield (spread := np.maximum(spread, typical(spread)))
         yield MARGIN * self._loosest_op * (np.maximum(unit, typical(unit)) + spread / self._margin)
         if narrowing(self.own) is None:
-            # A reference that no input moves states an invariant, and says nothing of how well that can be met.
+            # A reference that no input moves states an invariant, and says nothing about the achievable accuracy.
             yield self._of_constants[path].budget + np.where(spread.any(), 0, np.inf)
 
     @cached_property
     def _margin(self) -> float:
-        """The roundings of a sum of n terms, or of a chain of n steps, add up to about the root of n.
+        """Return the number of roundings allowed. A sum of n terms, or a chain of n steps, adds about sqrt(n).
 
         The reference shows none of that, since NumPy adds pairwise.
         """
@@ -87,35 +91,35 @@ class Stability:
 
     @cached_property
     def _loosest_op(self) -> float:
-        """In ULP, the largest typical budget of one elementwise op. That of `igamma` is no fault of its caller."""
+        """Return the largest median budget of any elementwise op, in ULP. A caller is not at fault for `igamma`'s."""
         program, arithmetic, values = self.own.program, Arithmetic(bounded=False), dict[Var, Array]()
-        found = [0.0]
+        budgets = [0.0]
 
         def note(var: Var, value: Array) -> None:
             values[var], step = dtypes.widen(value), program.makers.get(var)
             if step and isinstance(step.op, Op) and step.op.elementwise and dtypes.is_float(var.dtype):
                 applied = Applied(step.op, step, var, [values[each] for each in step.operands])
-                found.append(median(applied.budget(value, arithmetic) / dtypes.ulp(value, var.dtype)))
+                budgets.append(median(applied.budget(value, arithmetic) / dtypes.ulp(value, var.dtype)))
             for each in program.last_uses[program.positions[step]] if step and var is step.results[-1] else ():
                 del values[each]
 
         Evaluation(program, self.own.arrays, arithmetic, self.rng, note)
-        return max(found)
+        return max(budgets)
 
     def _unit(self, values: Array, dtype: DType) -> Array:
-        """One rounding of each value. A matmul's precision, such as TF32, is the caller's choice and so counts too."""
+        """Return one rounding of each value, also at the matmul precision, such as TF32, that the caller chose."""
         used = (each.on_device(self.has_tf32) for each in self.own.program.precisions)
         bits = min((n for each in used for n in (each.operand_bits, each.sum_bits) if n), default=np.inf)
         return np.asarray(np.maximum(dtypes.ulp(values, dtype), 2.0 ** (1 - bits) * np.abs(values)))
 
     @cached_property
     def _near(self) -> list[Arrays]:
-        """The reference in the tested dtypes, or else widened, on inputs that are one rounding off."""
+        """Run the reference on inputs that are one rounding off: in the tested dtypes, or widened if that raises."""
         return [self.evaluate(arrays) or self.evaluate(list(map(dtypes.widen, arrays))) for arrays in self._moved(1)]
 
     @cached_property
     def _far(self) -> list[Arrays]:
-        """The reference on inputs that are the whole margin off, which crosses the edges that the function may."""
+        """Run the reference on inputs that are `_margin` roundings off, to cross any jump that the function may."""
         return [self.evaluate(list(map(dtypes.widen, arrays))) for arrays in self._moved(self._margin)]
 
     def _spread(self, path: str, runs: Sequence[Arrays], if_lost: float) -> Array:
@@ -150,7 +154,10 @@ class Stability:
 
     @cached_property
     def _of_constants(self) -> dict[str, Band]:
-        """The rounding of what no float argument reaches, such as a table of positions. No moved input shows it."""
+        """Return the bands for the rounding of values that depend on no float argument, such as a table of positions.
+
+        Moving the inputs does not show that error.
+        """
         own, pairs = self.own, list(zip(self.own.program.inputs, self.own.arrays, strict=True))
         moving = {var: array for var, array in pairs[: own.count] if dtypes.is_inexact(var.dtype)}
         fixed = (Step(Form.CONSTANT, (), (var,), {"value": array}) for var, array in pairs if var not in moving)
@@ -160,7 +167,7 @@ class Stability:
 
 
 def _terms(step: Step) -> int:
-    """At least as many values as the step adds up for one element."""
+    """Return an upper bound on the number of terms that the step adds up for one element."""
     if not step.operands or not step.results[0].size:
         return 0
     first = step.operands[0]

@@ -1,4 +1,4 @@
-"""The bands for standards that are not a program: an eager run, listed values, and a run with other random draws."""
+"""Bands (right values with tolerances) that come from no program: from an eager run, listed values or other draws."""
 
 from dataclasses import replace
 
@@ -12,15 +12,15 @@ from jitconform.oracle.blocks import blocks, sample_of
 from jitconform.oracle.comparison import Comparison
 
 _FEW_ULP = 8
-"""For the valid elements beside an invalid one. Of the largest of them, which is a few operations from the inputs."""
+"""The budget of the valid elements beside an invalid one, in ULP of the largest. They are a few ops from the inputs."""
 _COARSER, _MANY = 32, 16
-"""Two honest runs of an array of so many values do not differ by so many times in their typical error."""
+"""With at least `_MANY` values, the typical errors of two correct runs differ by a factor of less than `_COARSER`."""
 _SAME_ORDER = 8
-"""One honest run's error is within so many times the sum of another's at that element and its typical one."""
+"""A correct run's error is within this factor of another's error at that element plus the other's typical error."""
 
 
 def as_near_as(honest: Array, exact: Array, least: Array | float) -> Band:
-    """Return the band of the runs that are about as near the exact result as this one. Its budget is over `least`."""
+    """Return the band of the runs that are about as near the exact result as `honest`. `least` adds to its budget."""
     if not dtypes.is_inexact(honest.dtype):
         return Band(exact, honest.dtype, least, unsettled=np.asarray(honest != exact))
     error = np.nan_to_num(np.abs(honest.astype(exact.dtype) - exact), posinf=0)
@@ -28,12 +28,12 @@ def as_near_as(honest: Array, exact: Array, least: Array | float) -> Band:
 
 
 def near_budget(error: Array, usual: float) -> Array:
-    """Return the budget where an honest run has this error, and the `usual` one in the rest of its array."""
+    """Return the budget of an element at which a correct run has `error`, if its array's typical error is `usual`."""
     return _SAME_ORDER * (error + usual)
 
 
 def of_unknown_conditioning(right: Array) -> Band:
-    """For a function that cannot be imported. Nothing is known of its conditioning, so half of its digits must do."""
+    """Return the band for a function that cannot be imported: its conditioning is unknown, so half the digits count."""
     if not dtypes.is_inexact(right.dtype):
         return Band(right, right.dtype)
     wide = dtypes.widen(right)
@@ -66,7 +66,7 @@ def within_what_draws_give(path: str, got: Array, with_other_draws: list[Array])
 
 
 def is_coarser_than(c: Comparison, values: Array, eager: Array) -> bool:
-    """Whether an array has lost digits all over that the eager run kept. The same kernels err alike."""
+    """Return whether `values` is far less accurate overall than the eager run. The same kernels would err alike."""
     if band := c.in_blocks:
         return is_coarser_than(c.sample, part(values, band.positions), part(eager, band.positions))
     if not dtypes.is_inexact(c.band.dtype) or np.count_nonzero(np.abs(c.band.right) > 0) < _MANY:
@@ -75,10 +75,10 @@ def is_coarser_than(c: Comparison, values: Array, eager: Array) -> bool:
 
 
 def count_apart(c: Comparison, one: Array, other: Array, *, has_its_draws: bool) -> int:
-    """Count the values at which two runs differ by far more than the compiled one, in `c`, is ever seen to err.
+    """Count the values at which two runs differ by far more than the largest error of the compiled run in `c`.
 
-    All count if the runs typically differ by far more than it typically errs, or if only one of them is finite.
-    If `other` has the compiled run's draws, those of its values that are in the band do not count.
+    Every value counts if the runs typically differ by far more than the compiled run's typical error, or if only one of
+    them is finite somewhere. If `other` has the compiled run's draws, its values that are in the band do not count.
     """
     if dtypes.same_bits(one, other):
         return 0
@@ -86,9 +86,9 @@ def count_apart(c: Comparison, one: Array, other: Array, *, has_its_draws: bool)
         return one.size
     seen, eps = c.sample, dtypes.eps(one.dtype)
     error = np.nan_to_num(seen.band.error(seen.got), posinf=0)
-    worst, positions, found = error.max(initial=0), sample_of(one)[0], [np.zeros(0, int)]
-    some = dtypes.widen(part(one, positions)) - dtypes.widen(part(other, positions))
-    if np.count_nonzero(some) >= _MANY and typical(some) > _SAME_ORDER * (
+    worst, positions, far_in_blocks = error.max(initial=0), sample_of(one)[0], [np.zeros(0, int)]
+    sample = dtypes.widen(part(one, positions)) - dtypes.widen(part(other, positions))
+    if np.count_nonzero(sample) >= _MANY and typical(sample) > _SAME_ORDER * (
         typical(error) + eps * typical(seen.band.right)
     ):
         return one.size
@@ -97,8 +97,8 @@ def count_apart(c: Comparison, one: Array, other: Array, *, has_its_draws: bool)
         a, b = (dtypes.widen(each[block]) for each in flat)
         if not np.isfinite(apart := np.abs(a - b)).all() and (~np.isfinite(apart) & differ(a, b)).any():
             return one.size
-        found.append(block.start + np.flatnonzero(apart > _SAME_ORDER * (worst + eps * np.abs(a))))
-    if (far := np.concatenate(found)).size and has_its_draws:
+        far_in_blocks.append(block.start + np.flatnonzero(apart > _SAME_ORDER * (worst + eps * np.abs(a))))
+    if (far := np.concatenate(far_in_blocks)).size and has_its_draws:
         return int(np.count_nonzero(c.band.at(far).rejects(flat[1][far])))
     return far.size
 
@@ -112,5 +112,5 @@ def held_to_eager(c: Comparison, eager: Array) -> Comparison:
 
 
 def _typical_error(c: Comparison, values: Array) -> float:
-    """The error relative to the array's typical size, and at least one rounding."""
+    """Return the typical error of `values`, relative to the array's typical size. It is at least one rounding."""
     return max(typical(c.band.error(values)) / (typical(c.band.right) or np.inf), dtypes.eps(c.band.dtype) / 2)

@@ -1,4 +1,4 @@
-"""From the comparisons of a result's arrays to its faults, or to the evidence of its pass and the gaps in that."""
+"""Turning the comparisons of a result's arrays into a verdict: its faults, or a pass with whatever was not checked."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,34 +17,34 @@ from jitconform.oracle.measures import accuracy, digest, excused
 from jitconform.oracle.rules import RANDOM_STREAMS, RULES
 
 BLIND = 0.25
-"""Where an error of this share could hide in an array, there is no verdict."""
+"""If a relative error this large could go unnoticed in an array, there is no verdict."""
 _COARSE = {
     **dict.fromkeys(("float16", "tf32", "TF32_TF32_F32", "F16_F16_F32", "F16_F16_F16"), 0.1),
     **dict.fromkeys(("bfloat16", "BF16_BF16_F32", "BF16_BF16_BF16"), BLIND),
 }
 _COARSE_OTHERWISE = 1e-3
-"""An error of 1e-3 is a bug in float32. In 16 bits it is rounding: a layer resolves 20 to 60 times their epsilon."""
+"""An error of 1e-3 is a bug in float32. In 16 bits it is rounding: a layer's resolution is 20 to 60 epsilons."""
 
 
 def default_resolution(formats: Iterable[str]) -> float:
-    """The resolution beyond which a pass is coarse, for a call that computes in these dtypes and matmul precisions."""
+    """Return the resolution beyond which a pass is `coarse`, for a call with these dtypes and matmul precisions."""
     return max((_COARSE.get(name, _COARSE_OTHERWISE) for name in formats), default=_COARSE_OTHERWISE)
 
 
 @dataclass(frozen=True)
 class Demands:
-    """How much a pass must have seen."""
+    """The evidence that a pass needs."""
 
     resolution: float = _COARSE_OTHERWISE
     is_catalogued: bool = False
-    """A catalogue cell may be there to record what a framework does where a rule leaves the answer open."""
+    """True for a catalogue cell, which may exist to record what a framework does where the result is unspecified."""
     may_be_empty: bool = False
-    """Whether a result with no values can pass, by its shapes and dtypes."""
+    """If true, a result with no values can pass on its shapes and dtypes alone."""
 
 
 def is_sharp(comparisons: Sequence[Comparison], demands: Demands) -> bool:
-    """Whether a pass on these would have seen enough."""
-    return not any(_is_thin(c) or (c.resolution or 0) > demands.resolution for c in comparisons)
+    """Return whether at least half of each array was judged, and to the resolution that is demanded."""
+    return not any(_is_mostly_unjudged(c) or (c.resolution or 0) > demands.resolution for c in comparisons)
 
 
 def verdict(
@@ -54,9 +54,9 @@ def verdict(
     demands: Demands,
     cuts: Sequence[Comparison] = (),
 ) -> Result:
-    """`eagerly_too` is who is at fault where the eager result is as wrong as the compiled one.
+    """Return the result for these comparisons. `eagerly_too` is the blame where the eager result is wrong too.
 
-    A run that was judged in pieces is only as sharp as the coarsest of its `cuts`.
+    `cuts` are the compared intermediate values of a run that was judged in pieces. They count towards the resolution.
     """
     unjudged = {c.path: count for c in comparisons if (count := int((c.unjudged & ~c.wrong).sum()))}
     applied = tuple(dict.fromkeys(rule for c in comparisons for rule in c.rules))
@@ -82,7 +82,7 @@ def verdict(
     return result.with_gaps(*_little_judged(every, arguments, demands), *too_coarse(every, demands))
 
 
-def _is_thin(c: Comparison) -> bool:
+def _is_mostly_unjudged(c: Comparison) -> bool:
     return bool(2 * np.count_nonzero(c.unjudged) > c.got.size)
 
 
@@ -91,12 +91,12 @@ def _little_judged(comparisons: Sequence[Comparison], arguments: Arrays, demands
         advice = "return what the function computes, and give it inputs that are not empty"
         yield Gap(Caveat.LITTLE_JUDGED, Effect.NO_VERDICT, "no value was compared", advice)
     if demands.is_catalogued:
-        # Its inputs go outside each op's domain on purpose, where there is no derivative to judge.
+        # A catalogue cell's inputs leave the op's domain on purpose, and there is no derivative to judge there.
         due = (c.unjudged & ~np.asarray(c.left_open) & (c.band.right == c.band.right) for c in comparisons)
         unseen = sum(map(np.count_nonzero, due))
         thin = list(comparisons) if 2 * unseen > sum(c.got.size for c in comparisons) else []
     else:
-        thin = list(filter(_is_thin, comparisons))
+        thin = list(filter(_is_mostly_unjudged, comparisons))
     if not thin:
         return
     count, size, paths = sum(int(c.unjudged.sum()) for c in thin), sum(c.got.size for c in thin), [c.path for c in thin]
@@ -110,7 +110,7 @@ def _little_judged(comparisons: Sequence[Comparison], arguments: Arrays, demands
 
 
 def too_coarse(comparisons: Sequence[Comparison], demands: Demands) -> Iterator[Gap]:
-    # Cuts may share a name, which then stands for the coarsest.
+    # Several cuts may share a name, which then gets the coarsest of their resolutions.
     coarsest_last = sorted(comparisons, key=lambda c: c.resolution or 0) if not demands.is_catalogued else []
     resolved = {c.path: c.resolution for c in coarsest_last if c.resolution}
     if coarse := sorted((path for path in resolved if resolved[path] > demands.resolution), key=lambda p: -resolved[p]):

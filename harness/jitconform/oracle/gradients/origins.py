@@ -1,4 +1,4 @@
-"""Finding the op that makes a derivative wrong, once it is known to be."""
+"""Finding the op at fault in a derivative that is known to be wrong."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -21,14 +21,14 @@ from jitconform.program.namespace import Value
 from jitconform.program.program import Step, Var
 
 Watch = Callable[[Site, Step, Sequence[Held], Sequence[Held]], None]
-"""Is shown each step of a run, with its operands and its results."""
+"""A callback for each step of a run. It gets the step's site, the step, its operands and its results."""
 
 _AS_COMPILED = (Arithmetic(instead={"chain": np.multiply}), Arithmetic(noise=Noise.ROUNDED))
 """A NaN may come from the formula itself, from the range of the dtype, or from rounding."""
 
 
 def of_lost_number(here: Differences, position: int) -> Site | None:
-    """The op of the derivative that makes the NaN, or the infinity, which reaches one of its arrays."""
+    """Return the op in the derivative that creates the NaN or the infinity which reaches its result at `position`."""
     makers: dict[tuple[Var, Callable[[Array], Array]], Site] = {}
 
     def watch(site: Site, step: Step, operands: Sequence[Held], results: Sequence[Held]) -> None:
@@ -45,25 +45,25 @@ def of_lost_number(here: Differences, position: int) -> Site | None:
 
 
 def of_jump(here: Differences, beside: Sequence[Array]) -> Site | None:
-    """The first op of the derivative that takes another branch at a point close by."""
+    """Return the first op in the derivative that takes another branch at the nearby point `beside`."""
 
     def decisions(point: Sequence[Array]) -> dict[tuple[Site, int], int]:
-        found, count = {}, Counter[Site]()
+        digests, count = {}, Counter[Site]()
 
         def watch(site: Site, step: Step, operands: Sequence[Held], results: Sequence[Held]) -> None:
             if step.name in ("sign", "step") or not dtypes.is_inexact(step.results[0].dtype):
                 count[site] += 1
-                found[site, count[site]] = hash(np.asarray(results[0].value).real.astype(float).round(3).tobytes())
+                digests[site, count[site]] = hash(np.asarray(results[0].value).real.astype(float).round(3).tobytes())
 
         _watched(here, point, watch, EXACT)
-        return found
+        return digests
 
-    own, other = decisions(here.pair.point), decisions(beside)
-    return next((site for (site, turn), digest in own.items() if other.get((site, turn)) != digest), None)
+    at_the_point, nearby = decisions(here.pair.point), decisions(beside)
+    return next((site for (site, turn), digest in at_the_point.items() if nearby.get((site, turn)) != digest), None)
 
 
 def rules_in(pair: Pair, rng: np.random.Generator) -> list[tuple[Rule, list[int]]]:
-    """Each op that a function's derivative passes through, with the positions of its operands that move."""
+    """Return each op that the derivative passes through, with the positions of the operands that the point moves."""
     run = Run(pair, rng)
     run.rules = []
     sources = [run.given(x, dtype) for x, dtype in zip(pair.point, pair.dtypes, strict=True)]
@@ -74,11 +74,11 @@ def rules_in(pair: Pair, rng: np.random.Generator) -> list[tuple[Rule, list[int]
     used = (_returning(rule, [at for at, x in enumerate(rule.results) if x.held.var in moving]) for rule in run.rules)
     used = (rule for rule in used if rule.results)
     firsts = ((rule, {x.held.var: at for at, x in reversed(list(enumerate(rule.operands)))}) for rule in used)
-    return [(rule, sorted(at for var, at in own.items() if var in moving)) for rule, own in firsts]
+    return [(rule, sorted(at for var, at in first_uses.items() if var in moving)) for rule, first_uses in firsts]
 
 
 def _returning(rule: Rule, positions: Sequence[int]) -> Rule:
-    """The rule with only the results that are used. A solver's statistics need have no derivative."""
+    """Keep only the rule's results at `positions`. Unused results, like a solver's statistics, need no derivative."""
 
     def vjp(xp: Importer, operands: Sequence[Value], cotangents: Sequence[Array]) -> Sequence[Value]:
         given = dict(zip(positions, cotangents, strict=True))
@@ -102,28 +102,28 @@ def wrong_rules(
     """Test each op alone, at the operands that it really got. Yield each that fails, with the operand at fault."""
     for rule, positions in rules:
         with suppress(Unimportable):
-            if found := _wrong_alone(rule, positions, whole, rng):
-                yield rule, *found
+            if wrong := _wrong_alone(rule, positions, whole, rng):
+                yield rule, *wrong
 
 
 def _wrong_alone(
     rule: Rule, positions: Sequence[int], whole: Pair, rng: np.random.Generator
 ) -> tuple[int, Mismatch] | None:
     if not positions or not isinstance(
-        found := mismatch(here := Differences(_alone(rule, positions, whole, rng), rng)), Mismatch
+        wrong := mismatch(here := Differences(_alone(rule, positions, whole, rng), rng)), Mismatch
     ):
         return None
-    # A solver may compute with a matrix's factors, and give its gradient to the matrix. Neither can be moved alone.
+    # A solver may compute with a matrix's factors, but give its gradient to the matrix. Neither can be tested alone.
     ignored = list(map(here.ignores, range(len(positions))))
     if (True, False) in ignored and (False, True) in ignored:
         return _wrong_alone(
             rule, [at for at, each in zip(positions, ignored, strict=True) if not any(each)], whole, rng
         )
-    return positions[found.element[0]], found
+    return positions[wrong.element[0]], wrong
 
 
 def _alone(rule: Rule, positions: Sequence[int], whole: Pair, rng: np.random.Generator) -> Pair:
-    """An array that is several operands moves as one."""
+    """Return the pair of one op and its derivative. An array that is passed as several operands moves as one."""
     variables = [x.held.var for x in rule.operands]
     values, is_reverse = [widened(x.held.value, x.dtype) for x in rule.operands], whole.cotangents is not None
 
@@ -141,7 +141,7 @@ def _alone(rule: Rule, positions: Sequence[int], whole: Pair, rng: np.random.Gen
         tangents = [given.get(var, np.zeros_like(x)) for var, x in zip(variables, values, strict=True)]
         return rule.jvp(xp, operands(xp, moved), tangents)
 
-    # For one real result the cotangent is 1, so that a message can give the slope itself.
+    # For a scalar result the cotangent is 1, so that a message can show the derivative itself.
     is_scalar = len(rule.results) == 1 and rule.results[0].size == 1
     signs = (
         np.ones(y.shape) if is_scalar else rng.uniform(0.5, 1.5, y.shape) * rng.choice([-1, 1], y.shape)

@@ -1,4 +1,4 @@
-"""Runs of a function at nearby points, which differ only in what its derivative is meant to see."""
+"""Evaluating a function at nearby points, while holding fixed whatever its derivative treats as constant."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
@@ -20,44 +20,44 @@ from jitconform.program.program import Form, Step, Var
 
 EXACT = Arithmetic(bounded=False)
 AS_FLOAT64 = replace(EXACT, noise=Noise.SCATTERED, only_constants=True)
-"""Each op errs as it may in double precision. That shows how much of a difference is rounding."""
+"""Each op gets the rounding errors of double precision. That shows how much of a finite difference is rounding."""
 WITH_ROUNDED_CONSTANTS = replace(AS_FLOAT64, rounded_constants=True)
 _CONVERGED = 0.02
-"""A loop that would move on by more than this share is no solver, but perhaps a decay in time."""
+"""A loop whose carry would still change by more than this fraction is no solver, but perhaps a decay in time."""
 
 
 @dataclass(frozen=True)
 class Pair:
-    """A function and its derivative in one mode, at a point. Both are followed with an importer."""
+    """A function and its derivative in one mode, at a point. Both are interpreted with an `Importer`."""
 
     function: Callable[[Importer, Sequence[Value]], Sequence[Value]]
-    """From the differentiated arrays to the differentiated results."""
+    """Maps the differentiated arrays to the differentiated results."""
     derivative: Callable[[Importer, Sequence[Value], Sequence[Array]], Sequence[Value]]
-    """From those arrays and the cotangents to the gradients, or from them and their tangents to the results'."""
+    """Maps the same arrays and the cotangents to the gradients, or the arrays and their tangents to output tangents."""
     point: Sequence[Array]
     dtypes: Sequence[DType]
-    """What the arrays of the point stand for. They may be widened."""
+    """The dtypes that the arrays of the point stand for. The arrays themselves may be wider."""
     cotangents: Sequence[Array] | None
-    """None in forward mode."""
+    """The cotangents in reverse mode, and None in forward mode."""
     line_of: Callable[[Site], Hashable] = lambda site: site
-    """Tells apart the calls of `stop_gradient` that are written in different places."""
+    """Maps a site to a key that tells apart calls of `stop_gradient` at different source locations."""
     options: ImportOptions = field(default_factory=ImportOptions)
     is_opaque: bool = False
-    """The function is no program, so nothing is known of how precisely it computes."""
+    """True if the function is not a program but, say, a user's `reference`, so that its precision is unknown."""
 
 
 @dataclass
 class Stops:
-    """What each `stop_gradient` returned in the first run. A later run gets the same, as if it were a constant."""
+    """The value of each `stop_gradient` in the first run. Later runs reuse it, as if it were a constant."""
 
     ignored: frozenset[Hashable] = frozenset()
-    """The lines whose calls let changes through."""
+    """The source lines whose calls of `stop_gradient` are treated as the identity."""
     values: dict[tuple[Site, int], Array] = field(default_factory=dict)
     lines: dict[Site, Hashable] = field(default_factory=dict)
 
 
 class RunMachine(Machine):
-    """Computes as the compiled run does whatever a move of the point is not meant to change."""
+    """A machine that keeps scalars computed from constants, and padding masks, as the compiled run has them."""
 
     stopped: Callable[[Array], Array]
 
@@ -74,12 +74,12 @@ class RunMachine(Machine):
     ) -> tuple[Held, ...]:
         results = super().noted(step, operands, values, exact)
         if self._fixed.issuperset(step.operands) and all(var.size == 1 for var in step.results):
-            # A clock that is not rounded may fall short of its end, and a solver would then take one more step.
+            # An unrounded time variable may fall short of its end, and a solver would then take one more step.
             self._fixed.update(step.results)
             for x in results:
                 x.value = widened(np.asarray(x.value).astype(x.var.dtype), x.var.dtype)
         elif step.name in ("any", "all") and self._tests_floats(step.operands[0]):
-            # A row that is all zeros is padding, whose mask is data and no function to differentiate.
+            # A row of zeros is padding. Its mask is data, so it is held constant and not differentiated.
             results[0].value = self.stopped(results[0].value)
         return results
 
@@ -115,7 +115,7 @@ class Run(Importer):
         self.loops: set[Site] = set()
         """The loops that end on a condition."""
         self.origin = Origin.NOTHING
-        """What its results depend on."""
+        """The rounding and the random draws that the run's results depend on."""
 
     def of_function(self, point: Sequence[Array]) -> list[Array]:
         return self._values(self._pair.function(self, self._given(point)))
@@ -136,13 +136,13 @@ class Run(Importer):
 
     @property
     def unconverged(self) -> float:
-        """By what share the loops that converge would still move their carries, if they went on for ever.
+        """Return the fraction by which the converging loops would still change their carries if they ran for ever.
 
-        The changes of such a loop shrink at least as a geometric series does, so the rest of that series bounds it.
+        The changes in such a loop shrink at least geometrically, so the rest of that geometric series is a bound.
         """
         rests = [0.0]
         for key, every in self._changes.items():
-            # A bisection leaves one of its two ends alone at each turn.
+            # A bisection leaves one of its two ends unchanged in each iteration.
             last = [change for change in every if change][-6:]
             if len(last) > 1 and last[-1] < max(every) / 8 and all(b < a for a, b in pairwise(last)):
                 ratio = (last[-1] / last[0]) ** (1 / (len(last) - 1))
@@ -155,13 +155,13 @@ class Run(Importer):
 
     @property
     def coarsest_constant(self) -> float:
-        """The epsilon of the narrowest dtype that a constant has."""
+        """Return the largest epsilon among the dtypes of the run's constants, apart from 8-bit ones."""
         used = {step.results[0].dtype for step in self._machine.steps if step.op is Form.CONSTANT}
         return max((dtypes.eps(each) for each in used if dtypes.is_inexact(each) and each.itemsize > 1), default=0.0)
 
     @property
     def has_free_phases(self) -> bool:
-        """Whether it decomposes a complex matrix. The phases of the factors then follow no function of the matrix."""
+        """Return whether the run decomposes a complex matrix. The phases of the factors are then arbitrary."""
         steps = self._machine.steps
         return any(isinstance(s.op, Op) and s.op.factors and s.tested.kind == "c" for s in steps)
 
@@ -184,7 +184,10 @@ class Run(Importer):
 
 
 def _absorbing(op: np.ufunc, rng: np.random.Generator, a: Array, b: Array) -> Array:
-    """A sum that has lost a term looks exact, as a score plus a mask of -1e30 does. It is moved by one rounding."""
+    """Add or subtract, with one rounding of noise where a term is absorbed, as a score is by a mask of -1e30.
+
+    Such a sum looks exact, so it would otherwise get no noise.
+    """
     result = np.asarray(op(a, b))
     if result.dtype.kind != "f":
         return result

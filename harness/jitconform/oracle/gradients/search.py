@@ -1,4 +1,4 @@
-"""Finding an element at which a derivative is not that of its function, and ruling out kinks and ties."""
+"""Finding an element at which a derivative disagrees with finite differences, and ruling out kinks and ties."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,10 +15,10 @@ from jitconform.oracle.gradients.runs import Run
 from jitconform.oracle.noting import Origin
 
 _NEARBY = 2.0**-17
-"""How far a point is moved to leave its kinks. That is below `LEAST`, so probabilities still add up to 1."""
-_BESIDE = 2.0**-26
+"""The relative move that takes a point off its kinks. It is below `LEAST`, so probabilities still add up to 1."""
+_NUDGE = 2.0**-26
 _SOLVERS_TOLERANCE = 0.1
-"""A derivative that solves an equation of its own, as an adjoint method does, may be off by so much."""
+"""A derivative that runs a solver of its own, as an adjoint method does, may be off by this fraction."""
 
 Element = tuple[int, int]
 """The position of an array of the point, and an index into the flattened array."""
@@ -28,7 +28,7 @@ class Doubt(Enum):
     """Why a derivative is neither confirmed nor shown to be wrong."""
 
     SLIGHT = auto()
-    """It agrees with differences that are good to about a percent. That is a pass, unless a rule is wrong alone."""
+    """The differences agree, but are precise only to about 1%. That passes, unless a custom rule fails on its own."""
     IMPRECISE = auto()
     SOLVER = auto()
     SAMPLER = auto()
@@ -46,28 +46,29 @@ class Mismatch:
 
 
 def mismatch(here: Differences) -> Mismatch | Doubt | None:
-    """None if the derivative is its function's, wherever that has one and the derivative is finite."""
+    """Return a wrong element, a doubt, or None if the derivative is right wherever it exists and is finite."""
     doubts: set[Doubt | None] = set()
-    # What one part shows of the calls of `stop_gradient` holds for the next. A large function has only one.
+    # The calls of `stop_gradient` that one part ignores stay ignored for the next. A large function has one part.
     for part in here.failed_parts if here.is_large else (part for part in here.parts() if not here.agrees(part)):
         stops.choose(here, part)
-        if isinstance(found := _in_part(here, part), Mismatch):
-            return found
-        doubts.add(found)
+        if isinstance(outcome := _in_part(here, part), Mismatch):
+            return outcome
+        doubts.add(outcome)
     if doubts <= {None, Doubt.SLIGHT}:
         return Doubt.SLIGHT if Doubt.SLIGHT in doubts else None
-    # A kink spoils the differences of all that moves with it. Close by there is none, and a wrong formula is as wrong.
+    # A kink spoils the differences of all elements that move with it. A nearby point has no kink, and a wrong formula
+    # is still wrong there.
     away = [np.where(x == 0, np.abs(v), v) for x, v in zip(here.pair.point, here.tangents(here.whole), strict=True)]
     nearby = here.at(here.moved(away, _NEARBY / _weight(here)))
-    each = [_in_part(nearby, part) for part in nearby.parts() if not nearby.agrees(part)]
+    outcomes = [_in_part(nearby, part) for part in nearby.parts() if not nearby.agrees(part)]
     confirmed = (_confirmed(here, element) for element in _isolated(here))
-    wrong = next((found for found in each if isinstance(found, Mismatch)), None)
-    doubt = max((found for found in each if isinstance(found, Doubt)), key=lambda each: each.value, default=None)
+    wrong = next((outcome for outcome in outcomes if isinstance(outcome, Mismatch)), None)
+    doubt = max((each for each in outcomes if isinstance(each, Doubt)), key=lambda each: each.value, default=None)
     return wrong or next(filter(None, confirmed), None) or doubt
 
 
 def finite_derivative(here: Differences, lost: Sequence[Mask]) -> tuple[Element, float] | None:
-    """One of the `lost` elements of the derivative at which the function's own is finite, and that value."""
+    """Return one of the `lost` (non-finite) elements at which finite differences are finite, with their value."""
     if not here.is_finite:
         return None
     elements = _sample(lost, here)
@@ -88,8 +89,8 @@ def _in_part(here: Differences, part: Part) -> Mismatch | Doubt | None:
     wrong = np.flatnonzero(reading.excess > 0)
     for entry in wrong[np.argsort(-reading.excess[wrong])][: 2 if here.is_large else 8]:
         element = _furthest_off(here, part, entry, float(reading.step[entry]))
-        if found := _confirmed(here, element, entry):
-            return found
+        if wrong_element := _confirmed(here, element, entry):
+            return wrong_element
     judged = np.isfinite(reading.claimed)
     if wrong.size or not reading.is_resolved[judged].all():
         return _doubt(here) or Doubt.IMPRECISE
@@ -97,22 +98,22 @@ def _in_part(here: Differences, part: Part) -> Mismatch | Doubt | None:
 
 
 def _furthest_off(here: Differences, part: Part, entry: int, step: float) -> Element:
-    """Halve the part again and again. The discrepancy is linear, so that of one half gives that of the other."""
+    """Bisect the part for its worst element. The discrepancy is linear, so one half's gives the other half's."""
 
-    def off(own: Part) -> float:
-        tangents = here.tangents(own)
+    def off(subset: Part) -> float:
+        tangents = here.tangents(subset)
         measured = here.change(tangents, step) / step if step <= SMALL_STEP else here.central(tangents, step)
         return float(np.nan_to_num(measured - here.claimed(tangents)[0])[entry])
 
     def halved(candidates: Array, total: float, part_of: int | None) -> tuple[int, float]:
         while candidates.size > 1:
             first, second = np.array_split(candidates, 2)
-            own = off(
+            half = off(
                 [mask & (at in first) for at, mask in enumerate(part)]
                 if part_of is None
                 else _only(here, part_of, first)
             )
-            candidates, total = (first, own) if abs(own) >= abs(total - own) else (second, total - own)
+            candidates, total = (first, half) if abs(half) >= abs(total - half) else (second, total - half)
         return int(candidates[0]), total
 
     masks = [np.broadcast_to(mask, x.shape) for mask, x in zip(part, here.pair.point, strict=True)]
@@ -121,15 +122,15 @@ def _furthest_off(here: Differences, part: Part, entry: int, step: float) -> Ele
 
 
 def _confirmed(here: Differences, element: Element, entry: int = 0) -> Mismatch | None:
-    """The function must have a derivative at this element, and it must be another."""
+    """Return a mismatch if the function is differentiable at this element, and the claimed derivative is wrong."""
     part = _only(here, element[0], [element[1]])
     reading = here.reading(part)
     if not (reading.excess[entry] > 0 and reading.is_smooth[entry]):
         return None
-    # At a tie, as in a median of equal values, each element alone moves nothing. But the derivative jumps there.
-    points = [here.moved(here.tangents(part), sign * _BESIDE / _weight(here)) for sign in (1, -1)]
-    own, right, left = (here.derivative_at(point) for point in (here.pair.point, *points))
-    is_isolated = any(mask.any() for mask in _jumps(here, own, right))
+    # At a tie, as in a median of equal values, moving one element changes nothing, but the claimed derivative jumps.
+    points = [here.moved(here.tangents(part), sign * _NUDGE / _weight(here)) for sign in (1, -1)]
+    centre, right, left = (here.derivative_at(point) for point in (here.pair.point, *points))
+    is_isolated = any(mask.any() for mask in _jumps(here, centre, right))
     if any(mask.any() for mask in _jumps(here, right, left, entry)):
         return None
     claimed, true = (float(x[entry] / _length(here, element)) + 0.0 for x in (reading.claimed, reading.measured))
@@ -140,11 +141,11 @@ def _confirmed(here: Differences, element: Element, entry: int = 0) -> Mismatch 
 
 
 def _isolated(here: Differences) -> list[Element]:
-    """Some elements at which the gradient has one value on both sides of the point, and another at the point."""
+    """Return some elements whose gradient has one value on both sides of the point, and another at the point."""
     if not here.is_reverse:
         return []
     tangents = here.tangents(here.whole)
-    right, left = (here.derivative_at(here.moved(tangents, sign * _BESIDE / _weight(here))) for sign in (1, -1))
+    right, left = (here.derivative_at(here.moved(tangents, sign * _NUDGE / _weight(here))) for sign in (1, -1))
     pairs = zip(_jumps(here, here.gradient, right), _jumps(here, right, left), strict=True)
     return _sample([differs & ~is_kink for differs, is_kink in pairs], here)
 
@@ -152,7 +153,7 @@ def _isolated(here: Differences) -> list[Element]:
 def _jumps(
     here: Differences, some: Sequence[Array], others: Sequence[Array], entry: int | None = None
 ) -> Iterator[Mask]:
-    """Where two values of the derivative differ by more than a small move explains."""
+    """Yield, for each array, a mask of where two values of the derivative differ by more than a small move explains."""
     offset, usual = 0, max((typical(x) for x in (*some, *others)), default=0)
     for one, other in zip(some, others, strict=True):
         differs = np.asarray(np.abs(one - other) > LEAST * (np.abs(one) + usual))
@@ -180,13 +181,13 @@ def _usual(here: Differences, element: Element) -> float:
 
 
 def _weight(here: Differences) -> float:
-    """By how much the direction is longer than the point, in the array where that is most."""
+    """Return the largest ratio, over the arrays, of the direction's typical size to the point's. It is at least 1."""
     pairs = zip(here.tangents(here.whole), here.pair.point, strict=True)
     return max([1.0, *(typical(v) / (typical(dtypes.widen(x)) or 1) for v, x in pairs)])
 
 
 def _length(here: Differences, element: Element) -> float:
-    """The length of the direction at one element, with its sign if it is real."""
+    """Return the length of the direction at one element, with its sign if it is real."""
     total = here.tangents(_only(here, element[0], [element[1]]))[element[0]].sum()
     return float(abs(total) if total.dtype.kind == "c" else total)
 
@@ -198,8 +199,8 @@ def _only(here: Differences, position: int, indices: Array | list[int]) -> Part:
 
 
 def _sample(masks: Sequence[Mask], here: Differences) -> list[Element]:
-    """A few of the marked elements, starting with the first of each array."""
+    """Return a few of the marked elements, starting with the first of each array."""
     most, marked = 2 if here.is_large else 12, [np.flatnonzero(mask) for mask in masks]
-    firsts = [(at, int(own[0])) for at, own in enumerate(marked) if own.size]
-    others = [(at, int(index)) for at, own in enumerate(marked) for index in here.rng.permutation(own[1:])[:most]]
+    firsts = [(at, int(flat[0])) for at, flat in enumerate(marked) if flat.size]
+    others = [(at, int(index)) for at, flat in enumerate(marked) for index in here.rng.permutation(flat[1:])[:most]]
     return [*firsts[: most // 2], *(others[at] for at in here.rng.permutation(len(others)))][:most]

@@ -1,4 +1,4 @@
-"""A list of arrays as one vector: a point, a direction, or the change in a function's results."""
+"""Vector arithmetic on arrays that stand for a point, a direction, or the change in a function's results."""
 
 from collections.abc import Sequence
 
@@ -10,13 +10,13 @@ from jitconform.oracle.arithmetic import widened
 from jitconform.oracle.band import typical
 
 _BLOCK = 2**16
-"""So many elements of a large array are worked on at once."""
+"""A large array is processed in blocks of this many elements."""
 
 
 def direction_for(x: Array, rng: np.random.Generator) -> Array:
-    """A direction for one array. An element that is not finite is not moved."""
-    if x.size > _BLOCK and x.itemsize <= 4 and (found := _in_float32(x, rng)) is not None:
-        return found
+    """Draw a random direction for one array, in proportion to its elements. A non-finite element is not moved."""
+    if x.size > _BLOCK and x.itemsize <= 4 and (direction := _in_float32(x, rng)) is not None:
+        return direction
     wide = dtypes.widen(x)
     usual = typical(wide) or 1.0
     scale = np.nan_to_num(np.where(wide == 0, usual, np.abs(wide)), posinf=0)
@@ -26,7 +26,7 @@ def direction_for(x: Array, rng: np.random.Generator) -> Array:
 
 
 def _in_float32(x: Array, rng: np.random.Generator) -> Array | None:
-    """The direction for a model's weight, in half the memory. None if the values are too near the ends of the range."""
+    """Draw a large weight's direction in float32, to halve the memory. Return None near the ends of that range."""
     scale = np.abs(x.astype(np.float32, order="C"))
     if not 2.0**-40 < (usual := typical(scale.flat[:: x.size // _BLOCK | 1])) <= scale.max() < 2.0**60:
         return None

@@ -1,4 +1,5 @@
-"""Judging a compiled run piece by piece, each piece from the values that the run itself gave it.
+"""Judging a compiled run in pieces: short parts of the program, each recomputed from the run's own intermediates.
 
-Rounding errors then do not compound, so the verdict is as sharp in the last layer or turn as in the first.
+The function is compiled a second time to return those intermediate values, which are called cuts. Rounding errors then
+do not compound, so the tolerance is as tight in the last layer or iteration as in the first.
 """

@@ -1,4 +1,4 @@
-"""Where to cut a trace. A cut is a value that a second compile hands out, and at which one piece ends."""
+"""Choosing where to cut a trace. A cut is an intermediate value that a second compile returns. It ends a piece."""
 
 from collections.abc import Container, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,23 +12,23 @@ from jitconform.oracle.noting import Site
 from jitconform.program.program import CALL_OVERHEAD
 
 _LONGEST_CHAIN = 16
-"""So many ops that round may follow one another in a piece."""
-_FEW = 64
-"""So many booleans are a decision, and more are a mask."""
+"""The longest chain of rounding ops that a piece may have."""
+_MAX_DECISION_SIZE = 64
+"""A boolean array up to this size is a decision, and is cut. A larger one is a mask."""
 
 
 class Kind(Enum):
-    """What an op of a framework's is to the choice of cuts."""
+    """The class of a framework's op, as far as the choice of cuts depends on it."""
 
     CONSTANT = auto()
-    """Its results do not depend on its operands' values, as a shape does not."""
+    """An op whose results do not depend on its operands' values, such as `shape`."""
     MOVES = auto()
-    """It copies or converts its operands' elements."""
+    """An op that copies or converts its operands' elements."""
     UPDATES = auto()
-    """It writes a part of a buffer, as into a cache."""
+    """An op that writes part of a buffer, such as a cache."""
     ROUNDS = auto()
     POWER = auto()
-    """Of single numbers it is cut, since Adam's `1 - 0.999**step` would magnify its error a thousand times."""
+    """A power. A scalar power is cut, since Adam's `1 - 0.999**step` would magnify its error a thousand times."""
     SUMS = auto()
     PRODUCT = auto()
     """A matmul or a convolution. XLA stores its operands, but may fuse it with what follows."""
@@ -37,7 +37,7 @@ class Kind(Enum):
     CALLBACK = auto()
     CALL = auto()
     BRANCH = auto()
-    """Its first operand chooses among its bodies."""
+    """An op whose first operand chooses among its bodies."""
     LOOP = auto()
     KERNEL = auto()
     """A loop whose body reads its operands and writes its results through refs."""
@@ -49,7 +49,7 @@ class Slot:
 
     name: Hashable
     dtype: DType | None = None
-    """None for one that cannot be handed out, such as a key or a handle, or that nothing uses."""
+    """The dtype, or None for a value that is unused or cannot be returned, such as a key or a handle."""
     size: int = 1
 
     @property
@@ -64,13 +64,13 @@ class Slot:
 @dataclass(frozen=True)
 class Node:
     handle: Hashable
-    """The framework's op, as its importer meets it."""
+    """The framework's op, as the importer names it in a `Site`."""
     kind: Kind
     operands: Sequence[Slot]
     results: Sequence[Slot]
     bodies: Sequence["Outline"] = ()
     turns: int | None = 1
-    """How often a loop's bodies run. None if only a run can tell."""
+    """The number of iterations of a loop. None if it is known only at run time."""
 
 
 @dataclass(frozen=True)
@@ -78,24 +78,24 @@ class Outline:
     """A trace or one of its bodies, with only what matters to the choice of cuts."""
 
     inputs: Sequence[Hashable]
-    """They stand for the last of the calling op's operands."""
+    """The names of the inputs. They correspond to the last operands of the calling op."""
     nodes: Sequence[Node]
     outputs: Sequence[Slot]
     role: Role | None = None
-    """In a loop, whether its first `carried` outputs are the carry or the condition."""
+    """In a loop, this says whether the first `carried` outputs are the carry or the condition."""
     carried: int = 0
     is_closed: bool = False
-    """Whether nothing but its outputs can be handed out."""
+    """True if only the outputs can be returned, and no value inside the body."""
 
     @cached_property
     def work(self) -> int:
-        """What it costs to evaluate, in the unit of `Step.work`, with one turn of each loop of unknown length."""
-        own = sum(CALL_OVERHEAD + sum(slot.size for slot in node.results) for node in self.nodes)
-        return own + sum((node.turns or 1) * body.work for node in self.nodes for body in node.bodies)
+        """Return the total cost in `Step.work`, counting one iteration for a loop of unknown length."""
+        direct = sum(CALL_OVERHEAD + sum(slot.size for slot in node.results) for node in self.nodes)
+        return direct + sum((node.turns or 1) * body.work for node in self.nodes for body in node.bodies)
 
     @cached_property
     def may_go_another_way(self) -> bool:
-        """Whether a run with noise could loop without end, or call the user's code with values that it never had."""
+        """Return whether a run with noise could loop for ever, or call the user's code with made-up values."""
         return any(
             node.kind is Kind.CALLBACK or node.turns is None or any(body.may_go_another_way for body in node.bodies)
             for node in self.nodes
@@ -108,11 +108,11 @@ class Cut:
 
     positions: Sequence[int]
     is_stored: bool
-    """Whether XLA stores these values anyway. It may compute others anew for each use, and round them otherwise."""
+    """True if XLA stores these values anyway. It may recompute other values for each use, with other rounding."""
     turns: list[Sequence[Array]] = field(default_factory=list)
-    """What the compiled run had there, each time that it came by."""
+    """The values that the compiled run had at the cut, for each time that it passed the cut."""
     on_devices: dict[tuple[int, ...], list[Sequence[Array]]] = field(default_factory=dict)
-    """The same for a cut that several devices come by, each with values of its own, by their places in the mesh."""
+    """The same for a cut that several devices pass with values of their own, by the device's position in the mesh."""
 
     def turns_on(self, device: tuple[int, ...]) -> list[Sequence[Array]]:
         return self.on_devices.setdefault(device, []) if device else self.turns
@@ -127,7 +127,7 @@ class Everywhere:
 
 
 def choose(outline: Outline, *, fewest: bool = False, exposed: Container[Site] = ()) -> Cuts:
-    """`fewest` leaves out the cuts that are most likely to change a bit. The `exposed` ops are all cut."""
+    """Choose the cuts. `fewest` omits the cuts most likely to change the result's bits. All `exposed` ops are cut."""
     chooser = _Chooser(fewest, exposed)
     chooser.walk(outline, (), [0] * len(outline.inputs))
     return chooser.cuts
@@ -144,7 +144,7 @@ def widenings(outline: Outline, around: Site = ()) -> Iterator[Site]:
 
 
 class _Chooser:
-    """A value's depth is the longest chain of ops that round between it and the cuts before it."""
+    """Places the cuts. A value's depth is the longest chain of rounding ops between it and the cuts before it."""
 
     def __init__(self, fewest: bool, exposed: Container[Site]) -> None:
         self._fewest, self._exposed = fewest, exposed
@@ -162,7 +162,7 @@ class _Chooser:
             is_stored = node.kind in (Kind.CALLBACK, Kind.BRANCH, Kind.LOOP, Kind.KERNEL)
             self._cut(site, Role.OPERANDS, node.operands, self._operands(node), depths, is_stored=is_stored)
             depths.update(zip((x.name for x in node.results), self._depths(node, site, depths), strict=False))
-            # In 16 bits a few more roundings would hide a product's fault, so there its result is worth a cut too.
+            # In 16 bits a few more roundings would hide a fault in a product, so its result is cut too.
             is_wanted = node.kind is Kind.SUMS or (
                 node.kind is Kind.PRODUCT and any(x.is_half for x in node.operands[1:])
             )
@@ -177,7 +177,7 @@ class _Chooser:
         if node.kind is Kind.BRANCH:
             return [0]
         if node.kind is Kind.UPDATES and not self._fewest:
-            # The buffer then holds only values that were judged, and need not be handed out whole at every turn.
+            # Cut the update and not the buffer, which then holds only judged values and need not be returned each time.
             return range(1, len(node.operands))
         is_cut = node.kind in (Kind.CALLBACK, Kind.LOOP, Kind.KERNEL, Kind.PRODUCT, Kind.HEAVY)
         return range(len(node.operands) if is_cut else 0)
@@ -191,8 +191,8 @@ class _Chooser:
                 self.walk(body, site, [])
             return (1 for _ in node.results)
         if node.bodies:
-            made = [self.walk(body, site, [] if node.kind is Kind.LOOP else given) for body in node.bodies]
-            return map(max, zip(*made[-1 if node.kind is Kind.LOOP else 0 :], strict=False))
+            of_bodies = [self.walk(body, site, [] if node.kind is Kind.LOOP else given) for body in node.bodies]
+            return map(max, zip(*of_bodies[-1 if node.kind is Kind.LOOP else 0 :], strict=False))
         rounds = node.kind not in (Kind.MOVES, Kind.UPDATES) and any(x.is_inexact for x in node.operands)
         rounds = rounds or site in self._exposed or (node.kind is Kind.MOVES and _narrows(node))
         # A conversion to integers depends on rounding, and a callback's results are never computed again.
@@ -206,8 +206,8 @@ class _Chooser:
         if site in self._exposed:
             return True
         if not result.is_inexact:
-            # An importer may read an integer as an index, so it must be the one that the run had.
-            return result.dtype != bool or result.size <= _FEW
+            # An importer may read an integer as an index, so it needs the value that the compiled run had.
+            return result.dtype != bool or result.size <= _MAX_DECISION_SIZE
         if node.kind is Kind.POWER and result.size == 1:
             return True
         return depths[result.name] >= _LONGEST_CHAIN and not self._fewest
@@ -222,7 +222,7 @@ class _Chooser:
         *,
         is_stored: bool,
     ) -> None:
-        """A value of depth 0 is a copy of inputs and of earlier cuts, so there is nothing to judge in it."""
+        """Cut the `wanted` slots. A value of depth 0 is a copy of inputs and earlier cuts, so it is skipped."""
         positions = [at for at in wanted if slots[at].dtype is not None and depths.get(slots[at].name)]
         if positions:
             self.cuts[site, role] = Cut(positions, is_stored)

@@ -1,4 +1,4 @@
-"""Following a trace on the values that its compiled run had at the cuts."""
+"""Interpreting a trace, with the compiled run's own values substituted at the cuts (the intermediates it returned)."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ from jitconform.program.namespace import Value
 
 @dataclass(frozen=True)
 class Where:
-    """One value of one cut, at one turn."""
+    """One value of one cut, in one loop iteration."""
 
     site: Site
     role: Role
@@ -28,7 +28,7 @@ class Where:
 
 
 class Forced(Importer):
-    """An importer that goes on from each cut with the compiled run's values."""
+    """An importer that continues from each cut with the compiled run's values."""
 
     def __init__(
         self,
@@ -41,7 +41,7 @@ class Forced(Importer):
         super().__init__(arithmetic, rng, options, machine)
         self._cuts, self._turns = cuts, Counter[tuple[Cut, tuple[int, ...]]]()
         self.device: tuple[int, ...] = ()
-        """Inside a function that is mapped over devices, the place in the mesh of the one that is being followed."""
+        """The mesh position of the device that is being interpreted, inside a function that is mapped over devices."""
 
     def cut(self, role: Role, values: Sequence[Any]) -> Sequence[Any]:
         if not (cut := self._cuts.get((self.site, role))):
@@ -64,7 +64,7 @@ class Forced(Importer):
 
     @property
     def took_every_turn(self) -> bool:
-        """Whether it has come by each cut as often as the compiled run did."""
+        """Return whether the importer has passed each cut as often as the compiled run did."""
         places = ((cut, device) for cut in self._cuts.values() for device in ((), *cut.on_devices))
         return all(self._turns[cut, device] == len(cut.turns_on(device)) for cut, device in places)
 
@@ -74,7 +74,7 @@ class Forced(Importer):
         return dict(zip(cut.positions, turns[turn], strict=True))
 
     def _reached(self, pairs: Mapping[Where, tuple[Value, Array]]) -> None:
-        """Each value as it was computed here, and as the compiled run had it."""
+        """Let a subclass see a cut. `pairs` has each value as computed here, and as the compiled run had it."""
 
     def _forced(self, x: Value, array: Array, cut: Cut, role: Role) -> Value:
         return self.asarray(array)
@@ -86,7 +86,7 @@ class Reached(Exception):
 
 
 class Seeking(Forced):
-    """Raises `Reached` with what it has computed for one value of one cut."""
+    """An importer that stops at the `wanted` value of a cut, by raising `Reached` with what it computed there."""
 
     def __init__(self, cuts: Cuts, wanted: Where | None, options: ImportOptions) -> None:
         super().__init__(cuts, Arithmetic(), np.random.default_rng(0), options)

@@ -1,4 +1,8 @@
-"""Judging each piece of a compiled run as it ends: first by its variance, and then by runs with noise."""
+"""Judging each piece of a compiled run when the importer reaches its end.
+
+A cut is an intermediate value that the compiled run returned, and a piece is the steps between cuts. A piece is first
+screened against its variance (see `variance.py`). Values outside the screen are judged by runs with noise.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -32,28 +36,28 @@ from jitconform.program.program import Program, Step, Var
 INTERMEDIATE = "intermediate"
 """The path of a cut's array."""
 _SAMPLE = 1024
-"""Of a cut's values at one turn, at most about so many are kept to work out its resolution. All are judged."""
+"""About this many of a cut's values are kept in each iteration, to compute its resolution. All values are judged."""
 _FEW_SUSPECTS = 0.1
-_FEW_LOOKS = 3
-"""What so many looks at a few values do not pass is left to the runs of their whole array."""
+_ROUNDS_FOR_SUSPECTS = 3
+"""A few suspect values get this many rounds of noise on their own. After that, their whole array is run."""
 _EXPONENTIALS = ("exp", "sigmoid")
-"""Their results do not cancel. A probability that is near its budget has lost its digits to large logits."""
+"""These ops' results do not cancel. A probability as small as its budget has lost its digits to large logits."""
 _STORED = Op("stored", lambda x: x, budget=lambda applied: applied.ulp / 2 * (applied.result != 0))
-"""A cut. With excess precision, the next piece may have been given the value before it was rounded."""
+"""The op for a cut. With excess precision, the next piece may have got the value before it was rounded."""
 _RECOMPUTED = Op("stored", lambda x, spread: x, arity=2, budget=lambda applied: applied.operands[1])
-"""A cut that XLA may have computed anew for another use, with the spread that the piece before it has."""
+"""The op for a cut that XLA may have recomputed for another use. Its budget is the spread of the piece before it."""
 
 OracleOf = Callable[..., DerivedOracle]
-"""Makes the oracle of a program, from that and its inputs."""
+"""Makes the oracle for a program and its inputs."""
 
 
 @dataclass(eq=False)
 class WrongPiece(Exception):
     comparison: Comparison
     where: Where | None
-    """None for a piece that ends in a result."""
+    """The cut at which the piece ends, or None if it ends in a result."""
     program: Program
-    """Its steps. The one output has the comparison's path."""
+    """The piece's steps. The one output has the comparison's path."""
     arrays: Sequence[Array]
     """The program's inputs."""
     sites: Mapping[Step, Site]
@@ -62,7 +66,7 @@ class WrongPiece(Exception):
 
     @property
     def is_of_class(self) -> bool:
-        """Whether only NaN and infinities are wrong. Those may well be in a branch that nothing selects."""
+        """Return whether only NaN and infinities are wrong. They may be in a branch of `where` that is not selected."""
         c = self.comparison
         return dtypes.is_inexact(c.band.dtype) and not (c.wrong & np.isfinite(c.got) & np.isfinite(c.band.right)).any()
 
@@ -72,7 +76,7 @@ class _WithVariances(Deferring):
         super().__init__(*args)
         self.sites: dict[Step, Site] = {}
         self.has_read_a_sign = False
-        """Whether any step had a zero whose sign could change the value of its result."""
+        """True if some step had a zero operand whose sign could change the value of its result."""
 
     def note(self, step: Step, operands: Sequence[Held]) -> tuple[Step, Origin]:
         step, origin = super().note(step, operands)
@@ -89,19 +93,19 @@ class _WithVariances(Deferring):
     ) -> tuple[Held, ...]:
         if step.op is _STORED:
             return (Held(step.results[0], values[0], origin, variance.of_rounding(values[0], step.results[0].dtype)),)
-        made, calculator = super().computed(step, operands, values, exact, origin), self.calculator
+        outputs, calculator = super().computed(step, operands, values, exact, origin), self.calculator
         self.has_read_a_sign = self.has_read_a_sign or variance.may_read_a_sign(step, values)
-        given, results = [x.variance for x in operands], [x.value for x in made]
-        found = variance.of_results(step, values, given, results, calculator.arithmetic, calculator.rng)
+        given, results = [x.variance for x in operands], [x.value for x in outputs]
+        variances = variance.of_results(step, values, given, results, calculator.arithmetic, calculator.rng)
         is_blurred = any(x.is_blurred for x in operands)
-        for held, each in zip(made, found, strict=True):
+        for held, each in zip(outputs, variances, strict=True):
             held.variance = each
             held.is_blurred = is_blurred or _blurs(step, operands, held)
-        return made
+        return outputs
 
 
 class PieceJudge(Forced):
-    """Raises `WrongPiece` at the first piece that is wrong in its finite values."""
+    """An importer that judges each piece, and raises `WrongPiece` at the first with a wrong finite value."""
 
     _machine: _WithVariances
 
@@ -118,9 +122,9 @@ class PieceJudge(Forced):
         super().__init__(cuts, arithmetic, rng, options, _WithVariances)
         self._oracle_of, self._is_gradient = oracle_of, is_gradient
         self._stored: dict[Var, tuple[Array, Var | None]] = {}
-        """What each cut held. For one that XLA may have computed anew for each use, also what it was computed as."""
+        """Each cut's compiled value and, if XLA may have recomputed it for each use, the variable that computes it."""
         self._spreads: dict[Var, Array] = {}
-        """For those cuts, the root of that piece's variance. It is in bfloat16, to save memory."""
+        """The square root of the variance at each cut that may be recomputed. It is in bfloat16, to save memory."""
         self._samples: dict[tuple[Site, Role, int], list[tuple[Array, ...]]] = defaultdict(list)
         self._dtypes: dict[tuple[Site, Role, int], Any] = {}
         self._has_left_open = self._has_other_zeros = False
@@ -129,29 +133,29 @@ class PieceJudge(Forced):
 
     @property
     def has_taken_on_trust(self) -> bool:
-        """Whether it went on from a value that was left open, or from a zero whose other sign may have mattered."""
+        """Return whether a piece started from an unspecified value, or from a zero whose sign may have mattered."""
         return self._has_left_open or (self._has_other_zeros and self._machine.has_read_a_sign)
 
     def compare(self, results: Mapping[str, Value], got: Arrays, signs: Mapping[str, Mask | bool]) -> list[Comparison]:
         """Compare the results of a run, each with the last piece before it. `signs` is as in `DerivedOracle`."""
         helds, signs = {path: x.held for path, x in results.items()}, {} if self._is_gradient else signs
-        found, suspects = list(large.against_their_pieces(helds, got, signs, self._few_by_noise)), {}
-        passed = {c.path for c in found}
+        compared, suspects = list(large.against_their_pieces(helds, got, signs, self._few_by_noise)), {}
+        passed = {c.path for c in compared}
         for path, x in ((path, x) for path, x in results.items() if path not in passed):
             band = _band(x).for_gradient() if self._is_gradient else replace(_band(x), signed=signs.get(path, False))
             c = _with_cancelled(Comparison.of(path, band, got[path], None), x.held.is_blurred)
             if c.wrong.any():
                 suspects[path] = x, got[path]
             else:
-                found.append(c)
+                compared.append(c)
         for path, (x, _) in suspects.items():
             (c,) = self._by_noise({path: suspects[path]}, signs)
             self._note_if_wrong(c, None, x)
-            found.append(c)
-        return found
+            compared.append(c)
+        return compared
 
     def evidence(self) -> Iterator[tuple[Site, Comparison]]:
-        """Yield a sample of the values of each cut of floats, over all of its turns."""
+        """Yield a sample of the values of each floating-point cut, over all loop iterations."""
         for key, turns in self._samples.items():
             right, budget, got, is_blurred, is_open = map(np.concatenate, zip(*turns, strict=True))
             band = Band(right, self._dtypes[key], budget, is_open, signed=False)
@@ -159,7 +163,7 @@ class PieceJudge(Forced):
 
     def _reached(self, pairs: Mapping[Where, tuple[Value, Array]]) -> None:
         suspects = [where for where, pair in pairs.items() if not self._passes_quickly(*pair)]
-        found = {}
+        by_noise = {}
         if suspects:
             # The factors of a decomposition can only be judged together.
             together = pairs if suspects[0].role is Role.RESULTS else suspects
@@ -168,16 +172,16 @@ class PieceJudge(Forced):
                 where = by_path.get(c.path, suspects[0])
                 self._note_if_wrong(replace(c, path=INTERMEDIATE), where, pairs[where][0])
                 self._has_left_open |= bool(c.rules or np.any(c.band.unsettled | c.left_open))
-                # Where the screen fits nearly all values, a fault in a typical one would have shown there.
+                # If the screen passes nearly all values, it gives the resolution: a fault in a typical one would show.
                 if c.is_indirect or np.mean(_band(pairs[where][0]).rejects(pairs[where][1])) > _FEW_SUSPECTS:
-                    found[where] = c
+                    by_noise[where] = c
         for where, (x, got) in pairs.items():
             if dtypes.is_inexact(x.dtype):
-                self._keep_a_sample(where, x, got, found.get(where))
+                self._keep_a_sample(where, x, got, by_noise.get(where))
                 self._has_other_zeros = self._has_other_zeros or self._changes_a_zero(x, got)
 
     def _passes_quickly(self, x: Value, got: Array) -> bool:
-        """Whether it passes the screen, but for a few values that pass runs with noise of their own."""
+        """Return whether `got` passes the screen, except for a few values that pass runs with noise on their own."""
         if not (outside := _outside_the_screen(x, got)).size:
             return True
         if outside.size > _FEW_SUSPECTS * x.size or not dtypes.is_float(x.dtype):
@@ -185,18 +189,18 @@ class PieceJudge(Forced):
         return self._few_by_noise(x.held, outside, part(got, outside), False) is not None
 
     def _few_by_noise(self, x: Held, positions: Array, got: Array, signed: Mask | bool) -> Comparison | None:
-        """Judge some elements of a large piece alone. None unless they pass, and are ordinary numbers."""
+        """Judge some elements of a large piece on their own. Return None unless they pass and none is unsettled."""
         program, arrays = self._piece({"": self.wrap(x)}, is_extended=True)
         if factors.has_any(program) or not is_large(sum(var.size for var in program.computed)):
             return None
-        least = replace(_lifted(x, positions), signed=signed)
+        least = replace(_pooled_band(x, positions), signed=signed)
         if not (c := Comparison.of("", least, got, None)).wrong.any():
             return c
         options = {"signs": {"": signed}, "suspects": {"": c.wrong}}
-        # Going back through a cut can take whole matmuls for one element, so the cuts' spreads are tried first.
+        # Recomputing a cut can take whole matmuls for one element, so the cuts' spreads are tried first.
         pieces = (self._piece_with_spreads(x), (program, arrays))
         oracles = (self._oracle_of(*narrowed(*piece, positions), **options) for piece in pieces)
-        for bands in (each for oracle in oracles for each in islice(oracle.bands(), _FEW_LOOKS)):
+        for bands in (each for oracle in oracles for each in islice(oracle.bands(), _ROUNDS_FOR_SUSPECTS)):
             band = replace(bands[""], budget=np.maximum(bands[""].budget, least.budget))
             if not (c := Comparison.of("", band, got, None)).wrong.any():
                 return None if np.any(c.band.unsettled) else c
@@ -221,15 +225,15 @@ class PieceJudge(Forced):
     def _keep_a_sample(self, where: Where, x: Value, got: Array, c: Comparison | None) -> None:
         stride = slice(None, None, (c.got if c else got).size // _SAMPLE | 1)
 
-        def some(array: Array | Mask | float, like: Array) -> Array:
+        def sampled(array: Array | Mask | float, like: Array) -> Array:
             return np.asarray(np.broadcast_to(array, like.shape).flat[stride])
 
         if c:
             parts = (c.band.right, c.band.budget, c.got, c.unjudged, c.unjudged)
-            sample = tuple(some(part, c.got) for part in parts)
+            sample = tuple(sampled(part, c.got) for part in parts)
         else:
-            right, own = x.held.value.flat[stride], x.held.variance
-            budget = np.zeros(right.shape) if own is None else variance.budget(own.flat[stride])
+            right, variances = x.held.value.flat[stride], x.held.variance
+            budget = np.zeros(right.shape) if variances is None else variance.budget(variances.flat[stride])
             flags = np.full(right.shape, x.held.is_blurred), np.zeros(right.shape, bool)
             sample = (widened(right, x.dtype), np.asarray(budget), got.flat[stride], *flags)
         key = where.site, where.role, where.position
@@ -239,7 +243,7 @@ class PieceJudge(Forced):
     def _forced(self, x: Value, array: Array, cut: Cut, role: Role) -> Value:
         origin = x.held.origin & ~Origin.ROUNDING
         if not dtypes.is_inexact(x.dtype):
-            # It stays as it is when the whole program is evaluated, since the path may depend on it.
+            # The value becomes an input, so it stays fixed in the whole program, whose path may depend on it.
             return self.drawn(self.given(array), origin)
         step = Step(_STORED, (x.held.var,), (Var(x.shape, x.dtype),))
         self._machine.steps.append(step)
@@ -257,13 +261,13 @@ class PieceJudge(Forced):
     def _by_noise(self, pairs: Mapping[str, tuple[Value, Array]], signs: Mapping[str, Mask | bool]) -> list[Comparison]:
         program, arrays = self._piece({path: x for path, (x, _) in pairs.items()}, is_extended=True)
         signs = {path: signs.get(path, False) for path in pairs}
-        # What has passed the screen is not judged again: among millions of ties, noise would never break a few.
+        # Elements that passed the screen are not judged again: among millions of ties, noise would miss a few.
         suspects = {path: replace(_band(x), signed=signs[path]).rejects(got) for path, (x, got) in pairs.items()}
         oracle = self._oracle_of(program, arrays, signs=signs, suspects=suspects)
         return factors.compare(oracle, {path: got for path, (_, got) in pairs.items()}, {})
 
     def _piece_with_spreads(self, x: Held) -> tuple[Program, list[Array]]:
-        """Return the steps since the last cuts, each of which may be off by its spread, and their inputs."""
+        """Return the steps since the last cuts, and their inputs. Each recomputable cut may be off by its spread."""
         program, arrays = self._piece({"": self.wrap(x)}, is_extended=False)
         steps, spreads = list(program.steps), dict[Var, Array]()
         for at, step in enumerate(steps):
@@ -275,7 +279,8 @@ class PieceJudge(Forced):
     def _piece(self, ends: Mapping[str, Value], *, is_extended: bool) -> tuple[Program, list[Array]]:
         """Return the steps since the last cuts, and their inputs.
 
-        `is_extended` goes back through one cut that XLA need not have stored, since it may have computed that anew.
+        With `is_extended`, also include the steps before a cut that XLA need not have stored, since it may have
+        recomputed that value. This goes back through one cut only.
         """
         inputs: dict[Var, Array] = {}
         steps: list[Step] = []
@@ -310,8 +315,8 @@ def _band(x: Value) -> Band:
     return Band(widened(x.held.value, x.dtype), x.dtype, variance.budget(x.held.variance), signed=False)
 
 
-def _lifted(x: Held, positions: Array) -> Band:
-    """Return the least band that runs of the whole array would give these elements, which those pool with the rest."""
+def _pooled_band(x: Held, positions: Array) -> Band:
+    """Return the narrowest band that runs of the whole array would give these elements, after pooling with the rest."""
     own, some = (Chain([x]).at(each)[0] for each in (positions, np.arange(0, x.var.size, x.var.size // _SAMPLE | 1)))
     deviation, usual = (np.asarray(variance.budget(each.variance) / variance.SPREAD) for each in (own, some))
     right = widened(own.value, x.var.dtype)
@@ -319,20 +324,20 @@ def _lifted(x: Held, positions: Array) -> Band:
 
 
 def _outside_the_screen(x: Value, got: Array) -> Array:
-    """Return flat positions."""
+    """Return the flat positions at which `got` is further from `x` than the variance allows."""
     if not dtypes.is_inexact(x.dtype):
         return np.flatnonzero(_band(x).rejects(got))
-    right, got, found = np.ravel(x.held.value), np.ravel(got), [np.zeros(0, int)]
-    own = None if x.held.variance is None else np.ravel(x.held.variance)
+    right, got, outside = np.ravel(x.held.value), np.ravel(got), [np.zeros(0, int)]
+    variances = None if x.held.variance is None else np.ravel(x.held.variance)
     for block in blocks(x.size):
-        band = Band(widened(right[block], x.dtype), x.dtype, variance.budget(part(own, block)), signed=False)
+        band = Band(widened(right[block], x.dtype), x.dtype, variance.budget(part(variances, block)), signed=False)
         if not (np.abs(got[block].astype(band.right.dtype) - band.right) <= band.budget).all():
-            found.append(block.start + np.flatnonzero(band.rejects(got[block])))
-    return np.concatenate(found)
+            outside.append(block.start + np.flatnonzero(band.rejects(got[block])))
+    return np.concatenate(outside)
 
 
 def _with_cancelled(c: Comparison, is_blurred: Mask | bool) -> Comparison:
-    """A piece is too short for chaos, so unless some op blurred it, a value near zero is what is left of its terms."""
+    """Mark the values near zero as cancelled, unless an op destroyed their digits. A piece is too short for chaos."""
     if not dtypes.is_inexact(c.band.dtype):
         return c
     budget = np.asarray(c.band.budget)
@@ -341,10 +346,10 @@ def _with_cancelled(c: Comparison, is_blurred: Mask | bool) -> Comparison:
 
 
 def _blurs(step: Step, operands: Sequence[Held], result: Held) -> bool:
-    """Whether a function such as a sine leaves no digit of operands that had many, or an exponential has few."""
+    """Return whether the step destroys all digits, as `sin` of a large number does, or an exponential leaves few."""
 
     def is_lost(x: Held, budgets: float = 2) -> bool:
-        """The tail of a GELU has no digits either, but it is nothing beside the array's other values."""
+        """Test the array as a whole: a GELU's tail has no digits either, but is tiny beside the other values."""
         if x.variance is None or not x.value.size:
             return False
         stride = slice(None, None, x.value.size // 256 | 1)

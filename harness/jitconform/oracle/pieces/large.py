@@ -1,6 +1,6 @@
-"""Judging every element of large results a block at a time, and keeping of a pass only what its verdict needs.
+"""Judging every element of large results a block at a time. A pass keeps only what the verdict needs.
 
-This only passes arrays of ordinary numbers. It leaves anything else, and any failure, to be judged as one array.
+This module passes only arrays of finite numbers. Any other array, and any failure, is left to be judged whole.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -24,7 +24,7 @@ _MOST_SUSPECTS = 0.01
 
 Signs = Mapping[str, Mask | bool]
 SecondLook = Callable[[Held, Array, Array, Mask | bool], Comparison | None]
-"""Judges some elements by runs with noise, from their positions, their values and where a zero's sign counts."""
+"""Judges some elements of a value by runs with noise, given their positions, compiled values and zero-sign mask."""
 
 
 def among(results: Mapping[str, Held]) -> dict[str, Held]:
@@ -33,7 +33,7 @@ def among(results: Mapping[str, Held]) -> dict[str, Held]:
 
 @dataclass
 class _Tally:
-    """What the blocks of one array have shown so far."""
+    """The running totals over the blocks of one array."""
 
     got: Array
     signed: Mask | bool
@@ -96,7 +96,7 @@ def against_their_pieces(
 
 
 def _count(ulps: Ulps, positions: Array, c: Comparison) -> None:
-    """Count some scattered elements, which their blocks left out."""
+    """Add the errors of the elements at `positions`, which were left out when their blocks were counted."""
     error, before = c.band.error(c.got), ulps.largest
     ulps.add(0, error, c.band.right, np.asarray(error <= c.band.budget))
     ulps.position = int(positions[ulps.position]) if ulps.largest > before else ulps.position
@@ -120,28 +120,30 @@ def _of_a_piece(x: Held, signed: Mask | bool, suspects: Array, budgets: Array) -
 def against_the_exact(
     exact: Mapping[str, Held], got: Arrays, honest: Sequence[Arrays], last: Mapping[str, Band], signs: Signs
 ) -> Iterator[tuple[int, Comparison]]:
-    """Yield each honest run's number, with a comparison for each large result that is as near the exact one.
+    """Yield a comparison for each large result that is about as near the exact one as a run in `honest` is.
 
-    The band is that of `standards.as_near_as`. The budget of the `last` piece is computed only where it is needed.
+    Each comes with that run's index. The band is that of `standards.as_near_as`. The budget of the `last` piece is
+    computed only where it is needed.
     """
     for group in groups(among(exact)):
         chain = Chain(list(group.values()))
         pairs = [(n, path) for n, run in enumerate(honest) for path in group if path in run]
         tallies = {(n, path): _Tally(got[path], signs.get(path, False)) for n, path in pairs}
         near = {
-            (n, path): _Near(group[path], honest[n][path], last.get(path), tallies[n, path].signed) for n, path in pairs
+            (n, path): _NearBand(group[path], honest[n][path], last.get(path), tallies[n, path].signed)
+            for n, path in pairs
         }
         for block in blocks(chain.ends[0].var.size):
             rights = dict(zip(group, (x.value for x in chain.at(block)), strict=True))
             for (n, path), tally in tallies.items():
-                right, own = rights[path], near[n, path]
+                right, band = rights[path], near[n, path]
                 if honest[n][path] is got[path] and tally.signed is False:
-                    # A run is as near as itself, if both it and the exact result are finite.
+                    # A run passes against itself, if both it and the exact result are finite.
                     tally.is_ordinary &= bool(np.isfinite(right - tally.flat[block]).all())
                     continue
-                tally.add(block, right, budget := own.budget(block, right))
-                if np.max(budget) > own.median:
-                    tally.marked[block] = budget > np.maximum(np.abs(right), own.median)
+                tally.add(block, right, budget := band.budget(block, right))
+                if np.max(budget) > band.median:
+                    tally.marked[block] = budget > np.maximum(np.abs(right), band.median)
         for (n, path), tally in tallies.items():
             suspects = np.concatenate([np.zeros(0, int), *tally.suspects])
             if not tally.is_ordinary or suspects.size > _MOST_SUSPECTS * tally.got.size:
@@ -156,8 +158,8 @@ def against_the_exact(
             yield n, replace(c, unjudged=np.broadcast_to(tally.mask, c.got.shape))
 
 
-class _Near:
-    """The band of the runs that are about as near a large exact result as an honest one is."""
+class _NearBand:
+    """The band of the runs that are about as near a large exact result as the correct run `honest` is."""
 
     def __init__(self, exact: Held, honest: Array, last: Band | None, signed: Mask | bool) -> None:
         self._exact, self._honest, self._last, self._signed = exact, honest.reshape(-1), last, signed

@@ -1,6 +1,7 @@
-"""The part of a piece that some of its result's elements depend on.
+"""Narrowing a piece's program to the steps and elements that some elements of its result depend on.
 
-Among millions of honest values a few fall outside the screen. Runs with noise then need to compute only those.
+Among millions of correct values, a few fall outside the variance screen. Runs with noise then need to compute only
+these few.
 """
 
 from collections.abc import Sequence
@@ -23,8 +24,8 @@ def narrowed(program: Program, arrays: Sequence[Array], positions: Array) -> tup
     """Return the program that computes the one output at these flat positions, and its inputs."""
     narrower = _Narrower(program, arrays)
     output = narrower.at(program.outputs[0], positions)
-    made = Program(tuple(narrower.inputs), (*program.steps, *narrower.steps), (output,), program.paths).pruned()
-    return made, list(narrower.inputs.values())
+    pruned = Program(tuple(narrower.inputs), (*program.steps, *narrower.steps), (output,), program.paths).pruned()
+    return pruned, list(narrower.inputs.values())
 
 
 class _Narrower:
@@ -34,7 +35,7 @@ class _Narrower:
         self._made: dict[tuple[Var, tuple[int, ...], bytes], Var] = {}
 
     def at(self, var: Var, positions: Array, depth: int = 0) -> Var:
-        """Return a variable of the shape of `positions`, which holds those elements of `var`."""
+        """Return a variable with the shape of `positions` that holds the elements of `var` at these flat positions."""
         if (key := (var, positions.shape, positions.tobytes())) not in self._made:
             self._made[key] = self._new(var, positions, depth + 1)
         return self._made[key]
@@ -53,35 +54,35 @@ class _Narrower:
             return self.at(step.operands[0], _before_a_move(step, positions), depth)
         if is_worth_it and step.name == "matmul" and _has_one_matrix(step):
             var, positions = self._of_rows_and_columns(step, positions, depth)
-        elif is_worth_it and (found := _operands_at(step, positions)):
+        elif is_worth_it and (needed := _operands_at(step, positions)):
             operands = tuple(
-                x if each is None else self.at(x, each, depth) for x, each in zip(step.operands, found[0], strict=True)
+                x if each is None else self.at(x, each, depth) for x, each in zip(step.operands, needed[0], strict=True)
             )
             if step.name != "matmul":
-                self.steps.append(replace(step, operands=operands, results=(result,), options=found[1]))
+                self.steps.append(replace(step, operands=operands, results=(result,), options=needed[1]))
                 return result
             var, positions = (
                 Var((*positions.shape, 1, 1), var.dtype),
                 np.arange(positions.size).reshape(positions.shape),
             )
-            self.steps.append(replace(step, operands=operands, results=(var,), options=found[1]))
+            self.steps.append(replace(step, operands=operands, results=(var,), options=needed[1]))
         self.steps.append(Step(_PICKED, (var,), (result,), {"positions": positions}))
         return result
 
     def _of_rows_and_columns(self, step: Step, positions: Array, depth: int) -> tuple[Var, Array]:
-        """Return the product of the rows and the columns that hold these positions, and their places in it."""
+        """Multiply only the rows and columns that hold these positions. Return the product and the new positions."""
         (left, right), (whole,), options = step.operands, step.results, dict(step.options)
         (rows, row), (columns, column) = (
             np.unique(each, return_inverse=True) for each in np.divmod(positions, whole.shape[-1])
         )
-        turns = [-1 if options[key] else 1 for key in ("transpose_a", "transpose_b")]
-        terms, outer = np.arange(left.shape[-2:][:: turns[0]][1]), whole.shape[:-1]
+        orders = [-1 if options[key] else 1 for key in ("transpose_a", "transpose_b")]
+        terms, outer = np.arange(left.shape[-2:][:: orders[0]][1]), whole.shape[:-1]
         if rows.size * whole.shape[-1] < whole.size:
-            *batch, own = np.unravel_index(rows[:, None], outer)
-            left = self.at(left, _flat([*batch, *[own, terms][:: turns[0]]], left.shape), depth)
+            *batch, row_index = np.unravel_index(rows[:, None], outer)
+            left = self.at(left, _flat([*batch, *[row_index, terms][:: orders[0]]], left.shape), depth)
             options["transpose_a"], outer = False, (*right.shape[:-2], rows.size)
         if columns.size < whole.shape[-1]:
-            within = _flat([terms[:, None], columns][:: turns[1]], right.shape[-2:])
+            within = _flat([terms[:, None], columns][:: orders[1]], right.shape[-2:])
             right = self.at(right, within.reshape(*right.shape[:-2], *within.shape), depth)
             options["transpose_b"] = False
         product = Var((*outer, columns.size), whole.dtype)
@@ -90,7 +91,7 @@ class _Narrower:
 
 
 def _has_one_matrix(matmul: Step) -> bool:
-    """Whether all rows meet the same matrix, as they do in a dense layer."""
+    """Return whether all rows are multiplied by the same matrix, as in a dense layer."""
     left, right = (x.shape for x in matmul.operands)
     return min(len(left), len(right)) >= 2 and prod(right[:-2]) == 1
 
@@ -104,18 +105,18 @@ def _before_a_move(step: Step, positions: Array) -> Array:
 
 
 def _operands_at(step: Step, positions: Array) -> tuple[list[Array | None], dict[str, Any]] | None:
-    """Return the positions that are needed of each operand, or None for a scalar, and the step's options for those."""
+    """Return the positions needed from each operand (None for a scalar) and the narrowed step's options, or None."""
     index, shapes = np.unravel_index(positions, step.results[0].shape), [x.shape for x in step.operands]
     if step.name in ELEMENTWISE:
         return [_flat(index, shape) if shape else None for shape in shapes], dict(step.options)
     if step.name == "matmul" and min(map(len, shapes)) >= 2:
         *batch, row, column = (each[..., None] for each in index)
-        turns = [-1 if step.options[key] else 1 for key in ("transpose_a", "transpose_b")]
-        terms = np.arange(shapes[0][-2:][:: turns[0]][1])
+        orders = [-1 if step.options[key] else 1 for key in ("transpose_a", "transpose_b")]
+        terms = np.arange(shapes[0][-2:][:: orders[0]][1])
         if positions.size * terms.size > max(step.results[0].size, *(x.size for x in step.operands)):
             return None
-        left = _flat([*batch, *[row, terms][:: turns[0]]], shapes[0])[..., None, :]
-        right = _flat([*batch, *[terms, column][:: turns[1]]], shapes[1])[..., None]
+        left = _flat([*batch, *[row, terms][:: orders[0]]], shapes[0])[..., None, :]
+        right = _flat([*batch, *[terms, column][:: orders[1]]], shapes[1])[..., None]
         return [left, right], {"transpose_a": False, "transpose_b": False}
     if step.name in ("mean", "sum") and step.options["axis"] is not None:
         axes = sorted(int(axis) % len(shapes[0]) for axis in np.ravel(step.options["axis"]))
@@ -125,7 +126,7 @@ def _operands_at(step: Step, positions: Array) -> tuple[list[Array | None], dict
 
 
 def _flat(index: Sequence[Array], shape: tuple[int, ...]) -> Array:
-    """Return the flat positions in an array that is broadcast to the one that `index` is for."""
+    """Return the flat positions in an operand of `shape`, for an `index` into the array that it is broadcast to."""
     positions = np.zeros(np.broadcast_shapes(*(each.shape for each in index)), np.intp)
     for each, size in zip(index[len(index) - len(shape) :], shape, strict=True):
         positions = positions * size + each * (size > 1)

@@ -1,8 +1,8 @@
-"""How far rounding may have moved each value of a piece, worked out in one pass beside the value itself.
+"""Estimating the rounding error of each value in a piece, in the same pass that computes the value.
 
-A value's variance is the sum of the squares of what each earlier op's budget could do to it. Rounding errors are nearly
-independent and uniform within their budgets, so `SPREAD` times its root is over five of their standard deviations.
-This only screens. A value outside it is judged by runs with noise, as a whole program is.
+A value's variance is the sum of the squares of the errors that each earlier op's budget (its tolerance) could cause in
+it. Rounding errors are nearly independent and uniform within their budgets, so `SPREAD` times the square root is over
+five standard deviations. This is only a screen: a value outside it is judged by runs with noise, as a whole program is.
 """
 
 from collections.abc import Callable, Sequence
@@ -22,7 +22,7 @@ from jitconform.program.program import Step
 SPREAD = 3
 
 Variance = Array | None
-"""None for a value that is exact. A boolean's is above zero where it could be either."""
+"""A value's variance, or None if it is exact. A boolean's is above zero where rounding could flip it."""
 
 _MOVING = frozenset(
     [
@@ -62,10 +62,10 @@ _ADDING = frozenset(
         "sum_pool",
     ]
 )
-"""The variance of these ops' results is what the op itself makes of its operands' variances."""
+"""For these ops, applying the op to its operands' variances gives the variance of its result."""
 _RANKING = frozenset(["approx_top_k", "argmax", "argmin", "argsort", "top_k"])
 _NOT_ELEMENTWISE = frozenset(["carried_back", "either_triangle", "resort", "share_of_max", "transposed", "unsort"])
-"""Ops that only the oracle runs have no samples to say so."""
+"""These ops are not elementwise. Only the oracle runs them, so they have no samples from which `Op` could tell."""
 
 
 def of_results(
@@ -82,17 +82,17 @@ def of_results(
     inherited: Sequence[Variance] = [None] * len(results)
     if any(each is not None for each in variances):
         inherited = _inherited(step, op, values, variances, results, rng)
-    made = []
+    totals = []
     for var, value, total in zip(step.results, results, inherited, strict=True):
         if op.budget and dtypes.is_inexact(var.dtype) and not _only_widens(step):
             is_rounded = op.budget is correctly_rounded or op.name == "astype"
             if not (is_rounded and dtypes.is_float(var.dtype)):
-                own = Applied(op, step, var, values).budget(value, arithmetic) + _flushing(value, var.dtype)
-                total = _sum(np.square(own), total)
+                error = Applied(op, step, var, values).budget(value, arithmetic) + _flushing(value, var.dtype)
+                total = _sum(np.square(error), total)
             elif total is not None or not _are_counts(value, var.dtype):
                 total = _sum(of_rounding(value, var.dtype), total)
-        made.append(total if total is None or total.shape == var.shape else np.broadcast_to(total, var.shape))
-    return made
+        totals.append(total if total is None or total.shape == var.shape else np.broadcast_to(total, var.shape))
+    return totals
 
 
 def of_rounding(value: Array, dtype: DType) -> Array:
@@ -105,12 +105,12 @@ def of_rounding(value: Array, dtype: DType) -> Array:
 
 
 def budget(variance: Variance) -> Array | float:
-    """Where the variance is NaN it says nothing, and only the exact value passes the screen."""
+    """Return the screen's tolerance. A NaN variance says nothing, so only the exact value passes there."""
     return 0.0 if variance is None else SPREAD * np.sqrt(np.fmax(variance, 0))
 
 
 def _are_counts(value: Array, dtype: DType) -> bool:
-    """Whether all are whole numbers that need no rounding, as the positions are from which a causal mask is made."""
+    """Return whether all values are whole numbers that need no rounding, like the positions behind a causal mask."""
     parts = value.flat[:8], value
     return all(((each == np.rint(each)) & (np.abs(each) <= 2 / dtypes.eps(dtype))).all() for each in parts)
 
@@ -135,8 +135,8 @@ def _inherited(
     rng: np.random.Generator,
 ) -> Sequence[Variance]:
     def evaluate(operands: Sequence[Array], **options: Any) -> list[Array]:
-        made = op.evaluate(operands, {**step.options, **options}, step.tested)
-        return list(map(np.asarray, made if step.several else [made]))
+        outputs = op.evaluate(operands, {**step.options, **options}, step.tested)
+        return list(map(np.asarray, outputs if step.several else [outputs]))
 
     name = "" if "kernel" in step.options else op.name
     if (rule := _RULES.get(name)) and dtypes.is_inexact(step.tested) and dtypes.is_inexact(step.results[0].dtype):
@@ -159,7 +159,8 @@ def _inherited(
     if name == "mean":
         return [evaluate([each])[0] * (results[0].size / max(each.size, 1)) for each in variances if each is not None]
     if name in ("max", "min") and (variance := variances[0]) is not None:
-        # Only what could be the extreme counts. A score that a mask has set to -1e9 has lost its digits, and cannot.
+        # Only values that could be the extreme count. A score masked to -1e9 has lost its digits, but cannot be the
+        # max.
         sign, reach = 1 if name == "max" else -1, budget(variance)
         is_beaten = sign * values[0] + reach < sign * evaluate([values[0] - sign * reach], keepdims=True)[0]
         return [abs(evaluate([sign * np.where(is_beaten, 0, variance)])[0])]
@@ -175,22 +176,25 @@ def _inherited(
 
 
 def _of_ranks(x: Array, variance: Array, results: Sequence[Array], axis: int) -> list[Variance]:
-    """An index may be another wherever two values are within their rounding. Runs with noise would miss some."""
+    """Return the variances for a ranking op, such as `argmax` or `top_k`.
+
+    An index may change wherever two values are within rounding of each other. Runs with noise would miss some.
+    """
     *values, indices = results
     reach = np.broadcast_to(budget(variance) / 2, x.shape)
-    places = np.expand_dims(indices, axis) if indices.ndim < x.ndim else indices
-    own, own_reach = (np.take_along_axis(each, places, axis) for each in (x, reach))
+    indexer = np.expand_dims(indices, axis) if indices.ndim < x.ndim else indices
+    chosen, chosen_reach = (np.take_along_axis(each, indexer, axis) for each in (x, reach))
     if indices.ndim < x.ndim:
         positions = np.expand_dims(np.arange(x.shape[axis]), tuple(n for n in range(x.ndim) if n != axis % x.ndim))
-        is_near = np.abs(x - own) < reach + own_reach
-        return [np.square(np.where(is_near, np.abs(positions - places), 0).max(axis) * 1.001 / SPREAD)]
+        is_near = np.abs(x - chosen) < reach + chosen_reach
+        return [np.square(np.where(is_near, np.abs(positions - indexer), 0).max(axis) * 1.001 / SPREAD)]
     order = np.argsort(x, axis)
     ordered, reaches = (np.moveaxis(np.take_along_axis(each, order, axis), axis, 0) for each in (x, reach))
     is_close = np.pad(np.diff(ordered, axis=0) < reaches[1:] + reaches[:-1], [(1, 1), *[(0, 0)] * (x.ndim - 1)])
     is_tied = np.empty(x.shape, bool)
     np.put_along_axis(is_tied, order, np.moveaxis(is_close[1:] | is_close[:-1], 0, axis), axis)
-    of_indices = np.take_along_axis(is_tied, places, axis) * float(x.shape[axis]) ** 2
-    return [*(np.take_along_axis(variance, places, axis) for _ in values), of_indices]
+    of_indices = np.take_along_axis(is_tied, indexer, axis) * float(x.shape[axis]) ** 2
+    return [*(np.take_along_axis(variance, indexer, axis) for _ in values), of_indices]
 
 
 def _by_moving_each(
@@ -200,7 +204,7 @@ def _by_moving_each(
     variances: Sequence[Variance],
     results: Sequence[Array],
 ) -> list[Variance]:
-    """Move each operand of an elementwise op by its budget. That finds steps too, as in a comparison."""
+    """Move each operand of an elementwise op by its budget. That also finds discontinuities, as in a comparison."""
     totals: list[Any] = [0.0] * len(results)
     for at, (x, variance) in enumerate(zip(values, variances, strict=True)):
         if variance is None:
@@ -211,7 +215,7 @@ def _by_moving_each(
         runs = [evaluate([*values[:at], _moved(x, side * allowed), *values[at + 1 :]]) for side in sides]
         totals = [total + _largest_change(y, each) for total, y, *each in zip(totals, results, *runs, strict=True)]
     if op.name in ("equal", "not_equal") and dtypes.is_inexact(values[0].dtype):
-        # Equal values are most often copies of one, as a maximum is. Values that are nearly equal may round to one.
+        # Equal values are most often copies of one value, as a maximum is. Nearly equal values may round to the same.
         near = np.abs(values[0] - values[1]) <= budget(_sum(*variances))
         totals = [(near & (values[0] != values[1])) / SPREAD**2]
     elif op.name in ("equal", "not_equal") and values[0].dtype.kind in "iu":
@@ -226,7 +230,7 @@ def _by_moving_all(
     results: Sequence[Array],
     rng: np.random.Generator,
 ) -> list[Variance]:
-    """Move all inexact operands at random. Two runs leave some elements far below their due, so those are lifted."""
+    """Move all inexact operands at random. Two runs underestimate some elements, so raise those towards the median."""
 
     def moved() -> list[Array]:
         pairs = zip(values, variances, strict=True)
@@ -244,7 +248,7 @@ def _moved(x: Array, by: Array | float) -> Array:
 
 
 def _largest_change(result: Array, runs: Sequence[Array]) -> Array:
-    """As a variance. A run that has left the op's domain says nothing."""
+    """Return the largest change in the runs, as a variance. A run that left the op's domain is ignored."""
     wide = result if dtypes.is_inexact(result.dtype) else result.astype(float)
     changes = [_squared(run - wide) if run.shape == result.shape else np.zeros(result.shape) for run in runs]
     return np.asarray(np.fmax(changes[0], changes[-1] if len(runs) > 1 else 0) / SPREAD**2)
@@ -272,7 +276,7 @@ def _of_where(condition: Array, a: Array, b: Array, of_condition: Variance, of_a
         chosen = np.where(condition, 0.0 if of_a is None else of_a, 0.0 if of_b is None else of_b)
     if of_condition is None:
         return chosen
-    # Twice the step, since several such steps may add up in one sum.
+    # Allow twice the jump between the branches, since several such jumps may add up in one sum.
     either = np.square(2 * np.abs(a - b) + budget(_sum(of_a, of_b))) / SPREAD**2
     return np.where(of_condition > 0, np.where(either < np.inf, either, 0), 0.0 if chosen is None else chosen)
 
@@ -283,15 +287,15 @@ _RULES: dict[str, Callable[..., Variance]] = {
     "multiply": lambda a, b, of_a, of_b: _sum(_scaled(of_a, b), _scaled(of_b, a)),
     "astype": lambda x, of_x: of_x,
     "abs": lambda x, of_x: of_x,
-    # A value that is smaller than its budget has a square that only a move away from zero would show.
+    # For a value below its budget, only a move away from zero shows how much its square can change.
     "square": lambda x, of_x: _scaled(of_x, 2 * np.abs(x) + budget(of_x)),
     "where": _of_where,
 }
-"""The commonest ops, from their operands and then those operands' variances. They need no further evaluation."""
+"""Closed forms for the commonest ops, which spare an evaluation. Each takes the operands, then their variances."""
 
 
 def may_amplify(step: Step) -> bool:
-    """Whether it rounds, and is neither a sum nor a product, in which digits are lost only by cancelling."""
+    """Return whether the step rounds and is no sum or product. Sums and products lose digits only by cancellation."""
     op = step.op
     assert isinstance(op, Op)
     is_arithmetic = op.is_product or op.name in _RULES or op.name in _ADDING or op.name in ("mean", "divide")
@@ -307,7 +311,7 @@ _BLIND_TO_SIGNS = {
 
 
 def may_read_a_sign(step: Step, values: Sequence[Array]) -> bool:
-    """Whether its result could have another value if a zero among its operands had the other sign, as `1 / x` has."""
+    """Return whether the sign of a zero operand could change the value of the step's result, as it does in `1 / x`."""
     op = step.op
     assert isinstance(op, Op)
     is_blind = op.name in _BLIND_TO_SIGNS or op.is_product or op.pullback is MOVES
