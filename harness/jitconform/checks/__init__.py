@@ -1,8 +1,10 @@
-"""From a cell to its result. Every way of starting a check calls `run`, which takes three steps for each trial.
+"""Checking one cell: a case under one check, framework, device and dtype.
 
-trial = prepare(cell, seed)    # draws the inputs, and records or traces the function
-run = execute(trial)           # compiles it and runs it
-judgement = judge(trial, run)  # compares that run with the truth
+Every way of starting a check calls `run`, which takes three steps for each trial (each call of the function):
+
+    trial = prepare(cell, seed)    # draws the inputs, and records or traces the function
+    run = execute(trial)           # compiles it and runs it
+    judgement = judge(trial, run)  # compares that run with the truth
 """
 
 import traceback
@@ -49,19 +51,19 @@ def run(
     resize: bool = True,
     examine: Examine | None = None,
 ) -> Result:
-    """Check one cell. It always ends in a result, unless its framework cannot start.
+    """Check one cell. This always returns a result, unless the cell's framework cannot start.
 
     Args:
-        policy: The run's, which adds to the case's own.
-        screening: Spare an eager run that XLA would compile op by op, unless the compiled result is wrong.
-        resize: Also call the function at other sizes, where it leaves some open.
-        examine: Adds to a trial's result where in the function its faults are.
+        policy: The policy of the whole run, which is combined with the case's own.
+        screening: Skip an eager run that XLA would compile op by op, unless the compiled result is wrong.
+        resize: Also call the function at other sizes, if it has dynamic axes.
+        examine: A function that adds the source locations of the faults to a trial's result.
     """
     return concluded(cell, lambda: _of_all(trials(cell, seed, screening=screening, resize=resize), examine), policy)
 
 
 def concluded(cell: Cell, check: Callable[[], Result], policy: Policy | None = None) -> Result:
-    """Make a check of the cell, turn whatever it raises into a result, and apply the policy."""
+    """Call `check` within the time limit, turn any exception into a result, and apply the policy."""
     policy = cell.case.policy | (policy or Policy())
     seconds = policy.seconds or DEFAULT_SECONDS
     with checking(), _phase_times() as times, limited_to(seconds):
@@ -78,7 +80,7 @@ def concluded(cell: Cell, check: Callable[[], Result], policy: Policy | None = N
             result = Result(Outcome.ERROR, memory.OUT_OF_MEMORY, error="MemoryError")
         except SetupError:
             raise
-        except Exception as error:  # The function's own exceptions are runs by now, so this is a bug of the harness.
+        except Exception as error:  # The function's own exceptions have become `Raised` runs, so this is a harness bug.
             result = internal_error(error)
     compiling = sum(
         end - start for (phase, start), (_, end) in pairwise(times) if phase in (Phase.LOWER, Phase.COMPILE)
@@ -89,25 +91,25 @@ def concluded(cell: Cell, check: Callable[[], Result], policy: Policy | None = N
 
 def internal_error(error: Exception) -> Result:
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if Path(frame.filename).is_relative_to(Path(__file__).parents[1])] or frames
-    where = " < ".join(f"{Path(frame.filename).stem}.{frame.name}" for frame in own[:-4:-1])
+    in_harness = [frame for frame in frames if Path(frame.filename).is_relative_to(Path(__file__).parents[1])] or frames
+    where = " < ".join(f"{Path(frame.filename).stem}.{frame.name}" for frame in in_harness[:-4:-1])
     message = f"jitconform itself raised {Raised.of(error, Phase.RUN)} (in {where}); please report that"
     return Result(Outcome.ERROR, message, error=type(error).__name__)
 
 
 @contextmanager
 def checking() -> Iterator[None]:
-    """The scope for preparing, executing and judging. Other threads wait to enter it."""
-    # NaN, infinities and overflow are the oracle's daily business.
+    """Enter the scope for preparing, executing and judging. Only one thread is in it at a time."""
+    # The oracle computes with NaN, infinities and overflow on purpose, so NumPy's warnings are off.
     with ONE_AT_A_TIME, np.errstate(all="ignore"), not_intercepted():
         yield
 
 
-def _of_all(each: Iterable[Trial], examine: Examine | None) -> Result:
-    """Return the first failure among a cell's trials; or else the first one's result, with the evidence of all."""
+def _of_all(cell_trials: Iterable[Trial], examine: Examine | None) -> Result:
+    """Return the first failure among a cell's trials, or else the first pass with the counts and gaps of all."""
     passes: list[Result] = []
     inapplicable, rerun = None, None
-    for trial in each:
+    for trial in cell_trials:
         rerun = rerun or Rerun(trial)
         if trial.variation and not (passes and passes[0].elements):
             break
@@ -116,7 +118,7 @@ def _of_all(each: Iterable[Trial], examine: Examine | None) -> Result:
             if result:
                 passes[0] = no_sharper_than(passes[0], result.resolution or 0)
             elif trial.variation and trial.cell.mode and rerun.first.original:
-                # Its standard is the original, so it needs eager ops at the new sizes only to say who is at fault.
+                # It is compared with the original, so eager ops at the new sizes are needed only to assign blame.
                 result = _of_one(replace(trial, screening=True), None)
             result = result if result and result.ok else _of_one(trial, examine)
         except NotApplicable as reason:
@@ -167,14 +169,14 @@ def _of_one(trial: Trial, examine: Examine | None) -> Result:
         result = replace(result, speed=speed.measured(trial))
     inputs = [*trial.arguments.arrays, *trial.function.traced_state]
     if trial.cell.mode:
-        # A derivative's directions are drawn too. Some draws like theirs stand for them.
+        # Cotangents and tangents are random too. A few draws from the same stream represent them in the digest.
         rng = replace(trial).rng
         inputs += [rng.uniform(size=4), rng.choice(2, 16)]
     return replace(result, input_digest=digest(inputs))
 
 
 def _no_derivative(trial: Trial, run: Run | Uncompiled) -> NoDerivative | None:
-    """Return why, if a gradient that nobody asked for cannot even be traced, as that of `lax.while_loop` cannot."""
+    """Return the reason to skip a gradient that was not asked for and cannot be traced, as with `lax.while_loop`."""
     is_refused = isinstance(run, Raised) and run.phase is Phase.TRACE and run.missing_op
     is_default = trial.cell.check == "gradients" and trial.case.checks is None and trial.function.call.native
     lacks_one = is_refused and is_default and trial.function.trace_info.is_traced
@@ -182,7 +184,10 @@ def _no_derivative(trial: Trial, run: Run | Uncompiled) -> NoDerivative | None:
 
 
 def _for_plain_arguments(trial: Trial, error: Result, examine: Examine | None) -> Result:
-    """The gradient raises, eagerly too. A model that only serves need not have one for its weights."""
+    """Retry a gradient that raises, eagerly too, for the plain arguments alone.
+
+    A model that is used only for serving need not have a gradient for its weights.
+    """
     if trial.case.wrt is not None or trial.sources is Sources.PLAIN_ARGUMENTS:
         return error
     result = replace(error, outcome=Outcome.SKIPPED, gaps=())
@@ -196,7 +201,7 @@ def _for_plain_arguments(trial: Trial, error: Result, examine: Examine | None) -
 
 @contextmanager
 def _phase_times() -> Iterator[list[tuple[Phase | None, float]]]:
-    """When the scope began, when it entered each phase, and when it ended."""
+    """Yield a list that collects the times at which the scope begins, enters each phase, and ends."""
     times: list[tuple[Phase | None, float]] = []
 
     def mark(phase: Phase | None) -> None:
@@ -212,7 +217,7 @@ def _phase_times() -> Iterator[list[tuple[Phase | None, float]]]:
 
 
 def _place_in(cell: Cell, error: BaseException) -> str:
-    """The line of the user's function that an error came through, if there is one."""
+    """Return " (file:line)" for the line of the user's function that an error passed through, or an empty string."""
     files = {code.co_filename for f in cell.case.callables if (code := getattr(f, "__code__", None))}
     frames = traceback.extract_tb((error.__cause__ or error).__traceback__)
     return next((f" ({Place(f.filename, f.lineno or 0)})" for f in reversed(frames) if f.filename in files), "")

@@ -1,4 +1,4 @@
-"""Will it compile on a GPU? That is answered without one, and nothing is executed there."""
+"""Checking that a function compiles for a GPU. This needs no GPU, and executes nothing on one."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from jitconform.model.run import Phase, Raised, Returned, Run
 
 
 def judge(trial: Trial, run: Run) -> Result:
-    """A refusal is set beside what the CPU does with the same call."""
+    """Judge a compile for the GPU. If it is refused, the result says whether the CPU compiles the same call."""
     card, subject = trial.cell.card, trial.subject
     if isinstance(run, Returned):
         done = f"compiled for an {CARDS[card].title}" if card else "lowered to HLO with TensorFlow's GPU kernels"
@@ -19,7 +19,7 @@ def judge(trial: Trial, run: Run) -> Result:
     if not isinstance(on_cpu, Raised) or on_cpu.phase is Phase.RUN:
         result = exceptions.unsupported(run)
         return replace(result, message=f"{result.message} (the CPU compiles it)", observed=ONLY_ON_THE_GPU)
-    # The CPU's error is the one to show: without a device, TensorFlow wraps each in a ValueError.
+    # Show the CPU's error: without a device, TensorFlow wraps every error for the GPU in a ValueError.
     ended = exceptions.compare(trial, on_cpu, trial.eager_beside(on_cpu), None)
     assert ended is not None
     return replace(ended, message=f"{ended.message} (on the CPU too)")

@@ -1,4 +1,4 @@
-"""A function's derivative as another function, which any differentiator can carry out."""
+"""Building a function's derivative as another function, from the `vjp` and `jvp` of a framework or of the recorder."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,19 +17,19 @@ from jitconform.oracle.layout import Shaped
 
 @dataclass(frozen=True)
 class Derivative:
-    """What is differentiated, in which modes, and along which random directions."""
+    """The definition of a derivative: the differentiated arrays and results, the modes and the random directions."""
 
     primal: Arguments
     positions: Sequence[int]
-    """Of the differentiated arrays, among the primal arguments."""
+    """The positions of the differentiated arrays among the primal arguments."""
     outputs: Sequence[str]
     """The paths of the differentiated results."""
     modes: Sequence[str]
-    """The innermost first."""
+    """The modes of differentiation, "reverse" or "forward", with the innermost first."""
     arguments: Arguments
     """The primal arrays, then for each mode its cotangents or tangents."""
     names: Sequence[str]
-    """Of the derivative's results."""
+    """The names of the derivative's results."""
 
     @classmethod
     def of(
@@ -53,8 +53,8 @@ class Derivative:
             directions.append([_direction(like, rng) for like in along.values()])
             current = {f"{'gradient for' if each == 'reverse' else 'tangent of'} {p}": a for p, a in about.items()}
         arguments = Arguments.of((primal.arrays, directions), {})
-        # The primal arrays keep the placement of the user's own.
-        slots = [replace(slot, given=own.given) for slot, own in zip(arguments.slots, primal.slots, strict=False)]
+        # The primal arrays keep the device placement of the user's arrays.
+        slots = [replace(slot, given=user.given) for slot, user in zip(arguments.slots, primal.slots, strict=False)]
         arguments = replace(arguments, slots=(*slots, *arguments.slots[len(slots) :]))
         return cls(primal, positions, list(outputs), modes, arguments, list(current))
 
@@ -65,11 +65,11 @@ class Derivative:
         leaves: Callable[[Any], Mapping[str, Any]],
         weights: Sequence[Any] = (),
     ) -> Function:
-        """The derivative of `primal`, as a function of `arguments`."""
+        """Return the derivative of `primal`, as a function of `self.arguments`."""
 
         def derivative(arrays: list[Any], directions: list[list[Any]]) -> list[Any]:
             def flat(sources: list[Any]) -> list[Any]:
-                # Weights come last among the sources. The function finds them by itself.
+                # The weights come last among the sources. They are not passed, since the function closes over them.
                 moved = dict(zip(self.positions, sources, strict=False))
                 args, kwargs = self.primal.rebuild([moved.get(p, array) for p, array in enumerate(arrays)])
                 results = leaves(primal(*args, **kwargs))
@@ -89,7 +89,10 @@ def _along(push: Callable[..., list[Any]], function: Flat, direction: list[Any],
 
 
 def _direction(like: Shaped, rng: np.random.Generator) -> Any:
-    """Random, so that errors cannot cancel as they do under ones; never small, so that none is hidden."""
+    """Draw a cotangent or a tangent, with random signs and magnitudes from 0.5 to 1.5.
+
+    Errors could cancel under a cotangent of ones, and a small element could hide an error.
+    """
     size, sign = rng.uniform(0.5, 1.5, like.shape), rng.choice([-1, 1], like.shape)
     phase = 1 if dtypes.is_float(like.dtype) else np.exp(1j * np.pi * rng.random(like.shape))
     return np.asarray(size * sign * phase).astype(like.dtype)

@@ -1,4 +1,4 @@
-"""Raising against returning, and what an op does with invalid inputs."""
+"""Judging whether a compiled call raises when it should, and what an op does with invalid inputs."""
 
 import re
 from collections.abc import Callable
@@ -20,11 +20,11 @@ from jitconform.oracle.comparison import Comparison
 from jitconform.oracle.verdict import verdict
 
 _REJECTIONS = {"ValueError", "TypeError", "IndexError", "InvalidArgumentError", "OutOfRangeError", "UnimplementedError"}
-"""How the frameworks reject an input. Any other class is an internal error."""
-_SLIP = re.compile("^(Attribute|Name)Error|unexpected keyword|positional argument|multiple values for argument")
-"""What a mistake in an op's own call would raise. It must not pass for validation."""
-_OF_A_LAYOUT = re.compile("ND?HWC|not (yet )?support dilation|supports dilated rates|values to unpack")
-"""How TensorFlow says that only its eager kernel for the CPU is missing."""
+"""The exception classes with which the frameworks reject an input. Any other class is an internal error."""
+_CALL_MISTAKE = re.compile("^(Attribute|Name)Error|unexpected keyword|positional argument|multiple values for argument")
+"""The errors that a mistake in the catalogue's call of an op would raise. They must not count as input validation."""
+_NO_EAGER_KERNEL = re.compile("ND?HWC|not (yet )?support dilation|supports dilated rates|values to unpack")
+"""TensorFlow's messages for an op that exists, but has no eager CPU kernel for this layout or dilation."""
 
 
 def not_compiled(reason: str) -> Result:
@@ -41,9 +41,9 @@ def unsupported(raised: Raised) -> Result:
 
 
 def compare(trial: Trial, compiled: Run, eager: Run | None, truth: Run | None) -> Result | None:
-    """The verdict, unless the compiled call returned as it should have.
+    """Return the verdict, or None if the compiled call returned as it should, so that there are values to judge.
 
-    `truth` is how a reference or a port's original ended; None where eager execution is the standard.
+    `truth` is the run of a reference or of a port's original. It is None if eager execution decides.
     """
     eagerly_too = Blame.PORT if trial.original else Blame.OP
     if isinstance(compiled, Returned):
@@ -66,7 +66,7 @@ def compare(trial: Trial, compiled: Run, eager: Run | None, truth: Run | None) -
         return Result(Outcome.CONFORMS) if isinstance(truth, Raised) else invented(compiled, Blame.COMPILATION)
     if eager is None:
         return invented(compiled, Blame.COMPILATION) if compiled.phase is Phase.RUN else unsupported(compiled)
-    if eager.missing_op and not trial.is_portable and _OF_A_LAYOUT.search(eager.text):
+    if eager.missing_op and not trial.is_portable and _NO_EAGER_KERNEL.search(eager.text):
         # The op exists, so the compiled call's error has another cause.
         return compare(trial, compiled, None, truth)
     if eager.missing_op:
@@ -98,17 +98,17 @@ def noting_a_missing_kernel(trial: Trial, result: Result) -> Result:
     if trial.screening or not (trial.function.call.native and (missing := trial.subject.missing_kernel)):
         return result
     why = f"it was judged against the truth alone, since eagerly it raises {missing}"
-    # Nothing says whether an eager kernel would be wrong too.
+    # Without an eager run, it is unknown whether an eager kernel would be wrong too.
     result = result.blaming(None) if result.blame is Blame.OP else result
     return result.with_gaps(Gap(Note.NO_EAGER_RUN, Effect.NOTE, why))
 
 
 def expected_refusal(trial: Trial, run: Run) -> Result:
-    """Is what cannot compile refused, in the expected way?"""
+    """Check that a function that should not compile is refused, with the expected error."""
     expected, subject = trial.case.expect[trial.cell.framework], trial.subject
     if isinstance(run, Returned):
         return divergence(Kind.NOT_REFUSED, f"it compiles; expected {expected}", Blame.COMPILATION)
-    # That it runs without the compiler proves that the compiler is who refused.
+    # Only a function that runs without the compiler shows that the compiler is what refused it.
     if expected.runs_eagerly and isinstance(subject.eager, Raised):
         reason = f"the function raises eagerly too: {subject.eager}; if it should, pass runs_eagerly=False"
         return with_error(Result(Outcome.ERROR, reason), subject.eager)
@@ -119,7 +119,7 @@ def expected_refusal(trial: Trial, run: Run) -> Result:
 
 
 def expected_error(trial: Trial, run: Run) -> Result:
-    """Does a runtime check still fire once it is compiled?"""
+    """Check that a runtime check still raises the expected error once it is compiled."""
     expected, subject = trial.case.expect[trial.cell.framework], trial.subject
     if isinstance(run, Raised) and expected.accepts(run):
         return with_error(Result(Outcome.CONFORMS, str(run), observed="raised"), run)
@@ -134,7 +134,7 @@ def expected_error(trial: Trial, run: Run) -> Result:
 
 
 def on_invalid_input(trial: Trial, run: Run, contract: Contract) -> Result:
-    """Does an op raise where its framework promises to, and return where it tolerates the input?"""
+    """Check that an op raises where its framework promises to, and returns where the framework tolerates the input."""
     if isinstance(run, Returned):
         if contract is Contract.TOLERATED:
             return replace(_valid_elements(trial, run), observed="returned")
@@ -142,7 +142,7 @@ def on_invalid_input(trial: Trial, run: Run, contract: Contract) -> Result:
             return replace(dropped(eager, "eagerly it raises", Blame.COMPILATION), observed="dropped")
         result = divergence(Kind.ERROR_DROPPED, "it returns, eagerly too, where an error is due", Blame.OP)
         return replace(result, error="Exception", observed="dropped")
-    if _SLIP.search(str(run)):
+    if _CALL_MISTAKE.search(str(run)):
         return with_error(Result(Outcome.ERROR, f"the op's call raises {run}"), run)
     eager, is_refused = trial.subject.eager, run.phase is not Phase.RUN
     if isinstance(eager, Raised) and eager.missing_op:
@@ -157,7 +157,7 @@ def on_invalid_input(trial: Trial, run: Run, contract: Contract) -> Result:
 
 
 def _valid_elements(trial: Trial, run: Returned) -> Result:
-    """An invalid element may come out as anything, but must not spoil the others or the result's shape."""
+    """Judge the valid elements. An invalid element may be anything, but must not affect the others or the shape."""
     assert isinstance(trial.case, PortableCase)
     if trial.case.keeps is None:
         eager = trial.subject.arrays(trial.subject.eager)
@@ -172,7 +172,10 @@ def _valid_elements(trial: Trial, run: Returned) -> Result:
 
 
 def _only_float32(trial: Trial, run: Callable[[Trial], object]) -> bool:
-    """Whether a run that raised in a dtype that nobody chose returns in float32, which the function is written for."""
+    """Return whether `run` raises in this dtype, which the user did not choose, but returns in float32.
+
+    The function is then written for float32 only.
+    """
     case, float32 = trial.case, dtypes.resolve("float32")
     if trial.is_portable or case.chose_dtypes or trial.cell.dtype == float32 or float32 not in case.dtypes:
         return False

@@ -1,4 +1,7 @@
-"""The other calls that a user would make of a native function: a second one, or one that is wrapped in another way."""
+"""Further calls that a user would make of a native function: a second call, or a call that is wrapped another way.
+
+The other ways are a gradient taken outside the compiled call, and `jax.jit` with the Python numbers traced.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,7 +22,7 @@ from jitconform.oracle import layout
 
 
 def after(trial: Trial, first: Returned, passed: Judgement) -> Result:
-    """Return the result of the first call, unless a further one fails or leaves a gap."""
+    """Return the result of the first call, unless a further call fails or adds a caveat."""
     subject, function, result = trial.subject, trial.function, passed.result
     if trial.cell.mode:
         if not (function.trace_info.has_own_derivatives or function.driver.is_wrapped(function.call.function)):
@@ -53,7 +56,7 @@ def _also(trial: Trial, run: Run, passed: Judgement, when: str) -> Result:
 
 
 def _within_bands(trial: Trial, run: Returned, passed: Judgement) -> bool:
-    """Whether each element is in the band of the run that passed, or was left open or excused in that."""
+    """Return whether each element of `run` is in the passed run's band, or was unjudged or excused in that run."""
     arrays = trial.subject.arrays(run, trial.subject.changed_variables(run, trial.subject.eager))
     for c in (c for c in passed.compared.as_a_whole if not c.is_indirect):
         if c.path not in arrays or layout.mismatch({c.path: arrays[c.path]}, {c.path: c.got}):
@@ -64,7 +67,7 @@ def _within_bands(trial: Trial, run: Returned, passed: Judgement) -> bool:
 
 
 def _compiled_primal(trial: Trial) -> Function:
-    """The function under the compiler, with its arrays as the compiled function's arguments."""
+    """Return the compiled function, to be differentiated from outside. Its arrays are the compiled call's arguments."""
     driver, call = trial.function.driver, trial.function.call
     if driver.is_wrapped(call.function) and not (call.jit_compile or trial.case.matmul):
         return driver.inline(call.function) if driver.updates_arguments(call.function) else call.function
@@ -81,9 +84,9 @@ def _static_numbers(numbers: Sequence[Slot], run: Run) -> Gap:
     ending = f"it raises {run.error}" if isinstance(run, Raised) else "the result changes"
     keys = list(dict.fromkeys(slot.position[0] for slot in numbers))
     needs = [
-        f"{option}={own if len(own) > 1 else own[0]!r}"
+        f"{option}={names if len(names) > 1 else names[0]!r}"
         for option, kind in (("static_argnums", int), ("static_argnames", str))
-        if (own := tuple(key for key in keys if isinstance(key, kind)))
+        if (names := tuple(key for key in keys if isinstance(key, kind)))
     ]
     paths = tuple(slot.path for slot in numbers)
     why = f"{listed(paths)} stayed static here, but jax.jit would trace it, and then {ending}"

@@ -1,4 +1,4 @@
-"""Leaving the user's state as it was: random generators, and the arrays that Python objects hold."""
+"""Restoring the user's state after a run: random generators, and the arrays that Python objects hold."""
 
 import pickle
 import random
@@ -15,14 +15,15 @@ from jitconform.backends.protocol import Driver
 from jitconform.backends.references import Holder, Reachable
 
 ONE_AT_A_TIME = threading.RLock()
-"""Held while a cell is checked. TensorFlow's eager switch, its TF32 switch and its seeds belong to the process."""
+"""The lock held while a cell is checked. TensorFlow's eager switch, TF32 switch and seeds are process-wide."""
 
 
 @contextmanager
 def global_generators_kept() -> Iterator[None]:
     """Rewind NumPy's and Python's global generators afterwards, so that every run draws the same.
 
-    Not if another thread has run meanwhile: the draws may be its own, and it would get them again.
+    They are not rewound if another thread has run meanwhile: that thread may have made the draws, and would get the
+    same numbers again.
     """
     others, before = _other_threads(), _global_states()
     try:
@@ -41,9 +42,9 @@ def _global_states() -> tuple[bytes, tuple[Any, ...]]:
 
 @contextmanager
 def objects_kept(found: Reachable, driver: Driver) -> Iterator[list[str]]:
-    """Put back the generators among these objects, and the arrays that they hold. Other Python state is left alone.
+    """Restore the random generators among these objects, and the arrays that they hold, but no other Python state.
 
-    It yields a list, which in the end has the paths of the arrays that were put back.
+    Yield a list that, after the `with` block, has the paths of the arrays that were restored.
     """
     rewinds = [rewind for each in found.objects if (rewind := _rewinder(each))]
     before = [(holder, holder.entries()) for holder in found.holders]
@@ -90,7 +91,7 @@ def _rewinder(value: Any) -> Callable[[], None] | None:
 
 
 def _other_threads() -> list[object]:
-    """Something that changes whenever another Python thread runs: it must wait for the GIL, which is a switch."""
+    """Return the other threads' counts of context switches. A thread that runs must wait for the GIL, which counts."""
     others = [thread for thread in threading.enumerate() if thread is not threading.current_thread()]
     try:
         return [psutil.Process(thread.native_id).num_ctx_switches() for thread in others]

@@ -1,4 +1,4 @@
-"""A gradient cell as pairs of a function and its derivative: one pair for each order of differentiation."""
+"""Preparing a gradient cell for finite differences: a function and its derivative for each order of differentiation."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -27,7 +27,7 @@ from jitconform.program.program import Program
 
 @dataclass(frozen=True)
 class _Recorded:
-    """A portable function's program, to be followed as a framework's trace is. A site is one step."""
+    """A portable function's program, with the interface of a framework's trace. Each site is one step."""
 
     program: Program
 
@@ -67,7 +67,7 @@ class Orders:
         return self._traces[order]
 
     def pair(self, order: int, function: Trace | None = None) -> Pair:
-        """The derivative of this order, with the function that it is the derivative of, or with another trace of it."""
+        """Pair the derivative of this order with the order below. `function` replaces the trace of the order below."""
         arrays, driver = self._derivative.arguments.arrays, self._trial.function.driver
         point = [*(arrays[position] for position in self._derivative.positions), *map(driver.to_numpy, self._weights)]
         is_reverse, below = self.modes[order - 1] == "reverse", function or self.trace(order - 1)
@@ -78,12 +78,12 @@ class Orders:
             [x.dtype for x in point],
             self._directions[order - 1] if is_reverse else None,
             lambda site: (str(below.describe(site)[1]), len(site)),
-            # Two traces share no draws from a global generator, so both get the same level.
+            # Two traces cannot share draws from a global generator, so both get the same constant for every draw.
             ImportOptions(level=KEEP_ALL if self._trial.function.trace_info.has_random_state else None),
         )
 
     def with_reference(self, reference: Function) -> Pair:
-        """The first derivative, with the reference in the function's place."""
+        """Pair the first derivative with the user's `reference` instead of the function."""
         primal, paths = self._derivative.primal, self._derivative.outputs
         unpack = backends.unpacker(self._trial.cell.frameworks)
 
@@ -104,7 +104,7 @@ class Orders:
         return replace(self.pair(1), function=function, is_opaque=True)
 
     def for_rules(self, order: int) -> Trace:
-        """A trace of this order that notes the rules of its ops."""
+        """Return a trace of this order that collects a `Rule` for each of its ops."""
         return self._traced(order, for_rules=True)
 
     @cached_property
@@ -116,16 +116,19 @@ class Orders:
     def _follow(
         self, trace: Trace | _Recorded, xp: Importer, sources: Sequence[Value], along: Mapping[int, Sequence[Array]]
     ) -> list[Value]:
-        """`along` has other directions for some of the modes."""
+        """Interpret a trace at `sources`. `along` replaces the directions of some modes, by the mode's position."""
         derivative = self._derivative
         moved = dict(zip(derivative.positions, sources, strict=False))
         arrays = [moved[at] if at in moved else xp.given(x) for at, x in enumerate(derivative.primal.arrays)]
-        for position, own in enumerate(self._directions):
-            arrays += [xp.given(x, like.dtype) for x, like in zip(along.get(position, own), own, strict=True)]
+        for position, drawn in enumerate(self._directions):
+            arrays += [xp.given(x, like.dtype) for x, like in zip(along.get(position, drawn), drawn, strict=True)]
         return list(trace(xp, [*arrays, *sources[len(moved) :]])[0].values())
 
     def _of_order(self, order: int, *arguments: Any) -> Function:
-        """It takes the arguments of the compiled derivative. The `arguments` are those of `Derivative.function`."""
+        """Return the derivative of this order, with the signature of the compiled derivative.
+
+        `arguments` are passed to `Derivative.function`.
+        """
         taken = replace(self._derivative, modes=self.modes[:order]).function(*arguments)
         return lambda arrays, directions: taken(arrays, directions[:order])
 

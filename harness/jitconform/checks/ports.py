@@ -1,4 +1,8 @@
-"""A port against its original: as two programs in double precision, and then by how coarsely the port rounds."""
+"""Judging a port against its original: first the two programs in float64, then the size of the port's rounding errors.
+
+A port is a second implementation of a function, and a rewrite is a port within one framework. Throughout, `theirs` is
+the original's and `own` is the port's.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -35,8 +39,11 @@ _LEVELS = (
     (Level(_HIGH, _HIGH), Level(_HIGH, _HIGH)),
     (Level(_HIGH, _HIGH), Level(_LOW, _LOW)),
 )
-"""For the original and for the port. Two streams have no order or layout in common, so every draw is set to one level.
-A function may keep an element for a high draw or for a low one. Either is right, so each pairing is tried."""
+"""Pairs of constants that replace the random draws: the first for the original, and the second for the port.
+
+Two random streams have no order or layout in common, so every draw is set to one quantile. Dropout may keep an element
+for a high draw or for a low one. Either is right, so each pairing is tried.
+"""
 _ANY_DRAW = Origin.DRAW | Origin.OTHER_DRAW
 _LARGE = 3_000_000
 """A run with noise takes at most about a quarter second for a port with this much `Outline.work`."""
@@ -45,7 +52,7 @@ _OTHER_FUNCTIONS = "give a NumPy function as reference=, and the other framework
 
 
 def require_one_framework(trial: Trial) -> None:
-    """Raise `CaseError` if a rewrite's original cannot be traced since it computes in something else."""
+    """Raise `CaseError` if a rewrite's original cannot be traced because it uses another library, such as NumPy."""
     if (
         not (original := trial.original)
         or original.driver is not trial.function.driver
@@ -74,7 +81,7 @@ def require_a_working_original(trial: Trial, ended: Result) -> None:
 
 
 def other_layout(trial: Trial) -> Result | None:
-    """Return the failure, if a gradient cell's function is laid out in another way than its original."""
+    """Return a failure if a gradient cell's function returns another structure, shape or dtype than its original."""
     if not (trial.cell.mode and (original := trial.original)):
         return None
     own, theirs = layout.in_common(trial.function.arrays(trial.function.any_run), original.arrays(original.any_run))
@@ -93,7 +100,7 @@ def judge(trial: Trial, original: Subject, own_run: Compared) -> tuple[Result, C
                 port = trial.subject.evaluated(port.options)
                 differing, coarse = _screen(trial, original, source, port, own_run)
             if failures and not differing <= suspects:
-                continue  # These draws part arrays that the first ones did not.
+                continue  # With these draws, arrays differ that agreed with the first pairing.
             suspects |= differing
             compared = ports.compare_some(trial.oracle, source, port, differing)
         else:
@@ -111,28 +118,28 @@ def judge(trial: Trial, original: Subject, own_run: Compared) -> tuple[Result, C
     if compiled:
         theirs = ports.narrowed(original.imported(()), compiled) if is_large else original.imported(())
         eager = {} if trial.cell.mode else original.arrays(original.eager)
-        if any_wrong(found := ports.compare_rounding(trial.oracle, theirs, compiled, eager)):
-            result = verdict(found, trial.arguments.named, Blame.PORT, trial.demands)
+        if any_wrong(comparisons := ports.compare_rounding(trial.oracle, theirs, compiled, eager)):
+            result = verdict(comparisons, trial.arguments.named, Blame.PORT, trial.demands)
             return result.blaming_each(partial(_blame_for_a_zero, compiled)).with_gaps(*gaps), own_run
 
     formulas = [_with_cancelled(c, passed[c.path]) for c in compared if c.path in passed]
     passed |= {c.path: passed[c.path].leaving_out(c.unjudged) for c in formulas if c.unjudged.any()}
-    found = [c.noting(rules.RANDOM_STREAMS, np.asarray(path in drawn)) for path, c in passed.items()]
-    result = verdict(found, trial.arguments.named, Blame.PORT, trial.demands, own_run.cuts)
+    comparisons = [c.noting(rules.RANDOM_STREAMS, np.asarray(path in drawn)) for path, c in passed.items()]
+    result = verdict(comparisons, trial.arguments.named, Blame.PORT, trial.demands, own_run.cuts)
     gaps += too_coarse(formulas, trial.demands) if is_large else ()
     resolution = max(filter(None, [port_screen.CLOSE * is_large, *(c.resolution for c in compared)]), default=None)
     if resolution and result.resolution:
         result = replace(result, resolution=resolution, compiled_resolution=result.resolution)
-    return result.with_gaps(*gaps), replace(own_run, comparisons=found)
+    return result.with_gaps(*gaps), replace(own_run, comparisons=comparisons)
 
 
 def _with_cancelled(formula: Comparison, run: Comparison) -> Comparison:
-    """A value that cancels in the port's own run has no digits to compare in its formula either."""
+    """Mark the values that cancel in the port's own run. They have no digits to compare in the formulas either."""
     return replace(formula, cancelled=run.cancelled, unjudged=np.asarray(formula.unjudged & ~np.asarray(run.cancelled)))
 
 
 def is_screened(trial: Trial) -> bool:
-    """Whether runs with noise would be slow, and the two programs can be compared as they were traced."""
+    """Return whether to use `port_screen`: runs with noise would be slow, and the programs are comparable as traced."""
     if trial.case.tolerance or _is_export(trial) or any(map(_is_half, trial.arguments.arrays)):
         return False
     return trial.subject.trace.outline.work > _LARGE
@@ -166,16 +173,16 @@ def _is_export(trial: Trial) -> bool:
 
 
 def _blame_for_a_zero(own: Mapping[str, Comparison], at: Element, blame: Blame | None) -> Blame | None:
-    """A zero whose sign is not that of the port's own program is the framework's doing."""
+    """Blame the op, and not the port, for a zero whose sign differs from that in the port's own program."""
     got, right = own[at.array].got[at.index], own[at.array].band.right[at.index]
     is_lost = dtypes.is_float(got.dtype) and got == right == 0 and np.signbit(got) != np.signbit(right)
     return Blame.OP if is_lost and blame is Blame.PORT else blame
 
 
 def programs(original: Subject, port: Subject, *, with_places: bool = False) -> Iterator[tuple[Imported, Imported]]:
-    """The two programs, once for each way in which their draws may correspond.
+    """Yield the original's and the port's programs, once for each way in which their random draws may correspond.
 
-    In one framework they may well have the very same draws. So may an export, whose generator is plain arithmetic.
+    Within one framework the two may have identical draws. So may an export, whose generator is plain arithmetic.
     """
     port.imported(())
     with _in_the_original():
@@ -192,9 +199,9 @@ def programs(original: Subject, port: Subject, *, with_places: bool = False) -> 
 def large_programs(
     original: Subject, port: Subject, known: Imported | None = None, *, with_places: bool = False
 ) -> Iterator[tuple[Imported, Imported]]:
-    """Like `programs`, with as few evaluations as can be. The original computes with the port's constants.
+    """Yield what `programs` does, with as few evaluations as possible. The original uses the port's constants.
 
-    `known` is the port's program with its own draws, if that is at hand.
+    `known` is the port's program with its own draws, if that has been imported already.
     """
 
     def beside(own: Imported, level: Level | None) -> Imported:
@@ -235,13 +242,13 @@ def _drawn(imported: Imported) -> set[str]:
 
 
 def _bits(imported: Imported) -> set[bytes]:
-    """Its arrays of unsigned integers, which is what JAX's draws are made from."""
+    """Return the program's constant arrays of unsigned integers, from which JAX makes its random draws."""
     constants = (step.options["value"] for step in imported.program.steps if step.op is Form.CONSTANT)
     return {array.tobytes() for array in constants if array.dtype.kind == "u" and array.size > 1}
 
 
 def _in_float32(subjects: Sequence[Subject]) -> Sequence[Subject]:
-    """Traced in float32 if they can be. In 16 bits their constants have lost the digits that they differ in."""
+    """Return the subjects traced in float32, if possible. Rounding to 16 bits hides differences in their constants."""
     arguments = subjects[0].call.arguments
     is_half = list(map(_is_half, arguments.arrays))
     if not any(is_half):

@@ -1,4 +1,4 @@
-"""The trials of a cell, and the compiled run of each."""
+"""Preparing a cell's trials, each of which is one call of its function, and executing the compiled run of each."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -24,7 +24,7 @@ from jitconform.model.run import Returned, Run, Uncompiled
 
 
 def prepare(cell: Cell, seed: int, *, screening: bool = False) -> Trial:
-    """The cell's first trial: at the case's own sizes, and against its own truth. A case's seed outranks `seed`."""
+    """Return the cell's first trial, at the case's own sizes. The case's seed, if it has one, overrides `seed`."""
     case, seed = cell.case, seed if cell.case.seed is None else cell.case.seed
     if cell.check in ("values", "gradients"):
         memory.require_room((array.shape for array in case.arguments.arrays), "arguments")
@@ -38,7 +38,7 @@ def prepare(cell: Cell, seed: int, *, screening: bool = False) -> Trial:
 
 
 def trials(cell: Cell, seed: int, *, screening: bool = False, resize: bool = True) -> Iterator[Trial]:
-    """All of a cell's trials: the first; one for the weights if that left them out; and those on other inputs."""
+    """Yield a cell's trials: the first, one for the weights if the first leaves them out, and any on other inputs."""
     yield (first := prepare(cell, seed, screening=screening))
     if cell.case.usage:
         # A model's port takes all of its weights as arguments.
@@ -51,23 +51,23 @@ def trials(cell: Cell, seed: int, *, screening: bool = False, resize: bool = Tru
     if resize and cell.check in ("values", "gradients"):
         for trial in at_other_sizes(first):
             functions = (trial.function, trial.original) if isinstance(cell.case, NativeCase) else ()
-            # A size at which a native function raises eagerly does not suit it.
+            # Skip a size at which a native function raises eagerly, since the function does not support it.
             if all(each.has_eager_run and isinstance(each.any_run, Returned) for each in functions if each):
                 yield trial
 
 
 def at_other_sizes(first: Trial) -> Iterator[Trial]:
-    """Yield the trial with each open axis cut to 1, and then to about half. Sizes that were equal stay equal."""
+    """Yield the trial with each dynamic axis cut to 1, and then to about half. Sizes that were equal stay equal."""
     case, cell, arrays = first.case, first.cell, first.arguments.arrays
     axes = [set(getattr(each, "open_axes", ())) for each in case.arguments.arrays]
     if isinstance(case, NativeCase):
         call = Call(case.functions[cell.framework], first.arguments)
         tracer = backends.driver(cell.framework, cell.device).tracer
-        for own, unknown in zip(axes, tracer.open_axes(call), strict=False):
-            own.update(unknown)
+        for open_axes, unknown in zip(axes, tracer.open_axes(call), strict=False):
+            open_axes.update(unknown)
     sizes: tuple[Callable[[int], int], ...] = (lambda _: 1, lambda size: size // 2 | 1 if size > 3 else size + 2)
     for size in sizes if any(axes) else ():
-        resized = [_resized(array, own, size) for array, own in zip(arrays, axes, strict=True)]
+        resized = [_resized(array, open_axes, size) for array, open_axes in zip(arrays, axes, strict=True)]
         if [array.shape for array in resized] != [array.shape for array in arrays]:
             yield replace(first, arguments=first.arguments.holding(resized), resized=True)
 
@@ -81,7 +81,7 @@ def execute(trial: Trial) -> Run | Uncompiled:
     elif trial.eager_run:
         (trial.original or trial.function).eager = trial.eager_run
     elif isinstance(case, NativeCase) and cell.check in ("values", "gradients") and trial.function.has_eager_run:
-        # Before the compiler has had any chance to damage the function's state.
+        # Run it eagerly first, before the compiler has had any chance to damage the function's state.
         _ = trial.function.eager_twice
     subject = trial.subject
     if cell.check == "lowering":
@@ -91,7 +91,7 @@ def execute(trial: Trial) -> Run | Uncompiled:
             partial(subject.driver.inspector.refusal_on_a_gpu, card=cell.card), trial.presented
         ) or Returned({})
     if trial.is_portable and cell.mode:
-        # Where the oracle has no derivative, there is nothing to compile for.
+        # Record the derivative first. If the oracle has none, this raises, and nothing needs to be compiled.
         _ = trial.derivative_program
     if how := trial.presentation:
         return subject.run(partial(presentation.compiled, subject.driver, how=how))

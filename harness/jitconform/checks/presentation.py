@@ -1,4 +1,4 @@
-"""Compiling a portable function in a presentation: with constant operands, vectorised, sharded or in pieces."""
+"""Compiling a portable function in a `Presentation`: with constant operands, vectorised, sharded or chunk by chunk."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -26,17 +26,17 @@ def presented(driver: Driver, call: Call, how: Presentation) -> Call:
 
     more: Sequence[Sequence[Array]] | None = None
     if how.vectorised:
-        given = [np.stack([other, own, other]) for own, other in zip(given, how.neighbours, strict=True)]
+        given = [np.stack([other, middle, other]) for middle, other in zip(given, how.neighbours, strict=True)]
     if how.piece is not None:
         pieces = zip(*(array.reshape(-1, *how.piece) for array in given), strict=True)
         given, *more = ([np.asarray(piece) for piece in row] for row in pieces)
     function, arguments = driver.vectorised(flat) if how.vectorised else flat, Arguments.of(given, {})
-    made = replace(call, function=function, arguments=arguments, wide=call.needs_64_bits)
-    return replace(made, unknown_shapes=how.unknown_shapes, is_sharded=how.sharded is not None, more=more)
+    new_call = replace(call, function=function, arguments=arguments, wide=call.needs_64_bits)
+    return replace(new_call, unknown_shapes=how.unknown_shapes, is_sharded=how.sharded is not None, more=more)
 
 
 def compiled(driver: Driver, call: Call, how: Presentation) -> Run | Uncompiled:
-    """The compiled run, with its arrays laid out as those of the plain call are."""
+    """Return the compiled run, with its arrays in the paths and shapes of the plain call."""
     if how.sharded is not None and driver.shards < 2:
         raise NotApplicable("sharding needs several devices, and JAX has one")
     run = driver.compiled(presented(driver, call, how))
@@ -48,7 +48,7 @@ def compiled(driver: Driver, call: Call, how: Presentation) -> Run | Uncompiled:
 
 
 def _joined(run: Returned, piece: tuple[int, ...]) -> Returned:
-    """From `result[i]` for each piece to `result`. A piece of the wrong shape stands for the whole, and so shows."""
+    """Join the chunks `result[i]` into `result`. A first chunk of the wrong shape is returned alone, and so fails."""
     pieces: dict[str, list[Array]] = {}
     for path, array in run.arrays.items():
         pieces.setdefault(f"result{path.partition(']')[2]}", []).append(array)

@@ -1,4 +1,4 @@
-"""A case's `reference`, or its derivative, as the truth. The function's own program gives the budget, up to a limit."""
+"""Using a case's `reference`, or its derivative, as the right value. The function's own program gives the tolerance."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -30,9 +30,9 @@ PROGRAMMING_ERRORS = ("AttributeError", "NameError", "TypeError")
 class Reference:
     trial: Trial
     run: Run
-    """On the widened arguments."""
+    """The reference's run on the arguments in higher precision."""
     evaluate: Callable[[Sequence[Array]], Arrays]
-    """It returns no arrays where the reference raises."""
+    """Evaluates the reference on other arrays. The result is empty if the reference raises."""
 
     @classmethod
     def of(cls, trial: Trial) -> Self | None:
@@ -60,7 +60,7 @@ class Reference:
 
     @classmethod
     def _differentiated(cls, trial: Trial, reference: Function) -> Self | None:
-        """The reference's own derivative, if it is written in NumPy calls that the catalogue has."""
+        """Differentiate the reference. Return None unless it is written in NumPy calls that the catalogue has."""
         # NumPy has no stop_gradient, so a function that uses one is meant to disagree with its reference.
         if trial.function.trace_info.stops_gradient:
             return None
@@ -81,10 +81,10 @@ class Reference:
             imported, self.evaluate, self._arrays, trial.oracle_of, trial.arithmetic.has_tf32, trial.rng
         )
 
-        def adjusted(path: str, own: Band) -> Band:
+        def adjusted(path: str, of_program: Band) -> Band:
             if (theirs := self._arrays.get(path)) is None or path in imported.drawn:
-                return own
-            band = references.moved(own, imported.outputs[path], theirs, lambda: self._keeps_digits[path])
+                return of_program
+            band = references.moved(of_program, imported.outputs[path], theirs, lambda: self._keeps_digits[path])
             return band if trial.case.tolerance or path not in got else stability.narrowed(path, band, got[path])
 
         return adjusted

@@ -1,4 +1,4 @@
-"""One cell over a device assignment: run the replicas, then judge each one's values and where they sit."""
+"""Checking one cell on a device assignment: run the replicas, then judge each replica's values and devices."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -23,14 +23,14 @@ from jitconform.model.run import Raised, Returned, Run, Uncompiled
 from jitconform.program.namespace import Namespace, on_machine
 
 _AS_PORTABLE: dict[Collective, Function] = {
-    # One sum, not a chain of additions: its budget holds for whichever order the framework chooses.
+    # Use one sum and not a chain of additions, since a sum's budget holds for any order that the framework chooses.
     Collective.SUM: lambda xp, *parts: xp.sum(xp.stack(parts), axis=0),
     Collective.GATHER: lambda xp, *parts: xp.stack(parts),
 }
 
 
 def require_devices(assignment: DeviceAssignment, framework: str) -> None:
-    """TensorFlow would run on another device, without a word, in place of one that is missing."""
+    """Raise `CaseError` for an assigned device that is missing. TensorFlow would silently run on another device."""
     seen = backends.driver_class(framework).devices(assignment.platform)
     for place, device in places(assignment):
         if device not in seen:
@@ -40,7 +40,7 @@ def require_devices(assignment: DeviceAssignment, framework: str) -> None:
 
 
 def check(trial: Trial, plan: Plan, policy: Policy) -> Iterator[tuple[Result, BaseException | None]]:
-    """For each rank, its result and the exception that it raised, if any."""
+    """Yield each rank's result, and the exception that the rank raised, if any."""
     runs = [None for _ in plan.ranks] if backends.why_missing(trial.cell.framework) else _runs(trial, plan)
     for rank, run in enumerate(runs):
         cell = replace(trial.cell, case=replace(trial.case, variant=f"replica{rank}"))
@@ -72,7 +72,7 @@ def _judged(trial: Trial, plan: Plan, rank: int, run: Run | Uncompiled | Result 
 
 
 def _placed(result: Result, run: Returned, assigned: Sequence[str]) -> Result:
-    """`result`, with one more fault if any array is not on exactly the replica's devices."""
+    """Return `result`, with one more fault if any array is not on exactly the replica's devices."""
     strays = [path for path, devices in run.devices.items() if set(devices) != set(assigned)]
     if not strays:
         return result
@@ -86,7 +86,7 @@ def _placed(result: Result, run: Returned, assigned: Sequence[str]) -> Result:
 
 
 def _on_one_device(trial: Trial, plan: Plan, rank: int) -> Trial:
-    """What one replica should end up with, as an ordinary trial."""
+    """Return an ordinary single-device trial that computes what this replica should return."""
     case: Case = replace(trial.case, arguments=trial.arguments)
     if plan.collective is None:
         case = replace(case, arguments=plan.share(trial.arguments, rank))
@@ -101,7 +101,7 @@ def _on_one_device(trial: Trial, plan: Plan, rank: int) -> Trial:
 
 @dataclass(frozen=True)
 class _InTurn:
-    """Makes functions of the undivided arguments that play each replica in turn, and then the collective."""
+    """Builds functions of the undivided arguments that compute each replica in turn, and then the collective."""
 
     plan: Plan
     arguments: Arguments
@@ -134,5 +134,5 @@ class _InTurn:
         results = [
             flatten(function(*a, **kw), self.unpack) for a, kw in (share.rebuild(share.arrays) for share in shares)
         ]
-        columns = zip(*(found for found, _ in results), strict=True)
+        columns = zip(*(leaves for leaves, _ in results), strict=True)
         return results[0][1].unflatten(collective(*(leaf.value for leaf in column)) for column in columns)

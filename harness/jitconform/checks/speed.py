@@ -1,4 +1,4 @@
-"""Is XLA worth it? Timing a call with and without it. No verdict depends on this."""
+"""Timing a call with and without XLA. No verdict depends on this."""
 
 from collections.abc import Callable, Iterator, Sequence
 from math import ceil
@@ -13,20 +13,20 @@ from jitconform.model.timings import Quartiles, Speed
 from jitconform.model.wording import listed
 
 _FEWEST, _MOST, _SECONDS = 5, 200, 1.0
-"""Rounds are timed until so many seconds have passed."""
+"""The fewest and the most rounds that are timed. Between these limits, timing stops after `_SECONDS`."""
 
 
 def measured(trial: Trial) -> Speed | None:
-    """None if either way of calling it raises."""
+    """Time the trial's call with and without XLA. Return None if either call raises."""
     subject = trial.subject
 
     def timed(call: Call) -> Speed:
         with subject.driver.inspector.timed_calls(call) as timed_calls:
             return of(timed_calls, tuple(_recompiles(trial, timed_calls.fixed())))
 
-    # The verdict has named an exception already, or it concerns only the call without XLA.
-    found = attempt(lambda: subject.run(timed), Raised.of)
-    return None if isinstance(found, Raised) else found
+    # An exception here is either in the verdict already, or comes only from the call without XLA.
+    speed = attempt(lambda: subject.run(timed), Raised.of)
+    return None if isinstance(speed, Raised) else speed
 
 
 def of(timed_calls: TimedCalls, recompiles: tuple[str, ...] = ()) -> Speed:
@@ -34,7 +34,7 @@ def of(timed_calls: TimedCalls, recompiles: tuple[str, ...] = ()) -> Speed:
     first, _warming = ([_seconds(each) for each in both] for _ in range(2))
     rounds: list[list[float]] = []
     while len(rounds) < _FEWEST or (len(rounds) < _MOST and sum(map(sum, rounds)) < _SECONDS):
-        # They take turns to go first, so that a change in the machine's load falls on both.
+        # The two calls take turns to go first, so that a change in the machine's load affects both.
         order = -1 if len(rounds) % 2 else 1
         rounds.append([_seconds(each) for each in both[::order]][::order])
     compiled, plain = (Quartiles(*map(float, each)) for each in np.quantile(rounds, [0.25, 0.5, 0.75], axis=0).T)

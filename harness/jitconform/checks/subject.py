@@ -1,4 +1,4 @@
-"""A function under test in one framework. Each of its runs starts from the same state, and leaves that state."""
+"""A function under test in one framework. Each run starts from the same state, which is restored afterwards."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -26,7 +26,7 @@ from jitconform.program.program import Program
 
 T = TypeVar("T")
 _warned: set[int] = set()
-"""The iterators that a warning has named."""
+"""The ids of the iterators that have been warned about."""
 
 
 @dataclass
@@ -37,36 +37,36 @@ class Subject:
     found: Reachable = field(default_factory=Reachable)
     """The user's objects that the function can reach."""
     names: Sequence[str] | None = None
-    """What to call the arrays of the result, in place of their paths."""
+    """Names for the result's arrays, to use instead of their paths."""
     options: ImportOptions = field(default_factory=ImportOptions)
-    """How it is imported, unless a caller says otherwise."""
+    """The default options for importing the trace."""
     is_replayed: bool = False
-    """Its function calls a finished trace, and so has no eager run."""
+    """True if the function only calls a finished trace, and so has no eager run."""
     unjudged_state: list[str] = field(default_factory=list, init=False)
-    """The paths of the arrays that its eager run changed, and that a compiled run does not hand back."""
+    """The paths of the arrays that the eager run changed, and that a compiled run does not return."""
     programs: list[Program] = field(default_factory=list, init=False)
-    """Its trace, in each of the ways in which it has been imported so far."""
+    """The programs that the trace has been imported as so far."""
     _imported: dict[tuple[tuple[str, ...], ImportOptions], Imported] = field(default_factory=dict, init=False)
 
     @classmethod
     def native(cls, driver: Driver, call: Call) -> Self:
-        """A user's own function, which is traced to find its variables."""
+        """Make the subject for a user's own function, which is traced to find its variables."""
         roots = {"": call.function} | {slot.path: slot.given for slot in call.arguments.statics}
         enter(Phase.TRACE)
         with cls(driver, call, found=reachable(roots)).kept():
             trace_info = driver.tracer.trace_info(call)
         # A layer may have made its weights in that trace.
-        found = reachable(roots)
-        if consumed := [path for path, each in found.iterators if id(each) not in _warned]:
-            _warned.update(id(each) for _, each in found.iterators)
+        objects = reachable(roots)
+        if consumed := [path for path, each in objects.iterators if id(each) not in _warned]:
+            _warned.update(id(each) for _, each in objects.iterators)
             warn(
                 f"jitconform cannot put back the iterator {listed(consumed)}, if the function advances it", stacklevel=1
             )
-        return cls(driver, call, trace_info, found)
+        return cls(driver, call, trace_info, objects)
 
     @cached_property
     def unrestorable(self) -> Sequence[str]:
-        """The framework's state that an eager run would change for good, such as an iterator or a hash table."""
+        """Name the framework's state that an eager run would change for good, such as an iterator or a hash table."""
         if self.trace_info.is_traced:
             return self.trace_info.unrestorable
         return sorted({type(each).__name__ for each in self.found.objects if self.driver.is_unrestorable(each)})
@@ -77,12 +77,12 @@ class Subject:
 
     @contextmanager
     def kept(self) -> Iterator[list[str]]:
-        """A scope after which the user's Python objects and random generators are as they were."""
+        """Restore the user's Python objects and random generators after the `with` block."""
         with global_generators_kept(), objects_kept(self.found, self.driver) as changed:
             yield changed
 
     def run(self, how: Callable[[Call], T], call: Call | None = None) -> T:
-        """What one of the driver's methods makes of the call, or of another like it."""
+        """Apply `how`, usually a method of the driver, to the call or to `call`. Restore all state afterwards."""
         with self.kept():
             return self._with_variables_kept(how, call or self.call)
 
@@ -92,18 +92,18 @@ class Subject:
 
     @property
     def missing_kernel(self) -> Raised | None:
-        """The error of an eager run that stops at an op which has no eager kernel, as NCHW has none on a CPU."""
+        """Return the eager run's error if it stops at an op with no eager kernel, such as an NCHW op on a CPU."""
         return self.eager if self.has_eager_run and isinstance(self.eager, Raised) and self.eager.missing_op else None
 
     @cached_property
     def any_run(self) -> Run:
-        """Its eager run, or the compiled one if only that can return. It says what is returned, not what is right."""
+        """Return the eager run, or the compiled run if an eager kernel is missing. Its values need not be right."""
         compiled = self.run(self.driver.compiled) if self.missing_kernel else None
         return compiled if isinstance(compiled, Returned) else self.eager
 
     @cached_property
     def eager_twice(self) -> tuple[Run, Run]:
-        """Two eager runs, between which the variables are put back but the Python state is not."""
+        """Run eagerly twice. Between the runs the variables are restored, but the Python state is not."""
         with self.kept() as changed:
             first = self._with_variables_kept(self.driver.eager, self.call)
             second = self._with_variables_kept(self.driver.eager, self.call) if isinstance(first, Returned) else first
@@ -113,21 +113,21 @@ class Subject:
         return first, second
 
     def traces_differ(self) -> bool:
-        """Whether a trace has other constants or ops after one more eager call."""
+        """Return whether tracing gives other constants or ops after one more eager call."""
         before = self.run(self.driver.tracer.trace_contents)
         with self.kept():
             self._with_variables_kept(self.driver.eager, self.call)
             return self.run(self.driver.tracer.trace_contents) != before
 
     def eager_on(self, arrays: Sequence[Array]) -> Run | None:
-        """None where these arrays, which may be widened, do not suit the function."""
+        """Run eagerly on other arrays, which may have wider dtypes. Return None if they do not suit the function."""
         try:
             return self.run(self.driver.eager, replace(self.call, arguments=self.call.arguments.holding(arrays)))
         except CaseError:
             return None
 
     def imported(self, variables: Collection[str], options: ImportOptions | None = None) -> Imported:
-        """Its trace as a program, whose outputs include the final values of these variables. Raises `Unimportable`."""
+        """Import the trace, with the final values of these variables as further outputs. Raises `Unimportable`."""
         key = tuple(variables), options or self.options
         if key not in self._imported:
             followed = self.interpreter(variables)
@@ -137,7 +137,7 @@ class Subject:
         return self._imported[key]
 
     def evaluated(self, options: ImportOptions, shared: SharedConstants | None = None) -> Imported:
-        """Import its trace without overflow. The result is large, so unlike that of `imported` it is not kept."""
+        """Import the trace without overflow. The result is large, so unlike that of `imported` it is not cached."""
         interpreter, arrays = self.interpreter(()), self.call.arguments.arrays
         xp = Importer(Arithmetic(bounded=False, shared_constants=shared), np.random.default_rng(0), options, Deferring)
         with self.kept():
@@ -148,7 +148,7 @@ class Subject:
         return self._trace[0]
 
     def interpreter(self, variables: Collection[str]) -> Callable[[Importer, Sequence[Any]], dict[str, Any]]:
-        """Return the function that follows its trace, and names the results as `arrays` does."""
+        """Return a function that interprets the trace, and names the results as `arrays` does."""
         trace = self.trace
 
         def followed(xp: Importer, arrays: Sequence[Any]) -> dict[str, Any]:
@@ -159,7 +159,7 @@ class Subject:
         return followed
 
     def without_xla(self, variables: Collection[str], options: ImportOptions | None = None) -> Arrays:
-        """Return what the framework's eager kernels make of the trace. Empty if they cannot run it."""
+        """Run the trace with the framework's eager kernels. Return no arrays if they cannot run it."""
         options, followed = replace(options or ImportOptions(), by_kernels=True), self.interpreter(variables)
         xp = Importer(Arithmetic(), np.random.default_rng(0), options, Forgetful)
         try:
@@ -171,17 +171,17 @@ class Subject:
 
     @property
     def has_fixed_draws(self) -> bool:
-        """Whether its program has draws that the compiled call cannot repeat. Ask after the import."""
+        """Return whether the program has random draws that the compiled call cannot repeat. Call after the import."""
         return self.trace.has_fixed_draws
 
     @property
     def draws_as_eagerly(self) -> bool:
-        """Whether the program that is imported with eager draws has those of `with_eager_draws`."""
+        """Return whether a program imported with `eager_draws` has the same draws as the run `with_eager_draws`."""
         return self.trace.draws_as_eagerly
 
     @cached_property
     def with_fixed_draws(self) -> Run | None:
-        """A compiled run of a copy of the trace, in which those draws are the program's."""
+        """Compile and run a copy of the trace, in which the unrepeatable draws are replaced by the program's."""
         compiled = self.run(lambda call: self.driver.compiled_with_draws(call, self.trace))
         enter(Phase.RUN)
         return None if isinstance(compiled, Uncompiled) else compiled
@@ -192,22 +192,22 @@ class Subject:
 
     @cached_property
     def _trace(self) -> tuple[Trace, Run | None]:
-        """The trace that is compiled. If no two eager runs draw alike, also the one whose draws it is to have."""
+        """Return the trace. If the function has a stateful generator, also return the eager run whose draws it gets."""
         trace = self.run(lambda call: self.driver.tracer.traced(call, self.variables))
         if not (self.trace_info.has_random_state and self.has_eager_run):
             return trace, None
         return trace, self.run(lambda call: self.driver.eager_with_draws(call, trace))
 
     def changed_variables(self, *runs: Run | None) -> list[str]:
-        """The variables that any of these runs changed, and whose final values count as part of the result."""
+        """Name the variables that any of these runs changed. Their final values count as part of the result."""
         initial = self._initial_values if self.driver.updates_arguments(self.call.function) else self.initial_state
         changed = {name for run in runs if isinstance(run, Returned) for name in run.variables if name in initial}
         if self.trace_info.writes_variables and not self.has_eager_run:
-            changed |= self.initial_state.keys()  # One that the run left alone may be one whose update was lost.
+            changed |= self.initial_state.keys()  # An unchanged variable may be one whose update was lost.
         return sorted(changed - self.trace_info.generators)
 
     def arrays(self, run: Run | None, variables: Collection[str] = ()) -> Arrays:
-        """A run's result, with the final values of these variables. Empty if it did not return."""
+        """Return a run's result, with the final values of these variables. It is empty if the run did not return."""
         if not isinstance(run, Returned):
             return {}
         final = {f"variable {name!r}": run.variables.get(name, self._initial_values[name]) for name in variables}
@@ -215,7 +215,7 @@ class Subject:
 
     @cached_property
     def variables(self) -> dict[str, Any]:
-        """The variables that it can reach, by name. An eager run may change one that the trace lacks."""
+        """Return the reachable variables by name. An eager run may change a variable that is not in the trace."""
         variables = dict(self.trace_info.variables)
         known = set(map(self.driver.variable_identity, variables.values()))
         for each in self.found.objects:
@@ -231,7 +231,7 @@ class Subject:
 
     @property
     def traced_state(self) -> list[Array]:
-        """The initial values of the variables in its trace."""
+        """Return the initial values of the variables in the trace."""
         return [self.initial_state[name] for name in self.trace_info.variables]
 
     @cached_property
@@ -260,6 +260,6 @@ class Subject:
 
 
 def identical(one: Returned, other: Returned) -> bool:
-    """Whether two runs have the same bits, in their results and in their variables."""
+    """Return whether two runs have the same bits, in their results and in their variables."""
     pairs = (one.arrays, other.arrays), (one.variables, other.variables)
     return all(a.keys() == b.keys() and all(same_bits(a[path], b[path]) for path in a) for a, b in pairs)

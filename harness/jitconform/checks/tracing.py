@@ -1,4 +1,4 @@
-"""Is the trace the same function as the eager call? If it is not, turning XLA off will not help."""
+"""Checking that a trace is the same function as the eager call. If it is not, turning XLA off will not help."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -29,11 +29,14 @@ _EAGER_DRAWS = ImportOptions(eager_draws=True)
 _HUGE = 30_000_000
 """Runs with noise take minutes for a program with more `Step.work` than this."""
 _FEW = 0.01
-"""Adam divides a gradient by its own size, so two honest steps are far apart at the few weights where it is near 0."""
+"""The fraction of an array in which a huge program's eager run may be far from its trace's.
+
+Adam divides a gradient by its own size, so two correct steps differ widely at the few weights where it is near 0.
+"""
 
 
 def frozen_state(function: Subject) -> Result | None:
-    """Return the failure, if two eager calls differ because of Python state."""
+    """Return a failure if two eager calls differ because of Python state."""
     if not (function.call.native and function.has_eager_run):
         return None
     first, second = function.eager_twice
@@ -45,16 +48,18 @@ def frozen_state(function: Subject) -> Result | None:
 def examined(
     trial: Trial, result: Result, compared: Compared, variables: Collection[str], *, has_reference: bool
 ) -> Result:
-    """Return `result`, unless tracing changed the function. Then a pass fails, or a failure's blame moves."""
+    """Return `result`, unless tracing changed the function. Then a pass fails, or a failure is blamed on tracing."""
     subject, imported, comparisons = trial.subject, compared.imported, compared.as_a_whole
     if not (imported and subject.has_eager_run):
         return result
     if has_reference:
         if (at := result.worst) and result.blame is Blame.COMPILATION:
             plain = subject.without_xla(variables)
-            own = (c for c in comparisons if c.path == at.array and c.path in plain)
+            at_worst = (c for c in comparisons if c.path == at.array and c.path in plain)
             return (
-                result.blaming(Blame.TRACING) if any(c.band.rejects(plain[c.path])[at.index] for c in own) else result
+                result.blaming(Blame.TRACING)
+                if any(c.band.rejects(plain[c.path])[at.index] for c in at_worst)
+                else result
             )
         return result
     if not result.ok:
@@ -74,9 +79,9 @@ def _by_kernels(
     *,
     may_differ: float,
 ) -> Result:
-    """Compare the eager run with the trace under the same kernels.
+    """Compare the eager run with a run of the trace on the same eager kernels.
 
-    Runs with noise are needed only if over the share `may_differ` of an array is far apart.
+    Runs with noise are needed only if more than the fraction `may_differ` of an array is far apart.
     """
     subject, drawn = trial.subject, imported.drawn
     if not drawn and not any(map(_is_far_from_eager, comparisons)):
@@ -121,10 +126,10 @@ def _by_noise(
 
 
 def _changed(trial: Trial, passed: list[Comparison], variables: Collection[str], imported: Imported) -> Result | None:
-    """Return the failure, if the eager run is of another function than the trace.
+    """Return a failure if the eager call computes another function than the trace.
 
-    That is so where it is off the program, or far more accurate, and the very same kernels are not once they run from
-    the trace.
+    That is the case if the eager result is outside the program's band, or is far more accurate than the compiled one,
+    while the same eager kernels give no such result when they run the trace.
     """
     subject, is_coarser = trial.subject, standards.is_coarser_than
     differing = {c.path: (c, c.eager) for c in passed if c.eager is not None and c.eager_differs}
@@ -139,18 +144,20 @@ def _changed(trial: Trial, passed: list[Comparison], variables: Collection[str],
         (c, eager) for path, (c, eager) in differing.items() if path in plain and plain[path].shape == eager.shape
     ]
     suspects = [(c, x) for c, x in suspects if not dtypes.same_bits(plain[c.path], x) and is_suspect(c.path)]
-    found = {c.path: standards.held_to_eager(c, eager) for c, eager in suspects if is_coarser(c, plain[c.path], eager)}
+    failures = {
+        c.path: standards.held_to_eager(c, eager) for c, eager in suspects if is_coarser(c, plain[c.path], eager)
+    }
     masks = {c.path: _is_off(c, eager) & ~_is_off(c, plain[c.path]) for c, eager in suspects}
     if eagers := {c.path: eager for c, eager in suspects if masks[c.path].any()}:
         oracle = trial.oracle(imported, base=Arithmetic(rounded_constants=True))
-        own = {c.path: c for c, _ in suspects}
+        by_path = {c.path: c for c, _ in suspects}
         for c in oracle.compare(eagers, {}):
             if (wrong := np.asarray(masks[c.path] & (c.wrong | _is_only_finite(c, c.got)))).any():
                 band = replace(c.band, right=dtypes.widen(c.got), unsettled=False, signed=not trial.cell.mode)
-                found[c.path] = replace(own[c.path], band=band, wrong=wrong, rules=())
-    if not any_wrong(list(found.values())):
+                failures[c.path] = replace(by_path[c.path], band=band, wrong=wrong, rules=())
+    if not any_wrong(list(failures.values())):
         return None
-    every = [found.get(c.path, c) for c in passed]
+    every = [failures.get(c.path, c) for c in passed]
     return verdict(every, trial.arguments.named, Blame.TRACING, trial.demands).blaming(Blame.TRACING)
 
 
@@ -167,7 +174,7 @@ def _is_off(c: Comparison, values: Array) -> Mask:
 
 
 def _is_only_finite(c: Comparison, values: Array) -> Mask | bool:
-    """A gradient's band says nothing where the program's own is not finite."""
+    """Return where `values` is finite but the program's gradient is not. The band accepts anything there."""
     if not (dtypes.is_inexact(values.dtype) and np.any(c.band.unsettled)):
         return False
     return np.asarray(c.band.unsettled & ~np.isfinite(c.band.right) & np.isfinite(values))

@@ -1,4 +1,4 @@
-"""A trial is one call of a cell's function, with all that it takes to judge that."""
+"""A trial is one call of a cell's function, with everything that is needed to judge that call."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -50,19 +50,19 @@ from jitconform.program.recorder import Recorder, record
 
 
 class Sources(Enum):
-    """What a gradient is taken for."""
+    """The inputs with respect to which a gradient is taken."""
 
     EVERYTHING = auto()
     ARGUMENTS = auto()
-    """A reference has no counterparts of the function's weights, and an original has them only if it shares them."""
+    """Only the arguments. A reference lacks the function's weights, and so does an original unless it shares them."""
     WEIGHTS = auto()
     PLAIN_ARGUMENTS = auto()
-    """Only real arrays outside the framework's containers: what is left to check if the rest has no derivative."""
+    """Only real arrays outside the framework's containers. They are checked if the rest has no derivative."""
 
 
 @dataclass
 class Trial:
-    """Each part is made when it is first asked for, so that a check pays only for what it looks at."""
+    """One call to judge. Each property is computed on first use, so a check pays only for what it reads."""
 
     cell: Cell
     seed: int
@@ -70,7 +70,7 @@ class Trial:
     """The function's arguments, with each generator sampled to an array."""
     screening: bool = False
     resized: bool = False
-    """Whether its arguments are cut or repeated from the case's own, or are those of a `variation`."""
+    """True if the arguments are truncated or repeated from the case's own, or come from a `variation`."""
     variation: Variation | None = None
     sources: Sources = Sources.EVERYTHING
     eager_run: Run | None = None
@@ -82,27 +82,27 @@ class Trial:
 
     @property
     def is_portable(self) -> bool:
-        """Whether its program is recorded from calls of `xp`, and not imported from a framework's trace."""
+        """Return whether the program is recorded from calls of `xp`, and not imported from a framework's trace."""
         return isinstance(self.case, PortableCase)
 
     @cached_property
     def rng(self) -> np.random.Generator:
-        """For cotangents and the oracle's noise; apart from the streams that draw the inputs."""
+        """Return the generator for cotangents and the oracle's noise. It is independent of those for the inputs."""
         return np.random.default_rng([self.seed, 2**32])
 
     @cached_property
     def function(self) -> Subject:
-        """The case's function in the cell's framework."""
+        """Return the case's function in the cell's framework."""
         return self._function_in(self.cell.framework)
 
     @cached_property
     def subject(self) -> Subject:
-        """What is compiled: the function, or in a gradient cell its derivative."""
+        """Return what is compiled: the function, or in a gradient cell its derivative."""
         return self.differentiated(self.function) if self.cell.mode else self.function
 
     @cached_property
     def original(self) -> Subject | None:
-        """The function that this cell's is a port of, where that is what it must agree with."""
+        """Return the original that this cell's function is a port of, or None if the trial is not compared with one."""
         case = self.case
         if not (isinstance(case, PortCase) and case.judges_a_port(self.cell.framework)):
             return None
@@ -115,9 +115,9 @@ class Trial:
         original = self._function_in(case.original, case.rewritten)
         if self.sources is not Sources.WEIGHTS:
             return original
-        # Only the very same variables are counterparts.
-        own = set(map(id, self.weights.values()))
-        return original if own and own <= set(map(id, _weights_of(original).values())) else None
+        # Gradients for weights are comparable only if the original uses the same variable objects.
+        weight_ids = set(map(id, self.weights.values()))
+        return original if weight_ids and weight_ids <= set(map(id, _weights_of(original).values())) else None
 
     @property
     def reference(self) -> Function | None:
@@ -127,7 +127,7 @@ class Trial:
 
     @property
     def presentation(self) -> Presentation | None:
-        """With the other rows of a vectorised batch drawn."""
+        """Return the case's presentation. For a vectorised one, draw the other rows of the batch."""
         how = self.case.presentation if isinstance(self.case, PortableCase) else None
         if not how or not how.vectorised or how.neighbours:
             return how
@@ -135,20 +135,20 @@ class Trial:
 
     @property
     def presented(self) -> Call:
-        """The subject's call as the compiler gets it."""
+        """Return the subject's call as the compiler gets it."""
         subject, how = self.subject, self.presentation
         return presentation.presented(subject.driver, subject.call, how) if how else subject.call
 
     @cached_property
     def program(self) -> Program:
-        """A portable function's ops."""
+        """Record the program of a portable function."""
         case = self.case
         assert isinstance(case, PortableCase)
         return _recorded(lambda: record(case.function, self.arguments, for_oracle=True)).at_precision(self._precision)
 
     @cached_property
     def weights(self) -> Mapping[str, Any]:
-        """By name, the function's weights that this trial differentiates."""
+        """Return the function's weights that this trial differentiates, by name."""
         wanted = self.sources in (Sources.EVERYTHING, Sources.WEIGHTS) and self.case.wrt is None
         return _weights_of(self.function) if wanted and not self.is_portable else {}
 
@@ -169,7 +169,7 @@ class Trial:
         return Derivative.of(self.cell.mode, self.arguments, positions, weights, results, self.rng)
 
     def differentiated(self, function: Subject, primal: Function | None = None) -> Subject:
-        """The derivative of `function`, or of a stand-in for it, as a subject of its own."""
+        """Return the derivative of `function` as a subject. If `primal` is given, it is differentiated instead."""
         driver, derivative = function.driver, self.derivative
         weights = list(self.weights.values()) if function is self.function or function is self.original else []
         taken = derivative.function(
@@ -184,7 +184,7 @@ class Trial:
         return self.recorded_derivative(self.case.function)
 
     def recorded_derivative(self, portable: Function) -> Program:
-        """The program of this trial's derivative of a portable function."""
+        """Record the program of a portable function's derivative, with this trial's modes and directions."""
         derivative, recorder = self.derivative, DifferentiatingRecorder()
         unpack = None if self.is_portable else backends.unpacker(self.cell.frameworks)
         function = derivative.function(
@@ -194,10 +194,10 @@ class Trial:
         return replace(program, paths=tuple(derivative.names)).at_precision(self._precision)
 
     def recorded_reference(self) -> tuple[Program, Sequence[Array]] | None:
-        """The reference's program and its inputs, if it is written in NumPy calls that the catalogue has."""
+        """Return the reference's program and its inputs, or None if it makes a NumPy call that the catalogue lacks."""
         reference, unpack = self.reference, backends.unpacker(self.cell.frameworks)
         assert reference is not None
-        # Arrays are never promoted in a program, so which of these fits depends on the reference's constants.
+        # A program never promotes dtypes, so the reference's constants decide whether it needs the widened arrays.
         for arrays in (self.arguments.arrays, [dtypes.widen(array) for array in self.arguments.arrays]):
             recorder = Recorder(for_oracle=True)
             function = recorder.native(lambda xp, *args, **kwargs: reference(*args, **kwargs), unpack)
@@ -207,11 +207,11 @@ class Trial:
 
     @property
     def truth(self) -> Program:
-        """The recorded program of a portable function, or in a gradient cell that of its derivative."""
+        """Return the recorded program of a portable function, or in a gradient cell the program of its derivative."""
         return self.derivative_program if self.cell.mode else self.program
 
     def oracle(self, imported: Imported | None = None, **options: Any) -> DerivedOracle:
-        """Make the oracle of an imported program, or else of the recorded one."""
+        """Make the oracle for an imported program, or by default for the recorded program `truth`."""
         case, cell = self.case, self.cell
         if imported:
             return self.oracle_of(imported.program, imported.arrays, imported=imported, **options)
@@ -228,7 +228,7 @@ class Trial:
 
     @property
     def arithmetic(self) -> Arithmetic:
-        """The exact one, with the budgets of the cell's device."""
+        """Return the exact arithmetic, with the budgets of the cell's device."""
         return Arithmetic(has_tf32=gpus.has_tf32(self.cell.device), on_gpu=self.cell.device == "gpu")
 
     def eager_beside(self, compiled: Run) -> Run | None:
@@ -239,9 +239,9 @@ class Trial:
 
     @property
     def demands(self) -> Demands:
-        """How much a pass must have seen. It depends on the dtypes in the program, so ask after the import."""
+        """Return the evidence that a pass needs. It depends on the program's dtypes, so call this after the import."""
         case = self.case
-        # The gradient for an empty argument is empty too. The values beside it are the evidence.
+        # The gradient for an empty argument is empty too, and may pass. The values check is then the evidence.
         demands = Demands(case.resolution or inf, case.is_catalogued, case.is_catalogued or self._is_default_gradient)
         if case.resolution or case.tolerance or case.is_catalogued:
             return demands
@@ -255,7 +255,7 @@ class Trial:
 
     @property
     def is_elementwise(self) -> bool:
-        """Whether each result element depends on one element of each argument, so that a profile means something."""
+        """Return whether the function is elementwise, so that a profile of its error by input value means something."""
         steps = self.program.steps if self.is_portable else ()
         return bool(steps) and all(s.op.elementwise if isinstance(s.op, Op) else s.op is Form.CONSTANT for s in steps)
 
@@ -265,7 +265,7 @@ class Trial:
 
     @property
     def matmul(self) -> str | None:
-        """The name of the coarsest precision among the matmuls that were judged. None if there were none."""
+        """Return the name of the coarsest precision among the judged matmuls, or None if there were none."""
         has_tf32 = gpus.has_tf32(self.cell.device)
         used = {each.on_device(has_tf32) for program in self._programs for each in program.precisions}
         return (
@@ -288,7 +288,7 @@ class Trial:
         return layout.in_common(results, self.original.arrays(self.original.any_run))[0] if self.original else results
 
     def _function_in(self, framework: str, native: Function | None = None) -> Subject:
-        """`native` stands in for the case's own function."""
+        """Return the case's function in `framework`, or `native` in its place if that is given."""
         case, driver = self.case, backends.driver(framework, self.cell.runs_on, self.case.matmul)
         if isinstance(case, InterceptedCase):
             call, options = Call(case.functions[framework], self.arguments), ImportOptions(most_work=case.most_work)
@@ -317,7 +317,7 @@ def _weights_of(function: Subject) -> Mapping[str, Any]:
 
 
 def _recorded(recording: Callable[[], Program]) -> Program:
-    """Recording runs no framework, so whatever a portable function raises there is its own fault."""
+    """Record a program. Recording runs no framework, so an exception is the function's fault, and a `CaseError`."""
     try:
         with global_generators_kept():
             return recording()

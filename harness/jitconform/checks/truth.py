@@ -1,4 +1,8 @@
-"""Comparing a compiled result with the program that is its truth, and noting what that truth lacks."""
+"""Comparing a compiled result with its program's float64 result (the truth), and noting the gaps in that check.
+
+A large native function is judged in pieces: short parts that start from intermediate values, or cuts, of the compiled
+run. A gap is anything that the check left out or replaced.
+"""
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
@@ -32,19 +36,19 @@ _BETTER_CONDITIONED = "try better-conditioned inputs or a wider dtype"
 @dataclass(frozen=True)
 class Compared:
     comparisons: list[Comparison]
-    """One for each array of the result, or else only that of the first wrong piece."""
+    """One comparison for each array of the result, or only the comparison of the first wrong piece."""
     gaps: list[Gap] = field(default_factory=list)
     imported: Imported | None = None
     """A native function's program."""
     cuts: list[Comparison] = field(default_factory=list)
-    """If it was judged in pieces, a sample of each cut."""
+    """A sample of each cut, if the run was judged in pieces."""
     as_a_whole: list[Comparison] = field(default_factory=list)
-    """Each array against the exact result, in a band that other honest runs fit too."""
+    """Each array compared with the exact result, in a band that other correct runs fit too."""
     failed: pieces.Failed | None = None
 
     @property
     def distance(self) -> Distance | None:
-        """None also where pieces went on from a decomposition's factors, since the exact ones may have other signs."""
+        """Return the distance from exact. It is None if pieces continued from factors, whose exact signs may differ."""
         if self.imported and self.cuts and factors.has_any(self.imported.program):
             return None
         return measures.distance(self.as_a_whole, self.imported.drawn if self.imported else ())
@@ -55,14 +59,14 @@ def compare(
 ) -> Compared:
     """Compare each array with its band. Raises `Unimportable` for a native function whose trace cannot be followed."""
     if trial.is_portable:
-        found = _with_recorded_program(trial, got, eager)
-        return Compared(found, as_a_whole=found)
+        comparisons = _with_recorded_program(trial, got, eager)
+        return Compared(comparisons, as_a_whole=comparisons)
     whole = cache(partial(as_a_whole, trial, got, eager, variables, reference))
     if reference or not pieces.are_possible(trial):
         return whole()
     if is_small := not pieces.are_needed(trial):
-        found = whole().comparisons
-        if any_wrong(found) or is_sharp(found, trial.demands):
+        comparisons = whole().comparisons
+        if any_wrong(comparisons) or is_sharp(comparisons, trial.demands):
             return whole()
     signs = {path: _differ_in_sign(array, eager.get(path)) for path, array in got.items()}
     judged = pieces.judge(trial, got, eager, variables, signs)
@@ -77,21 +81,21 @@ def compare(
 def _with_a_wrong_piece(trial: Trial, failed: pieces.Failed, whole: Callable[[], Compared]) -> Compared:
     if failed.is_proof:
         return Compared([failed.piece.comparison.with_eager(pieces.by_kernels(trial, failed))], failed=failed)
-    found = whole()
-    if any_wrong(found.comparisons):
-        return replace(found, failed=failed)
-    if failed.piece.is_of_class or is_sharp(found.comparisons, trial.demands):
-        return found
+    compared = whole()
+    if any_wrong(compared.comparisons):
+        return replace(compared, failed=failed)
+    if failed.piece.is_of_class or is_sharp(compared.comparisons, trial.demands):
+        return compared
     why = "a second compile has a wrong piece, and the whole program is too ill-conditioned to show if this one has too"
-    return replace(found, gaps=[*found.gaps, Gap(Caveat.COARSE, Effect.NO_VERDICT, why, _BETTER_CONDITIONED)])
+    return replace(compared, gaps=[*compared.gaps, Gap(Caveat.COARSE, Effect.NO_VERDICT, why, _BETTER_CONDITIONED)])
 
 
 def _in_pieces(trial: Trial, passed: pieces.Passed, whole: Callable[[], Compared] | None) -> Compared:
-    imported, found = passed.imported, passed.comparisons
+    imported, comparisons = passed.imported, passed.comparisons
     gaps = borrowings(imported, has_reference=False)
-    found = [
+    comparisons = [
         c.noting(rules.RANDOM_STREAMS, np.asarray(c.path in imported.drawn and (c.eager is None or c.eager_differs)))
-        for c in found
+        for c in comparisons
     ]
     if passed.unlike and not whole:
         why = f"a second compile gives other values for {listed(passed.unlike)}, and the results are too large for "
@@ -101,16 +105,16 @@ def _in_pieces(trial: Trial, passed: pieces.Passed, whole: Callable[[], Compared
     elif passed.unlike and whole:
         if any_wrong(whole().comparisons):
             return whole()
-        settled = {c.path for c in found}
-        found += (rest := [c for c in whole().comparisons if c.path not in settled])
+        settled = {c.path for c in comparisons}
+        comparisons += (rest := [c for c in whole().comparisons if c.path not in settled])
         if not is_sharp(rest, trial.demands):
             why = f"a second compile gives other values for {listed(passed.unlike)}, and the whole program is too "
             why += "ill-conditioned to show whether rounding explains that"
             gaps.append(Gap(Caveat.COARSE, Effect.NO_VERDICT, why, _BETTER_CONDITIONED, tuple(passed.unlike)))
     order, demands = {path: position for position, path in enumerate(imported.outputs)}, trial.demands
-    found = sorted(found, key=lambda c: order.get(c.path, -1))
+    comparisons = sorted(comparisons, key=lambda c: order.get(c.path, -1))
     cuts = [c if is_sharp([c], demands) else replace(c, path=_name(trial, site)) for site, c in passed.cuts]
-    return Compared(found, gaps, imported, cuts, passed.as_a_whole)
+    return Compared(comparisons, gaps, imported, cuts, passed.as_a_whole)
 
 
 def _name(trial: Trial, site: Site) -> str:
@@ -144,43 +148,47 @@ def as_a_whole(
     adjusted = reference.adjusting(imported, got) if reference else None
 
     def compared(uncompiled: Arrays) -> list[Comparison]:
-        # Another function may have other constants. But in float64, one that went through float32 is a fault.
+        # A reference or an original may have other constants, so their rounding is allowed for. But against a
+        # reference, a float64 result whose constant went through float32 is a fault.
         is_narrow = any(dtypes.can_widen(array.dtype) for array in got.values())
         base = Arithmetic(rounded_constants=bool(trial.original or (reference and is_narrow)))
         signs = {path: _differ_in_sign(array, uncompiled.get(path)) for path, array in got.items()}
         oracle = trial.oracle(imported, base=base, adjusted=adjusted, signs=signs)
-        found = factors.compare(oracle, got, uncompiled)
-        return oracle.leaving_out_kinks(found) if reference else found
+        comparisons = factors.compare(oracle, got, uncompiled)
+        return oracle.leaving_out_kinks(comparisons) if reference else comparisons
 
-    # An eager run has other draws. Running the trace op by op is dear, and is needed only to say who is at fault.
+    # An eager run has other random draws. Running the trace op by op is slow, and is needed only to assign blame.
     comparable = {path: array for path, array in eager.items() if path not in drawn}
-    found = compared(comparable)
-    if any(_is_suspect(c) for c in found if c.path in drawn or not subject.has_eager_run):
-        found = compared({**subject.without_xla(variables), **comparable})
+    comparisons = compared(comparable)
+    if any(_is_suspect(c) for c in comparisons if c.path in drawn or not subject.has_eager_run):
+        comparisons = compared({**subject.without_xla(variables), **comparable})
     if drawn and subject.has_fixed_draws:
         others = {path: [run[path] for run in (got, eager) if path in run] for path in sorted(drawn)}
         limits = [standards.within_what_draws_give(path, real[path], each) for path, each in others.items()]
         kept = [c for c in limits if c.wrong.any() or c.path in unknown]
-        found = [replace(c, is_indirect=c.is_indirect or c.path in drawn) for c in found]
-        found = [*(c for c in found if all(c.path != each.path for each in kept)), *kept]
-    found = [c.noting(rules.RANDOM_STREAMS, np.asarray(is_redrawn.get(c.path, False))) for c in found]
-    return Compared(found, gaps, imported, as_a_whole=found)
+        comparisons = [replace(c, is_indirect=c.is_indirect or c.path in drawn) for c in comparisons]
+        comparisons = [*(c for c in comparisons if all(c.path != each.path for each in kept)), *kept]
+    comparisons = [c.noting(rules.RANDOM_STREAMS, np.asarray(is_redrawn.get(c.path, False))) for c in comparisons]
+    return Compared(comparisons, gaps, imported, as_a_whole=comparisons)
 
 
 def compare_without_a_program(trial: Trial, got: Arrays, right: Arrays, reason: Unimportable) -> Compared:
-    """`right` is the reference's result, or the eager one of the function or of its original."""
+    """Compare a function that cannot be imported with `right`, to half of the dtype's digits.
+
+    `right` is the reference's result, or the eager result of the function or of its original.
+    """
     if isinstance(reason, TooLarge):
         raise CouldNotRun("it is past --jit-intercept-size")
     if not right:
         raise CouldNotRun(f"it has no eager run, and its trace cannot be imported: {reason}")
     shaped = {path: right[path].astype(array.dtype) for path, array in got.items() if path in right}
-    found = [Comparison.of(p, standards.of_unknown_conditioning(a), got[p], a) for p, a in shaped.items()]
-    if trial.function.trace_info.draws_random and any(c.eager_differs for c in found):
+    comparisons = [Comparison.of(p, standards.of_unknown_conditioning(a), got[p], a) for p, a in shaped.items()]
+    if trial.function.trace_info.draws_random and any(c.eager_differs for c in comparisons):
         redrawn = [standards.within_what_draws_give(p, got[p], [a]) for p, a in shaped.items()]
-        pairs = zip(found, redrawn, strict=True)
-        found = [other.noting(rules.RANDOM_STREAMS, c.wrong) if c.wrong.any() else c for c, other in pairs]
+        pairs = zip(comparisons, redrawn, strict=True)
+        comparisons = [other.noting(rules.RANDOM_STREAMS, c.wrong) if c.wrong.any() else c for c, other in pairs]
     gap = Gap(Caveat.NO_INDEPENDENT_TRUTH, Effect.CAVEAT, f"its trace cannot be imported: {reason}", _GIVE_A_REFERENCE)
-    return Compared(found, [gap], as_a_whole=found)
+    return Compared(comparisons, [gap], as_a_whole=comparisons)
 
 
 def borrowings(imported: Imported, *, has_reference: bool) -> list[Gap]:
@@ -198,14 +206,14 @@ def borrowings(imported: Imported, *, has_reference: bool) -> list[Gap]:
 def _with_recorded_program(trial: Trial, got: Arrays, eager: Arrays) -> list[Comparison]:
     oracle = trial.oracle()
     if oracle.single_op and isinstance(op := oracle.program.steps[0].op, Op) and op.factors:
-        found = residuals.compare(oracle.program, oracle.arrays, got, eager)
+        comparisons = residuals.compare(oracle.program, oracle.arrays, got, eager)
     else:
-        found = oracle.compare(got, eager)
-    if not eager and any_wrong(found) and (trial.screening or trial.cell.mode or trial.presentation):
-        # That was more than the plain call, so it takes an eager run to say who is at fault.
+        comparisons = oracle.compare(got, eager)
+    if not eager and any_wrong(comparisons) and (trial.screening or trial.cell.mode or trial.presentation):
+        # More than the plain op was compiled, so an eager run is needed to assign blame.
         eager = trial.subject.arrays(trial.subject.eager)
-        return [c.with_eager(eager.get(c.path)) for c in found]
-    return found
+        return [c.with_eager(eager.get(c.path)) for c in comparisons]
+    return comparisons
 
 
 def _is_suspect(c: Comparison) -> bool:
@@ -214,7 +222,7 @@ def _is_suspect(c: Comparison) -> bool:
 
 
 def _differ_in_sign(got: Array, eager: Array | None) -> Mask | bool:
-    """The sign of a zero is judged only where compiling changes it. Many kernels promise none."""
+    """Return where compiling changed a sign. Only there is a zero's sign judged, since many kernels promise none."""
     if eager is None or eager.shape != got.shape or not dtypes.is_float(got.dtype):
         return False
     differ = np.asarray(np.signbit(got) != np.signbit(eager))

@@ -1,4 +1,4 @@
-"""A model's further calls: on other valid inputs, at other sizes, and traced with its sizes open."""
+"""A model's further calls, or variations: on other valid inputs, at other sizes, and traced with dynamic shapes."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -22,11 +22,11 @@ from jitconform.oracle.spreads import Allowance
 _SMALL = 1_000_000
 """A model with at most this `Step.work` has every call judged in full, which takes less than a second."""
 _SHARP = 0.1
-"""The share of the resolution at which a pass becomes coarse. Comparing two runs is enough if it is that sharp."""
+"""Comparing two runs suffices if it resolves this fraction of the resolution at which a pass becomes `coarse`."""
 
 
 def trials(first: Trial) -> Iterator[Trial]:
-    """Yield a trial for each of the cell's valid variations that the model takes without XLA."""
+    """Yield a trial for each of the cell's valid variations that the model accepts without XLA."""
     assert first.case.usage is not None
     for wanted in first.case.usage.valid:
         variation = wanted if first.cell.check in wanted.checks else None
@@ -43,55 +43,55 @@ def trial_of(first: Trial, variation: Variation) -> Trial:
     cell, case = first.cell, first.case
     if variation.function:
         assert isinstance(case, NativeCase) and case.usage
-        own = replace(case, functions={cell.framework: variation.function}, usage=replace(case.usage, wrapped={}))
-        cell = replace(cell, case=own)
+        varied = replace(case, functions={cell.framework: variation.function}, usage=replace(case.usage, wrapped={}))
+        cell = replace(cell, case=varied)
     arguments = _call(first.function, variation).arguments
     return replace(first, cell=cell, arguments=arguments, resized=True, variation=variation)
 
 
 @dataclass
 class Rerun:
-    """Calls a trial's compiled function again, beside the same call without XLA, or beside a port's original."""
+    """Reruns a trial's compiled function, and compares it with the same call without XLA or with a port's original."""
 
     first: Trial
 
     def runs(self, variation: Variation, eager_run: Run | None = None) -> tuple[Run | Uncompiled, Run | Uncompiled]:
-        """Return the compiled run and the other one. `eager_run` is as in `Trial`."""
-        first, standard = self.first, self._standard
+        """Return the compiled run of a variation, and the run to compare it with. `eager_run` is as in `Trial`."""
+        first, baseline = self.first, self._baseline
         subject, forward = first.subject, eager_run or _forward(first, variation)
         call = subject.call.holding(arrays := self._arrays(variation, forward))
         call = replace(call, function=variation.function) if variation.function else call
         compiled = subject.run(subject.driver.compiled, call)
-        if not (first.cell.mode or standard.missing_kernel):
+        if not (first.cell.mode or baseline.missing_kernel):
             return compiled, forward
-        return compiled, standard.run(standard.driver.eager, standard.call.holding(arrays))
+        return compiled, baseline.run(baseline.driver.eager, baseline.call.holding(arrays))
 
     def arrays(self, compiled: Returned, plain: Returned) -> tuple[Arrays, Arrays]:
-        """Return the results of those runs under the same paths, with the variables that they changed."""
+        """Return the results of two such runs under the same paths, with the variables that they changed."""
         subject = self.first.subject
         variables = () if self.first.original or self.first.cell.mode else subject.changed_variables(compiled, plain)
-        return layout.in_common(subject.arrays(compiled, variables), self._standard.arrays(plain, variables))
+        return layout.in_common(subject.arrays(compiled, variables), self._baseline.arrays(plain, variables))
 
     @cached_property
     def allowance(self) -> Allowance | None:
-        """How far apart the two runs are on the trial's own inputs. None if they cannot be compared."""
-        compiled, plain = self.first.subject.run(self.first.subject.driver.compiled), self._standard.eager
+        """Measure how far apart the two runs are on the trial's own inputs. Return None if they cannot be compared."""
+        compiled, plain = self.first.subject.run(self.first.subject.driver.compiled), self._baseline.eager
         if not (isinstance(compiled, Returned) and isinstance(plain, Returned)):
             return None
         got, right = self.arrays(compiled, plain)
         return Allowance.of(got, right) if got.keys() == right.keys() else None
 
     def passed(self, trial: Trial, judged: Result) -> Result | None:
-        """Return the pass of a variation whose two runs are as near as the `judged` call's.
+        """Return a pass if the variation's two runs are about as close as those of the `judged` call.
 
-        None means that it takes a full judgement. A small model always gets that, though its port need not.
+        None means that the variation must be judged in full. A small model always is, unless it is judged as a port.
         """
         assert trial.variation is not None
         return self._compared(*self.runs(trial.variation, trial.eager_run)) if self._is_enough(judged) else None
 
     def also_passed(self, run: Run, judged: Result) -> Result | None:
-        """The same for another compiled run of the `judged` call itself."""
-        return self._compared(run, self._standard.eager) if self._is_enough(judged) else None
+        """Do what `passed` does for another compiled run of the `judged` call itself."""
+        return self._compared(run, self._baseline.eager) if self._is_enough(judged) else None
 
     def _is_enough(self, judged: Result) -> bool:
         if not ((self.first.original or _is_large(self.first)) and judged.elements and self.allowance):
@@ -109,14 +109,14 @@ class Rerun:
         return Result(Outcome.CONFORMS, elements=elements, resolution=self.allowance.resolution)
 
     @cached_property
-    def _standard(self) -> Subject:
+    def _baseline(self) -> Subject:
         first = self.first
         if first.original is None:
             return first.subject
         return first.differentiated(first.original) if first.cell.mode else first.original
 
     def _arrays(self, variation: Variation, forward: Run | Uncompiled) -> list[Array]:
-        """A gradient's call ends in its cotangents, which are cut or repeated to the shapes of the new results."""
+        """Return the variation's arrays. A gradient's cotangents come last, and are resized to the new results."""
         first, arrays = self.first, _call(self.first.subject, variation).arguments.arrays
         if not first.cell.mode:
             return arrays
@@ -133,7 +133,7 @@ def no_sharper_than(result: Result, resolution: float) -> Result:
 
 
 def _forward(first: Trial, variation: Variation) -> Run | Uncompiled:
-    """Run the model without XLA, or with it if an op has no other kernel."""
+    """Run the model without XLA, or with XLA if an op has no eager kernel."""
     model = _model(first)
     return model.run(model.driver.compiled if model.missing_kernel else model.driver.eager, _call(model, variation))
 
