@@ -2,6 +2,7 @@ import re
 import shutil
 from dataclasses import dataclass
 from itertools import count
+from pathlib import Path
 from urllib.parse import urlencode
 
 import pytest
@@ -11,7 +12,7 @@ from jitconform import cli
 from jitconform.reports import html, results_file
 
 PATIENCE = 60_000
-"""In milliseconds. It bounds a hang, and measures nothing."""
+"""The time limit in milliseconds. It only bounds a hang."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Answer:
 
     @property
     def sections(self):
-        """The lines under each heading, with their columns between bars."""
+        """Return the lines under each heading, with bars between their columns."""
         found = {}
         for line in self.output.splitlines():
             if heading := re.match(r"(\w[^:]*): [\d,]+ cells?\b", line):
@@ -34,7 +35,7 @@ class Answer:
 
 @pytest.fixture
 def command(tmp_path, capsys, monkeypatch):
-    """Runs `jitconform` in this process, on a wide screen. A run among the arguments is written to a file first."""
+    """Run `jitconform` in this process, on a wide screen. A run among the arguments is written to a file first."""
     monkeypatch.setenv("COLUMNS", "200")
     monkeypatch.setenv("LINES", "40")
     monkeypatch.delenv("FORCE_COLOR", raising=False)
@@ -72,7 +73,7 @@ def tab(browser):
 
 @pytest.fixture
 def opened(tab, tmp_path):
-    """Opens a run's report. The test fails if the page throws, opens a dialog or asks for anything but itself."""
+    """Open a run's page, or a file that a run wrote. Fail if it throws, opens a dialog or fetches anything."""
     report, troubles = tmp_path / "report.html", []
     listeners = {
         "pageerror": lambda error: troubles.append(error),
@@ -81,7 +82,7 @@ def opened(tab, tmp_path):
     }
 
     def open_at(record, width=1400, **state):
-        html.write(report, record)
+        shutil.copy(record, report) if isinstance(record, Path) else html.write(report, record)
         tab.set_viewport_size({"width": width, "height": 900})
         tab.goto("about:blank")  # Or a second page at the same address would not be loaded.
         tab.goto(f"{report.as_uri()}#{urlencode(state)}")

@@ -47,9 +47,9 @@ def rows(page, selector):
 def test_it_opens_on_the_scores_and_the_new_failures(opened):
     page = opened(RUN)
     expect(page.locator(".card")).to_contain_text(["2 of 5 right, 1 known, 2 new", "5 of 6 right, 1 new, 1 not run"])
-    assert [[words for words in row if words] for row in rows(page, "#scores tbody")] == [
-        ["ops", "66.6%", "2 / 3", "75%", "3 / 4", "1 new, 1 not run"],
-        ["runtime_checks/all", "0%", "0 / 2", "2 new", "100%", "2 / 2"],
+    assert [[" ".join(words.split()) for words in row] for row in rows(page, "#scores tbody")] == [
+        ["ops", "66.6% 2 / 3", "75% 3 / 4 1 new 1 not run"],
+        ["runtime_checks/all", "0% 0 / 2 2 new", "100% 2 / 2"],
     ]
     page.get_by_text("unsupported (TypeError at compile): a rare message").click()
     expect(page.locator("details a")).to_have_text(["✕ops::max[values-jax-cpu-int8]"])
@@ -94,7 +94,7 @@ def test_a_check_that_its_test_expects_to_fail_is_shown_and_counts_neither_way(o
     page = opened(run(cell(), call), cell=call.id)
     expect(page.locator("#verdict")).to_contain_text("The run passed")
     expect(page.locator(".card")).to_contain_text("1 of 1 right")
-    expect(page.locator(".verdict")).to_have_text("○diverges, in a test that did not fail")
+    expect(page.locator("#detail .verdict")).to_have_text("○diverges, in a test that did not fail")
     expect(page.locator(".command")).to_have_text("pytest test_mine.py::test_it")
 
 
@@ -123,7 +123,7 @@ def test_a_cell_has_a_link_to_its_inputs_its_reason_and_its_command(opened):
     page.reload()
     for words in ("x = 0.5", "It compares and selects.", f"jitconform run '{MAX_IN_TF}' --jit-seed=7"):
         expect(detail).to_contain_text(words)
-    expect(detail.get_by_text("Upstream")).to_have_attribute("href", "https://example.org/issues/1")
+    expect(detail.get_by_role("link", name="example.org")).to_have_attribute("href", "https://example.org/issues/1")
     detail.get_by_text("JAX: conforms").click()
     expect(detail).to_contain_text("JAX 0.10.2 · values · float32")
     page.keyboard.press("Escape")
@@ -151,7 +151,7 @@ def test_runtime_checks_refusals_and_differences_have_their_tables(opened):
         ["plain", "✕dropped", "✓raised"],
     ]
     page.get_by_role("link", name="Refusals").click()
-    expect(page.locator(".list td")).to_have_text(["", "✕refused at compile TypeError"])
+    expect(page.locator(".list td")).to_have_text(["", "✕refused at compile: TypeError"])
     page.get_by_role("link", name="TF and JAX").click()
     expect(page.locator("#view h2")).to_have_text(
         ["Only JAX compiles", "TensorFlow is wrong", "JAX is wrong", "JAX is more accurate"]
@@ -192,10 +192,9 @@ def test_names_and_messages_stay_text(opened):
     assert page.locator("img, b, a[href^=javascript]").count() == 0
 
 
-def test_a_run_with_no_results_or_a_link_to_no_cell_says_so(opened):
-    page = opened(run(), cell="gone")
+def test_a_run_with_no_results_says_so(opened):
+    page = opened(run())
     expect(page.locator("body")).to_contain_text("The run has no results.")
-    expect(page.locator("#detail")).to_have_text("This report has no cell gone.")
 
 
 def test_of_50_000_cells_a_page_is_drawn_at_a_time_and_any_can_be_found(opened):

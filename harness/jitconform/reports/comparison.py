@@ -1,7 +1,7 @@
 """TensorFlow beside JAX: what `jitconform compare` says."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from jitconform.backends import FRAMEWORKS
@@ -24,8 +24,9 @@ from jitconform.reports.groups import (
     in_brief,
     largest_first,
     named,
-    rarity,
 )
+from jitconform.reports.harm import Harm
+from jitconform.reports.known_causes import rarity
 from jitconform.reports.results_file import RunRecord
 from jitconform.reports.scores import counting
 
@@ -75,20 +76,28 @@ def comparison(record: RunRecord, *, each_cell: bool = False) -> Document:
     environment = record.environment
     pairs = paired([result for result in counting(record.results) if result.outcome not in NO_VERDICT])
     both = [(pair.tf, pair.jax) for pair in pairs if pair.tf and pair.jax]
-    passing = [(tf, jax) for tf, jax in both if not any(_fails(r) or _is_turned_down(r) for r in (tf, jax))]
+    passing = [(tf, jax) for tf, jax in both if not any(_fails(r) or is_turned_down(r) for r in (tf, jax))]
     refused = [r for r in record.results if r.disallowed and r.fails_the_run and not _fails(r)]
     strictly_failed = [r for r in refused if r.outcome is not Outcome.INCONCLUSIVE]
     titles = {side: FRAMEWORKS[side].title for side in SIDES}
+    counterparts = _counterparts(pairs)
+
+    def of_both(title: str, groups: Iterable[CellGroup]) -> Section:
+        others = (
+            (group, [other for result in group.results for other in counterparts[id(result)]]) for group in groups
+        )
+        return Section(title, [replace(group, counterparts=cells) for group, cells in others])
+
     sections = [
         Section("The GPU differs from the CPU", _unlike_the_cpu(record)),
-        *(Section(f"Only {titles[s]} compiles", _only_in(s, pairs, environment)) for s in SIDES),
+        *(of_both(f"Only {titles[s]} compiles", _only_in(s, pairs, record)) for s in SIDES),
         *(Section(f"{titles[s]} is wrong", _wrong_in(s, pairs, environment)) for s in SIDES),
         Section("Both are wrong", _wrong_in_both(both, environment)),
         Section("No verdict", by_cause([r for r in refused if r.outcome is Outcome.INCONCLUSIVE], environment)),
         Section("Fails only for being strict", by_cause(strictly_failed, environment)),
-        Section("Open behaviour, settled differently", _settled_differently(passing)),
-        Section(f"{titles['tf']} is more accurate", _more_accurate(passing)),
-        Section(f"{titles['jax']} is more accurate", _more_accurate([(jax, tf) for tf, jax in passing])),
+        of_both("Open behaviour, settled differently", _settled_differently(passing)),
+        of_both(f"{titles['tf']} is more accurate", _more_accurate(passing)),
+        of_both(f"{titles['jax']} is more accurate", _more_accurate([(jax, tf) for tf, jax in passing])),
     ]
     mentioned = {id(result) for section in sections for group in section.groups for result in group.results}
     alike = sum(id(tf) not in mentioned and id(jax) not in mentioned for tf, jax in both)
@@ -100,6 +109,23 @@ def comparison(record: RunRecord, *, each_cell: bool = False) -> Document:
         sections.append(Section("Each cell", _cell_by_cell(record.results)))
     where = f" on {', '.join(environment.devices)}" if environment.devices else ""
     return Document(" and ".join(map(environment.title, SIDES)) + where, notes, sections)
+
+
+def _counterparts(pairs: Sequence[Pair]) -> dict[int, list[Result]]:
+    """Return, by each result's `id()`, the other framework's cells that it is compared with.
+
+    A framework that lacks an op has one cell for it, which stands against all of the other framework's.
+    """
+    counterparts = {}
+    for alike in grouped(pairs, lambda pair: (pair.results[0].suite, pair.results[0].case)).values():
+        for side, other in _OTHER.items():
+            own = [(result, pair) for pair in alike if (result := pair[side])]
+            lacks_the_op = all(result.outcome is Outcome.UNDEFINED for result, _ in own)
+            for result, pair in own:
+                counterparts[id(result)] = [
+                    cell for each in (alike if lacks_the_op else [pair]) if (cell := each[other])
+                ]
+    return counterparts
 
 
 def _unlike_the_cpu(record: RunRecord) -> list[CellGroup]:
@@ -123,10 +149,13 @@ def _unlike_the_cpu(record: RunRecord) -> list[CellGroup]:
 
 def disagree(one: Result, other: Result) -> bool:
     """Whether two frameworks end differently. One may rightly refuse what the other rightly compiles."""
-    return one.outcome is not other.outcome or _is_turned_down(one) != _is_turned_down(other)
+    if one.outcome in NO_VERDICT or other.outcome in NO_VERDICT:
+        return False
+    return one.outcome is not other.outcome or is_turned_down(one) != is_turned_down(other)
 
 
-def _is_turned_down(result: Result) -> bool:
+def is_turned_down(result: Result) -> bool:
+    """Return whether the framework lacks the call or refuses to compile it, rightly or not."""
     refused = result.check == "refusal" and Kind.NOT_REFUSED not in result.kinds and result.outcome not in DEATHS
     return refused or result.outcome in (Outcome.UNDEFINED, Outcome.UNSUPPORTED)
 
@@ -134,24 +163,27 @@ def _is_turned_down(result: Result) -> bool:
 def _is_lacking(pair: Pair, side: str) -> bool:
     """Whether this side does not compile what the other does."""
     own, other = pair[side], pair[_OTHER[side]]
-    return bool(own and other and _is_turned_down(own) and not _is_turned_down(other) and other.outcome not in DEATHS)
+    return bool(own and other and is_turned_down(own) and not is_turned_down(other) and other.outcome not in DEATHS)
 
 
-def _only_in(side: str, pairs: Sequence[Pair], environment: Environment) -> list[CellGroup]:
-    other = _OTHER[side]
+def _only_in(side: str, pairs: Sequence[Pair], record: RunRecord) -> list[CellGroup]:
+    other, environment = _OTHER[side], record.environment
     name = SHORT_NAMES[other]
     defined = {(r.case, r.dtype) for pair in pairs if (r := pair[other]) and r.outcome is not Outcome.UNDEFINED}
-    present = {case for case, _ in defined}
+    valueless = {(r.case, r.dtype) for pair in pairs if (r := pair[other]) and r.check != "gradients"} - defined
+    # A cell that did not run counts too, since a framework that lacks an op has no second cell for it.
+    waiting = {r.case for r in record.results if r.framework == other and r.outcome is Outcome.NOT_RUN}
+    present = {case for case, _ in defined} | waiting
 
     def why(result: Result) -> str:
         if result.outcome is not Outcome.UNDEFINED:
             return "refused" if result.outcome in PASSES else "failed"
         if not result.family:
             return "undefined"
+        if result.check == "gradients" and (result.case, result.dtype) not in valueless:
+            return "derivative"
         if result.case not in present:
             return "op"
-        if result.check == "gradients":
-            return "derivative"
         return "option" if (result.case, result.dtype) in defined else "dtype"
 
     lacking = grouped((result for pair in pairs if _is_lacking(pair, other) and (result := pair[other])), why)
@@ -196,9 +228,9 @@ def _wrong_in(side: str, pairs: Sequence[Pair], environment: Environment) -> lis
     answered = {id(pair[side]) for pair in chosen if pair[_OTHER[side]]}
     groups = by_cause([result for pair in chosen if (result := pair[side])], environment)
 
-    def order(group: CellGroup) -> tuple[bool, int, int]:
+    def order(group: CellGroup) -> tuple[bool, int, Harm, int]:
         is_known, severity = bool(group.results[0].known), group.faults[0].severity if group.faults else None
-        return is_known, rank(severity), -sum(id(result) in answered for result in group.results)
+        return is_known, rank(severity), group.harm, -sum(id(result) in answered for result in group.results)
 
     return sorted(groups, key=order)
 

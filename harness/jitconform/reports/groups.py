@@ -1,15 +1,16 @@
 """Cells grouped by what they have in common, so that one cause reads as one line, and the documents made of them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias, TypeVar
 
 from jitconform.model import dtypes
-from jitconform.model.findings import rank
 from jitconform.model.result import Outcome, Result
 from jitconform.model.wording import caveats_of, ending, evidence, gist, subject, variant
 from jitconform.reports.environment import Environment, KnownFault
+from jitconform.reports.harm import Harm, worst_harm
+from jitconform.reports.known_causes import KnownCause, known_causes, rarity
 from jitconform.reports.results_file import RunRecord
 
 Item = TypeVar("Item")
@@ -36,7 +37,10 @@ class CellGroup:
     faults: Sequence[KnownFault] = ()
     """The ledger entries that explain it."""
     remarks: Sequence[str] = ()
-    """If there are any, one for each result."""
+    """A remark for each result, or none at all."""
+    harm: Harm = Harm.UNKNOWN
+    counterparts: Sequence[Result] = ()
+    """The other framework's cells that the line also speaks of, as "TF lacks the op" does of JAX's."""
 
 
 @dataclass(frozen=True)
@@ -97,23 +101,14 @@ def _dtypes(results: Sequence[Result]) -> str:
     return ", ".join(names) if len(names) <= _MOST_DTYPES else f"{len(names)} dtypes"
 
 
-def rarity(result: Result) -> tuple[bool, ...]:
-    """A sort key that puts first the cell that a reader is likeliest to meet: a plain value in float32."""
-    return (
-        result.check == "gradients",
-        result.dtype != "float32",
-        "complex" in (result.dtype or ""),
-        bool(variant(result)),
-    )
+def _worst_first(groups: Iterable[CellGroup]) -> list[CellGroup]:
+    return sorted(largest_first(groups), key=lambda group: group.harm)
 
 
 def by_cause(failures: Sequence[Result], environment: Environment) -> list[CellGroup]:
-    """Failures in a group for each cause. Those that the ledger does not know come first, then the most serious."""
+    """Return a group of failures for each cause: the new ones and then the known ones, each with the worst first."""
     new = _by_likeness([result for result in failures if not result.known])
-    known = largest_first(_by_entry(failures, environment))
-    return largest_first(new) + sorted(
-        known, key=lambda group: rank(group.faults[0].severity if group.faults else None)
-    )
+    return [*_worst_first(new), *map(_known_group, known_causes(failures, environment))]
 
 
 def named(groups: Iterable[CellGroup], framework: str | None) -> list[CellGroup]:
@@ -125,7 +120,7 @@ def named(groups: Iterable[CellGroup], framework: str | None) -> list[CellGroup]
 def new_failures(record: RunRecord) -> Section:
     failed = grouped((r for r in record.results if is_new_failure(r)), lambda result: result.framework)
     groups = (g for name, results in failed.items() for g in named(by_cause(results, record.environment), name))
-    return Section("Not in the ledger", largest_first(groups), urgent=True)
+    return Section("Not in the ledger", _worst_first(groups), urgent=True)
 
 
 def is_new_failure(result: Result) -> bool:
@@ -151,29 +146,12 @@ def likeness(result: Result) -> str:
     return " ".join([word for word in gist(result).split() if word != result.case][:_TELLING_WORDS])
 
 
-def _by_entry(failures: Sequence[Result], environment: Environment) -> Iterator[CellGroup]:
-    ledger = {fault.name: fault for fault in environment.ledger}
-    parts = {name: fault.part_of for name, fault in ledger.items() if fault.part_of}
-    covered = ((name, result) for result in failures for name in causes(result, parts))
-    for name, pairs in grouped(covered, lambda each: each[0]).items():
-        results = [result for _, result in pairs]
-        if name not in (parts.get(each, each) for each in results[0].known):
-            yield CellGroup(in_brief(results), f"{ending(results[0])}, though it runs eagerly", results)
-            continue
-        # Where a cell has several faults, its worst element may belong to another.
-        alone = [result for result in results if len(result.known) == 1]
-        what = f"{name}: {_example(alone, results)}".removesuffix(": ") if alone else name
-        yield CellGroup(in_brief(results), what, results, [ledger.get(name) or KnownFault(name, "")])
-
-
-def causes(result: Result, parts: Mapping[str, str]) -> list[str]:
-    """The known faults that cover a result. `parts` has, for each entry that is a part of another, that one's name."""
-    return list(dict.fromkeys(_table_or_entry(parts.get(name, name), result) for name in result.known))
-
-
-def _table_or_entry(name: str, result: Result) -> str:
-    """A table of unsupported ops has an entry for each op and dtype, named `table/op/dtype`. They are one cause."""
-    return name.partition(f"/{result.case}/")[0] if result.outcome is Outcome.UNSUPPORTED else name
+def _known_group(cause: KnownCause) -> CellGroup:
+    results, name = cause.results, cause.fault.name
+    if cause.is_table:
+        return CellGroup(in_brief(results), f"{ending(results[0])}, though it runs eagerly", results, harm=cause.harm)
+    what = f"{name}: {_example(cause.example, results)}".removesuffix(": ") if cause.example else name
+    return CellGroup(in_brief(results), what, results, [cause.fault], harm=cause.harm)
 
 
 def _by_likeness(failures: Sequence[Result]) -> Iterator[CellGroup]:
@@ -184,8 +162,8 @@ def _by_likeness(failures: Sequence[Result]) -> Iterator[CellGroup]:
             # A message that is about an exception names it already.
             names_error = first.error and first.error in (first.message or "") and not first.disallowed
             lead = first.outcome if names_error else ending(first)
-            what = f"{lead}: {_example(results, results)}".removesuffix(": ")
-            yield CellGroup(in_brief(results), what, results)
+            what = f"{lead}: {_example(min(results, key=rarity), results)}".removesuffix(": ")
+            yield CellGroup(in_brief(results), what, results, harm=worst_harm(results))
 
 
 def _signature(result: Result) -> Hashable:
@@ -193,7 +171,6 @@ def _signature(result: Result) -> Hashable:
     return result.outcome, result.error, result.phase, result.kinds, result.disallowed, words
 
 
-def _example(candidates: Sequence[Result], among: Sequence[Result]) -> str:
-    chosen = min(candidates, key=rarity)
+def _example(chosen: Result, among: Sequence[Result]) -> str:
     several = chosen.worst and len(set(map(subject, among))) > 1
     return (f"{subject(chosen)} gives " if several else "") + evidence(chosen)

@@ -1,29 +1,19 @@
-// The results, and the page's state, which lives in the address so that any view can be linked to.
+// This file loads the results and filters them. The page's state is kept in its address, so any view can be linked to.
 
 const data = JSON.parse(document.getElementById("data").textContent);
 const ledger = new Map(data.ledger);
 const rules = new Map(data.rules);
-const synonyms = new Map(Object.entries(data.spellings));
 const frameworks = new Map(data.frameworks.map((framework) => [framework.name, framework]));
 
-// A cell is its position. Its fields are looked up when they are read, so 50,000 load at once.
+// A cell is its position. Its fields are looked up only when they are read, so that 50,000 cells load quickly.
 class Cell {
   twin = null;
-  #words = null;
+  faultNames = [];
 
   constructor(position) {
     this.position = position;
     this.id = data.ids[position];
     this.rerun = data.reruns[position];
-  }
-
-  get words() {
-    if (this.#words) return this.#words;
-    const parts = [this.id, this.family, this.outcome, this.message, this.error, this.observed, ...this.caveats, ...this.caveat_messages];
-    const kinds = this.faults.map((fault) => fault.kind);
-    const entries = [...this.known, ...this.causes].map((name) => [name, ...Object.values(ledger.get(name) ?? {})]);
-    const lines = this.located.map(([words]) => words);
-    return (this.#words = [...parts, ...kinds, ...entries.flat(), ...lines, ...this.rules].join(" ").toLowerCase());
   }
 }
 for (const [name, { values, which }] of Object.entries(data.fields)) {
@@ -40,6 +30,9 @@ for (const [first, second, disagrees] of data.twins) {
   Object.assign(cells[first], { twin: cells[second], disagrees });
   Object.assign(cells[second], { twin: cells[first], disagrees });
 }
+for (const { name, cells: positions } of data.faults) for (const at of positions) cells[at].faultNames.push(name);
+const cellsAt = (positions) => positions.map((at) => cells[at]);
+const functionOf = new Map(data.own.flatMap((each) => each.cells.map((at) => [cells[at], each])));
 
 const state = () => new URLSearchParams(location.hash.slice(1));
 
@@ -62,23 +55,17 @@ const FILTERS = {
   },
 };
 
+// Return a map from each cell that passes the filters to its rank in the search. The best rank is the lowest.
 function selected() {
   const now = state();
-  let found = cells;
-  for (const [name, accepts] of Object.entries(FILTERS)) {
-    const wanted = now.get(name);
-    if (wanted) found = found.filter((cell) => accepts(cell, wanted));
-  }
-  const terms = (now.get("q") ?? "").toLowerCase().split(/\s+/).filter(Boolean);
-  for (const wanted of terms.map(spellings)) found = found.filter((cell) => wanted.some((word) => cell.words.includes(word)));
-  return found;
+  const filters = Object.entries(FILTERS).filter(([name]) => now.get(name));
+  return searched(cells.filter((cell) => filters.every(([name, accepts]) => accepts(cell, now.get(name)))), now.get("q") ?? "");
 }
 
-// A word that no cell has is tried in other spellings. Those of a dotted name, such as tf.math.cumsum, include its last part.
-function spellings(word) {
-  if (!synonyms.has(word) && cells.some((cell) => cell.words.includes(word))) return [word];
-  const last = word.split(".").at(-1).replace(/^#/, "") || word;
-  return [word, last, ...(synonyms.get(last) ?? [])];
+// Return the items that have a chosen cell, the best match first. A filter chooses among items and never alters one.
+function matching(items, chosen, cellsOf) {
+  const rank = (item) => cellsOf(item).reduce((best, cell) => Math.min(best, chosen.get(cell) ?? Infinity), Infinity);
+  return items.map((item) => [rank(item), item]).filter(([best]) => best < Infinity).sort(([a], [b]) => a - b).map(([, item]) => item);
 }
 
 function grouped(items, key) {
@@ -90,10 +77,10 @@ function grouped(items, key) {
   return groups;
 }
 
-// Orders things as `list` does, with those that it lacks at the end.
+// Return a comparator that follows the order of `list`. Anything that is not in the list goes last.
 const asIn = (list) => (a, b) => (list.indexOf(a) >>> 0) - (list.indexOf(b) >>> 0);
 
-// The cell that stands for several: the one most in need of attention, and of those the plainest.
+// Return the cell that most needs attention. Among equals, prefer the one with no variant.
 function gravest(some) {
   const weight = (cell) => 2 * data.standings.indexOf(cell.standing) + (cell.variant ? 0 : 1);
   return some.reduce((best, cell) => (weight(cell) > weight(best) ? cell : best));

@@ -1,15 +1,14 @@
-// Everything that is known of one cell.
+// This panel shows everything that is known about one cell.
 
 const MOST_FAULTS = 8;
 const MOST_RELATIVES = 60;
 
 const part = (title, ...content) => content.flat(Infinity).some(Boolean) && [h("h3", {}, title), content];
-const facts = (pairs) => h("dl", {}, pairs.map(([name, value]) => value && [h("dt", {}, name), h("dd", {}, value)]));
 
 function elementFacts(element) {
-  const place = element.array + (element.index.length ? `[${element.index.join(", ")}]` : "");
+  const position = element.array + (element.index.length ? `[${element.index.join(", ")}]` : "");
   const values = [["inputs", element.inputs.join(", ")], ["compiled", element.compiled], ["right", element.right], ["eager", element.eager]];
-  return facts([...values, ["place", place]].map(([name, value]) => [name, value && h("code", {}, value)]));
+  return facts([...values, ["position", position]].map(([name, value]) => [name, value && h("code", {}, value)]));
 }
 
 function faultList(faults) {
@@ -20,13 +19,6 @@ function faultList(faults) {
   const rest = faults.length - MOST_FAULTS;
   const table = h("table", { class: "list" }, headings("kind", "values", "ULP", "inputs"), faults.slice(0, MOST_FAULTS).map(row));
   return [table, rest > 0 && note(`and ${counted(rest, "more group")}`)];
-}
-
-// The accuracy is that of the finite values, so it says nothing of a cell that fails in another way.
-function accuracyWords({ accuracy, faults }) {
-  if (!accuracy || (faults.length && !faults.some(({ kind }) => kind === "inaccurate"))) return null;
-  if (Number(accuracy.ulp) > 1e4 && Number(accuracy.at?.right) === 0) return `${accuracy.at.compiled} where 0 is right`;
-  return Number(accuracy.ulp) ? `at most ${figure(accuracy.ulp)} ULP, mean ${figure(accuracy.mean_ulp)}` : "exact";
 }
 
 function rule(name) {
@@ -46,28 +38,26 @@ function relatives(cell) {
 }
 
 function detailView(cell) {
-  const { accuracy, latitude, timings, twin } = cell;
-  const isStrict = cell.disallowed.length && cell.outcome !== "diverges";
-  const why = isStrict ? `but strict does not allow ${cell.disallowed.join(", ")}` : "not in the ledger";
-  const failed = cell.outcome === "inconclusive" ? "no verdict" : why;
-  const standing = { known: cell.xfail ? "excused by xfail" : "known", expected: "in a test that did not fail", failed }[cell.standing];
+  const { accuracy, latitude, twin } = cell;
+  const own = functionOf.get(cell);
   const subtitle = [frameworks.get(cell.framework)?.title, cell.check, cell.dtype, cell.variant, cell.device];
   const judged = cell.elements !== null && `${count(cell.elements - (cell.unjudged ?? 0))} of ${count(cell.elements)}`;
   return [
     h("a", { href: address({ cell: null }), class: "close", "aria-label": "Close" }, "✕"),
     h("h2", {}, cell.case ?? cell.id),
     note(subtitle.filter(Boolean).join(" · ")),
-    h("p", { class: "verdict" }, mark(cell.standing), h("strong", {}, cell.outcome), standing && `, ${standing}`),
+    h("p", { class: "verdict" }, mark(cell.standing), h("strong", {}, cell.outcome), cell.qualifier && `, ${cell.qualifier}`),
     cell.message && !(cell.outcome === "differs" && cell.rules.length) && h("p", { class: "message" }, cell.message),
+    own && note(`The function as a whole: ${own.verdict}.`),
     part("In your code", cell.located.map(located)),
     cell.known.map(entry),
     part("Caveats", cell.caveats.map((name, at) => h("p", { class: "entry" }, h("code", {}, name), " ", cell.caveat_messages[at]))),
     part("Speed", speedPlot([cell]), cell.timed.map((line) => h("p", { class: "entry" }, line))),
     cell.advice && note(cell.advice),
-    twin && h("p", { class: "chips" }, chip(twin, `${shortName(twin)}: `, [twin.outcome, accuracyWords(twin)].filter(Boolean).join(", "))),
+    twin && h("p", { class: "chips" }, chip(twin, `${shortName(twin)}: `, [twin.outcome, twin.error_and_budget].filter(Boolean).join(", "))),
     plot(cell),
     part("Worst wrong value", cell.worst && elementFacts(cell.worst)),
-    cell.blame && note(`Blame: ${data.blame[cell.blame]}.`),
+    cell.blamed && note(`Blame: ${cell.blamed}.`),
     part("Least accurate value", !cell.worst && accuracy?.at && elementFacts(accuracy.at)),
     part("Rerun", command(cell.rerun)),
     part("Wrong values", cell.worst && faultList(cell.faults)),
@@ -77,15 +67,15 @@ function detailView(cell) {
       ["id", h("code", {}, cell.id)],
       ["called by", cell.caller && h("code", {}, cell.caller)],
       ["observed", cell.observed],
-      ["exception", cell.error && [cell.error, cell.phase && ` at ${cell.phase}`]],
-      ["error", accuracyWords(cell)],
+      ["exception", cell.exception],
+      ["error", cell.error_and_budget],
       ["judged", judged && `${judged} values`],
       ["resolution", cell.resolution && `a relative error of ${Number(cell.resolution).toExponential(1)} would pass`],
       ["weaker", cell.weaker],
       ["borrowed", cell.borrowed.join(", ")],
       ["input digest", cell.input_digest && h("code", {}, cell.input_digest)],
       ["output digest", cell.output_digest && h("code", {}, cell.output_digest)],
-      ["time", timings && [`${figure(timings.total * 1000)} ms`, timings.compile ? `, ${figure(timings.compile * 1000)} compiling` : ""]],
+      ["time", cell.time_taken],
     ])),
   ];
 }

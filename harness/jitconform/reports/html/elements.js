@@ -1,4 +1,4 @@
-// The pieces that views are made of. Text goes in as text nodes, never as markup.
+// Views are built of these elements. Text always goes in as text nodes, and never as markup.
 
 const MARKS = new Map([
   ["conforms", ["✓", "conforms"]],
@@ -25,6 +25,8 @@ const h = (tag, attributes = {}, ...children) => filled(document.createElement(t
 const note = (...words) => h("p", { class: "quiet" }, words);
 const count = (number) => number.toLocaleString("en");
 const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+const share = (some, all, noun) => (some === all ? counted(all, noun) : `The filters match ${count(some)} of ${counted(all, noun)}`);
+const facts = (pairs) => h("dl", {}, pairs.map(([name, value]) => value && [h("dt", {}, name), h("dd", {}, value)]));
 const shortName = (cell) => frameworks.get(cell.framework)?.short ?? "";
 
 function figure(value) {
@@ -35,7 +37,7 @@ function figure(value) {
 
 const mark = (standing) => h("span", { class: `mark ${standing}`, "aria-hidden": "true" }, MARKS.get(standing)[0]);
 
-// The page adds its filters when the link is followed. Alone, the address is a link to the cell for anyone.
+// The address names only the cell, so that it can be copied and shared. A click keeps the view and the filters.
 function link(cell, attributes, ...children) {
   const href = `#cell=${encodeURIComponent(cell.id.toWellFormed())}`;
   return h("a", { href, "data-cell": cell.position, ...attributes }, children);
@@ -47,13 +49,19 @@ function legend() {
   return h("p", { class: "legend" }, [...MARKS].map(([name, [, words]]) => h("span", {}, mark(name), words)));
 }
 
+const severityTag = (severity) => h("span", { class: `severity ${severity ?? ""}` }, severity ?? "unrated");
+const missing = (words) => h("span", { class: "quiet" }, words);
+const remedies = ({ workaround, report, link: href }) => [
+  ["workaround", workaround ?? missing("None is known.")],
+  ["report", href ? h("a", { href, rel: "noreferrer" }, href) : (report ?? missing("No upstream report is known."))],
+];
+
 function entry(name) {
-  const { reason, way_round, link: href } = ledger.get(name) ?? {};
-  const upstream = href && [" ", h("a", { href, rel: "noreferrer" }, "Upstream")];
-  return h("p", { class: "entry" }, h("code", {}, name), " ", reason, way_round && ` ${way_round}`, upstream);
+  const fault = ledger.get(name) ?? {};
+  return h("div", { class: "entry" }, h("code", {}, severityTag(fault.severity), " ", name), fault.reason, facts(remedies(fault)));
 }
 
-// What is said of a line of the user's, and the source around it.
+// Draw a remark about a line of the user's code, with the source around that line.
 function located([words, place]) {
   const line = (text, at) => h(at === 2 ? "mark" : "span", {}, `${String(place.line + at - 2).padStart(4)}  ${text}\n`);
   const source = place?.source.length > 0 && place.source.map((text, at) => place.line + at > 2 && line(text, at));
@@ -69,8 +77,8 @@ function command(text) {
   return [shown, h("button", { type: "button", class: "copy", onclick: copy }, "Copy the command")];
 }
 
-// A table that draws its rows a page at a time. `draw` may give several for an item.
-// It starts with enough of them to show the cell in the address.
+// Draw a table a page at a time. `draw` may return several rows for an item.
+// The table starts with enough pages to show the cell that the address names.
 function pagedTable(attributes, head, items, draw) {
   const body = h("tbody");
   const more = h("button", { type: "button", class: "more", onclick: () => extend() });
@@ -82,7 +90,7 @@ function pagedTable(attributes, head, items, draw) {
     more.textContent = `Show more (${count(items.length - drawn)} left)`;
   }
   const chosen = cellsById.get(state().get("cell"));
-  const needed = chosen ? items.findIndex((item) => [item].flat(2).includes(chosen)) : 0;
+  const needed = chosen ? items.findIndex((item) => item.cells?.includes(chosen.position) ?? [item].flat(2).includes(chosen)) : 0;
   do extend();
   while (drawn <= needed);
   return [h("table", attributes, head && h("thead", {}, head), body), more];

@@ -1,35 +1,32 @@
-// The known faults that the run met, the most serious first.
+// This view lists the known faults that the run met.
 
 const SEVERITIES = "Critical: wrong on ordinary inputs, a crash or a hang. Major: many digits lost, an error dropped, or a refusal. " +
   "Minor: only at NaN, infinity or extreme values. Cosmetic: the sign of a zero, subnormals, or the last few bits.";
+const NO_EXAMPLE = "None: each of its cells has another fault too, which may explain the same wrong values.";
 const MOST_CHIPS = 6;
 
 function faultsView(chosen) {
-  const met = grouped(chosen.flatMap((cell) => cell.causes.map((name) => [name, cell])), ([name]) => name);
-  // A table of unsupported ops is one cause, and has an entry for each of its rows.
-  const faults = [...met].map(([name, pairs]) => {
-    const some = pairs.map(([, cell]) => cell);
-    const row = { ...ledger.get(some[0].known[0]), reason: "The compiler refuses these ops and dtypes, which run eagerly." };
-    return [{ ...(ledger.get(name) ?? row), name }, some];
-  });
-  const order = asIn(data.severities);
-  faults.sort(([a, ours], [b, theirs]) => order(a.severity ?? "major", b.severity ?? "major") || theirs.length - ours.length);
-  return faults.length ? [note(`${counted(faults.length, "known fault")}. ${SEVERITIES}`), faults.map(faultCard)] : [];
+  const query = state().get("q")?.trim();
+  const shown = matching(data.faults, chosen, (fault) => cellsAt(fault.cells)).sort((a, b) => (b.name === query) - (a.name === query));
+  const order = query ? `The best matches come first. ${data.ranking}` : data.ranking;
+  const cards = shown.map((fault) => faultCard(fault, cellsAt(fault.cells).filter((cell) => chosen.has(cell))));
+  return [note(`${share(shown.length, data.faults.length, "known fault")}. ${order}`), note(SEVERITIES), cards];
 }
 
-function faultCard([{ name, severity, reason, versions, way_round, link: href }, some]) {
-  const example = some.find((cell) => cell.known.length === 1 && !cell.variant) ?? some.find((cell) => cell.known.length === 1) ?? some[0];
+function faultCard(fault, some) {
+  const { name, severity, harm, reason, example, versions } = fault;
   const shown = some.filter((cell, at) => at < MOST_CHIPS || cell.id === state().get("cell"));
-  const all = some.length > shown.length && h("a", { href: address({ view: "cells", q: name, fault: null }) }, `all ${count(some.length)}`);
-  const title = h("a", { href: `#view=faults&fault=${encodeURIComponent(name.toWellFormed())}` }, name);
+  const everyCell = `#${new URLSearchParams({ view: "cells", q: name })}`;
+  const all = fault.cells.length > shown.length && h("a", { href: everyCell }, `all ${count(fault.cells.length)}`);
+  const title = h("a", { href: `#${new URLSearchParams({ view: "faults", fault: name })}` }, name);
   return h("article", { class: `fault${state().get("fault") === name ? " linked" : ""}` },
-    h("h2", {}, severity && h("span", { class: `severity ${severity}` }, severity), " ", title),
+    h("h2", {}, severityTag(severity), " ", title),
     h("p", {}, reason),
     facts([
-      ["example", `${example.case}${example.dtype ? ` in ${example.dtype}` : ""}: ${example.evidence}`],
+      ["harm", harm],
+      ["example", example ?? missing(NO_EXAMPLE)],
       ["versions", versions],
-      ["way round", way_round],
-      ["report", href && h("a", { href, rel: "noreferrer" }, href)],
+      ...remedies(fault),
       ["cells", h("span", { class: "chips" }, shown.map((cell) => chip(cell, cell.id.split("::").at(-1))), all)],
     ]),
   );

@@ -1,10 +1,9 @@
-// Tabs, filters, and keeping the page in step with its address.
+// This file draws the tabs and the filters, and keeps the page in step with its address.
 
-const hasFaults = data.fields.causes.values.some((names) => names.length);
 const VIEWS = new Map([
   ["score", ["Score", (chosen) => findingsView(data.attention, chosen)]],
   ...(data.own.length ? [["own", ["Your code", ownView]]] : []),
-  ...(hasFaults ? [["faults", ["Faults", faultsView]]] : []),
+  ...(data.faults.length ? [["faults", ["Faults", faultsView]]] : []),
   ["ops", ["Ops", matrixView]],
   ["checks", ["Runtime checks", checksView]],
   ["refusals", ["Refusals", refusalsView]],
@@ -16,7 +15,7 @@ const byId = (id) => document.getElementById(id);
 const form = byId("filters");
 const present = (field) => data.fields[field].values.filter(Boolean);
 const option = (value, words = value) => h("option", { value }, words);
-// A run of a model alone opens on that model.
+// A run that has only a few functions of the user's opens on those.
 const FIRST_VIEW = data.own.length && data.own.length <= 5 && !data.fields.built_in.values.includes(true) ? "own" : "score";
 const currentView = () => (VIEWS.has(state().get("view")) ? state().get("view") : FIRST_VIEW);
 
@@ -40,18 +39,22 @@ function addFilters() {
   form.append(h("button", { type: "reset" }, "Clear"));
 }
 
-let isTyping = false;
+// This is "typing" or "deleting" while a search is being edited, and otherwise null.
+let editing = null;
 
-// Each change is a step for Back to undo. The letters of one search count as one.
-function applyFilters(values, typed = false) {
-  // The score is the whole run's, so filtering moves to the cells themselves.
+// Each change is one step for Back. Typing on extends the step, and deleting or replacing a search starts the next.
+function applyFilters(values, isSearch = false) {
+  const [before, after] = [state().get("q") ?? "", values.q];
+  const edit = !isSearch ? null : before.startsWith(after) ? "deleting" : "typing";
+  const goesOn = edit === "deleting" ? editing === "deleting" : edit && editing && after.startsWith(before);
+  // The score is the whole run's, so a filter moves on to the cells themselves.
   const view = currentView() === "score" && Object.values(values).some(Boolean) ? "cells" : state().get("view");
-  history[typed && isTyping ? "replaceState" : "pushState"](null, "", address({ ...values, view }));
-  isTyping = typed;
+  history[goesOn ? "replaceState" : "pushState"](null, "", address({ ...values, view }));
+  editing = edit;
   render();
 }
 
-let [drawn, drawnView, opened] = [null, null, null];
+let [drawn, drawnView, opened, clicked] = [null, null, null, null];
 
 function render() {
   const view = currentView();
@@ -59,7 +62,7 @@ function render() {
   const wasOnTab = byId("tabs").contains(document.activeElement);
   byId("tabs").replaceChildren(...[...VIEWS].map(tab));
   if (wasOnTab) byId("tabs").querySelector("[aria-current]").focus();
-  // Opening a cell leaves the view, and the place in it, as they are.
+  // Opening a cell does not redraw the view, so the scroll position is kept.
   if (drawn !== address({ cell: null })) {
     drawn = address({ cell: null });
     for (const field of form.elements) {
@@ -78,32 +81,39 @@ function render() {
 }
 
 function renderDetail(id) {
-  const [panel, cell] = [byId("detail"), cellsById.get(id)];
-  panel.hidden = !id;
-  panel.replaceChildren(h("div", {}, cell ? detailView(cell) : note(`This report has no cell ${id}.`)));
+  const [panel, cell] = [byId("detail"), cellsById.get(id) ?? null];
+  const dismiss = h("a", { href: address({ cell: null }) }, "Close");
+  byId("notice").replaceChildren(...(id && !cell ? [`This report has no cell ${id}. `, dismiss] : []));
+  panel.hidden = !cell;
+  panel.replaceChildren(h("div", {}, cell && detailView(cell)));
   panel.scrollTop = 0;
   for (const old of document.querySelectorAll(".chosen")) old.classList.remove("chosen");
-  for (const now of document.querySelectorAll(`main [data-cell="${cell?.position}"]`)) now.classList.add("chosen");
-  if (id === (opened?.id ?? null)) return;
-  // The keyboard goes to the detail, and comes back to the link that it left.
-  const left = opened && document.querySelector(`main [data-cell="${opened.position}"]`);
-  document.querySelector(".chosen")?.scrollIntoView({ block: "nearest" });
-  (id ? panel : left)?.focus({ preventScroll: Boolean(id) });
-  opened = cell ?? null;
+  for (const now of linksTo(cell)) now.classList.add("chosen");
+  if (cell === opened) return;
+  // A cell may be listed under several faults. Stay at the link that was clicked, and return the focus there.
+  const links = linksTo(cell ?? opened);
+  const origin = links.includes(clicked) ? clicked : (links.find((each) => each.closest(".linked")) ?? links[0]);
+  origin?.scrollIntoView({ block: "nearest" });
+  (cell ? panel : origin)?.focus({ preventScroll: true });
+  opened = cell;
 }
+
+const linksTo = (cell) => [...document.querySelectorAll(`main [data-cell="${cell?.position}"]`)];
 
 addFilters();
 form.addEventListener("input", ({ target }) => applyFilters(Object.fromEntries(new FormData(form)), target.name === "q"));
+form.addEventListener("change", () => (editing = null));
 form.addEventListener("reset", () => applyFilters(Object.fromEntries([...new FormData(form).keys()].map((name) => [name, ""]))));
 form.addEventListener("submit", (event) => event.preventDefault());
 addEventListener("hashchange", () => {
-  isTyping = false;
+  editing = null;
   render();
 });
 addEventListener("click", (event) => {
   const target = event.target.closest("a[data-cell]");
   if (!target || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
+  clicked = target;
   location.hash = address({ cell: cells[target.dataset.cell].id });
 });
 addEventListener("keydown", (event) => {
@@ -114,6 +124,7 @@ addEventListener("keydown", (event) => {
     form.elements.q.focus();
   }
 });
-// A link to a cell alone opens on the list that has its row.
-if (state().has("cell") && !state().has("view")) history.replaceState(null, "", address({ view: "cells" }));
+// A link that names only a cell opens on its function's verdict, or else on the list that has its row.
+const linked = cellsById.get(state().get("cell"));
+if (linked && !state().has("view")) history.replaceState(null, "", address({ view: functionOf.has(linked) ? "own" : "cells" }));
 render();

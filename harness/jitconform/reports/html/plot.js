@@ -1,9 +1,9 @@
-// The largest error against the input, for one cell and its twin. Shapes tell the frameworks apart, not only colours.
+// This file plots the largest error against the input, for a cell and its twin. Each framework has a shape and a colour.
 
 const PLOT = { width: 460, height: 230, left: 44, right: 12, top: 26, bottom: 40 };
 const SMALLEST_ERROR = 0.1;
 const BINS_PER_SIGN = data.profileEdges.length + 1;
-const TICKS = [0, 4, -4, -16, 8, 2, 64, -64, 512]; // Powers of two. A later one is left out where it would crowd others.
+const TICKS = [0, 4, -4, -16, 8, 2, 64, -64, 512]; // These are powers of two. A tick that would crowd an earlier one is dropped.
 
 const svg = (tag, attributes, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);

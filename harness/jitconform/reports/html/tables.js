@@ -1,15 +1,8 @@
-// The views that are lists: runtime checks, refusals, findings, and every cell.
+// These views are lists: runtime checks, refusals, groups of failures, and every cell.
 
-const CHECK_WORDS = ["raised", "dropped", "invented", "refused"];
 const PIVOT_FROM = 4;
 
-const isRefusal = (cell) => cell.check === "refusal" || cell.outcome === "unsupported";
-const isRuntimeCheck = (cell) =>
-  ["errors", "invalid"].includes(cell.check) ||
-  cell.faults.some(({ kind }) => kind === "error-dropped" || kind === "error-invented") ||
-  (cell.check === "behaviour" && (CHECK_WORDS.includes(cell.observed) || cell.suite?.startsWith("runtime_checks")));
-
-// One row for a cell and its twin, which is shown for comparison even if it was not chosen.
+// Draw one row for a cell and its twin. The twin is shown for comparison, even if it does not pass the filters.
 function sideBySide(chosen, words) {
   const rows = [...grouped(chosen, (cell) => Math.min(cell.position, cell.twin?.position ?? Infinity)).values()];
   function draw([cell], previous) {
@@ -24,7 +17,7 @@ function sideBySide(chosen, words) {
   return rows.length ? pagedTable({ class: "list" }, headings("", data.frameworks.map((f) => f.title)), rows, draw) : [];
 }
 
-// A behaviour's last parameter down the side, and its framework and other parameters across.
+// Draw a behaviour as a grid. Its last parameter names the rows, and its framework and other parameters the columns.
 function pivot(some) {
   const split = (cell) => /^(?:(.*)-)?(.*)$/s.exec(cell.variant).slice(1);
   const column = (cell) => [shortName(cell), cell.device !== "cpu" && cell.device, split(cell)[0]].filter(Boolean).join(" ");
@@ -32,20 +25,15 @@ function pivot(some) {
   const columns = [...grouped(some.toSorted((a, b) => order(a.framework, b.framework)), column).keys()];
   function draw([scenario, row]) {
     const found = grouped(row, column);
-    const squares = columns.map((name) => h("td", {}, found.get(name)?.map((cell) => chip(cell, checkWord(cell)))));
+    const squares = columns.map((name) => h("td", {}, found.get(name)?.map((cell) => chip(cell, cell.firing))));
     return h("tr", {}, h("th", { scope: "row" }, scenario), squares);
   }
   const rows = [...grouped(some, (cell) => split(cell)[1])];
   return [h("h2", {}, some[0].case), pagedTable({ class: "list pivot" }, headings("", columns), rows, draw)];
 }
 
-function checkWord(cell) {
-  if (cell.observed === "refused" && cell.outcome === "conforms") return "rejected";
-  return cell.observed ?? cell.faults[0]?.kind.replace("error-", "") ?? cell.outcome;
-}
-
 function checksView(chosen) {
-  const shown = chosen.filter(isRuntimeCheck);
+  const shown = [...chosen.keys()].filter((cell) => cell.firing);
   if (!shown.length) return [];
   const observed = shown.filter((cell) => cell.check === "behaviour" && cell.variant && cell.observed);
   const grids = [...grouped(observed, (cell) => `${cell.suite}::${cell.case}`).values()].filter((some) => some.length >= PIVOT_FROM);
@@ -53,22 +41,14 @@ function checksView(chosen) {
   const rest = shown.filter((cell) => !inGrids.has(cell));
   const meaning = "Raised: it fires on a violating input, and only then. Dropped: it never fires. " +
     "Rejected: the bad input is caught before the call runs, which is right. Invented: it fires on a sound input. Refused: it fails with some other error.";
-  const others = rest.length > 0 && [h("h2", {}, "Single checks and invalid inputs"), sideBySide(rest, checkWord)];
+  const others = rest.length > 0 && [h("h2", {}, "Single checks and invalid inputs"), sideBySide(rest, (cell) => cell.firing ?? cell.observed ?? cell.outcome)];
   return [note(meaning), legend(), grids.sort((a, b) => b.length - a.length).map(pivot), others];
 }
 
-function refusalWords(cell) {
-  if (cell.error && (isRefusal(cell) || cell.outcome === "undefined")) {
-    return [cell.outcome === "undefined" ? "undefined" : `refused at ${cell.phase}`, " ", h("span", { class: "quiet" }, cell.error)];
-  }
-  if (cell.outcome === "diverges") return "compiles, but diverges";
-  return cell.outcome === "conforms" || cell.outcome === "differs" ? "compiles" : cell.outcome;
-}
-
 function refusalsView(chosen) {
-  const shown = chosen.filter((cell) => isRefusal(cell) || (cell.twin && isRefusal(cell.twin)));
-  const meaning = "What a compiler turns down, and when. A refusal that the case expects conforms.";
-  return shown.length ? [note(meaning), legend(), sideBySide(shown, refusalWords)] : [];
+  const shown = [...chosen.keys()].filter((cell) => cell.is_refusal || cell.twin?.is_refusal);
+  const meaning = "This table says what each compiler refuses, and in which phase. A refusal that the case expects conforms.";
+  return shown.length ? [note(meaning), legend(), sideBySide(shown, (cell) => cell.compilation)] : [];
 }
 
 function cellList(some) {
@@ -77,33 +57,25 @@ function cellList(some) {
   return pagedTable({ class: "list cells" }, null, some, draw);
 }
 
-const cellsView = (chosen) => (chosen.length ? [note(counted(chosen.length, "cell")), legend(), cellList(chosen)] : []);
+const cellsView = (chosen) => (chosen.size ? [note(share(chosen.size, cells.length, "cell")), legend(), cellList([...chosen.keys()])] : []);
 
+// A section keeps its heading under any filter, and says how many of its lines are hidden.
 function findingsView(sections, chosen) {
-  const wanted = new Set(chosen);
-  return sections.flatMap(({ title, findings }) => {
-    const narrowed = findings.map((finding) => [finding, finding.cells.map((at) => cells[at]).filter((cell) => wanted.has(cell))]);
-    const rows = narrowed.filter(([, some]) => some.length);
-    return rows.length ? [h("h2", {}, title), pagedTable({ class: "findings" }, null, rows, findingRow)] : [];
+  return sections.filter(({ findings }) => findings.length).flatMap(({ title, findings }) => {
+    const rows = matching(findings, chosen, (finding) => cellsAt([...finding.cells, ...finding.counterparts]));
+    const hidden = rows.length < findings.length && note(`${share(rows.length, findings.length, "line")}.`);
+    return [h("h2", {}, title), hidden, pagedTable({ class: "findings" }, null, rows, findingRow)];
   });
 }
 
-function findingRow([finding, some]) {
-  // The row's own words are about all of its cells, so a filtered row speaks of those that are left.
-  const isWhole = some.length === finding.cells.length;
-  const where = isWhole ? finding.where : inBrief(some);
-  const what = isWhole || !some[0].evidence ? finding.what : [...finding.known, some[0].evidence].join(": ");
+function findingRow({ where, what, known, cells: positions }) {
+  const some = cellsAt(positions);
   const parts = [["number", count(some.length)], ["where", where], ["what", what]];
   const summary = h("summary", {}, parts.map(([name, words]) => h("span", { class: name }, words)));
   function fill({ target }) {
-    if (target.children.length === 1) target.append(h("div", {}, finding.known.map(entry), cellList(some)));
+    if (target.children.length === 1) target.append(h("div", {}, known.map(entry), cellList(some)));
   }
   const details = h("details", { ontoggle: fill, open: some.some((cell) => cell.id === state().get("cell")) }, summary);
   if (details.open) fill({ target: details });
   return h("tr", {}, h("td", {}, details));
-}
-
-function inBrief(some) {
-  const named = ([name, own]) => [name, ...(own[0].dtype ? [`(${[...new Set(own.map((cell) => cell.dtype))].join(", ")})`] : [])].join(" ");
-  return [...grouped(some, (cell) => cell.case)].map(named).join(", ");
 }
