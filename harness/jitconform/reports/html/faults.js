@@ -2,6 +2,7 @@
 
 const SEVERITIES = "Critical: wrong on ordinary inputs, a crash or a hang. Major: many digits lost, an error dropped, or a refusal. " +
   "Minor: only at NaN, infinity or extreme values. Cosmetic: the sign of a zero, subnormals, or the last few bits.";
+const SCALING = "In an example, a derivative is multiplied by a random cotangent or tangent.";
 const NO_EXAMPLE = "None: each of its cells has another fault too, which may explain the same wrong values.";
 const MOST_CHIPS = 6;
 
@@ -10,7 +11,7 @@ function faultsView(chosen) {
   const shown = matching(data.faults, chosen, (fault) => cellsAt(fault.cells)).sort((a, b) => (b.name === query) - (a.name === query));
   const order = query ? `The best matches come first. ${data.ranking}` : data.ranking;
   const cards = shown.map((fault) => faultCard(fault, cellsAt(fault.cells).filter((cell) => chosen.has(cell))));
-  return [note(`${share(shown.length, data.faults.length, "known fault")}. ${order}`), note(SEVERITIES), cards];
+  return [note(`${share(shown.length, data.faults.length, "known fault")}. ${order}`), note(SEVERITIES, " ", SCALING), cards];
 }
 
 function faultCard(fault, some) {

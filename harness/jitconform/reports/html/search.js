@@ -13,7 +13,7 @@ function textOf(cell) {
   return texts.get(cell);
 }
 
-// Return a pattern for any of the words at the start of a word, so that "cast" does not find "broadcast".
+// Return a pattern for any of the words at the start of a word, so that "int8" does not find "uint8".
 function starting(words) {
   const escaped = (word) => (/^[a-z\d]/.test(word) ? "(?<![a-z\\d])" : "") + word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
   return new RegExp(words.map(escaped).join("|"), "i");
@@ -33,8 +33,8 @@ function waysToMatch(typed) {
     (cell) => [word, name].includes(cell.case?.toLowerCase()) || cell.faultNames.includes(word),
     (cell) => others.includes(cell.case),
     (cell) => inId.test(cell.id),
-    (cell) => inText.test(textOf(cell)),
     (cell) => cell.case?.toLowerCase().includes(word),
+    (cell) => inText.test(textOf(cell)),
   ];
 }
 

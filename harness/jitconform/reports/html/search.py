@@ -34,7 +34,7 @@ _HELPERS = {"shape", "constant", "fill", "ones_like"}
 
 def synonyms(cases: Iterable[str | None]) -> dict[str, list[str]]:
     """Return, for each word that a user may type, what the suites call it. Of `tf.math.cumsum`, `cumsum` is the key."""
-    table = defaultdict(list)
+    table: dict[str, list[str]] = defaultdict(list)
     for word, meanings in (*SPELLINGS.items(), *_COMPUTED_NAMES.items(), *_OTHER_NAMES.items()):
         table[word] += meanings
     for op in (CATALOGUE[case] for case in sorted(CATALOGUE.keys() & set(cases))):
