@@ -1,4 +1,4 @@
-"""What became of each cell between two runs."""
+"""Classify what became of each cell between two runs."""
 
 import re
 from collections import Counter
@@ -20,7 +20,7 @@ class Fate(StrEnum):
     DRIFTED = "drifted"
     ADDED = "added"
     OTHER_INPUTS = "on other inputs"
-    """The same verdict, but bits that cannot be compared."""
+    """The verdict is the same, but the inputs differ, so the bits cannot be compared."""
     ONE_DEVICE = "confined to one device"
     UNCHANGED = "unchanged"
 
@@ -31,12 +31,12 @@ _QUIET = (Fate.UNCHANGED, Fate.OTHER_INPUTS, Fate.DRIFTED)
 _SKIPS = (Outcome.SKIPPED, Outcome.INCONCLUSIVE)
 _COMPARED_LENGTH = 250
 _MORE_VALUES, _FEW, _LARGER_ERROR = 1.5, 2, 4
-"""Another release rounds in other places, which moves a few values across their budget and changes their errors."""
+"""A failure may grow by this much, since another release rounds differently and moves a few values over budget."""
 
 
 @dataclass(frozen=True)
 class CellChange:
-    """A cell in the old run and in the new. It is in at least one of them."""
+    """A cell's results in the old run and in the new. At least one of the two is present."""
 
     fate: Fate
     old: Result | None
@@ -44,7 +44,7 @@ class CellChange:
 
 
 def changes(old: RunRecord, new: RunRecord) -> list[CellChange]:
-    """Each cell's fate. If the runs used one device each, and not the same, a cell is matched with its like."""
+    """Return each cell's fate. If each run used a single, different device, match the cells across devices."""
     # A file without a status is from before caveats and calls of `check` were recorded, so it cannot have any.
     both_recent = old.status is not None and new.status is not None
     if not both_recent:
@@ -69,7 +69,7 @@ def changes(old: RunRecord, new: RunRecord) -> list[CellChange]:
 
 
 def gating_errors(old: RunRecord, new: RunRecord) -> list[RunError]:
-    """The new run's errors that cut it short, or that the old run did not have."""
+    """Return the new run's errors that cut it short, or that the old run did not have."""
     before = {(error.kind, error.where) for error in old.errors}
     return [error for error in new.errors if error.cuts_short or (error.kind, error.where) not in before]
 
@@ -79,7 +79,7 @@ def _case(result: Result) -> Hashable:
 
 
 def _keyed(results: Sequence[Result], across_devices: bool) -> dict[Hashable, Result]:
-    """The results by what identifies them, and a count, since a user's file may share its ids with a built-in suite."""
+    """Key each result by its identity and a count, since a user's file may share its ids with a built-in suite."""
     keyed: dict[Hashable, Result] = {}
     seen: Counter[Hashable] = Counter()
     for result in sorted(results, key=lambda result: not result.built_in):
@@ -125,13 +125,13 @@ def _same_verdict(old: Result, new: Result) -> Fate:
 
 
 def _is_reworded(old: Result, new: Result) -> bool:
-    """Whether the messages differ, other than in a source line's number or in where a long one was cut."""
+    """Return whether the messages differ, other than in a source line's number or in where a long one was cut."""
     before, after = (re.sub(r"(\.(?:py|cc|h)):\d+", r"\1", result.message or "") for result in (old, new))
     return before[:_COMPARED_LENGTH] != after[:_COMPARED_LENGTH]
 
 
 def _is_worse(old: Result, new: Result, fate: Fate, entries: set[str]) -> bool:
-    """Whether a failure has become a crash or a hang, has grown, or has outgrown a ledger entry that is there."""
+    """Return whether a failure has become a crash or a hang, has grown, or no longer fits its ledger entry."""
     outgrown = bool(old.known) and not new.known and entries.issuperset(old.known) and fate is not Fate.UNCHANGED
     has_grown = (
         fate in (Fate.DRIFTED, Fate.ERROR_CHANGED) and old.input_digest == new.input_digest and _has_grown(old, new)
@@ -140,7 +140,7 @@ def _is_worse(old: Result, new: Result, fate: Fate, entries: set[str]) -> bool:
 
 
 def _has_grown(old: Result, new: Result) -> bool:
-    """Whether its values are wrong in a new way, in many more places, or by much more."""
+    """Return whether the new values are wrong in a new way, in many more places, or by much more."""
     if not (old.worst and new.worst):
         return False
     counts = [sum(fault.count for fault in each.faults) for each in (old, new)]

@@ -1,4 +1,4 @@
-"""TensorFlow beside JAX: what `jitconform compare` says."""
+"""Compare TensorFlow's results with JAX's, for `jitconform compare` and the page of a run."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -33,7 +33,7 @@ from jitconform.reports.scores import counting
 SIDES = ("tf", "jax")
 _OTHER = {"tf": "jax", "jax": "tf"}
 NO_VERDICT = (Outcome.SKIPPED, Outcome.INCONCLUSIVE, Outcome.NOT_RUN, Outcome.ERROR)
-"""Outcomes that say nothing about a framework."""
+"""These outcomes say nothing about a framework."""
 
 _EXPECTATIONS = ("refusal", "errors")
 
@@ -64,7 +64,7 @@ def paired(results: Sequence[Result]) -> list[Pair]:
 
 
 def _question(result: Result) -> Hashable:
-    """A case may expect an error of one framework and values of the other. Those cells answer the same question."""
+    """Return the key that pairs cells. A cell that expects an error pairs with one that expects values."""
     check = "values" if result.check in _EXPECTATIONS else result.check
     variant = result.variant
     if result.card:  # TensorFlow's one cell stands for every card.
@@ -129,7 +129,7 @@ def _counterparts(pairs: Sequence[Pair]) -> dict[int, list[Result]]:
 
 
 def _unlike_the_cpu(record: RunRecord) -> list[CellGroup]:
-    """The GPU's cells that fail where the CPU's pass, and the reverse. One that was only compiled has asked the CPU."""
+    """Group the cells that fail on one device alone. A compile-only cell records the CPU's answer itself."""
     on_cpu = {r.id: r for r in record.results if r.device == "cpu" and r.outcome not in NO_VERDICT}
 
     def change(result: Result) -> str | None:
@@ -148,7 +148,7 @@ def _unlike_the_cpu(record: RunRecord) -> list[CellGroup]:
 
 
 def disagree(one: Result, other: Result) -> bool:
-    """Whether two frameworks end differently. One may rightly refuse what the other rightly compiles."""
+    """Return whether two judged cells end differently, as when one rightly refuses what the other compiles."""
     if one.outcome in NO_VERDICT or other.outcome in NO_VERDICT:
         return False
     return one.outcome is not other.outcome or is_turned_down(one) != is_turned_down(other)
@@ -161,7 +161,7 @@ def is_turned_down(result: Result) -> bool:
 
 
 def _is_lacking(pair: Pair, side: str) -> bool:
-    """Whether this side does not compile what the other does."""
+    """Return whether this side does not compile what the other does."""
     own, other = pair[side], pair[_OTHER[side]]
     return bool(own and other and is_turned_down(own) and not is_turned_down(other) and other.outcome not in DEATHS)
 
@@ -211,7 +211,7 @@ def _by_name(results: Sequence[Result], what: str) -> CellGroup:
 
 
 def _by_dtypes(results: Sequence[Result], name: str) -> Iterator[CellGroup]:
-    """Dtypes that the same ops lack share a line."""
+    """Yield one group for each set of dtypes that the same ops lack."""
     by_dtype = grouped(sorted(results, key=lambda result: dtype_order(result.dtype)), lambda result: result.dtype or "")
     for alike in grouped(by_dtype, lambda dtype: frozenset(result.case for result in by_dtype[dtype])).values():
         cells = [result for dtype in alike for result in by_dtype[dtype]]
@@ -223,7 +223,7 @@ def _fails(result: Result | None) -> bool:
 
 
 def _wrong_in(side: str, pairs: Sequence[Pair], environment: Environment) -> list[CellGroup]:
-    """New failures come first, and then the most serious. Among equals, those that the other framework is free of."""
+    """Group one side's failures: new ones first, then by severity, harm, and how many cells the other side passes."""
     chosen = [p for p in pairs if _fails(p[side]) and not _fails(p[_OTHER[side]]) and not _is_lacking(p, side)]
     answered = {id(pair[side]) for pair in chosen if pair[_OTHER[side]]}
     groups = by_cause([result for pair in chosen if (result := pair[side])], environment)
@@ -236,7 +236,7 @@ def _wrong_in(side: str, pairs: Sequence[Pair], environment: Environment) -> lis
 
 
 def _wrong_in_both(both: Sequence[Both], environment: Environment) -> list[CellGroup]:
-    """A fault that they share is one group. Where each has its own, each is named."""
+    """Group the cells that both frameworks fail. A fault that only one of them has is labelled with its name."""
     groups = by_cause([result for pair in both if all(map(_fails, pair)) for result in pair], environment)
 
     def whose(group: CellGroup) -> str:
@@ -247,9 +247,9 @@ def _wrong_in_both(both: Sequence[Both], environment: Environment) -> list[CellG
 
 
 def _more_accurate(pairs: Sequence[Both]) -> list[CellGroup]:
-    """The ops where the first of a pair is more accurate.
+    """Group the ops for which the first of a pair is more accurate.
 
-    An op on constants measures the compiler's evaluator, and not the op.
+    An op on constants is left out, since it measures constant folding and not the op's kernel.
     """
     kernels = (pair for pair in pairs if not (pair[0].family and "constant" in variant(pair[0]).split("-")))
     return precision.by_op([pair for pair in kernels if precision.is_better(*pair)], "against")
@@ -275,13 +275,13 @@ def _facts(result: Result | None) -> Iterator[str]:
 
 
 def _settled_differently(pairs: Sequence[Both]) -> list[CellGroup]:
-    """Where both are within their rights, and do different things. Each pair is TensorFlow's result and JAX's."""
+    """Group the pairs that both pass and yet behave differently. Each pair is TensorFlow's result and then JAX's."""
     valued = [(tf, jax) for tf, jax in pairs if tf.input_digest == jax.input_digest and _digest(tf) != _digest(jax)]
     observed = [(tf, jax) for tf, jax in pairs if _behave_differently(tf, jax)]
     groups = []
     for (rules, *_), alike in grouped(valued, lambda p: (_rules(p), bool(p[0].latitude), bool(p[1].latitude))).items():
         groups.append(_open_group(alike, f"{rules}: {_open_example(alike)}"))
-    for (tf, jax), alike in grouped(observed, lambda pair: tuple(map(_conduct, pair))).items():
+    for (tf, jax), alike in grouped(observed, lambda pair: tuple(map(_behaviour, pair))).items():
         groups.append(_open_group(alike, f"TF: {tf}; JAX: {jax}"))
     return largest_first(groups)
 
@@ -302,11 +302,11 @@ def _rules(pair: Both) -> str:
 def _behave_differently(tf: Result, jax: Result) -> bool:
     if tf.check != jax.check or (tf.observed and jax.observed):
         return tf.observed != jax.observed
-    # A rule that excuses no compiled value is about the eager run, which settles nothing.
+    # A rule that excuses no compiled value concerns only the eager run, so it is no difference between compilers.
     return tf.outcome is not jax.outcome and not (tf.rules or jax.rules)
 
 
-def _conduct(result: Result) -> str:
+def _behaviour(result: Result) -> str:
     if result.observed or result.outcome is Outcome.DIFFERS:
         return result.observed or result.message or result.outcome
     return "returned" if result.check == "values" else result.outcome
@@ -315,7 +315,7 @@ def _conduct(result: Result) -> str:
 def _open_example(pairs: Sequence[Both]) -> str:
     for tf, jax in sorted(pairs, key=lambda pair: rarity(pair[0])):
         ours, theirs = ({(e.array, e.index): e for e in r.latitude.examples} if r.latitude else {} for r in (tf, jax))
-        # Examples are the first of their sort, so where one side lacks the earliest, it has the reference's value.
+        # Each side records its first excused elements. A side that lacks the earliest one has the right value there.
         for key in sorted(ours.keys() | theirs.keys()):
             element = ours.get(key) or theirs[key]
             a, b = (side[key].compiled if key in side else element.right for side in (ours, theirs))

@@ -1,4 +1,4 @@
-"""One run against another: what `jitconform diff` says."""
+"""Describe how one run differs from another, for `jitconform diff`."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -31,7 +31,7 @@ from jitconform.reports.scores import frameworks_of
 _LISTED = (Fate.REGRESSED, Fate.MISSING, Fate.FIXED, Fate.ERROR_CHANGED, Fate.NEW_CAVEAT, Fate.DRIFTED, Fate.ADDED)
 _FEW_SUITES = 2
 _MOST_OPS = 6
-"""How many ops get a line each for becoming less accurate, and how many for becoming more so."""
+"""This many ops get a line each for becoming less accurate, and as many for becoming more accurate."""
 
 
 def difference(found: Sequence[CellChange], old_run: RunRecord, new_run: RunRecord) -> Document:
@@ -96,7 +96,7 @@ def _groups(fate: Fate, found: Sequence[CellChange], old: Environment, new: Envi
         case Fate.MISSING:
             return _missing(found)
     added = grouped(map(_latest, found), is_new_failure)
-    return [*by_cause(added.get(True, []), new), *_lot(added.get(False, []), "new")]
+    return [*by_cause(added.get(True, []), new), *_one_group(added.get(False, []), "new")]
 
 
 def _with_history(groups: Sequence[CellGroup], both: Sequence[Both]) -> Iterator[CellGroup]:
@@ -120,22 +120,22 @@ def _group(pairs: Sequence[Both], what: str) -> CellGroup:
 
 
 def _errors(pairs: Sequence[Both]) -> list[CellGroup]:
-    """Cells whose error changed. Another class, phase or kind of fault comes before another wording."""
-    reworded = [pair for pair in pairs if _manner(pair[0]) == _manner(pair[1])]
-    others = [pair for pair in pairs if _manner(pair[0]) != _manner(pair[1])]
-    groups = _by(others, lambda was, now: f"{_manner(was)} -> {_manner(now)}")
+    """Group the cells whose error changed. A new class, phase or kind of fault comes before a new wording."""
+    reworded = [pair for pair in pairs if _failure_mode(pair[0]) == _failure_mode(pair[1])]
+    others = [pair for pair in pairs if _failure_mode(pair[0]) != _failure_mode(pair[1])]
+    groups = _by(others, lambda was, now: f"{_failure_mode(was)} -> {_failure_mode(now)}")
     alike = grouped(reworded, lambda pair: tuple(map(likeness, pair))).values()
     return groups + largest_first(_group(each, _rewording(*each[0])) for each in alike)
 
 
-def _manner(result: Result) -> str:
+def _failure_mode(result: Result) -> str:
     words = ending(result)
     unsaid = [fact for fact in (result.error, result.phase, result.observed) if fact and fact not in words]
     return ", ".join([words, *unsaid])
 
 
 def _rewording(old: Result, new: Result) -> str:
-    """Both messages, from the word at which they part."""
+    """Quote both messages, from the first word in which they differ."""
     before, after = (old.message or "").split(), (new.message or "").split()
     shared = sum(takewhile(bool, map(eq, before, after)))
     lead = "... " if shared else ""
@@ -148,18 +148,20 @@ def _missing(found: Sequence[CellChange]) -> list[CellGroup]:
         (change.new for change in found if change.new), lambda result: (result.outcome, likeness(result))
     )
     reasons = [(alike, f"now {alike[0].outcome}: {alike[0].message}") for alike in unjudged.values()]
-    return largest_first(g for results, what in [(gone, "not in the new run"), *reasons] for g in _lot(results, what))
+    return largest_first(
+        g for results, what in [(gone, "not in the new run"), *reasons] for g in _one_group(results, what)
+    )
 
 
-def _lot(results: Sequence[Result], what: str) -> list[CellGroup]:
-    """One group for cells that came or went. Those of many suites go by their suites' names."""
+def _one_group(results: Sequence[Result], what: str) -> list[CellGroup]:
+    """Return one group for cells that were added or removed. If they span many suites, name the suites instead."""
     suites = dict.fromkeys(result.suite or "" for result in results)
     where = f"suites {', '.join(suites)}" if len(suites) > _FEW_SUITES else in_brief(results)
     return [CellGroup(where, what, results)] if results else []
 
 
 def _drift(pairs: Sequence[Both]) -> list[CellGroup]:
-    """Cells that kept their verdicts on the same inputs, and yet changed. Each pair is the old result and the new."""
+    """Group the cells that changed but kept their verdicts and inputs. Each pair is the old result and the new."""
     trends = grouped(pairs, lambda pair: _trend(*pair))
     less, more = (list(_moved(trend, trends.pop(trend, []))) for trend in ("less accurate", "more accurate"))
     return [*less, *more, *largest_first(_together(trend, alike) for trend, alike in trends.items())]
@@ -173,10 +175,10 @@ def _trend(old: Result, new: Result) -> str:
         return "more accurate"
     if other_bits and old.outcome is new.outcome:
         return "other bits" if new.ok else "still wrong, with other bits"
-    return f"{_conduct(old)} -> {_conduct(new)}"
+    return f"{_behaviour(old)} -> {_behaviour(new)}"
 
 
-def _conduct(result: Result) -> str:
+def _behaviour(result: Result) -> str:
     return f"{result.outcome} ({', '.join(result.rules)})" if result.rules else ending(result)
 
 
@@ -191,7 +193,7 @@ def _moved(trend: str, pairs: Sequence[Both]) -> Iterator[CellGroup]:
 
 
 def _together(trend: str, pairs: Sequence[Both]) -> CellGroup:
-    """One group, whose line has the errors of the cell that changed most. Each cell's own are its remark."""
+    """Return one group that quotes the errors of the cell that changed most. Each cell's remark has its own."""
     results = [new for _, new in pairs]
     changed = max(pairs, key=_change)
     if errors := _ulps(*changed):

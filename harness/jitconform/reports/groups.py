@@ -1,4 +1,4 @@
-"""Cells grouped by what they have in common, so that one cause reads as one line, and the documents made of them."""
+"""Group cells by what they have in common, so that a report gives each cause one line."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -17,49 +17,49 @@ Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 
 Both: TypeAlias = tuple[Result, Result]
-"""Two results for one cell: of two frameworks, or of two runs."""
+"""A cell has two results when two frameworks or two runs are compared."""
 
 SHORT_NAMES = {"tf": "TF", "jax": "JAX"}
 
 _MOST_DTYPES, _MOST_DTYPE_SETS, _MOST_VARIANTS = 4, 3, 3
 _TELLING_WORDS = 9
 _FEW_CASES = 3
-"""Wrong values in no more cases than this are taken to have a cause each, and in more to share one."""
+"""If more cases than this have wrong values of one kind, they are taken to share a cause."""
 
 
 @dataclass(frozen=True)
 class CellGroup:
-    """One line: some cells, and the one thing that they have in common."""
+    """One line of a report. `where` names some cells, and `what` says what they have in common."""
 
     where: str
     what: str
     results: Sequence[Result]
     faults: Sequence[KnownFault] = ()
-    """The ledger entries that explain it."""
+    """These ledger entries explain the failures."""
     remarks: Sequence[str] = ()
-    """A remark for each result, or none at all."""
+    """There is a remark for each result, or there are none."""
     harm: Harm = Harm.UNKNOWN
     counterparts: Sequence[Result] = ()
-    """The other framework's cells that the line also speaks of, as "TF lacks the op" does of JAX's."""
+    """The line is also about these cells of the other framework, as "TF lacks the op" is about JAX's."""
 
 
 @dataclass(frozen=True)
 class Section:
     title: str
     groups: Sequence[CellGroup]
-    """The most important first."""
+    """The most important group comes first."""
     urgent: bool = False
-    """It gets the room on a screen before the others do."""
+    """An urgent section gets space on the screen before the others do."""
 
     @property
     def cells(self) -> int:
-        """A cell may stand in several groups."""
+        """Count the distinct cells. A cell may be in several groups."""
         return len({id(result) for group in self.groups for result in group.results})
 
 
 @dataclass(frozen=True)
 class Document:
-    """What a command has to say, whether it goes to a terminal, to Markdown or to a page."""
+    """A command's output, which can be rendered for a terminal, as Markdown or on a page."""
 
     title: str
     notes: Sequence[str]
@@ -78,7 +78,7 @@ def largest_first(groups: Iterable[CellGroup]) -> list[CellGroup]:
 
 
 def in_brief(results: Sequence[Result]) -> str:
-    """Cells by op and dtype, as in `asin, acos (float32, float64); gelu (float64)`."""
+    """Name the cells by op and dtype, as in `asin, acos (float32, float64); gelu (float64)`."""
     subjects = grouped(results, subject)
     alike = grouped(subjects, lambda name: _dtypes(subjects[name]))
     if len(alike) > _MOST_DTYPE_SETS:
@@ -112,7 +112,7 @@ def by_cause(failures: Sequence[Result], environment: Environment) -> list[CellG
 
 
 def named(groups: Iterable[CellGroup], framework: str | None) -> list[CellGroup]:
-    """The groups, with the framework before their cells. A lone cell goes by its id, which `jitconform run` takes."""
+    """Prefix each group with the framework. Name a lone cell by its id, which `jitconform run` accepts."""
     prefix = f"{SHORT_NAMES.get(framework, framework)}: " if framework else ""
     return [replace(g, where=(len(g.results) == 1 and g.results[0].id) or prefix + g.where) for g in groups]
 
@@ -128,7 +128,7 @@ def is_new_failure(result: Result) -> bool:
 
 
 def by_caveat(results: Iterable[Result], wanted: Callable[[Result, str], bool] = lambda *_: True) -> list[CellGroup]:
-    """A group for each name of a caveat, with the first cell's message. `wanted` is given a result and a name."""
+    """Return a group for each caveat that `wanted(result, name)` accepts, with the first cell's message."""
     found = ((name, message, r) for r in results for name, message in caveats_of(r) if wanted(r, name))
     groups = []
     for name, alike in grouped(found, lambda each: each[0]).items():
@@ -142,7 +142,7 @@ def caveats(record: RunRecord) -> Section:
 
 
 def likeness(result: Result) -> str:
-    """What the messages of cells with one cause have in common. A message may name its cell's op."""
+    """Return the part of a message that cells with one cause share. That leaves out the name of the cell's op."""
     return " ".join([word for word in gist(result).split() if word != result.case][:_TELLING_WORDS])
 
 

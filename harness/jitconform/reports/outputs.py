@@ -1,4 +1,4 @@
-"""Writing a results file, a page or a plot without harming what is at its path, and without losing it."""
+"""Write a results file, a page or a plot without destroying another file or losing the output."""
 
 import os
 import re
@@ -16,12 +16,12 @@ from jitconform.model.errors import InputError
 
 @dataclass(frozen=True)
 class OutputKind:
-    """A sort of file that jitconform writes, and how to recognise one that it may replace."""
+    """A kind of file that jitconform writes. It may replace an existing file only if that is of the same kind."""
 
     title: str
     suffixes: tuple[str, ...]
     start: bytes
-    """A pattern for how such a file starts, for one that has another suffix."""
+    """A file with another suffix is recognised if its first bytes match this pattern."""
 
 
 RESULTS = OutputKind("a results file", (".json",), rb'\W*"format"')
@@ -32,7 +32,7 @@ PLOT = OutputKind("a plot", (".svg",), rb"\s*<svg")
 def require_usable(path: Path, kind: OutputKind, taken: Mapping[Path, str] | None = None) -> None:
     """Raise `InputError` unless `kind` can be written at `path` without loss. Call it before the work starts.
 
-    It makes the path's folder. `taken` has the command's inputs and other outputs, each with words for what it is.
+    It creates the path's folder. `taken` maps the command's inputs and other outputs to a description of each.
     """
     target = _target(path)
     for other, words in (taken or {}).items():
@@ -72,22 +72,22 @@ def write(path: Path, text: str) -> None:
 
 
 def update(path: Path, text: str) -> None:
-    """Replace a file that will be written again, so `write` reports any error. A stream is written only once."""
+    """Save an interim version of a file. Errors are left for the final `write` to report, and a stream is skipped."""
     with suppress(OSError):
         if not _is_stream(path):
             _replace(_target(path), text.encode(errors="replace"))
 
 
 def announce(path: Path, words: str) -> None:
-    """Print a line about an output, but not into it."""
+    """Print a line about an output. If the output is stdout, print to stderr."""
     print(words, file=sys.stderr if _descriptor(path) == 1 else sys.stdout)
 
 
 def set_aside(path: Path, notice: str) -> bool:
-    """Put `notice` in the place of an old file, which is kept until `write` or `restore`. Returns whether it did."""
+    """Replace an old file with `notice`, and keep it until `write` or `restore`. Return whether there was one."""
     target, content = _target(path), notice.encode()
     try:
-        # A notice that is there already is a killed run's, which has set the real file aside.
+        # If the notice is there already, a killed run left it and has set the real file aside.
         if _is_stream(path) or not target.exists() or target.read_bytes() == content:
             return False
         _replace(target, content, keep_as=_previous(path))
@@ -111,7 +111,7 @@ def _previous(path: Path) -> Path:
 
 
 def _is_stream(path: Path) -> bool:
-    """Whether the path is a device, a pipe or an open descriptor. Raises `OSError` for a loop of links."""
+    """Return whether the path is a device, a pipe or an open descriptor. Raise `OSError` for a loop of links."""
     try:
         is_special = not stat.S_ISREG(path.stat().st_mode)
     except FileNotFoundError:
@@ -120,7 +120,7 @@ def _is_stream(path: Path) -> bool:
 
 
 def _descriptor(path: Path) -> int | None:
-    """1 for /dev/stdout, and so on. Opening such a path afresh would empty the log that it is redirected to."""
+    """Return the descriptor that a path names, such as 1 for /dev/stdout. Reopening it would truncate a log."""
     if path.name.isdecimal() and _target(path.parent) == _target(Path("/dev/fd")):
         return int(path.name)
     return _descriptor(path.parent / path.readlink()) if path.is_symlink() else None

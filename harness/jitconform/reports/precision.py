@@ -1,4 +1,4 @@
-"""Which of two results for the same inputs is nearer the truth."""
+"""Decide which of two results for the same inputs is more accurate."""
 
 from collections.abc import Sequence
 
@@ -8,19 +8,19 @@ from jitconform.model.wording import figure, subject, variant
 from jitconform.reports.groups import Both, CellGroup, dtype_order, grouped
 
 FACTOR = 1.5
-"""How many times larger the largest error must be for a result to count as less accurate."""
+"""A result counts as less accurate only if its largest error is this many times the other's."""
 SHARE = 0.1
-"""How much of its budget the gap must be. Where terms cancel, errors that differ by less do so by chance."""
+"""The difference must also be this share of the budget. Where terms cancel, a smaller difference is chance."""
 ROUNDING = 0.5
-"""The error of a correctly rounded result, in ULP. Less than that is luck."""
+"""A correctly rounded result can be off by this many ULP, so a smaller error is luck."""
 
 _ALARMING = 16
-"""A larger error that is within its budget comes of cancellation, and is shown with the budget."""
+"""An error above this many ULP that is within its budget is due to cancellation, and is shown with the budget."""
 _EXACT = Accuracy(0, 0, 0)
 
 
 def is_better(ours: Result, theirs: Result) -> bool:
-    """Whether `ours` is clearly more accurate. The mean has to agree: the largest error may be one unlucky element."""
+    """Return whether `ours` is clearly more accurate. The mean must agree, as the largest error may be an outlier."""
     a, b = ours.accuracy, theirs.accuracy
     if not a or not b or ours.input_digest != theirs.input_digest:
         return False
@@ -28,7 +28,7 @@ def is_better(ours: Result, theirs: Result) -> bool:
 
 
 def by_op(pairs: Sequence[Both], between: str) -> list[CellGroup]:
-    """A group for each op, with both errors in each dtype. Plain values come first, and of those the larger gap."""
+    """Return a group for each op, with both errors in each dtype. Plain values and larger differences come first."""
     found = []
     for name, alike in grouped(sorted(pairs, key=_weight, reverse=True), lambda pair: subject(pair[0])).items():
         by_dtype = grouped(alike, lambda pair: pair[0].dtype)

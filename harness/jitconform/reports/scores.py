@@ -1,4 +1,4 @@
-"""What each result counts as once the ledger has had its say, and each framework's score, in all and by suite."""
+"""Classify each result after the ledger is applied, and score each framework, in total and by suite."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,7 +14,7 @@ _MOST_SUITES = 24
 
 
 class Standing(StrEnum):
-    """What a result counts as, from the least to the most in need of attention."""
+    """How a result is counted. The members are in order, and the last needs the most attention."""
 
     SKIPPED = "skipped"
     EXPECTED = "expected"
@@ -38,7 +38,7 @@ def standing(result: Result) -> Standing:
 
 
 def counting(results: Sequence[Result]) -> list[Result]:
-    """The results that say something of a framework, once each.
+    """Return the results that count towards a framework's score.
 
     That leaves out a `check` that is meant to fail, and one inside a behaviour, which has a result of its own.
     """
@@ -52,7 +52,7 @@ def frameworks_of(results: Iterable[Result]) -> list[str]:
 
 
 def tallies(results: Iterable[Result]) -> dict[str | None, Counter[Standing]]:
-    """How many results have each standing, by framework."""
+    """Count the results of each standing, by framework."""
     found: dict[str | None, Counter[Standing]] = defaultdict(Counter)
     for result in results:
         found[result.framework][standing(result)] += 1
@@ -60,7 +60,7 @@ def tallies(results: Iterable[Result]) -> dict[str | None, Counter[Standing]]:
 
 
 def by_suite(results: Sequence[Result], most: int) -> Mapping[str, list[Result]]:
-    """The results by suite, or by its folder, as far up as it takes to have at most `most` names."""
+    """Group the results by suite. If that gives more than `most` groups, use ever higher folders instead."""
     names = {result.suite or "": result.suite or "" for result in results}
     levels = max((name.count("/") for name in names), default=0)
     for level in range(levels, 0, -1):
@@ -81,7 +81,7 @@ class Score:
 
     tally: Counter[Standing]
     is_whole: bool
-    """False if the run was cut short, so that there is no knowing what the score is a share of."""
+    """This is false if the run was cut short. A percentage would then mislead, so there is none."""
 
     @property
     def right(self) -> int:
@@ -93,7 +93,7 @@ class Score:
 
     @property
     def percentage(self) -> str:
-        """The share, rounded down so that 100% means every cell."""
+        """Return the share, rounded down so that 100% means every cell."""
         return f"{floor(1000 * self.right / self.judged) / 10:g}%" if self.judged and self.is_whole else "-"
 
 
