@@ -1,11 +1,18 @@
 """A Keras model is called as production calls it, and on the data that production sends. These run in this process."""
 
+from contextlib import nullcontext
+from dataclasses import replace
+from unittest import mock
+
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 from keras import layers
+from zoo import faults
+from zoo.entries import Fault, Where
 
+from jitconform.checks import pieces
 from jitconform.model.faults import Blame
 from jitconform.model.policy import Policy
 from jitconform.targets import keras_models, layer_names, serving
@@ -189,6 +196,56 @@ def test_ragged_inputs_are_drawn_or_given(checked, tmp_path):
 )
 def test_a_scope_gets_the_names_of_its_layers(scope, named):
     assert layer_names.of_scope(scope, "net", {"net", "dense", "dense_1", "shared"}) == named
+
+
+@pytest.mark.parametrize(
+    ("scope", "layer"),
+    [("net/dense/BiasAdd", "net/dense"), ("net/Conv1", "net/Conv1"), ("adam/Sub_2", "adam"), ("Cast_2", "")],
+)
+def test_a_scope_is_cut_after_its_layer(scope, layer):
+    assert layer_names.up_to_a_layer(scope, {"net", "dense", "Conv1"}) == layer
+
+
+def stack(fault=None):
+    model = keras.Sequential([keras.Input((6,)), *(layers.Dense(6, "tanh", name=name) for name in "abcd")], name="net")
+    if fault:
+        faults.plant(model, Fault(fault, Where.TF_XLA))
+    return model
+
+
+@pytest.mark.parametrize("small", [0, pieces._SMALL], ids=["judged in pieces", "cut to locate the fault"])
+def test_the_layers_before_a_miscompile_are_within_budget_and_later_ones_have_no_figures(checked, monkeypatch, small):
+    monkeypatch.setattr(pieces, "_SMALL", small)
+    a, b, c, d = checked(stack("c")).layers
+    assert [each.name for each in (a, b, c, d)] == ["net/a", "net/b", "net/c", "net/d"]
+    assert all(0 < each.error < each.budget < 1e-4 and not each.wrong for each in (a, b))
+    # With every op cut, the first wrong value is the planted integer, which has no relative error.
+    assert c.wrong and (c.error is None if small else c.budget < c.error == pytest.approx(1e-3, rel=0.2))
+    assert (d.error, d.wrong) == (None, 0)
+
+
+@pytest.mark.parametrize(("small", "measured"), [(0, ["net/a", "net/b", "net/c", "net/d"]), (pieces._SMALL, [""])])
+def test_measuring_the_layers_adds_no_compile_and_changes_nothing_else(checked, monkeypatch, small, measured):
+    monkeypatch.setattr(pieces, "_SMALL", small)
+    monkeypatch.setattr("jitconform.checks.variations.trials", lambda first: ())
+    monkeypatch.setattr(pieces, "_cut_run", compiles := mock.Mock(wraps=pieces._cut_run))
+    result = checked(model := stack())
+    assert result.ok and [each.name for each in result.layers if each.error] == measured
+    assert compiles.call_count == (not small)
+    monkeypatch.setattr("jitconform.checks.layers.collecting", lambda: nullcontext([]))
+    assert replace(checked(model), layers=result.layers) == result and compiles.call_count == 2 * (not small)
+
+
+def test_the_workaround_for_adam_works_in_the_step_that_fit_takes(checked):
+    """`test_explaining_models.py` shows that plain Adam fails."""
+
+    class DenseAdam(keras.optimizers.Adam):
+        def update_step(self, gradient, *rest):
+            super().update_step(tf.convert_to_tensor(gradient), *rest)
+
+    model = keras.Sequential([keras.Input((4,), dtype="int32"), layers.Embedding(9, 2), layers.Flatten()])
+    model.compile(DenseAdam(), "mse")
+    assert checked(model, "training").outcome == "conforms"
 
 
 def test_a_training_step_for_the_other_backend_is_left_out(checked):

@@ -100,6 +100,8 @@ def test_backends_that_differ_are_named_at_their_line(models):
     (result,) = run.results.values()
     assert (run.status, result["blame"], result["first_difference"]["place"]["line"]) == (1, "port", 7)
     assert screen(run)[0].startswith("forked.keras: NOT SAFE across backends")
+    assert "At fault: your layer `forked`, which computes different things" in run.output
+    assert "JAX first differs in" in run.output and "the port" not in run.output and "the original" not in run.output
     rerun = shlex.split(run.output.partition("rerun: ")[2].splitlines()[0])
     assert rerun[2:] == ["forked.keras", "-k", "inference[values-jax-cpu-float32]", "--custom", "layers.py"]
 

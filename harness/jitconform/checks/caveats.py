@@ -21,7 +21,7 @@ from jitconform.oracle.comparison import Comparison
 from jitconform.oracle.evaluation import Evaluation
 
 _REDRAWS = 3
-"""Of the inputs, before an output is said to ignore them. An `argmax` can well be the same twice."""
+"""The inputs are drawn this many more times before an output is said to ignore them. An `argmax` may well repeat."""
 
 
 def skipped(why: str) -> Result:
@@ -74,7 +74,7 @@ def _asked_for_gradients(cell: Cell) -> bool:
 
 
 def _all_nan(trial: Trial, comparisons: Sequence[Comparison]) -> Iterator[Gap]:
-    """A function that takes a derivative itself may return nothing but NaN, which is then its trace's value too."""
+    """Yield a gap if an output is all NaN. It passes if its trace is NaN too, as a gradient inside it can be."""
     nan = tuple(c.path for c in comparisons if c.got.size and dtypes.is_inexact(c.got.dtype) and _is_all_nan(c.got))
     if nan and not any(np.isnan(a).any() for a in trial.arguments.arrays if dtypes.is_inexact(a.dtype)):
         why = f"{listed(nan)} is NaN throughout, in exact arithmetic too, although no argument has NaN"
@@ -100,7 +100,7 @@ def _ignored_input(trial: Trial, comparisons: Sequence[Comparison]) -> Iterator[
         has_changed, other = True, _outputs(trial, arrays)
         steady = [c for c in steady if _fits(c, other.get(c.path))]
         if len(steady) < count:
-            # Beside outputs that move, a step count, a learning rate or a state of zeros is ordinary.
+            # If other outputs do change, it is normal that a step count, a learning rate or a state of zeros does not.
             steady = [c for c in steady if dtypes.is_inexact(c.band.dtype) and c.got.size > 1 and c.got.any()]
         if not steady:
             return
@@ -112,7 +112,7 @@ def _ignored_input(trial: Trial, comparisons: Sequence[Comparison]) -> Iterator[
 
 
 def _redrawn(given: Array | Generator, drawn: Array, rng: np.random.Generator) -> Array:
-    """Other values like these. A literal's own are drawn from again, so that ids and domains stay valid."""
+    """Draw other values like these. A given array is resampled from itself, so that ids and domains stay valid."""
     if isinstance(given, Generator):
         return given.sample(rng, drawn.dtype)
     if is_large(drawn.size) and dtypes.is_float(drawn.dtype):

@@ -29,7 +29,7 @@ class Judgement:
 
     @property
     def comparisons(self) -> Sequence[Comparison]:
-        """One for each array, if it came to comparing values."""
+        """There is one comparison for each array, or none if the check ended before it compared values."""
         return self.compared.comparisons
 
 
@@ -43,7 +43,7 @@ def judge(trial: Trial, run: Run | Uncompiled) -> Judgement:
 
 
 def _values(trial: Trial, run: Run) -> Judgement:
-    """Are the values right? Shape, dtype, and raising against returning come with it. So it is for derivatives."""
+    """Judge the values or the derivatives, along with their shapes and dtypes, and whether the call should raise."""
     if isinstance(run, Returned):
         memory.require_room((array.shape for array in run.arrays.values()), "results")
         # A model's first call has shown whether it keeps state in Python.
@@ -74,9 +74,8 @@ def _against_truth(trial: Trial, run: Run, original: Subject | None, reference: 
     subject, eager_run = trial.subject, trial.eager_beside(run)
     due = reference.run if reference else original.any_run if original else None
     if trial.is_portable and isinstance(run, Raised):
-        due = Returned(
-            {}
-        )  # Its program returns whatever the input, so only eager execution can say that an error is due.
+        # A portable program never raises, so only eager execution can say that an error is expected.
+        due = Returned({})
     if ended := exceptions.compare(trial, run, eager_run, due):
         ports.require_a_working_original(trial, ended)
         return Judgement(ended.blaming(Blame.PORT) if reference and ended.blame is Blame.OP else ended)
@@ -106,7 +105,11 @@ def _against_truth(trial: Trial, run: Run, original: Subject | None, reference: 
 
 
 def _distance(trial: Trial, compared: Compared) -> Distance | None:
-    """Pieces go on from the integers that the run had, and the exact result of a quantised model has others."""
+    """Return the distance from the exact result.
+
+    A quantised model is evaluated once more for this. Its pieces used the compiled run's integers, and the exact
+    computation rounds to others.
+    """
     imported = compared.imported
     if not (trial.case.usage and imported and compared.cuts and imported.is_quantised):
         return compared.distance
@@ -114,7 +117,7 @@ def _distance(trial: Trial, compared: Compared) -> Distance | None:
         return None
     try:
         exact = trial.subject.evaluated(imported.options).outputs
-    except Unimportable:  # On its own path it may raise.
+    except Unimportable:  # With other integers it may take a path that raises.
         return None
     arrays = (c for c in compared.as_a_whole if exact[c.path].shape == c.got.shape)
     found = [Comparison.of(c.path, Band(exact[c.path], c.band.dtype), c.got, c.eager) for c in arrays]
@@ -122,7 +125,7 @@ def _distance(trial: Trial, compared: Compared) -> Distance | None:
 
 
 def _off_its_reference(result: Result, with_own_program: Sequence[Comparison]) -> Result:
-    """The framework is at fault only where the compiled run is off the function's own program too."""
+    """Blame the framework only where the compiled run also differs from the function's own trace in float64."""
     own = {c.path: c for c in with_own_program}
 
     def blame(at: Element, before: Blame | None) -> Blame | None:
@@ -136,7 +139,7 @@ def _off_its_reference(result: Result, with_own_program: Sequence[Comparison]) -
 
 
 def _of_a_wrong_piece(trial: Trial, piece: Comparison) -> Result:
-    """The arguments say nothing of a piece's values. Nobody is blamed unless the eager kernels have run it."""
+    """Return the failure of a wrong piece. It names no arguments, and blames nobody unless eager kernels ran it too."""
     result = verdict([piece], {}, Blame.OP, trial.demands)
     return result.blaming(None) if piece.eager is None else result
 
@@ -144,7 +147,7 @@ def _of_a_wrong_piece(trial: Trial, piece: Comparison) -> Result:
 def _layout(
     trial: Trial, got: Arrays, eager: Arrays, standard: Subject, reference: Reference | None, variables: Collection[str]
 ) -> Result | None:
-    """Structure, shapes and dtypes are those of the standard's eager run, or failing that of its program."""
+    """Return a failure if the pytree, shapes or dtypes differ from those of `standard`, run eagerly or else traced."""
     subject = trial.subject
     if trial.is_portable:
         return layout.verdict(got, eager, trial.truth.named_outputs, Blame.OP)
@@ -156,7 +159,7 @@ def _layout(
     if standard is not subject:
         got, right = layout.in_common(got, right)
     if reference:
-        # The reference decides structure and shapes. It runs widened, so it cannot decide dtypes.
+        # The reference decides structure and shapes. It runs in float64, so it cannot decide dtypes.
         shaped = {p: a.astype(right[p].dtype) if p in right else a for p, a in subject.arrays(reference.run).items()}
         right = {p: a for p, a in right.items() if p not in subject.arrays(subject.eager) and p in eager} | shaped
     found = layout.verdict(got, eager, right, Blame.OP if standard is subject and not reference else Blame.PORT)

@@ -1,4 +1,8 @@
-"""Judging a native function in pieces: a second compile hands out its cuts, and is shown to equal the real run."""
+"""Judging a native function in pieces.
+
+A second compile also returns intermediate values, the cuts. Each piece between two cuts is compared with float64. If
+that compile's results have the same bits as the real run's, the verdict holds for the real run too.
+"""
 
 from collections.abc import Collection, Container, Mapping
 from dataclasses import dataclass, replace
@@ -6,6 +10,7 @@ from functools import partial
 
 import numpy as np
 
+from jitconform.checks.layers import MeasuringJudge
 from jitconform.checks.trial import Trial
 from jitconform.model.dtypes import Array, Mask, same_bits
 from jitconform.model.run import Arrays, Phase, Returned, enter
@@ -18,11 +23,11 @@ from jitconform.oracle.noting import Site, Unimportable
 from jitconform.oracle.pieces import large, two_runs
 from jitconform.oracle.pieces.cuts import Cuts, choose, widenings
 from jitconform.oracle.pieces.forcing import Reached, Seeking
-from jitconform.oracle.pieces.judging import PieceJudge, WrongPiece
+from jitconform.oracle.pieces.judging import WrongPiece
 from jitconform.oracle.verdict import is_sharp
 
 _SMALL = 1_000_000
-"""In `Step.work`. Up to here, eight runs with noise cost less than a second compile."""
+"""Up to this much `Step.work`, eight runs with noise cost less than a second compile."""
 _MOST_AS_A_WHOLE = 50_000_000
 """Results with more values than this are never judged whole, since that takes some 128 bytes for each."""
 _MOST_KEPT = 2**28
@@ -44,13 +49,13 @@ class Passed:
     """The second compile had no wrong piece. This is what follows for the real run."""
 
     comparisons: list[Comparison]
-    """For the arrays that it settles."""
+    """One comparison for each array of the real run that this decides."""
     unlike: list[str]
     """The paths of the arrays that are further from the second compile's than its distance from exact explains."""
     cuts: list[tuple[Site, Comparison]]
     """A sample of each cut's values."""
     as_a_whole: list[Comparison]
-    """Each array against the exact result, in a band that other honest runs fit too."""
+    """Each array compared with the exact result, within a tolerance that any other correct run would meet too."""
     imported: Imported
     """The program along the path that the run took."""
 
@@ -81,7 +86,10 @@ class _Followed:
 
 
 def are_possible(trial: Trial) -> bool:
-    """A tolerance is for the result alone, and no second compile can repeat TensorFlow's global draws."""
+    """Whether the function can be judged in pieces.
+
+    A user's tolerance applies only to the result, and a second compile cannot repeat TensorFlow's global random draws.
+    """
     if trial.is_portable or trial.case.tolerance or trial.subject.trace_info.has_random_state:
         return False
     return trial.subject.trace.outline.work <= (trial.subject.options.most_work or np.inf)
@@ -101,7 +109,10 @@ def are_the_only_way(got: Arrays) -> bool:
 def judge(
     trial: Trial, got: Arrays, eager: Arrays, variables: Collection[str], signs: Mapping[str, Mask | bool]
 ) -> Passed | Failed | None:
-    """None if the second compile does not run, or does not follow the trace. `signs` is as in `DerivedOracle`."""
+    """Judge the run in pieces. Return None if the second compile does not run, or does not follow the trace.
+
+    `signs` says where the sign of a zero counts, as in `DerivedOracle`.
+    """
     run = _cut_run(trial, got, variables)
     if run and run.differing:
         # Those cuts changed what XLA fuses. With fewer the pieces are longer, but may well keep every bit.
@@ -138,7 +149,7 @@ def first_wrong(trial: Trial, got: Arrays, variables: Collection[str], exposed: 
 
 
 def by_kernels(trial: Trial, failed: Failed) -> Array | None:
-    """Return what the framework's eager kernels make of the wrong piece, from the same values."""
+    """Run the wrong piece with the framework's eager kernels, on the same operands, and return its result."""
     subject, piece = trial.subject, failed.piece
     xp = Seeking(failed.run.cuts, piece.where, replace(subject.options, by_kernels=True))
     try:
@@ -172,8 +183,15 @@ def _followed(
 ) -> _Followed | Failed | None:
     """Judge each piece of the second compile in turn."""
     subject, is_gradient = trial.subject, bool(trial.cell.mode)
-    xp = PieceJudge(run.cuts, trial.oracle_of, trial.arithmetic, trial.rng, subject.options, is_gradient=is_gradient)
+    xp = MeasuringJudge(
+        run.cuts, trial.oracle_of, trial.arithmetic, trial.rng, subject.options, is_gradient=is_gradient
+    )
     interpreter, arrays = subject.interpreter(variables), subject.call.arguments.arrays
+
+    def failed(piece: WrongPiece) -> Failed:
+        xp.publish(trial, {}, piece)
+        return Failed(piece, run, variables)
+
     try:
         with subject.kept():
             results = interpreter(xp, list(map(xp.given, arrays)))
@@ -181,14 +199,15 @@ def _followed(
         if not xp.took_every_turn or layout.mismatch(imported.program.named_outputs, run.arrays):
             return None
         last = xp.compare({path: results[path] for path in imported.outputs}, run.arrays, signs)
-        # Some steps have only now been carried out.
+        # Steps on large arrays are lazy, so only now is it known whether one overflowed.
         imported = replace(imported, left_the_range=xp.calculator.left_the_range)
     except WrongPiece as wrong:
-        return Failed(wrong.with_traceback(None), run, variables)
+        return failed(wrong.with_traceback(None))
     except Unimportable:
-        return Failed(xp.wrong_class, run, variables) if xp.wrong_class else None
+        return failed(xp.wrong_class) if xp.wrong_class else None
     if xp.wrong_class:
-        return Failed(xp.wrong_class, run, variables)
+        return failed(xp.wrong_class)
+    xp.publish(trial, results, last)
     subject.programs.append(imported.program)  # The trial's demands depend on its dtypes.
     return _Followed(run, imported, last, list(xp.evidence()), xp.has_taken_on_trust)
 
@@ -196,7 +215,10 @@ def _followed(
 def _for_the_real_run(
     trial: Trial, found: _Followed, got: Arrays, eager: Arrays, signs: Mapping[str, Mask | bool]
 ) -> Passed | None:
-    """None if something that no piece is held to, such as the sign of a zero, has changed a result."""
+    """Carry the second compile's pass over to the real run.
+
+    Return None if a result was changed by something that no piece checks, such as the sign of a zero.
+    """
     imported, run = found.imported, found.run
     held = exact_results(imported.program, imported.arrays)
     imported = replace(imported, outputs=(exact := Outputs(held)), depends_on_rounding=False)

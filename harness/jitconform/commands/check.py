@@ -23,7 +23,7 @@ from jitconform.worker.pool import cores
 
 _ALSO = "It also takes the options of `jitconform run`, such as --jit-json, --jit-html, --jit-framework, -n and -k."
 _ROOM_FOR_A_CELL = 8 * memory.GB
-"""What `-n auto` reckons with. The training step of a model of 100 million weights takes about this."""
+"""`-n auto` allows this for each cell. The training step of a model of 100 million weights takes about this."""
 
 
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:

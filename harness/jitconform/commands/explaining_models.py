@@ -51,13 +51,14 @@ def explained(cell: str, options: Sequence[str], request: ExplainOptions) -> Exp
 
 
 def _run_options(options: Sequence[str]) -> argparse.Namespace:
-    """Those options of `jitconform check` that can change a cell's failure. The cell's name gives its device."""
+    """Parse the options that a rerun of `jitconform check` can have. The cell's name gives its device."""
     parser = argparse.ArgumentParser("jitconform explain", add_help=False, allow_abbrev=False)
     parser.add_argument("--jit-seed", type=int, default=0)
     parser.add_argument("--jit-timeout", type=seconds, default=TIMEOUT)
     parser.add_argument("--jit-memory", type=float)
-    for option in ("--jit-framework", "--jit-allow", "--jit-device", "--jit-ledger"):
+    for option in ("--jit-framework", "--jit-allow", "--jit-device", "--jit-ledger", "--jit-depth"):
         parser.add_argument(option, action="append", default=[])
+    parser.add_argument("--jit-no-caveats", action="store_true")
     given, unknown = parser.parse_known_args(options)
     if unknown:
         raise InputError(f"{unknown[0]} does not apply to a model's cell")

@@ -1,4 +1,4 @@
-"""`jitconform report`: a results file as one HTML page, or its score as Markdown."""
+"""`jitconform report`: a results file as one HTML page, or its summary as Markdown."""
 
 import argparse
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     parser.add_argument("results", type=Path, metavar="RESULTS", help="a file that --jit-json wrote")
     form = parser.add_mutually_exclusive_group()
     form.add_argument("-o", "--output", type=Path, metavar="PATH", help="the page to write (default: RESULTS as .html)")
-    form.add_argument("--markdown", action="store_true", help="print the score and the new failures instead")
+    form.add_argument("--markdown", action="store_true", help="print the summary as Markdown instead")
     options = parser.parse_args(arguments)
     record = viewing.read_and_warn(options.results)
     if options.markdown:

@@ -1,4 +1,4 @@
-"""What a result says about lines of the user's code: known faults, blockers, and where a port first differs."""
+"""What a check says about the user's code: its inputs and layers, known faults, blockers and first differences."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -7,7 +7,7 @@ from jitconform.model.place import Place
 
 
 class Severity(StrEnum):
-    """How much a known fault matters, the most first."""
+    """How much a known fault matters. The worst comes first."""
 
     CRITICAL = "critical"
     """Wrong on ordinary inputs, a crash or a hang."""
@@ -20,7 +20,7 @@ class Severity(StrEnum):
 
 
 def rank(severity: Severity | None) -> int:
-    """For sorting. A fault that nobody has rated comes with the major ones."""
+    """Return a key that sorts the worst first. A fault that nobody has rated counts as major."""
     return list(Severity).index(severity or Severity.MAJOR)
 
 
@@ -32,7 +32,7 @@ class KnownFault:
     op: str
     reason: str
     inputs: str = ""
-    """In words, those that set it off, where the entry is confined to some."""
+    """The operands that trigger it, in words. Empty if the entry is not confined to some."""
     upstream: str | None = None
     place: Place | None = None
     severity: Severity | None = None
@@ -63,11 +63,11 @@ class Blocker:
 
 @dataclass(frozen=True)
 class Difference:
-    """The first step of a port that parts from its original."""
+    """The first op of a port whose result differs from its original's."""
 
     op: str
     how: str
-    """In words, how its value differs from the original's."""
+    """How its value differs from the original's, in words."""
     place: Place | None = None
     original_op: str | None = None
     original_place: Place | None = None
@@ -91,8 +91,37 @@ class InvalidInput:
 
 
 @dataclass(frozen=True)
+class ModelInputs:
+    """What a model, or one of its functions, was called on."""
+
+    description: str
+    """The name, dtype, shape and range of each input."""
+    drawn: tuple[str, ...] = ()
+    """The names of the inputs that were drawn at random. The user gave the others."""
+    function: str = ""
+    """The function or the signature. Empty for a Keras model."""
+
+
+@dataclass(frozen=True)
+class LayerError:
+    """How far the compiled run of one layer is from float64, when both are given the same operands."""
+
+    name: str = ""
+    """The layer, or else the user's line. Empty for the outputs of a model that was judged as a whole."""
+    backward: bool = False
+    """Whether this is the layer's backward pass."""
+    error: float | None = None
+    """The norm of the error over that of the exact values, in a sample. If any values are wrong, it covers only those.
+    Null if the layer was not measured, or its wrong values are NaN, infinite, integers, or should all be 0."""
+    budget: float | None = None
+    """The same for the error that rounding could explain."""
+    wrong: int = 0
+    """How many of its values are wrong."""
+
+
+@dataclass(frozen=True)
 class PieceOp:
-    """An op in the first wrong piece of a compiled run. Of several on one line, the last."""
+    """An op in the first wrong piece of a compiled run. If one line has several, this is the last."""
 
     op: str
     place: Place | None = None

@@ -1,4 +1,4 @@
-"""What a cell or a behaviour came to."""
+"""The result of a cell or of a behaviour."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Self
 
 from jitconform.model.faults import Accuracy, Blame, Distance, Element, Excused, Fault, Kind, Layout
-from jitconform.model.findings import Blocker, Difference, InvalidInput, KnownFault, PieceOp
+from jitconform.model.findings import Blocker, Difference, InvalidInput, KnownFault, LayerError, PieceOp
 from jitconform.model.gaps import Gap
 from jitconform.model.place import Place
 from jitconform.model.run import Phase
@@ -21,7 +21,7 @@ ONLY_ON_THE_GPU = "refused on the GPU alone"
 
 class Outcome(StrEnum):
     CONFORMS = "conforms"
-    """As the reference says; where a refusal or an error is expected, exactly that one. In pytest: passed."""
+    """It matches the reference, or gives exactly the refusal or the error that is expected. In pytest: passed."""
     DIFFERS = "differs"
     """Different where a cited rule leaves the answer open, or right where eager execution is wrong. In pytest:
     passed."""
@@ -41,7 +41,7 @@ class Outcome(StrEnum):
     INCONCLUSIVE = "inconclusive"
     """There is no verdict: too little could be judged, or a planned check could not run. In pytest: failed."""
     SKIPPED = "skipped"
-    """For the reason in `message`. In pytest: skipped."""
+    """It was skipped, and `message` says why. In pytest: skipped."""
     NOT_RUN = "not-run"
     """The run ended first. This fails the run. In pytest: not reported."""
 
@@ -122,13 +122,15 @@ class Findings:
     worst: Element | None = None
     """The worst wrong element. Where the ledger explains some of the faults, it and `message` are those of the rest."""
     layout: Layout | None = None
-    """For a wrong shape or dtype, what was due."""
+    """The expected shape and dtype, if either is wrong."""
     blame: Blame | None = None
     """`compilation` if eager execution is right, `tracing` if the trace is wrong without XLA too, `op` if eager
     execution is wrong too, `rule` if a gradient is not its function's derivative, `port` if the function is off its
     original or its reference."""
     has_reference: bool = False
-    """For a failure, whether the function was held to a `reference`. That then stands where a port's original would."""
+    """Whether a failing function was compared with a `reference`, which then takes the place of a port's original."""
+    across_backends: bool = False
+    """Whether a Keras model failed because its backends disagree. TensorFlow is then the original, and JAX the port."""
     rules: tuple[str, ...] = ()
     """The names of the rules that left a difference open."""
     observed: str | None = None
@@ -197,18 +199,20 @@ class Measurements:
     """Figures on which no verdict depends."""
 
     accuracy: Accuracy | None = None
-    """For a result with floats, whether it passes or not."""
+    """The error in ULP. Every result with floats has it, whether it passes or not."""
     distance: Distance | None = None
     """For a pass outside the catalogue, how far the whole result is from exact, with XLA and without."""
     latitude: Excused | None = None
     """The elements that differ from the reference, and that a rule excuses."""
     invalid_inputs: tuple[InvalidInput, ...] = ()
     """From `jitconform check`: what the model does with an unseen id, NaN or an infinity."""
+    layers: tuple[LayerError, ...] = ()
+    """From `jitconform check`: the layers in order, for a failing call and for the first call of inference."""
     input_digest: str | None = None
-    """Of the arguments, the variables that the function uses, and a gradient's directions. It cannot see a constant
-    that the function closes over."""
+    """A hash of the arguments, the variables that the function uses, and a gradient's directions. It cannot see a
+    constant that the function closes over."""
     output_digest: str | None = None
-    """Of the compiled result. Null where there was none to judge, or its random stream is open."""
+    """A hash of the compiled result. Null where there was none to judge, or its random stream is open."""
     timings: Timings | None = field(default=None, compare=False)
     """Only this and `speed` change when a run is repeated."""
     speed: Speed | None = field(default=None, compare=False)
@@ -232,7 +236,7 @@ class Result(Measurements, Evidence, Findings, Labels):
     """For a call of `check` that failed, whether its test read the report or was raised at."""
 
     def with_places(self, change: Callable[[Place], Place]) -> Self:
-        """The result, with each place in it changed."""
+        """Return the result with `change` applied to each of its source locations."""
 
         def at(place: Place | None) -> Place | None:
             return place and change(place)
@@ -262,5 +266,5 @@ class Result(Measurements, Evidence, Findings, Labels):
 
 
 def divergence(kind: Kind, message: str, blame: Blame | None = None) -> Result:
-    """A fault of the whole call, as opposed to some of its elements."""
+    """Return a failure of the whole call, as opposed to one of some elements."""
     return Result(Outcome.DIVERGES, message, faults=(Fault(kind),), blame=blame)

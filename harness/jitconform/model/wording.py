@@ -32,6 +32,8 @@ _KINDS = {
     Kind.NAN_DROPPED: "a number where there is NaN",
 }
 _SUBJECTS = {"gradients": "{} gradient", "invalid": "{} on invalid input"}
+_BACKENDS = ("JAX", "TensorFlow")
+"""What the port and the original are called in a Keras model."""
 _SYNONYMS = {"tensorflow": "tf"}
 SPELLINGS = {
     **{
@@ -58,7 +60,7 @@ _LONGEST_LIST, _GIST_WORDS = 300, 20
 
 
 def describe(result: Result, rerun: str | None = None) -> str:
-    """The verdict, the worst element, who is at fault, what was not seen, and how to rerun it."""
+    """Return the verdict, the worst element, who is at fault, what was not checked, and the rerun command."""
     name = (result.id or "").removeprefix(f"{result.suite}::")
     verdict = ", ".join(filter(None, (result.outcome, _not_allowed(result))))
     headline = f"{name} {verdict}" + (f": {result.message}" if result.message else _sensitivity(result))
@@ -71,10 +73,10 @@ def describe(result: Result, rerun: str | None = None) -> str:
 
 
 def led_by(result: Result, faults: Sequence[Fault]) -> Result:
-    """`result`, with the message, worst element and blame of the most serious of `faults`, which are its own."""
+    """Return `result` with the message, worst element and blame of the most serious of these faults of its own."""
     arrays = {path: place for place, path in enumerate(result.wrong_arrays)}
     positions = {(arrays.get(each.worst.array, 0), each.worst.index): each for each in faults if each.worst}
-    # Of equally serious faults, the first in the result.
+    # Among equally serious faults, take the one that comes first in the result.
     fault = max((positions[at] for at in sorted(positions)), key=lambda each: each.severity, default=None)
     if fault is None or fault.worst is None:
         return result
@@ -83,9 +85,11 @@ def led_by(result: Result, faults: Sequence[Fault]) -> Result:
 
 
 def blamed(result: Result) -> str:
-    """Who is at fault, in words. Empty if nobody is blamed."""
+    """Say who is at fault. Return an empty string if nobody is blamed."""
     if result.blame is Blame.PORT and result.has_reference:
         return "the function differs from its reference; turning XLA off will not help"
+    if result.across_backends:
+        return "TensorFlow and JAX compute different things; XLA is not the cause"
     return BLAME[result.blame] if result.blame else ""
 
 
@@ -127,18 +131,19 @@ def caveats_of(result: Result) -> list[tuple[str, str]]:
 
 
 def located(result: Result) -> Iterator[str]:
-    """The lines that name places in the user's code."""
+    """Yield the lines of a report that name source locations in the user's code."""
     return (words for words, _ in places(result))
 
 
 def places(result: Result) -> Iterator[tuple[str, Place | None]]:
     if first := result.first_difference:
-        own, other = ("function", "reference") if result.has_reference else ("port", "original")
-        yield f"the {own} first differs in {first.op}{at_line(first.place)}: {first.how}", first.place
+        own, other = ("the function", "the reference") if result.has_reference else ("the port", "the original")
+        own, other = _BACKENDS if result.across_backends else (own, other)
+        yield f"{own} first differs in {first.op}{at_line(first.place)}: {first.how}", first.place
         if first.original_op:
-            yield f"the {other} has {first.original_op}{at_line(first.original_place)}", first.original_place
-    for position, each in enumerate(result.wrong_piece):
-        yield f"{'and' if position else 'the first wrong piece is'} {each.op}{at_line(each.place)}", each.place
+            yield f"{other} has {first.original_op}{at_line(first.original_place)}", first.original_place
+    for at, each in enumerate(result.wrong_piece):
+        yield f"{'and' if at else 'the first wrong piece is'} {each.op}{at_line(each.place)}", each.place
     for blocker in result.blockers:
         yield f"{'changes meaning' if blocker.compiles else 'stops compilation'}: {blocker}", blocker.place
     for fault in result.explained_by:
@@ -170,6 +175,8 @@ def duration(seconds: float) -> str:
 
 
 def _unit(seconds: float) -> tuple[float, str]:
+    if seconds >= 120:
+        return 1 / 60, "min"
     return (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
 
 
@@ -182,21 +189,21 @@ def listed(names: Sequence[str]) -> str:
 
 
 def way_to_allow(result: Result) -> str | None:
-    """What would make the check accept the gaps that keep the result from passing."""
+    """Say which option would accept the gaps that keep the result from passing."""
     caveats = tuple(name for name in result.disallowed if name in result.caveats)
     return f"to accept it, pass allow={caveats!r}, or --jit-allow={','.join(caveats)}" if caveats else None
 
 
 def place(element: Element) -> str:
-    """An element by its inputs, or failing that by its position."""
-    return ", ".join(element.inputs) or _position(element)
+    """Name an element by its inputs, or by its position if it has none."""
+    return ", ".join(element.inputs) or position(element)
 
 
 def gist(result: Result) -> str:
     """The start of a message, without the names, dtypes and numbers that vary among failures with one cause."""
     message = result.message or ""
     if result.outcome is Outcome.CRASHED:
-        # Only a failed check says the same each time. Other last words are whatever was logged before.
+        # Only a failed C++ CHECK prints the same line each time. Any other crash ends on whatever was logged last.
         return "".join(re.findall(r"\w+\.(?:cc|h|cpp):\d+\]", message)[-1:])
     words = re.findall(r"[A-Za-z]+", re.sub(r"\[[^\]]*\]|\([^)]*\)|\{[^}]*\}|\S*[\d_/]\S*", " ", message))
     return " ".join([word for word in words if word not in ("half", "float", "double", "bool")][:_GIST_WORDS])
@@ -261,12 +268,12 @@ def counted(count: int, noun: str) -> str:
 
 
 def figure(number: float) -> str:
-    """To about three digits."""
+    """Format a number to about three digits."""
     return f"{number:,.0f}" if 100 <= number < 1e7 else f"{number:.3g}"
 
 
 def visible(text: str) -> str:
-    """`text` on one line, with an escape for whatever a terminal would obey or a reader could not see."""
+    """Return `text` on one line, with an escape for whatever a terminal would obey or a reader could not see."""
     return _escaped(" ".join(text.split()))
 
 
@@ -294,7 +301,8 @@ def _error_and_budget(element: Element) -> str:
     return f"{figure(element.error_ulp)} ULP, budget {figure(element.budget_ulp or 0)}"
 
 
-def _position(element: Element) -> str:
+def position(element: Element) -> str:
+    """Name an element by its array and its index, as in `result[0, 3]`."""
     return element.array + (str(list(element.index)) if element.index else "")
 
 
@@ -309,8 +317,9 @@ def _details(result: Result) -> Iterator[str]:
         # Without an eager value, these are the values of the two programs in double precision.
         is_of_programs = result.blame is Blame.PORT and worst.eager is None and not result.has_reference
         got, right = ("port", "original") if is_of_programs else ("compiled", "right")
+        got, right = _BACKENDS if result.across_backends else (got, right)
         values = [*worst.inputs, f"{got} {worst.compiled}", f"{right} {worst.right}", share]
-        yield f"{_position(worst)}: {'   '.join(values)}"
+        yield f"{position(worst)}: {'   '.join(values)}"
         if len(result.wrong_arrays) > 1:
             yield f"{len(result.wrong_arrays)} arrays are wrong, the first being {result.wrong_arrays[0]}"
         if result.blame:

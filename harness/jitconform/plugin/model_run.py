@@ -14,11 +14,13 @@ from jitconform.api.immediate import showing
 from jitconform.model.errors import CaseError, InputError, SetupError
 from jitconform.model.result import Result
 from jitconform.model.wording import visible
-from jitconform.plugin import RESULT, activate
+from jitconform.plugin import RESULT, activate, options
 from jitconform.plugin.items import CellItem
 from jitconform.plugin.recording import Recording
 from jitconform.reports import model_verdict, results_file
-from jitconform.reports.model_verdict import CheckedModel
+from jitconform.reports.models import screen
+from jitconform.reports.models.building import summarised
+from jitconform.reports.results_file import CheckedModel, RunRecord
 from jitconform.targets.checker import Checker
 from jitconform.targets.progress import Progress
 from jitconform.targets.target import Target
@@ -26,8 +28,8 @@ from jitconform.targets.workers import Limits
 
 
 class ModelRun:
-    def __init__(self, target: Target, options: Sequence[str], at_once: int) -> None:
-        self._target, self._options, self._at_once, self._scopes = target, options, at_once, ExitStack()
+    def __init__(self, target: Target, own_options: Sequence[str], at_once: int) -> None:
+        self._target, self._options, self._at_once, self._scopes = target, own_options, at_once, ExitStack()
         self._started: dict[pytest.Item, Future[Result]] = {}
         self._results: list[Result] = []
 
@@ -73,10 +75,17 @@ class ModelRun:
 
         self._checker.expect([item.cell for item in items])
         self._progress = Progress([item.cell for item in items])
-        unselected = [item.name for item in planned if item not in items]
-        self._recording.summary = CheckedModel(
-            self._target.name, self._checker.notes, self._checker.left_out, unselected
-        ).screen
+        # With one backend left out, the other is not compared with it, so a rerun must leave it out too.
+        chosen = [f"--jit-framework={each}" for each in options.on_command_line(session.config, "framework") or ()]
+        file_of_inputs = self._target.overrides.file
+        self._recording.model = CheckedModel(
+            self._target.name,
+            self._checker.inputs,
+            input_file=str(file_of_inputs) if file_of_inputs else None,
+            options=(*self._options, *chosen, *options.to_repeat(session.config)),
+            other_backends=tuple(self._checker.left_out),
+            unselected=tuple(item.name for item in planned if item not in items),
+        )
         return True
 
     def judged(self, item: CellItem) -> Result:
@@ -114,7 +123,8 @@ class ModelRun:
             item.cell.check != "gradients" and item.cell.case.name != "training" for item in (*done, waiting[0])
         ]
         if reporter and all(is_early[:-1]) and not is_early[-1]:
-            for line in model_verdict.so_far(self._results):
+            record = RunRecord(self._recording.environment, tuple(self._results), model=self._recording.model)
+            for line in screen.so_far(summarised(record), model_verdict.unqualified(self._results)):
                 reporter.write_line(line)
 
 

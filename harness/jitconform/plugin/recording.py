@@ -29,7 +29,7 @@ from jitconform.plugin.settings import Settings
 from jitconform.plugin.suites import is_built_in
 from jitconform.reports import outputs, results_file
 from jitconform.reports.environment import Environment
-from jitconform.reports.results_file import ErrorKind, RunError, RunRecord
+from jitconform.reports.results_file import CheckedModel, ErrorKind, RunError, RunRecord
 
 NOT_RUN = Result(Outcome.NOT_RUN, "the run ended first")
 
@@ -47,8 +47,8 @@ class Recording:
         """The ids of the items that were not selected. Under xdist, a worker reports them."""
         self.calls_heard = 0
         """How many compiled calls the tests made under `--jit-intercept`."""
-        self.summary: Callable[..., Iterator[str]] | None = None
-        """Stands in for `terminal.summary`."""
+        self.model: CheckedModel | None = None
+        """`jitconform check` sets this to its target."""
         self._results: dict[_Name, Result] = {}
         self._first_calls: dict[str, tuple[int, Result]] = {}
         self._record: RunRecord | None = None
@@ -105,9 +105,8 @@ class Recording:
         waiting = (labelled(item, NOT_RUN) for item in session.items)
         results = {_name(result): result for result in waiting} | self._results
         errors = (RunError(ErrorKind.STOPPED, "it is still going on, or was killed"),)
-        record = RunRecord(
-            self.environment, tuple(map(_without_values, results.values())), ExitCode.INTERRUPTED, errors
-        )
+        shared = tuple(map(_without_values, results.values()))
+        record = RunRecord(self.environment, shared, ExitCode.INTERRUPTED, errors, model=self.model)
         for path, text_of in self._outputs.items():
             outputs.update(path, text_of(record))
 
@@ -138,7 +137,7 @@ class Recording:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> Generator[None, None, None]:
-        """After pytest's own list of failures, however long, so that this is what stays on the screen."""
+        """Print the summary after pytest's own list of failures, so that the summary is what stays on the screen."""
         from jitconform.reports import terminal
 
         yield
@@ -146,8 +145,9 @@ class Recording:
             return
         # pytest itself says why it stopped. It has listed the rest too, which matter here only beside a score.
         said = (ErrorKind.STOPPED, *(() if record.results else (ErrorKind.COLLECTION, ErrorKind.TEST)))
-        record = replace(record, errors=tuple(e for e in record.errors if e.kind not in said or e == _SOME_NOT_RUN))
-        lines = list((self.summary or terminal.summary)(record, self._stale, verbose=self._config.get_verbosity() > 0))
+        if not record.model:  # A model's screen says exactly what its page says.
+            record = replace(record, errors=tuple(e for e in record.errors if e.kind not in said or e == _SOME_NOT_RUN))
+        lines = list(terminal.summary(record, self._stale, verbose=self._config.get_verbosity() > 0))
         if lines:
             terminalreporter.section("jitconform")
             terminalreporter.line("\n".join(lines).lstrip("\n"))
@@ -158,12 +158,12 @@ class Recording:
         # Files are still set aside only if the run was refused.
         for path in self._set_aside:
             outputs.restore(path)
-        # Not in the summary, which an option or an internal error can suppress.
+        # This is not part of the summary, since an option or an internal error can suppress that.
         for complaint in self._unwritten.values():
             print(complaint, file=sys.stderr)
 
     def _concluded(self, session: pytest.Session) -> RunRecord:
-        """The run's record, with the status that it should exit with."""
+        """Return the run's record, with the status that it should exit with."""
         log = self._config.pluginmanager.get_plugin("jitconform-log")
         assert isinstance(log, RunLog)
         results, status = (*self._results.values(), *log.calls()), int(session.exitstatus)
@@ -182,7 +182,9 @@ class Recording:
         elif not errors and not any(result.fails_the_run for result in results):
             errors = [RunError(ErrorKind.STATUS, f"pytest exited with status {status}")]
         repeated = self.calls_heard - sum(result.is_intercepted for result in results)
-        return RunRecord(self.environment, tuple(map(_without_values, results)), int(status), tuple(errors), repeated)
+        model = self.model and replace(self.model, stale=tuple(entry.name for entry in self._stale))
+        shared = tuple(map(_without_values, results))
+        return RunRecord(self.environment, shared, int(status), tuple(errors), repeated, model)
 
     def _why_no_verdict(self, session: pytest.Session) -> str | None:
         """Say why a run in which nothing failed has not passed either."""
@@ -219,7 +221,7 @@ class Recording:
         return any(options.on_command_line(self._config, name) for name in names)
 
     def _errors(self, log: RunLog, session: pytest.Session) -> Iterator[RunError]:
-        """What pytest has seen go wrong, other than in a cell."""
+        """Yield what pytest has seen go wrong, other than in a cell."""
         yield from (RunError(ErrorKind.COLLECTION, why, nodeid or ".") for nodeid, why in log.uncollected.items())
         if log.internal_error:
             yield RunError(ErrorKind.INTERNAL, log.internal_error)
@@ -255,12 +257,12 @@ def _without_values(result: Result) -> Result:
 
 
 def _name(result: Result) -> _Name:
-    """What identifies a result. An id alone could be shared by a user's file and a built-in suite of the same name."""
+    """Return a result's key. The id is not enough, since a user's file may have the name of a built-in suite."""
     return result.id, result.nodeid
 
 
 def _graver(earlier: Result, later: Result) -> Result:
-    """One result from two reports of an item, as for subtests. A new failure stands, and known ones add up."""
+    """Join two reports of one item, as subtests give. A new failure stands, and known ones add up."""
     if earlier.ok or earlier.outcome is Outcome.NOT_RUN:
         return later
     if later.ok or not earlier.known:

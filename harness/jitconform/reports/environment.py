@@ -22,7 +22,7 @@ _FLAGS = (
     *("JAX_ENABLE_X64", "JAX_DEFAULT_MATMUL_PRECISION", "JAX_DEFAULT_PRNG_IMPL", "JAX_DISABLE_JIT", "JAX_PLATFORMS"),
     REHEARSAL,
 )
-"""The environment variables that change what is compiled. A list, since others may hold anything."""
+"""The environment variables that change what is compiled. Only these are recorded, since others may hold secrets."""
 _VECTOR_UNITS = ("avx512f", "avx2", "avx", "sve", "asimd")
 
 
@@ -36,7 +36,7 @@ class KnownFault:
     severity: Severity | None = None
     way_round: str | None = None
     versions: str | None = None
-    """In words."""
+    """The releases that have the fault, in words."""
     part_of: str | None = None
 
     @classmethod
@@ -46,8 +46,12 @@ class KnownFault:
 
     @property
     def link(self) -> str | None:
-        """`upstream`, if it is a web address that can stand in Markdown or a page as it is."""
-        return self.upstream if re.fullmatch(r"https?://[\w./#?=&%+:~-]+", self.upstream or "", re.ASCII) else None
+        return web_address(self.upstream)
+
+
+def web_address(text: str | None) -> str | None:
+    """Return `text` if it is a web address that can stand in Markdown or a page as it is."""
+    return text if re.fullmatch(r"https?://[\w./#?=&%+:~-]+", text or "", re.ASCII) else None
 
 
 @dataclass(frozen=True)
@@ -55,15 +59,15 @@ class Environment:
     """The versions, the machine and the options of a run. It names no host and no user."""
 
     versions: Mapping[str, str | None] = field(default_factory=dict)
-    """Of jitconform, tensorflow, jax, jaxlib, numpy, scipy and ml_dtypes; null for one that is missing."""
+    """The versions of jitconform, tensorflow, jax, jaxlib, numpy, scipy and ml_dtypes. A missing one is null."""
     python: str | None = None
-    """Its version."""
+    """Python's version."""
     platform: str | None = None
     """The system, and the processor's architecture."""
     cpu: str | None = None
-    """The model, and the widest vector instructions that it has."""
+    """The processor's model, and the widest vector instructions that it has."""
     gpu: str | None = None
-    """The model, if the run used one."""
+    """The GPU's model, if the run used one."""
     devices: tuple[str, ...] = ()
     """The devices that the run selected."""
     flags: Mapping[str, str] = field(default_factory=dict)
@@ -101,7 +105,7 @@ class Environment:
         return (framework in FRAMEWORKS and self.versions.get(FRAMEWORKS[framework].module)) or "(missing)"
 
     def facts(self) -> dict[str, str]:
-        """Every setting but the ledger, as its name and its value in words."""
+        """Return every setting but the ledger, as its name and its value in words."""
         facts = {**self.versions, "python": self.python, "platform": self.platform, "cpu": self.cpu, "gpu": self.gpu}
         facts |= {"devices": ", ".join(self.devices), **self.flags, "seed": str(self.seed), "depth": self.depth}
         facts |= {"shard": str(self.shard or ""), "no-caveats": "on" if self.no_caveats else ""}
@@ -109,7 +113,7 @@ class Environment:
 
 
 def _processor() -> str | None:
-    """The model, and the widest vector instructions, by which XLA chooses its code."""
+    """Return the processor's model and its widest vector instructions, by which XLA chooses its code."""
     source = Path("/proc/cpuinfo")
     text = source.read_text() if source.exists() else ""
     model, words = re.search(r"^model name\s*: (.*)", text, re.MULTILINE), set(text.split())

@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from html import escape
 
 from jitconform.model.wording import counted, shortened, visible
 from jitconform.reports.environment import KnownFault
 from jitconform.reports.groups import CellGroup, Document, Section, caveats, new_failures
+from jitconform.reports.models import summary as model
+from jitconform.reports.models.building import summarised
 from jitconform.reports.results_file import RunRecord
 from jitconform.reports.scores import Score, Standing, scoreboard
 
 _MOST_GROUPS, _LONGEST_CELL = 100, 500
-"""Unless all is asked for. With these, a job summary stays within GitHub's 1 MiB."""
+"""These limits keep a job summary within GitHub's 1 MiB. `--all` lifts them."""
 
 # An underscore inside a word is plain already. The colon and the dot would make links and emoji.
 _SPECIAL = re.compile(r"[\\`*\[\]|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//|[\w+-]+:)|(?<=www)\.")
@@ -22,7 +25,7 @@ def text(words: str) -> str:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]], numeric: Iterable[int] = ()) -> str:
-    """A table of cells that are Markdown already. `numeric` are the columns to align to the right."""
+    """Lay out cells that are Markdown already. `numeric` are the columns to align to the right."""
     rule = ["--:" if column in numeric else "---" for column in range(len(headings))]
     return "\n".join(f"| {' | '.join(row)} |" for row in (headings, rule, *rows))
 
@@ -33,7 +36,9 @@ def render(document: Document, *, everything: bool = False) -> str:
 
 
 def summary(record: RunRecord) -> str:
-    """A run's verdict and errors, its score, the failures that the ledger does not know, and the caveats."""
+    """Return a model's summary; or a run's verdict, errors and score, its new failures, and its caveats."""
+    if record.model:
+        return "\n\n".join(filter(None, _model(summarised(record)))) + "\n"
     record = record.readable()
     board = scoreboard(record)
     headings = ["Suite", *(text(record.environment.title(name)) for name in board.frameworks)]
@@ -45,6 +50,34 @@ def summary(record: RunRecord) -> str:
         *_sections([new_failures(record), caveats(record)], everything=False),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _model(summary: model.ModelSummary) -> Iterator[str]:
+    yield from (f"## {text(summary.name)}", f"**{text(summary.verdict)}**", _list(summary.inputs))
+    yield from (_model_table(summary.checks), _list(summary.evidence))
+    for section in (*summary.failures, *summary.limits):
+        yield from (f"### {text(section.title)}", _list(section.lines))
+    yield _model_table(summary.speeds)
+    for chart in summary.charts:
+        rows = ([text(words) for words in (row.name, row.error, row.budget, row.remark)] for row in chart.rows)
+        yield f"<details><summary>{escape(visible(chart.title))}</summary>"
+        yield from (text(chart.note), table(("", "error", "budget", ""), rows, numeric=[1, 2]), "</details>")
+    yield ", ".join(text(f"{line.label} {line.text}") for line in summary.environment)
+
+
+def _model_table(given: model.Table) -> str:
+    rows = [[text(entry.text) for entry in row] for row in given.rows]
+    return table(list(map(text, given.headings)), rows) if rows else ""
+
+
+def _list(lines: Iterable[model.Line]) -> str:
+    def item(line: model.Line) -> str:
+        words = f"**{text(line.label)}:** " * bool(line.label) + text(line.text) + f" <{line.link}>" * bool(line.link)
+        # An indented block needs no fence, so nothing in the code can end it.
+        code = line.code if line.code.isprintable() else visible(line.code)
+        return f"- {words}".rstrip() + f"\n\n      {code}\n" * bool(code)
+
+    return "\n".join(map(item, lines)).rstrip()
 
 
 def _sections(found: Sequence[Section], everything: bool) -> Iterator[str]:

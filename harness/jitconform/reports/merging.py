@@ -17,7 +17,7 @@ _MAY_DIFFER = ("cpu", "shard")
 
 
 def difference(one: Environment, other: Environment) -> str | None:
-    """What makes two environments' results unfit to stand in one file, as in `jax (0.10.2 and 0.12.1)`."""
+    """Say why two environments' results cannot share a file, as in `jax (0.10.2 and 0.12.1)`. None if they can."""
     left, right = one.facts(), other.facts()
     names = [name for name in left | right if name not in _MAY_DIFFER and left.get(name) != right.get(name)]
     found = [f"{name} ({left.get(name, 'none')} and {right.get(name, 'none')})" for name in names]
@@ -27,14 +27,14 @@ def difference(one: Environment, other: Environment) -> str | None:
 
 
 def merged(parts: Sequence[tuple[str, RunRecord]]) -> RunRecord:
-    """The whole run, from its shards, each with the name of its file. Raises `InputError`."""
+    """Join the shards, each given with its file's name. Raise `InputError` unless they make up one whole run."""
     shards = _by_shard(parts)
     first_name, first = parts[0]
     for name, part in parts:
         if found := difference(first.environment, part.environment):
             raise InputError(f"{first_name} and {name} are from different environments: {found}")
 
-    # Calls of `check` go with their tests, and are not dealt out. Those in a shared fixture may be in every shard.
+    # Calls of `check` go with their tests, and are not sharded. Those in a shared fixture may be in every shard.
     calls = grouped((r for _, part in parts for r in part.results if r.caller), lambda result: result.id)
     results = tuple(result for _, part in parts for result in part.results if not result.caller)
     if not results and not calls:
@@ -55,9 +55,11 @@ def merged(parts: Sequence[tuple[str, RunRecord]]) -> RunRecord:
     statuses = [run.status for run in runs if run.status is not None]
     errors = tuple(dict.fromkeys(error for run in runs for error in run.errors))
     environment = replace(first.environment, cpu=processors or None, shard=None)
-    return RunRecord(
-        environment, results, max(statuses, default=None), errors, sum(part.repeated_calls for _, part in parts)
-    )
+    repeated_calls, model = sum(part.repeated_calls for _, part in parts), first.model
+    if model:  # Each shard counts the other shards' cells as left out.
+        ran = {(result.nodeid or "").rpartition("::")[2] for result in results}
+        model = replace(model, unselected=tuple(name for name in model.unselected if name not in ran))
+    return RunRecord(environment, results, max(statuses, default=None), errors, repeated_calls, model)
 
 
 def _by_shard(parts: Sequence[tuple[str, RunRecord]]) -> dict[Shard, tuple[str, RunRecord]]:

@@ -12,6 +12,7 @@ from typing import Any, Self
 import msgspec
 
 from jitconform.model.errors import InputError
+from jitconform.model.findings import ModelInputs
 from jitconform.model.result import Result
 from jitconform.model.wording import shortened
 from jitconform.reports import outputs
@@ -75,18 +76,40 @@ class RunError:
 
 
 @dataclass(frozen=True)
+class CheckedModel:
+    """The target of `jitconform check`, and how it was checked."""
+
+    name: str
+    """The target as it was typed."""
+    inputs: tuple[ModelInputs, ...] = ()
+    """What each of its functions was called on."""
+    input_file: str | None = None
+    """The file of `--inputs`, as it was typed."""
+    options: tuple[str, ...] = ()
+    """The options that a rerun needs, as they were typed."""
+    other_backends: tuple[str, ...] = ()
+    """Each backend that was not tried, and why, in words."""
+    unselected: tuple[str, ...] = ()
+    """The names of the cells that an option such as `-k` left out."""
+    stale: tuple[str, ...] = ()
+    """The names of the ledger entries whose cells ran and no longer fail that way."""
+
+
+@dataclass(frozen=True)
 class RunRecord:
     """What a results file holds."""
 
     environment: Environment
     results: tuple[Result, ...]
-    """Ordered by id."""
+    """The results, in the order of their ids."""
     status: int | None = None
     """pytest's exit status. None in a file from before statuses and caveats were recorded."""
     errors: tuple[RunError, ...] = ()
     """Whatever failed the run, other than a cell. The first four kinds cut a run short."""
     repeated_calls: int = 0
     """Under `--jit-intercept`, how many calls were not judged because they repeat a trace and its signature."""
+    model: CheckedModel | None = None
+    """What `jitconform check` was run on. Any other run leaves this out."""
 
     @property
     def passed(self) -> bool:
@@ -99,20 +122,20 @@ class RunRecord:
         return "No cell failed in a new way" if self.status is None else "The run passed"
 
     def complaints(self, *, everything: bool = False) -> list[str]:
-        """The run's errors, a line each."""
+        """Return the run's errors, one to a line."""
         shown = self.errors if everything else self.errors[:_MOST_ERRORS]
         hidden = len(self.errors) - len(shown)
         return [*map(str, shown), *([f"and {hidden:,} more"] if hidden else [])]
 
     def shareable(self) -> Self:
-        """The record in the order of ids, and with messages that are the same on any machine."""
+        """Return the record in the order of ids, and with messages that are the same on any machine."""
         ordered = sorted(self.results, key=lambda result: (result.id or "", result.nodeid or ""))
         errors = {replace(error, message=scrubbed(error.message)) for error in self.errors}
         in_order = sorted(errors, key=lambda error: (list(ErrorKind).index(error.kind), str(error)))
         return replace(self, results=tuple(map(_scrubbed, ordered)), errors=tuple(in_order))
 
     def readable(self, beside: Iterable[Result] = ()) -> Self:
-        """The shareable record, with `suite::` before a case whose name is another suite's too, here or `beside`."""
+        """Return the shareable record, with `suite::` before a case name that two suites share, here or `beside`."""
         record = self.shareable()
         suites = Counter(case for case, _ in {(r.case, r.suite) for r in (*record.results, *beside)})
         named = (
@@ -129,7 +152,7 @@ UNFINISHED = RunRecord(
 
 
 def encode(value: Any) -> Any:
-    """A result, or any other part of a record, in the types of strict JSON, which are also all that xdist sends."""
+    """Convert a result, or any other part of a record, to the types of strict JSON. xdist can send only those."""
     # msgspec's own JSON would turn NaN into null, and refuses the lone surrogates that a message may have.
     builtins = msgspec.to_builtins(value, enc_hook=lambda numpy_scalar: numpy_scalar.item())
     return json.loads(json.dumps(builtins), parse_constant=NON_FINITE.get)
@@ -141,15 +164,14 @@ def decode(data: Mapping[str, Any]) -> Result:
 
 
 def text_of(record: RunRecord) -> str:
-    """The file's content. It has one result to a line, for `grep` and for version control."""
+    """Return the file's content. It has one result to a line, for `grep` and for version control."""
     record = record.shareable()
 
     def line(value: Any) -> str:
         return json.dumps(encode(value), separators=(",", ":"))
 
-    head = (
-        f'"{name}":{line(getattr(record, name))},\n' for name in ("status", "errors", "repeated_calls", "environment")
-    )
+    names = ("status", "errors", "repeated_calls", "environment", *["model"] * bool(record.model))
+    head = (f'"{name}":{line(getattr(record, name))},\n' for name in names)
     results = ",\n".join(map(line, record.results))
     return f'{{"format":{FORMAT},\n{"".join(head)}"results":[\n{results}\n]}}\n'
 
@@ -159,7 +181,7 @@ def write(path: Path, record: RunRecord) -> None:
 
 
 def read(path: Path) -> RunRecord:
-    """Raises `InputError` for a file that is unreadable, cut short, damaged, foreign or of a later format."""
+    """Read a results file. Raise `InputError` if it is unreadable, damaged, foreign or of a later format."""
     document = _document(path)
     found = document.get("format") if isinstance(document, dict) else None
     if type(found) is not int or found < 1:
@@ -195,7 +217,7 @@ def _document(path: Path) -> Any:
 
 
 def _migrated(result: Result) -> Result:
-    """A result of the first release, with two fields that it had only as text. Nothing else parses a result."""
+    """Fill in two fields that a result of the first release had only as text. Nothing else parses a result."""
     lead = f"{result.suite}::{result.case}[{result.check}-{result.framework}-{result.device}-"
     if not result.tested_dtype and (result.id or "").startswith(lead):
         result = replace(result, tested_dtype=re.split(r"[]-]", str(result.id).removeprefix(lead))[0])

@@ -21,7 +21,7 @@ _GAP, _MOST_LINES = 2, 3
 
 
 def size() -> tuple[int, int]:
-    """The terminal's columns and lines. A log, which has no size, gets a roomy screen's."""
+    """Return the terminal's columns and lines. A log has no size, and gets 120 by 40."""
     columns, lines = shutil.get_terminal_size((120, 40))
     return max(columns, 60), max(lines, 24)
 

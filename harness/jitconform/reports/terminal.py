@@ -16,6 +16,8 @@ from jitconform.model.wording import counted, describe, rerun_command, shortened
 from jitconform.reports import screen
 from jitconform.reports.environment import Environment
 from jitconform.reports.groups import Section, caveats, is_new_failure, new_failures
+from jitconform.reports.models import screen as model_screen
+from jitconform.reports.models.building import summarised
 from jitconform.reports.results_file import RunRecord
 from jitconform.reports.scores import Standing, by_suite, frameworks_of, standing, tallies
 
@@ -36,7 +38,10 @@ _ALWAYS = ("conforms", "passed", "known", "FAILED")
 
 
 def summary(record: RunRecord, stale: Sequence[Entry], *, verbose: bool = False) -> Iterator[str]:
-    """The lines of the summary. Unless it is `verbose`, each list is cut to a few."""
+    """Yield the lines of the summary. Unless it is `verbose`, each list is cut to a few entries."""
+    if record.model:
+        yield from model_screen.lines(summarised(record), verbose=verbose)
+        return
     width, _ = screen.size()
     if items := [result for result in record.results if not result.caller]:
         table = _table(items, record.environment, _WIDE)
@@ -69,7 +74,7 @@ def summary(record: RunRecord, stale: Sequence[Entry], *, verbose: bool = False)
 
 
 def _calls(calls: Sequence[Result]) -> str:
-    """A failure that its test read, and passed all the same, is one that the test expected."""
+    """Count the calls of `check`. A failure is left out if its test read the report and passed, so expected it."""
     counts = Counter(standing(r) for r in calls if not (r.xfail and r.was_read))
     parts = {**_NARROW, "failed in a test that never read the report": [Standing.EXPECTED]}
     totals = ", ".join(f"{n:,} {name}" for name, some in parts.items() if (n := sum(counts[each] for each in some)))
@@ -91,7 +96,7 @@ def version_notes(record: RunRecord) -> Iterator[str]:
 
 
 def _intercepted(results: Sequence[Result], repeated: int, verbose: bool) -> Iterator[str]:
-    """Their tests have passed, so pytest has shown none of these failures."""
+    """Count the intercepted calls, and show their failures. pytest has shown none, since their tests passed."""
     judged = [result for result in results if result.outcome is not Outcome.SKIPPED]
     counts = Counter("FAILED" if r.fails_the_run else "known" if r.known else str(r.outcome) for r in judged)
     totals = ", ".join(f"{n:,} {name}" for name, n in counts.most_common())
@@ -110,7 +115,7 @@ def _intercepted(results: Sequence[Result], repeated: int, verbose: bool) -> Ite
 
 
 def _suites(results: Sequence[Result]) -> Mapping[str, Sequence[Result]]:
-    """The results for each row. Where there are too many suites, those with new failures keep their rows."""
+    """Return the results for each row. Where there are too many suites, those with new failures keep their rows."""
     suites = by_suite(results, _MOST_SUITES)
     if len(suites) <= _MOST_SUITES:
         return suites
@@ -139,7 +144,7 @@ def _table(results: Sequence[Result], environment: Environment, headings: _Headi
 
 
 def _section(section: Section, width: int, most: int | None) -> Iterator[str]:
-    """About `most` lines. Where there are few groups, each may take several."""
+    """Yield about `most` lines. Where there are few groups, each may take several."""
     if shown := section.groups[:most]:
         rows = screen.Rows(shown, width)
         yield f"\n{section.title}: {counted(section.cells, 'cell')}"

@@ -11,7 +11,7 @@ from threading import Lock
 from jitconform import backends
 from jitconform.model.case import CHECKS, Cell
 from jitconform.model.errors import InputError
-from jitconform.model.findings import InvalidInput
+from jitconform.model.findings import InvalidInput, ModelInputs
 from jitconform.model.gaps import Caveat, Effect, Gap, Note
 from jitconform.model.policy import Policy
 from jitconform.model.result import Outcome, Result
@@ -37,12 +37,12 @@ class Checker(AbstractContextManager["Checker"]):
         self._jobs: dict[str, Job] = {}
         self._offers: dict[str, LoadedTarget] = {}
         self._absent: dict[str, Gap] = {}
-        """By framework, why the target was not loaded under it."""
+        """Why the target was not loaded, for each framework under which it was not."""
         self._missing: list[str] = []
         self._exports: dict[str, Export] = {}
         self._exporting = Lock()
         self._ports: set[str] = set()
-        """The names of the cases of which a cell that is to run needs TensorFlow's graph."""
+        """The names of the cases whose JAX cells will need TensorFlow's saved graph."""
 
     def __exit__(self, *_: object) -> None:
         self._scopes.close()
@@ -50,7 +50,10 @@ class Checker(AbstractContextManager["Checker"]):
     def load(
         self, frameworks: Sequence[str], during: Callable[[str], AbstractContextManager[object]] = nullcontext
     ) -> None:
-        """Raises `InputError` if the target runs in none of them. Each step is taken in the scope `during(words)`."""
+        """Load the target under each framework, and raise `InputError` if it runs under none.
+
+        Each load happens inside `during(words)`, which can show the words as progress.
+        """
         wanted = [name for name in KERAS_BACKENDS if name in frameworks and not backends.why_missing(name)]
         if self.target.is_saved_model and "tf" not in wanted:
             lack = backends.why_missing("tf")
@@ -80,12 +83,12 @@ class Checker(AbstractContextManager["Checker"]):
             raise InputError(self._why_unusable())
 
     @property
-    def notes(self) -> list[str]:
-        return list(dict.fromkeys(note for offer in self._offers.values() for note in offer.notes))
+    def inputs(self) -> tuple[ModelInputs, ...]:
+        return tuple(dict.fromkeys(each for offer in self._offers.values() for each in offer.described_inputs))
 
     @property
     def left_out(self) -> list[str]:
-        """In words, the backends of a Keras model that are not installed or not wanted."""
+        """The backends of a Keras model that are not installed or not wanted, each with the reason."""
         return self._missing if any(offer.is_keras for offer in self._offers.values()) else []
 
     def cells(self) -> list[Cell]:
@@ -168,7 +171,7 @@ class Checker(AbstractContextManager["Checker"]):
                 why = f"checking it {_death(result)}".replace("crashed: stopped", "was stopped")
                 return _without_a_verdict(cell, policy, Gap(Caveat.NOT_CHECKED, Effect.NO_VERDICT, why, advice))
             if result.ok and result.elements and cell.check == "values" and cell.case.name != "training":
-                # In a call of its own, so that a crash on an invalid input does not take the verdict with it.
+                # This is a separate call, so that a crash on an invalid input does not lose the verdict.
                 found = worker.supervised.call(serving.on_invalid_inputs, job, cell, result, follows_on=True)
                 if isinstance(found, Result):
                     found = (InvalidInput("an input is invalid", "may raise", _death(found), is_changed=True),)
@@ -191,7 +194,7 @@ def _death(result: Result) -> str:
 
 
 def _described(worker: ModelWorker, job: Job) -> LoadedTarget | Gap:
-    """A model need not be written for both backends. But if its worker dies while loading it, nobody knows."""
+    """Load the target. A model need not suit both backends, but a worker that dies loading it leaves no verdict."""
     found = worker.supervised.call(serving.described, job)
     if isinstance(found, LoadedTarget):
         return found

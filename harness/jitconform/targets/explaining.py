@@ -47,7 +47,7 @@ def _judged(job: Job, outline: Cell, policy: Policy, folder: Path, absltest: boo
 
 
 def _until_it_dies(job: Job, outline: Cell, result: Result, folder: Path, absltest: bool) -> None:
-    """Leave the script of each of the cell's calls before that is made. Returning means that none is fatal."""
+    """Make the cell's calls, and save each one's script first. If this returns, no call killed the process."""
     how = partial(_loading, job, outline.case.name, folder)
     with checks.checking():
         for trial in trials(serving.cell_of(job, outline), job.seed):
@@ -57,7 +57,7 @@ def _until_it_dies(job: Job, outline: Cell, result: Result, folder: Path, abslte
 
 
 def _loading(job: Job, name: str, folder: Path) -> Loading:
-    """`name` is the case's. Whatever a script cannot make again is left in `folder`."""
+    """Say how a script loads and calls the case `name`. Weights that it cannot make again are saved in `folder`."""
     target = serving.loaded(job)
     seeds = ["random.seed(0)", "np.random.seed(0)", *["tf.random.set_seed(0)"] * (job.framework == "tf")]
     statements = [*seeds, *_statements(job, folder)]

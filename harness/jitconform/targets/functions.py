@@ -11,7 +11,7 @@ from jitconform.model.errors import InputError
 from jitconform.model.nests import mapped, named_leaves
 from jitconform.model.place import Place
 from jitconform.targets import production
-from jitconform.targets.inputs import Input, Unsuitable, described
+from jitconform.targets.inputs import Input, Unsuitable, summarised
 from jitconform.targets.jobs import Caller, Job, LoadedTarget, inputs_in, outline, saved_models, values_of
 
 
@@ -25,20 +25,23 @@ class Functions:
         if traced == {} or not (traced or callable(value)):
             raise InputError(f"{job.target.name} has no function to call, nor a signature")
         self._cases: dict[str, Case] = {}
-        notes = []
+        described = []
         for key, function in (traced or {"": value}).items():
             caller = Caller(job.framework, function if traced else _returning_arrays(job, function))
             nest = job.settled(caller, _signature(function, is_traced=bool(traced)))
             name, inputs, (args, kwargs) = key or job.target.name.rpartition(":")[2], inputs_in(nest), values_of(nest)
             usage = production.for_inference(inputs)
             self._cases[name] = job.case(name, usage, **{job.framework: function}, args=args, kwargs=kwargs)
-            notes.append(f"Inputs of {name}: {described(inputs)}")
-        self.offer = LoadedTarget(list(map(outline, self._cases.values())), notes)
+            described.append(summarised(inputs, name))
+        self.offer = LoadedTarget(list(map(outline, self._cases.values())), described)
 
     def case(self, job: Job, name: str) -> Case:
         return self._cases[name]
 
     def named(self, place: Place) -> Place:
+        return place
+
+    def layer_of(self, place: Place) -> Place:
         return place
 
 
@@ -48,7 +51,7 @@ def required_parameters(function: Function) -> Mapping[str, inspect.Parameter]:
 
 
 def _returning_arrays(job: Job, function: Function) -> Function:
-    """Each framework takes some of the other's arrays. What a function returns shows whose it is."""
+    """Wrap a function to raise unless it returns this framework's arrays. Each framework accepts the other's."""
 
     def checked(*args: Any, **kwargs: Any) -> Any:
         result = function(*args, **kwargs)

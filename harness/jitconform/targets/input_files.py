@@ -52,7 +52,7 @@ class InputFile:
         return {key: key.partition(".")[2] for key in self.arrays if key.startswith(f"{_LABELS}.")}
 
     def _key_of_labels(self, names: Sequence[str]) -> str | None:
-        """They are called `labels`. Or else they come last, after all the inputs, as in `np.savez(file, x, y)`."""
+        """Find the array `labels`, or else one that follows all the inputs, as in `np.savez(file, x, y)`."""
         if _LABELS in self.arrays and _LABELS not in names:
             return _LABELS
         *others, last = [key for key in self.arrays if key not in self._by_output] or [""]

@@ -11,6 +11,7 @@ import numpy as np
 from jitconform.model import dtypes, generators
 from jitconform.model.dtypes import Array, DType
 from jitconform.model.errors import InputError
+from jitconform.model.findings import ModelInputs
 from jitconform.model.run import Raised, Run
 from jitconform.model.wording import suggestion
 from jitconform.targets import ids, input_files
@@ -21,7 +22,7 @@ T = TypeVar("T")
 Shape: TypeAlias = tuple[int | None, ...]
 
 _OPEN_SIZES = (generators.OPEN_SIZE, 32, 96, 224)
-"""Tried in turn for the open axes but the first, since a network that pools needs room."""
+"""These are tried in turn for each unknown size after the batch, since a network that pools needs a large input."""
 _LARGE_EXAMPLE, _SMALL_BATCH = 10_000, 2
 _USUAL_INTEGERS = 100
 
@@ -45,7 +46,7 @@ class Input:
     table: int | None = None
     """How many ids there are, if it indexes a table."""
     array: Array | None = None
-    """Of a ragged input, the values of all rows."""
+    """For a ragged input this holds the values of all rows."""
     row_splits: Array | None = None
     is_given: bool = False
 
@@ -102,7 +103,7 @@ Runner: TypeAlias = Callable[[Sequence[Input]], Run]
 
 def settled(inputs: Sequence[Input], overrides: InputOverrides, run: Runner, seed: int = 0) -> list[Input]:
     """Return the inputs, each with an array. Raises `Unsuitable` if the function takes none that were tried."""
-    inputs = _as_wished(inputs, overrides)
+    inputs = _overridden(inputs, overrides)
     sizes = _OPEN_SIZES if any(any(each.open_axes) and not each.is_given for each in inputs) else _OPEN_SIZES[:1]
     failures = []
     for size, filling in ((size, filling) for size in sizes for filling in (1, 0)):
@@ -123,6 +124,10 @@ def described(inputs: Sequence[Input]) -> str:
     return "; ".join(map(str, inputs))
 
 
+def summarised(inputs: Sequence[Input], function: str = "") -> ModelInputs:
+    return ModelInputs(described(inputs) or "none", tuple(each.name for each in inputs if not each.is_given), function)
+
+
 def _batch(inputs: Sequence[Input], size: int) -> int:
     """Inputs that are drawn get the batch of one that is given."""
     for each in (each for each in inputs if each.is_given and 0 in each.open_axes):
@@ -132,7 +137,7 @@ def _batch(inputs: Sequence[Input], size: int) -> int:
 
 
 def _probe(spec: Input, batch: int, size: int, filling: int) -> Input:
-    """Integers with no range are all `filling`, which any table is likely to have."""
+    """Draw an input for a first call. Integers with no range are all `filling`, an id that any table should have."""
     drawn = spec.drawn(np.random.default_rng(0), batch, size)
     kind = dtypes.kind(drawn.values.dtype)
     if spec.is_given or spec.range or kind == "string" or (filling and kind != "integer"):
@@ -163,7 +168,7 @@ def _with_ids(spec: Input, probes: Sequence[Input], at: int, run: Runner) -> Inp
     return replace(spec, holds_ids=True, range=spec.range or (None if spec.is_given else (0, most)))
 
 
-def _as_wished(inputs: Sequence[Input], overrides: InputOverrides) -> list[Input]:
+def _overridden(inputs: Sequence[Input], overrides: InputOverrides) -> list[Input]:
     names = [each.name for each in inputs]
     shapes, ranges = _by_input("--shape", overrides.shapes, names), _by_input("--range", overrides.ranges, names)
     kinds = _by_input("--dtype", overrides.dtypes, names)
@@ -172,16 +177,16 @@ def _as_wished(inputs: Sequence[Input], overrides: InputOverrides) -> list[Input
     found = []
     for each in inputs:
         dtype = dtypes.resolve(kinds[each.name]) if each.name in kinds else each.dtype
-        wished = replace(each, dtype=dtype, signature=each.signature or each.shape, range=ranges.get(each.name))
+        changed = replace(each, dtype=dtype, signature=each.signature or each.shape, range=ranges.get(each.name))
         if each.name in arrays:
-            wished = holding(wished, arrays[each.name])
+            changed = holding(changed, arrays[each.name])
         elif each.name in shapes:
-            _require_fit(wished := replace(wished, shape=shapes[each.name]), shapes[each.name], each)
-        if wished.shape is None:
+            _require_fit(changed := replace(changed, shape=shapes[each.name]), shapes[each.name], each)
+        if changed.shape is None:
             raise InputError(
                 f"the shape of {each.name} is not known; give --shape {each.name}=8,16 or --inputs FILE.npz"
             )
-        found.append(wished)
+        found.append(changed)
     return found
 
 
@@ -196,11 +201,11 @@ def holding(spec: Input, given: Given) -> Input:
     return replace(held, shape=shape if spec.shape is None else spec.shape, is_given=True)
 
 
-def _require_fit(wished: Input, shape: Shape, declared: Input) -> None:
+def _require_fit(changed: Input, shape: Shape, declared: Input) -> None:
     wanted = declared.shape
     pairs = zip(shape, wanted or (), strict=False)
     if wanted is not None and not (len(shape) == len(wanted) and all(size in (None, own) for own, size in pairs)):
-        raise InputError(f"{wished} does not fit the signature's {declared}")
+        raise InputError(f"{changed} does not fit the signature's {declared}")
 
 
 def _converted(name: str, array: Array, dtype: DType | None) -> Array:
@@ -219,7 +224,7 @@ def _converted(name: str, array: Array, dtype: DType | None) -> Array:
 
 
 def _by_input(option: str, given: Sequence[tuple[str | None, T]], names: Sequence[str], hint: str = "") -> dict[str, T]:
-    """Values without a name go to the inputs in order."""
+    """Return an option's values by input. Those without a name go to the inputs in order."""
     unnamed = [value for name, value in given if name is None]
     if len(unnamed) > len(names):
         raise InputError(f"{option} is given {len(unnamed)} times, but the inputs are: {', '.join(names) or 'none'}")

@@ -13,6 +13,7 @@ from jitconform.backends.references import reachable
 from jitconform.checks.subject import Subject
 from jitconform.model.arguments import Arguments
 from jitconform.model.case import Case, Function, NativeCase
+from jitconform.model.findings import ModelInputs
 from jitconform.model.gaps import Gap
 from jitconform.model.nests import flatten, mapped
 from jitconform.model.place import Place
@@ -28,13 +29,12 @@ class LoadedTarget:
     """What a loaded target has to check in one framework."""
 
     cases: Sequence[Case] = ()
-    """They have no function, and serve only to name their cells."""
-    notes: Sequence[str] = ()
-    """For the user: the inputs that were drawn."""
+    """These cases have no function, and serve only to name their cells."""
+    described_inputs: Sequence[ModelInputs] = ()
     inputs: Any = None
-    """Of a Keras model, the nest of `Input`s that it is called on."""
+    """The pytree of `Input`s that a Keras model is called on. None for any other target."""
     gaps: Sequence[Gap] = ()
-    """What every verdict on it lacks."""
+    """The gaps that all of its results have."""
 
     @property
     def is_keras(self) -> bool:
@@ -50,12 +50,12 @@ class Export:
     trainable: Collection[str] = ()
     """The names of those that are trainable. A backend may differ on a layer that its model has frozen."""
     failure: str | None = None
-    """Why there is none."""
+    """Why the graph could not be saved, if it could not."""
 
 
 @dataclass(frozen=True)
 class Job:
-    """A target in one worker."""
+    """What a worker needs to load a target under one framework."""
 
     target: Target
     framework: str
@@ -67,7 +67,7 @@ class Job:
     inputs: Any = None
     """The `LoadedTarget.inputs` of the worker that loaded the model first."""
     exports: Mapping[str, Export] = field(default_factory=dict)
-    """By the name of a case."""
+    """TensorFlow's saved graphs, by the name of their case."""
 
     def case(self, name: str, usage: Usage, **options: Any) -> Case:
         options = {"frameworks": self.framework, "jit_compile": True, **self.target.options, **options}
@@ -85,7 +85,7 @@ class Job:
 
 
 class Loaded(Protocol):
-    """A target in a worker."""
+    """A target that a worker has loaded."""
 
     @property
     def offer(self) -> LoadedTarget: ...
@@ -96,9 +96,12 @@ class Loaded(Protocol):
     def named(self, place: Place) -> Place:
         """Return a place in the target as its author knows it."""
 
+    def layer_of(self, place: Place) -> Place:
+        """Like `named`, and without the scopes that ops open inside their layer, such as `BiasAdd`."""
+
 
 class Caller:
-    """Calls a function eagerly if that can be, and with no lasting effect on its variables."""
+    """Calls a function eagerly where it has eager kernels, and with no lasting effect on its variables."""
 
     def __init__(self, framework: str, function: Function) -> None:
         self._framework, self._function = framework, function
@@ -106,7 +109,7 @@ class Caller:
         self._subject = Subject(backends.driver(framework, "cpu"), call, found=reachable({"": function}))
 
     def __call__(self, nest: tuple[Sequence[Any], Mapping[str, Any]]) -> Run:
-        """`nest` has the positional and the keyword arguments, with `Input`s for the arrays."""
+        """Call the function. `nest` has the positional and the keyword arguments, with `Input`s for the arrays."""
         args, kwargs = values_of(nest)
         arguments = Arguments.of(args, kwargs, unpack=backends.unpacker([self._framework]))
         call, subject = replace(self._subject.call, arguments=arguments), self._subject
@@ -135,7 +138,7 @@ def values_of(nest: Any) -> Any:
 
 
 def outline(case: Case) -> Case:
-    """Return the case with one value of each of its arrays' dtypes, and no function, so that it is cheap to send."""
+    """Return the case without its function and data, so that it is cheap to send. It keeps its first array's dtype."""
     arguments = Arguments.of([array.flatten()[:0] for array in case.arguments.arrays[:1]], {})
     kept = {name: getattr(case, name) for name in ("name", "frameworks", "dtypes", "checks", "policy", "cards")}
     return NativeCase(functions={}, arguments=arguments, **kept)

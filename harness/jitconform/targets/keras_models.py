@@ -32,7 +32,7 @@ from jitconform.targets import (
     layer_names,
     production,
 )
-from jitconform.targets.inputs import Unsuitable, described
+from jitconform.targets.inputs import Unsuitable, summarised
 from jitconform.targets.jobs import Caller, Export, Job, LoadedTarget, inputs_in, outline, saved_models, values_of
 
 INFERENCE, TRAINING = "inference", "training"
@@ -56,7 +56,7 @@ class _Pure:
 
     function: Function
     data: Any
-    """With an `Input` for each of the model's inputs."""
+    """It has an `Input` for each of the model's inputs."""
     weights: Sequence[Mapping[str, Any]]
     variables: Mapping[str, Any]
 
@@ -85,7 +85,7 @@ class KerasModel:
             gaps.append(_NO_TRAINING)
         elif checks := _training_checks(job):
             cases.append(replace(cases[0], name=TRAINING, checks=checks))
-        self.offer = LoadedTarget(cases, [f"Inputs: {described(self.inputs)}"], self._x, gaps)
+        self.offer = LoadedTarget(cases, [summarised(self.inputs)], self._x, gaps)
 
     def case(self, job: Job, name: str) -> Case | Gap:
         export = job.exports.get(name)
@@ -128,6 +128,10 @@ class KerasModel:
         """Return the place with its layers' own names."""
         names = {each.name for each in self._layers}
         return replace(place, scope=layer_names.of_scope(place.scope, self.model.name, names))
+
+    def layer_of(self, place: Place) -> Place:
+        place = self.named(place)
+        return replace(place, scope=layer_names.up_to_a_layer(place.scope, {each.name for each in self._layers}))
 
     def changed_by_tracing(self, trial: Trial) -> tuple[PieceOp, ...]:
         """Return the first layer whose trace differs from its eager call on the trial's inputs, if one does."""
@@ -213,5 +217,5 @@ def _training_checks(job: Job) -> tuple[str, ...]:
 
 
 def _calling(loaded: Any) -> Function:
-    """The loaded object owns the variables, and has to live as long as its function."""
+    """Return the saved graph as a function. It keeps the loaded object alive, since that owns the variables."""
     return lambda inputs, weights, frozen=None: loaded.function(inputs, weights, *[frozen] * (frozen is not None))

@@ -66,7 +66,7 @@ def jax_step(model: Any, variables: Mapping[str, Any]) -> Function:
 
 
 def drawn_labels(model: Any, predictions: Any) -> Any:
-    """Draw what the loss of each output takes, to go by its name."""
+    """Draw labels for each output. The name of its loss says whether they are classes, one-hot rows or numbers."""
     rng, outputs = np.random.default_rng(0), keras.tree.flatten(predictions)
     losses = model.loss
     if isinstance(losses, Mapping):

@@ -14,3 +14,11 @@ def of_scope(scope: str, model: str, layers: Collection[str]) -> str:
     return "/".join(
         bare if bare in layers and (are_all_numbered or part not in layers) else part for part, bare in parts
     )
+
+
+def up_to_a_layer(scope: str, layers: Collection[str]) -> str:
+    """Cut a scope after its innermost layer, as `net/dense/BiasAdd` to `net/dense`."""
+    parts = scope.split("/")
+    # Outside the layers, a scope such as `adam` is kept. One that an op opens, such as `Cast_2`, has a capital.
+    outside = 0 if scope[:1].isupper() else 1
+    return "/".join(parts[: max((at + 1 for at, part in enumerate(parts) if part in layers), default=outside)])

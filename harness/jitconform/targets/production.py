@@ -20,7 +20,7 @@ Change = Callable[[Input], Input | None]
 
 
 def for_inference(inputs: Sequence[Input], opened: Function | None = None) -> Usage:
-    """`opened` is the model as a `tf.function` whose signature has the open sizes."""
+    """Return the further calls of inference. `opened` is the model as a `tf.function` with unknown sizes."""
     edges = {
         "one id repeated": _last_id_throughout,
         "a row that is all padding": _padded,
@@ -34,7 +34,7 @@ def for_inference(inputs: Sequence[Input], opened: Function | None = None) -> Us
 
 
 def for_training(inputs: Sequence[Input]) -> Usage:
-    """Drawn ids have repeats and both ends already. A user's own need not."""
+    """Return a call that adds repeats and the table's first and last id to a user's ids. Drawn ids have those."""
 
     def change(x: Input) -> Input | None:
         if not (x.is_given and x.table and x.range):
@@ -46,7 +46,7 @@ def for_training(inputs: Sequence[Input]) -> Usage:
 
 
 def _varied(words: str, inputs: Sequence[Input], change: Change) -> Variation | None:
-    """Return None if that changes nothing."""
+    """Return the call with `change` applied to each input, or None if that changes nothing."""
     before, after = _arrays(inputs), _arrays([change(each) or each for each in inputs])
     return None if all(map(dtypes.same_bits, before, after)) else Variation(words, after)
 
@@ -95,7 +95,7 @@ def _zeros(x: Input) -> Input | None:
 
 
 def _large(x: Input) -> Input | None:
-    """With a range, each value goes to its nearer end."""
+    """Scale the values up. If the input has a range, move each value to its nearer end instead."""
     if not _is_a_quantity(x):
         return None
     if x.range:
@@ -163,7 +163,7 @@ def _resized(x: Input, size: Callable[[int], int], *, only_the_batch: bool) -> I
 
 
 def _invalid(inputs: Sequence[Input]) -> Iterator[Variation]:
-    """One element of one input is spoiled at a time."""
+    """Yield calls in each of which one element of one input is invalid."""
     for at, x in enumerate(inputs):
         spoilers: dict[str, float] = {}
         if x.table:

@@ -16,7 +16,7 @@ class Progress:
         self._waiting = {cell.name: _cost(cell) for cell in cells}
         self._cost, self._seconds = 0.0, 0.0
         self.latest = ""
-        """In words, how the last cell went and what is left."""
+        """The last cell's resolution and time, and the time that is left, in words."""
 
     def during(self, seconds: float) -> str:
         """Describe a cell that has been under way for so long."""

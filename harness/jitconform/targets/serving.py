@@ -3,7 +3,7 @@
 import inspect
 import random
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,6 +15,7 @@ import cloudpickle
 import numpy as np
 
 from jitconform import backends, checks
+from jitconform.checks import layers, pieces
 from jitconform.checks.trial import Trial
 from jitconform.diagnosis import locating
 from jitconform.diagnosis.locating import invalid_inputs, repeated_ids
@@ -22,13 +23,14 @@ from jitconform.model import dtypes, loading
 from jitconform.model.case import Case, Cell, Function
 from jitconform.model.errors import CouldNotRun, InputError
 from jitconform.model.faults import Blame
-from jitconform.model.findings import InvalidInput
+from jitconform.model.findings import InvalidInput, LayerError
 from jitconform.model.gaps import Caveat, Effect, Gap, Note
 from jitconform.model.policy import Policy
 from jitconform.model.result import Outcome, Result
 from jitconform.model.run import Phase, Raised, Run, Uncompiled
 from jitconform.model.wording import listed
 from jitconform.oracle.noting import Unimportable
+from jitconform.targets import messages
 from jitconform.targets.functions import Functions, required_parameters
 from jitconform.targets.inputs import Unsuitable
 from jitconform.targets.jobs import Export, Job, Loaded, LoadedTarget, saved_models
@@ -42,22 +44,15 @@ class _Held:
 
     target: Loaded | None = None
     case: Case | None = None
-    """Only the latest, since a case may hold a copy of the weights."""
+    """Only the latest case is kept, since a case may hold a copy of the weights."""
 
 
 _held = _Held()
-_ADVICE: dict[str, str] = {
-    Caveat.COARSE: "try real data with --inputs, or a wider dtype",
-    Caveat.LITTLE_JUDGED: "try real data with --inputs, or a wider dtype",
-    Caveat.GRADIENT_UNCHECKED: "that does not matter to a model that only serves",
-    Caveat.NO_INDEPENDENT_TRUTH: "an error that eager execution shares would pass",
-}
-"""The advice for `jc.check` names its keyword arguments, which the command does not have."""
 Watch = Callable[[Trial, Run | Uncompiled, checks.Judgement], None]
 
 
 def described(job: Job) -> LoadedTarget | str | Result:
-    """Return what the target offers, or else why it does not run in this framework."""
+    """Load the target and return its cases, or else why it does not run in this framework."""
     try:
         return loaded(job).offer
     except Unsuitable as reason:
@@ -84,7 +79,7 @@ def cell_of(job: Job, outline: Cell) -> Cell:
 def judged(
     job: Job, outline: Cell, policy: Policy, cache: CompileCache | None = None, watch: Watch | None = None
 ) -> Result:
-    """`watch` is shown each trial that is judged in full."""
+    """Judge one cell of the target. `watch` is called with each trial that is judged in full."""
     if isinstance(case := _case(job, outline.case.name), Gap):
         return (outline.case.policy | policy).applied_to(Result(Outcome.SKIPPED, case.why, gaps=(case,)))
     cell, gaps = replace(outline, case=case), list(loaded(job).offer.gaps)
@@ -100,6 +95,12 @@ def judged(
         elif cell.framework == "tf" and result.blame is Blame.TRACING and result.worst and loaded(job).offer.is_keras:
             model: Any = loaded(job)
             result = replace(result, wrong_piece=model.changed_by_tracing(trial))
+        # Looking up the layers reads the whole graph, so a pass has them only for the first call of inference.
+        is_inference = cell.check == "values" and case.name != "training" and not trial.resized
+        if judgement.comparisons and (is_inference or not result.ok):
+            with suppress(Unimportable):
+                result = replace(result, layers=_layers(job, trial, judgement, result, in_pieces))
+        in_pieces.clear()
         if cell.check not in ("values", "gradients") or trial.resized:
             return result
         with suppress(Unimportable):
@@ -107,14 +108,16 @@ def judged(
         return result.with_gaps(*gaps, *_nan_weights(trial))
 
     with ExitStack() as scopes:
+        in_pieces = scopes.enter_context(layers.collecting())
         if cache and cell.check in ("values", "gradients"):
             name = f"{Path(job.target.name).name}::{cell.name}"
             scopes.enter_context(cache.serving(name))
             scopes.enter_context(backends.caching(cell.framework, name))
         result = checks.run(cell, job.seed, policy, examine=examine)
     if not job.target.pickled:
-        gaps = [replace(gap, advice=_ADVICE.get(gap.name, gap.advice)) for gap in result.gaps]
-        result = (case.policy | policy).applied_to(replace(result, gaps=tuple(gaps)))
+        result = (case.policy | policy).applied_to(messages.with_advice_for_the_command(result))
+    if result.blame is Blame.PORT:
+        result = messages.naming_the_backends(result)
     return result.with_gaps(*_refused(cell, result)).with_places(loaded(job).named)
 
 
@@ -128,6 +131,16 @@ def on_invalid_inputs(job: Job, outline: Cell, passed: Result) -> tuple[InvalidI
     return ()
 
 
+def _layers(
+    job: Job, trial: Trial, judgement: checks.Judgement, result: Result, runs: Sequence[layers.PieceErrors]
+) -> tuple[LayerError, ...]:
+    """Use the first run in pieces that agrees with the verdict. A NaN in an unselected branch is no failure."""
+    is_wrong = not result.ok and any(c.wrong.any() for c in judgement.comparisons)
+    fitting = [run for run in runs if run.trial is trial and run.is_wrong == is_wrong]
+    run = fitting[0] if fitting and (is_wrong or judgement.compared.cuts) else None
+    return layers.in_order(trial, run, judgement.comparisons, loaded(job).layer_of, small=not pieces.are_needed(trial))
+
+
 def _refused(cell: Cell, result: Result) -> Iterator[Gap]:
     assert cell.case.usage is not None
     for each in cell.case.usage.valid if result.ok and result.elements and cell.check == "values" else ():
@@ -136,7 +149,7 @@ def _refused(cell: Cell, result: Result) -> Iterator[Gap]:
 
 
 def _nan_weights(trial: Trial) -> Iterator[Gap]:
-    """NaN spreads to every result, and then agrees with the truth whatever the compiler does."""
+    """Yield a gap if a weight is NaN. It spreads to every result, which then passes whatever the compiler does."""
     given = {path: array for path, array in trial.arguments.named.items() if path.startswith(("weights[", "frozen["))}
     arrays = trial.function.initial_state | given
     if spoiled := tuple(name for name, a in arrays.items() if dtypes.is_inexact(a.dtype) and np.isnan(a).any()):

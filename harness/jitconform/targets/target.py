@@ -32,15 +32,15 @@ class InputOverrides:
 @dataclass(frozen=True)
 class Target:
     name: str
-    """As it was typed."""
+    """The target as it was typed."""
     overrides: InputOverrides = field(default_factory=InputOverrides)
     custom: Sequence[str] = ()
     """The modules that define its custom layers."""
     unsafe: bool = False
     options: Mapping[str, Any] = field(default_factory=dict)
-    """For its cases."""
+    """Keyword arguments of `jc.case` that all of its cases get."""
     pickled: bytes | None = None
-    """In place of a name to load: a function that builds a model, its inputs or None, and its labels or None."""
+    """`check_backends` gives this in place of a name: a function that builds a model, its inputs and its labels."""
     keras_settings: tuple[str, str] | None = None
     """The caller's `floatx` and global dtype policy, which decide what such a function builds."""
 
@@ -79,7 +79,7 @@ class Target:
 
 
 def keras_version(file: Path) -> str:
-    """The version of Keras that saved a `.keras` file. Empty if it does not say."""
+    """Return the version of Keras that saved a `.keras` file, or an empty string if it does not say."""
     with suppress(OSError, BadZipFile, KeyError, TypeError, ValueError):
         metadata = file / "metadata.json" if file.is_dir() else zipfile.Path(file, "metadata.json")
         return str(json.loads(metadata.read_bytes())["keras_version"])
@@ -95,7 +95,7 @@ def _holds_a_keras_model(folder: Path) -> bool:
 
 
 def model_in(path: Path) -> Path | None:
-    """`path` if it is a model. Or else the first model in it, if it is a folder with no tests."""
+    """Return `path` if it is a model, or else the first model in it, if it is a folder with no tests."""
     inside = sorted(path.iterdir()) if os.path.isdir(path) else []
     has_tests = any(next(path.rglob(pattern), None) for pattern in ("test_*.py", "*_test.py") if inside)
     found = (each for each in (path, *(() if has_tests else inside)) if os.path.exists(each))

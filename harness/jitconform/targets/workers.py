@@ -41,7 +41,7 @@ class Limits:
 class ModelWorker:
     supervised: Worker
     pool: WorkerPool
-    """Its own, since a framework reads the folder of its compile cache as it is imported."""
+    """Each worker has its own pool, since a framework reads the folder of its compile cache as it is imported."""
     cache: CompileCache | None
 
 

@@ -3,12 +3,13 @@
 from pathlib import Path
 
 from jitconform.reports import outputs
-from jitconform.reports.html import run_page
+from jitconform.reports.html import model_page, run_page
+from jitconform.reports.models.building import summarised
 from jitconform.reports.results_file import RunRecord
 
 
 def text_of(record: RunRecord) -> str:
-    return run_page.text_of(record)
+    return model_page.text_of(summarised(record)) if record.model else run_page.text_of(record)
 
 
 def write(path: Path, record: RunRecord) -> None:

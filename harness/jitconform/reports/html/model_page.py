@@ -1,0 +1,37 @@
+"""The page of a checked model. It draws the model's summary, and has no script."""
+
+from importlib.resources import files
+from math import ceil, floor, log10
+
+import jinja2
+
+from jitconform.model.wording import visible
+from jitconform.reports.models.summary import LayerChart, ModelSummary
+
+_MOST_TICKS = 4
+
+
+class _Axis:
+    """A logarithmic axis that holds all the errors and budgets of a chart."""
+
+    def __init__(self, chart: LayerChart) -> None:
+        powers = [log10(x) for row in chart.rows for x in (row.measured.error, row.measured.budget) if x] or [-7]
+        self._low = floor(min(powers)) - 1
+        self._step = ceil((ceil(max(powers)) - self._low) / _MOST_TICKS)
+        self.intervals = ceil((ceil(max(powers)) - self._low) / self._step)
+
+    @property
+    def ticks(self) -> list[float]:
+        return [10.0 ** (self._low + at * self._step) for at in range(self.intervals + 1)]
+
+    def percent(self, value: float) -> float:
+        return round(100 * (log10(value) - self._low) / (self._step * self.intervals), 1) if value else 0
+
+
+def text_of(summary: ModelSummary) -> str:
+    templates = jinja2.Environment(
+        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+    )
+    templates.filters["visible"] = visible
+    page, styles = ((files(__package__) / f"model_page.{kind}").read_text("utf-8") for kind in ("html.jinja", "css"))
+    return templates.from_string(page).render(summary=summary, styles=styles, axis_of=_Axis)
