@@ -137,13 +137,17 @@ def _closeness(row: LayerError) -> tuple[bool, float]:
 def _measured(c: Comparison) -> LayerError:
     """Return the norms of the error and of the budget over that of the exact values. Wrong values are taken alone."""
     wrong, c = int(np.count_nonzero(c.wrong)), c.sample
+    if not dtypes.is_inexact(c.band.dtype):
+        return LayerError(wrong=wrong)
     at = np.flatnonzero(c.wrong if wrong else ~np.broadcast_to(c.unjudged | c.cancelled, c.got.shape))
     at = at[:: at.size // _SAMPLE + 1]
     band = c.band.at(at)
     error, size = band.error(c.got.flat[at]), np.abs(band.right)
     budget = np.broadcast_to(band.budget, at.shape)
     finite = np.isfinite(error) & np.isfinite(budget)
-    if not (dtypes.is_inexact(band.dtype) and (scale := np.linalg.norm(size[finite]))):
+    with np.errstate(all="ignore"):
+        shares = np.array([np.linalg.norm(each[finite]) for each in (error, budget)]) / np.linalg.norm(size[finite])
+    if not np.isfinite(shares).all():
         return LayerError(wrong=wrong)
-    observed, allowed = (float(f"{np.linalg.norm(each[finite]) / scale:.2g}") for each in (error, budget))
+    observed, allowed = (float(f"{share:.2g}") for share in shares)
     return LayerError(error=observed, budget=allowed, wrong=wrong)

@@ -44,13 +44,12 @@ def places_at_fault(result: Result) -> list[Place]:
     return [place for place in places if place]
 
 
-def known_fault(fault: KnownFault, label: str = "") -> Line:
+def known_fault(fault: KnownFault) -> str:
     """Say what a fault of the built-in ledger is, and in which op and layer it applies."""
     inputs = f" Inputs: {fault.inputs}." * bool(fault.inputs)
     at = f" at {fault.place}" if fault.place else ""
     rated = f" ({fault.severity})" * bool(fault.severity)
-    text = f"known fault {fault.name}{rated}, in {fault.op}{at}: {fault.reason}{inputs}"
-    return Line(text, label, link=web_address(fault.upstream) or "")
+    return f"{fault.name}{rated}, in {fault.op}{at}: {fault.reason}{inputs}"
 
 
 def _culprit(result: Result, results: Sequence[Result]) -> str:
@@ -139,7 +138,7 @@ def _rounded(got: str, right: str) -> tuple[str, str]:
 
 def _remedies(record: RunRecord, result: Result) -> Iterator[Line]:
     for fault in result.explained_by:
-        yield known_fault(fault, "Cause")
+        yield Line(f"known fault {known_fault(fault)}", "Cause", link=web_address(fault.upstream) or "")
         yield from _report_and_workaround(fault.upstream, fault.way_round)
     for entry in (entry for entry in record.environment.ledger if entry.name in result.known):
         yield Line(f"known fault {entry.name}: {entry.reason}", "In your ledger", link=entry.link or "")

@@ -20,7 +20,7 @@ _AS_A_WHOLE = (
     "The model was judged as a whole, so only its outputs have figures. Both are relative to float64, and the budget "
     "is the error that rounding could explain."
 )
-_IN_THE_TRACE = " This fault is in what the model asks for, which these figures take as right, so it is only marked."
+_IN_THE_TRACE = " They show only the compiler's error. This fault is in the model's code, so it has no figure."
 
 
 def charts(results: Sequence[Result]) -> tuple[LayerChart, ...]:

@@ -1,12 +1,12 @@
 """What qualifies a model's verdict: gaps, caveats, invalid inputs, and known faults that no call triggered."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 
 from jitconform.model.findings import InvalidInput, rank
 from jitconform.model.installed import FRAMEWORKS
 from jitconform.model.result import Outcome, Result
 from jitconform.model.wording import at_line, caveats_of, counted, listed
+from jitconform.reports.environment import web_address
 from jitconform.reports.model_verdict import lacks_training, left_out
 from jitconform.reports.models import naming
 from jitconform.reports.models.failures import known_fault
@@ -51,9 +51,9 @@ def _possible_faults(results: Sequence[Result]) -> tuple[Line, ...]:
     faults = {f.name: f for result in results for f in result.faults_of_ops if f.name not in triggered}
     lines = []
     for fault in sorted(faults.values(), key=lambda fault: rank(fault.severity)):
-        line = known_fault(fault)
-        rest = f" {fault.way_round or 'No workaround is known.'}" + " No upstream report is known." * (not line.link)
-        lines.append(replace(line, text=line.text + rest))
+        link = web_address(fault.upstream) or ""
+        rest = f" {fault.way_round or 'No workaround is known.'}" + " No upstream report is known." * (not link)
+        lines.append(Line(known_fault(fault) + rest, link=link))
     return tuple(lines)
 
 
