@@ -62,5 +62,5 @@ def test_an_iterator_and_a_table_are_left_alone():
 
 def test_a_python_generator_is_named_before_it_is_advanced():
     scales = (1.0 for _ in range(100))
-    with pytest.warns(UserWarning, match="cannot put back the iterator scales"):
+    with pytest.warns(UserWarning, match="cannot rewind the iterator scales"):
         checked(jax=lambda x: x * next(scales))

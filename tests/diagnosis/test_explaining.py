@@ -92,7 +92,7 @@ def test_a_wrong_shape(explained):
 
 def test_a_refusal(explained):
     found = explained(specimens.refused_in_tf, cause=True)
-    assert found.confirmed and found.result.outcome == "unsupported" and "kept whole" in found.shrinking
+    assert found.confirmed and found.result.outcome == "unsupported" and "could not be shrunk" in found.shrinking
     assert "before XLA's passes run" in str(found.cause)
     assert "UniqueWithCounts" in (found.folder / "issue.md").read_text()
 
@@ -105,7 +105,7 @@ def test_a_variable_that_is_left_wrong(explained):
 def test_a_crash_in_a_callback_is_reproduced_with_the_whole_case(explained):
     found = explained(specimens.aborts_on_a_large_value)
     assert found.confirmed and (found.result.outcome, found.result.error) == ("crashed", "SIGABRT")
-    assert "the case is kept whole" in found.shrinking and found.script.imports == ("jitconform",)
+    assert "the case could not be shrunk" in found.shrinking and found.script.imports == ("jitconform",)
 
 
 def test_a_fault_deep_in_a_keras_model_is_shrunk_to_its_line(explained):

@@ -142,7 +142,11 @@ def test_the_table_of_unsupported_ops_follows_the_versions_that_were_run(tmp_pat
 
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
-    [('"int8"', '"int7"', "unknown dtype"), ("a = ", '"*" = ', "is no row"), ('"tf"', '"tg"', "unknown framework")],
+    [
+        ('"int8"', '"int7"', "unknown dtype"),
+        ("a = ", '"*" = ', "is not a valid row"),
+        ('"tf"', '"tg"', "unknown framework"),
+    ],
 )
 def test_a_malformed_table_is_refused(old, new, cause, tmp_path):
     text = unsupported.generate([(VERSIONS, [refused("a", "int8")])])

@@ -85,7 +85,7 @@ def test_a_file_saved_on_windows_reads_the_same(read):
         ({"inputs": "[[-inf, inf]]"}, "confines nothing"),
         ({"kind": '"error-dropped"'}, "name the exception's class"),
         ({"kind": '"assertion"'}, "quote the failing assertion"),
-        ({"outcome": '"timed-out"'}, "are for diverges"),
+        ({"outcome": '"timed-out"'}, "only if the outcome is diverges"),
         ({"outcome": '"unsupported"', "error": '"TypeError"', **NOT_DIVERGING}, "give error and phase"),
         ({"outcome": '"crashed"', **NOT_DIVERGING}, "name the signal"),
         ({"versions": '{ tf = ">=2" }'}, "unknown package 'tf'"),

@@ -59,13 +59,14 @@ def test_the_list_starts_with_the_most_serious_and_names_each_cause_once(capsys)
 
 def test_it_searches_by_op_report_severity_and_version(capsys):
     assert "tf-fast-min-max (minor)" in listed(capsys, "tf.reduce_max", "nan", "--all")
-    assert "Way round: Use jitconform.set_error_if" in listed(capsys, "tf.debugging.Assert")
+    assert "Workaround: Use jitconform.set_error_if" in listed(capsys, "tf.debugging.Assert")
     assert "xla-log-of-pow" in listed(capsys, "57744") and "xla-log-of-pow" not in listed(
         capsys, "57744", "--severity=minor"
     )
     fixed = ["jax-last-loop-test", "--version=jax=0.12.1"]
     assert "0 known faults" in listed(capsys, *fixed) and "1 known fault" in listed(capsys, *fixed, "--all")
-    assert cli.main(["faults", "--severity=grave"]) == 2
+    assert "0 known faults" in listed(capsys, "keras-adam-squares", "--version=keras=3.0")
+    assert cli.main(["faults", "--severity=grave"]) == cli.main(["faults", "--version=tf,jax=1"]) == 2
 
 
 def test_a_sample_of_known_cells_hides_no_planted_fault():

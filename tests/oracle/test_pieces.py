@@ -14,7 +14,7 @@ from scoring import deep
 import jitconform as jc
 from jitconform import backends
 from jitconform.checks import pieces
-from jitconform.oracle.derived import LOOKS, DerivedOracle
+from jitconform.oracle.derived import RUNS_BY_ROUND, DerivedOracle
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -155,7 +155,7 @@ def test_a_gross_fault_is_reported_after_the_first_look(monkeypatch):
     runs, evaluate = [], DerivedOracle._evaluate
     monkeypatch.setattr(DerivedOracle, "_evaluate", lambda *args: runs.append(1) or evaluate(*args))
     spoil_the_real_run(monkeypatch, "jax", lambda x: x * np.float32(1.01))
-    assert checked(jax=jnp.exp).outcome == "diverges" and len(runs) < LOOKS[-1] / 4
+    assert checked(jax=jnp.exp).outcome == "diverges" and len(runs) < RUNS_BY_ROUND[-1] / 4
 
 
 def test_past_its_time_limit_a_check_has_no_verdict():

@@ -87,7 +87,7 @@ def test_a_known_failure_is_an_xfail_and_keeps_its_outcome(run):
 
 def test_a_covered_cell_that_fails_another_way_still_fails(run):
     assert by_case(run, "known")["far_off"] == by_case(run, "known")["misshapen"] == []
-    assert "the ledger knows this cell, but failing in another way: scale-is-rough" in run.output
+    assert "the ledger lists this cell, but with a different failure: scale-is-rough" in run.output
     assert (run.status, run.totals) == (1, "2 failed, 1 passed, 1 xfailed")
 
 

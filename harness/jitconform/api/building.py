@@ -128,7 +128,9 @@ def _port(portable: Function | None, functions: Mapping[str, Function], options:
     if portable is not None:
         raise CaseError("a portable function has no original; give the new function as tf= or jax=")
     if others:
-        raise CaseError("original= is a function, so give only one of tf= and jax=, or else say 'tf' or 'jax'")
+        raise CaseError(
+            "original= is a function, so give only one of tf= and jax=; with both, it must be 'tf' or 'jax'"
+        )
     if "reference" in options:
         raise CaseError("give either original= or reference=, since each says what the right answer is")
     try:

@@ -160,16 +160,3 @@ def polygamma(xp: Importer, orders: Any, x: Any) -> Any:
     for n, value in zip(distinct[1:], values[1:], strict=True):
         values[0] = xp.where(np.asarray(wanted == n), value, values[0])
     return values[0]
-
-
-def in_float32(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Wrap `function(xp, *arrays)` to compute 16-bit arrays in float32, to be rounded once as in a fused kernel."""
-
-    def fused(xp: Importer, *arrays: Any, **options: Any) -> Any:
-        dtype = arrays[0].dtype
-        if not dtypes.is_float(dtype) or dtypes.bits(dtype) > 16:
-            return function(xp, *arrays, **options)
-        wider = (xp.astype(x, "float32") if x.dtype == dtype else x for x in arrays)
-        return function(xp, *wider, **options)
-
-    return fused

@@ -127,7 +127,7 @@ class _Examiner:
             self._custom[order] = self._custom_rules(order, only_first=here.is_large)
         if not (wrong := self._custom[order]):
             return None
-        advice = "mend the rule, or allow it if it is a surrogate"
+        advice = "fix the rule, or allow it if it is a deliberate surrogate"
         return Gap(Caveat.CUSTOM_DERIVATIVE, Effect.FAILS, "; ".join(wrong), advice, place=next(iter(wrong.values())))
 
     def _of_mismatch(self, order: int, here: Differences, wrong: Mismatch | Doubt) -> Gap | None:

@@ -69,7 +69,7 @@ class Failed:
     @property
     def is_proof(self) -> bool:
         """Whether the real run is wrong too. A NaN in a piece may be in a branch that nothing selects."""
-        return not (self.run.differing or self.piece.is_of_class)
+        return not (self.run.differing or self.piece.is_only_non_finite)
 
 
 @dataclass(frozen=True)

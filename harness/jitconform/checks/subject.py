@@ -59,9 +59,7 @@ class Subject:
         objects = reachable(roots)
         if consumed := [path for path, each in objects.iterators if id(each) not in _warned]:
             _warned.update(id(each) for _, each in objects.iterators)
-            warn(
-                f"jitconform cannot put back the iterator {listed(consumed)}, if the function advances it", stacklevel=1
-            )
+            warn(f"jitconform cannot rewind the iterator {listed(consumed)}, if the function advances it", stacklevel=1)
         return cls(driver, call, trace_info, objects)
 
     @cached_property

@@ -84,7 +84,7 @@ def _with_a_wrong_piece(trial: Trial, failed: pieces.Failed, whole: Callable[[],
     compared = whole()
     if any_wrong(compared.comparisons):
         return replace(compared, failed=failed)
-    if failed.piece.is_of_class or is_sharp(compared.comparisons, trial.demands):
+    if failed.piece.is_only_non_finite or is_sharp(compared.comparisons, trial.demands):
         return compared
     why = "a second compile has a wrong piece, and the whole program is too ill-conditioned to show if this one has too"
     return replace(compared, gaps=[*compared.gaps, Gap(Caveat.COARSE, Effect.NO_VERDICT, why, _BETTER_CONDITIONED)])

@@ -8,6 +8,7 @@ from textwrap import fill
 from packaging.version import InvalidVersion, Version
 
 from jitconform import backends
+from jitconform.commands import choices
 from jitconform.ledger import files
 from jitconform.ledger.ledger import Entry
 from jitconform.model.errors import InputError
@@ -68,9 +69,10 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
 
 def _version(text: str) -> tuple[str, str]:
     name, _, number = text.partition("=")
-    (framework,) = chosen("framework", [name], backends.FRAMEWORKS)
+    modules = {short: framework.module for short, framework in backends.FRAMEWORKS.items()}
+    package = name if name in ("jaxlib", "keras") else modules[choices.one_of("framework", name, modules)]
     try:
-        return backends.FRAMEWORKS[framework].module, str(Version(number.lstrip("=")))
+        return package, str(Version(number.lstrip("=")))
     except InvalidVersion:
         raise InputError(f"--version takes a package and its version, as jax=0.12.1, not {text!r}") from None
 
@@ -89,7 +91,7 @@ def _in_a_line(entry: Entry) -> str:
 def _in_full(entry: Entry) -> str:
     fault = KnownFault.of(entry)
     facts = {
-        "Way round": fault.way_round,
+        "Workaround": fault.way_round,
         "Versions": fault.versions,
         "Cells": " ".join(entry.cells),
         "Report": fault.upstream,

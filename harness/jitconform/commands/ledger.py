@@ -16,7 +16,12 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     parser.epilog = "The entries are printed. Each needs a reason before a run accepts it."
     parser.add_argument("results", nargs="+", type=Path, metavar="RESULTS", help="a file written by --jit-json")
     parser.add_argument(
-        "--jit-ledger", action="append", type=Path, default=[], metavar="PATH", help="your own ledger, not to repeat"
+        "--jit-ledger",
+        action="append",
+        type=Path,
+        default=[],
+        metavar="PATH",
+        help="your own ledger; what it covers gets no draft",
     )
     parser.add_argument(
         "--unsupported", action="store_true", help="print the table of unsupported ops, from one or more runs"

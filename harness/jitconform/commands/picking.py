@@ -94,7 +94,7 @@ def _collected(query: Query) -> Picked:
         of_case = [name for name in names if name.startswith(f"{query.name}[")]
         raise InputError(f"there is no cell {query.name}; {suggestion(query.name, of_case or names)}")
     if len(named) > 1:
-        raise InputError(f"several cells are called so: {', '.join(item.nodeid for item in named)}")
+        raise InputError(f"several cells have that name; give one of these: {', '.join(item.nodeid for item in named)}")
     if not isinstance(item := named[0], CellItem):
         raise InputError(f"{query.name} is a behaviour, which has no inputs to shrink; its source is its reproduction")
     return Picked(item.cell, labelled(item, Result(Outcome.NOT_RUN)), collected.settings)

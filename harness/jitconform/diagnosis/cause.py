@@ -15,7 +15,7 @@ from jitconform.model.run import Phase
 from jitconform.model.wording import BLAME
 from jitconform.worker.pool import WorkerPool
 
-USERS_OWN = (Blame.PORT, Blame.TRACING, Blame.RULE)
+USER_BLAMES = (Blame.PORT, Blame.TRACING, Blame.RULE)
 _STRICT_MATH_FLAGS = {
     "cpu": ("--xla_cpu_enable_fast_min_max=false", "--xla_allow_excess_precision=false"),
     "gpu": ("--xla_gpu_enable_fast_min_max=false", "--xla_allow_excess_precision=false"),
@@ -79,7 +79,7 @@ class Cause:
             return f"the HLO pass {' and '.join(self.passes)}: {self.cure} cures it{also}{eagerly}"
         if self.flag:
             return f"the XLA flag {self.flag.lstrip('-').partition('=')[0]}: {self.flag} cures it{eagerly}"
-        if self.blame in USERS_OWN:
+        if self.blame in USER_BLAMES:
             return BLAME[Blame(self.blame)]
         if self.blame is Blame.OP:
             return "it is there eagerly too" + (", and no pass or flag cures it" if self.experiments else "")
@@ -91,7 +91,7 @@ class Cause:
 
 
 def find(pool: WorkerPool, reproducer: Reproducer, result: Result) -> Cause:
-    if result.blame in USERS_OWN or (result.blame is Blame.OP and not reproducer.dialect.compiles_eager_ops):
+    if result.blame in USER_BLAMES or (result.blame is Blame.OP and not reproducer.dialect.compiles_eager_ops):
         return Cause(blame=result.blame)
     if result.phase in (Phase.TRACE, Phase.LOWER):
         return Cause(blame=result.blame)

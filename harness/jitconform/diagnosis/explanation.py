@@ -12,7 +12,7 @@ from pathlib import Path
 from jitconform.backends import variables
 from jitconform.diagnosis import cause as causes
 from jitconform.diagnosis import issue, locating
-from jitconform.diagnosis.cause import USERS_OWN, Cause
+from jitconform.diagnosis.cause import USER_BLAMES, Cause
 from jitconform.diagnosis.confirmation import ScriptRun
 from jitconform.diagnosis.edits import programs
 from jitconform.diagnosis.models import pickling
@@ -107,7 +107,7 @@ def require_failure(result: Result) -> None:
     if result.outcome not in FAILURES:
         raise InputError(f"there is no fault of a framework to explain: {describe(result)}")
     if any(fault.kind is Kind.NOT_COMPILED for fault in result.faults):
-        raise InputError(f"the function is not given to the compiler, which is no fault of it: {describe(result)}")
+        raise InputError(f"the function was never compiled, so there is no fault of XLA to explain: {describe(result)}")
 
 
 def explain(
@@ -126,7 +126,7 @@ def explain(
         whole: A model's script, to write if no reproducer shows the failure, or the reason why it has none.
     """
     folder = _new_folder(request.output, result.id or "cell")
-    is_users_fault = is_native and (result.blame in USERS_OWN or result.phase is Phase.TRACE)
+    is_users_fault = is_native and (result.blame in USER_BLAMES or result.phase is Phase.TRACE)
     try:
         request.progress("shrinking")
         with Worker(pool) as worker:
@@ -266,6 +266,6 @@ def _progress(before: Reproducer, shrinker: Shrinker) -> str:
         return " and ".join(counted(n, noun) for n, noun in (*counts, (values, "value")))
 
     if before.whole:
-        return "Its program, written in public calls, does not show the failure, so the case is kept whole:"
+        return "Its program, written in public calls, does not show the failure, so the case could not be shrunk:"
     limit = ", when its limit stopped it" if shrinker.exhausted else ""
     return f"Shrunk from {size(before)} to {size(shrinker.reproducer)} in {shrinker.attempts} runs{limit}:"

@@ -136,7 +136,7 @@ def _with_its_cause(entry: Entry, entries: Mapping[str, Entry]) -> Entry:
         return entry
     parents = [name for name, other in entries.items() if not other.part_of]
     if entry.part_of not in parents:
-        complaint = f"part_of must name an entry that is no part itself; {suggestion(entry.part_of, parents)}"
+        complaint = f"part_of must name an entry that has no part_of of its own; {suggestion(entry.part_of, parents)}"
         raise LedgerError(f"{entry.file}: entry {entry.name!r}: {complaint}")
     shared = ("severity", "way_round", "upstream")
     return replace(entry, **{key: getattr(entry, key) or getattr(entries[entry.part_of], key) for key in shared})
@@ -174,7 +174,7 @@ def _ops_table(written: Mapping[str, Any]) -> OpsTable:
     _one_of("device", table.device, DEVICES)
     for key, names in table.ops.items():
         if not re.fullmatch(r"\w+( [\w-]+){0,2}", key):
-            raise LedgerError(f'{key!r} is no row; one reads: cumulative_sum = ["int8"]')
+            raise LedgerError(f'{key!r} is not a valid row; write, for example, cumulative_sum = ["int8"]')
         for name in names:
             _one_of("dtype", name, (*dtypes.NAMES, *dtypes.NARROW))
     return table
@@ -223,8 +223,8 @@ def _confined(entry: Entry) -> Entry:
     demands = (
         (entry.max_ulp is not None and not 0 < entry.max_ulp < inf, "max_ulp must be a positive, finite number"),
         (diverges and not kinds, f"say how the cells diverge, with a kind from {', '.join(Kind)}"),
-        (not diverges and (kinds or bounded), "kind, inputs, max_ulp and max_count are for diverges"),
-        (Kind.INACCURATE in kinds and not bounded, "inaccurate needs inputs or max_ulp, or max_count"),
+        (not diverges and (kinds or bounded), "kind, inputs and the max_ keys apply only if the outcome is diverges"),
+        (Kind.INACCURATE in kinds and not bounded, "inaccurate needs inputs or max_ulp, or another max_ key"),
         (kinds & _ERROR_KINDS and not entry.error, "name the exception's class with error"),
         (Kind.ASSERTION in kinds and not entry.message, "quote the failing assertion with message"),
         (entry.outcome is Outcome.UNSUPPORTED and not (entry.error and entry.phase), "give error and phase"),

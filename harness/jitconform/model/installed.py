@@ -71,7 +71,7 @@ def why_no_gpu_compiler(frameworks: Collection[str]) -> str | None:
     has_both = version("jax-cuda12-plugin") and version("nvidia-cuda-nvcc-cu12")
     if has_both or "jax" not in frameworks or why_missing("jax"):
         return None
-    return "compiling for a GPU needs JAX's CUDA plugin, but no card: pip install 'jitconform[gpu-compile]'"
+    return "compiling for a GPU needs JAX's CUDA plugin, though not a GPU: pip install 'jitconform[gpu-compile]'"
 
 
 @cache

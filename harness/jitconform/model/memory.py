@@ -19,7 +19,7 @@ BYTES_PER_VALUE = {"arguments": 64, "results": 128}
 """The bytes that judging needs for each value of the largest array, which it copies at higher precision."""
 BYTES_PER_OTHER_VALUE = 8
 """The fewest bytes that judging needs for each value of the other arrays, which are judged one after another."""
-OUT_OF_MEMORY = "judging it ran out of memory; use smaller inputs, or narrow the gradients with wrt="
+OUT_OF_MEMORY = "judging it ran out of memory; use smaller inputs, or for a gradient fewer arguments in wrt="
 _SMALL = 2**20
 """The free memory is not looked up for a call with at most this many values."""
 _LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}

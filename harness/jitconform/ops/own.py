@@ -15,7 +15,7 @@ from jitconform.ops.samples import Sample
 
 REFERENCES_ERROR = 8
 """The error that the user's reference itself may have, in ULP of float64, in which it computes."""
-SLOPE_FACTOR = 4
+DERIVATIVE_FACTOR = 4
 """The derivative's budget, as a multiple of the op's own."""
 _REACH = 100
 _STEP, _SCALE_AT_ZERO = 2.0**-13, 2.0**-6
@@ -95,7 +95,9 @@ class _PartialDerivative:
         # The fourth difference is large at a kink, where any value between the one-sided derivatives is accepted.
         roughness = np.abs(far_left - 4 * left + 6 * centre - 4 * right + far_right)
         noise = 2 * REFERENCES_ERROR * dtypes.ulp(centre, np.dtype(np.float64))
-        return np.asarray(SLOPE_FACTOR * self._ulp * dtypes.eps(applied.dtype) * scale + (roughness + noise) / step)
+        return np.asarray(
+            DERIVATIVE_FACTOR * self._ulp * dtypes.eps(applied.dtype) * scale + (roughness + noise) / step
+        )
 
     def _around(self, operands: Sequence[Array]) -> tuple[Array, list[Array]]:
         at, x = self._position, operands[self._position].astype(np.float64)

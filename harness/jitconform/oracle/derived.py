@@ -25,7 +25,7 @@ from jitconform.oracle.evaluation import Evaluation
 from jitconform.oracle.importing import Imported
 from jitconform.program.program import Program, Var
 
-LOOKS, LOOKS_IF_LARGE = (8, 32, 256), (2, 4, 8, 16, 32)
+RUNS_BY_ROUND, RUNS_BY_ROUND_IF_LARGE = (8, 32, 256), (2, 4, 8, 16, 32)
 """The total number of runs with noise after each round.
 
 A few runs can miss a discontinuity, as in `floor`, so another round follows while any element is out of its band.
@@ -264,7 +264,13 @@ class DerivedOracle:
             return self._finish(self.adjusted(path, derived) if self.adjusted else derived)
 
         # Moving the constants moves everything at once, so about every other run crosses a nearby discontinuity.
-        for total in LOOKS_IF_LARGE if self._is_large else LOOKS[:2] if self.base.only_constants else LOOKS:
+        for total in (
+            RUNS_BY_ROUND_IF_LARGE
+            if self._is_large
+            else RUNS_BY_ROUND[:2]
+            if self.base.only_constants
+            else RUNS_BY_ROUND
+        ):
             done = max((spread.runs for spread in spreads.values()), default=0)
             if total < done:
                 continue

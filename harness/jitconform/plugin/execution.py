@@ -42,7 +42,9 @@ from jitconform.worker.supervisor import Worker
 _TIMEOUT = pytest.StashKey[float]()
 _CACHED_CHECKS = ("values", "gradients")
 """The checks that may use the compile cache. The other checks, and behaviours, test compilation itself."""
-_NOT_COLLECTED = "the worker did not collect this item; does its module import, and name its items, alike twice?"
+_NOT_COLLECTED = (
+    "the worker did not collect this item; check that its module imports, and gives the same ids, a second time"
+)
 
 
 class Execution:

@@ -18,7 +18,7 @@ from jitconform.model.case import Cell
 from jitconform.model.errors import NotApplicable
 from jitconform.model.installed import FRAMEWORKS, why_missing
 from jitconform.model.result import INTERCEPTED, Result
-from jitconform.plugin import CALLS_HEARD, CALLS_INTERCEPTED
+from jitconform.plugin import CALLS_INTERCEPTED, INTERCEPTED_CALLS
 from jitconform.plugin.items import id_of, name_in_file, runs_on
 from jitconform.plugin.settings import Settings
 from jitconform.plugin.suites import suite_of
@@ -85,7 +85,7 @@ class Interceptor:
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[Any]) -> Generator[None, Any, Any]:
         report = yield
         if call.when == "teardown" and self._calls:
-            setattr(report, CALLS_HEARD, self._calls)
+            setattr(report, INTERCEPTED_CALLS, self._calls)
         if call.when == "teardown" and (calls := self.take()):
             # pytest-timeout's limit covers the test, not the judging of its calls.
             if cancel := getattr(item.config.hook, "pytest_timeout_cancel_timer", None):

@@ -85,7 +85,7 @@ def publish(item: pytest.Item, report: pytest.TestReport, result: Result, settin
     elif report.failed and not result.ok:
         text = describe(result, _rerun(item, result))
         if not result.disallowed and (others := settings.ledger.naming(result)):
-            text += f"\n  the ledger knows this cell, but failing in another way: {', '.join(e.name for e in others)}"
+            text += f"\n  the ledger lists this cell, but with a different failure: {', '.join(e.name for e in others)}"
         # Keep a behaviour's traceback, which shows the user's code. A cell has one only if the harness is at fault.
         if report.longrepr is None or (isinstance(item, CellItem) and item.result):
             report.longrepr = text

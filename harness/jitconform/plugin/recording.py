@@ -45,7 +45,7 @@ class Recording:
         self._config, self.settings, self._selection = config, settings, selection
         self.left_out: list[str] = []
         """The ids of the items that were not selected. Under xdist, a worker reports them."""
-        self.calls_heard = 0
+        self.intercepted_calls = 0
         """How many compiled calls the tests made under `--jit-intercept`."""
         self.model: CheckedModel | None = None
         """`jitconform check` sets this to its target."""
@@ -181,7 +181,7 @@ class Recording:
                 status, errors = ExitCode.NO_TESTS_COLLECTED, [RunError(ErrorKind.NO_CELLS, why)]
         elif not errors and not any(result.fails_the_run for result in results):
             errors = [RunError(ErrorKind.STATUS, f"pytest exited with status {status}")]
-        repeated = self.calls_heard - sum(result.is_intercepted for result in results)
+        repeated = self.intercepted_calls - sum(result.is_intercepted for result in results)
         model = self.model and replace(self.model, stale=tuple(entry.name for entry in self._stale))
         shared = tuple(map(_without_values, results))
         return RunRecord(self.environment, shared, int(status), tuple(errors), repeated, model)

@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from jitconform.model.result import Outcome
-from jitconform.plugin import CALLS_HEARD, CALLS_INTERCEPTED, CHANNEL, LEDGER, RESULT
+from jitconform.plugin import CALLS_INTERCEPTED, CHANNEL, INTERCEPTED_CALLS, LEDGER, RESULT
 from jitconform.plugin.items import labelled, runs_on
 from jitconform.plugin.recording import NOT_RUN, Recording
 from jitconform.plugin.selection import Selection
@@ -47,7 +47,7 @@ class XdistController:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._recording.calls_heard += getattr(report, CALLS_HEARD, 0)
+        self._recording.intercepted_calls += getattr(report, INTERCEPTED_CALLS, 0)
         for identity, position, result in getattr(report, CALLS_INTERCEPTED, ()):
             self._recording.record_intercepted(identity, position, results_file.decode(result))
         # pytest-rerunfailures reports the attempts that do not count too.

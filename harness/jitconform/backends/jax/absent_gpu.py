@@ -21,7 +21,7 @@ from jitconform.model.run import Phase, Raised, enter
 
 _CANNOT_COMPILE_HERE = {
     "cusolverGetVersion": "compiling it needs cuSOLVER, which is not installed",
-    "Unknown backend: 'gpu' requested": "JAX compiles a callback only for a card that is there",
+    "Unknown backend: 'gpu' requested": "JAX needs a real GPU to compile a callback",
 }
 _NO_TILING = "Couldn't find output tile sizes"
 

@@ -85,7 +85,15 @@ class _Search:
             place, operands = self._places.of(op).inside(around), [known[x.name] for x in op.inputs]
             if op.type == "Placeholder":
                 if graph is self._graph and op.outputs[0].dtype == tf.string:
-                    self.found.append(Blocker("an argument", "XLA has no strings", "string", None, "keep it outside"))
+                    self.found.append(
+                        Blocker(
+                            "an argument",
+                            "XLA has no strings",
+                            "string",
+                            None,
+                            "convert strings to ids before the compiled function",
+                        )
+                    )
                 continue
             results = self._visit_bodies(op, operands, place)
             if results is None:
@@ -127,7 +135,7 @@ class _Search:
             if loop and tf.get_static_value(op.inputs[1]) == -1:
                 place = replace(self._places.of(loop).inside(place), scope=place.scope, backward=True)
                 reason = "the gradient of a loop without a bound needs a list of unknown length"
-                workaround = "give tf.while_loop, or tf.autograph.experimental.set_loop_options, maximum_iterations"
+                workaround = "pass maximum_iterations to tf.while_loop or tf.autograph.experimental.set_loop_options"
                 self.found.append(Blocker("While", reason, None, place.if_known(), workaround))
             return
         blocker = _silent_blocker(op) or (self._refusal and self._compile_blocker(op, operands, self._refusal))

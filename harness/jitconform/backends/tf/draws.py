@@ -31,7 +31,7 @@ class Draws:
     def __init__(self) -> None:
         self.arrays: dict[tuple[str, str], Array] = {}
         """The array of each op, keyed by the name of its function and its own name."""
-        self.are_eagers = True
+        self.match_eager_run = True
         """True if these are the eager run's draws. False if an op runs twice, as in a loop, or has no eager match."""
         self._seen: dict[str, deque[Array]] = defaultdict(deque)
 
@@ -55,11 +55,11 @@ class Draws:
             if key not in self.arrays:
                 fresh, seen = kernel(), self._seen[node.type]
                 fits = bool(seen) and (seen[0].shape, seen[0].dtype) == (fresh.shape, fresh.dtype)
-                self.arrays[key], self.are_eagers = (
+                self.arrays[key], self.match_eager_run = (
                     seen.popleft() if fits else fresh,
-                    self.are_eagers and (fits or node.type.startswith("Stateless")),
+                    self.match_eager_run and (fits or node.type.startswith("Stateless")),
                 )
-            self.are_eagers &= key not in visited
+            self.match_eager_run &= key not in visited
             visited.add(key)
             return self.arrays[key]
 

@@ -10,7 +10,7 @@ from jitconform.backends.tf import resources
 
 _OWN_DERIVATIVES = {"Case", "IdentityN", "If", "StatelessCase", "StatelessIf", "StatelessWhile", "While"}
 """The ops of branches, loops and custom gradients. `tf.custom_gradient` leaves an IdentityN in the graph."""
-_ASK = "; to ask what would happen if it were, pass jit_compile=True"
+_ASK = "; to check it under XLA anyway, pass jit_compile=True"
 
 RANDOM_OP = re.compile(
     r"(?!.*(GetKeyCounter|GetAlg|Grad))(Stateless|Stateful)?(Parameterized)?"
@@ -45,7 +45,7 @@ def trace_info(concrete: Any) -> TraceInfo:
         variables,
         writes_variables=any(map(resources.WRITES.match, ops)),
         generators=frozenset(name for name, each in variables.items() if has_generator_op and each.dtype == tf.int64),
-        unrestorable=tuple(what for what, op in resources.CHANGES_FOR_GOOD.items() if any(map(op.match, ops))),
+        unrestorable=tuple(what for what, op in resources.IRREVERSIBLE_OPS.items() if any(map(op.match, ops))),
         draws_random=any(map(RANDOM_OP.match, ops)),
         has_random_state=any(RANDOM_OP.match(op) and not op.startswith("Stateless") for op in ops),
         stops_gradient="StopGradient" in ops,

@@ -11,7 +11,7 @@ from jitconform.runtime.tf import holds_errors
 
 WRITES = re.compile("Assign.*Variable|Resource(Sparse)?(Apply|Scatter)|.*SliceAssign|RngReadAndSkip")
 """The ops that change a variable."""
-CHANGES_FOR_GOOD = {
+IRREVERSIBLE_OPS = {
     "a tf.data iterator": re.compile("(MultiDevice)?IteratorGetNext"),
     "a mutable hash table": re.compile("LookupTable(Insert|Remove|Import)"),
     "a queue": re.compile("Queue(Enqueue|Dequeue|Close)"),

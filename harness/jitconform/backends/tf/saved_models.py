@@ -112,6 +112,8 @@ def _declared(nest: Any, name: str) -> Any:
         return nest
     is_ragged = isinstance(nest, tf.RaggedTensorSpec) and nest.ragged_rank == 1
     if not (is_ragged or isinstance(nest, tf.TensorSpec)):
-        raise InputError(f"{name} is a {type(nest).__name__} that cannot be drawn; call jitconform.check with args=")
+        raise InputError(
+            f"{name} is a {type(nest).__name__} for which no input can be generated; call jitconform.check with args="
+        )
     shape = None if nest.shape.rank is None else tuple(nest.shape)
     return Declared(getattr(nest, "name", None) or name, shape, np.dtype(nest.dtype.as_numpy_dtype), is_ragged)

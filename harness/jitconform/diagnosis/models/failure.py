@@ -9,7 +9,7 @@ from pathlib import Path
 from jitconform import backends, checks
 from jitconform.checks.trial import Trial
 from jitconform.diagnosis import issue
-from jitconform.diagnosis.cause import USERS_OWN
+from jitconform.diagnosis.cause import USER_BLAMES
 from jitconform.diagnosis.confirmation import ScriptRun
 from jitconform.diagnosis.locating import piece
 from jitconform.diagnosis.models import endings
@@ -96,7 +96,7 @@ class Watcher:
             return Failure(result, script="no call of it was judged")
         ((trial, run, judgement),) = self._seen
         with checks.checking():
-            reproducers = [] if result.blame in USERS_OWN else list(_reproducers(trial, judgement))
+            reproducers = [] if result.blame in USER_BLAMES else list(_reproducers(trial, judgement))
             return Failure(result, reproducers, script_of(trial, run, result, loading, folder, absltest))
 
 

@@ -65,7 +65,7 @@ class WrongPiece(Exception):
     """See `Importer.as_called`."""
 
     @property
-    def is_of_class(self) -> bool:
+    def is_only_non_finite(self) -> bool:
         """Return whether only NaN and infinities are wrong. They may be in a branch of `where` that is not selected."""
         c = self.comparison
         return dtypes.is_inexact(c.band.dtype) and not (c.wrong & np.isfinite(c.got) & np.isfinite(c.band.right)).any()
@@ -218,7 +218,7 @@ class PieceJudge(Forced):
         called, sites = self.as_called(program), self._machine.sites | dict(self._machine.calls)
         own_sites = {step: sites[step] for step in (*program.steps, *called.steps) if step in sites}
         wrong = WrongPiece(c, where, program, arrays, own_sites, called)
-        if not wrong.is_of_class:
+        if not wrong.is_only_non_finite:
             raise wrong
         self.wrong_class = self.wrong_class or wrong
 

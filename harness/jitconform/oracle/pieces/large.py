@@ -23,7 +23,7 @@ from jitconform.oracle.pieces import variance
 _MOST_SUSPECTS = 0.01
 
 Signs = Mapping[str, Mask | bool]
-SecondLook = Callable[[Held, Array, Array, Mask | bool], Comparison | None]
+Recheck = Callable[[Held, Array, Array, Mask | bool], Comparison | None]
 """Judges some elements of a value by runs with noise, given their positions, compiled values and zero-sign mask."""
 
 
@@ -68,7 +68,7 @@ class _Tally:
 
 
 def against_their_pieces(
-    results: Mapping[str, Held], got: Arrays, signs: Signs, second_look: SecondLook
+    results: Mapping[str, Held], got: Arrays, signs: Signs, recheck: Recheck
 ) -> Iterator[Comparison]:
     """Yield a comparison for each large result that passes against the last piece before it."""
     for group in groups(among(results)):
@@ -84,7 +84,7 @@ def against_their_pieces(
                 continue
             budgets, unjudged = np.zeros(0), np.broadcast_to(False, x.var.shape)
             if suspects.size:
-                if not (c := second_look(x, suspects, tally.flat[suspects], part(tally.signed, suspects))):
+                if not (c := recheck(x, suspects, tally.flat[suspects], part(tally.signed, suspects))):
                     continue
                 budgets = np.broadcast_to(c.band.budget, c.got.shape)
                 _count(tally.ulps, suspects, c)

@@ -54,7 +54,7 @@ def _while(
         after = list(xp.cut(Role.CARRY, (yield body_jaxpr, [*operands[cond_nconsts:start], *carry])))
         # Under vmap each row has its own condition.
         carry = after if mask.all() else [_rows(xp, mask, *pair) for pair in zip(after, carry, strict=True)]
-    raise Unimportable("a loop does not end")
+    raise Unimportable("a loop ran past the limit of iterations")
 
 
 def _rows(xp: Importer, mask: Array, chosen: Any, other: Any) -> Any:

@@ -110,7 +110,7 @@ class _SingleEquation:
             with jax.enable_x64(any(map(is_64_bit, (*equation.invars, *equation.outvars)))):
                 traced = attempt(lambda: jax.make_jaxpr(derivative)(self._zeros, directions), Raised.of)
             if isinstance(traced, Raised):
-                raise Unimportable(f"its rule raises {traced} on its own")
+                raise Unimportable(f"differentiating it alone raises {traced}")
             if any(isinstance(x, jax.core.Tracer) for x in traced.consts):
                 raise Unimportable("its rule closes over a traced value")
             self._traces[is_reverse] = traced

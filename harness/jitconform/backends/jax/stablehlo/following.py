@@ -89,7 +89,7 @@ class _Module:
             if not self._xp.known(self.run(op.regions[0], carry, scope)[0]):
                 return carry
             carry = self.run(op.regions[1], carry, scope)
-        raise Unimportable("a loop does not end")
+        raise Unimportable("a loop ran past the limit of iterations")
 
     def _reduce(self, op: Operation, operands: list[Value], scope: Scope) -> list[Value]:
         """Reduce with any region, such as that of `argmax`, by combining neighbours until one element is left."""

@@ -27,7 +27,7 @@ _SURROGATES = ("FakeQuant", "QuantizeAndDequantize")
 """The prefixes of the ops whose documented gradient is that of the identity."""
 
 
-class AsATapeSees(Interpreter):
+class TapeInterpreter(Interpreter):
     """An interpreter that treats variables as a tape does.
 
     No gradient passes through an assignment, and every read of a variable adds to that variable's gradient.
@@ -48,7 +48,7 @@ class AsATapeSees(Interpreter):
         return results
 
 
-class RuleFinder(AsATapeSees):
+class RuleFinder(TapeInterpreter):
     """An interpreter that records the derivative rule of each op, and keeps every value for that purpose.
 
     It adds ops to the graph, so the graph must not be shared with the user's functions.
@@ -98,7 +98,7 @@ class RuleFinder(AsATapeSees):
         )
 
     def like(self, xp: Importer) -> Interpreter:
-        return AsATapeSees(xp, self._library, self._draw, self._device)
+        return TapeInterpreter(xp, self._library, self._draw, self._device)
 
 
 class _SingleOp:
@@ -167,7 +167,7 @@ class _SingleOp:
     def _in_graph(self, build: Callable[[], list[Any]]) -> list[Any]:
         with self._op.graph.as_default():
             if isinstance(tensors := attempt(build, Raised.of), Raised):
-                raise Unimportable(f"its rule raises {tensors} on its own")
+                raise Unimportable(f"differentiating it alone raises {tensors}")
             return [x if x is None else tf.convert_to_tensor(x) for x in tensors]
 
     def _dense(

@@ -172,7 +172,7 @@ class Interpreter:
         """Return the `Variable` for a handle that is captured only at call time, which the trace does not list."""
         if id(handle) not in self._variables:
             if not (variable := resources.variable_of(handle)):
-                raise Unimportable(f"{node.type} takes a resource that is no variable")
+                raise Unimportable(f"{node.type} takes a resource other than a variable, such as a lookup table")
             with private.eager_mode():
                 self._variables[id(handle)] = Variable(self.xp.given(np.asarray(variable.numpy())))
         return self._variables[id(handle)]
@@ -197,7 +197,7 @@ class Interpreter:
             if not self.xp.known(self.xp.cut(Role.CONDITION, self.call(condition, carry, node))[0]):
                 return carry
             carry = list(self.xp.cut(Role.CARRY, self.call(body, carry, node)))
-        raise Unimportable("a loop does not end")
+        raise Unimportable("a loop ran past the limit of iterations")
 
     def _random(self, node: Node, operands: list[Any]) -> list[Any]:
         xp, level = self.xp, self.xp.options.level

@@ -11,7 +11,7 @@ from jitconform.backends.tf import private, resources
 from jitconform.backends.tf.cuts import outline
 from jitconform.backends.tf.draws import Draws
 from jitconform.backends.tf.importing.containers import Variable
-from jitconform.backends.tf.importing.derivatives import AsATapeSees, RuleFinder
+from jitconform.backends.tf.importing.derivatives import RuleFinder, TapeInterpreter
 from jitconform.backends.tf.importing.interpreter import Interpreter, Library
 from jitconform.backends.tf.places import TENSORFLOW
 from jitconform.backends.tf.values import array_of
@@ -43,10 +43,10 @@ class TfTrace:
 
     @property
     def draws_as_eagerly(self) -> bool:
-        return self.draws.are_eagers
+        return self.draws.match_eager_run
 
     def __call__(self, xp: Importer, arrays: Sequence[Value]) -> tuple[dict[str, Any], dict[str, Any]]:
-        kind = RuleFinder if xp.rules is not None else AsATapeSees if xp.is_differenced else Interpreter
+        kind = RuleFinder if xp.rules is not None else TapeInterpreter if xp.is_differenced else Interpreter
         interpreter, count = kind(xp, self.library, self.draws.start(), self.device), len(arrays) - len(self.weights)
         given, arrays = {id(v.handle): x for v, x in zip(self.weights, arrays[count:], strict=True)}, arrays[:count]
         cells = {
