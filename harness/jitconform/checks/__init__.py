@@ -2,7 +2,7 @@
 
 Every way of starting a check calls `run`, which takes three steps for each trial (each call of the function):
 
-    trial = prepare(cell, seed)    # draws the inputs, and records or traces the function
+    trial = prepare(cell, seed)    # draws the inputs, and records or traces the function; `trials` calls it
     run = execute(trial)           # compiles it and runs it
     judgement = judge(trial, run)  # compares that run with the truth
 """
@@ -55,11 +55,13 @@ def run(
 
     Args:
         policy: The policy of the whole run, which is combined with the case's own.
-        screening: Skip an eager run that XLA would compile op by op, unless the compiled result is wrong.
+        screening: Skip JAX's eager run, which compiles each op separately, unless the compiled result is wrong.
         resize: Also call the function at other sizes, if it has dynamic axes.
         examine: A function that adds the source locations of the faults to a trial's result.
     """
-    return concluded(cell, lambda: _of_all(trials(cell, seed, screening=screening, resize=resize), examine), policy)
+    return concluded(
+        cell, lambda: _check_trials(trials(cell, seed, screening=screening, resize=resize), examine), policy
+    )
 
 
 def concluded(cell: Cell, check: Callable[[], Result], policy: Policy | None = None) -> Result:
@@ -105,8 +107,12 @@ def checking() -> Iterator[None]:
         yield
 
 
-def _of_all(cell_trials: Iterable[Trial], examine: Examine | None) -> Result:
-    """Return the first failure among a cell's trials, or else the first pass with the counts and gaps of all."""
+def _check_trials(cell_trials: Iterable[Trial], examine: Examine | None) -> Result:
+    """Return the first failure among a cell's trials, or else the first pass with the counts and gaps of all.
+
+    A model's later trials are variations: calls on other data that production sends, such as a batch of one. `Rerun`
+    tries to pass each cheaply, from the first trial's work. Only if that fails is the variation judged in full.
+    """
     passes: list[Result] = []
     inapplicable, rerun = None, None
     for trial in cell_trials:
@@ -119,8 +125,8 @@ def _of_all(cell_trials: Iterable[Trial], examine: Examine | None) -> Result:
                 passes[0] = no_sharper_than(passes[0], result.resolution or 0)
             elif trial.variation and trial.cell.mode and rerun.first.original:
                 # It is compared with the original, so eager ops at the new sizes are needed only to assign blame.
-                result = _of_one(replace(trial, screening=True), None)
-            result = result if result and result.ok else _of_one(trial, examine)
+                result = _check_trial(replace(trial, screening=True), None)
+            result = result if result and result.ok else _check_trial(trial, examine)
         except NotApplicable as reason:
             inapplicable = inapplicable or reason
             continue
@@ -149,7 +155,7 @@ def _which_call(trial: Trial) -> str:
     return f"at the shapes {', '.join(shapes)}"
 
 
-def _of_one(trial: Trial, examine: Examine | None) -> Result:
+def _check_trial(trial: Trial, examine: Examine | None) -> Result:
     first = execute(trial)
     refusal = _no_derivative(trial, first)
     if refusal and trial.case.usage and trial.original:
@@ -193,7 +199,7 @@ def _for_plain_arguments(trial: Trial, error: Result, examine: Examine | None) -
     result = replace(error, outcome=Outcome.SKIPPED, gaps=())
     if trial.sources is not Sources.WEIGHTS:
         with suppress(NotApplicable):
-            result = _of_one(replace(trial, sources=Sources.PLAIN_ARGUMENTS), examine)
+            result = _check_trial(replace(trial, sources=Sources.PLAIN_ARGUMENTS), examine)
     is_partial = bool(result.elements) or trial.sources is Sources.WEIGHTS
     why = f"the gradient was not checked in full, since that raises {error.error}"
     return result.with_gaps(caveats.gradient_unchecked(trial.cell, why, is_partial=is_partial)) if result.ok else result

@@ -65,6 +65,7 @@ class Entry:
     ops: tuple[tuple[str, ...], ...] = ()
     """The ops that have the fault, where the cells are not the catalogue's. Each is an op and then what feeds it."""
     operand: int | None = None
+    """The position of the op's operand that `inputs` describes. Without it, any operand may be within them."""
     out_of_range: frozenset[str] = frozenset()
     """The frameworks whose cells the entry does not cover in the installed versions."""
 

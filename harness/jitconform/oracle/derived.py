@@ -47,6 +47,7 @@ _ALLOWED_ARITHMETICS = (
     (rules.REWRITE, Arithmetic(bounded=False)),
 )
 _ZERO_TIMES_NAN = Arithmetic(instead={"chain": np.multiply})
+"""The chain rule as a plain product, as frameworks have it, so that a zero cotangent times NaN is NaN."""
 _KINK_MARGIN = 4
 """The margin on the range seen at a kink. Random fractions of a derivative seldom reach the ends, but frameworks do."""
 _NUDGE = 2.0**-30
@@ -66,6 +67,7 @@ class DerivedOracle:
     """The program is a cell of the op catalogue, where sums get their worst-case budget."""
     on_gpu: bool = False
     imported: Imported | None = None
+    """The import of a native function's trace that gave the program, with the values that it computed on the way."""
     base: Arithmetic = field(default_factory=Arithmetic)
     """The arithmetic that all runs start from."""
     adjusted: Callable[[str, Band], Band] | None = None
