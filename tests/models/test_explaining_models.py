@@ -45,6 +45,16 @@ class Doubled(keras.layers.Layer):
     def call(self, x):
         return keras.ops.custom_gradient(lambda x: (2 * x, lambda g: (1.95 if planted() else 2) * g))(x)
 
+class Counting(keras.layers.Layer):
+    calls = 0
+
+    def call(self, x):
+        Counting.calls += planted()
+        return x * (1 + 1e-4 * Counting.calls)
+
+def counting():
+    return keras.Sequential([keras.Input((3,)), Counting()])
+
 def averaging():
     return keras.Sequential([keras.Input((None, 2)), Length()])
 
@@ -90,7 +100,9 @@ def run(failure):
     runpy.run_path(str(failure.script.script.saved_as(failure.script.folder / "reproduce.py")))
 
 
-@pytest.mark.parametrize(("model", "check"), [("averaging", "values"), ("surrogate", "gradients")])
+@pytest.mark.parametrize(
+    ("model", "check"), [("averaging", "values"), ("surrogate", "gradients"), ("counting", "values")]
+)
 def test_a_script_fails_until_the_model_is_mended(failed, model, check):
     """The first fails only in its trace at open sizes, which is not its first call."""
     failure = failed(f"explained_layers:{model}", check=check)

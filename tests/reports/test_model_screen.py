@@ -126,6 +126,24 @@ def test_a_failure_starts_with_who_is_at_fault(result, culprit):
     assert ("jitconform explain" in screen(run(result))) == (culprit != "nobody")
 
 
+def test_a_layer_that_differs_in_inference_is_also_blamed_for_the_training_step():
+    def differing(place, **own):
+        return wrong(Blame.PORT, "values", "jax", first_difference=Difference("mul", "it is larger", place), **own)
+
+    inference, training = differing(OWN), differing(LIBRARY, case="training")
+    assert "in the code of keras" in screen(run(training))
+    both = screen(run(training, inference, wrong(Blame.OP)))
+    assert "in the code of keras" not in both and both.count("your layer `mine`") == 1
+    assert "NOT SAFE under XLA, nor without it" in both
+    assert "nor without it" not in screen(run(inference, wrong(Blame.COMPILATION)))
+
+
+def test_what_several_checks_saw_alike_is_said_once():
+    frozen = [check("diverges", name, blame=Blame.TRACING, message="it froze") for name in ("values", "gradients")]
+    assert screen(run(*frozen)).count("it froze") == 1
+    assert screen(run(frozen[0], replace(frozen[1], message="it froze too"))).count("it froze") == 2
+
+
 def test_a_failing_gradient_names_its_element_and_both_backends():
     found = Difference("mul", "it is twice the original's", OWN, "Mul")
     result = wrong(Blame.PORT, "gradients", "jax", first_difference=found)

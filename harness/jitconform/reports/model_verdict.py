@@ -29,8 +29,9 @@ def unqualified(results: Sequence[Result]) -> str:
     """Return the verdict without saying what a pass left out."""
     if wrong := [result for result in results if result.outcome in FAILURES]:
         known = f", {count} as the ledger knows" if (count := sum(bool(r.known) for r in wrong)) else ""
-        what = "NOT SAFE across backends" if all(r.blame is Blame.PORT for r in wrong) else "NOT SAFE under XLA"
-        what += ", nor without it" * all(r.blame in (Blame.OP, Blame.RULE, Blame.TRACING) for r in wrong)
+        blames = {result.blame for result in wrong}
+        what = "NOT SAFE under XLA" + ", nor without it" * (blames <= {Blame.OP, Blame.RULE, Blame.TRACING, Blame.PORT})
+        what = "NOT SAFE across backends" if blames == {Blame.PORT} else what
         what = "DOES NOT COMPILE for the GPU" if all(r.check == COMPILE_ONLY for r in wrong) else what
         return f"{what}: {len(wrong)} of {counted(len(results), 'check')} failed{known}"
     if any(r.outcome in (Outcome.ERROR, Outcome.NOT_RUN, Outcome.INCONCLUSIVE) for r in results):

@@ -15,6 +15,7 @@ from jitconform.model import dtypes
 from jitconform.model.faults import Blame, Element, Kind
 from jitconform.model.result import Result
 from jitconform.model.run import Returned, Run, Uncompiled
+from jitconform.oracle.pieces.cuts import Outline
 
 _ROUNDINGS = 100
 """How far two runs of a model may differ when there is no budget: this many roundings of an array's largest value."""
@@ -28,7 +29,7 @@ other = subprocess.run([sys.executable, __file__, "tensorflow"], stdout=subproce
 right = json.loads(other.stdout.splitlines()[-1])"""
 _EVERY_ARRAY = """\
 for got, right in zip(run(with_xla), run(eagerly)):
-    np.testing.assert_allclose(got, right, rtol=1e-3, atol=1e-3 * np.abs(right).max(initial=0))"""
+    np.testing.assert_allclose(got, right, rtol={share:.2g}, atol={share:.2g} * np.abs(right).max(initial=0))"""
 _SAME_CLASS = "np.testing.assert_allclose(got, right, rtol=0.1)"
 """The assertion to use where one of the two values is NaN or infinite."""
 _TWO_CALLS = """\
@@ -101,11 +102,13 @@ def of(caller: Caller, result: Result, run: Run | Uncompiled | None) -> Ending:
         return Ending([], [_DIFFERENCES.format(steps=steps, share=share)])
     if kind is Kind.FROZEN_STATE:
         twice = _TWO_CALLS.format(leaves=flat.format("function(*arrays)"))
-        return Ending(['"""Return the results of the second call."""', twice], [_EVERY_ARRAY])
+        # Python state, such as a counter, may move the results only a little from one call to the next.
+        share = 1e-3 if _has_16_bits(caller.trial.subject.trace.outline) else _ROUNDINGS * 2.0**-23
+        return Ending(['"""Return the results of the second call."""', twice], [_EVERY_ARRAY.format(share=share)])
     if result.worst and (ending := _of_an_element(caller, result, run)):
         return ending
     if result.worst:
-        return Ending(_returning(leaves), [_EVERY_ARRAY])
+        return Ending(_returning(leaves), [_EVERY_ARRAY.format(share=1e-3)])
     reference = _UNDER_TENSORFLOW if is_port else "right = run(eagerly)"
     printed = ['print("compiled:", got)', f'print("{"TensorFlow" if is_port else "without XLA"}:", right)']
     if kind in (Kind.SHAPE, Kind.DTYPE, Kind.STRUCTURE):
@@ -123,6 +126,10 @@ def of(caller: Caller, result: Result, run: Run | Uncompiled | None) -> Ending:
     has_plain_run = isinstance(run, Uncompiled) or run is None or isinstance(caller.trial.subject.eager, Returned)
     plain = ["run(eagerly)", 'print("without XLA it returns", flush=True)'] if run and has_plain_run else []
     return Ending(_returning("result"), [*plain, "run(with_xla)", 'print("with XLA it returns")'], result.error)
+
+
+def _has_16_bits(outline: Outline) -> bool:
+    return any(any(x.is_half for x in node.results) or any(map(_has_16_bits, node.bodies)) for node in outline.nodes)
 
 
 def _returning(expression: str) -> list[str]:

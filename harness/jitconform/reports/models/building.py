@@ -1,6 +1,7 @@
 """From the record of `jitconform check` to its summary."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from jitconform.model.result import FAILURES, Outcome, Result
 from jitconform.model.wording import counted, duration, listed, megabytes, sharpness, spread
@@ -26,7 +27,7 @@ _FACTS = ("jitconform", "python", "platform", "cpu", "gpu")
 
 def summarised(record: RunRecord) -> ModelSummary:
     record = record.shareable()
-    model, results, facts = record.model, naming.in_order(record.results), record.environment.facts()
+    model, results, facts = record.model, _with_first_cause(record.results), record.environment.facts()
     assert model is not None
     timed = [result for result in results if result.speed]
     recompiles = (each for result in results if result.speed for each in result.speed.recompiles)
@@ -47,6 +48,21 @@ def summarised(record: RunRecord) -> ModelSummary:
         charts=charts(results),
         environment=tuple(Line(facts[name], name) for name in (*_FACTS, *record.environment.flags) if name in facts),
     )
+
+
+def _with_first_cause(results: Sequence[Result]) -> list[Result]:
+    """Sort the results, and put a difference between the backends in the layer where inference already has one.
+
+    Once a layer differs, all that follows does too. A training step may then be located in Keras's own loss.
+    """
+    ordered = naming.in_order(results)
+    first = next((r.first_difference for r in ordered if r.case == "inference" and r.first_difference), None)
+
+    def is_in_a_library(result: Result) -> bool:
+        place = result.first_difference and result.first_difference.place
+        return bool(place and place.in_library)
+
+    return [replace(r, first_difference=first) if first and is_in_a_library(r) else r for r in ordered]
 
 
 def _tone(record: RunRecord, model: CheckedModel) -> Tone:

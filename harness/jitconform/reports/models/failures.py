@@ -29,7 +29,9 @@ def failures(record: RunRecord, results: Sequence[Result]) -> tuple[Section, ...
     for cause, own in by_cause.items():
         is_failure = own[0].outcome in FAILURES
         # A blocker's line says more than the compiler's message.
-        seen = (_seen(r, among_others=len(own) > 1) for r in own if all(b.compiles for b in r.blockers))
+        compiled = [result for result in own if all(blocker.compiles for blocker in result.blockers)]
+        are_alike = len({_seen(result, among_others=False) for result in compiled}) == 1
+        seen = (_seen(result, among_others=not are_alike) for result in compiled)
         lines = (*cause, *seen, *(line for r in own for line in _remedies(record, r)), *_commands(record, own[0]))
         title = f"{'Failed' if is_failure else 'Did not pass'}: {listed(list(map(naming.check, own)))}"
         sections.append(Section(title, tuple(dict.fromkeys(lines))))
