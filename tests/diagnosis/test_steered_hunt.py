@@ -134,7 +134,7 @@ class PlantedCompiler:
     def __exit__(self, *_):
         pass
 
-    def call(self, function, argument, *_):
+    def call(self, function, argument, *_, timeout=None):
         if function is generated_from:
             return generated_from(argument)
         if function is not batches.screen:
@@ -159,3 +159,22 @@ def test_a_crash_loses_no_other_program_of_its_batch_and_each_find_is_confirmed_
     assert hunt.exact + hunt.programs == 72 and hunt.exact > 36
     assert {("conv2d", "crashed"), ("concat", "diverges")} <= outcomes
     assert hunt.mishaps and all("take" in recipes.built(recipe).program.ops for recipe in hunt.mishaps)
+
+
+@pytest.mark.parametrize(("failing_run", "limit"), [(0.2, 10), (25, 250)])
+def test_an_experiment_that_hangs_cures_nothing_and_gets_a_short_limit(tmp_path, monkeypatch, failing_run, limit):
+    limits = []
+
+    class Hanging:
+        def path(self):
+            (tmp_path / "module_0000.f.0000.outer.after_algsimp.before_dce.txt").write_text("")
+            return tmp_path
+
+        def once(self, *_, flags, timeout=None):
+            limits.append(timeout)
+            return Result(Outcome.TIMED_OUT)
+
+    monkeypatch.setattr(causes, "monotonic", iter([0, failing_run]).__next__)
+    each = written_out(lambda xp, x: x + x, np.float32([1]))
+    cause = causes.find(Hanging(), Reproducer.portable(each.program, each.arrays, "jax"), WRONG)
+    assert not (cause.passes or cause.flag) and limits[0] is None and set(limits[1:]) == {limit}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cache
 from pathlib import Path
+from time import monotonic
 
 from jitconform.diagnosis import hlo
 from jitconform.diagnosis.reproducer import Reproducer
@@ -16,6 +17,8 @@ from jitconform.model.wording import BLAME
 from jitconform.worker.pool import WorkerPool
 
 USER_BLAMES = (Blame.PORT, Blame.TRACING, Blame.RULE)
+_SLOWDOWN, _LEAST_SECONDS = 10, 10
+"""An experiment may take this many times as long as the failing run, or this many seconds if that is more."""
 _STRICT_MATH_FLAGS = {
     "cpu": ("--xla_cpu_enable_fast_min_max=false", "--xla_allow_excess_precision=false"),
     "gpu": ("--xla_gpu_enable_fast_min_max=false", "--xla_allow_excess_precision=false"),
@@ -95,13 +98,15 @@ def find(pool: WorkerPool, reproducer: Reproducer, result: Result) -> Cause:
         return Cause(blame=result.blame)
     if result.phase in (Phase.TRACE, Phase.LOWER):
         return Cause(blame=result.blame)
-    failure, folder = Symptom.of(result), pool.path()
+    failure, folder, start = Symptom.of(result), pool.path(), monotonic()
     pool.once(_judge_dumping, reproducer, folder, flags=hlo.dump_flags(folder))
+    # Without a pass that XLA relies on, a loop may never end. Such an experiment must not take the whole time limit.
+    timeout = max(_LEAST_SECONDS, _SLOWDOWN * (monotonic() - start))
     history = hlo.History.read(folder)
 
     @cache
     def effect(flags: str) -> Effect:
-        after = pool.once(Reproducer.judge, reproducer, flags=flags)
+        after = pool.once(Reproducer.judge, reproducer, flags=flags, timeout=timeout)
         # Shrinking may leave only an element with a wide tolerance, and a result within that is `inconclusive`.
         if after.outcome in (Outcome.CONFORMS, Outcome.DIFFERS, Outcome.INCONCLUSIVE):
             return Effect.CURES

@@ -16,6 +16,7 @@ from contextlib import AbstractContextManager
 from functools import partial
 from importlib import import_module
 from itertools import count, islice
+from math import inf
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle, send_handle
@@ -80,10 +81,10 @@ class WorkerPool(AbstractContextManager["WorkerPool"]):
         """A new name for a scratch file or folder."""
         return Path(self._scratch.name, str(next(self._numbers)))
 
-    def once(self, function: Callable[..., T], *arguments: Any, flags: str = "") -> T | Result:
+    def once(self, function: Callable[..., T], *arguments: Any, flags: str = "", timeout: float = inf) -> T | Result:
         """Make one call in a process of its own."""
         with Worker(self, flags) as worker:
-            return worker.call(function, *arguments)
+            return worker.call(function, *arguments, timeout=timeout)
 
     def share(self, jobs: Iterable[T], work: Callable[[Worker, T], object], workers: int) -> None:
         """Do the jobs on `workers` threads, each with its own `Worker`. A job is taken only when a thread is free."""

@@ -32,6 +32,8 @@ _ATTEMPTS, _SECONDS = 50, 5
 """The limits of each stage of shrinking, in runs and in CPU seconds. `explain` shrinks a case file further."""
 _BATCH = 24
 """So many exact programs are compiled as one function."""
+_BATCH_SECONDS = 30
+"""A batch takes about a second. One that hangs is halved five times, so it must not wait for the usual time limit."""
 _LARGE_INPUT = 500
 """Inputs with more values are cut down first, since the oracle looks at a failure hundreds of times."""
 
@@ -87,7 +89,7 @@ class Hunter:
         dumps = self.pool.path()
 
         def screen(batch: Sequence[Recipe]) -> None:
-            screened = dumping.call(batches.screen, batch, framework, dumps)
+            screened = dumping.call(batches.screen, batch, framework, dumps, timeout=_BATCH_SECONDS)
             if not isinstance(screened, list):  # One of them raises, crashes or hangs.
                 if len(batch) > 1:
                     screen(batch[: len(batch) // 2])
