@@ -65,6 +65,21 @@ def row_rolled_in_place(xp, x):
     return xp.dynamic_update_slice(x, xp.asarray(0, "int32"), xp.roll(x[:1], 2, 1))
 
 
+# In these two, nothing reshapes the update's result. The axis of size 1 is there from the start.
+
+
+@jc.case(args=(jc.floats(6, 1), np.zeros((6, 1), np.int32), np.array(1, np.int32)), checks="values", dtypes="float32")
+def gathered_column_shifted(xp, x, columns, start):
+    y = xp.take_along_axis(x, columns)
+    return xp.dynamic_update_slice(y, start, y[:-1])
+
+
+@jc.case(args=(jc.floats(2, 16), np.array(1, np.int32)), checks="values", dtypes="float32")
+def rolled_row_scattered_back(xp, x, row):
+    y = x.reshape((2, 1, 1, 8, 2, 1))
+    return xp.index_update(y, row[None], xp.roll(xp.dynamic_slice(y, row, 1), 1, 3))
+
+
 # A window that is cut out, updated and put back
 
 
