@@ -33,5 +33,6 @@ def text_of(summary: ModelSummary) -> str:
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
     templates.filters["visible"] = visible
-    page, styles = ((files(__package__) / f"model_page.{kind}").read_text("utf-8") for kind in ("html.jinja", "css"))
-    return templates.from_string(page).render(summary=summary, styles=styles, axis_of=_Axis)
+    names = "model_page.html.jinja", "theme.css", "model_page.css"
+    page, theme, styles = ((files(__package__) / name).read_text("utf-8") for name in names)
+    return templates.from_string(page).render(summary=summary, styles=theme + styles, axis_of=_Axis)

@@ -70,7 +70,7 @@ def text_of(record: RunRecord) -> str:
         headline=_headline(record, causes),
         board=scoreboard(record),
         data=data,
-        styles=_source("page.css"),
+        styles=_source("theme.css") + _source("page.css"),
         script="\n".join(map(_source, _SCRIPTS)),
     )
 
