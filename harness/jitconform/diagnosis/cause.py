@@ -10,13 +10,12 @@ from time import monotonic
 from jitconform.diagnosis import hlo
 from jitconform.diagnosis.reproducer import Reproducer
 from jitconform.diagnosis.symptom import Symptom
-from jitconform.model.faults import Blame
+from jitconform.model.faults import USER_BLAMES, Blame
 from jitconform.model.result import Outcome, Result
 from jitconform.model.run import Phase
 from jitconform.model.wording import BLAME
 from jitconform.worker.pool import WorkerPool
 
-USER_BLAMES = (Blame.PORT, Blame.TRACING, Blame.RULE)
 _SLOWDOWN, _LEAST_SECONDS = 10, 10
 """An experiment may take this many times as long as the failing run, or this many seconds if that is more."""
 _STRICT_MATH_FLAGS = {

@@ -12,7 +12,7 @@ from pathlib import Path
 from jitconform.backends import variables
 from jitconform.diagnosis import cause as causes
 from jitconform.diagnosis import issue, locating
-from jitconform.diagnosis.cause import USER_BLAMES, Cause
+from jitconform.diagnosis.cause import Cause
 from jitconform.diagnosis.confirmation import ScriptRun
 from jitconform.diagnosis.edits import programs
 from jitconform.diagnosis.models import pickling
@@ -27,7 +27,7 @@ from jitconform.diagnosis.whole import OpaqueCase
 from jitconform.ledger.ledger import Ledger
 from jitconform.model.case import Cell, NativeCase
 from jitconform.model.errors import InputError
-from jitconform.model.faults import Kind
+from jitconform.model.faults import USER_BLAMES, Kind
 from jitconform.model.place import Place
 from jitconform.model.result import FAILURES, Outcome, Result
 from jitconform.model.run import Phase

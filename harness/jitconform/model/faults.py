@@ -57,6 +57,9 @@ class Blame(StrEnum):
     RULE = "rule"
 
 
+USER_BLAMES = (Blame.PORT, Blame.TRACING, Blame.RULE)
+
+
 @dataclass(frozen=True)
 class Span:
     """The range of one argument over a group of wrong elements. It never mixes signs or classes."""

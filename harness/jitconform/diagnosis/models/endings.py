@@ -97,7 +97,7 @@ def of(caller: Caller, result: Result, run: Run | Uncompiled | None) -> Ending:
     if any(fault.name == repeated_ids.ENTRY for fault in result.explained_by):
         return Ending(_returning(leaves), [_SUMMED])
     if kind is Kind.WRONG_DERIVATIVE or result.blame is Blame.RULE:
-        is_half = any(dtypes.bits(each) < 32 for each in _float_dtypes(caller))
+        is_half = _has_16_bits(caller.trial.subject.trace.outline)
         steps, share = ((1, 0.3, 0.1, 0.03), 0.1) if is_half else ((0.1, 0.03, 0.01, 0.003, 0.001), 0.003)
         return Ending([], [_DIFFERENCES.format(steps=steps, share=share)])
     if kind is Kind.FROZEN_STATE:
@@ -183,9 +183,3 @@ def _furthest(caller: Caller, run: Run | Uncompiled | None) -> Element | None:
             texts = repr(float(got[index])), repr(float(eager[path][index]))
             candidates.append((float(distance[index]), Element(path, index, (), *texts, texts[1])))
     return max(candidates, key=lambda each: each[0])[1] if candidates else None
-
-
-def _float_dtypes(caller: Caller) -> set[dtypes.DType]:
-    """Return the float dtypes that the model computes in, as far as its trace has been imported."""
-    computed = (var for program in caller.trial.subject.programs for var in program.computed)
-    return {var.dtype for var in computed if dtypes.is_float(var.dtype)}

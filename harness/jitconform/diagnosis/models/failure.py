@@ -9,7 +9,6 @@ from pathlib import Path
 from jitconform import backends, checks
 from jitconform.checks.trial import Trial
 from jitconform.diagnosis import issue
-from jitconform.diagnosis.cause import USER_BLAMES
 from jitconform.diagnosis.confirmation import ScriptRun
 from jitconform.diagnosis.locating import piece
 from jitconform.diagnosis.models import endings
@@ -21,7 +20,7 @@ from jitconform.diagnosis.scripts.printing import block
 from jitconform.diagnosis.scripts.script import Script
 from jitconform.diagnosis.scripts.writer import Unwritable, Writer
 from jitconform.model.errors import NotApplicable
-from jitconform.model.faults import Blame, Element
+from jitconform.model.faults import USER_BLAMES, Blame, Element
 from jitconform.model.gaps import Effect
 from jitconform.model.result import DEATHS, Result
 from jitconform.model.run import Run, Uncompiled

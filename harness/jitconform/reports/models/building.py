@@ -1,4 +1,4 @@
-"""From the record of `jitconform check` to its summary."""
+"""Build a model's summary from the record of `jitconform check`."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from jitconform.model.faults import Blame
+from jitconform.model.faults import USER_BLAMES, Blame
 from jitconform.model.findings import KnownFault
 from jitconform.model.gaps import Effect
 from jitconform.model.place import Place
@@ -145,7 +145,7 @@ def _remedies(record: RunRecord, result: Result) -> Iterator[Line]:
     for entry in (entry for entry in record.environment.ledger if entry.name in result.known):
         yield Line(f"known fault {entry.name}: {entry.reason}", "In your ledger", link=entry.link or "")
         yield from _report_and_workaround(entry.upstream, entry.way_round)
-    is_the_frameworks = result.outcome in FAILURES and result.blame not in (Blame.PORT, Blame.TRACING, Blame.RULE)
+    is_the_frameworks = result.outcome in FAILURES and result.blame not in USER_BLAMES
     if is_the_frameworks and not (result.explained_by or result.known or any(b.way_round for b in result.blockers)):
         yield Line("no report or workaround is known for this failure", "Workaround")
     refused = [gap for gap in result.gaps if gap.name in result.disallowed]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from jitconform.model.faults import Blame
+from jitconform.model.faults import USER_BLAMES
 from jitconform.model.findings import LayerError
 from jitconform.model.place import Place
 from jitconform.model.result import FAILURES, Result
@@ -48,7 +48,7 @@ def _chart(result: Result) -> LayerChart:
         return LayerRow(name, error, budget, "; ".join(remarks), tone, layer)
 
     note = _AS_A_WHOLE if is_whole else _IN_PIECES
-    note += _IN_THE_TRACE * (result.blame in (Blame.PORT, Blame.TRACING, Blame.RULE))
+    note += _IN_THE_TRACE * (result.blame in USER_BLAMES)
     title = f"Layers of {naming.check(result)}" + f", on {result.variation}" * bool(result.variation)
     return LayerChart(title, note, tuple(row(at, layer) for at, layer in enumerate(layers)))
 

@@ -24,7 +24,7 @@ _MATCHED_BY_PASSES = {
     "looped": "looped updated reshaped",
     "branched": "branched looped",
 }
-"""For each move, the moves before it that XLA's simplifier, fusion or loop passes match, such as a slice of a pad."""
+"""XLA's passes match each key when one of its moves comes just before it, as in a slice of a pad."""
 
 _OF_KNOWN_MISCOMPILES = {
     "xla-update-reads-what-it-wrote": "binary updated indexed",
