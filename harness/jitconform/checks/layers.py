@@ -74,7 +74,8 @@ class MeasuringJudge(PieceJudge):
             # A sample has only the first, rough budget. Values outside it have passed a finer test since.
             measured += [(source, _measured(c.leaving_out(c.wrong))), (site, LayerError())]
         if isinstance(ending, WrongPiece):
-            *before, last = ending.sites.values() or [ending.where.site if ending.where else ()]
+            sites = [ending.sites[step] for step in ending.program.steps if step in ending.sites]
+            *before, last = sites or [ending.where.site if ending.where else ()]
             measured += [*((site, LayerError()) for site in before), (last, _measured(ending.comparison))]
             measured += [(site, LayerError()) for site, _ in self._cuts]
         else:
