@@ -1,6 +1,7 @@
 """Exact programs: their recipes, their batches, and the rewrites that steer them."""
 
 from collections import Counter
+from dataclasses import replace
 from itertools import chain, repeat
 
 import numpy as np
@@ -14,9 +15,11 @@ from jitconform.diagnosis.hunt.builder import Generated
 from jitconform.diagnosis.hunt.findings import Finding, Knowledge
 from jitconform.diagnosis.hunt.seeds import generated_from
 from jitconform.diagnosis.hunt.steered import batches, chains, recipes
+from jitconform.diagnosis.hunt.steered import exact as exactly
 from jitconform.diagnosis.hunt.steered.batches import Screened
 from jitconform.diagnosis.hunt.steered.corpus import Corpus
 from jitconform.diagnosis.hunt.steered.rewrites import Rewrite
+from jitconform.diagnosis.hunt.steered.variants import VARIANTS, Variant
 from jitconform.diagnosis.reproducer import Reproducer
 from jitconform.ledger import by_op
 from jitconform.model.arguments import Arguments
@@ -34,7 +37,7 @@ WRONG = divergence(Kind.INACCURATE, "wrong", Blame.COMPILATION)
 @pytest.fixture(scope="module")
 def exact():
     built = ((recipe, recipes.built(recipe)) for recipe in DRAWN)
-    return {recipe: each for recipe, each in built if recipes.exact_results(each)}
+    return {recipe: each for recipe, each in built if exactly.of(each)}
 
 
 @pytest.fixture(scope="module")
@@ -65,9 +68,9 @@ def test_a_program_that_may_round_is_not_exact():
     def square(xp, x):
         return x * x
 
-    assert recipes.exact_results(written_out(square, np.float16([3, -5])))[0].tolist() == [9, 25]
-    assert recipes.exact_results(written_out(square, np.float16([3, 51]))) is None
-    assert recipes.exact_results(written_out(square, np.float32([0.5]))) is None
+    assert exactly.of(written_out(square, np.float16([3, -5]))).right[0].tolist() == [9, 25]
+    assert exactly.of(written_out(square, np.float16([3, 51]))) is None
+    assert exactly.of(written_out(square, np.float32([0.5]))) is None
 
 
 def test_a_case_file_declares_an_exact_program_with_all_of_its_results(exact):
@@ -76,16 +79,17 @@ def test_a_case_file_declares_an_exact_program_with_all_of_its_results(exact):
         exec(text := case_file.text(finding), scope := {})
         (case,) = scope[case_file.name(finding)].cases("found", Depth.DEFAULT)
         got = values_of(record(case.function, case.arguments), case.arguments.arrays)
-        assert all(np.array_equal(a, b) for a, b in zip(got, recipes.exact_results(each), strict=True)), recipe
+        assert all(np.array_equal(a, b) for a, b in zip(got, exactly.of(each).right, strict=True)), recipe
         assert f"--replay {'.'.join(map(str, recipe))}\n" in text
 
 
 def screened_with(programs, framework, dumps, spoiled=None):
     """In a worker, screen these programs. The results that are expected of the one numbered `spoiled` are wrong."""
-    right = recipes.exact_results
+    made = [exactly.of(each) for each in programs]
     recipes.built = lambda recipe: programs[recipe[0]]
     if spoiled is not None:
-        recipes.exact_results = lambda each: [a + (each is programs[spoiled]) for a in right(each)]
+        made[spoiled] = replace(made[spoiled], right=[array + 1 for array in made[spoiled].right])
+    exactly.of = lambda program: next(each for each in made if each.generated is program)
     return batches.screen([(number, 0) for number in range(len(programs))], framework, dumps)
 
 
@@ -97,6 +101,40 @@ def test_a_batch_tells_which_program_is_wrong_and_which_was_rewritten(pool, fram
     added, flipped = pool.once(screened_with, programs, framework, dumps, 0, flags=flags)
     assert (added.is_right, flipped.is_right) == (False, True)
     assert Rewrite("algsimp", "removes reverse(reverse)") in flipped.rewrites - added.rewrites
+
+
+@pytest.mark.parametrize(
+    ("framework", "variant", "by"),
+    [
+        ("jax", Variant(is_folded=True), "constant_folding"),
+        ("jax", Variant(sharded=0), "shardy-xla"),
+        ("jax", Variant(is_differentiated=True, sharded=0), "shardy-xla"),
+        ("tf", Variant(is_differentiated=True), "algsimp"),
+        ("tf", Variant(is_selected=True), "dynamic_padder"),
+    ],
+)
+def test_a_variant_reaches_its_pass_and_a_wrong_result_shows(pool, framework, variant, by):
+    moves = [recipes._MOVES.index(move) for move in ("binary", "reduced")]
+    programs = [recipes.built(recipes.as_variant((first, *moves), variant)) for first in (10, 20)]
+    dumps = pool.path()
+    right, spoiled = pool.once(
+        screened_with, programs, framework, dumps, 1, flags=hlo.dump_flags(dumps, with_metadata=True)
+    )
+    assert (right.is_right, spoiled.is_right) == (True, False)
+    assert Rewrite(by) in right.rewrites
+
+
+def test_a_gradient_is_exact_only_without_a_tie():
+    def gradient(*values):
+        return exactly.of(replace(written_out(lambda xp, x: xp.max(x), np.float32(values)), mode="reverse"))
+
+    apart = gradient(1, 5, 2)
+    assert apart.right[0].tolist() == [0, apart.arguments.arrays[-1], 0] and gradient(5, 5, 2) is None
+
+
+def test_the_large_variant_has_large_inputs():
+    sizes = [recipes.built(recipe).arrays["x1"].size for recipe in Corpus(0).batch(20, Variant(is_large=True))]
+    assert np.median(sizes) > 3000
 
 
 def test_the_corpus_mutates_the_program_that_set_off_a_rare_rewrite():
@@ -153,12 +191,24 @@ class PlantedCompiler:
 def test_a_crash_loses_no_other_program_of_its_batch_and_each_find_is_confirmed_alone(pool, monkeypatch):
     monkeypatch.setattr(causes, "find", lambda *_: Cause(passes=("planted",)))
     monkeypatch.setattr(hunter, "Worker", lambda *_: PlantedCompiler())
+    monkeypatch.setattr(hunter, "VARIANTS", VARIANTS[:1])
     hunt = hunter.Hunter(pool, ["jax"], Knowledge(), Corpus(0))
     hunt.steer(PlantedCompiler(), "jax", chain(repeat(True, 3), [False]).__next__)
     outcomes = {(group.example.program.ops[-1], group.example.result.outcome) for group in hunt.groups}
     assert hunt.exact + hunt.programs == 72 and hunt.exact > 36
     assert {("conv2d", "crashed"), ("concat", "diverges")} <= outcomes
     assert hunt.mishaps and all("take" in recipes.built(recipe).program.ops for recipe in hunt.mishaps)
+
+
+def test_a_slip_of_the_harness_in_a_batch_does_not_end_the_hunt(pool, monkeypatch):
+    class Slipping(PlantedCompiler):
+        def call(self, *_, timeout=None):
+            raise RuntimeError("in a worker:\nValueError: planted")
+
+    monkeypatch.setattr(hunter, "Worker", lambda *_: Slipping())
+    hunt = hunter.Hunter(pool, ["jax"], Knowledge(), Corpus(0))
+    hunt.steer(PlantedCompiler(), "jax", iter([True, True, False]).__next__)
+    assert list(hunt.mishaps.values()) == ["ValueError: planted, somewhere in its batch"] * 2
 
 
 @pytest.mark.parametrize(("failing_run", "limit"), [(0.2, 10), (25, 250)])

@@ -4,15 +4,19 @@ from dataclasses import replace
 from math import inf, nan
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from packaging.specifiers import SpecifierSet
 
 from jitconform.ledger.ledger import Entry, Ledger
-from jitconform.model.faults import Fault, Kind, Span
+from jitconform.model.faults import Blame, Fault, Kind, Span
 from jitconform.model.result import FAILURES, Outcome, Result
 from jitconform.model.run import Phase
+from jitconform.oracle.band import Band
+from jitconform.oracle.comparison import Comparison
+from jitconform.oracle.faults import faults_of
 from jitconform.reports import results_file
 
 ID = "ops::exp[values-tf-cpu-float32]"
@@ -177,3 +181,18 @@ def test_an_entry_for_some_machines_is_not_stale_on_the_others():
 def test_max_count_confines_an_entry():
     entry = replace(ROUGH, max_count=2)
     assert [covers(entry, diverging(Fault(Kind.INACCURATE, count))) for count in (2, 3)] == [True, False]
+
+
+def test_an_entry_for_rows_with_a_nan_explains_no_element_of_another_row():
+    x = np.float32([[3, np.nan, 1], [6, 5, 4]])
+    entry = replace(ROUGH, inputs=("nan-in-row",))
+
+    def wrong_at(*rows):
+        wrong = np.zeros(x.shape, bool)
+        wrong[rows, 0] = True
+        band = Band(np.ones(x.shape), x.dtype)
+        comparison = Comparison.of("result", band, np.float32(1 + wrong), None)
+        return diverging(*faults_of(comparison, {"x": x}, Blame.OP))
+
+    assert [covers(entry, wrong_at(*rows)) for rows in ([0], [1], [0, 1])] == [True, False, False]
+    assert not covers(replace(ROUGH, inputs=(Span(nan, nan),)), wrong_at(0))

@@ -108,6 +108,15 @@ def test_a_where_that_hides_a_term_fails_also_beside_kinks(mode):
     assert gradient(WITH_ZEROS + np.float32([1, 0, 0, 0, 0]), jax=function, gradients=mode, strict=True).ok
 
 
+@pytest.mark.parametrize("mode", ["reverse", "forward"])
+def test_a_gradient_may_be_infinite_at_a_pole_that_is_also_a_kink(mode):
+    def log_of_abs(xp, x):
+        return xp.log(xp.abs(x))
+
+    report = jc.check(log_of_abs, args=(np.arange(-9, 9.0),), frameworks="jax", checks="gradients", gradients=mode)
+    assert report, report
+
+
 def guarded_root(x):
     root = jnp.sqrt(x)
     return jnp.where(x > 0, root, 0)

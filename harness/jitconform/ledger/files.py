@@ -14,7 +14,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from jitconform.ledger.ledger import EXPECTED, MAGNITUDES, SEEN, Entry
+from jitconform.ledger.ledger import EXPECTED, MAGNITUDES, NAN_IN_ROW, SEEN, Entry
 from jitconform.ledger.unsupported import OpsTable
 from jitconform.model import dtypes
 from jitconform.model.faults import Kind, Span
@@ -74,7 +74,7 @@ class FaultTable(msgspec.Struct):
     """The inputs that the wrong elements are confined to: ranges `[low, high]`, and `"nan"`, `"inf"`, `"-inf"`, `"0"`
     and `"-0"`. Also, for either sign and relative to the cell's dtype: `"subnormal"`; `"barely-normal"`, up to four
     times the smallest normal number; `"tiny"`, up to its square root; and `"huge"`, from the square root of the
-    largest."""
+    largest. `"nan-in-row"` is any element whose row, along the last axis, has a NaN."""
     max_ulp: float | None = None
     """The largest error of an `inaccurate` element."""
     max_count: Annotated[int, msgspec.Meta(gt=0)] | None = None
@@ -276,7 +276,7 @@ def _versions(table: Mapping[str, str]) -> dict[str, SpecifierSet]:
 
 def _span(value: Any) -> Span | str:
     if isinstance(value, str):
-        return _NAMED_INPUTS.get(_one_of("input", value, [*_NAMED_INPUTS, *MAGNITUDES]), value)
+        return _NAMED_INPUTS.get(_one_of("input", value, [*_NAMED_INPUTS, *MAGNITUDES, NAN_IN_ROW]), value)
     try:
         low, high = msgspec.convert(value, tuple[float, float])
     except msgspec.ValidationError:

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from math import copysign, inf, isnan, nextafter
+from math import copysign, inf, isnan, nan, nextafter
 from pathlib import Path
 from typing import Self
 
@@ -31,6 +31,8 @@ MAGNITUDES: dict[str, Callable[[float, float], tuple[float, float]]] = {
     "huge": lambda tiny, largest: (largest**0.5, largest),
 }
 """The named ranges of inputs, of either sign, as functions of the dtype's smallest and largest normal numbers."""
+NAN_IN_ROW = "nan-in-row"
+"""The name for the inputs that share a row with a NaN. It suits an op that works along the last axis."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Entry:
     message: str | None = None
     kinds: tuple[Kind, ...] = ()
     inputs: tuple[Span | str, ...] = ()
-    """Ranges, and the names of `MAGNITUDES`."""
+    """Ranges, the names of `MAGNITUDES`, and `NAN_IN_ROW`."""
     max_ulp: float | None = None
     max_count: int | None = None
     max_error: float | None = None
@@ -114,6 +116,7 @@ class Entry:
         small_enough = self.max_ulp is None or fault.ulp is None or fault.ulp <= self.max_ulp
         small_enough &= self.max_error is None or fault.error is None or fault.error <= self.max_error
         confined = not self.inputs or any(_inside(seen, known) for seen in fault.inputs for known in self.spans(dtype))
+        confined |= fault.nan_in_row and NAN_IN_ROW in self.inputs
         return fault.kind in self.kinds and small_enough and confined and fault.count <= (self.max_count or fault.count)
 
     def most_in(self, result: Result) -> float:
@@ -219,6 +222,8 @@ def _translate(pattern: str) -> str:
 def _spans(known: Span | str, dtype: str | None) -> list[Span]:
     if isinstance(known, Span):
         return [known]
+    if known == NAN_IN_ROW:
+        return [Span(nan, nan)]
     if dtype is None or not dtypes.is_inexact(resolved := dtypes.resolve(dtype)):
         return []
     low, high = MAGNITUDES[known](dtypes.tiny(resolved), dtypes.largest(resolved))

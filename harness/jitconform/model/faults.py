@@ -105,6 +105,8 @@ class Fault:
     """Who is at fault for the group's worst element."""
     error: float | None = None
     """For `inaccurate`, the largest error: absolute for integers and right values up to 1, and else relative."""
+    nan_in_row: bool = False
+    """True if, for each of the elements, one of those arguments has a NaN in the same row, along the last axis."""
 
     @property
     def elements(self) -> Iterable["Fault"]:

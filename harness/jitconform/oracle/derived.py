@@ -93,6 +93,7 @@ class DerivedOracle:
                 replace(c, wrong=c.wrong & self.suspects[c.path]) if c.path in self.suspects else c for c in compared
             ]
             left_open = self._not_settled_by(compared) if self.adjusted else self.open_elements
+            compared = self._leaving_out_poles(compared, left_open)
             left_open = self._within_kinks(compared, left_open)
             compared = [excuses.excuse_open(comparison, left_open).excusing_underflow() for comparison in compared]
             # An eager result outside its band only makes the outcome `differs`, which is not worth a third round.
@@ -178,6 +179,12 @@ class DerivedOracle:
         counts = [np.count_nonzero(c.wrong) for c in wrong]
         share = 0.5 if self._is_large and self.suspects and min(counts) >= _MANY_WRONG else 0.9
         return all(still_wrong(c) >= share * count for c, count in zip(wrong, counts, strict=True))
+
+    def _leaving_out_poles(self, compared: list[Comparison], left_open: dict[str, dict[str, Mask]]) -> list[Comparison]:
+        """Leave out an infinite gradient at a kink with infinite one-sided derivatives, as of log(abs(x)) at 0."""
+        if excuses.KINK not in left_open or self.single_op:
+            return compared
+        return [c.leaving_out(np.isinf(c.got) & np.isinf(self._kink_ranges[c.path])) for c in compared]
 
     def _within_kinks(
         self, compared: list[Comparison], left_open: dict[str, dict[str, Mask]]

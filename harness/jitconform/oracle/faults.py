@@ -27,12 +27,14 @@ class _Elements:
     ulps: Array
     errors: Array
     inputs: Sequence[Array]
+    nan_in_row: Array
 
     def __iter__(self) -> Iterator[Fault]:
         is_sized = self.kind is Kind.INACCURATE
-        for ulp, error, *inputs in zip(self.ulps, self.errors, *self.inputs, strict=True):
+        for ulp, error, in_row, *inputs in zip(self.ulps, self.errors, self.nan_in_row, *self.inputs, strict=True):
             spans = tuple(Span(value, value) for value in inputs)
-            yield Fault(self.kind, 1, ulp if is_sized else None, spans, error=error if is_sized else None)
+            sizes = {"ulp": ulp, "error": error} if is_sized else {}
+            yield Fault(self.kind, inputs=spans, nan_in_row=bool(in_row), **sizes)
 
 
 def faults_of(comparison: Comparison, arguments: Arrays, eagerly_too: Blame) -> list[Fault]:
@@ -54,7 +56,10 @@ def faults_of(comparison: Comparison, arguments: Arrays, eagerly_too: Blame) -> 
     budgets = (np.broadcast_to(band.budget, shape)[wrong] / unit).astype(float)
     eager_is_wrong = np.ones(shape, bool) if comparison.eager is None else band.rejects(comparison.eager)
 
-    inputs = [array[wrong] for array in aligned(arguments, shape).values()]
+    beside, nan_in_row = aligned(arguments, shape).values(), np.zeros(got.shape, bool)
+    for array in (array for array in beside if array.ndim and dtypes.is_inexact(array.dtype)):
+        nan_in_row |= np.broadcast_to(np.isnan(array).any(-1, keepdims=True), shape)[wrong]
+    inputs = [array[wrong] for array in beside]
     parts = [part for a in inputs for part in ((a.real, a.imag) if a.dtype.kind == "c" else (a,))]
     keys = kinds
     for part in parts:
@@ -70,8 +75,9 @@ def faults_of(comparison: Comparison, arguments: Arrays, eagerly_too: Blame) -> 
         ulp = float(ulps[group].max()) if kind is Kind.INACCURATE else None
         blame = eagerly_too if eager_is_wrong[worst.index] else Blame.COMPILATION
         error = float(scaled[group].max()) if kind is Kind.INACCURATE else None
-        whole = Fault(kind, group.size, ulp, spans, worst, blame, error)
-        return whole.made_of(_Elements(kind, ulps[group], scaled[group], values) if group.size <= _MOST_KEPT else ())
+        whole = Fault(kind, group.size, ulp, spans, worst, blame, error, bool(nan_in_row[group].all()))
+        elements = _Elements(kind, ulps[group], scaled[group], values, nan_in_row[group])
+        return whole.made_of(elements if group.size <= _MOST_KEPT else ())
 
     return [fault(np.flatnonzero(keys == key)) for key in np.unique(keys)]
 

@@ -4,7 +4,7 @@ Each move extends the newest value. It may try anything: the recorder rejects wh
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from jitconform.model.errors import CaseError
 from jitconform.model.generators import Shape
 from jitconform.ops.op import Op
 from jitconform.program.namespace import Namespace, Value
-from jitconform.program.program import Program, Var
+from jitconform.program.program import Form, Program, Var
 from jitconform.program.recorder import Recorder
 
 LARGEST = 70_000
@@ -32,6 +32,16 @@ class Generated:
     """The axis along which it is also run sharded, if it is."""
     only_in: str | None = None
     """The one framework that defines its result, as JAX does for an index that is out of range."""
+
+    @property
+    def is_differentiable(self) -> bool:
+        def any_inexact(variables: Sequence[Var]) -> bool:
+            return any(dtypes.is_inexact(var.dtype) for var in variables)
+
+        program = self.program
+        passing = [step.op for step in program.all_steps if any_inexact(step.operands) and any_inexact(step.results)]
+        has_rules = all(op.differentiable if isinstance(op, Op) else op is not Form.WHILE for op in passing)
+        return any_inexact(program.inputs) and any_inexact(program.outputs) and has_rules
 
     def runs_in(self, framework: str) -> bool:
         ops = (step.op for step in self.program.all_steps if isinstance(step.op, Op))

@@ -18,7 +18,7 @@ from jitconform.ops import FAMILIES
 from jitconform.ops.op import Composed, Op
 from jitconform.oracle.evaluation import values_of
 from jitconform.program.namespace import Value
-from jitconform.program.program import Form, Program, Var
+from jitconform.program.program import Program
 
 FEWEST, MOST = 2, 10
 _LONG = 2000
@@ -43,18 +43,9 @@ def generate(seed: int) -> Generated:
             builder = _Builder(Dice(rng, ordinary=differentiate or rng.random() < 0.25))
             program = builder.build(int(rng.integers(FEWEST, MOST - 1)))
             if FEWEST <= len(program.ops) <= MOST and (made := builder.finished(program)).arrays:
-                mode = builder.dice.weighted(_MODES) if differentiate and _differentiable(made.program) else None
+                mode = builder.dice.weighted(_MODES) if differentiate and made.is_differentiable else None
                 sharded = int(rng.choice([0, -1])) if rng.random() < _SHARDED else None
                 return replace(made, mode=mode, sharded=sharded)
-
-
-def _differentiable(program: Program) -> bool:
-    def any_inexact(variables: Sequence[Var]) -> bool:
-        return any(dtypes.is_inexact(var.dtype) for var in variables)
-
-    passing = [step.op for step in program.all_steps if any_inexact(step.operands) and any_inexact(step.results)]
-    has_rules = all(op.differentiable if isinstance(op, Op) else op is not Form.WHILE for op in passing)
-    return any_inexact(program.inputs) and any_inexact(program.outputs) and has_rules
 
 
 class _Builder(Builder):

@@ -1,10 +1,11 @@
 """Running generated programs, and following each failure down to its cause."""
 
 import shutil
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from threading import Lock
+from time import monotonic
 from typing import Any
 
 from jitconform.backends import FRAMEWORKS
@@ -18,6 +19,7 @@ from jitconform.diagnosis.hunt.steered import batches
 from jitconform.diagnosis.hunt.steered.batches import Screened
 from jitconform.diagnosis.hunt.steered.corpus import Corpus
 from jitconform.diagnosis.hunt.steered.recipes import Recipe
+from jitconform.diagnosis.hunt.steered.variants import VARIANTS, Variant
 from jitconform.diagnosis.reproducer import Reproducer
 from jitconform.diagnosis.shrinking import EVERYTHING, OF_PROGRAMS, Proposer, Shrinker
 from jitconform.diagnosis.symptom import Symptom
@@ -30,8 +32,6 @@ from jitconform.worker.pool import Worker, WorkerPool
 
 _ATTEMPTS, _SECONDS = 50, 5
 """The limits of each stage of shrinking, in runs and in CPU seconds. `explain` shrinks a case file further."""
-_BATCH = 24
-"""So many exact programs are compiled as one function."""
 _BATCH_SECONDS = 30
 """A batch takes about a second. One that hangs is halved five times, so it must not wait for the usual time limit."""
 _LARGE_INPUT = 500
@@ -56,6 +56,7 @@ class Hunter:
     _findings: dict[Any, Finding] = field(default_factory=dict)
     """The first finding is kept for each symptom in each dtype, since a ledger tells dtypes apart."""
     _seeds: dict[Any, list[Seed]] = field(default_factory=dict)
+    _seconds: dict[tuple[str, Variant], float] = field(default_factory=lambda: defaultdict(float))
     _lock: Lock = field(default_factory=Lock)
 
     @property
@@ -75,25 +76,31 @@ class Hunter:
                 passes.append(self.follow(worker, seed, reproducer := replace(reproducer, screening=True)))
                 if passes[-1] and generated.sharded is not None and FRAMEWORKS[framework].shards:
                     how = Presentation(sharded=generated.sharded)
-                    self.follow(worker, seed, reproducer.with_case(presentation=how))
+                    passes.append(self.follow(worker, seed, reproducer.with_case(presentation=how)))
         except InputError:
             raise
-        except Exception as error:  # A slip of the harness on one odd program must not cost the hunt its findings.
-            self.mishaps[seed] = f"{type(error).__name__}: {error}".strip().splitlines()[-1]
+        except Exception as error:
+            self._note_mishap(seed, error)
         with self._lock:
             self.programs += 1
         return all(passes)
 
     def steer(self, worker: Worker, framework: str, goes_on: Callable[[], bool]) -> None:
         """Run batches of exact programs while `goes_on()`, and pursue each program that is wrong in its batch."""
-        dumps = self.pool.path()
+        dumps, variants = self.pool.path(), [each for each in VARIANTS if each.suits(framework)]
 
-        def screen(batch: Sequence[Recipe]) -> None:
-            screened = dumping.call(batches.screen, batch, framework, dumps, timeout=_BATCH_SECONDS)
+        def screen(batch: Sequence[Recipe], variant: Variant) -> None:
+            try:
+                screened = dumping.call(batches.screen, batch, framework, dumps, timeout=_BATCH_SECONDS)
+            except RuntimeError as error:
+                self._note_mishap(batch[0], error, ", somewhere in its batch")
+                return
+            if screened is None and variant.is_selected:
+                return
             if not isinstance(screened, list):  # One of them raises, crashes or hangs.
                 if len(batch) > 1:
-                    screen(batch[: len(batch) // 2])
-                    screen(batch[len(batch) // 2 :])
+                    screen(batch[: len(batch) // 2], variant)
+                    screen(batch[len(batch) // 2 :], variant)
                     return
                 screened = [Screened(batch[0], is_right=False)]
             self.corpus.note(screened)
@@ -105,7 +112,10 @@ class Hunter:
 
         with Worker(self.pool, hlo.dump_flags(dumps, with_metadata=True)) as dumping:
             while goes_on():
-                screen(self.corpus.batch(_BATCH))
+                # Each variant gets the same time, or one with many findings would use it all up.
+                variant, start = min(variants, key=lambda each: self._seconds[framework, each]), monotonic()
+                screen(self.corpus.batch(variant.batch, variant), variant)
+                self._seconds[framework, variant] += monotonic() - start
         shutil.rmtree(dumps, ignore_errors=True)
 
     def follow(self, worker: Worker, seed: Seed, reproducer: Reproducer) -> bool:
@@ -118,6 +128,10 @@ class Hunter:
         if result.outcome in FAILURES:
             self._note(worker, seed, reproducer, result)
         return result.ok or result.outcome is Outcome.INCONCLUSIVE
+
+    def _note_mishap(self, seed: Seed, error: Exception, where: str = "") -> None:
+        """Record a slip of the harness. One odd program must not cost the hunt its findings."""
+        self.mishaps[seed] = f"{type(error).__name__}: {error}".strip().splitlines()[-1] + where
 
     def _note(self, worker: Worker, seed: Seed, reproducer: Reproducer, result: Result) -> None:
         def judge(reproducer: Reproducer) -> Result:

@@ -11,8 +11,8 @@ import numpy as np
 
 from jitconform import backends, checks
 from jitconform.backends.protocol import Call
-from jitconform.diagnosis.hunt.builder import Generated
-from jitconform.diagnosis.hunt.steered import recipes, rewrites
+from jitconform.diagnosis.hunt.steered import exact, recipes, rewrites
+from jitconform.diagnosis.hunt.steered.exact import Exact
 from jitconform.diagnosis.hunt.steered.recipes import Recipe
 from jitconform.diagnosis.hunt.steered.rewrites import Rewrite
 from jitconform.model.arguments import Arguments
@@ -35,32 +35,36 @@ def screen(batch: Sequence[Recipe], framework: str, dumps: Path) -> list[Screene
     """
     backends.prepare(framework)
     with checks.checking():
-        programs = (each for each in zip(batch, map(recipes.built, batch), strict=True) if each[1].runs_in(framework))
-        exact = [(recipe, each, right) for recipe, each in programs if (right := recipes.exact_results(each))]
-        if not exact:
+        built = ((recipe, each) for recipe in batch if (each := recipes.built(recipe)).runs_in(framework))
+        programs = {recipe: made for recipe, each in built if (made := exact.of(each))}
+        if not programs:
             return []
         shutil.rmtree(dumps, ignore_errors=True)
-        run = _compiled([each for _, each, _ in exact], framework)
+        run = _compiled(list(programs.values()), framework)
     if not isinstance(run, Returned):
         return None
-    made, screened = rewrites.in_dumps(dumps), []
-    for number, (recipe, _, right) in enumerate(exact):
+    rewritten, screened = rewrites.in_dumps(dumps), []
+    for number, (recipe, each) in enumerate(programs.items()):
         # It has no results if the framework lacks one of its ops with these options.
         if got := [array for path, array in run.arrays.items() if path.startswith(f"result[{number}]")]:
-            is_right = all(a.dtype == b.dtype and np.array_equal(a, b) for a, b in zip(got, right, strict=True))
-            screened.append(Screened(recipe, is_right, frozenset(made[number])))
+            is_right = all(a.dtype == b.dtype and np.array_equal(a, b) for a, b in zip(got, each.right, strict=True))
+            screened.append(Screened(recipe, is_right, frozenset(rewritten[number])))
     return screened
 
 
-def _compiled(programs: Sequence[Generated], framework: str) -> object:
+def _compiled(programs: Sequence[Exact], framework: str) -> object:
     driver = backends.driver(framework, "cpu")
 
-    def together(xp: Any, *inputs: Sequence[Any]) -> list[list[Any]]:
+    def together(*inputs: Sequence[Any]) -> list[list[Any]]:
         results: list[list[Any]] = [[] for _ in programs]
         for number, (each, arrays) in enumerate(zip(programs, inputs, strict=True)):
+            function = each.function(driver, on_machine(Namespace(driver), each.generated.program, driver.is_array))
+            if (axis := each.generated.sharded) is not None:
+                function = driver.sharded(function, axis)
             with driver.name_scope(rewrites.SCOPE.format(number)), suppress(MissingOp):
-                results[number] = each.program.replay(xp, {}, *arrays)
+                results[number] = function(*arrays)
         return results
 
-    arguments = Arguments.of([list(each.arrays.values()) for each in programs], {})
-    return driver.compiled(Call(on_machine(Namespace(driver), together, driver.is_array), arguments))
+    arguments = Arguments.of([list(each.arguments.arrays) for each in programs], {})
+    is_sharded = any(each.generated.sharded is not None for each in programs)
+    return driver.compiled(Call(together, arguments, is_sharded=is_sharded))

@@ -7,8 +7,8 @@ Chain: TypeAlias = tuple[str, ...]
 
 _MATCHED_BY_PASSES = {
     "sliced": "sliced padded joined reshaped rearranged window multiplied ordered",
-    "window": "joined padded reshaped rearranged sliced",
-    "updated": "padded updated reshaped binary",
+    "window": "joined padded reshaped rearranged sliced window",
+    "updated": "padded updated reshaped binary window",
     "padded": "padded reshaped rearranged",
     "joined": "sliced joined padded",
     "gathered": "padded reshaped rearranged gathered multiplied",

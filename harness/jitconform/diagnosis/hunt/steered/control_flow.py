@@ -54,6 +54,19 @@ class ControlFlow(Moves):
         count, y = self.xp.while_loop(condition, step, (first, x if dice.chance(0.6) else self.like(x, x.shape)))
         return y + count.astype(y.dtype.name) if dice.chance(0.3) else y
 
+    def looped_in_pairs(self, x: Value) -> Any:
+        """Make a loop whose two carries feed each other. XLA must copy one before it overwrites the other."""
+        turns = self.passed(np.asarray(self.dice.between(1, 5), np.int32))
+
+        def step(carry: Any) -> Any:
+            count, one, other = carry
+            made = [one, other, self._turn(other, one, count, is_a_row=False), self._body(one) - other]
+            return count + 1, self.dice.pick(made[1:]), self.dice.pick([*made[:1], *made[2:]])
+
+        first = (self.constant(np.asarray(0, np.int32)), x, self.like(x, x.shape))
+        _, one, other = self.xp.while_loop(lambda carry: carry[0] < turns, step, first)
+        return self._one_of(lambda: one, lambda: one - other, lambda: self.xp.stack([one, other]))
+
     def _turn(self, outside: Value, y: Value, count: Value, *, is_a_row: bool) -> Any:
         """Return what one turn makes of the carry `y`. It may use the counter as a number or as an index."""
         dice, xp = self.dice, self.xp

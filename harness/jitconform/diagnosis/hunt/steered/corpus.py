@@ -11,6 +11,7 @@ from jitconform.diagnosis.hunt.steered.batches import Screened
 from jitconform.diagnosis.hunt.steered.chains import Chain
 from jitconform.diagnosis.hunt.steered.recipes import Recipe
 from jitconform.diagnosis.hunt.steered.rewrites import Rewrite
+from jitconform.diagnosis.hunt.steered.variants import VARIANTS, Variant
 from jitconform.diagnosis.hunt.values import Dice
 
 _FRESH = 0.5
@@ -42,22 +43,24 @@ class Corpus:
                 for rewrite in sorted(each.rewrites):
                     self._shortest[rewrite] = min(each.recipe, self._shortest.get(rewrite, each.recipe), key=len)
 
-    def batch(self, size: int) -> list[Recipe]:
-        """Return programs to try: new ones, and mutations of those that set off the rarest rewrites."""
+    def batch(self, size: int, variant: Variant = VARIANTS[0]) -> list[Recipe]:
+        """Return programs to try. They are of one variant, since they are compiled together."""
         with self._lock:
-            dice, rewrites = self._dice, list(self._shortest)
-            if not rewrites:
-                return [self._new() for _ in range(size)]
-            # A pass that has a rewrite for every pair of ops must not crowd out one that has few.
-            in_pass = Counter(rewrite.by for rewrite in rewrites)
-            weights = np.array([1 / (self._uses[each] * in_pass[each.by] ** 0.5) for each in rewrites])
-            count = round(size * (1 - _FRESH))
-            chosen = [rewrites[at] for at in dice.rng.choice(len(rewrites), count, p=weights / weights.sum())]
-            self._uses.update(chosen)
-            mutated = [
-                recipes.mutated(self._shortest[each], self._shortest[dice.pick(rewrites)], dice) for each in chosen
-            ]
-            return mutated + [self._new() for _ in range(size - count)]
+            return [recipes.as_variant(recipe, variant) for recipe in self._drawn(size)]
+
+    def _drawn(self, size: int) -> list[Recipe]:
+        """Return new programs, and mutations of those that set off the rarest rewrites."""
+        dice, rewrites = self._dice, list(self._shortest)
+        if not rewrites:
+            return [self._new() for _ in range(size)]
+        # A pass that has a rewrite for every pair of ops must not crowd out one that has few.
+        in_pass = Counter(rewrite.by for rewrite in rewrites)
+        weights = np.array([1 / (self._uses[each] * in_pass[each.by] ** 0.5) for each in rewrites])
+        count = round(size * (1 - _FRESH))
+        chosen = [rewrites[at] for at in dice.rng.choice(len(rewrites), count, p=weights / weights.sum())]
+        self._uses.update(chosen)
+        mutated = [recipes.mutated(self._shortest[each], self._shortest[dice.pick(rewrites)], dice) for each in chosen]
+        return mutated + [self._new() for _ in range(size - count)]
 
     def _new(self) -> Recipe:
         if self._chains and self._dice.chance(_FROM_CHAINS):

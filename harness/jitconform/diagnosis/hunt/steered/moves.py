@@ -134,7 +134,7 @@ class Moves(Operands):
 
     def scattered(self, x: Value) -> Any:
         name = self.dice.pick(("index_update", "index_update", "index_add", "index_max", "index_min", "segment_sum"))
-        count = self.dice.between(1, min(len(x), 12))
+        count = self.dice.between(1, min(len(x), self.dice.pick((1, 12, 12))))
         if name == "segment_sum":
             return self.xp.segment_sum(x, self.indices(len(x), count), count)
         indices = self.indices(count, len(x), are_distinct=name == "index_update")
@@ -171,7 +171,7 @@ class Moves(Operands):
         """Make a product in which each axis of `x` is a batch axis, is contracted, or is its own."""
         dice, own = self.dice, ascii_lowercase[: x.ndim]
         roles = {letter: dice.weighted({"batch": 1, "contracted": 2, "own": 2}) for letter in own}
-        sizes = dict(zip(own, x.shape, strict=True)) | {"z": dice.pick((1, 2, 3, 5, 8, 17))}
+        sizes = dict(zip(own, x.shape, strict=True)) | {"z": dice.pick((1, 2, 3, 5, 8, 17, 64))}
         others = [letter for letter in own if roles[letter] != "own"] + ["z"] * dice.chance(0.7)
         kept = [letter for letter in own if roles[letter] != "contracted"] + ["z"] * ("z" in others)
         for letters in (others, kept):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jitconform.diagnosis.hunt.builder import LARGEST, Builder
+from jitconform.diagnosis.hunt.steered.variants import Variant
 from jitconform.diagnosis.hunt.values import Dice
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array, DType
@@ -14,21 +15,47 @@ from jitconform.model.generators import Shape
 from jitconform.program.namespace import Value
 
 _DTYPES = {"float32": 10, "int32": 5, "bfloat16": 1, "float16": 0.5, "int8": 1, "uint8": 0.7, "uint32": 0.7}
-_INDEX_DTYPES = {"int32": 16, "int8": 1, "uint8": 1, "int16": 1, "uint32": 1}
+_INDEX_DTYPES = {"int32": 10, "int8": 1, "uint8": 1.5, "int16": 0.5, "uint32": 0.5}
 _CONSTANTS = (0, 0, 1, 1, -1, 2, -2, 3, 4)
+_LARGE_SIZES = (1, 2, 3, 5, 8, 16, 17, 32, 33, 64, 100, 129, 257, 1024, 4097, 32769)
 
 
 class Operands(Builder):
-    def __init__(self, dice: Dice) -> None:
+    def __init__(self, dice: Dice, variant: Variant) -> None:
         super().__init__(dice)
-        self.is_in_range = True
-        """Whether every index is. TensorFlow raises for one that is not."""
+        self.variant, self.is_in_range = variant, True
+        """Whether every index is in range. TensorFlow raises for one that is not."""
 
     def first(self, _: None) -> Value:
+        shape, variant = self._first_shape(), self.variant
+        if variant.is_differentiated and prod(shape) < 1000:
+            # The values are distinct, since a tie leaves the gradient of a maximum open.
+            return self.given(self.dice.rng.permutation(prod(shape)).reshape(shape).astype(np.float32) - 20.5)
+        if variant.is_differentiated or (variant.is_large and self.dice.chance(0.5)):
+            return self.given(self.array(shape, dtypes.resolve("float32")))
+        if not variant.is_selected:
+            return self.given(self.array(shape, self.dtype()))
+        mask = self.dice.rng.permutation(shape[0] + self.dice.between(1, 4)) < shape[0]
+        rows = self.array((len(mask), *shape[1:]), self.dtype())
+        selected: Value = self.xp.compress(self.given(rows), self.given(mask), shape[0])
+        return selected
+
+    def _first_shape(self) -> Shape:
         """Most shapes are small. Some have an axis at a length where compilers change their method."""
         dice = self.dice
-        small = tuple(dice.pick((1, 2, 3, 4, 5, 6, 7, 8)) for _ in range(dice.weighted({1: 2, 2: 5, 3: 3, 4: 1})))
-        return self.given(self.array(dice.shape() if dice.chance(0.35) else small, self.dtype()))
+        while self.variant.is_large:
+            shape = tuple(dice.pick(_LARGE_SIZES) for _ in range(dice.between(2, 4)))
+            if LARGEST // 20 < prod(shape) <= LARGEST:
+                return shape
+        small = tuple(dice.between(1, 8) for _ in range(dice.weighted({1: 2, 2: 5, 3: 3, 4: 1})))
+        return small if self.variant.is_folded or self.variant.is_selected or dice.chance(0.65) else dice.shape()
+
+    def given(self, array: Array) -> Value:
+        return self.constant(array) if self.variant.is_folded else super().given(array)
+
+    def returned(self, x: Value) -> Value:
+        """Return `x` as a result. One that is folded is added to an argument, since a program needs one."""
+        return x + super().given(np.zeros((), x.dtype)) if self.variant.is_folded else x
 
     def dtype(self) -> DType:
         return dtypes.resolve(self.dice.weighted(_DTYPES))
@@ -93,8 +120,8 @@ class Operands(Builder):
     def start(self, last: int) -> Value:
         """Return where a window starts, which is up to `last` unless it sticks out."""
         start = self.dice.between(0, last)
-        if self.dice.chance(0.15):
-            start, self.is_in_range = self.dice.pick((-2, -1, last + 1, last + 3)), False
+        if self.dice.chance(0.3) and not (self.variant.is_differentiated or self.variant.is_selected):
+            start, self.is_in_range = self.dice.pick((-2, -1, last + 1, last + 3, last + 200)), False
         if self.dice.chance(0.75):
             return self._as_index(np.asarray(start))
         shift = self.dice.between(-3, 3)

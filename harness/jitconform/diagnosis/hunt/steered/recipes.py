@@ -1,10 +1,9 @@
 """An exact program as a few numbers, which can be mutated without regard to shapes and dtypes.
 
-The first number draws the input. Each later one is a move: its last two digits say which, and the rest seed its
-choices. A move that does not fit the value before it is left out.
+The last digit of the first number is the variant, and the rest of it draws the input. Each later number is a move: its
+last two digits say which, and the rest seed its choices. A move that does not fit the value before it is left out.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -13,20 +12,15 @@ import numpy as np
 from jitconform.diagnosis.hunt.builder import Generated
 from jitconform.diagnosis.hunt.steered.chains import Chain
 from jitconform.diagnosis.hunt.steered.control_flow import ControlFlow
+from jitconform.diagnosis.hunt.steered.variants import VARIANTS, Variant
 from jitconform.diagnosis.hunt.values import Dice
-from jitconform.model import dtypes
-from jitconform.model.arguments import Arguments
-from jitconform.model.dtypes import Array
-from jitconform.oracle.arithmetic import Arithmetic
-from jitconform.oracle.evaluation import Evaluation
-from jitconform.program.program import Program, Var
-from jitconform.program.recorder import record
+from jitconform.program.program import Program
 
 Recipe: TypeAlias = tuple[int, ...]
 
 _SHARES = {
     "unary": 5,
-    "binary": 11,
+    "binary": 10,
     "of_integers": 3,
     "selected": 4,
     "converted": 3,
@@ -49,7 +43,8 @@ _SHARES = {
     "convolved": 2,
     "branched": 1,
     "scanned": 1,
-    "looped": 4,
+    "looped": 3,
+    "looped_in_pairs": 2,
     "returned_too": 2,
 }
 """How often each move is drawn, in percent."""
@@ -90,6 +85,11 @@ def mutated(recipe: Recipe, other: Recipe, dice: Dice) -> Recipe:
     return first, *moves[:_MOST_MOVES]
 
 
+def as_variant(recipe: Recipe, variant: Variant) -> Recipe:
+    first, *moves = recipe
+    return first - first % len(VARIANTS) + VARIANTS.index(variant), *moves
+
+
 def _number(dice: Dice) -> int:
     return dice.between(0, _CHOICES * len(_MOVES) - 1)
 
@@ -100,7 +100,8 @@ def _in_any_form(move: int, dice: Dice) -> int:
 
 
 def built(recipe: Recipe) -> Generated:
-    builder = ControlFlow(_dice(recipe[0]))
+    first, variant = recipe[0] // len(VARIANTS), VARIANTS[recipe[0] % len(VARIANTS)]
+    builder = ControlFlow(_dice(first), variant)
     x, returned = builder.first(None), []
     for number in recipe[1:]:
         builder.dice, move = _dice(number), _MOVES[number % len(_MOVES)]
@@ -110,8 +111,14 @@ def built(recipe: Recipe) -> Generated:
             builder.pool.append(x)
             x = made
     outputs = {each.held: each for each in (*returned, x)}.values()
-    whole = builder.finished(builder.program(*outputs))
-    return whole if builder.is_in_range and _suits_tensorflow(whole.program) else replace(whole, only_in="jax")
+    whole = builder.finished(builder.program(*map(builder.returned, outputs)))
+    return replace(
+        whole,
+        # The frameworks do not define the gradient at an index that is out of range.
+        mode="reverse" if variant.is_differentiated and builder.is_in_range and whole.is_differentiable else None,
+        sharded=variant.sharded,
+        only_in=None if builder.is_in_range and _suits_tensorflow(whole.program) else "jax",
+    )
 
 
 def _suits_tensorflow(program: Program) -> bool:
@@ -126,24 +133,3 @@ def _suits_tensorflow(program: Program) -> bool:
 
 def _dice(number: int) -> Dice:
     return Dice(np.random.default_rng(number), ordinary=True)
-
-
-def exact_results(generated: Generated) -> Sequence[Array] | None:
-    """Return the only results that a right compiler can give. None if it may round, or has a choice."""
-    arrays, is_exact = list(generated.arrays.values()), True
-
-    def watch(var: Var, value: Array) -> None:
-        nonlocal is_exact
-        if dtypes.is_float(var.dtype):
-            # With room to spare, since the partial sums of a result can be larger than it is.
-            is_exact &= bool((np.abs(value) * dtypes.eps(var.dtype) <= 1 / 2).all() and (value * 2 % 1 == 0).all())
-
-    if not (arrays and generated.program.ops) or generated.program.needs_64_bits:
-        return None
-    with np.errstate(all="ignore"):
-        program = record(generated.program, Arguments.of(arrays, {}), for_oracle=True)
-        evaluation = Evaluation(program, arrays, Arithmetic(), np.random.default_rng(0), watch)
-    if not is_exact or evaluation.open_rules:
-        return None
-    pairs = zip(evaluation.outputs.values(), program.outputs, strict=True)
-    return [np.asarray(value).astype(var.dtype) for value, var in pairs]
