@@ -66,7 +66,7 @@ def test_a_bug_in_the_users_layer_is_on_the_first_screen_and_its_command_repeats
     assert status == 1 and "m.keras: NOT SAFE under XLA, nor without it" in page.title()
     assert said(page, "Inputs").inner_text() == "x float32[1, 3] as given"
     assert said(page, "Data").inner_text() == "read from real data.npz"
-    assert said(page, "At fault").inner_text().startswith("your layer `mine`")
+    assert said(page, "At fault").inner_text().startswith("your layer mine,")
     assert "layers.py:5" in said(page, "Where").inner_text()
     assert page.locator(".layers .bad th").inner_text().split()[0] == "net/mine"
     box = said(page, "Rerun").bounding_box()
@@ -84,7 +84,7 @@ def test_a_pass_has_its_gaps_and_timings_beside_it(folder, opened):
     assert page.locator(".verdict").inner_text().endswith("for inference in TensorFlow, with the caveats below")
     assert said(page, "Data").inner_text().startswith("drawn at random")
     beside = page.locator("aside li").all_inner_texts()
-    assert all(line in output for line in beside)
+    assert all(line in output.replace("`", "") for line in beside)
     assert all(any(words in line for line in beside) for words in ("options left out", "no optimizer", "has a NaN"))
     assert "pays after" in page.locator(".speeds").inner_text() and page.locator(".track").count() == 1
 

@@ -80,6 +80,7 @@ def words(text):
 
 def page_text(record):
     body = re.sub(r'(?s)^.*<body>|<div class="ticks">.*?</div>', "", html.text_of(record))
+    body = re.sub('<code class="inline">(.*?)</code>', r"`\1`", body)
     return " ".join(markup.unescape(re.sub("<[^>]*>", " ", body)).split())
 
 
@@ -94,6 +95,11 @@ def test_each_form_says_all_of_the_summary_and_nothing_else(drawn):
     assert [text for text in said if text not in drawn(record)] == []
     assert words(drawn(record)) - words(" ".join(said)) <= {"error", "budget", "Environment"}
     assert any(text not in drawn(replace(record, errors=())) for text in said)
+
+
+def test_the_page_shows_backticks_as_code_and_markup_as_text():
+    page = html.text_of(run(check("diverges", message="<i> in `<b>&` and a lone ` here")))
+    assert '&lt;i&gt; in <code class="inline">&lt;b&gt;&amp;</code> and a lone ` here' in page
 
 
 def test_a_screen_that_is_cut_says_so():

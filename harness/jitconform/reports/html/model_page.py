@@ -1,5 +1,6 @@
 """The page of a checked model. It draws the model's summary, and has no script."""
 
+import re
 from importlib.resources import files
 from math import ceil, floor, log10
 
@@ -9,6 +10,7 @@ from jitconform.model.wording import visible
 from jitconform.reports.models.summary import LayerChart, ModelSummary
 
 _MOST_TICKS = 4
+_IN_BACKTICKS = re.compile("`([^`]+)`")
 
 
 class _Axis:
@@ -33,6 +35,7 @@ def text_of(summary: ModelSummary) -> str:
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
     templates.filters["visible"] = visible
+    templates.filters["split_at_backticks"] = _IN_BACKTICKS.split
     names = "model_page.html.jinja", "theme.css", "model_page.css"
     page, theme, styles = ((files(__package__) / name).read_text("utf-8") for name in names)
     return templates.from_string(page).render(summary=summary, styles=theme + styles, axis_of=_Axis)
