@@ -53,6 +53,17 @@ def test_it_says_how_the_values_differ_across_a_change_of_layout():
     assert "/ by" in source(first.place) and first.how == "its values are 0.5 times the original's"
 
 
+@pytest.mark.parametrize("ported", [jnp.cos, lambda x: jnp.cos(x[0]) + x])
+def test_nothing_is_quoted_of_two_steps_that_compute_different_things(ported):
+    first = only(lambda x: tf.exp(x) * x, ported).first_difference
+    assert first.how == "its result matches nothing that the original computes"
+
+
+def test_the_shapes_of_one_op_on_the_same_operand_are_quoted():
+    first = only(lambda x: x / tf.reduce_sum(x, 0), lambda x: x / x.sum(1)[:, None]).first_difference
+    assert first.how == "its result has the shape [3], and the original's [4]"
+
+
 def test_a_keras_layer_is_named_beside_the_flax_line():
     model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(5), keras.layers.LayerNormalization(name="norm")])
     kernel, bias = model.layers[0].get_weights()

@@ -204,13 +204,13 @@ class Pair:
         parts = [side.turns.get(each, (each,)) for side, each in ((self.own, var), (self.theirs, other))]
         if len(parts[0]) * var.size != len(parts[1]) * other.size:
             return None
-        values = _in_order(np.stack(self.own.values(parts[0])), np.stack(self.theirs.values(parts[1])))
-        return _relation(*values) or _largest_gap(*values)
+        return _relation(*_in_order(np.stack(self.own.values(parts[0])), np.stack(self.theirs.values(parts[1]))))
 
     def _described(self, step: Step, other: Step | None) -> Difference:
         """Describe how a value on the step's line differs from the nearest value that the original computes next.
 
-        The line's last value is used, unless an earlier one is off by a plain factor or offset.
+        The line's last value is used, unless an earlier one is off by a plain factor or offset. Without such a
+        relation no values are quoted, since the nearest value may be another quantity altogether.
         """
         line = [line_step for line_step in _following(self.own, step) if line_step.place == step.place]
         ahead, pairs = _following(self.theirs, other) if other else [], []
@@ -226,14 +226,16 @@ class Pair:
             return self._added(step)
         if not pairs and (how := self._over_all_turns(step.results[0], other.results[0])):
             return difference(step, how, other)
-        if not pairs:
+        if not pairs and self._is_like(step, other) and step.results[0].shape != other.results[0].shape:
             theirs = f", and the original's {list(other.results[0].shape)}"
             return difference(step, f"its result has the shape {list(step.results[0].shape)}{theirs}", other)
-        got, right = self.own.values([var for var, _ in pairs]), self.theirs.values([x.results[0] for _, x in pairs])
-        for a, b, (_, nearest) in reversed(list(zip(got, right, pairs, strict=True))):
-            if how := _relation(*_in_order(a, b)):
-                return difference(step, how, nearest)
-        return difference(step, _largest_gap(*_in_order(got[-1], right[-1])), other)
+        if pairs:
+            got = self.own.values([var for var, _ in pairs])
+            right = self.theirs.values([x.results[0] for _, x in pairs])
+            for a, b, (_, nearest) in reversed(list(zip(got, right, pairs, strict=True))):
+                if how := _relation(*_in_order(a, b)):
+                    return difference(step, how, nearest)
+        return difference(step, "its result matches nothing that the original computes", other)
 
 
 def _following(side: Side, first: Step) -> list[Step]:
@@ -299,11 +301,3 @@ def _relation(a: Array, b: Array) -> str | None:
     if np.allclose(a, b + offset, rtol=0, atol=1e-3 * gap):
         return f"its values are the original's plus {offset:.4g}"
     return None
-
-
-def _largest_gap(a: Array, b: Array) -> str:
-    a, b = a[both := np.isfinite(a) & np.isfinite(b)], b[both]
-    if not both.all() and _close(a, b):
-        return "some of its values are not finite where the original's are, or the other way round"
-    at = np.argmax(np.abs(a - b))
-    return f"it has {a[at]:.7g} where the original has {b[at]:.7g}, comparing values in the order of their size"
