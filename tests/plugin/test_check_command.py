@@ -102,6 +102,7 @@ def test_backends_that_differ_are_named_at_their_line(models):
     assert screen(run)[0].startswith("forked.keras: NOT SAFE across backends")
     assert "At fault: your layer `forked`, which computes different things" in run.output
     assert "JAX first differs in" in run.output and "the port" not in run.output and "the original" not in run.output
+    assert "TensorFlow" in result["first_difference"]["how"]
     rerun = shlex.split(run.output.partition("rerun: ")[2].splitlines()[0])
     assert rerun[2:] == ["forked.keras", "-k", "inference[values-jax-cpu-float32]", "--custom", "layers.py"]
 

@@ -136,5 +136,5 @@ def test_an_original_that_cannot_be_traced_is_run_eagerly_and_that_is_said():
     def branching(x):
         return old(x) if x.size and x[0, 0] > -99 else x
 
-    assert "in its original" in only(jax=new, original=branching).weaker
+    assert "in the original" in only(jax=new, original=branching).weaker
     assert only(jax=lambda x: new(x, by=3), original=branching).blame == "port"

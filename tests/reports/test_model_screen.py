@@ -8,6 +8,7 @@ from enum import Enum
 import pytest
 from made_up import ENVIRONMENT, MARKUP
 
+from jitconform.diagnosis.cause import Cause
 from jitconform.model.faults import Blame, Element, Fault, Kind
 from jitconform.model.findings import Blocker, Difference, InvalidInput, KnownFault, LayerError, ModelInputs, PieceOp
 from jitconform.model.gaps import Caveat, Effect, Gap, Note
@@ -151,11 +152,13 @@ def test_what_several_checks_saw_alike_is_said_once():
 
 
 def test_a_failing_gradient_names_its_element_and_both_backends():
-    found = Difference("mul", "it is twice the original's", OWN, "Mul")
-    result = wrong(Blame.PORT, "gradients", "jax", first_difference=found)
-    said = screen(run(messages.naming_the_backends(result)))
+    found = Difference("mul", "it is twice TensorFlow's", OWN, "Mul")
+    result = wrong(Blame.PORT, "gradients", "jax", first_difference=found, across_backends=True)
+    said = screen(run(result))
     assert "gradient for w[3, 0] is 1.5 under JAX and 2.5 under TensorFlow" in said and "twice TensorFlow's" in said
-    assert not {"port", "original"} & words(said) and "original" in words(screen(run(result)))
+    assert not {"port", "original"} & words(said)
+    cause = Cause.without_a_search(result)
+    assert str(cause) == "TensorFlow and JAX compute different things; XLA is not the cause"
 
 
 def test_a_known_fault_has_its_link_and_workaround_or_says_that_there_is_none():

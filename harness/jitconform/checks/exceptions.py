@@ -51,8 +51,8 @@ def compare(trial: Trial, compiled: Run, eager: Run | None, truth: Run | None) -
             return dropped(eager, "eagerly it raises", Blame.COMPILATION)
         if isinstance(truth, Raised):
             if trial.original and (truth.missing_op or _only_float32(trial, lambda t: t.original and t.original.eager)):
-                return skipped(f"the port's original does not run in this dtype: {truth}")
-            return dropped(truth, f"its {'original' if trial.original else 'reference'} raises", eagerly_too)
+                return skipped(f"{trial.side_names.other} does not run in this dtype: {truth}")
+            return dropped(truth, f"{trial.side_names.other} raises", eagerly_too)
         return None
 
     if isinstance(eager, Returned):

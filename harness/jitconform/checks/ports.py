@@ -24,6 +24,7 @@ from jitconform.model.faults import Blame, Element
 from jitconform.model.nests import named_leaves
 from jitconform.model.result import Result
 from jitconform.model.run import Raised
+from jitconform.model.wording import SideNames
 from jitconform.oracle import layout, port_screen, ports, rules
 from jitconform.oracle.comparison import Comparison, any_wrong
 from jitconform.oracle.importing import Imported, ImportOptions, Level
@@ -92,7 +93,8 @@ def judge(trial: Trial, original: Subject, own_run: Compared) -> tuple[Result, C
     """Judge a port whose compiled run has passed against its own program. Raises `Unimportable`."""
     failures, passed = list[list[Comparison]](), {c.path: c for c in own_run.comparisons}
     is_large, suspects = is_screened(trial), set[str]()
-    pairs = large_programs(original, trial.subject, own_run.imported) if is_large else programs(original, trial.subject)
+    both = original, trial.subject, trial.side_names
+    pairs = large_programs(*both, own_run.imported) if is_large else programs(*both)
     for source, port in pairs:
         if is_large:
             differing, coarse = _screen(trial, original, source, port, own_run)
@@ -179,13 +181,15 @@ def _blame_for_a_zero(own: Mapping[str, Comparison], at: Element, blame: Blame |
     return Blame.OP if is_lost and blame is Blame.PORT else blame
 
 
-def programs(original: Subject, port: Subject, *, with_places: bool = False) -> Iterator[tuple[Imported, Imported]]:
+def programs(
+    original: Subject, port: Subject, names: SideNames, *, with_places: bool = False
+) -> Iterator[tuple[Imported, Imported]]:
     """Yield the original's and the port's programs, once for each way in which their random draws may correspond.
 
     Within one framework the two may have identical draws. So may an export, whose generator is plain arithmetic.
     """
     port.imported(())
-    with _in_the_original():
+    with _in_the_original(names):
         original.imported(())
     subjects = _in_float32([original, port])
     may_differ = _may_draw_otherwise(*(each.imported(()) for each in subjects))
@@ -197,7 +201,7 @@ def programs(original: Subject, port: Subject, *, with_places: bool = False) -> 
 
 
 def large_programs(
-    original: Subject, port: Subject, known: Imported | None = None, *, with_places: bool = False
+    original: Subject, port: Subject, names: SideNames, known: Imported | None = None, *, with_places: bool = False
 ) -> Iterator[tuple[Imported, Imported]]:
     """Yield what `programs` does, with as few evaluations as possible. The original uses the port's constants.
 
@@ -206,7 +210,7 @@ def large_programs(
 
     def beside(own: Imported, level: Level | None) -> Imported:
         options = ImportOptions(level=level, with_places=with_places)
-        with _in_the_original():
+        with _in_the_original(names):
             return original.evaluated(options, port_screen.SharedConstants(own.program))
 
     own = known or port.evaluated(ImportOptions(with_places=with_places))
@@ -222,11 +226,11 @@ def large_programs(
 
 
 @contextmanager
-def _in_the_original() -> Iterator[None]:
+def _in_the_original(names: SideNames) -> Iterator[None]:
     try:
         yield
     except Unimportable as reason:
-        raise Unimportable(f"in its original, {reason}") from reason
+        raise Unimportable(f"in {names.other}, {reason}") from reason
 
 
 def _may_draw_otherwise(theirs: Imported, own: Imported) -> bool:

@@ -36,7 +36,7 @@ from jitconform.model.precision import Precision
 from jitconform.model.result import COMPILE_ONLY
 from jitconform.model.run import Raised, Returned, Run
 from jitconform.model.usage import Variation
-from jitconform.model.wording import listed
+from jitconform.model.wording import OF_A_PORT, OF_A_REFERENCE, OF_BACKENDS, SideNames, listed
 from jitconform.ops.op import Op
 from jitconform.oracle import layout
 from jitconform.oracle.arithmetic import Arithmetic
@@ -111,7 +111,7 @@ class Trial:
         if case.reference or ((expected := case.expect.get(case.original)) and not expected.runs_eagerly):
             return None
         if reason := backends.why_missing(case.original):
-            raise CouldNotRun(f"the port's original cannot run: {reason}")
+            raise CouldNotRun(f"{self.side_names.other} cannot run: {reason}")
         original = self._function_in(case.original, case.rewritten)
         if self.sources is not Sources.WEIGHTS:
             return original
@@ -124,6 +124,11 @@ class Trial:
         return (
             self.case.reference if isinstance(self.case, NativeCase) and self.sources is not Sources.WEIGHTS else None
         )
+
+    @property
+    def side_names(self) -> SideNames:
+        """Return what to call the function and the one that it is compared with. A model is compared with itself."""
+        return OF_A_REFERENCE if self.reference else OF_BACKENDS if self.case.usage else OF_A_PORT
 
     @property
     def presentation(self) -> Presentation | None:

@@ -6,6 +6,7 @@ from enum import Enum, auto
 from functools import cache
 from pathlib import Path
 from time import monotonic
+from typing import Self
 
 from jitconform.diagnosis import hlo
 from jitconform.diagnosis.reproducer import Reproducer
@@ -13,7 +14,7 @@ from jitconform.diagnosis.symptom import Symptom
 from jitconform.model.faults import USER_BLAMES, Blame
 from jitconform.model.result import Outcome, Result
 from jitconform.model.run import Phase
-from jitconform.model.wording import BLAME
+from jitconform.model.wording import OF_A_PORT, SideNames, blamed, side_names
 from jitconform.worker.pool import WorkerPool
 
 _SLOWDOWN, _LEAST_SECONDS = 10, 10
@@ -56,6 +57,11 @@ class Cause:
     experiments: int = 0
     is_open: bool = False
     """True if XLA's passes were not tried, because each try would take a whole check of a model."""
+    names: SideNames = OF_A_PORT
+
+    @classmethod
+    def without_a_search(cls, result: Result, *, is_open: bool = False) -> Self:
+        return cls(blame=result.blame, is_open=is_open, names=side_names(result))
 
     @property
     def cure(self) -> str | None:
@@ -82,7 +88,7 @@ class Cause:
         if self.flag:
             return f"the XLA flag {self.flag.lstrip('-').partition('=')[0]}: {self.flag} cures it{eagerly}"
         if self.blame in USER_BLAMES:
-            return BLAME[Blame(self.blame)]
+            return blamed(Blame(self.blame), self.names)
         if self.blame is Blame.OP:
             return "it is there eagerly too" + (", and no pass or flag cures it" if self.experiments else "")
         if self.is_open:
@@ -94,9 +100,9 @@ class Cause:
 
 def find(pool: WorkerPool, reproducer: Reproducer, result: Result) -> Cause:
     if result.blame in USER_BLAMES or (result.blame is Blame.OP and not reproducer.dialect.compiles_eager_ops):
-        return Cause(blame=result.blame)
+        return Cause.without_a_search(result)
     if result.phase in (Phase.TRACE, Phase.LOWER):
-        return Cause(blame=result.blame)
+        return Cause.without_a_search(result)
     failure, folder, start = Symptom.of(result), pool.path(), monotonic()
     pool.once(_judge_dumping, reproducer, folder, flags=hlo.dump_flags(folder))
     # Without a pass that XLA relies on, a loop may never end. Such an experiment must not take the whole time limit.

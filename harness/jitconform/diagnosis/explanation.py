@@ -141,7 +141,7 @@ def explain(
                     return _of_a_whole_model(whole, result, folder, request, pool.timeout)
                 why = f"No script: {whole or reason}."
                 explanation = Explanation(
-                    folder, False, Cause(blame=result.blame, is_open=bool(whole)), result, None, why
+                    folder, False, Cause.without_a_search(result, is_open=bool(whole)), result, None, why
                 )
                 (folder / "explanation.txt").write_text(f"{explanation}\n", "utf-8")
                 return explanation
@@ -200,7 +200,7 @@ def _of_a_whole_model(
     (folder / "reproduce.log").write_text(f"{run.log}\n", "utf-8")
     words = "No smaller program shows the failure, so the script loads the model and makes the same call:"
     is_open = result.outcome is not Outcome.UNSUPPORTED
-    cause, script = Cause(blame=result.blame, is_open=is_open), replace(whole.script, imports=("your model",))
+    cause, script = Cause.without_a_search(result, is_open=is_open), replace(whole.script, imports=("your model",))
     return Explanation(folder, whole.is_shown_by(run, result), cause, result, script, words)
 
 

@@ -13,6 +13,7 @@ from jitconform.model.case import Cell
 from jitconform.model.depth import Depth
 from jitconform.model.faults import Blame, Kind
 from jitconform.model.result import Outcome, Result
+from jitconform.model.wording import side_names
 from jitconform.reports.environment import Environment
 from jitconform.reports.scrubbing import scrubbed
 
@@ -48,7 +49,8 @@ def title_of(what: str, cell: Cell, result: Result) -> str:
     happens = _HAPPENS.get(worst_kind(result.faults) or result.outcome, "diverges")
     setting = ", ".join(filter(None, (result.dtype, cell.device.upper())))
     if result.blame is Blame.PORT:
-        return f"{what} differs from its original ({setting})"
+        names = side_names(result)
+        return f"{what}: {names.own} differs from {names.other} ({setting})"
     if result.blame in (Blame.OP, Blame.RULE):
         return f"{what} {happens}, with or without {compiler} ({setting})"
     return f"{what} {happens} under {compiler} ({setting})"

@@ -7,7 +7,7 @@ import re
 import shlex
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
 from jitconform.model.errors import InputError
@@ -18,11 +18,28 @@ from jitconform.model.precision import FULL
 from jitconform.model.result import FAILURES, Outcome, Result
 from jitconform.model.timings import Quartiles, Speed
 
-BLAME = {
+
+@dataclass(frozen=True)
+class SideNames:
+    """What messages call two functions that must agree."""
+
+    own: str
+    """The function that is judged."""
+    other: str
+    """The function that gives the right answer."""
+    blame: str
+    """The sentence that says that they differ."""
+
+
+OF_A_PORT = SideNames("the port", "the original", "the two functions differ, eagerly too")
+OF_A_REFERENCE = SideNames(
+    "the function", "the reference", "the function differs from its reference; turning XLA off will not help"
+)
+OF_BACKENDS = SideNames("JAX", "TensorFlow", "TensorFlow and JAX compute different things; XLA is not the cause")
+_BLAME = {
     Blame.COMPILATION: "compilation changed the result",
     Blame.TRACING: "tracing changed the function; turning XLA off will not help",
     Blame.OP: "the framework's op is wrong eagerly too",
-    Blame.PORT: "the two functions differ, eagerly too",
     Blame.RULE: "the gradient is not the function's derivative; turning XLA off will not help",
 }
 _KINDS = {
@@ -32,8 +49,6 @@ _KINDS = {
     Kind.NAN_DROPPED: "a number where there is NaN",
 }
 _SUBJECTS = {"gradients": "{} gradient", "invalid": "{} on invalid input"}
-_BACKENDS = ("JAX", "TensorFlow")
-"""What the port and the original are called in a Keras model."""
 _SYNONYMS = {"tensorflow": "tf"}
 SPELLINGS = {
     **{
@@ -84,13 +99,13 @@ def led_by(result: Result, faults: Sequence[Fault]) -> Result:
     return replace(result, message=message, worst=fault.worst, blame=fault.blame)
 
 
-def blamed(result: Result) -> str:
-    """Say who is at fault. Return an empty string if nobody is blamed."""
-    if result.blame is Blame.PORT and result.has_reference:
-        return "the function differs from its reference; turning XLA off will not help"
-    if result.across_backends:
-        return "TensorFlow and JAX compute different things; XLA is not the cause"
-    return BLAME[result.blame] if result.blame else ""
+def side_names(result: Result) -> SideNames:
+    return OF_BACKENDS if result.across_backends else OF_A_REFERENCE if result.has_reference else OF_A_PORT
+
+
+def blamed(blame: Blame, names: SideNames) -> str:
+    """Say who is at fault."""
+    return names.blame if blame is Blame.PORT else _BLAME[blame]
 
 
 def subject(result: Result) -> str:
@@ -137,11 +152,10 @@ def located(result: Result) -> Iterator[str]:
 
 def places(result: Result) -> Iterator[tuple[str, Place | None]]:
     if first := result.first_difference:
-        own, other = ("the function", "the reference") if result.has_reference else ("the port", "the original")
-        own, other = _BACKENDS if result.across_backends else (own, other)
-        yield f"{own} first differs in {first.op}{at_line(first.place)}: {first.how}", first.place
+        names = side_names(result)
+        yield f"{names.own} first differs in {first.op}{at_line(first.place)}: {first.how}", first.place
         if first.original_op:
-            yield f"{other} has {first.original_op}{at_line(first.original_place)}", first.original_place
+            yield f"{names.other} has {first.original_op}{at_line(first.original_place)}", first.original_place
     for at, each in enumerate(result.wrong_piece):
         yield f"{'and' if at else 'the first wrong piece is'} {each.op}{at_line(each.place)}", each.place
     for blocker in result.blockers:
@@ -312,20 +326,21 @@ def _sensitivity(result: Result) -> str:
 
 
 def _details(result: Result) -> Iterator[str]:
+    names = side_names(result)
     if worst := result.worst:
         share = f"({sum(fault.count for fault in result.faults):,} of {result.elements:,} values)"
         # Without an eager value, these are the values of the two programs in double precision.
         is_of_programs = result.blame is Blame.PORT and worst.eager is None and not result.has_reference
         got, right = ("port", "original") if is_of_programs else ("compiled", "right")
-        got, right = _BACKENDS if result.across_backends else (got, right)
+        got, right = (names.own, names.other) if result.across_backends else (got, right)
         values = [*worst.inputs, f"{got} {worst.compiled}", f"{right} {worst.right}", share]
         yield f"{position(worst)}: {'   '.join(values)}"
         if len(result.wrong_arrays) > 1:
             yield f"{len(result.wrong_arrays)} arrays are wrong, the first being {result.wrong_arrays[0]}"
         if result.blame:
-            yield ("" if worst.eager is None else f"eager gives {worst.eager}: ") + blamed(result)
+            yield ("" if worst.eager is None else f"eager gives {worst.eager}: ") + blamed(result.blame, names)
     elif result.blame and result.faults:
-        yield blamed(result)
+        yield blamed(result.blame, names)
     yield from located(result)
     if result.unjudged and result.elements and result.ok and not result.message:
         yield f"{result.unjudged:,} of {result.elements:,} values are ill-conditioned or left open, and not judged"

@@ -1,6 +1,5 @@
-"""Rewording a result for someone who has a saved model and a command line, and no function of their own."""
+"""The advice for someone who checks a model, and so has none of the options of `jc.check`."""
 
-import re
 from dataclasses import replace
 
 from jitconform.model.gaps import Caveat, Gap, Note
@@ -20,7 +19,6 @@ _ADVICE: dict[str, str] = {
 }
 """These replace the advice for `jc.check`, which names keyword arguments and changes to the function."""
 _WITHOUT_NOISE = "to judge them, check a copy of the model with its random layers off, as with a dropout rate of 0"
-_BACKENDS = {"original": "TensorFlow", "port": "JAX"}
 
 
 def with_advice_for_the_command(result: Result) -> Result:
@@ -30,14 +28,3 @@ def with_advice_for_the_command(result: Result) -> Result:
         return _ADVICE.get(gap.name, gap.advice).replace("timeout= or ", "")
 
     return replace(result, gaps=tuple(replace(gap, advice=advice(gap)) for gap in result.gaps))
-
-
-def naming_the_backends(result: Result) -> Result:
-    """Call the two sides of a Keras model's failure TensorFlow and JAX, in place of the original and the port."""
-
-    def reworded(text: str) -> str:
-        return re.sub(r"\b(?:the|its) (original|port)\b", lambda side: _BACKENDS[side[1]], text)
-
-    first = result.first_difference and replace(result.first_difference, how=reworded(result.first_difference.how))
-    message = result.message and reworded(result.message)
-    return replace(result, across_backends=True, message=message, first_difference=first)

@@ -117,7 +117,7 @@ def judged(
     if not job.target.pickled:
         result = (case.policy | policy).applied_to(messages.with_advice_for_the_command(result))
     if result.blame is Blame.PORT:
-        result = messages.naming_the_backends(result)
+        result = replace(result, across_backends=True)
     return result.with_gaps(*_refused(cell, result)).with_places(loaded(job).named)
 
 

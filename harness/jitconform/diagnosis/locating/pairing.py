@@ -11,6 +11,7 @@ import numpy as np
 from jitconform.diagnosis.locating.alignment import REARRANGING, Side, is_selecting
 from jitconform.model.dtypes import Array
 from jitconform.model.findings import Difference
+from jitconform.model.wording import SideNames
 from jitconform.ops.op import Op
 from jitconform.program.program import Step, Var
 
@@ -23,14 +24,15 @@ _MAXIMA = ("max", "maximum", "where")
 class Pair:
     """Two aligned programs: `theirs` is the original, and `own` is the port."""
 
+    names: SideNames
     theirs: Side
     own: Side
 
     @classmethod
-    def of(cls, theirs: Side, own: Side) -> Self:
+    def of(cls, names: SideNames, theirs: Side, own: Side) -> Self:
         own.align(theirs)
         theirs.align(own)
-        return cls(theirs, own)
+        return cls(names, theirs, own)
 
     @property
     def differs(self) -> bool:
@@ -41,7 +43,7 @@ class Pair:
         needed = set(self.own.program.returning(*self._wrong_outputs).steps)
         suspects = [step for step in self.own.frontier if step in needed]
         if forward and (stopped := forward._stopped()):
-            return difference(stopped, "the original lets the gradient through", None)
+            return difference(stopped, f"{self.names.other} lets the gradient through", None)
         if not suspects:
             return self._at_the_end()
         step = next((step for step in suspects if not self._is_early(step)), None)
@@ -123,8 +125,11 @@ class Pair:
                     rest = [x for x in step.operands if self.own.source(x) is not var]
                     later = [each for each in later if self._takes(each, rest)]
                 if later and _family(first) != _family(step):
-                    return _goes_on(self._computing(var) or step, first)
+                    return self._goes_on(self._computing(var) or step, first)
         return None
+
+    def _goes_on(self, step: Step, other: Step) -> Difference:
+        return difference(step, f"{self.names.other} goes on with {_name(other)}, and {self.names.own} does not", other)
 
     def _computing(self, var: Var) -> Step | None:
         """Return the port's step that computed the value, or computed the array that the value is a part of."""
@@ -167,7 +172,7 @@ class Pair:
             if not any(_is_transposition(value, layout) for layout in layouts):
                 theirs = (each for match in matches[::-1] if (each := self.theirs.program.makers.get(match)))
                 beside = next((each for each in theirs if each.results[0].shape == value.shape), other)
-                return difference(move, "it has the original's values, in other places", beside)
+                return difference(move, f"it has {self.names.other}'s values, in other places", beside)
         return None
 
     def _at_the_end(self) -> Difference | None:
@@ -175,12 +180,13 @@ class Pair:
         if not self._wrong_outputs or not (last := self.own.program.makers.get(var := self._wrong_outputs[0])):
             return None
         if first := next(iter(self._users_of_matches(var)), None):
-            return _goes_on(last, first)
+            return self._goes_on(last, first)
         path = next(path for path, each in self.own.program.named_outputs.items() if each is var)
         other = self.theirs.program.makers.get(right := self.theirs.program.named_outputs[path])
         how = "in other places" if right in self.own.matches.get(var, ()) else "but not those of this result"
         moves = [each for each in self.own.passing(var) if each.name in REARRANGING]
-        return self._first_misplaced(moves, other) or difference(last, f"it has the original's values, {how}", other)
+        misplaced = self._first_misplaced(moves, other)
+        return misplaced or difference(last, f"it has {self.names.other}'s values, {how}", other)
 
     def _stopped(self) -> Step | None:
         """Return the port's last `stop_gradient` that the original lacks. One on a softmax's maximum is harmless."""
@@ -196,15 +202,15 @@ class Pair:
     def _added(self, step: Step) -> Difference:
         """Describe a step that is one too many, since the original has nothing left to compute."""
         same = [x for x in step.operands if self.own.depths[x] and x.size == step.results[0].size]
-        how = same and _relation(*_in_order(*self.own.values([step.results[0], same[0]])))
-        return difference(step, how or "the original has no such step", None)
+        how = same and _relation(*self.own.values([step.results[0], same[0]]), self.names)
+        return difference(step, how or f"{self.names.other} has no such step", None)
 
     def _over_all_turns(self, var: Var, other: Var) -> str | None:
         """Describe how two values differ, if one program computes in a loop what the other computes at once."""
         parts = [side.turns.get(each, (each,)) for side, each in ((self.own, var), (self.theirs, other))]
         if len(parts[0]) * var.size != len(parts[1]) * other.size:
             return None
-        return _relation(*_in_order(np.stack(self.own.values(parts[0])), np.stack(self.theirs.values(parts[1]))))
+        return _relation(np.stack(self.own.values(parts[0])), np.stack(self.theirs.values(parts[1])), self.names)
 
     def _described(self, step: Step, other: Step | None) -> Difference:
         """Describe how a value on the step's line differs from the nearest value that the original computes next.
@@ -227,15 +233,15 @@ class Pair:
         if not pairs and (how := self._over_all_turns(step.results[0], other.results[0])):
             return difference(step, how, other)
         if not pairs and self._is_like(step, other) and step.results[0].shape != other.results[0].shape:
-            theirs = f", and the original's {list(other.results[0].shape)}"
+            theirs = f", and {self.names.other}'s {list(other.results[0].shape)}"
             return difference(step, f"its result has the shape {list(step.results[0].shape)}{theirs}", other)
         if pairs:
             got = self.own.values([var for var, _ in pairs])
             right = self.theirs.values([x.results[0] for _, x in pairs])
             for a, b, (_, nearest) in reversed(list(zip(got, right, pairs, strict=True))):
-                if how := _relation(*_in_order(a, b)):
+                if how := _relation(a, b, self.names):
                     return difference(step, how, nearest)
-        return difference(step, "its result matches nothing that the original computes", other)
+        return difference(step, f"its result matches nothing that {self.names.other} computes", other)
 
 
 def _following(side: Side, first: Step) -> list[Step]:
@@ -250,10 +256,6 @@ def _following(side: Side, first: Step) -> list[Step]:
 
 def difference(step: Step, how: str, other: Step | None) -> Difference:
     return Difference(_name(step), how, step.place, *((_name(other), other.place) if other else (None, None)))
-
-
-def _goes_on(step: Step, other: Step) -> Difference:
-    return difference(step, f"the original goes on with {_name(other)}, and the port does not", other)
 
 
 def _family(step: Step) -> str:
@@ -286,18 +288,15 @@ def _is_transposition(a: Array, b: Array) -> bool:
     )
 
 
-def _in_order(*arrays: Array) -> list[Array]:
-    """Flatten and sort each array. Layouts may differ, so values are compared in sorted order."""
-    return [np.sort(np.ravel(x).real.astype(float)) for x in arrays]
-
-
-def _relation(a: Array, b: Array) -> str | None:
+def _relation(a: Array, b: Array, names: SideNames) -> str | None:
+    """Describe `a` as `b` with a factor or an offset. Layouts may differ, so values are compared in sorted order."""
+    a, b = (np.sort(np.ravel(x).real.astype(float)) for x in (a, b))
     a, b = a[both := np.isfinite(a) & np.isfinite(b)], b[both]
     if len(np.unique(b)) < 3 or _close(a, b):
         return None
     factor, offset, gap = np.median(a[b != 0] / b[b != 0]), np.median(a - b), np.abs(a - b).max()
     if np.allclose(a, b * factor, rtol=0, atol=1e-3 * gap):
-        return f"its values are {factor:.7g} times the original's"
+        return f"its values are {factor:.7g} times {names.other}'s"
     if np.allclose(a, b + offset, rtol=0, atol=1e-3 * gap):
-        return f"its values are the original's plus {offset:.4g}"
+        return f"its values are {names.other}'s plus {offset:.4g}"
     return None

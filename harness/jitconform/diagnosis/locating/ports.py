@@ -18,6 +18,7 @@ from jitconform.model.faults import Element
 from jitconform.model.findings import Difference
 from jitconform.model.place import among
 from jitconform.model.result import Result
+from jitconform.model.wording import SideNames
 from jitconform.oracle.gradients.vectors import norm
 from jitconform.oracle.importing import Imported, ImportOptions
 from jitconform.oracle.ports import in_double_precision, narrowed
@@ -39,9 +40,8 @@ def first_difference(trial: Trial, original: Subject | None, result: Result) -> 
     if original is None:
         if not (trial.reference and (located := _from_the_reference(trial, result))):
             return None
-        how = located.how.replace("the original", "the reference").replace("the port", "the function")
         at = located.original_place
-        return replace(located, how=how, original_place=at and among([(at.file, at.line)], _NUMPY))
+        return replace(located, original_place=at and among([(at.file, at.line)], _NUMPY))
     wrong = result.wrong_arrays[:_ENOUGH_ARRAYS]
     forward = _aligned(trial, original, trial.function, () if trial.cell.mode else wrong)
     if forward.differs:
@@ -57,18 +57,20 @@ def first_difference(trial: Trial, original: Subject | None, result: Result) -> 
 def _aligned(trial: Trial, original: Subject, port: Subject, wrong: Sequence[str]) -> Pair:
     """Align the two programs, pairing their random draws in the way that makes the most values agree."""
     if ports.is_screened(trial):
-        return _large_aligned(original, port, wrong)
+        return _large_aligned(original, port, trial.side_names, wrong)
     pairs = []
-    for theirs, own in ports.programs(original, port, with_places=True):
+    for theirs, own in ports.programs(original, port, trial.side_names, with_places=True):
         arithmetic = in_double_precision(theirs, own)
-        pairs.append(Pair.of(*(Side(each.program, each.arrays, arithmetic) for each in (theirs, own))))
+        pairs.append(
+            Pair.of(trial.side_names, *(Side(each.program, each.arrays, arithmetic) for each in (theirs, own)))
+        )
     return max(pairs, key=lambda pair: len(pair.own.agreeing))
 
 
-def _large_aligned(original: Subject, port: Subject, wrong: Sequence[str]) -> Pair:
+def _large_aligned(original: Subject, port: Subject, names: SideNames, wrong: Sequence[str]) -> Pair:
     """Align only the steps that lead to the `wrong` arrays, for the pairing of draws that brings those closest."""
     candidates = []
-    for pair in ports.large_programs(original, port, with_places=True):
+    for pair in ports.large_programs(original, port, names, with_places=True):
         paths = [path for path in wrong or pair[1].program.paths if all(path in each.origins for each in pair)]
         theirs, own = (narrowed(each, paths) for each in pair)
         candidates.append((_distance(theirs, own), theirs, own))
@@ -82,7 +84,7 @@ def _large_aligned(original: Subject, port: Subject, wrong: Sequence[str]) -> Pa
     arithmetic = replace(arithmetic, shared_constants=lambda magnitude, dtype: shared(magnitude, dtype) or magnitude)
     # In a quantised model any noise moves some values to the next integer, after which everything would seem to agree.
     runs = 0 if any(step.name == "round" for step in theirs.program.steps) else 2
-    return Pair.of(*(Side(each.program, each.arrays, arithmetic, runs) for each in (theirs, own)))
+    return Pair.of(names, *(Side(each.program, each.arrays, arithmetic, runs) for each in (theirs, own)))
 
 
 def _distance(theirs: Imported, own: Imported) -> float:
@@ -99,7 +101,7 @@ def _from_the_reference(trial: Trial, result: Result) -> Difference | None:
     if not (recorded := trial.recorded_reference()):
         return None
     arithmetic = in_double_precision(own, own)
-    pair = Pair.of(Side(*recorded, arithmetic), Side(own.program, own.arrays, arithmetic))
+    pair = Pair.of(trial.side_names, Side(*recorded, arithmetic), Side(own.program, own.arrays, arithmetic))
     return pair.first() if pair.differs else None
 
 
@@ -115,7 +117,9 @@ def _is_right_but_for_rounding(trial: Trial, at: Element) -> bool:
 def _in_rounding(trial: Trial, cast: Step | None, result: Result) -> Difference | None:
     """Find where the port rounds more than a mathematically equal original: in a narrower dtype, or by cancellation."""
     if cast:
-        return difference(cast, f"it rounds to {cast.results[0].dtype.name}, and the original does not", None)
+        return difference(
+            cast, f"it rounds to {cast.results[0].dtype.name}, and {trial.side_names.other} does not", None
+        )
     own = trial.subject.imported((), _WITH_PLACES)
     if not (cancellation := cancelling(own, result.worst)):
         return None
