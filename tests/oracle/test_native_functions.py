@@ -199,7 +199,7 @@ def test_a_ports_streams_are_its_own():
     for original, other in (("tf", "jax"), ("jax", "tf")):
         options = {"original": original, "frameworks": other, "args": (X,), "checks": "values"}
         assert outcomes(**port, **options, allow="little-judged") == ["differs"]
-        with pytest.warns(UserWarning, match="pass the noise as an argument"):
+        with pytest.warns(UserWarning, match="draw the random numbers outside the function"):
             assert outcomes(**port, **options) == ["inconclusive"]
 
 

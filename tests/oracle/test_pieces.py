@@ -97,7 +97,7 @@ def test_a_small_function_that_fails_has_its_line_and_layer_named():
 
     report = jc.check(jax=function, args=(START,), checks="values")
     ((named,),) = (result.wrong_piece for result in report.results)
-    assert named.place.scope == "block_3" and f"the first wrong piece is mul at {named.place}" in str(report)
+    assert named.place.scope == "block_3" and f"the first wrong values come from mul at {named.place}" in str(report)
 
 
 def test_a_callback_gets_only_the_values_of_real_runs():

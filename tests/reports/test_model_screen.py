@@ -19,6 +19,7 @@ from jitconform.model.shard import Shard
 from jitconform.model.timings import Quartiles, Speed, Timings
 from jitconform.model.wording import visible
 from jitconform.oracle.rules import RANDOM_STREAMS
+from jitconform.oracle.verdict import DRAW_OUTSIDE
 from jitconform.reports import html, markdown, merging, results_file, terminal
 from jitconform.reports.models.building import summarised
 from jitconform.reports.models.summary import Tone
@@ -219,11 +220,11 @@ def test_layers_without_figures_say_why():
 
 
 def test_advice_is_for_someone_with_a_saved_model():
-    gap = Gap(Caveat.LITTLE_JUDGED, Effect.NO_VERDICT, "they are random", "pass the noise as an argument")
+    gap = Gap(Caveat.LITTLE_JUDGED, Effect.NO_VERDICT, "they are random", DRAW_OUTSIDE)
     for rules, advice in (((RANDOM_STREAMS.name,), "a dropout rate of 0"), ((), "real data with --inputs")):
-        reworded = messages.with_advice_for_the_command(check(gaps=(gap,), rules=rules))
+        reworded = messages.with_advice_for_a_model(check(gaps=(gap,), rules=rules), "--inputs")
         said = screen(run(Policy().applied_to(reworded)))
-        assert advice in said and "--jit-allow=little-judged" in said and "noise" not in said
+        assert advice in said and "--jit-allow=little-judged" in said and DRAW_OUTSIDE not in said
 
 
 def test_merged_shards_have_left_out_only_what_none_of_them_ran():

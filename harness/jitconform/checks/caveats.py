@@ -49,13 +49,14 @@ def out_of_time(seconds: float) -> Result:
 
 def gradient_unchecked(cell: Cell, why: str, *, is_partial: bool = False) -> Gap:
     effect = Effect.NO_VERDICT if _asked_for_gradients(cell) and not is_partial else Effect.CAVEAT
-    return Gap(Caveat.GRADIENT_UNCHECKED, effect, why, "narrow it with wrt=, or leave it out with checks=")
+    advice = "choose the arguments to differentiate by with wrt=, or skip gradients with checks='values'"
+    return Gap(Caveat.GRADIENT_UNCHECKED, effect, why, advice)
 
 
 def of(trial: Trial, run: Run, result: Result, comparisons: Sequence[Comparison]) -> Iterator[Gap]:
     """Yield the gaps of a verdict on values or gradients."""
     if unrestorable := trial.function.unrestorable:
-        why = f"it was not run eagerly, since that would change {listed(unrestorable)}, which cannot be put back"
+        why = f"it was not run eagerly, since that would change {listed(unrestorable)}, which cannot be restored"
         yield Gap(Note.NO_EAGER_RUN, Effect.NOTE, why, what=tuple(unrestorable))
     if isinstance(run, Returned) and run.outside_xla:
         yield Gap(Note.OUTSIDE_XLA, Effect.NOTE, run.outside_xla)
@@ -106,7 +107,7 @@ def _ignored_input(trial: Trial, comparisons: Sequence[Comparison]) -> Iterator[
             return
     if has_changed:
         paths = tuple(c.path for c in steady)
-        why = f"other inputs leave {listed(paths)} within the budget, so a constant would pass"
+        why = f"{listed(paths)} hardly changes with the inputs, so even a constant would pass"
         advice = "use trained weights or larger inputs, or return an earlier layer"
         yield Gap(Caveat.IGNORES_INPUT, Effect.CAVEAT, why, advice, paths)
 
@@ -150,5 +151,5 @@ def _unchecked_state(trial: Trial) -> Iterator[Gap]:
     returned = {array.tobytes() for array in eager.arrays.values()} if lost else ()
     lost = [name for name in lost if floats[name].tobytes() not in returned]
     if paths := [*function.unjudged_state, *lost]:
-        why = f"the function changes {listed(paths)}, which was put back but not judged"
+        why = f"the function changes {listed(paths)}, whose new value was not checked"
         yield Gap(Caveat.STATE_UNCHECKED, Effect.CAVEAT, why, "return the new state too", tuple(paths))

@@ -97,7 +97,7 @@ def noting_a_missing_kernel(trial: Trial, result: Result) -> Result:
     """Return the result of comparing values, with a note if eager execution lacks a kernel that the function needs."""
     if trial.screening or not (trial.function.call.native and (missing := trial.subject.missing_kernel)):
         return result
-    why = f"it was judged against the truth alone, since eagerly it raises {missing}"
+    why = f"it was not compared with the eager call, which raises {missing}"
     # Without an eager run, it is unknown whether an eager kernel would be wrong too.
     result = result.blaming(None) if result.blame is Blame.OP else result
     return result.with_gaps(Gap(Note.NO_EAGER_RUN, Effect.NOTE, why))
@@ -140,7 +140,7 @@ def on_invalid_input(trial: Trial, run: Run, contract: Contract) -> Result:
             return replace(_valid_elements(trial, run), observed="returned")
         if isinstance(eager := trial.subject.eager, Raised) and not eager.missing_op:
             return replace(dropped(eager, "eagerly it raises", Blame.COMPILATION), observed="dropped")
-        result = divergence(Kind.ERROR_DROPPED, "it returns, eagerly too, where an error is due", Blame.OP)
+        result = divergence(Kind.ERROR_DROPPED, "it should raise but returns, and so does the eager call", Blame.OP)
         return replace(result, error="Exception", observed="dropped")
     if _CALL_MISTAKE.search(str(run)):
         return with_error(Result(Outcome.ERROR, f"the op's call raises {run}"), run)

@@ -32,7 +32,7 @@ def after(trial: Trial, first: Returned, passed: Judgement) -> Result:
         if isinstance(run, Raised):
             why = f"a gradient taken outside the compiled call raises {run}"
             return result.with_gaps(
-                Gap(Caveat.GRADIENT_OUTSIDE, Effect.CAVEAT, why, "take it inside, as this check did")
+                Gap(Caveat.GRADIENT_OUTSIDE, Effect.CAVEAT, why, "take the gradient inside the compiled function")
             )
         return _also(trial, run, passed, "in a gradient taken outside the compiled call")
 

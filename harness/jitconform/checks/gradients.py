@@ -64,7 +64,7 @@ def _against_the_reference(trial: Trial, result: Result) -> Result:
     orders, rng = Orders(trial), np.random.default_rng([trial.seed, 2**35])
     assert trial.reference is not None
     if len(orders.modes) > 1:
-        raise Unimportable("only a first derivative is compared with the differences of a reference")
+        raise Unimportable("only a first derivative is compared with finite differences of the reference")
     wrong = search.mismatch(here := Differences(orders.with_reference(trial.reference), rng))
     if wrong in (None, Doubt.SLIGHT):
         return result

@@ -116,7 +116,7 @@ def _by_noise(
     eager = subject.arrays(subject.with_eager_draws, variables)
     plain = subject.without_xla(variables, _EAGER_DRAWS) if eager else {}
     if not (plain and subject.draws_as_eagerly):
-        why = "an eager run cannot share the trace's draws, so the trace was not compared with the eager call"
+        why = "the eager call and the traced one draw different random numbers, so they were not compared"
         return result.with_gaps(Gap(Note.NO_EAGER_RUN, Effect.NOTE, why, what=tuple(sorted(drawn))))
     differing = {p: a for p, a in plain.items() if p in drawn and p in eager and not dtypes.same_bits(a, eager[p])}
     if not differing:

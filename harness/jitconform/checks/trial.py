@@ -286,7 +286,7 @@ class Trial:
     def _eager_results(self) -> Mapping[str, Array]:
         for each in filter(None, (self.function, self.original)):
             if each.unrestorable:
-                raise NotApplicable(f"an eager run would change {listed(each.unrestorable)}, which cannot be put back")
+                raise NotApplicable(f"an eager run would change {listed(each.unrestorable)}, which cannot be restored")
             if isinstance(each.any_run, Raised):
                 raise NotApplicable(f"the function raises, so it has no derivative: {each.any_run}")
         results = self.function.arrays(self.function.any_run)

@@ -27,9 +27,9 @@ from jitconform.oracle.blocks import is_large
 from jitconform.oracle.comparison import Comparison, any_wrong
 from jitconform.oracle.importing import Imported
 from jitconform.oracle.noting import Site, TooLarge, Unimportable
-from jitconform.oracle.verdict import is_sharp
+from jitconform.oracle.verdict import DRAW_OUTSIDE, is_sharp
 
-_GIVE_A_REFERENCE = "an error that eager execution shares would pass, so give a reference="
+_GIVE_A_REFERENCE = "to catch a bug that the eager call has too, pass a NumPy version as reference="
 _BETTER_CONDITIONED = "try better-conditioned inputs or a wider dtype"
 
 
@@ -86,7 +86,8 @@ def _with_a_wrong_piece(trial: Trial, failed: pieces.Failed, whole: Callable[[],
         return replace(compared, failed=failed)
     if failed.piece.is_only_non_finite or is_sharp(compared.comparisons, trial.demands):
         return compared
-    why = "a second compile has a wrong piece, and the whole program is too ill-conditioned to show if this one has too"
+    why = "an intermediate value is wrong when the function is compiled to return it, and the result is too "
+    why += "sensitive to rounding to show whether it is wrong otherwise too"
     return replace(compared, gaps=[*compared.gaps, Gap(Caveat.COARSE, Effect.NO_VERDICT, why, _BETTER_CONDITIONED)])
 
 
@@ -97,9 +98,9 @@ def _in_pieces(trial: Trial, passed: pieces.Passed, whole: Callable[[], Compared
         c.noting(rules.RANDOM_STREAMS, np.asarray(c.path in imported.drawn and (c.eager is None or c.eager_differs)))
         for c in comparisons
     ]
+    changes = f"{listed(passed.unlike)} changes when the function is compiled to return its intermediate values too"
     if passed.unlike and not whole:
-        why = f"a second compile gives other values for {listed(passed.unlike)}, and the results are too large for "
-        why += "runs of the whole program to show whether rounding explains that"
+        why = f"{changes}, and the results are too large to test whether rounding explains that"
         advice = "check it in float32, or check fewer layers"
         gaps.append(Gap(Caveat.COARSE, Effect.NO_VERDICT, why, advice, tuple(passed.unlike)))
     elif passed.unlike and whole:
@@ -108,8 +109,7 @@ def _in_pieces(trial: Trial, passed: pieces.Passed, whole: Callable[[], Compared
         settled = {c.path for c in comparisons}
         comparisons += (rest := [c for c in whole().comparisons if c.path not in settled])
         if not is_sharp(rest, trial.demands):
-            why = f"a second compile gives other values for {listed(passed.unlike)}, and the whole program is too "
-            why += "ill-conditioned to show whether rounding explains that"
+            why = f"{changes}, and the function is too ill-conditioned to show whether rounding explains that"
             gaps.append(Gap(Caveat.COARSE, Effect.NO_VERDICT, why, _BETTER_CONDITIONED, tuple(passed.unlike)))
     order, demands = {path: position for position, path in enumerate(imported.outputs)}, trial.demands
     comparisons = sorted(comparisons, key=lambda c: order.get(c.path, -1))
@@ -129,7 +129,7 @@ def as_a_whole(
     subject = trial.subject
     imported = subject.imported(variables)
     if misshapen := layout.mismatch(imported.program.named_outputs, got):
-        raise Unimportable(f"in its program {misshapen.message}")
+        raise Unimportable(f"when it is recomputed, {misshapen.message}")
     drawn, real, gaps = imported.drawn, got, borrowings(imported, has_reference=bool(reference))
     is_redrawn = {p: p in drawn and (p not in eager or not dtypes.same_bits(got[p], eager[p])) for p in got}
     unknown: set[str] = set()
@@ -139,11 +139,12 @@ def as_a_whole(
         fixed = subject.arrays(subject.with_fixed_draws, variables)
         unknown = {path for path in drawn if path not in fixed or fixed[path].shape != got[path].shape}
         got = {path: fixed[path] if path in drawn else array for path, array in got.items() if path not in unknown}
-        why = "no run can repeat TensorFlow's global draws, so a second compile with fixed draws was judged"
-        gaps.append(Gap(Note.SUBSTITUTED_RUN, Effect.NOTE, why, "stateless random ops need none", tuple(sorted(drawn))))
+        why = "TensorFlow's stateful random ops cannot be replayed, so a copy with fixed random numbers was judged"
+        advice = "to have the function itself judged, use the tf.random.stateless_* ops"
+        gaps.append(Gap(Note.SUBSTITUTED_RUN, Effect.NOTE, why, advice, tuple(sorted(drawn))))
     if drawn and reference:
-        why = f"the reference cannot share the random draws of {listed(sorted(drawn))}"
-        gaps.append(Gap(Caveat.NO_INDEPENDENT_TRUTH, Effect.CAVEAT, why, "pass the noise as an argument"))
+        why = f"the reference cannot be given the random numbers behind {listed(sorted(drawn))}"
+        gaps.append(Gap(Caveat.NO_INDEPENDENT_TRUTH, Effect.CAVEAT, why, DRAW_OUTSIDE))
 
     adjusted = reference.adjusting(imported, got) if reference else None
 
@@ -178,23 +179,28 @@ def compare_without_a_program(trial: Trial, got: Arrays, right: Arrays, reason: 
     `right` is the reference's result, or the eager result of the function or of its original.
     """
     if isinstance(reason, TooLarge):
-        raise CouldNotRun("it is past --jit-intercept-size")
+        raise CouldNotRun("it is larger than --jit-intercept-size")
     if not right:
-        raise CouldNotRun(f"it has no eager run, and its trace cannot be imported: {reason}")
+        raise CouldNotRun(f"it has no eager run, and jitconform cannot recompute it in float64: {reason}")
     shaped = {path: right[path].astype(array.dtype) for path, array in got.items() if path in right}
     comparisons = [Comparison.of(p, standards.of_unknown_conditioning(a), got[p], a) for p, a in shaped.items()]
     if trial.function.trace_info.draws_random and any(c.eager_differs for c in comparisons):
         redrawn = [standards.within_what_draws_give(p, got[p], [a]) for p, a in shaped.items()]
         pairs = zip(comparisons, redrawn, strict=True)
         comparisons = [other.noting(rules.RANDOM_STREAMS, c.wrong) if c.wrong.any() else c for c, other in pairs]
-    gap = Gap(Caveat.NO_INDEPENDENT_TRUTH, Effect.CAVEAT, f"its trace cannot be imported: {reason}", _GIVE_A_REFERENCE)
+    gap = Gap(
+        Caveat.NO_INDEPENDENT_TRUTH,
+        Effect.CAVEAT,
+        f"jitconform cannot recompute it in float64: {reason}",
+        _GIVE_A_REFERENCE,
+    )
     return Compared(comparisons, [gap], as_a_whole=comparisons)
 
 
 def borrowings(imported: Imported, *, has_reference: bool) -> list[Gap]:
     def gaps() -> Iterator[Gap]:
         if imported.borrowed:
-            why = "the framework's own kernels computed these ops for the truth"
+            why = "the expected values were computed with the framework's own kernels for these ops"
             yield Gap(Note.BORROWED, Effect.NOTE, why, what=tuple(sorted(imported.borrowed)))
         if narrow := [name for name, is_exact in imported.borrowed.items() if not (is_exact or has_reference)]:
             why = f"{', '.join(narrow)} could not be computed in a wider dtype"

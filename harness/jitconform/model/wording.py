@@ -49,6 +49,7 @@ _KINDS = {
     Kind.NAN_DROPPED: "a number where there is NaN",
 }
 _SUBJECTS = {"gradients": "{} gradient", "invalid": "{} on invalid input"}
+WHY_UNJUDGED = "they are too sensitive to rounding, or the framework does not specify them"
 _SYNONYMS = {"tensorflow": "tf"}
 SPELLINGS = {
     **{
@@ -157,7 +158,7 @@ def places(result: Result) -> Iterator[tuple[str, Place | None]]:
         if first.original_op:
             yield f"{names.other} has {first.original_op}{at_line(first.original_place)}", first.original_place
     for at, each in enumerate(result.wrong_piece):
-        yield f"{'and' if at else 'the first wrong piece is'} {each.op}{at_line(each.place)}", each.place
+        yield f"{'and' if at else 'the first wrong values come from'} {each.op}{at_line(each.place)}", each.place
     for blocker in result.blockers:
         yield f"{'changes meaning' if blocker.compiles else 'stops compilation'}: {blocker}", blocker.place
     for fault in result.explained_by:
@@ -343,14 +344,14 @@ def _details(result: Result) -> Iterator[str]:
         yield blamed(result.blame, names)
     yield from located(result)
     if result.unjudged and result.elements and result.ok and not result.message:
-        yield f"{result.unjudged:,} of {result.elements:,} values are ill-conditioned or left open, and not judged"
+        yield f"{result.unjudged:,} of {result.elements:,} values were not judged, as {WHY_UNJUDGED}"
     if (far := result.distance) and result.ok and (far.compiled or far.eager):
         eagerly = "" if far.eager is None else f", and {far.eager:.1e} eagerly"
         yield f"distance from exact: {far.compiled:.1e} with XLA{eagerly}"
     if result.matmul and (result.matmul != FULL.name or result.device != "cpu"):
         yield f"matmul precision: {result.matmul}"
     if result.borrowed:
-        yield f"the truth borrows the framework's own {', '.join(result.borrowed)}"
+        yield f"the expected values were computed with the framework's own {', '.join(result.borrowed)}"
     yield from (str(gap) for gap in result.gaps if gap.name in (Note.SUBSTITUTED_RUN, Note.NO_EAGER_RUN))
     if result.weaker:
         yield f"weaker verdict: {result.weaker}"

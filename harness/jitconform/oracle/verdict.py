@@ -10,12 +10,13 @@ from jitconform.model.faults import Blame
 from jitconform.model.gaps import Caveat, Effect, Gap, Note
 from jitconform.model.result import Outcome, Result
 from jitconform.model.run import Arrays
-from jitconform.model.wording import led_by, listed
+from jitconform.model.wording import WHY_UNJUDGED, led_by, listed
 from jitconform.oracle.comparison import Comparison
 from jitconform.oracle.faults import faults_of
 from jitconform.oracle.measures import accuracy, digest, excused
 from jitconform.oracle.rules import RANDOM_STREAMS, RULES
 
+DRAW_OUTSIDE = "draw the random numbers outside the function, and pass them in as an argument"
 BLIND = 0.25
 """If a relative error this large could go unnoticed in an array, there is no verdict."""
 _COARSE = {
@@ -60,7 +61,7 @@ def verdict(
     """
     unjudged = {c.path: count for c in comparisons if (count := int((c.unjudged & ~c.wrong).sum()))}
     applied = tuple(dict.fromkeys(rule for c in comparisons for rule in c.rules))
-    note = Gap(Note.UNJUDGED, Effect.NOTE, "ill-conditioned or left open", "", tuple(unjudged), sum(unjudged.values()))
+    note = Gap(Note.UNJUDGED, Effect.NOTE, WHY_UNJUDGED, "", tuple(unjudged), sum(unjudged.values()))
     result = Result(
         Outcome.CONFORMS,
         rules=applied,
@@ -100,11 +101,11 @@ def _little_judged(comparisons: Sequence[Comparison], arguments: Arrays, demands
     if not thin:
         return
     count, size, paths = sum(int(c.unjudged.sum()) for c in thin), sum(c.got.size for c in thin), [c.path for c in thin]
-    cause, advice = "they are ill-conditioned or left open", "try other inputs, or a wider dtype"
+    cause, advice = WHY_UNJUDGED, "try other inputs, or a wider dtype"
     if with_nan := [path for path, a in arguments.items() if dtypes.is_inexact(a.dtype) and np.isnan(a).any()]:
         cause, advice = f"there is NaN in {listed(with_nan)}", "try finite values"
     elif any(RANDOM_STREAMS.name in c.rules for c in thin):
-        cause, advice = "they depend on random draws that the runs cannot share", "pass the noise as an argument"
+        cause, advice = "they depend on random numbers that differ between the compared runs", DRAW_OUTSIDE
     why = f"{count:,} of the {size:,} values of {listed(paths)} were not judged, as {cause}"
     yield Gap(Caveat.LITTLE_JUDGED, Effect.NO_VERDICT, why, advice, tuple(paths), count)
 

@@ -7,7 +7,7 @@ from jitconform.model.gaps import Effect, Gap, Note
 from jitconform.model.installed import FRAMEWORKS
 from jitconform.model.policy import has_evidence
 from jitconform.model.result import COMPILE_ONLY, FAILURES, PASSES, Outcome, Result
-from jitconform.model.wording import counted
+from jitconform.model.wording import WHY_UNJUDGED, counted
 from jitconform.reports.results_file import CheckedModel
 
 _SAFE = "safe under XLA on these inputs"
@@ -60,7 +60,7 @@ def left_out(result: Result) -> Iterator[str]:
     if result.outcome in FAILURES:
         return
     if result.unjudged and result.ok:
-        yield f"{result.unjudged:,} of {result.elements:,} values, which are ill-conditioned or left open"
+        yield f"{result.unjudged:,} of {result.elements:,} values, as {WHY_UNJUDGED}"
     for gap in result.gaps:
         is_shown_elsewhere = gap.name in (Note.UNJUDGED, Note.BORROWED, *result.caveats) or lacks_training(gap)
         if gap.effect is Effect.NOTE and not is_shown_elsewhere:

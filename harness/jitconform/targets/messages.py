@@ -6,14 +6,14 @@ from jitconform.model.gaps import Caveat, Gap, Note
 from jitconform.model.result import Result
 from jitconform.oracle.rules import RANDOM_STREAMS
 
-_OTHER_DATA = "try real data with --inputs, or save the model with a wider dtype"
+_OTHER_DATA = "try real data with {inputs}, or give the model a wider dtype"
 _ADVICE: dict[str, str] = {
     Caveat.COARSE: _OTHER_DATA,
     Caveat.LITTLE_JUDGED: _OTHER_DATA,
     Caveat.GRADIENT_UNCHECKED: "that does not matter to a model that only serves",
-    Caveat.GRADIENT_OUTSIDE: "`fit` takes it inside, as this check did",
-    Caveat.NO_INDEPENDENT_TRUTH: "an error that eager execution shares would pass",
-    Caveat.IGNORES_INPUT: "check a trained model, or try real data with --inputs",
+    Caveat.GRADIENT_OUTSIDE: "`fit` takes the gradient inside the compiled call, so it is not affected",
+    Caveat.NO_INDEPENDENT_TRUTH: "a bug that the eager call has too would go unnoticed",
+    Caveat.IGNORES_INPUT: "check a trained model, or try real data with {inputs}",
     Caveat.STATE_UNCHECKED: "keep that state in a variable, and it will be judged",
     Note.SUBSTITUTED_RUN: "",
 }
@@ -21,10 +21,14 @@ _ADVICE: dict[str, str] = {
 _WITHOUT_NOISE = "to judge them, check a copy of the model with its random layers off, as with a dropout rate of 0"
 
 
-def with_advice_for_the_command(result: Result) -> Result:
+def with_advice_for_a_model(result: Result, inputs: str) -> Result:
+    """Return the result with advice that applies to a model. `inputs` is the option that gives it other data."""
+
     def advice(gap: Gap) -> str:
         if gap.name == Caveat.LITTLE_JUDGED and RANDOM_STREAMS.name in result.rules:
             return _WITHOUT_NOISE
-        return _ADVICE.get(gap.name, gap.advice).replace("timeout= or ", "")
+        if gap.name in _ADVICE:
+            return _ADVICE[gap.name].format(inputs=inputs)
+        return gap.advice.replace("timeout= or ", "")
 
     return replace(result, gaps=tuple(replace(gap, advice=advice(gap)) for gap in result.gaps))

@@ -114,8 +114,8 @@ def judged(
             scopes.enter_context(cache.serving(name))
             scopes.enter_context(backends.caching(cell.framework, name))
         result = checks.run(cell, job.seed, policy, examine=examine)
-    if not job.target.pickled:
-        result = (case.policy | policy).applied_to(messages.with_advice_for_the_command(result))
+    result = messages.with_advice_for_a_model(result, "inputs=" if job.target.pickled else "--inputs")
+    result = (case.policy | policy).applied_to(result)
     if result.blame is Blame.PORT:
         result = replace(result, across_backends=True)
     return result.with_gaps(*_refused(cell, result)).with_places(loaded(job).named)

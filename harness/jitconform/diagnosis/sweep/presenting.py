@@ -39,7 +39,7 @@ def lines(sweep: Sweep, tally: Tally) -> Iterator[str]:
         kinds = ", ".join(sorted(stretch.kinds)) + (f", up to {figure(stretch.ulp)} ULP" if stretch.ulp else "")
         yield f"over budget from {_text(low)} to {_text(high)}: {stretch.count:,} inputs ({kinds})"
     if tally.excused:
-        yield f"{tally.excused:,} results differ where a rule leaves the answer open, such as for subnormals"
+        yield f"{tally.excused:,} results differ where the answer is unspecified, such as for subnormals"
 
 
 @dataclass(frozen=True)
