@@ -14,6 +14,7 @@ import pytest
 import tensorflow as tf
 
 import jitconform as jc
+from jitconform.backends.jax.jaxprs import trace_info
 
 f32 = np.float32
 X = f32([[0.3, -1.2, 2.1], [0.7, 0.1, -0.4]])
@@ -189,6 +190,11 @@ def test_stateless_draws_are_judged_whether_or_not_tensorflow_folds_them(algorit
     seed = np.int32([3, 4])
     assert jc.check(tf=noisy, args=(X, seed), checks="values", strict=True)
     assert outcomes(tf=noisy, args=(X, seed, 1), checks="values") == ["diverges"]
+
+
+@pytest.mark.parametrize(("sample", "draws"), [(jax.random.gamma, True), (lambda key, x: x * 2, False)])
+def test_a_sampler_with_its_own_primitive_counts_as_a_random_draw(sample, draws):
+    assert trace_info(jax.make_jaxpr(sample)(jax.random.key(0), 2.0)).draws_random == draws
 
 
 def test_a_ports_streams_are_its_own():

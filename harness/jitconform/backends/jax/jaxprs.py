@@ -26,6 +26,8 @@ CALLS = (
     *("call", "checkpoint", "closed_call", "composite", "eval_jaxpr", "jit", "remat2"),
     *("custom_jvp_call", "custom_vjp_call", "custom_vmap_call"),
 )
+SAMPLERS = ("random_gamma", "random_poisson")
+"""The primitives that draw from a key themselves, without `random_bits`."""
 _RECORDS_AN_ERROR = "jitconform_record_error"
 _OWN_DERIVATIVES = {"cond", "custom_jvp_call", "custom_vjp_call", "scan", "while"}
 
@@ -130,7 +132,7 @@ def trace_info(traced: Any) -> TraceInfo:
         True,
         {f"ref#{index}": ref for index, ref in enumerate(refs)},
         writes_variables=bool(primitives & {"swap", "addupdate"}),
-        draws_random="random_bits" in primitives,
+        draws_random=bool(primitives & {"random_bits", *SAMPLERS}),
         stops_gradient="stop_gradient" in primitives,
         has_own_derivatives=bool(primitives & _OWN_DERIVATIVES),
         ops=frozenset(primitives),

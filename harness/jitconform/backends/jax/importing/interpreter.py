@@ -23,6 +23,7 @@ from jitconform.backends.jax.importing.parameters import taken_by
 from jitconform.backends.jax.importing.primitives import PRIMITIVES
 from jitconform.backends.jax.importing.refs import Ref
 from jitconform.backends.jax.jaxprs import (
+    SAMPLERS,
     as_written,
     callee,
     equations,
@@ -42,7 +43,6 @@ from jitconform.oracle.importing import Importer, KernelError, Role, Unmapped, i
 from jitconform.oracle.noting import Origin, Unimportable
 from jitconform.program.namespace import Value
 
-_SAMPLERS = ("random_gamma", "random_poisson")
 """The primitives that sample by rejection, in a loop of their own."""
 _SHARED_DRAWS = ("_bernoulli", "_normal", "_truncated_normal", "_uniform")
 """The `jax.random` functions that turn their bits into a quantile, so that two frameworks can share their draws."""
@@ -196,7 +196,7 @@ class Interpreter:
 
         def kernel(arrays: Sequence[Array], is_wide: bool) -> list[Any]:
             # Neither can be widened: a callback has fixed dtypes, and in a wider dtype a sampler draws other bits.
-            if is_wide and (name.endswith("callback") or name in _SAMPLERS):
+            if is_wide and (name.endswith("callback") or name in SAMPLERS):
                 raise KernelError(name)
             # An equation with an effect runs only once, however often the oracle calls the kernel.
             if not (outputs and equation.effects):
@@ -229,7 +229,7 @@ class Interpreter:
         return [self._xp.asarray(next(at for at, names in enumerate(platforms) if names is None or here & set(names)))]
 
 
-_DRAWS = {"random_bits": Interpreter._random_bits, **dict.fromkeys(_SAMPLERS, Interpreter._sampler)}
+_DRAWS = {"random_bits": Interpreter._random_bits, **dict.fromkeys(SAMPLERS, Interpreter._sampler)}
 """The random primitives. Each is borrowed with all of its parameters, and its results are marked as draws."""
 _OWN: dict[str, Callable[..., Sequence[Any]]] = {
     "platform_index": Interpreter._platform_index,
@@ -301,5 +301,5 @@ def _kernel(equation: Any, is_wide: bool) -> Callable[..., list[Any]]:
     def alone(*operands: Any) -> list[Any]:
         return bound(equation, operands, params)
 
-    is_costly = equation.primitive.name in _SAMPLERS or any(True for _ in jaxprs_in_params(params))
+    is_costly = equation.primitive.name in SAMPLERS or any(True for _ in jaxprs_in_params(params))
     return jax.jit(alone) if is_costly else alone
