@@ -18,7 +18,6 @@ import jitconform as jc
 from jitconform import backends, checks
 from jitconform.api import catalogued
 from jitconform.api.building import build
-from jitconform.backends import gpus
 from jitconform.backends.jax import driver as jax_driver
 from jitconform.backends.protocol import Call
 from jitconform.backends.tf import calls as tf_calls
@@ -156,12 +155,6 @@ def test_a_dot_algorithm_is_kept_and_judged_by_its_own_budget(monkeypatch, produ
         (result,) = jc.check(options.pop("function", None), **options, **ONE).results
     assert (result.outcome, result.matmul) == (outcome, "F16_F16_F16")
     assert result.accuracy.ulp > 100, "the call was made at full precision"
-
-
-def test_a_card_without_tf32_is_held_to_float32(monkeypatch):
-    for listing, expected in (("7.5\n", False), ("9.0\n7.5\n", True), ("", True)):
-        monkeypatch.setattr(gpus, "_asked", lambda fields, listing=listing: listing)
-        assert gpus.has_tf32.__wrapped__("gpu") == expected
 
 
 DUMPS_PRECISIONS = """

@@ -47,6 +47,35 @@ def test_a_driver_without_cards(install, script):
     assert gpus.cards() == gpus.Cards()
 
 
+def with_capabilities(listing):
+    return f"#!/bin/sh\ncase $1 in *compute_cap) echo '{listing}'; exit; esac\n{TWO_CARDS}"
+
+
+@pytest.mark.parametrize(
+    ("visible", "order", "expected"),
+    [
+        ("GPU-bb", "", False),
+        ("GPU-b", "", False),
+        ("GPU-bb,GPU-aa", "", True),
+        ("1", "PCI_BUS_ID", False),
+        ("0", "PCI_BUS_ID", True),
+        ("1", "", True),
+        ("MIG-cc", "", True),
+    ],
+)
+def test_only_the_visible_cards_count_for_tf32(install, monkeypatch, visible, order, expected):
+    install(with_capabilities("GPU-aa, 9.0\nGPU-bb, 7.5"))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    monkeypatch.setenv("CUDA_DEVICE_ORDER", order)
+    assert gpus.has_tf32.__wrapped__("gpu") == expected
+
+
+@pytest.mark.parametrize(("listing", "expected"), [("GPU-aa, 7.5", False), ("", True)])
+def test_a_card_has_tf32_unless_it_is_known_to_be_older(install, listing, expected):
+    install(with_capabilities(listing))
+    assert gpus.has_tf32.__wrapped__("gpu") == expected
+
+
 def test_workers_spread_over_the_cards_and_still_see_all(install):
     install(TWO_CARDS)
     visible = [variables.for_worker(["gpu"], worker)["CUDA_VISIBLE_DEVICES"] for worker in range(3)]

@@ -40,11 +40,20 @@ def cards() -> Cards:
 
 @cache
 def has_tf32(device: str) -> bool:
-    """Return whether the device has TF32, as cards do from compute capability 8.0. If that is unknown, assume so."""
+    """Return whether a visible card has TF32, as cards do from compute capability 8.0. If unknown, assume so."""
     if device != "gpu":
         return False
-    capabilities = re.findall(r"(?m)^(\d+)\.\d+$", _asked("compute_cap"))
-    return not capabilities or max(map(int, capabilities)) >= 8
+    rows = re.findall(r"(?m)^(\S+), (\d+)\.\d+$", _asked("uuid,compute_cap"))
+    # By default CUDA numbers the cards by speed, so an index does not say which row of `nvidia-smi` it means.
+    is_by_bus = os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+
+    def may_be(name: str, index: int, uuid: str) -> bool:
+        if name.startswith("GPU-"):
+            return uuid.startswith(name)
+        return int(name) == index if name.isdecimal() and is_by_bus else True
+
+    visible = [int(major) for at, (uuid, major) in enumerate(rows) if any(may_be(n, at, uuid) for n in cards().ids)]
+    return max(visible, default=8) >= 8
 
 
 def _asked(fields: str) -> str:
