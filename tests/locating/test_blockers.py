@@ -192,6 +192,20 @@ def test_an_attribute_that_the_kernel_refuses_is_found_behind_another_blocker():
     assert [blocker.op for blocker in only(function, IMAGES).blockers] == ["Lu", "MaxPool"]
 
 
+@pytest.mark.parametrize("sizes", [(2, 4), (4, 2)])
+def test_an_op_that_is_refused_at_one_shape_is_named_only_there(sizes):
+    def function(x):
+        def padded():
+            first = tf.pad(x[: sizes[0]], [[2, 2]], "REFLECT")
+            second = tf.pad(x[: sizes[1]], [[2, 2]], "REFLECT")
+            return first[0] + second[0]
+
+        return tf.linalg.lu(x[None, :1]).lu[0] + tf.cond(x[0] > 9, padded, lambda: x[0])
+
+    pads = [source(blocker) for blocker in only(function, X).blockers if blocker.op == "MirrorPad"]
+    assert len(pads) == 1 and f"sizes[{sizes.index(2)}]" in pads[0]
+
+
 def test_a_dropped_assertion_is_listed_on_a_pass_and_its_way_round_fires():
     def asserting(x):
         tf.debugging.assert_less(x, 10.0)

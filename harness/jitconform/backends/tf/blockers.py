@@ -11,6 +11,7 @@ from enum import IntEnum
 from functools import cache
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from jitconform.backends.tf import private
@@ -76,7 +77,7 @@ class _Search:
         self.found: list[Blocker] = []
         self._graph, self._platform, self._refusal, self._places = graph, platform, refusal, Places()
         self._named = {a or b for a, b in _NAMED_NODE.findall(refusal.text if refusal else "")}
-        self._tried: dict[object, str | None] = {}
+        self._tried: dict[str, str | None] = {}
 
     def visit(self, graph: Any, given: Sequence[_Known], around: Place | None) -> list[_Known]:
         """Check each op that the graph needs, in every branch. Return the stage at which each output is known."""
@@ -180,7 +181,8 @@ class _Search:
             inputs = [next(rest) if each is None else tf.constant(each) for each in constants]
             return tf.compat.v1.get_default_graph().create_op(op.type, inputs, attrs=attributes).outputs
 
-        if (key := (op.type, repr(sorted(attributes.items())))) not in self._tried:
+        shapes, values = [tuple(x.shape) for x in given], [np.asarray(each).tolist() for each in constants]
+        if (key := repr((op.type, sorted(attributes.items()), shapes, values))) not in self._tried:
             try:
                 function = tf.function(alone, jit_compile=True, autograph=False)
                 function.experimental_get_compiler_ir(*(tf.zeros(x.shape, x.dtype) for x in given))(stage="hlo")
