@@ -60,7 +60,7 @@ def test_nothing_is_quoted_of_two_steps_that_compute_different_things(ported):
 
 
 def test_the_shapes_of_one_op_on_the_same_operand_are_quoted():
-    first = only(lambda x: x / tf.reduce_sum(x, 0), lambda x: x / x.sum(1)[:, None]).first_difference
+    first = only(lambda x: tf.reduce_sum(x, 0), lambda y: y.sum(1)).first_difference
     assert first.how == "its result has the shape [3], and the original's [4]"
 
 
