@@ -14,7 +14,7 @@ from jitconform.diagnosis.symptom import Symptom
 from jitconform.model.faults import USER_BLAMES, Blame
 from jitconform.model.result import Outcome, Result
 from jitconform.model.run import Phase
-from jitconform.model.wording import OF_A_PORT, SideNames, blamed, side_names
+from jitconform.model.wording import OF_A_PORT, SideNames, blame_in_words, side_names
 from jitconform.worker.pool import WorkerPool
 
 _SLOWDOWN, _LEAST_SECONDS = 10, 10
@@ -88,7 +88,7 @@ class Cause:
         if self.flag:
             return f"the XLA flag {self.flag.lstrip('-').partition('=')[0]}: {self.flag} cures it{eagerly}"
         if self.blame in USER_BLAMES:
-            return blamed(Blame(self.blame), self.names)
+            return blame_in_words(Blame(self.blame), self.names)
         if self.blame is Blame.OP:
             return "it is there eagerly too" + (", and no pass or flag cures it" if self.experiments else "")
         if self.is_open:

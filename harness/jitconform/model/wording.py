@@ -104,8 +104,12 @@ def side_names(result: Result) -> SideNames:
     return OF_BACKENDS if result.across_backends else OF_A_REFERENCE if result.has_reference else OF_A_PORT
 
 
-def blamed(blame: Blame, names: SideNames) -> str:
-    """Say who is at fault."""
+def blamed(result: Result) -> str:
+    """Say who is at fault. Return an empty string if nobody is blamed."""
+    return blame_in_words(result.blame, side_names(result)) if result.blame else ""
+
+
+def blame_in_words(blame: Blame, names: SideNames) -> str:
     return names.blame if blame is Blame.PORT else _BLAME[blame]
 
 
@@ -327,21 +331,20 @@ def _sensitivity(result: Result) -> str:
 
 
 def _details(result: Result) -> Iterator[str]:
-    names = side_names(result)
     if worst := result.worst:
         share = f"({sum(fault.count for fault in result.faults):,} of {result.elements:,} values)"
         # Without an eager value, these are the values of the two programs in double precision.
         is_of_programs = result.blame is Blame.PORT and worst.eager is None and not result.has_reference
         got, right = ("port", "original") if is_of_programs else ("compiled", "right")
-        got, right = (names.own, names.other) if result.across_backends else (got, right)
+        got, right = (OF_BACKENDS.own, OF_BACKENDS.other) if result.across_backends else (got, right)
         values = [*worst.inputs, f"{got} {worst.compiled}", f"{right} {worst.right}", share]
         yield f"{position(worst)}: {'   '.join(values)}"
         if len(result.wrong_arrays) > 1:
             yield f"{len(result.wrong_arrays)} arrays are wrong, the first being {result.wrong_arrays[0]}"
         if result.blame:
-            yield ("" if worst.eager is None else f"eager gives {worst.eager}: ") + blamed(result.blame, names)
+            yield ("" if worst.eager is None else f"eager gives {worst.eager}: ") + blamed(result)
     elif result.blame and result.faults:
-        yield blamed(result.blame, names)
+        yield blamed(result)
     yield from located(result)
     if result.unjudged and result.elements and result.ok and not result.message:
         yield f"{result.unjudged:,} of {result.elements:,} values were not judged, as {WHY_UNJUDGED}"

@@ -202,7 +202,8 @@ class Pair:
     def _added(self, step: Step) -> Difference:
         """Describe a step that is one too many, since the original has nothing left to compute."""
         same = [x for x in step.operands if self.own.depths[x] and x.size == step.results[0].size]
-        how = same and _relation(*self.own.values([step.results[0], same[0]]), self.names)
+        values = self.own.values([step.results[0], same[0]]) if same else []
+        how = values and _relation(values[0], values[1], self.names)
         return difference(step, how or f"{self.names.other} has no such step", None)
 
     def _over_all_turns(self, var: Var, other: Var) -> str | None:
