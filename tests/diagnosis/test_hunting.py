@@ -110,7 +110,7 @@ def test_findings_are_shrunk_and_grouped_across_frameworks_and_dtypes(monkeypatc
 
 @pytest.mark.parametrize(("kind", "known"), [(Kind.NAN_DROPPED, ("padding",)), (Kind.ZERO_SIGN, ())])
 def test_a_finding_is_set_aside_only_if_the_ledger_knows_how_it_fails(monkeypatch, kind, known):
-    entry = Entry("padding", ("ops::pad[*]",), "why", Outcome.DIVERGES, Path(), kinds=(kind,))
+    entry = Entry("padding", ("ops::pad[*]",), "why", Outcome.DIVERGES, Path(), kinds=(kind,), max_share=0.1)
     ids = {dtype: f"ops::pad[values-cpu-{dtype}]" for dtype in dtypes.NAMES}
     cells = {Topic(name, frozenset(["pad"]), False): [ids] for name in ("tf", "jax")}
     groups = hunted(monkeypatch, Knowledge(Ledger((entry,)), cells))

@@ -131,7 +131,7 @@ def _written(group: Group, output: Path) -> Path:
 
 def _knowledge(ledgers: Sequence[str], output: Path) -> Knowledge:
     """Collect the ledger, and the portable cells of the built-in suites and of earlier hunts. Called in a worker."""
-    options = ["--jit-depth=default", *(f"--jit-ledger={path}" for path in ledgers)]
+    options = ["--jit-depth=full", *(f"--jit-ledger={path}" for path in ledgers)]
     built_in = collect(*isolated(options))
     earlier = collect(str(output), *options).cells if any(output.glob("test_*.py")) else []
     cells: dict[Topic, list[dict[str, str]]] = {}

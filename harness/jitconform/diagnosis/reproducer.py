@@ -151,8 +151,8 @@ class Reproducer:
         """Return a copy with `program` recorded again on `arrays`, which type-checks it, and unused arrays dropped."""
         assert program is not None
         program = record(program.pruned(), Arguments.of(list(arrays.values()), {}), invalid=self.has_invalid_input)
-        # A presentation refers to the arrays by position, so it needs all of them.
-        used = set(program.inputs if self.presentation else program.uses)
+        # Any presentation but sharding refers to the arrays by position, so it needs all of them.
+        used = set(program.inputs if self.presentation and self.presentation.sharded is None else program.uses)
         kept = {name: array for (name, array), var in zip(arrays.items(), program.inputs, strict=True) if var in used}
         inputs = tuple(var for var in program.inputs if var in used)
         return replace(self.with_case(function=replace(program, inputs=inputs)), arrays=kept)

@@ -9,6 +9,7 @@ from jitconform.diagnosis.hunt.seeds import Seed
 from jitconform.diagnosis.reproducer import Reproducer
 from jitconform.diagnosis.symptom import Symptom
 from jitconform.ledger.ledger import Ledger
+from jitconform.model.faults import Kind
 from jitconform.model.result import Result
 from jitconform.program.program import Program
 
@@ -34,6 +35,9 @@ class Knowledge:
     """For each cell, the id that it has or would have in each dtype."""
 
     def entries(self, topic: Topic, result: Result) -> tuple[str, ...]:
+        if all(fault.kind is not Kind.INACCURATE for fault in result.faults):
+            # Shrinking leaves only the wrong elements, so their share says nothing.
+            result = replace(result, elements=None)
         for ids in self.cells.get(topic, ()):
             for name in filter(None, (ids.get(result.dtype or ""), ids.get(ANY_DTYPE))):
                 if covering := self.ledger.cover(replace(result, id=name)):
