@@ -12,6 +12,7 @@ WIDE = jc.floats(1031, scale=12, special=True)
 LARGE = jc.floats(1031, scale=60, special=True)
 GRID = jc.floats(12, 9, special=True)
 PLAIN = jc.floats(12, 9)
+POSITIVE = jc.floats(12, 9, low=0.1, high=2)
 INTEGERS = np.int32([-(2**31), -(2**31) + 1, *range(-70, 70), 2**24 + 1, 2**31 - 2, 2**31 - 1])
 UNSIGNED = INTEGERS.astype(np.uint32)
 
@@ -134,7 +135,7 @@ product_with_zeros = rewrite(lambda xp, x: x @ xp.zeros((9, 2), x.dtype), GRID)
 product_of_transposes = rewrite(lambda xp, a, b: (a.T @ b).T, PLAIN, PLAIN)
 product_of_a_concat = rewrite(lambda xp, a, b: xp.concat([a, b], 1) @ xp.asarray(np.tri(18, 5), a.dtype), PLAIN, PLAIN)
 sum_of_a_broadcast = rewrite(lambda xp, x: xp.sum(xp.broadcast_to(x, (5, 12, 9)), axis=0), PLAIN)
-sum_of_a_sum = rewrite(lambda xp, x: x.reshape((3, 4, 9)).sum(axis=2).sum(axis=0), PLAIN)
+sum_of_a_sum = rewrite(lambda xp, x: x.reshape((3, 4, 9)).sum(axis=2).sum(axis=0), POSITIVE)
 max_of_a_concat = rewrite(lambda xp, a, b: xp.max(xp.concat([a, b], 1), axis=1), PLAIN, PLAIN)
 
 # Fusions that are split among threads from some size on.

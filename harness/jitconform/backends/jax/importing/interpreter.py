@@ -43,7 +43,6 @@ from jitconform.oracle.importing import Importer, KernelError, Role, Unmapped, i
 from jitconform.oracle.noting import Origin, Unimportable
 from jitconform.program.namespace import Value
 
-"""The primitives that sample by rejection, in a loop of their own."""
 _SHARED_DRAWS = ("_bernoulli", "_normal", "_truncated_normal", "_uniform")
 """The `jax.random` functions that turn their bits into a quantile, so that two frameworks can share their draws."""
 
