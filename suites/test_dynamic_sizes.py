@@ -32,6 +32,12 @@ log_sum_exp = on_selected(lambda xp, x: xp.logsumexp(x, 0), 3)
 inner_products = on_selected(lambda xp, x: x.T @ x, 3)
 total_of_nothing = on_selected(lambda xp, x: xp.sum(x + 1), mask=np.zeros(4, bool), allow="ignores-input")
 
+# Products with an operand whose size is fixed, and equal to the number of selected rows.
+WEIGHTS = np.float32([[1, 2, 3], [4, 5, 6], [7, 8, 9], [1, 3, 5], [2, 4, 6]])
+weighted = on_selected(lambda xp, x: x * xp.asarray(WEIGHTS), 3)
+contracted_with_fixed_rows = on_selected(lambda xp, x: xp.einsum([xp.asarray(WEIGHTS), x], "ab,ac->bc"), 3)
+batched_with_fixed_rows = on_selected(lambda xp, x: xp.asarray(WEIGHTS[:, None]) @ x.reshape((-1, 3, 1)), 3)
+
 # Scans and orders.
 running_sum = on_selected(lambda xp, x: xp.cumulative_sum(x))
 running_sum_from_the_end = on_selected(lambda xp, x: xp.cumulative_sum(x + 1, reverse=True))
@@ -54,6 +60,17 @@ mirrored = on_selected(lambda xp, x: xp.mirror_pad(x, ((1, 2),)))
 lower_triangle = on_selected(lambda xp, x: xp.tril(x), 3)
 diagonal = on_selected(lambda xp, x: xp.diagonal(x), 8)
 diagonal_matrix = on_selected(lambda xp, x: xp.diagonal_matrix(x))
+
+with_an_axis_added = on_selected(lambda xp, x: xp.expand_dims(x, 1))
+
+# The slice has at most one element, and here has none. Only its shape is returned, since the array itself would be
+# read with sizes that nothing has written.
+shape_with_an_axis_added_to_one_row = jc.case(
+    tf=lambda x: tf.shape(tf.expand_dims(tf.boolean_mask(x, x > 0)[1:2], 1)),
+    reference=lambda x: np.int32(x[x > 0][1:2, None].shape),
+    args=(np.float32([-1, 4, -2]),),
+    checks="values",
+)
 
 # Indexing.
 last_element = on_selected(lambda xp, x: x[-1])

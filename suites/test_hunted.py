@@ -5,7 +5,7 @@ import pytest
 
 import jitconform as jc
 
-from .frameworks import tf
+from .frameworks import jnp, lax, tf
 
 pytestmark = pytest.mark.jit_depth("default")
 
@@ -60,6 +60,25 @@ def mask_divided_by_zero(xp, mask, x):
 @jc.case(args=(np.float32([1, 0, 1]), np.array([[True], [False]])), checks="values", frameworks="tf")
 def choice_among_found_places(xp, x, mask):
     return xp.where(mask, xp.argwhere(x, size=2), 0)
+
+
+@jc.case(args=(np.ones((1, 2), np.float32), np.float32([1, 2])), checks="gradients")
+def repeat_in_a_scan(xp, first, xs):
+    return xp.scan(lambda carry, x: xp.repeat(carry, 2, 0)[1:] * x, first, xs)
+
+
+def multiply_an_update(x, start, update, other):
+    return jnp.einsum("abc,azb->bcz", lax.dynamic_update_slice(x, update, (start, 0, 0)), other)
+
+
+POSITIVE = jc.floats(5, 2, 8, low=1, high=2), np.int32(0), jc.floats(1, 1, 8), jc.floats(5, 2, 2, low=1, high=2)
+product_of_an_update = {
+    dtype: pytest.param(
+        jc.case(jax=multiply_an_update, args=POSITIVE, checks="values", dtypes=dtype),
+        marks=pytest.mark.jit_depth("full"),
+    )
+    for dtype in ("float32", "bfloat16")
+}
 
 
 @jc.behaviour(frameworks=["tf"])

@@ -9,6 +9,8 @@ from .frameworks import jax
 
 pytestmark = pytest.mark.jit_depth("default")
 
+FULL = pytest.mark.jit_depth("full")
+
 
 def shift_up(xp, x):
     """The two updates overlap the edges of the shards."""
@@ -51,18 +53,67 @@ programs = {
 gradients = {
     name: pytest.param(
         jc.case(program, args=(jc.floats(13, 4),), dtypes="float32", checks="gradients", shard_axis=0),
-        marks=pytest.mark.jit_depth("full"),
+        marks=FULL,
     )
     for name, program in PROGRAMS.items()
+}
+
+
+def by_rows(function, *args, checks="values", marks=()):
+    case = jc.case(function, args=args, dtypes="float32", checks=checks, shard_axis=0)
+    return pytest.param(case, marks=marks)
+
+
+def slice_of(size, *key, marks=()):
+    """The gradient of a strided slice is a pad with holes, whose shards start at other places than its operand's."""
+    return by_rows(lambda xp, x: x[slice(*key)], jc.floats(size), checks="gradients", marks=marks)
+
+
+def window_at(size, start, marks=()):
+    return by_rows(lambda xp, x, at: xp.dynamic_slice(x, at, size), jc.floats(16), np.int32(start), marks=marks)
+
+
+def update_at(size, start, marks=()):
+    operands = (jc.floats(16), np.int32(start), jc.floats(size))
+    return by_rows(lambda xp, x, at, update: xp.dynamic_update_slice(x, at, update), *operands, marks=marks)
+
+
+strided_slice = {
+    "whole": slice_of(16, 0, 16, 2),
+    "aligned": slice_of(32, 8, 24, 2, marks=FULL),
+    "of_three": slice_of(20, 7, 13, 2),
+    "of_three_from_padded_shards": slice_of(17, 7, 13, 2, marks=FULL),
+    "within_a_shard": slice_of(32, 9, 16, 2),
+    "across_two_shards": slice_of(64, 24, 40, 2, marks=FULL),
+}
+
+# A start that is out of range is clamped, on the whole array and not on each shard.
+window = {"inside": window_at(12, 3, marks=FULL), "past_the_end": window_at(12, 9)}
+update = {
+    "inside": update_at(1, 5, marks=FULL),
+    "of_two_past_the_end": update_at(2, 16, marks=FULL),
+    "of_one_past_the_end": update_at(1, 16),
+    "of_one_before_the_start": update_at(1, -1, marks=FULL),
+}
+
+cropped_with_holes = {
+    "pad": by_rows(lambda xp, x: xp.interior_pad(x, ((-1, 2, 1),)), jc.floats(8), marks=FULL),
+    "gradient_of_a_convolution": by_rows(
+        lambda xp, x, kernel: xp.conv2d(x.reshape((1, 8, 3, 1)), kernel, ((2, 1), (1, 1)), strides=(3, 1)),
+        jc.floats(8, 3),
+        jc.floats(1, 1, 1, 1),
+        checks="gradients",
+        marks=FULL,
+    ),
 }
 
 
 @jc.behaviour(frameworks=["jax"], devices=["cpu"])
 def updates_by_slices_keep_their_rows(backend):
     x = np.arange(64, dtype=np.float32).reshape(16, 4)
-    by_rows = jax.NamedSharding(jax.sharding.Mesh(jax.devices("cpu"), ("rows",)), jax.P("rows"))
+    rows = jax.NamedSharding(jax.sharding.Mesh(jax.devices("cpu"), ("rows",)), jax.P("rows"))
     shift = backend.jit(lambda x: x.at[:-1].set(x[1:]).at[-1].set(7.0))
     right = [*x[1:].tolist(), [7] * 4]
     assert backend.numpy(shift(x)).tolist() == right
-    if backend.numpy(shift(jax.device_put(x, by_rows))).tolist() != right:
+    if backend.numpy(shift(jax.device_put(x, rows))).tolist() != right:
         pytest.fail("sharded, it has other rows")

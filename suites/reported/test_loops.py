@@ -10,17 +10,17 @@ import jitconform as jc
 pytestmark = pytest.mark.jit_depth("default")
 
 FULL = pytest.mark.jit_depth("full")
-X = jc.floats(5, low=1, high=2)
+X, LARGE = (jc.floats(size, low=1, high=2) for size in (5, 700))
 
 
-def counted(start, test, bound, stride, dtype="int32"):
+def counted(start, test, bound, stride, dtype="int32", x=X):
     """A loop with constant bounds, which returns its counter and an array that each trip doubles."""
 
     def loop(xp, x):
         first = xp.asarray(start, dtype)
         return xp.while_loop(lambda c: test(c[0], bound), lambda c: (c[0] + stride, c[1] * 2), (first, x))
 
-    return jc.case(loop, args=(X,), checks="values", dtypes="float32")
+    return jc.case(loop, args=(x,), checks="values", dtypes="float32")
 
 
 # The start is past the bound by less than a stride.
@@ -53,6 +53,14 @@ overshooting = {
     "inclusive": pytest.param(counted(0, le, 4, 3), marks=FULL),
     "many_trips": pytest.param(counted(1, lt, 100, 7), marks=FULL),
     "downwards": pytest.param(counted(7, gt, 0, -3), marks=FULL),
+}
+
+# The count is rounded up only if its product with the stride is below the bound, whatever the start. A small loop is
+# compiled as one kernel, which keeps its own test, so these carry a larger array.
+from_below_zero = {
+    "to_5": counted(-6, lt, 5, 2, x=LARGE),
+    "to_0": pytest.param(counted(-7, lt, 0, 2, x=LARGE), marks=FULL),
+    "to_below_zero": pytest.param(counted(-9, lt, -2, 3, x=LARGE), marks=FULL),
 }
 
 # The counter's last value is folded to a constant, which must keep its dtype.

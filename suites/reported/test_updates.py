@@ -80,6 +80,11 @@ def rolled_row_scattered_back(xp, x, row):
     return xp.index_update(y, row[None], xp.roll(xp.dynamic_slice(y, row, 1), 1, 3))
 
 
+@jc.case(args=(jc.floats(2, 1, 7, 2), np.array(0, np.int32)), checks="values", dtypes="float32")
+def flattened_and_overwritten_by_its_own_row(xp, x, start):
+    return xp.dynamic_update_slice(x.reshape((-1,)), start, xp.pad(x[1, 0, 1], ((17, 5),)))
+
+
 # A window that is cut out, updated and put back
 
 

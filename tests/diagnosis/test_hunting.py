@@ -1,6 +1,7 @@
 """Generated programs, and what a hunt makes of a stand-in compiler with planted faults."""
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from jitconform.diagnosis import cause as causes
 from jitconform.diagnosis.cause import Cause
 from jitconform.diagnosis.hunt import case_file
+from jitconform.diagnosis.hunt.builder import Generated
 from jitconform.diagnosis.hunt.findings import Finding, Knowledge, Topic
 from jitconform.diagnosis.hunt.generator import generate
 from jitconform.diagnosis.hunt.hunter import Hunter
@@ -17,13 +19,14 @@ from jitconform.diagnosis.hunt.steered.corpus import Corpus
 from jitconform.diagnosis.reproducer import Reproducer
 from jitconform.ledger.ledger import Entry, Ledger
 from jitconform.model import dtypes
+from jitconform.model.arguments import Arguments
 from jitconform.model.depth import Depth
-from jitconform.model.faults import Blame, Kind
+from jitconform.model.faults import Blame, Element, Fault, Kind
 from jitconform.model.result import Outcome, Result, divergence
 from jitconform.oracle.evaluation import values_of
 from jitconform.program.recorder import record
 
-WRONG = divergence(Kind.NAN_DROPPED, "wrong", Blame.COMPILATION)
+WRONG = replace(divergence(Kind.NAN_DROPPED, "wrong", Blame.COMPILATION), elements=1)
 
 
 @pytest.fixture(scope="module")
@@ -115,3 +118,22 @@ def test_a_finding_is_set_aside_only_if_the_ledger_knows_how_it_fails(monkeypatc
     cells = {Topic(name, frozenset(["pad"]), False): [ids] for name in ("tf", "jax")}
     groups = hunted(monkeypatch, Knowledge(Ledger((entry,)), cells))
     assert groups["pad"].known == known and not groups["flip"].known
+
+
+@pytest.mark.parametrize(("blame", "findings"), [(Blame.OP, 0), (Blame.COMPILATION, 1)])
+def test_two_ops_that_are_right_alone_and_alike_eagerly_are_no_finding(monkeypatch, blame, findings):
+    x = np.float32([-20])
+    program = record(lambda xp, x: (y := xp.elu(x)) ** y, Arguments.of([x], {}))
+    fault = Fault(Kind.NAN_DROPPED, worst=Element("result", (0,), (), "-1", "nan"), blame=blame)
+
+    class Rounding(PlantedCompiler):
+        def call(self, function, argument):
+            if function is generated_from:
+                return Generated(program, {"x": x})
+            is_whole = argument.program.ops == ["elu", "pow"]
+            return Result(Outcome.DIVERGES, faults=(fault,), blame=blame) if is_whole else Result(Outcome.CONFORMS)
+
+    monkeypatch.setattr(causes, "find", lambda *_: Cause(passes=("planted",)))
+    hunter = Hunter(None, ["jax"], Knowledge(), Corpus(0))
+    hunter.pursue(Rounding(), (0,))
+    assert len(hunter.groups) == findings and not hunter.mishaps

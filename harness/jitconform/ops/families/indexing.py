@@ -92,6 +92,8 @@ def _window_pullback(xp: Any, g: Any, x: Any, start: Any, size: int) -> tuple[An
 
 
 def _dynamic_update_slice(x: Array, start: Array, update: Array) -> Array:
+    if update.shape[1:] != x.shape[1:] or len(update) > len(x):
+        raise ValueError("the update must be whole rows of the array")
     result = x.copy()
     result[_window(x, start, len(update))] = update
     return result

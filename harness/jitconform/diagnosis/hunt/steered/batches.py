@@ -35,8 +35,8 @@ def screen(batch: Sequence[Recipe], framework: str, dumps: Path) -> list[Screene
     """
     backends.prepare(framework)
     with checks.checking():
-        built = ((recipe, each) for recipe in batch if (each := recipes.built(recipe)).runs_in(framework))
-        programs = {recipe: made for recipe, each in built if (made := exact.of(each))}
+        built = zip(batch, map(recipes.built, batch), strict=True)
+        programs = {recipe: made for recipe, each in built if each.runs_in(framework) and (made := exact.of(each))}
         if not programs:
             return []
         shutil.rmtree(dumps, ignore_errors=True)

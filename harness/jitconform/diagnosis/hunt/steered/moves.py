@@ -134,6 +134,8 @@ class Moves(Operands):
 
     def scattered(self, x: Value) -> Any:
         name = self.dice.pick(("index_update", "index_update", "index_add", "index_max", "index_min", "segment_sum"))
+        if self.variant.is_differentiated and len(x) > 500 and name in ("index_max", "index_min"):
+            raise CaseError("the oracle's gradient takes memory for each pair of rows")
         count = self.dice.between(1, min(len(x), self.dice.pick((1, 12, 12))))
         if name == "segment_sum":
             return self.xp.segment_sum(x, self.indices(len(x), count), count)
