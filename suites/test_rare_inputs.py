@@ -31,3 +31,8 @@ def spence_just_above_two(xp, x):
 @jc.case(args=(np.float32([1e-30, 2, 3.3, 1e10, -7e20, 0.01]),), checks="gradients", frameworks="jax")
 def ldexp_far_from_one(xp, x):
     return xp.ldexp(x, 5)
+
+
+@jc.case(args=(np.complex64([1, 1]), np.complex64([2.6e38 + 2.7e38j, 2 + 1j])), checks="values", frameworks="tf")
+def log_of_the_largest_complex_number(xp, x, y):
+    return xp.xlogy(x, y)

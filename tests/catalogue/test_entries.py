@@ -7,11 +7,14 @@ import pytest
 
 from jitconform.api import catalogued
 from jitconform.model import dtypes
+from jitconform.model.arguments import Arguments
 from jitconform.model.depth import Depth
+from jitconform.model.errors import CaseError
 from jitconform.ops import CATALOGUE, FAMILIES
 from jitconform.ops.elementwise import elementwise
 from jitconform.ops.samples import with_specials
 from jitconform.program.namespace import Namespace
+from jitconform.program.recorder import record
 
 
 def names(depth):
@@ -87,3 +90,13 @@ def test_nan_stands_in_every_position_of_a_row():
 def test_inputs_depend_on_the_seed_alone():
     first, again, other = (drawn(1, "float32", seed)[0].tobytes() for seed in (0, 0, 1))
     assert first == again != other
+
+
+def test_an_update_that_is_not_whole_rows_is_refused_and_not_broadcast():
+    def updated(*shape):
+        arrays = np.zeros((3, 2), np.float32), np.int32(0), np.ones(shape, np.float32)
+        return record(lambda xp, *operands: xp.dynamic_update_slice(*operands), Arguments.of(arrays, {}))
+
+    assert updated(1, 2).outputs[0].shape == (3, 2)
+    with pytest.raises(CaseError, match="whole rows"):
+        updated(1, 1)

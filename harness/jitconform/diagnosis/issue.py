@@ -42,7 +42,7 @@ def title(reproducer: Reproducer, result: Result) -> str:
     ops = reproducer.program.ops if reproducer.program else []
     what = " of ".join(reversed(ops)) if 0 < len(ops) <= 3 else reproducer.cell.case.name
     if reproducer.presentation and reproducer.presentation.sharded is not None:
-        what = f"sharded {what}"
+        what = f"{what}, when sharded,"
     return title_of(what, reproducer.cell, result)
 
 

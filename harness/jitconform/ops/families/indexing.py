@@ -83,6 +83,8 @@ def _jax_gather_nd(jax: Any, x: Any, indices: Any) -> Any:
 
 def _window(x: Array, start: Array, size: int) -> slice:
     """Return a slice of `size` rows from `start`, moved back inside `x` where it would stick out."""
+    if size > len(x):
+        raise ValueError(f"{len(x)} rows have no window of {size}")
     first = int(np.clip(start, 0, len(x) - size))
     return slice(first, first + size)
 
@@ -92,7 +94,7 @@ def _window_pullback(xp: Any, g: Any, x: Any, start: Any, size: int) -> tuple[An
 
 
 def _dynamic_update_slice(x: Array, start: Array, update: Array) -> Array:
-    if update.shape[1:] != x.shape[1:] or len(update) > len(x):
+    if update.shape[1:] != x.shape[1:]:
         raise ValueError("the update must be whole rows of the array")
     result = x.copy()
     result[_window(x, start, len(update))] = update
