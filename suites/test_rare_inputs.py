@@ -36,3 +36,13 @@ def ldexp_far_from_one(xp, x):
 @jc.case(args=(np.complex64([1, 1]), np.complex64([2.6e38 + 2.7e38j, 2 + 1j])), checks="values", frameworks="tf")
 def log_of_the_largest_complex_number(xp, x, y):
     return xp.xlogy(x, y)
+
+
+@jc.case(args=(np.float16([0.3525, 2]), np.float16([7.965, 3])), checks="values")
+def betaln_near_its_zero(xp, a, b):
+    return xp.betaln(a, b)
+
+
+@jc.case(args=(np.float32([1.50777e-11, 2]), np.float32([1.28753e-11, 3])), checks="gradients", frameworks="jax")
+def kl_div_of_tiny_neighbours(xp, x, y):
+    return xp.kl_div(x, y)

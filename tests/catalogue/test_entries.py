@@ -100,3 +100,8 @@ def test_an_update_that_is_not_whole_rows_is_refused_and_not_broadcast():
     assert updated(1, 2).outputs[0].shape == (3, 2)
     with pytest.raises(CaseError, match="whole rows"):
         updated(1, 1)
+
+
+def test_fmax_skips_a_signalling_nan():
+    signalling = np.uint64([0x7FF0000000000001] * 9).view(float)
+    assert CATALOGUE["fmax"].reference(np.ones(9), signalling).tolist() == [1] * 9

@@ -36,7 +36,8 @@ def _floor_divide_budget(applied: Application) -> Array:
     Where the quotient is so large that a division's budget exceeds that difference, allow the division's budget.
     """
     x1, x2 = applied.operands
-    rounded = dtypes.flush((x1 / x2).astype(applied.dtype).astype(x1.dtype), applied.dtype)
+    # A CPU flushes a subnormal quotient even if it would round up to a normal number.
+    rounded = dtypes.flush(x1 / x2, applied.dtype).astype(applied.dtype).astype(x1.dtype)
     either = np.fmax(np.abs(np.floor(rounded) - applied.result), np.abs(x1 // x2 - applied.result))
     if applied.on_gpu:
         # On a GPU a / a can be just under 1, so a quotient near an integer may land on either side of it.

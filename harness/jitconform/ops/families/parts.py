@@ -1,5 +1,7 @@
 """The sign, whole part and exponent of a number, and other elementwise functions that are exact."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from jitconform.model import dtypes
@@ -8,6 +10,11 @@ from jitconform.ops.budgets import correctly_rounded
 from jitconform.ops.elementwise import elementwise, map_operand
 from jitconform.ops.families.division import DIVISION
 from jitconform.ops.op import Op, Open
+
+
+def _skipping_nan(pick: np.ufunc) -> Callable[[Array, Array], Array]:
+    """Return `np.fmax` or `np.fmin`, but for any NaN. NumPy's own may keep a signalling one."""
+    return lambda a, b: np.where(np.isnan(a), b, np.where(np.isnan(b), a, pick(a, b)))
 
 
 def _nan_to_num(x: Array, *, tested: DType) -> Array:
@@ -48,9 +55,9 @@ OPS = [
     Op("copysign", np.copysign, jax="numpy.copysign", arity=2, open=Open("outside-domain", lambda x, y: np.isnan(y)),
        slopes=lambda xp, x, y: ((2 * xp.step(x) - 1) * (2 * xp.step(y) - 1), xp.zeros_like(y))),
     Op("heaviside", np.heaviside, jax="numpy.heaviside", arity=2),
-    Op("fmax", np.fmax, jax="numpy.fmax", arity=2, signs_zero=False,
+    Op("fmax", _skipping_nan(np.maximum), jax="numpy.fmax", arity=2, signs_zero=False,
        slopes=lambda xp, a, b: (xp.step(a - b), xp.step(b - a))),
-    Op("fmin", np.fmin, jax="numpy.fmin", arity=2, signs_zero=False,
+    Op("fmin", _skipping_nan(np.minimum), jax="numpy.fmin", arity=2, signs_zero=False,
        slopes=lambda xp, a, b: (xp.step(b - a), xp.step(a - b))),
     Op("nan_to_num", _nan_to_num, jax="numpy.nan_to_num", slopes=lambda xp, x: xp.ones_like(x)),
     Op("isposinf", lambda x: np.isposinf(x), jax="numpy.isposinf"),
