@@ -97,7 +97,7 @@ def hunted(monkeypatch, knowledge):
     hunter = Hunter(None, ["tf", "jax"], knowledge, Corpus(0))
     for seed in range(40):
         hunter.pursue(PlantedCompiler(), (seed,))
-    assert hunter.programs == 40 and not hunter.mishaps
+    assert hunter.programs == 40 and not (hunter.mishaps or hunter.unfinished)
     return {"+".join(group.example.program.ops): group for group in hunter.groups}
 
 
@@ -118,6 +118,18 @@ def test_a_finding_is_set_aside_only_if_the_ledger_knows_how_it_fails(monkeypatc
     cells = {Topic(name, frozenset(["pad"]), False): [ids] for name in ("tf", "jax")}
     groups = hunted(monkeypatch, Knowledge(Ledger((entry,)), cells))
     assert groups["pad"].known == known and not groups["flip"].known
+
+
+def test_a_failure_is_not_lost_if_the_hunt_ends_while_its_cause_is_sought(monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(causes, "find", interrupted)
+    hunter = Hunter(None, ["jax"], Knowledge(), Corpus(0))
+    with pytest.raises(KeyboardInterrupt):
+        for seed in range(40):
+            hunter.pursue(PlantedCompiler(), (seed,))
+    assert hunter.unfinished == {(seed,)} and not hunter.groups
 
 
 @pytest.mark.parametrize(("blame", "findings"), [(Blame.OP, 0), (Blame.COMPILATION, 1)])

@@ -152,3 +152,14 @@ def test_a_malformed_table_is_refused(old, new, cause, tmp_path):
     text = unsupported.generate([(VERSIONS, [refused("a", "int8")])])
     with pytest.raises(files.LedgerError, match=cause):
         ledger_of(text.replace(old, new), tmp_path)
+
+
+def test_a_draft_for_a_few_misplaced_elements_is_not_tied_to_their_inputs(tmp_path):
+    def misplaced(at, count=2):
+        fault = Fault(Kind.INACCURATE, count, 1e7, (Span(at, at),), error=1.5)
+        return cell(Outcome.DIVERGES, faults=(fault,), elements=100)
+
+    (text,) = drafts.draft([misplaced(-0.6)], VERSIONS, Ledger())
+    ledger = ledger_of(with_reasons(text), tmp_path)
+    assert ledger.cover(misplaced(1.3)) and not ledger.cover(misplaced(1.3, 50)) and "almost any" not in text
+    assert "almost any" in drafts.draft([misplaced(-0.6, 100)], VERSIONS, Ledger())[0]

@@ -86,7 +86,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
                 pool.share(takewhile(lambda _: goes_on(inf), cycle(_TURNS)), take_a_turn, cores())
         groups = hunter.groups
     print("\n".join(_summary(hunter, groups, given.output, monotonic() - start)))
-    return int(any(not group.known for group in groups))
+    return int(bool(hunter.unfinished) or any(not group.known for group in groups))
 
 
 def _seed(text: str) -> Seed:
@@ -94,6 +94,10 @@ def _seed(text: str) -> Seed:
 
 
 def _summary(hunter: Hunter, groups: Sequence[Group], output: Path, seconds: float) -> Iterator[str]:
+    if passes := Counter(rewrite.by for rewrite in hunter.corpus.rewrites):
+        kinds = passes.total() - len(passes)
+        reached = f"XLA made {kinds:,} kinds of change in {len(passes)} passes: {', '.join(sorted(passes))}"
+        yield textwrap.fill(reached, 120, subsequent_indent="  ", break_on_hyphens=False) + "\n"
     for group in (group for group in groups if not group.known):
         example = group.example
         file, cell = _written(group, output), case_file.cell(example)
@@ -108,14 +112,13 @@ def _summary(hunter: Hunter, groups: Sequence[Group], output: Path, seconds: flo
         yield f"known as {', '.join(group.known[:3])}: {case_file.name(group.example)} ({len(group.seeds):,})"
     for seed, why in list(hunter.mishaps.items())[:5]:
         yield f"program {written(seed)} could not be judged: {why}"
-    if passes := Counter(rewrite.by for rewrite in hunter.corpus.rewrites):
-        kinds = passes.total() - len(passes)
-        reached = f"XLA made {kinds:,} kinds of change in {len(passes)} passes: {', '.join(sorted(passes))}"
-        yield textwrap.fill(reached, 120, subsequent_indent="  ", break_on_hyphens=False)
+    for seed in sorted(hunter.unfinished):
+        yield f"a program failed, and its cause was not found: jitconform hunt --replay {written(seed)}"
     outcomes = ", ".join(f"{hunter.outcomes[each]:,} {each}" for each in Outcome if hunter.outcomes[each])
     new = sum(not group.known for group in groups)
-    endings = ", ".join(filter(None, (f"{hunter.exact:,} exact in a batch" * bool(hunter.exact), outcomes)))
-    yield f"{hunter.programs + hunter.exact:,} programs in {seconds:.0f} seconds: {endings or 'no runs'}"
+    ran = f"{hunter.programs + hunter.exact:,} programs in {seconds:.0f} seconds."
+    screened = f"{hunter.exact:,} were exactly right in a batch." * bool(hunter.exact)
+    yield " ".join(filter(None, (ran, screened, outcomes and f"Runs of single programs: {outcomes}.")))
     yield f"Causes: {new} new, {len(groups) - new} known. Programs that could not be judged: {len(hunter.mishaps)}."
 
 

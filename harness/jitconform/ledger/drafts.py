@@ -26,6 +26,7 @@ _ROUNDING = 1000
 """An error of more ULP than this comes from cancellation, and varies far more in ULP than it does in size."""
 _GROSS = 0.5
 """A relative error so large that a bound from here up would also admit zeros and doubled values."""
+_FEW = 4
 _EXTREME = 1000
 """An input range that reaches beyond this magnitude is extended to infinity, and one below its reciprocal to zero."""
 
@@ -46,7 +47,10 @@ def draft(results: Iterable[Result], versions: Mapping[str, str | None], ledger:
         taken.add(name := next(n for n in (f"{stem}-{k}" if k > 1 else stem for k in count(1)) if n not in taken))
         said = " ".join((alike[0].message or "").split())[:110]
         comment = f"# {''.join(filter(str.isprintable, said))}\n" if said else ""
-        drafts.append(comment + tomlkit.dumps({"fault": [_entry(name, alike, versions)]}))
+        entry = _entry(name, alike, versions)
+        if entry.get("max_error", 0) >= _GROSS:
+            comment += "# Most values are far off, so max_error admits almost any. Keep this entry to these cells.\n"
+        drafts.append(comment + tomlkit.dumps({"fault": [entry]}))
     return drafts
 
 
@@ -98,9 +102,17 @@ def _bounds(alike: Sequence[Result]) -> dict[str, Any]:
         shares = ((2 * sum(fault.count for fault in r.faults) + 4) / (r.elements or 1) for r in alike)
         if (share := _rounded(max(shares))) < 1:
             bounds["max_share"] = share
+            if not is_small and _are_few_and_ordinary(faults):
+                del bounds["inputs"]
         elif not is_small:
             bounds["max_error" if 0 < error < inf else "max_ulp"] = _rounded(error if 0 < error < inf else ulp)
     return bounds
+
+
+def _are_few_and_ordinary(faults: Sequence[Fault]) -> bool:
+    """Return whether the elements may be wrong for their position, as misplaced ones are, and not for their inputs."""
+    ends = [abs(end) for fault in faults for span in fault.inputs for end in (span.low, span.high)]
+    return sum(fault.count for fault in faults) <= _FEW and all(1 / _EXTREME < end < _EXTREME for end in ends)
 
 
 def _rounded(number: float) -> float:

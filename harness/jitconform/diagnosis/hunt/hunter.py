@@ -53,6 +53,8 @@ class Hunter:
     outcomes: Counter[Outcome] = field(default_factory=Counter)
     mishaps: dict[Seed, str] = field(default_factory=dict)
     """This maps a program's seed to what kept it from being judged, such as an error in the harness."""
+    unfinished: set[Seed] = field(default_factory=set)
+    """The programs that failed, and whose cause has not been found yet. Ctrl-C can leave some."""
     _findings: dict[Any, Finding] = field(default_factory=dict)
     """The first finding is kept for each symptom in each dtype, since a ledger tells dtypes apart."""
     _seeds: dict[Any, list[Seed]] = field(default_factory=dict)
@@ -126,7 +128,9 @@ class Hunter:
         if result.outcome is Outcome.ERROR:
             self.mishaps[seed] = str(result.message)
         if result.outcome in FAILURES:
+            self.unfinished.add(seed)
             self._note(worker, seed, reproducer, result)
+            self.unfinished.discard(seed)
         return result.ok or result.outcome is Outcome.INCONCLUSIVE
 
     def _note_mishap(self, seed: Seed, error: Exception, where: str = "") -> None:
