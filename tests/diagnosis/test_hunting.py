@@ -136,7 +136,7 @@ def test_a_failure_is_not_lost_if_the_hunt_ends_while_its_cause_is_sought(monkey
 def test_two_ops_that_are_right_alone_and_alike_eagerly_are_no_finding(monkeypatch, blame, findings):
     x = np.float32([-20])
     program = record(lambda xp, x: (y := xp.elu(x)) ** y, Arguments.of([x], {}))
-    fault = Fault(Kind.NAN_DROPPED, worst=Element("result", (0,), (), "-1", "nan"), blame=blame)
+    fault = Fault(Kind.NAN_DROPPED, worst=Element("result", (0,), (), "-1", "nan", "-1"), blame=blame)
 
     class Rounding(PlantedCompiler):
         def call(self, function, argument):

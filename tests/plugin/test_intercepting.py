@@ -159,8 +159,8 @@ def test_each_function_and_signature_is_judged_once_and_the_rest_is_counted(jax_
         "test_nnx": ["conforms"],
         "test_equinox": ["conforms"],
         "test_variants__with_jit": ["conforms"],
-        "test_many": ["conforms"] * 3 + ["it is larger than --jit-intercept-calls"],
-        "test_large": ["it is larger than --jit-intercept-size"],
+        "test_many": ["conforms"] * 3 + ["it is past --jit-intercept-calls"],
+        "test_large": ["it is past --jit-intercept-size"],
     }
     assert "1 left out: it raised" in jax_run.output
 

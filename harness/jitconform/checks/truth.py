@@ -179,7 +179,7 @@ def compare_without_a_program(trial: Trial, got: Arrays, right: Arrays, reason: 
     `right` is the reference's result, or the eager result of the function or of its original.
     """
     if isinstance(reason, TooLarge):
-        raise CouldNotRun("it is larger than --jit-intercept-size")
+        raise CouldNotRun("it is past --jit-intercept-size")
     if not right:
         raise CouldNotRun(f"it has no eager run, and jitconform cannot recompute it in float64: {reason}")
     shaped = {path: right[path].astype(array.dtype) for path, array in got.items() if path in right}
