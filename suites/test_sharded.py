@@ -108,6 +108,17 @@ cropped_with_holes = {
 }
 
 
+transposed_convolution = {
+    "kernel_split_by_rows": by_rows(
+        lambda xp, x, kernel: xp.conv2d_transpose(x.reshape((1, 4, 1, 1)), kernel, "SAME", 2),
+        jc.floats(4),
+        jc.floats(4, 1, 1, 1),
+        checks="gradients",
+        marks=FULL,
+    ),
+}
+
+
 @jc.behaviour(frameworks=["jax"], devices=["cpu"])
 def updates_by_slices_keep_their_rows(backend):
     x = np.arange(64, dtype=np.float32).reshape(16, 4)

@@ -143,7 +143,11 @@ def test_two_ops_that_are_right_alone_and_alike_eagerly_are_no_finding(monkeypat
             if function is generated_from:
                 return Generated(program, {"x": x})
             is_whole = argument.program.ops == ["elu", "pow"]
-            return Result(Outcome.DIVERGES, faults=(fault,), blame=blame) if is_whole else Result(Outcome.CONFORMS)
+            return (
+                Result(Outcome.DIVERGES, faults=(fault,), worst=fault.worst, blame=blame)
+                if is_whole
+                else Result(Outcome.CONFORMS)
+            )
 
     monkeypatch.setattr(causes, "find", lambda *_: Cause(passes=("planted",)))
     hunter = Hunter(None, ["jax"], Knowledge(), Corpus(0))
