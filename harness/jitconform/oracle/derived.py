@@ -85,6 +85,7 @@ class DerivedOracle:
 
     def compare(self, got: Arrays, eager: Arrays) -> list[Comparison]:
         """Return one comparison for each of the program's outputs that is in `got`."""
+        final = None
         for round_index, bands in enumerate(self.bands()):
             compared = [
                 Comparison.of(path, band, got[path], eager.get(path)) for path, band in bands.items() if path in got
@@ -101,9 +102,9 @@ class DerivedOracle:
                 round_index or not any(excuses.eager_wrong(c, left_open).any() for c in compared)
             ):
                 break
-            if not round_index and self._is_gross(compared):
+            if not round_index and (final := self._final_if_gross(compared)):
                 break
-        compared = self._excuse_arithmetic(compared)
+        compared = final or self._excuse_arithmetic(compared)
         compared = list(map(self._with_impossible, compared)) if self.single_op else compared
         compared = self._with_lost_numbers(compared) if self.imported else compared
         compared = list(map(self._with_own_nans, compared)) if self.adjusted and not self.gradient else compared
@@ -150,6 +151,17 @@ class DerivedOracle:
                 c.leaving_open(c.wrong & _jumps(moved[c.path], exact[c.path])) if c.path in exact else c for c in found
             ]
         return found
+
+    def _final_if_gross(self, compared: list[Comparison]) -> list[Comparison] | None:
+        """Return the comparisons with their excuses, or None if further rounds could still clear what is wrong.
+
+        The gross errors may be the very ones that are excused, such as flushed subnormals.
+        """
+        if not self._is_gross(compared):
+            return None
+        excused = self._excuse_arithmetic(compared)
+        is_alike = all(np.array_equal(a.wrong, b.wrong) for a, b in zip(compared, excused, strict=True))
+        return excused if is_alike or not any_wrong(excused) or self._is_gross(excused) else None
 
     def _is_gross(self, compared: list[Comparison]) -> bool:
         """Return whether nearly all wrong elements stay wrong under far more noise, so that no round could help.
