@@ -27,6 +27,7 @@ _ROUNDING = 1000
 _GROSS = 0.5
 """A relative error so large that a bound from here up would also admit zeros and doubled values."""
 _FEW = 4
+"""So few wrong elements do not show which inputs a fault depends on."""
 _EXTREME = 1000
 """An input range that reaches beyond this magnitude is extended to infinity, and one below its reciprocal to zero."""
 

@@ -23,6 +23,8 @@ class Framework:
     """The releases on which the default depth has been run, and for which the built-in ledger therefore holds."""
     unknown_shapes: bool = False
     """True if the framework can trace a function without the sizes of its arguments."""
+    dynamic_sizes: bool = False
+    """True if the framework can compile an array whose size depends on the data."""
     lowers_for_cuda: bool = False
     """True if the framework can lower a function for CUDA on a machine without a GPU."""
     shards: bool = False
@@ -30,7 +32,9 @@ class Framework:
 
 
 FRAMEWORKS = {
-    "tf": Framework("TensorFlow", "tensorflow", "2.20", ("2.20.0", "2.22.0", "2.22.1"), unknown_shapes=True),
+    "tf": Framework(
+        "TensorFlow", "tensorflow", "2.20", ("2.20.0", "2.22.0", "2.22.1"), unknown_shapes=True, dynamic_sizes=True
+    ),
     "jax": Framework(
         "JAX", "jax", "0.9.0", ("0.9.0", "0.10.2", "0.11.2", "0.12.1", "0.12.2"), lowers_for_cuda=True, shards=True
     ),

@@ -94,7 +94,7 @@ class DerivedOracle:
                 replace(c, wrong=c.wrong & self.suspects[c.path]) if c.path in self.suspects else c for c in compared
             ]
             left_open = self._not_settled_by(compared) if self.adjusted else self.open_elements
-            compared = self._leaving_out_poles(compared, left_open)
+            compared = self._leaving_out_steep_kinks(compared, left_open)
             left_open = self._within_kinks(compared, left_open)
             compared = [excuses.excuse_open(comparison, left_open).excusing_underflow() for comparison in compared]
             # An eager result outside its band only makes the outcome `differs`, which is not worth a third round.
@@ -192,7 +192,9 @@ class DerivedOracle:
         share = 0.5 if self._is_large and self.suspects and min(counts) >= _MANY_WRONG else 0.9
         return all(still_wrong(c) >= share * count for c, count in zip(wrong, counts, strict=True))
 
-    def _leaving_out_poles(self, compared: list[Comparison], left_open: dict[str, dict[str, Mask]]) -> list[Comparison]:
+    def _leaving_out_steep_kinks(
+        self, compared: list[Comparison], left_open: dict[str, dict[str, Mask]]
+    ) -> list[Comparison]:
         """Leave out an infinite gradient at a kink with infinite one-sided derivatives, as of log(abs(x)) at 0."""
         if excuses.KINK not in left_open or self.single_op:
             return compared

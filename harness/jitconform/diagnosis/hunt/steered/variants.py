@@ -28,7 +28,7 @@ class Variant:
 
     def suits(self, framework: str) -> bool:
         if self.is_selected:
-            return framework == "tf"
+            return FRAMEWORKS[framework].dynamic_sizes
         return self.sharded is None or FRAMEWORKS[framework].shards
 
 
