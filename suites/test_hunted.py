@@ -67,6 +67,16 @@ def repeat_in_a_scan(xp, first, xs):
     return xp.scan(lambda carry, x: xp.repeat(carry, 2, 0)[1:] * x, first, xs)
 
 
+def widen(xp, pixel, kernel):
+    return xp.conv2d(pixel, kernel)
+
+
+convolution_into_channels = {
+    count: jc.case(widen, args=(jc.floats(1, 1, 1, 1), jc.floats(1, 1, 1, count)), checks="values", dtypes="float32")
+    for count in (32768, 32769)
+}
+
+
 def multiply_an_update(x, start, update, other):
     return jnp.einsum("abc,azb->bcz", lax.dynamic_update_slice(x, update, (start, 0, 0)), other)
 

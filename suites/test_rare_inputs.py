@@ -38,6 +38,11 @@ def log_of_the_largest_complex_number(xp, x, y):
     return xp.xlogy(x, y)
 
 
+@jc.case(args=(np.complex128([-0.21005495364342464 - 3.9129531866466793j, 4]),), checks="values", frameworks="jax")
+def root_whose_roundings_add_up(xp, x):
+    return xp.sqrt(x)
+
+
 @jc.case(args=(np.float16([0.3525, 2]), np.float16([7.965, 3])), checks="values")
 def betaln_near_its_zero(xp, a, b):
     return xp.betaln(a, b)

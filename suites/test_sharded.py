@@ -96,6 +96,20 @@ update = {
     "of_one_before_the_start": update_at(1, -1, marks=FULL),
 }
 
+
+# The shards of five rows are padded. A shard that does not own the index reads one of its rows, and writes it back.
+@jc.case(args=(jc.floats(5), np.int32([3]), jc.floats(1)), dtypes="float32", checks="values", shard_axis=0)
+def scatter_of_one_row(xp, x, at, row):
+    return xp.index_update(x, at, row)
+
+
+narrow_indices = {
+    "gather": by_rows(lambda xp, x, at: xp.take(x, at), jc.floats(8), np.int8(5), marks=FULL),
+    "gradient_of_a_gather": by_rows(
+        lambda xp, x, at: xp.take(x, at, 3), jc.floats(1, 1, 1, 1), np.int8([0, 0]), checks="gradients", marks=FULL
+    ),
+}
+
 cropped_with_holes = {
     "pad": by_rows(lambda xp, x: xp.interior_pad(x, ((-1, 2, 1),)), jc.floats(8), marks=FULL),
     "gradient_of_a_convolution": by_rows(

@@ -16,14 +16,14 @@ import numpy as np
 
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
-from jitconform.ops.budgets import Application, ulps
+from jitconform.ops.budgets import Application, Budget, ulps
 from jitconform.ops.elementwise import Range, elementwise, map_operand
 from jitconform.ops.op import Op, Open, of_operands, usual_names
 from jitconform.ops.refined import Refined, allowing_for_scipy
 
 _ULP, _ULP_IN_16_BITS = 8, 4
 """The budget in ULP, as for any function composed of two or three kernels. It doubles with each order of derivative."""
-_ROUNDINGS = 4
+OPERAND_ROUNDINGS = 4
 """The relative error, in ε, that an operand is assumed to have where a budget allows for the function's condition."""
 _STEP, _SMALLEST_SCALE = 2.0**-34, 2.0**-40
 _PRECISIONS, _GUARD = (160, 320, 640, 1400), 64
@@ -40,7 +40,7 @@ def smooth(
     *within: Range | None,
     outside: Callable[..., Any] | None = None,
     kinks: Sequence[float] = (),
-    conditioned: bool | Callable[..., Any] = False,
+    conditioned: bool | Budget = False,
     **fields: Any,
 ) -> Op:
     """Return an elementwise op whose first and second derivatives are checked at the default depth.
@@ -52,8 +52,8 @@ def smooth(
         outside: A function of the operands that masks the elements whose value is not specified.
         kinks: Values of the first operand at which some derivative jumps.
         conditioned: True if any formula has to round a multiple or a power of an operand, as sinc rounds pi * x. The
-            budget then allows for the effect on the result. If the function oscillates, give a function that bounds
-            |x f'(x)| instead.
+            budget then allows for the effect on the result. If the function oscillates, give a function of the
+            `Application` that bounds |x f'(x)| instead.
     """
     arity, definition = len(inspect.signature(scipy).parameters), _Definition(name, mpmath, tuple(kinks), outside)
 
@@ -61,8 +61,8 @@ def smooth(
         allowed = ulps(_ULP, _ULP_IN_16_BITS)(applied)
         if not conditioned:
             return allowed
-        condition = conditioned(*applied.operands) if callable(conditioned) else _condition(scipy, applied)
-        return np.asarray(allowed + _ROUNDINGS * dtypes.eps(applied.dtype) * condition)
+        condition = conditioned(applied) if callable(conditioned) else _condition(scipy, applied)
+        return np.asarray(allowed + OPERAND_ROUNDINGS * dtypes.eps(applied.dtype) * condition)
 
     samples = elementwise(arity, *within)
     for position in range(arity):
@@ -103,7 +103,7 @@ class _Definition:
         """Allow for rounded operands as well as some ULP, since near a derivative's zeros that rounding dominates."""
         allowed, operands = 2 ** sum(orders) * ulps(_ULP, _ULP_IN_16_BITS)(applied), applied.operands
         for position, x in enumerate(operands):
-            higher, shift = orders, _ROUNDINGS * dtypes.eps(applied.dtype) * np.abs(x)
+            higher, shift = orders, OPERAND_ROUNDINGS * dtypes.eps(applied.dtype) * np.abs(x)
             # A 16-bit rounding is so large that its second-order term matters where the derivative is stationary.
             for power in (1, 2) if applied.is_half else (1,):
                 higher = _one_more(higher)[position]

@@ -57,7 +57,7 @@ OPS = [
     smooth("deg2rad", lambda x: np.deg2rad(x), lambda mp, x: mp.radians(x), jax="numpy.deg2rad"),
     smooth("rad2deg", lambda x: np.rad2deg(x), lambda mp, x: mp.degrees(x), jax="numpy.rad2deg"),
     smooth("sinc", _sinc, lambda mp, x: mp.sincpi(x), jax="numpy.sinc", outside=_is_infinite,
-           conditioned=lambda x: np.minimum(np.square(np.pi * x), 1)),
+           conditioned=lambda applied: np.minimum(np.square(np.pi * applied.operands[0]), 1)),
     smooth("hypot", lambda a, b: np.hypot(a, b), lambda mp, a, b: mp.hypot(a, b) or mp.nan, jax="numpy.hypot",
            kinks=[0]),
     # The result cancels to nearly 0 where the exponentials add up to 1, so the budget allows for the condition.

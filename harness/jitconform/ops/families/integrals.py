@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import scipy  # SciPy loads a subpackage at its first use, so collecting tests loads none.
 
+from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
-from jitconform.ops.budgets import ulps
+from jitconform.ops.budgets import Application, ulps
 from jitconform.ops.elementwise import elementwise, map_operand
 from jitconform.ops.op import Op, Open
 from jitconform.ops.refined import allowing_for_scipy
-from jitconform.ops.smooth import smooth
+from jitconform.ops.smooth import OPERAND_ROUNDINGS, smooth
 
 
 def _special(name: str, *first: Any, part: int | None = None) -> Callable[[Array], Array]:
@@ -40,12 +41,13 @@ def _fresnel(part: int) -> Callable[[Array], Array]:
     return lambda x: scipy.special.fresnel(np.clip(x, -1e100, 1e100))[part]
 
 
-def _fresnel_condition(x: Array) -> Array:
+def _fresnel_condition(applied: Application) -> Array:
     """Bound |x f'(x)| for a Fresnel integral.
 
-    The bound is capped, since rounding x cannot move the result by more than one whole oscillation.
+    The bound is capped, since rounding x cannot move the result by more than the height of its oscillation, 2 / (pi x).
     """
-    return np.asarray(np.minimum(np.abs(x), 1e6))
+    x = np.abs(applied.operands[0])
+    return np.asarray(np.fmin(x, 2 / (np.pi * x) / (OPERAND_ROUNDINGS * dtypes.eps(applied.dtype))))
 
 
 def _continued_fraction(op: Op) -> Op:
@@ -124,7 +126,8 @@ OPS = [
     smooth("sine_integral", _special("sici", part=0), lambda mp, x: mp.si(x),
            jax=lambda jax, x: jax.scipy.special.sici(x)[0]),
     smooth("cosine_integral", _special("sici", part=1), lambda mp, x: mp.ci(x), _POSITIVE,
-           jax=lambda jax, x: jax.scipy.special.sici(x)[1], outside=lambda x: x <= 0, conditioned=np.ones_like),
+           jax=lambda jax, x: jax.scipy.special.sici(x)[1], outside=lambda x: x <= 0,
+           conditioned=lambda applied: np.ones_like(applied.result)),
     smooth("fresnel_sin", _fresnel(0), lambda mp, x: mp.fresnels(x), tf="math.special.fresnel_sin",
            jax=lambda jax, x: jax.scipy.special.fresnel(x)[0], conditioned=_fresnel_condition),
     smooth("fresnel_cos", _fresnel(1), lambda mp, x: mp.fresnelc(x), tf="math.special.fresnel_cos",
