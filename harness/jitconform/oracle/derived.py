@@ -17,9 +17,9 @@ from jitconform.model import dtypes
 from jitconform.model.case import Tolerance
 from jitconform.model.dtypes import Array, DType, Mask
 from jitconform.model.run import Arrays
-from jitconform.oracle import cancellation, excuses, rules
+from jitconform.oracle import cancellation, excuses, kinks, rules
 from jitconform.oracle.arithmetic import Applied, Arithmetic, Noise
-from jitconform.oracle.band import MARGIN, Band, Spread, differ, median, pooled, typical
+from jitconform.oracle.band import MARGIN, Band, Spread, differ, median, pooled
 from jitconform.oracle.comparison import Comparison, any_wrong
 from jitconform.oracle.evaluation import Evaluation
 from jitconform.oracle.importing import Imported
@@ -48,9 +48,6 @@ _ALLOWED_ARITHMETICS = (
 )
 _ZERO_TIMES_NAN = Arithmetic(instead={"chain": np.multiply})
 """The chain rule as a plain product, as frameworks have it, so that a zero cotangent times NaN is NaN."""
-_KINK_MARGIN = 4
-"""The margin on the range seen at a kink. Random fractions of a derivative seldom reach the ends, but frameworks do."""
-_NUDGE = 2.0**-30
 
 
 @dataclass(frozen=True)
@@ -94,8 +91,10 @@ class DerivedOracle:
                 replace(c, wrong=c.wrong & self.suspects[c.path]) if c.path in self.suspects else c for c in compared
             ]
             left_open = self._not_settled_by(compared) if self.adjusted else self.open_elements
-            compared = self._leaving_out_steep_kinks(compared, left_open)
-            left_open = self._within_kinks(compared, left_open)
+            if excuses.KINK in left_open and not self.single_op:
+                compared = kinks.leaving_out_infinite_ranges(compared, self._kink_ranges)
+                within = kinks.within_range(compared, left_open[excuses.KINK], self._kink_ranges)
+                left_open = left_open | {excuses.KINK: within}
             compared = [excuses.excuse_open(comparison, left_open).excusing_underflow() for comparison in compared]
             # An eager result outside its band only makes the outcome `differs`, which is not worth a third round.
             if not any_wrong(compared) and (
@@ -139,18 +138,9 @@ class DerivedOracle:
         return masks
 
     def leaving_out_kinks(self, found: list[Comparison]) -> list[Comparison]:
-        """Leave out the wrong elements of a gradient that jump when the inputs move a little.
-
-        At a kink, such as `relu` at 0, each framework has its own convention, and a trace contains only one of them.
-        """
-        for _ in range(4):
-            if not (self.gradient and any_wrong(found)):
-                break
-            moved, exact = self.outputs([_nudged(array, self.rng) for array in self.arrays]), self._exact.outputs
-            found = [
-                c.leaving_open(c.wrong & _jumps(moved[c.path], exact[c.path])) if c.path in exact else c for c in found
-            ]
-        return found
+        if not (self.gradient and any_wrong(found)):
+            return found
+        return kinks.leaving_out_jumps(found, self.outputs, self.arrays, self._exact.outputs, self.rng)
 
     def _final_if_gross(self, compared: list[Comparison]) -> list[Comparison] | None:
         """Return the comparisons with their excuses, or None if further rounds could still clear what is wrong.
@@ -192,31 +182,10 @@ class DerivedOracle:
         share = 0.5 if self._is_large and self.suspects and min(counts) >= _MANY_WRONG else 0.9
         return all(still_wrong(c) >= share * count for c, count in zip(wrong, counts, strict=True))
 
-    def _leaving_out_steep_kinks(
-        self, compared: list[Comparison], left_open: dict[str, dict[str, Mask]]
-    ) -> list[Comparison]:
-        """Leave out an infinite gradient at a kink with infinite one-sided derivatives, as of log(abs(x)) at 0."""
-        if excuses.KINK not in left_open or self.single_op:
-            return compared
-        return [c.leaving_out(np.isinf(c.got) & np.isinf(self._kink_ranges[c.path])) for c in compared]
-
-    def _within_kinks(
-        self, compared: list[Comparison], left_open: dict[str, dict[str, Mask]]
-    ) -> dict[str, dict[str, Mask]]:
-        """Keep an element open at a kink only if some mix of the one-sided derivatives could give its value."""
-        if excuses.KINK not in left_open or self.single_op:
-            return left_open
-        within = {c.path: ~(c.band.error(c.got) > c.band.budget + self._kink_ranges[c.path]) for c in compared}
-        return left_open | {excuses.KINK: {path: left_open[excuses.KINK][path] & mask for path, mask in within.items()}}
-
     @cached_property
     def _kink_ranges(self) -> dict[str, Array]:
-        spreads = {path: Spread(right) for path, right in self._exact.outputs.items()}
-        for _ in range(4 if self._is_large else 16):
-            for path, value in self._evaluate(replace(self.base, scramble=excuses.KINK)).outputs.items():
-                spreads[path].add(value)
-        margin = _KINK_MARGIN * (4 if self._is_large else 1)
-        return {path: np.where(s.unsettled, np.inf, margin * s.size) for path, s in spreads.items()}
+        mixing = replace(self.base, scramble=excuses.KINK)
+        return kinks.ranges(self._exact.outputs, lambda: self._evaluate(mixing).outputs, is_large=self._is_large)
 
     def _not_settled_by(self, compared: list[Comparison]) -> dict[str, dict[str, Mask]]:
         """Return only the open elements that are wrong. An element that has the other function's value is right."""
@@ -337,7 +306,8 @@ class DerivedOracle:
             compared = self._excuse_zeros(self._leave_out_of_range(compared))
         if not (self.gradient and any_wrong(compared)):
             return compared
-        compared, naive = self._leave_out_poles(compared), self._evaluate(_ZERO_TIMES_NAN).outputs
+        compared = kinks.leaving_out_poles(compared, self.outputs, self.arrays)
+        naive = self._evaluate(_ZERO_TIMES_NAN).outputs
         nan = {c.path: np.isnan(naive[c.path]) & ~np.isnan(self._exact.outputs[c.path]) for c in compared}
         return [c.excusing(rules.UNSELECTED_BRANCH, nan[c.path] & excuses.nan_eagerly_too(c)) for c in compared]
 
@@ -400,20 +370,6 @@ class DerivedOracle:
         unknown = {c.path: differ(*(run[c.path].astype(c.band.dtype) for run in (plain, saturated))) for c in compared}
         return [c.leaving_out(c.wrong & unknown[c.path]) for c in compared]
 
-    def _leave_out_poles(self, compared: list[Comparison]) -> list[Comparison]:
-        """Leave out a NaN gradient at a pole, where the derivative is huge close by and does not exist at the point.
-
-        The oracle gives zero there, since it counts zero times an infinite derivative as zero.
-        """
-        for step in (_NUDGE, -_NUDGE):
-            suspect = {c.path: c.wrong & np.isnan(c.got) & (c.band.right == 0) for c in compared}
-            if not any(mask.any() for mask in suspect.values()):
-                break
-            arrays = [dtypes.widen(a) + step if dtypes.is_inexact(a.dtype) else a for a in self.arrays]
-            beside = self.outputs(arrays)
-            compared = [c.leaving_out(suspect[c.path] & (np.abs(beside[c.path]) > 1)) for c in compared]
-        return compared
-
     def _excuse_zeros(self, compared: list[Comparison]) -> list[Comparison]:
         """Excuse a zero whose sign depends on which subnormals were flushed on the way to it."""
         for _ in range(16):
@@ -430,15 +386,3 @@ class DerivedOracle:
 def _last(run: Evaluation | Imported, result: Var) -> Applied:
     assert isinstance(run, Evaluation)
     return run.applied(result)
-
-
-def _nudged(array: Array, rng: np.random.Generator) -> Array:
-    if not dtypes.is_inexact(array.dtype):
-        return array
-    wide = dtypes.widen(array)
-    return np.asarray(wide + _NUDGE * rng.uniform(-1, 1, wide.shape) * np.where(wide == 0, typical(wide) or 1, wide))
-
-
-def _jumps(moved: Array, exact: Array) -> Mask:
-    """Return a mask of the elements that changed by far more than the inputs did."""
-    return np.asarray(np.abs(moved - exact) > _NUDGE**0.5 * (np.abs(exact) + typical(exact)))
