@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 from jitconform.cli import main
+from jitconform.diagnosis.hunt.hunter import Hunter
+from jitconform.model.result import Outcome
 
 CASES = """
 import numpy as np
@@ -104,6 +106,15 @@ def test_hunt_stops_at_its_time_and_sums_up(command):
     new = int(re.search(r"Causes: (\d+) new, 0 known. Programs that could not be judged: 0", said)[1])
     assert re.search(r"^[1-9]\d* programs in", said, re.MULTILINE)
     assert status == bool(new) and len(list(Path().glob("found/test_*.py"))) == new
+
+
+@pytest.mark.parametrize(("outcome", "status"), [("conforms", 0), ("inconclusive", 5), (None, 3)])
+def test_a_hunt_is_green_only_if_it_judged_something_and_never_raised(command, monkeypatch, outcome, status):
+    def follow(self, *_):
+        self.outcomes[Outcome(outcome)] += 1
+
+    monkeypatch.setattr(Hunter, "follow", follow)
+    assert command("hunt", "--replay", "1", "--framework", "jax", "--ledger", "none")[0] == status
 
 
 @pytest.mark.parametrize(

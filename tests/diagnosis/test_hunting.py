@@ -93,7 +93,7 @@ class PlantedCompiler:
 
 
 def hunted(monkeypatch, knowledge):
-    monkeypatch.setattr(causes, "find", lambda *_: Cause(passes=("planted",)))
+    monkeypatch.setattr(causes, "find", lambda *_, **__: Cause(passes=("planted",)))
     hunter = Hunter(None, ["tf", "jax"], knowledge, Corpus(0))
     for seed in range(40):
         hunter.pursue(PlantedCompiler(), (seed,))
@@ -120,8 +120,19 @@ def test_a_finding_is_set_aside_only_if_the_ledger_knows_how_it_fails(monkeypatc
     assert groups["pad"].known == known and not groups["flip"].known
 
 
+def test_the_passes_are_searched_only_for_a_new_finding(monkeypatch):
+    entry = Entry("padding", ("ops::pad[*]",), "why", Outcome.DIVERGES, Path(), kinds=(Kind.NAN_DROPPED,))
+    knowledge = Knowledge(Ledger((entry,)), {Topic("jax", frozenset(["pad"]), False): [{"float32": "ops::pad[x]"}]})
+    monkeypatch.setattr(causes, "find", lambda *_, only_general: Cause(passes=() if only_general else ("planted",)))
+    hunter = Hunter(None, ["jax"], knowledge, Corpus(0))
+    for seed in range(40):
+        hunter.pursue(PlantedCompiler(), (seed,))
+    pads = [each for group in hunter.groups for each in group.findings if each.program.ops == ["pad"]]
+    assert {(bool(each.known), each.cause.passes) for each in pads} == {(True, ()), (False, ("planted",))}
+
+
 def test_a_failure_is_not_lost_if_the_hunt_ends_while_its_cause_is_sought(monkeypatch):
-    def interrupted(*_):
+    def interrupted(*_, **__):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(causes, "find", interrupted)
@@ -149,7 +160,7 @@ def test_two_ops_that_are_right_alone_and_alike_eagerly_are_no_finding(monkeypat
                 else Result(Outcome.CONFORMS)
             )
 
-    monkeypatch.setattr(causes, "find", lambda *_: Cause(passes=("planted",)))
+    monkeypatch.setattr(causes, "find", lambda *_, **__: Cause(passes=("planted",)))
     hunter = Hunter(None, ["jax"], Knowledge(), Corpus(0))
     hunter.pursue(Rounding(), (0,))
     assert len(hunter.groups) == findings and not hunter.mishaps

@@ -189,7 +189,7 @@ class PlantedCompiler:
 
 
 def test_a_crash_loses_no_other_program_of_its_batch_and_each_find_is_confirmed_alone(pool, monkeypatch):
-    monkeypatch.setattr(causes, "find", lambda *_: Cause(passes=("planted",)))
+    monkeypatch.setattr(causes, "find", lambda *_, **__: Cause(passes=("planted",)))
     monkeypatch.setattr(hunter, "Worker", lambda *_: PlantedCompiler())
     monkeypatch.setattr(hunter, "VARIANTS", VARIANTS[:1])
     hunt = hunter.Hunter(pool, ["jax"], Knowledge(), Corpus(0))
@@ -200,15 +200,19 @@ def test_a_crash_loses_no_other_program_of_its_batch_and_each_find_is_confirmed_
     assert hunt.mishaps and all("take" in recipes.built(recipe).program.ops for recipe in hunt.mishaps)
 
 
-def test_a_slip_of_the_harness_in_a_batch_does_not_end_the_hunt(pool, monkeypatch):
+def test_a_slip_of_the_harness_in_a_batch_costs_only_its_own_program(pool, monkeypatch):
     class Slipping(PlantedCompiler):
-        def call(self, *_, timeout=None):
-            raise RuntimeError("in a worker:\nValueError: planted")
+        def call(self, function, batch, *_, timeout=None):
+            if any("pad" in recipes.built(recipe).program.ops for recipe in batch):
+                raise RuntimeError("in a worker:\nValueError: planted")
+            return [Screened(recipe, True) for recipe in batch]
 
     monkeypatch.setattr(hunter, "Worker", lambda *_: Slipping())
     hunt = hunter.Hunter(pool, ["jax"], Knowledge(), Corpus(0))
-    hunt.steer(PlantedCompiler(), "jax", iter([True, True, False]).__next__)
-    assert list(hunt.mishaps.values()) == ["ValueError: planted, somewhere in its batch"] * 2
+    hunt.steer(PlantedCompiler(), "jax", iter([True, False]).__next__)
+    assert hunt.has_slipped and set(hunt.mishaps.values()) == {"ValueError: planted"}
+    assert all("pad" in recipes.built(recipe).program.ops for recipe in hunt.mishaps)
+    assert hunt.exact + len(hunt.mishaps) == 24 and hunt.exact
 
 
 @pytest.mark.parametrize(("failing_run", "limit"), [(0.2, 10), (25, 250)])

@@ -29,7 +29,7 @@ from jitconform.diagnosis.hunt.steered.corpus import Corpus
 from jitconform.model import dtypes
 from jitconform.model.case import PortableCase
 from jitconform.model.errors import CaseError, InputError
-from jitconform.model.result import Outcome, Result
+from jitconform.model.result import FAILURES, PASSES, Outcome, Result
 from jitconform.model.wording import describe
 from jitconform.plugin.items import labelled
 from jitconform.program.recorder import record
@@ -86,7 +86,11 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
                 pool.share(takewhile(lambda _: goes_on(inf), cycle(_TURNS)), take_a_turn, cores())
         groups = hunter.groups
     print("\n".join(_summary(hunter, groups, given.output, monotonic() - start)))
-    return int(bool(hunter.unfinished) or any(not group.known for group in groups))
+    if hunter.unfinished or any(not group.known for group in groups):
+        return 1
+    if hunter.has_slipped:
+        return 3
+    return 0 if hunter.exact or any(hunter.outcomes[each] for each in (*PASSES, *FAILURES)) else 5
 
 
 def _seed(text: str) -> Seed:

@@ -98,7 +98,8 @@ class Cause:
         return "no pass or flag cures it, which leaves the lowering to HLO, the code generator and the runtime"
 
 
-def find(pool: WorkerPool, reproducer: Reproducer, result: Result) -> Cause:
+def find(pool: WorkerPool, reproducer: Reproducer, result: Result, *, only_general: bool = False) -> Cause:
+    """Search for the cause. With `only_general`, try only the flags that would cure the same fault in any op."""
     if result.blame in USER_BLAMES or (result.blame is Blame.OP and not reproducer.dialect.compiles_eager_ops):
         return Cause.without_a_search(result)
     if result.phase in (Phase.TRACE, Phase.LOWER):
@@ -121,7 +122,7 @@ def find(pool: WorkerPool, reproducer: Reproducer, result: Result) -> Cause:
         return next((flag for flag in flags if history.last and effect(flag) is Effect.CURES), None)
 
     device, cures = reproducer.cell.device, []
-    if not (flag := first_cure(_STRICT_MATH_FLAGS[device])):
+    if not (flag := first_cure(_STRICT_MATH_FLAGS[device])) and not only_general:
         cures = bisect(history.passes, lambda passes: effect(_disabling(passes)))
         flag = None if cures else first_cure(_CODEGEN_FLAGS[device])
     other_cures = tuple(name for cure in cures[:-1] if len(cure) == 1 for name in cure)

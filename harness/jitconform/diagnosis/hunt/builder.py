@@ -57,6 +57,8 @@ class Builder(ABC):
         self.inputs: dict[Var, Array] = {}
         self.pool: list[Value] = []
         """The earlier values that a move may use again."""
+        self.is_in_range = True
+        """Whether every index is in range. TensorFlow raises for one that is not."""
 
     @abstractmethod
     def like(self, x: Value, shape: Shape) -> Value:
@@ -69,7 +71,8 @@ class Builder(ABC):
         """Return the program with the inputs that it uses, and their arrays."""
         uses = set(program.uses)
         used = tuple(var for var in program.inputs if var in uses)
-        return Generated(replace(program, inputs=used), {f"x{n}": self.inputs[var] for n, var in enumerate(used, 1)})
+        arrays = {f"x{n}": self.inputs[var] for n, var in enumerate(used, 1)}
+        return Generated(replace(program, inputs=used), arrays, only_in=None if self.is_in_range else "jax")
 
     def given(self, array: Array) -> Value:
         self.inputs[var := Var(array.shape, array.dtype)] = array

@@ -128,6 +128,7 @@ class _Builder(Builder):
         for _ in range(self.dice.between(1, 2) if x.ndim else 0):
             size = self.dice.between(1, len(x))
             start = np.asarray(self.dice.between(0, len(x) - size + 3 * self.dice.chance(0.2)), np.int32)
+            self.is_in_range &= bool(start + size <= len(x))
             x = self.xp.dynamic_slice(x, (self.given if self.dice.chance(0.8) else self.constant)(start), size)
         return x
 

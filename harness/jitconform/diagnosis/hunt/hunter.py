@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from threading import Lock
-from time import monotonic
 from typing import Any
 
 from jitconform.backends import FRAMEWORKS
@@ -53,6 +52,8 @@ class Hunter:
     outcomes: Counter[Outcome] = field(default_factory=Counter)
     mishaps: dict[Seed, str] = field(default_factory=dict)
     """This maps a program's seed to what kept it from being judged, such as an error in the harness."""
+    has_slipped: bool = False
+    """Whether one of those was an exception in the harness."""
     unfinished: set[Seed] = field(default_factory=set)
     """The programs that failed, and whose cause has not been found yet. Ctrl-C can leave some."""
     _findings: dict[Any, Finding] = field(default_factory=dict)
@@ -82,7 +83,7 @@ class Hunter:
         except InputError:
             raise
         except Exception as error:
-            self._note_mishap(seed, error)
+            self._note_slip(seed, error)
         with self._lock:
             self.programs += 1
         return all(passes)
@@ -95,8 +96,10 @@ class Hunter:
             try:
                 screened = dumping.call(batches.screen, batch, framework, dumps, timeout=_BATCH_SECONDS)
             except RuntimeError as error:
-                self._note_mishap(batch[0], error, ", somewhere in its batch")
-                return
+                if len(batch) == 1:
+                    self._note_slip(batch[0], error)
+                    return
+                screened = Result(Outcome.ERROR)
             if screened is None and variant.is_selected:
                 return
             if not isinstance(screened, list):  # One of them raises, crashes or hangs.
@@ -114,10 +117,12 @@ class Hunter:
 
         with Worker(self.pool, hlo.dump_flags(dumps, with_metadata=True)) as dumping:
             while goes_on():
-                # Each variant gets the same time, or one with many findings would use it all up.
-                variant, start = min(variants, key=lambda each: self._seconds[framework, each]), monotonic()
+                # Each variant gets the same time, or one that often fails would use it all up. The search for a new
+                # finding's cause runs in other workers, and is not counted: one search can outlast a variant's share.
+                variant = min(variants, key=lambda each: self._seconds[framework, each])
+                start = dumping.seconds + worker.seconds
                 screen(self.corpus.batch(variant.batch, variant), variant)
-                self._seconds[framework, variant] += monotonic() - start
+                self._seconds[framework, variant] += dumping.seconds + worker.seconds - start
         shutil.rmtree(dumps, ignore_errors=True)
 
     def follow(self, worker: Worker, seed: Seed, reproducer: Reproducer) -> bool:
@@ -133,9 +138,10 @@ class Hunter:
             self.unfinished.discard(seed)
         return result.ok or result.outcome is Outcome.INCONCLUSIVE
 
-    def _note_mishap(self, seed: Seed, error: Exception, where: str = "") -> None:
-        """Record a slip of the harness. One odd program must not cost the hunt its findings."""
-        self.mishaps[seed] = f"{type(error).__name__}: {error}".strip().splitlines()[-1] + where
+    def _note_slip(self, seed: Seed, error: Exception) -> None:
+        """Record an exception in the harness. One odd program must not cost the hunt its findings."""
+        self.mishaps[seed] = f"{type(error).__name__}: {error}".strip().splitlines()[-1]
+        self.has_slipped = True
 
     def _note(self, worker: Worker, seed: Seed, reproducer: Reproducer, result: Result) -> None:
         def judge(reproducer: Reproducer) -> Result:
@@ -158,16 +164,27 @@ class Hunter:
             self._seeds.setdefault(key := (first.symptom, first.result.dtype), []).append(seed)
             if len(self._seeds[key]) > 1:
                 return
-            cause = next(
-                (each.cause for (symptom, _), each in self._findings.items() if symptom == first.symptom), None
-            )
-        reproducer, result = shrunk(first.reproducer, first.result, EVERYTHING)
-        # What is wrong in one op alone is told by that op. Which pass expands it is left to `explain`.
-        if result.blame is Blame.OP:
-            cause = Cause(blame=result.blame)
-        finding = Finding(seed, reproducer, result, cause or causes.find(self.pool, reproducer, result))
+        finding = self._looked_up(first)
+        if not finding.known:
+            finding = self._looked_up(Finding(seed, *shrunk(first.reproducer, first.result, EVERYTHING)))
+        finding = replace(finding, cause=self._cause(finding, first.symptom))
         with self._lock:
-            self._findings[key] = replace(finding, known=self.knowledge.entries(finding.topic, result))
+            self._findings[key] = finding
+
+    def _looked_up(self, finding: Finding) -> Finding:
+        return replace(finding, known=self.knowledge.entries(finding.topic, finding.result))
+
+    def _cause(self, finding: Finding, symptom: Any) -> Cause:
+        """Return the cause of a finding. A search takes dozens of new processes, so it is made only where it tells."""
+        # What is wrong in one op alone is told by that op. Which pass expands it is left to `explain`.
+        if finding.result.blame is Blame.OP:
+            return Cause(blame=finding.result.blame)
+        with self._lock:
+            alike = [each for (seen, _), each in self._findings.items() if seen == symptom]
+        if earlier := next((each for each in alike if finding.known or not each.known), None):
+            return earlier.cause
+        # A known finding needs only a general cause, which makes the same fault known in other ops too.
+        return causes.find(self.pool, finding.reproducer, finding.result, only_general=bool(finding.known))
 
 
 def _labelled(reproducer: Reproducer, result: Result) -> Result:

@@ -23,8 +23,7 @@ _LARGE_SIZES = (1, 2, 3, 5, 8, 16, 17, 32, 33, 64, 100, 129, 257, 1024, 4097, 32
 class Operands(Builder):
     def __init__(self, dice: Dice, variant: Variant) -> None:
         super().__init__(dice)
-        self.variant, self.is_in_range = variant, True
-        """Whether every index is in range. TensorFlow raises for one that is not."""
+        self.variant = variant
 
     def first(self, _: None) -> Value:
         shape, variant = self._first_shape(), self.variant
@@ -119,18 +118,21 @@ class Operands(Builder):
 
     def start(self, last: int) -> Value:
         """Return where a window starts, which is up to `last` unless it sticks out."""
-        start = self.dice.between(0, last)
+        dtype = self._index_dtype()
+        start = self.dice.between(0, min(last, int(np.iinfo(dtype).max)))
         if self.dice.chance(0.3) and not (self.variant.is_differentiated or self.variant.is_selected):
             start, self.is_in_range = self.dice.pick((-2, -1, last + 1, last + 3, last + 200)), False
         if self.dice.chance(0.75):
-            return self._as_index(np.asarray(start))
+            return self._as_index(np.asarray(start), dtype)
         shift = self.dice.between(-3, 3)
         shifted: Value = self.given(np.asarray(start - shift, np.int32)) + shift
         return shifted
 
     def indices(self, count: int, size: int, *, are_distinct: bool = False) -> Value:
         """Return `count` indices below `size`. Compilers have rewrites for those that are evenly spaced."""
-        dice = self.dice
+        dice, dtype = self.dice, self._index_dtype()
+        # On a long axis a narrow dtype reaches only the first positions.
+        size = min(size, int(np.iinfo(dtype).max) + 1)
         stride = dice.pick((1, 1, -1, 2) if are_distinct else (1, 1, -1, 2, 0))
         positions = dice.between(0, size - 1) + stride * np.arange(count)
         if dice.chance(0.15):
@@ -139,9 +141,12 @@ class Operands(Builder):
             positions = positions - positions.min() + dice.between(0, size - 1 - abs(stride) * (count - 1))
         else:
             positions = dice.rng.choice(size, count, replace=not are_distinct)
-        return self._as_index(positions)
+        return self._as_index(positions, dtype)
 
-    def _as_index(self, positions: Array) -> Value:
-        """Pass the positions as int32, or now and then in another integer dtype that holds them."""
-        narrowed = positions.astype(self.dice.weighted(_INDEX_DTYPES))
+    def _index_dtype(self) -> str:
+        return self.dice.weighted(_INDEX_DTYPES)
+
+    def _as_index(self, positions: Array, dtype: str) -> Value:
+        """Pass the positions in this dtype, or as int32 if it does not hold them."""
+        narrowed = positions.astype(dtype)
         return self.passed(narrowed if (narrowed == positions).all() else positions.astype(np.int32))

@@ -117,7 +117,7 @@ def built(recipe: Recipe) -> Generated:
         # The frameworks do not define the gradient at an index that is out of range.
         mode="reverse" if variant.is_differentiated and builder.is_in_range and whole.is_differentiable else None,
         sharded=variant.sharded,
-        only_in=None if builder.is_in_range and _suits_tensorflow(whole.program) else "jax",
+        only_in=whole.only_in if _suits_tensorflow(whole.program) else "jax",
     )
 
 
