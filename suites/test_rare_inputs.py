@@ -38,11 +38,6 @@ def log_of_the_largest_complex_number(xp, x, y):
     return xp.xlogy(x, y)
 
 
-@jc.case(args=(np.complex128([-0.21005495364342464 - 3.9129531866466793j, 4]),), checks="values", frameworks="jax")
-def root_whose_roundings_add_up(xp, x):
-    return xp.sqrt(x)
-
-
 @jc.case(args=(np.float16([0.3525, 2]), np.float16([7.965, 3])), checks="values")
 def betaln_near_its_zero(xp, a, b):
     return xp.betaln(a, b)
@@ -51,3 +46,32 @@ def betaln_near_its_zero(xp, a, b):
 @jc.case(args=(np.float32([1.50777e-11, 2]), np.float32([1.28753e-11, 3])), checks="gradients", frameworks="jax")
 def kl_div_of_tiny_neighbours(xp, x, y):
     return xp.kl_div(x, y)
+
+
+@jc.case(args=(np.complex64([-31.95 + 0.005j, 2]), np.complex64([25.13 + 28.83j, 3])), checks="values")
+def complex_power_of_unequal_factors(xp, a, b):
+    return a**b
+
+
+@jc.case(args=(np.complex64([5e29, 2]), np.complex64([3.3e38 + 2.2e38j, 3])), checks="values")
+def quotient_by_the_largest_complex_number(xp, a, b):
+    return a / b
+
+
+@jc.case(args=(np.float32([-76.98254, 1]), np.float32([-67.06767, 2])), checks="gradients", frameworks="jax")
+def logaddexp_of_large_numbers(xp, a, b):
+    return xp.logaddexp(a, b)
+
+
+def just_over_budget(function, x, framework):
+    """A case's budget has a margin that the catalogue's lacks, so it needs a tolerance to show such a fault."""
+    tolerance = jc.tolerance(rtol=2.0**-52, atol=0, reason="it shows an error that is just over the op's budget")
+    return jc.case(
+        function, args=(np.resize([x, 0.25], 32),), checks="values", frameworks=framework, tolerance=tolerance
+    )
+
+
+erfc_just_below_one = just_over_budget(lambda xp, x: xp.erfc(x), 0.887837504776809, "tf")
+root_whose_roundings_add_up = just_over_budget(
+    lambda xp, x: xp.sqrt(x), -0.21005495364342464 - 3.9129531866466793j, "jax"
+)

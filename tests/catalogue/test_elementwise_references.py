@@ -58,6 +58,11 @@ def test_a_complex_function_keeps_a_small_argument(name, z):
     assert reference(name, z) == pytest.approx(complex(getattr(mpmath, name)(z)), rel=1e-15, abs=0)
 
 
+def test_a_reference_is_right_where_its_library_is_not():
+    assert reference("pow", [-np.inf], [-(2.0**63)]).tolist() == [0]
+    assert reference("zeta", [1 + 2.0**-52], [2.0**-52]) == pytest.approx([2.0**53], rel=1e-14)
+
+
 def test_reducing_precision_is_a_round_trip_through_the_narrower_dtype():
     (x,) = drawn(CATALOGUE["reduce_precision"], FLOAT32)
     ties = np.float32([1 + 2**-8, 1 + 3 * 2**-8])

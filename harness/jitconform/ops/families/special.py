@@ -41,9 +41,14 @@ def _budget(
 
 
 def _hurwitz(s: Any, q: Array) -> Array:
-    """Compute the Hurwitz zeta function. SciPy returns NaN where the first term underflows, so use that term there."""
-    values = scipy.special.zeta(s, np.where(q > 0, q, np.nan))
-    return np.asarray(np.where(np.isnan(values) & (s > 1) & (q > 0), q**-s, values))
+    """Compute the Hurwitz zeta function. SciPy returns NaN where the first term underflows, so use that term there.
+
+    Below q = 1 the first term is added apart, since SciPy ends the sum once a term is small beside it.
+    """
+    positive = np.where(q > 0, q, np.nan)
+    first = positive**-s
+    values = scipy.special.zeta(s, positive + (q < 1)) + np.where(q < 1, first, 0)
+    return np.asarray(np.where(np.isnan(values) & (s > 1), first, values))
 
 
 def _zeta_budget(applied: Application) -> Array:

@@ -47,6 +47,8 @@ def _pow(x1: Array, x2: Array) -> Array:
     # For a scalar exponent of 0.5 NumPy takes a square root, which differs at -0 and -inf. Broadcasting avoids that.
     base, exponent = (x.flatten() for x in np.broadcast_arrays(x1, x2))
     powers = np.power(base, exponent if dtypes.is_inexact(x2.dtype) else np.maximum(exponent, 0))
+    if dtypes.is_float(x1.dtype):  # glibc's long double power makes -inf ** -(2**63) infinite.
+        powers = np.where((base == -np.inf) & (exponent == -(2.0**63)), 0, powers)
     return np.reshape(powers, np.broadcast_shapes(x1.shape, x2.shape))
 
 
