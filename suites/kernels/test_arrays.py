@@ -109,6 +109,13 @@ pooling = [
     of_a_pool("MaxPool3DGradGrad", VOLUMES, VOLUMES, **CUBE),
 ]
 
+ONE = jc.floats(1, 2, 3, 1)
+# In this one window, the maximum comes after a value that is the same in bfloat16, or after one that is not.
+pool_of_close_values = {
+    name: of_a_pool("MaxPoolGradGrad", np.float32([1, top, 0, 0, 0, 0]).reshape(ONE.shape), ONE, **WINDOW)
+    for name, top in (("tied_in_bfloat16", 1.001), ("apart_in_bfloat16", 1.01))
+}
+
 # The later results are scratch space, which each device fills in its own way.
 NORM = {"x": IMAGES, "scale": CHANNELS, "is_training": False}
 normalising = [

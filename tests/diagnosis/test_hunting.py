@@ -10,7 +10,6 @@ import pytest
 from jitconform.diagnosis import cause as causes
 from jitconform.diagnosis.cause import Cause
 from jitconform.diagnosis.hunt import case_file
-from jitconform.diagnosis.hunt.builder import Generated
 from jitconform.diagnosis.hunt.findings import Finding, Knowledge, Topic
 from jitconform.diagnosis.hunt.generator import generate
 from jitconform.diagnosis.hunt.hunter import Hunter
@@ -19,9 +18,8 @@ from jitconform.diagnosis.hunt.steered.corpus import Corpus
 from jitconform.diagnosis.reproducer import Reproducer
 from jitconform.ledger.ledger import Entry, Ledger
 from jitconform.model import dtypes
-from jitconform.model.arguments import Arguments
 from jitconform.model.depth import Depth
-from jitconform.model.faults import Blame, Element, Fault, Kind
+from jitconform.model.faults import Blame, Kind
 from jitconform.model.result import Outcome, Result, divergence
 from jitconform.oracle.evaluation import values_of
 from jitconform.program.recorder import record
@@ -141,26 +139,3 @@ def test_a_failure_is_not_lost_if_the_hunt_ends_while_its_cause_is_sought(monkey
         for seed in range(40):
             hunter.pursue(PlantedCompiler(), (seed,))
     assert hunter.unfinished == {(seed,)} and not hunter.groups
-
-
-@pytest.mark.parametrize(("blame", "findings"), [(Blame.OP, 0), (Blame.COMPILATION, 1)])
-def test_two_ops_that_are_right_alone_and_alike_eagerly_are_no_finding(monkeypatch, blame, findings):
-    x = np.float32([-20])
-    program = record(lambda xp, x: (y := xp.elu(x)) ** y, Arguments.of([x], {}))
-    fault = Fault(Kind.NAN_DROPPED, worst=Element("result", (0,), (), "-1", "nan", "-1"), blame=blame)
-
-    class Rounding(PlantedCompiler):
-        def call(self, function, argument):
-            if function is generated_from:
-                return Generated(program, {"x": x})
-            is_whole = argument.program.ops == ["elu", "pow"]
-            return (
-                Result(Outcome.DIVERGES, faults=(fault,), worst=fault.worst, blame=blame)
-                if is_whole
-                else Result(Outcome.CONFORMS)
-            )
-
-    monkeypatch.setattr(causes, "find", lambda *_, **__: Cause(passes=("planted",)))
-    hunter = Hunter(None, ["jax"], Knowledge(), Corpus(0))
-    hunter.pursue(Rounding(), (0,))
-    assert len(hunter.groups) == findings and not hunter.mishaps

@@ -12,6 +12,7 @@ RESULTS = {
     "overflow in the result too": (lambda xp, x: xp.exp(x) * 2, [1e4], [np.inf], [5]),
     "an addend absorbed": (lambda xp, x: (x + 1e8) - 1e8, [1e-30], [1e-30], [1e3]),
     "constants folded": (lambda xp, x: (x + 0.1) + 0.2, [-0.06759653], [0.23240349], [0.232404]),
+    "an exponent that rounds to -1": (lambda xp, x: (y := xp.elu(x)) ** y, [-20, -2], [-1, np.nan], [-1, -1]),
     "round constants": (lambda xp, x: (x + 1) + 0.5, [2], [3.5], [3.5000002]),
     "an open value's class": (lambda xp, x: xp.isnan(xp.digamma(x)).astype("float32"), [0, 1], [1, 0], [1, 1]),
     "an open integer": (lambda xp, x: (x.astype("int32") > 2147483600).astype("float32"), [1e30, 1], [1, 0], [1, 1]),

@@ -72,11 +72,15 @@ def eager_wrong(comparison: Comparison, left_open: dict[str, dict[str, Mask]]) -
 
 
 def could_be_a_coincidence(c: Comparison) -> bool:
-    """Return whether a wrong element is not finite, as after a division by a difference that rounds to zero.
+    """Return whether a wrong element is not finite, or is a number where NaN is right, also eagerly.
 
-    More noise makes such a coincidence rarer, so only more runs can find it.
+    The first follows a division by a difference that rounds to zero, and the second a negative number to a power that
+    rounds to a whole number. More noise makes such a coincidence rarer, so only more runs can find it.
     """
-    return dtypes.is_inexact(c.band.dtype) and bool((c.wrong & ~np.isfinite(c.got)).any())
+    if not dtypes.is_inexact(c.band.dtype):
+        return False
+    lost_nan = np.isnan(c.band.right) & (c.eager is None or np.isfinite(c.eager))
+    return bool((c.wrong & (~np.isfinite(c.got) | lost_nan)).any())
 
 
 def tests_for_equality(step: Step) -> bool:

@@ -158,8 +158,6 @@ class Hunter:
             if (candidate := earlier(reproducer, judge)) and (found := judge(candidate)).outcome in FAILURES:
                 reproducer, result = candidate, found
         first = Finding(seed, *shrunk(reproducer, result, OF_PROGRAMS))
-        if _is_ill_conditioned(first):
-            return
         with self._lock:
             self._seeds.setdefault(key := (first.symptom, first.result.dtype), []).append(seed)
             if len(self._seeds[key]) > 1:
@@ -193,15 +191,6 @@ def _labelled(reproducer: Reproducer, result: Result) -> Result:
     steps = [step for step in reproducer.program.all_steps if isinstance(step.op, Op)]
     dtype = steps[0].tested if steps else reproducer.program.outputs[0].dtype
     return replace(reproducer.cell.labelled(result), dtype=dtype.name)
-
-
-def _is_ill_conditioned(finding: Finding) -> bool:
-    """Return whether two ops are each right alone, and give the same wrong value together when run one by one.
-
-    The first op has then rounded onto a jump of the second, as in `y ** y` where `y` rounds to -1.
-    """
-    result, is_gradient = finding.result, bool(finding.reproducer.cell.mode)
-    return len(finding.program.ops) == 2 and result.blame is Blame.OP and bool(result.worst) and not is_gradient
 
 
 def _undifferentiated(reproducer: Reproducer, _: Any) -> Reproducer | None:
