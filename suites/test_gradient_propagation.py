@@ -128,4 +128,4 @@ def the_truth_of_the_attribute_passes_for_uncompiled_derivatives(backend):
     gradients=("reverse", "forward", "reverse-reverse", "forward-reverse"),
 )
 def compiled_derivatives_match_the_reference(xp, x, weights):
-    return xp.tanh(x @ weights)
+    return xp.sin(x @ weights)
