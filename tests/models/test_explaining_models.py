@@ -53,7 +53,7 @@ class Counting(keras.layers.Layer):
         return x * (1 + 1e-4 * Counting.calls)
 
 def counting():
-    return keras.Sequential([keras.Input((3,)), Counting()])
+    return keras.Sequential([keras.Input((3,)), keras.layers.Dense(3), Counting(), keras.layers.ReLU()])
 
 def averaging():
     return keras.Sequential([keras.Input((None, 2)), Length()])
@@ -110,6 +110,13 @@ def test_a_script_fails_until_the_model_is_mended(failed, model, check):
         run(failure)
     os.environ["MENDED"] = "1"
     run(failure)
+
+
+def test_frozen_state_is_put_in_its_layer(failed):
+    result = failed("explained_layers:counting").result
+    (first,) = result.wrong_piece
+    assert result.kinds == ("frozen-state",) and first.op == "Counting"
+    assert first.place.file.endswith("explained_layers.py") and "counting" in first.place.scope
 
 
 @pytest.mark.parametrize(("optimizer", "has_the_fault"), [("adam", True), ("rmsprop", True), ("sgd", False)])

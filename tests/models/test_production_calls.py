@@ -224,16 +224,16 @@ def test_the_layers_before_a_miscompile_are_within_budget_and_later_ones_have_no
     assert (d.error, d.wrong) == (None, 0)
 
 
-@pytest.mark.parametrize(("small", "measured"), [(0, ["net/a", "net/b", "net/c", "net/d"]), (pieces._SMALL, [""])])
-def test_measuring_the_layers_adds_no_compile_and_changes_nothing_else(checked, monkeypatch, small, measured):
+@pytest.mark.parametrize("small", [0, pieces._SMALL], ids=["large", "small"])
+def test_measuring_the_layers_changes_nothing_else_and_costs_a_large_model_no_compile(checked, monkeypatch, small):
     monkeypatch.setattr(pieces, "_SMALL", small)
     monkeypatch.setattr("jitconform.checks.variations.trials", lambda first: ())
     monkeypatch.setattr(pieces, "_cut_run", compiles := mock.Mock(wraps=pieces._cut_run))
     result = checked(model := stack())
-    assert result.ok and [each.name for each in result.layers if each.error] == measured
-    assert compiles.call_count == (not small)
+    assert result.ok and [each.name for each in result.layers if each.error] == [f"net/{name}" for name in "abcd"]
+    assert compiles.call_count == 1
     monkeypatch.setattr("jitconform.checks.layers.collecting", lambda: nullcontext([]))
-    assert replace(checked(model), layers=result.layers) == result and compiles.call_count == 2 * (not small)
+    assert replace(checked(model), layers=result.layers) == result and compiles.call_count == (1 if small else 2)
 
 
 def test_the_workaround_for_adam_works_in_the_step_that_fit_takes(checked):

@@ -252,3 +252,12 @@ def test_an_error_is_drawn_past_its_budget_only_in_the_wrong_layer(opened):
     tracks = page.locator(".track").all()
     boxes = [(track.locator(".error").bounding_box(), track.locator(".budget").bounding_box()) for track in tracks]
     assert [error["x"] > budget["x"] + budget["width"] for error, budget in boxes] == [False, True]
+
+
+@pytest.mark.parametrize(("kind", "causes"), [(Kind.FROZEN_STATE, 1), (Kind.INACCURATE, 2)])
+def test_state_that_both_backends_freeze_is_one_cause_in_one_layer(kind, causes):
+    own = {"blame": Blame.TRACING, "message": "it differs"}
+    in_tf = check("diverges", faults=(Fault(Kind.FROZEN_STATE),), wrong_piece=(PieceOp("Mine", OWN),), **own)
+    in_jax = check("diverges", framework="jax", faults=(Fault(kind),), **own)
+    sections = summarised(run(in_tf, in_jax)).failures
+    assert len(sections) == causes and "your layer `mine`" in sections[0].lines[0].text

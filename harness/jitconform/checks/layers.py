@@ -1,4 +1,4 @@
-"""The error and the budget of each layer of a model, from comparisons that its check makes anyway."""
+"""The error and the budget of each layer of a model, from the comparisons of its pieces."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -50,6 +50,13 @@ def collecting() -> Iterator[list[PieceErrors]]:
         yield runs
     finally:
         _runs.reset(token)
+
+
+def are_shown_for_a_pass(trial: Trial) -> bool:
+    """Whether this is a model's first call of inference. Looking up its layers reads the whole graph, so no other
+    passing call has them."""
+    is_inference = trial.cell.check == "values" and trial.case.name != "training"
+    return _runs.get() is not None and is_inference and not trial.resized
 
 
 class MeasuringJudge(PieceJudge):

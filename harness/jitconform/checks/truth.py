@@ -10,7 +10,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from jitconform.checks import pieces
+from jitconform.checks import layers, pieces
 from jitconform.checks.references import Reference
 from jitconform.checks.trial import Trial
 from jitconform.model import dtypes
@@ -64,15 +64,17 @@ def compare(
     whole = cache(partial(as_a_whole, trial, got, eager, variables, reference))
     if reference or not pieces.are_possible(trial):
         return whole()
-    if is_small := not pieces.are_needed(trial):
-        comparisons = whole().comparisons
-        if any_wrong(comparisons) or is_sharp(comparisons, trial.demands):
-            return whole()
+    is_small = not pieces.are_needed(trial)
+    if is_small and any_wrong(whole().comparisons):
+        return whole()
+    passes_whole = is_small and is_sharp(whole().comparisons, trial.demands)
+    if passes_whole and not layers.are_shown_for_a_pass(trial):
+        return whole()
     signs = {path: _differ_in_sign(array, eager.get(path)) for path, array in got.items()}
     judged = pieces.judge(trial, got, eager, variables, signs)
     if isinstance(judged, pieces.Failed):
         return _with_a_wrong_piece(trial, judged, whole)
-    if not judged or (is_small and not judged.cuts):
+    if not judged or passes_whole or (is_small and not judged.cuts):
         return whole()
     compared = _in_pieces(trial, judged, None if pieces.are_the_only_way(got) else whole)
     return compared if not is_small or is_sharp([*compared.comparisons, *compared.cuts], trial.demands) else whole()

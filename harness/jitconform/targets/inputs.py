@@ -183,9 +183,8 @@ def _overridden(inputs: Sequence[Input], overrides: InputOverrides) -> list[Inpu
         elif each.name in shapes:
             _require_fit(changed := replace(changed, shape=shapes[each.name]), shapes[each.name], each)
         if changed.shape is None:
-            raise InputError(
-                f"the shape of {each.name} is not known; give --shape {each.name}=8,16 or --inputs FILE.npz"
-            )
+            advice = f"give --shape {each.name}=8,16 or --inputs FILE.npz, or inputs= in check_backends"
+            raise InputError(f"the shape of {each.name} is not known; {advice}")
         found.append(changed)
     return found
 
@@ -214,12 +213,12 @@ def _converted(name: str, array: Array, dtype: DType | None) -> Array:
     if dtype is None:
         dtype = np.dtype(np.float32) if is_text else array.dtype
     if is_text != (dtypes.kind(dtype) == "string"):
-        raise InputError(f"--inputs: {name} takes {dtypes.name(dtype)}, and not {dtypes.name(array.dtype)}")
+        raise InputError(f"the input {name} takes {dtypes.name(dtype)}, and not {dtypes.name(array.dtype)}")
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         converted = array.astype(dtype)
     may_round = is_text or dtype.kind == "c" or (dtypes.is_float(dtype) and array.dtype.kind != "c")
     if not may_round and (changed := converted != array).any():
-        raise InputError(f"--inputs: {name} takes {dtype}, which cannot hold its value {array[changed].flat[0]}")
+        raise InputError(f"the input {name} takes {dtype}, which cannot hold its value {array[changed].flat[0]}")
     return converted
 
 

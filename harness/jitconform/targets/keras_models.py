@@ -94,7 +94,8 @@ class KerasModel:
         try:
             pure = self._pure(job, name, export)
         except Unsuitable as reason:
-            advice = "give labels that suit the loss, as the array `labels` of --inputs"
+            option = "labels=" if job.target.pickled else "the array `labels` of --inputs"
+            advice = f"give labels that suit the loss, as {option}"
             return Gap(Caveat.NOT_CHECKED, Effect.NO_VERDICT, str(reason), advice)
         options: dict[str, Any] = {"args": [values_of(pure.data)]}
         if name == TRAINING:

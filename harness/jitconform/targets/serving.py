@@ -22,7 +22,7 @@ from jitconform.diagnosis.locating import invalid_inputs, repeated_ids
 from jitconform.model import dtypes, loading
 from jitconform.model.case import Case, Cell, Function
 from jitconform.model.errors import CouldNotRun, InputError
-from jitconform.model.faults import Blame
+from jitconform.model.faults import Blame, Kind
 from jitconform.model.findings import InvalidInput, LayerError
 from jitconform.model.gaps import Caveat, Effect, Gap, Note
 from jitconform.model.policy import Policy
@@ -92,12 +92,10 @@ def judged(
         result = locating.examine(trial, run, judgement)
         if (case.name, cell.framework) == ("training", "tf"):
             result = repeated_ids.examined(trial, result)
-        elif cell.framework == "tf" and result.blame is Blame.TRACING and result.worst and loaded(job).offer.is_keras:
+        elif cell.framework == "tf" and _traces_other_values(result) and loaded(job).offer.is_keras:
             model: Any = loaded(job)
             result = replace(result, wrong_piece=model.changed_by_tracing(trial))
-        # Looking up the layers reads the whole graph, so a pass has them only for the first call of inference.
-        is_inference = cell.check == "values" and case.name != "training" and not trial.resized
-        if judgement.comparisons and (is_inference or not result.ok):
+        if judgement.comparisons and (layers.are_shown_for_a_pass(trial) or not result.ok):
             with suppress(Unimportable):
                 result = replace(result, layers=_layers(job, trial, judgement, result, in_pieces))
         in_pieces.clear()
@@ -121,6 +119,10 @@ def judged(
     return result.with_gaps(*_refused(cell, result)).with_places(loaded(job).named)
 
 
+def _traces_other_values(result: Result) -> bool:
+    return result.blame is Blame.TRACING and bool(result.worst or Kind.FROZEN_STATE in result.kinds)
+
+
 def on_invalid_inputs(job: Job, outline: Cell, passed: Result) -> tuple[InvalidInput, ...]:
     """Measure what XLA changes on invalid inputs, after the cell has passed."""
     cell = cell_of(job, outline)
@@ -137,7 +139,8 @@ def _layers(
     """Use the first run in pieces that agrees with the verdict. A NaN in an unselected branch is no failure."""
     is_wrong = not result.ok and any(c.wrong.any() for c in judgement.comparisons)
     fitting = [run for run in runs if run.trial is trial and run.is_wrong == is_wrong]
-    run = fitting[0] if fitting and (is_wrong or judgement.compared.cuts) else None
+    is_shown = is_wrong or judgement.compared.cuts or layers.are_shown_for_a_pass(trial)
+    run = fitting[0] if fitting and is_shown else None
     return layers.in_order(trial, run, judgement.comparisons, loaded(job).layer_of, small=not pieces.are_needed(trial))
 
 

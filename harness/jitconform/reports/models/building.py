@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from jitconform.model.faults import Kind
 from jitconform.model.result import FAILURES, Outcome, Result
 from jitconform.model.wording import counted, duration, listed, megabytes, sharpness, spread
 from jitconform.reports.model_verdict import is_qualified, verdict
@@ -55,7 +56,7 @@ def _with_first_cause(results: Sequence[Result]) -> list[Result]:
 
     Once a layer differs, all that follows does too. A training step may then be located in Keras's own loss.
     """
-    ordered = naming.in_order(results)
+    ordered = _with_the_frozen_layer(naming.in_order(results))
     first = next((r.first_difference for r in ordered if r.case == "inference" and r.first_difference), None)
 
     def is_in_a_library(result: Result) -> bool:
@@ -63,6 +64,12 @@ def _with_first_cause(results: Sequence[Result]) -> list[Result]:
         return bool(place and place.in_library)
 
     return [replace(r, first_difference=first) if first and is_in_a_library(r) else r for r in ordered]
+
+
+def _with_the_frozen_layer(results: Sequence[Result]) -> list[Result]:
+    """Python state is located only under TensorFlow. Where JAX freezes state in the same case, name that layer too."""
+    layers = {r.case: r.wrong_piece for r in results if Kind.FROZEN_STATE in r.kinds and r.wrong_piece}
+    return [replace(r, wrong_piece=layers.get(r.case, ())) if Kind.FROZEN_STATE in r.kinds else r for r in results]
 
 
 def _tone(record: RunRecord, model: CheckedModel) -> Tone:
