@@ -8,12 +8,13 @@ from ..frameworks import jax, jnp, lax, tf
 
 pytestmark = [pytest.mark.jit_depth("default"), pytest.mark.jit_depth("full", dtypes=("float16", "float64"))]
 
+# With few channels, or weights that saturate the tanh, some seeds leave the bfloat16 gradients too coarse to judge.
 PARAMS = {
-    "first": jc.floats(3, 3, 2, 4, scale=0.3),
-    "second": jc.floats(2, 2, 4, 6, scale=0.3),
-    "classes": jc.floats(6, 5, scale=0.5),
+    "first": jc.floats(3, 3, 2, 8, scale=0.2),
+    "second": jc.floats(2, 2, 8, 16, scale=0.1),
+    "classes": jc.floats(16, 3, scale=0.5),
 }
-ARGS = (PARAMS, jc.floats(2, 8, 8, 2))
+ARGS = (PARAMS, jc.floats(2, 6, 6, 2))
 
 
 @jc.case(args=ARGS)
