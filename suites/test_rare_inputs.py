@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 
 import jitconform as jc
 
@@ -41,6 +42,11 @@ def log_of_the_largest_complex_number(xp, x, y):
 @jc.case(args=(np.float16([0.3525, 2]), np.float16([7.965, 3])), checks="values")
 def betaln_near_its_zero(xp, a, b):
     return xp.betaln(a, b)
+
+
+@jc.case(args=(np.array([5.62e-30, 2], bfloat16), np.array([4.89e-28, 3], bfloat16)), checks="values", frameworks="jax")
+def beta_of_two_tiny_operands(xp, a, b):
+    return xp.beta(a, b)
 
 
 @jc.case(args=(np.float32([1.50777e-11, 2]), np.float32([1.28753e-11, 3])), checks="gradients", frameworks="jax")
