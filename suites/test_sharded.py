@@ -108,6 +108,7 @@ narrow_indices = {
     "gradient_of_a_gather": by_rows(
         lambda xp, x, at: xp.take(x, at, 3), jc.floats(1, 1, 1, 1), np.int8([0, 0]), checks="gradients", marks=FULL
     ),
+    "gradient_of_a_sort": by_rows(lambda xp, x: xp.sort(x, axis=1), jc.floats(5, 3), checks="gradients", marks=FULL),
 }
 
 cropped_with_holes = {

@@ -16,6 +16,8 @@ RESULTS = {
     "round constants": (lambda xp, x: (x + 1) + 0.5, [2], [3.5], [3.5000002]),
     "an open value's class": (lambda xp, x: xp.isnan(xp.digamma(x)).astype("float32"), [0, 1], [1, 0], [1, 1]),
     "an open integer": (lambda xp, x: (x.astype("int32") > 2147483600).astype("float32"), [1e30, 1], [1, 0], [1, 1]),
+    "an open integer power": (lambda xp, x: (2 ** x.astype("int32") == 1).astype("float32"), [64, 3], [1, 0], [1, 1]),
+    "many zeros of either sign": (lambda xp, x: xp.top_k(x, 999)[0], [-0.0, 0] * 500, [0] * 999, [0] * 998 + [1]),
     "a product left unflushed": (lambda xp, x: x[::2] / 8 + x[1::2] / 8, [-2e-38, 2e-38, 0, 0], [-0.0, 0], [0, -0.0]),
 }
 

@@ -351,7 +351,7 @@ class Calculator:
         drawn = self.rng.integers(-(2**62), 2**62, like.shape) >> self.rng.integers(0, 64, like.shape)
         if dtypes.kind(like.dtype) != "integer":
             return np.asarray(drawn).astype(like.dtype)
-        # A conversion or a division whose result is unspecified most often gives the minimum, the maximum, 0 or -1.
+        # An unspecified conversion, quotient or power is most often the minimum, the maximum, 0, 1 or -1.
         limits = ml_dtypes.iinfo(like.dtype)
-        ends = self.rng.choice(np.array([limits.min, limits.max, 0, max(limits.min, -1)], like.dtype), like.shape)
+        ends = self.rng.choice(np.array([limits.min, limits.max, 0, 1, max(limits.min, -1)], like.dtype), like.shape)
         return np.where(self._signs(like.shape) > 0, ends, np.asarray(drawn).astype(like.dtype))

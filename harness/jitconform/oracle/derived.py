@@ -173,7 +173,8 @@ class DerivedOracle:
             s = spreads[c.path]
             # Noise this large moves all elements by about the same amount, so each gets at least the median.
             budget = c.band.budget + MARGIN * np.maximum(s.size, median(s.size))
-            wider = replace(c.band, budget=budget, unsettled=c.band.unsettled | s.unsettled)
+            # More noise says nothing of a zero's sign. Where that is left to chance, only more runs show it.
+            wider = replace(c.band, budget=budget, unsettled=c.band.unsettled | s.unsettled, signed=False)
             return int(np.count_nonzero(c.wrong & wider.rejects(c.got)))
 
         # Two runs miss about a quarter of the discontinuities. Among many elements that fraction varies little, so it
