@@ -67,6 +67,11 @@ def repeat_in_a_scan(xp, first, xs):
     return xp.scan(lambda carry, x: xp.repeat(carry, 2, 0)[1:] * x, first, xs)
 
 
+@jc.case(args=(np.True_, np.ones((1, 5), np.float32)), checks="gradients")
+def repeat_in_the_other_branch(xp, first, x):
+    return xp.cond(first, lambda y: y, lambda y: xp.repeat(y, 2, 1)[:, 2:7], x)
+
+
 def widen(xp, pixel, kernel):
     return xp.conv2d(pixel, kernel)
 
