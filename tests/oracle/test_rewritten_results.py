@@ -7,6 +7,12 @@ from jitconform.model.arguments import Arguments
 from jitconform.oracle.derived import DerivedOracle
 from jitconform.program.derivatives import DifferentiatingRecorder
 
+
+def whole_power(x):
+    whole = x.astype("int32").astype("float32")
+    return whole**whole
+
+
 RESULTS = {
     "overflow in the higher precision": (lambda xp, x: xp.log(xp.exp(x)), [1e4, 2], [1e4, 2], [1e4, 2.001]),
     "overflow in the result too": (lambda xp, x: xp.exp(x) * 2, [1e4], [np.inf], [5]),
@@ -17,6 +23,7 @@ RESULTS = {
     "an open value's class": (lambda xp, x: xp.isnan(xp.digamma(x)).astype("float32"), [0, 1], [1, 0], [1, 1]),
     "an open integer": (lambda xp, x: (x.astype("int32") > 2147483600).astype("float32"), [1e30, 1], [1, 0], [1, 1]),
     "an open integer power": (lambda xp, x: (2 ** x.astype("int32") == 1).astype("float32"), [64, 3], [1, 0], [1, 1]),
+    "a zero over an open value": (lambda xp, x: 0 / (x - whole_power(x)), [3e38, 1.5], [-0.0, 0], [-0.0, -0.0]),
     "many zeros of either sign": (lambda xp, x: xp.top_k(x, 999)[0], [-0.0, 0] * 500, [0] * 999, [0] * 998 + [1]),
     "a product left unflushed": (lambda xp, x: x[::2] / 8 + x[1::2] / 8, [-2e-38, 2e-38, 0, 0], [-0.0, 0], [0, -0.0]),
 }

@@ -132,7 +132,7 @@ class DerivedOracle:
             if rule == excuses.KINK:
                 masks[rule] = {path: size > 0 for path, size in self._kink_ranges.items()}
                 continue
-            for _ in range(4 if self._is_large else 48):
+            for _ in range(self._scrambled_runs):
                 for path, value in self._evaluate(replace(self.base, scramble=rule)).outputs.items():
                     masks[rule][path] |= differ(value, exact.outputs[path])
         return masks
@@ -191,6 +191,10 @@ class DerivedOracle:
     def _not_settled_by(self, compared: list[Comparison]) -> dict[str, dict[str, Mask]]:
         """Return only the open elements that are wrong. An element that has the other function's value is right."""
         return {rule: {c.path: masks[c.path] & c.wrong for c in compared} for rule, masks in self.open_elements.items()}
+
+    @property
+    def _scrambled_runs(self) -> int:
+        return 4 if self._is_large else 48
 
     @cached_property
     def _is_large(self) -> bool:
@@ -372,15 +376,16 @@ class DerivedOracle:
         return [c.leaving_out(c.wrong & unknown[c.path]) for c in compared]
 
     def _excuse_zeros(self, compared: list[Comparison]) -> list[Comparison]:
-        """Excuse a zero whose sign depends on which subnormals were flushed on the way to it."""
-        for _ in range(16):
+        """Excuse a zero whose sign depends on which subnormals were flushed on the way to it, or on an open value."""
+        ways = [(rules.SUBNORMALS, Arithmetic(flush_at_random=True))] * 16
+        for name in sorted(self._exact.open_rules - {excuses.KINK}):
+            ways += [(rules.RULES[name], Arithmetic(scramble=name))] * self._scrambled_runs
+        for rule, arithmetic in ways:
             zeros = {c.path: c.wrong & (c.got == 0) & (c.band.right == 0) for c in compared}
             if not any(mask.any() for mask in zeros.values()):
                 break
-            run = self._evaluate(Arithmetic(flush_at_random=True)).outputs
-            compared = [
-                c.excusing(rules.SUBNORMALS, zeros[c.path] & excuses.flushes_to(run[c.path], c)) for c in compared
-            ]
+            run = self._evaluate(arithmetic).outputs
+            compared = [c.excusing(rule, zeros[c.path] & excuses.flushes_to(run[c.path], c)) for c in compared]
         return compared
 
 
