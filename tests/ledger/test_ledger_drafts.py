@@ -1,5 +1,7 @@
 """`jitconform ledger` writes entries that cover what failed and no more, once they are given a reason."""
 
+import subprocess
+import sys
 from dataclasses import replace
 from math import inf, nan
 
@@ -163,3 +165,35 @@ def test_a_draft_for_a_few_misplaced_elements_is_not_tied_to_their_inputs(tmp_pa
     ledger = ledger_of(with_reasons(text), tmp_path)
     assert ledger.cover(misplaced(1.3)) and not ledger.cover(misplaced(1.3, 50)) and "almost any" not in text
     assert "almost any" in drafts.draft([misplaced(-0.6, 100)], VERSIONS, Ledger())[0]
+
+
+SPOILED = """
+import os
+
+import jax.numpy as jnp
+import numpy as np
+
+import jitconform as jc
+
+X = np.float32([0, 1, 1, 0.5])
+spoil = {"swapped": jnp.flip, "zeros": jnp.zeros_like, "doubled": lambda y: 2 * y, "negated": lambda y: 0 - y}
+how = {"jax": lambda x: spoil[os.environ["FAULT"]](x), "reference": lambda x: x, "checks": "values"}
+fixed = jc.case(args=(X,), **how)
+drawn = jc.case(args=(jc.floats(4),), dtypes="float32", **how)
+"""
+
+
+def test_a_draft_for_fixed_inputs_pins_the_wrong_answer(tmp_path, monkeypatch):
+    def results(fault):
+        monkeypatch.setenv("FAULT", fault)
+        command = [sys.executable, "-m", "pytest", "--jit-json=r.json", "--jit-framework=jax", "--jit-device=cpu"]
+        assert subprocess.run(command, cwd=tmp_path, capture_output=True).returncode == 1
+        return {result.case: result for result in results_file.read(tmp_path / "r.json").results}
+
+    (tmp_path / "test_spoiled.py").write_text(SPOILED)
+    seen = results("swapped")
+    assert "gives" not in drafts.draft([seen["drawn"]], VERSIONS, Ledger())[0]
+    (tmp_path / "ours.toml").write_text(with_reasons(*drafts.draft([seen["fixed"]], VERSIONS, Ledger())))
+    ledger = Ledger(tuple(files.read([tmp_path / "ours.toml"])))
+    assert ledger.cover(seen["fixed"])
+    assert not any(ledger.cover(results(other)["fixed"]) for other in ("zeros", "doubled", "negated"))

@@ -29,6 +29,7 @@ from jitconform.model import memory
 from jitconform.model.case import Cell
 from jitconform.model.errors import CaseError, NoDerivative, NotApplicable, SetupError
 from jitconform.model.gaps import Effect
+from jitconform.model.generators import Generator
 from jitconform.model.place import Place
 from jitconform.model.policy import Policy
 from jitconform.model.result import Outcome, Result
@@ -178,7 +179,8 @@ def _check_trial(trial: Trial, examine: Examine | None) -> Result:
         # Cotangents and tangents are random too. A few draws from the same stream represent them in the digest.
         rng = replace(trial).rng
         inputs += [rng.uniform(size=4), rng.choice(2, 16)]
-    return replace(result, input_digest=digest(inputs))
+    is_drawn = trial.cell.mode or any(isinstance(each, Generator) for each in trial.case.arguments.arrays)
+    return replace(result, input_digest=digest(inputs), has_fixed_inputs=trial.case.seed is not None or not is_drawn)
 
 
 def _no_derivative(trial: Trial, run: Run | Uncompiled) -> NoDerivative | None:

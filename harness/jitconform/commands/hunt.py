@@ -26,11 +26,12 @@ from jitconform.diagnosis.hunt.hunter import Hunter
 from jitconform.diagnosis.hunt.seeds import Seed, written
 from jitconform.diagnosis.hunt.steered import chains
 from jitconform.diagnosis.hunt.steered.corpus import Corpus
+from jitconform.ledger.ledger import Ledger
 from jitconform.model import dtypes
 from jitconform.model.case import PortableCase
 from jitconform.model.errors import CaseError, InputError
 from jitconform.model.result import FAILURES, PASSES, Outcome, Result
-from jitconform.model.wording import describe
+from jitconform.model.wording import counted, describe
 from jitconform.plugin.items import labelled
 from jitconform.program.recorder import record
 from jitconform.worker.pool import Worker, WorkerPool, cores
@@ -120,7 +121,7 @@ def _summary(hunter: Hunter, groups: Sequence[Group], output: Path, seconds: flo
         yield f"a program failed, and its cause was not found: jitconform hunt --replay {written(seed)}"
     outcomes = ", ".join(f"{hunter.outcomes[each]:,} {each}" for each in Outcome if hunter.outcomes[each])
     new = sum(not group.known for group in groups)
-    ran = f"{hunter.programs + hunter.exact:,} programs in {seconds:.0f} seconds."
+    ran = f"{counted(hunter.programs + hunter.exact, 'program')} in {counted(round(seconds), 'second')}."
     screened = f"{hunter.exact:,} were exactly right in a batch." * bool(hunter.exact)
     yield " ".join(filter(None, (ran, screened, outcomes and f"Runs of single programs: {outcomes}.")))
     yield f"Causes: {new} new, {len(groups) - new} known. Programs that could not be judged: {len(hunter.mishaps)}."
@@ -155,4 +156,5 @@ def _knowledge(ledgers: Sequence[str], output: Path) -> Knowledge:
             ids = {name: f"{suite}::{replace(cell, dtype=dtypes.resolve(name)).name}" for name in dtypes.NAMES}
             ids |= {} if case.family else {ANY_DTYPE: f"{suite}::{cell.name}"}
             cells.setdefault(Topic(cell.framework, frozenset(ops), bool(cell.mode)), []).append(ids)
-    return Knowledge(built_in.settings.ledger, cells)
+    # A finding has other inputs than the cell, so the cell's own wrong answer says nothing of it.
+    return Knowledge(Ledger(tuple(replace(entry, gives=()) for entry in built_in.settings.ledger.entries)), cells)

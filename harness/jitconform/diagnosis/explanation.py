@@ -268,4 +268,4 @@ def _progress(before: Reproducer, shrinker: Shrinker) -> str:
     if before.whole:
         return "Its program, written in public calls, does not show the failure, so the case could not be shrunk:"
     limit = ", when its limit stopped it" if shrinker.exhausted else ""
-    return f"Shrunk from {size(before)} to {size(shrinker.reproducer)} in {shrinker.attempts} runs{limit}:"
+    return f"Shrunk from {size(before)} to {size(shrinker.reproducer)} in {counted(shrinker.attempts, 'run')}{limit}:"

@@ -12,7 +12,7 @@ from typing import Any
 import tomlkit
 from packaging.version import Version
 
-from jitconform.ledger.ledger import Ledger
+from jitconform.ledger.ledger import Ledger, wrong_answer
 from jitconform.model import dtypes
 from jitconform.model.faults import ELEMENT_KINDS, Fault, Kind, Span
 from jitconform.model.installed import FRAMEWORKS
@@ -50,7 +50,7 @@ def draft(results: Iterable[Result], versions: Mapping[str, str | None], ledger:
         comment = f"# {''.join(filter(str.isprintable, said))}\n" if said else ""
         entry = _entry(name, alike, versions)
         if entry.get("max_error", 0) >= _GROSS:
-            comment += "# Most values are far off, so max_error admits almost any. Keep this entry to these cells.\n"
+            comment += "# max_error admits almost any value. Give the case a seed=, and a new draft pins the answer.\n"
         drafts.append(comment + tomlkit.dumps({"fault": [entry]}))
     return drafts
 
@@ -98,6 +98,9 @@ def _bounds(alike: Sequence[Result]) -> dict[str, Any]:
     elif 0 < error < _GROSS:
         bounds["max_error"] = _rounded(error)
     is_small = len(bounds) > 1
+    # No bound tells one gross error from another. Where the inputs never change, the wrong answer itself does.
+    if not is_small and all(result.has_fixed_inputs for result in alike) and all(fault.worst for fault in faults):
+        return {"gives": list(dict.fromkeys(map(wrong_answer, faults)))}
     if not is_small or (not bounds["inputs"] and any(f.kind in ELEMENT_KINDS and f.ulp is None for f in faults)):
         # Allow four more elements, since a small count can double by chance.
         shares = ((2 * sum(fault.count for fault in r.faults) + 4) / (r.elements or 1) for r in alike)

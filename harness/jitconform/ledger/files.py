@@ -84,6 +84,9 @@ class FaultTable(msgspec.Struct):
     relative. It suits a fault that cancels to near zero."""
     max_share: Annotated[float, msgspec.Meta(gt=0, lt=1)] | None = None
     """The largest share of a cell's elements, from 0 to 1, that this entry's faults may be together."""
+    gives: str | tuple[str, ...] = ()
+    """For a cell with fixed inputs, the wrong answer: the worst element and the size of each of the result's `faults`,
+    as in `"result[0, 2] = 1.5, 2 wrong"`. Take it from a draft."""
     severity: str | None = None
     """`critical`, `major`, `minor` or `cosmetic`."""
     way_round: str | None = None
@@ -203,6 +206,7 @@ def _entry(table: FaultTable, file: Path) -> Entry:
         max_count=table.max_count,
         max_error=table.max_error,
         max_share=table.max_share,
+        gives=_several(table.gives),
         severity=Severity(_one_of("severity", table.severity, list(map(str, Severity)))) if table.severity else None,
         way_round=table.way_round and " ".join(table.way_round.split()),
         part_of=table.part_of,
@@ -219,11 +223,14 @@ def _entry(table: FaultTable, file: Path) -> Entry:
 def _confined(entry: Entry) -> Entry:
     """Return `entry`, or raise `LedgerError` if it is so vague that it would hide another fault in its cells."""
     kinds, diverges = set(entry.kinds), entry.outcome is Outcome.DIVERGES
-    bounded = entry.inputs or entry.max_ulp or entry.max_count or entry.max_share or entry.max_error
+    bounded = any((entry.inputs, entry.gives, entry.max_ulp, entry.max_count, entry.max_share, entry.max_error))
     demands = (
         (entry.max_ulp is not None and not 0 < entry.max_ulp < inf, "max_ulp must be a positive, finite number"),
         (diverges and not kinds, f"say how the cells diverge, with a kind from {', '.join(Kind)}"),
-        (not diverges and (kinds or bounded), "kind, inputs and the max_ keys apply only if the outcome is diverges"),
+        (
+            not diverges and (kinds or bounded),
+            "kind, inputs, gives and the max_ keys apply only if the outcome is diverges",
+        ),
         (Kind.INACCURATE in kinds and not bounded, "inaccurate needs inputs or max_ulp, or another max_ key"),
         (kinds & _ERROR_KINDS and not entry.error, "name the exception's class with error"),
         (Kind.ASSERTION in kinds and not entry.message, "quote the failing assertion with message"),

@@ -22,6 +22,7 @@ from jitconform.model.findings import Severity
 from jitconform.model.installed import FRAMEWORKS
 from jitconform.model.result import COMPILE_ONLY, FAILURES, PASSES, Outcome, Result
 from jitconform.model.run import Phase
+from jitconform.model.wording import position
 
 SEEN, EXPECTED = "seen", "expected"
 MAGNITUDES: dict[str, Callable[[float, float], tuple[float, float]]] = {
@@ -56,6 +57,7 @@ class Entry:
     max_count: int | None = None
     max_error: float | None = None
     max_share: float | None = None
+    gives: tuple[str, ...] = ()
     severity: Severity | None = None
     way_round: str | None = None
     part_of: str | None = None
@@ -175,6 +177,14 @@ class Ledger:
         return tuple(entry for entry in self.entries if entry.ends_like(result) and entry.names(result))
 
 
+def wrong_answer(fault: Fault) -> str | None:
+    """Describe a fault as the key `gives` does. Three digits leave room for another machine's rounding."""
+    if fault.worst is None:
+        return None
+    value = re.sub(r"\d+\.\d*(e[-+]?\d+)?", lambda number: f"{float(number[0]):.3g}", fault.worst.compiled)
+    return f"{position(fault.worst)} = {value}, {fault.count} wrong"
+
+
 def _matched(result: Result, entries: Sequence[Entry]) -> tuple[tuple[Entry, ...], tuple[Fault, ...]]:
     """Return the entries that account for some of the wrong elements, and the faults that are not fully explained."""
     divided = [_by_cause(fault, entries, result) for fault in result.faults]
@@ -196,7 +206,8 @@ def _by_cause(fault: Fault, entries: Sequence[Entry], result: Result) -> Mapping
     """
 
     def causes(part: Fault) -> list[int]:
-        return [at for at, entry in enumerate(entries) if entry.explains(part, result.dtype)]
+        explaining = ((at, entry) for at, entry in enumerate(entries) if entry.explains(part, result.dtype))
+        return [at for at, entry in explaining if not entry.gives or wrong_answer(part) in entry.gives]
 
     whole, parts = causes(fault), Counter[frozenset[int]]()
     room = [min(entry.max_count or inf, entry.most_in(result)) for entry in entries]

@@ -211,6 +211,8 @@ class Measurements:
     input_digest: str | None = None
     """A hash of the arguments, the variables that the function uses, and a gradient's directions. It cannot see a
     constant that the function closes over."""
+    has_fixed_inputs: bool = False
+    """True if those are the same at every `--jit-seed`."""
     output_digest: str | None = None
     """A hash of the compiled result. Null where there was none to judge, or its random stream is open."""
     timings: Timings | None = field(default=None, compare=False)
