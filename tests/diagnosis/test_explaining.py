@@ -151,7 +151,7 @@ def test_nor_does_a_wrong_custom_gradient_get_one(explained):
 def test_a_hunt_follows_a_real_fault_to_its_pass(pool):
     arrays = {"a": np.float32([[1, -1], [2, 3]]), "b": np.float32([1, 3])}
     program = record(specimens.log_of_a_power, Arguments.of(list(arrays.values()), {}))
-    hunter = Hunter(pool, ["tf"], Knowledge(), Corpus(0))
+    hunter = Hunter(pool, ["tf"], Knowledge(), Corpus(0), searches_passes=True)
     with Worker(pool) as worker:
         hunter.follow(worker, (7,), Reproducer.portable(program, arrays, "tf"))
     (group,) = hunter.groups

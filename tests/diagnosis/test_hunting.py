@@ -118,15 +118,16 @@ def test_a_finding_is_set_aside_only_if_the_ledger_knows_how_it_fails(monkeypatc
     assert groups["pad"].known == known and not groups["flip"].known
 
 
-def test_the_passes_are_searched_only_for_a_new_finding(monkeypatch):
+@pytest.mark.parametrize("is_replay", [False, True])
+def test_the_passes_are_searched_only_for_a_new_finding_of_a_replay(monkeypatch, is_replay):
     entry = Entry("padding", ("ops::pad[*]",), "why", Outcome.DIVERGES, Path(), kinds=(Kind.NAN_DROPPED,))
     knowledge = Knowledge(Ledger((entry,)), {Topic("jax", frozenset(["pad"]), False): [{"float32": "ops::pad[x]"}]})
     monkeypatch.setattr(causes, "find", lambda *_, only_general: Cause(passes=() if only_general else ("planted",)))
-    hunter = Hunter(None, ["jax"], knowledge, Corpus(0))
+    hunter = Hunter(None, ["jax"], knowledge, Corpus(0), searches_passes=is_replay)
     for seed in range(40):
         hunter.pursue(PlantedCompiler(), (seed,))
     pads = [each for group in hunter.groups for each in group.findings if each.program.ops == ["pad"]]
-    assert {(bool(each.known), each.cause.passes) for each in pads} == {(True, ()), (False, ("planted",))}
+    assert {(bool(each.known), each.cause.passes) for each in pads} == {(True, ()), (False, ("planted",) * is_replay)}
 
 
 def test_a_failure_is_not_lost_if_the_hunt_ends_while_its_cause_is_sought(monkeypatch):

@@ -58,7 +58,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
         if isinstance(knowledge, Result):
             raise InputError(f"collecting the suites {knowledge.outcome}: {knowledge.message}")
         corpus = Corpus(given.seed, chains.for_ledger(entry.name for entry in knowledge.ledger.entries))
-        hunter, start = Hunter(pool, frameworks, knowledge, corpus), monotonic()
+        hunter, start = Hunter(pool, frameworks, knowledge, corpus, searches_passes=bool(given.replay)), monotonic()
         numbers = count(given.seed * _PROGRAMS)
         # Ctrl-C ends the hunt as its time limit does.
         with (

@@ -55,13 +55,15 @@ class Cause:
     blame: Blame | None = None
     history: hlo.History = field(default_factory=hlo.History)
     experiments: int = 0
-    is_open: bool = False
-    """True if XLA's passes were not tried, because each try would take a whole check of a model."""
+    not_sought: str | None = None
+    """Why XLA's passes were not tried, as the end of a sentence."""
     names: SideNames = OF_A_PORT
 
     @classmethod
     def without_a_search(cls, result: Result, *, is_open: bool = False) -> Self:
-        return cls(blame=result.blame, is_open=is_open, names=side_names(result))
+        """`is_open` says that a pass may be at fault, but that each try would take a whole check of a model."""
+        why = "since nothing smaller than the model shows the failure" if is_open else None
+        return cls(blame=result.blame, not_sought=why, names=side_names(result))
 
     @property
     def cure(self) -> str | None:
@@ -91,8 +93,8 @@ class Cause:
             return blame_in_words(Blame(self.blame), self.names)
         if self.blame is Blame.OP:
             return "it is there eagerly too" + (", and no pass or flag cures it" if self.experiments else "")
-        if self.is_open:
-            return "it was not sought among XLA's passes, since nothing smaller than the model shows the failure"
+        if self.not_sought:
+            return f"it was not sought among XLA's passes, {self.not_sought}"
         if self.history.last is None:
             return "no pass cures it: it happens before XLA's passes run"
         return "no pass or flag cures it, which leaves the lowering to HLO, the code generator and the runtime"
@@ -122,7 +124,9 @@ def find(pool: WorkerPool, reproducer: Reproducer, result: Result, *, only_gener
         return next((flag for flag in flags if history.last and effect(flag) is Effect.CURES), None)
 
     device, cures = reproducer.cell.device, []
-    if not (flag := first_cure(_STRICT_MATH_FLAGS[device])) and not only_general:
+    if not (flag := first_cure(_STRICT_MATH_FLAGS[device])):
+        if only_general and history.last:
+            return Cause(blame=result.blame, history=history, not_sought="which a replay and explain do")
         cures = bisect(history.passes, lambda passes: effect(_disabling(passes)))
         flag = None if cures else first_cure(_CODEGEN_FLAGS[device])
     other_cures = tuple(name for cure in cures[:-1] if len(cure) == 1 for name in cure)

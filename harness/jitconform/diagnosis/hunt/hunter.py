@@ -45,6 +45,8 @@ class Hunter:
     frameworks: Sequence[str]
     knowledge: Knowledge
     corpus: Corpus
+    searches_passes: bool = False
+    """Whether to find the pass that causes a new finding. Each search costs as much as hundreds of programs."""
     programs: int = 0
     """How many the oracle has judged."""
     exact: int = 0
@@ -117,8 +119,7 @@ class Hunter:
 
         with Worker(self.pool, hlo.dump_flags(dumps, with_metadata=True)) as dumping:
             while goes_on():
-                # Each variant gets the same time, or one that often fails would use it all up. The search for a new
-                # finding's cause runs in other workers, and is not counted: one search can outlast a variant's share.
+                # Each variant gets the same time, or one that often fails would use it all up.
                 variant = min(variants, key=lambda each: self._seconds[framework, each])
                 start = dumping.seconds + worker.seconds
                 screen(self.corpus.batch(variant.batch, variant), variant)
@@ -173,7 +174,6 @@ class Hunter:
         return replace(finding, known=self.knowledge.entries(finding.topic, finding.result))
 
     def _cause(self, finding: Finding, symptom: Any) -> Cause:
-        """Return the cause of a finding. A search takes dozens of new processes, so it is made only where it tells."""
         # What is wrong in one op alone is told by that op. Which pass expands it is left to `explain`.
         if finding.result.blame is Blame.OP:
             return Cause(blame=finding.result.blame)
@@ -181,8 +181,9 @@ class Hunter:
             alike = [each for (seen, _), each in self._findings.items() if seen == symptom]
         if earlier := next((each for each in alike if finding.known or not each.known), None):
             return earlier.cause
-        # A known finding needs only a general cause, which makes the same fault known in other ops too.
-        return causes.find(self.pool, finding.reproducer, finding.result, only_general=bool(finding.known))
+        # A general cause is always sought, since it makes the same fault known in other ops too.
+        only_general = bool(finding.known) or not self.searches_passes
+        return causes.find(self.pool, finding.reproducer, finding.result, only_general=only_general)
 
 
 def _labelled(reproducer: Reproducer, result: Result) -> Result:
