@@ -69,15 +69,19 @@ def logaddexp_of_large_numbers(xp, a, b):
     return xp.logaddexp(a, b)
 
 
+@jc.case(args=(np.float32([6.6e-39, 2]),), checks="values", frameworks="jax")
+def boxcox_of_a_subnormal_power(xp, x):
+    return xp.boxcox1p(x, np.float32([-8.5e-39, 3]))
+
+
 def just_over_budget(function, x, framework):
     """A case's budget has a margin that the catalogue's lacks, so it needs a tolerance to show such a fault."""
     tolerance = jc.tolerance(rtol=2.0**-52, atol=0, reason="it shows an error that is just over the op's budget")
-    return jc.case(
-        function, args=(np.resize([x, 0.25], 32),), checks="values", frameworks=framework, tolerance=tolerance
-    )
+    return jc.case(function, args=(np.resize([x, 0], 32),), checks="values", frameworks=framework, tolerance=tolerance)
 
 
 erfc_just_below_one = just_over_budget(lambda xp, x: xp.erfc(x), 0.887837504776809, "tf")
+hyp2f1_of_many_terms = just_over_budget(lambda xp, x: xp.hyp2f1(x), 0.5605304539150984, "jax")
 root_whose_roundings_add_up = just_over_budget(
     lambda xp, x: xp.sqrt(x), -0.21005495364342464 - 3.9129531866466793j, "jax"
 )
