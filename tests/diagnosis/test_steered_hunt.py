@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 
 import numpy as np
 import pytest
@@ -114,8 +114,9 @@ def test_a_batch_tells_which_program_is_wrong_and_which_was_rewritten(pool, fram
     ],
 )
 def test_a_variant_reaches_its_pass_and_a_wrong_result_shows(pool, framework, variant, by):
-    moves = [recipes._MOVES.index(move) for move in ("binary", "reduced")]
-    programs = [recipes.built(recipes.as_variant((first, *moves), variant)) for first in (10, 20)]
+    drawn = map(recipes.built, Corpus(0, [("binary", "reduced")]).batch(300, variant))
+    plain = (each for each in drawn if set(each.program.ops) - {"add", "compress"} == {"multiply", "sum"})
+    programs = list(islice(filter(exactly.of, (each for each in plain if each.runs_in(framework))), 2))
     dumps = pool.path()
     right, spoiled = pool.once(
         screened_with, programs, framework, dumps, 1, flags=hlo.dump_flags(dumps, with_metadata=True)
@@ -147,7 +148,7 @@ def test_the_corpus_mutates_the_program_that_set_off_a_rare_rewrite():
 
 def test_programs_start_from_a_known_miscompile_only_if_the_ledger_has_it():
     of_passes = chains.for_ledger(())
-    assert chains.for_ledger(["xla-crop-cancels-window-padding", "other"]) == [*of_passes, ("padded", "pooled")]
+    assert chains.for_ledger(["xla-window-of-window-clamps-once", "other"]) == [*of_passes, ("window", "window")]
     assert all(by_op.named(name).severity == "critical" for name in chains._OF_KNOWN_MISCOMPILES)
     every = chains.for_ledger(chains._OF_KNOWN_MISCOMPILES)
     assert {move for chain in every for move in chain} <= set(recipes._MOVES)
@@ -159,6 +160,34 @@ def test_a_chain_makes_its_ops_meet_more_often_than_chance_does():
         return sum(sum(step.name == "dynamic_slice" for step in each.steps) > 1 for each in programs)
 
     assert windows_of_windows(Corpus(0, [("window", "window")])) > 15 > 3 > windows_of_windows(Corpus(0))
+
+
+def steps_around(chain):
+    return [recipes.built(recipe).program.steps for recipe in Corpus(0, [chain]).batch(60)]
+
+
+def test_a_read_and_a_write_can_share_their_index():
+    def is_shared(steps):
+        read = {step.operands[1] for step in steps if step.name == "dynamic_slice"}
+        return any(step.operands[1] in read for step in steps if step.name == "dynamic_update_slice")
+
+    assert (
+        sum(map(is_shared, steps_around(("edited",)))) > 15 > sum(map(is_shared, steps_around(("window", "updated"))))
+    )
+
+
+def test_a_pad_meets_a_pool_with_no_reshape_between_them():
+    def meet(steps):
+        padded = {step.results[0] for step in steps if "pad" in step.name}
+        return any(step.operands[0] in padded for step in steps if "pool" in step.name)
+
+    (chain,) = (each for each in chains.for_ledger(()) if each[-2:] == ("padded", "pooled"))
+    assert sum(map(meet, steps_around(chain))) > 20 > sum(map(meet, steps_around(chain[-2:])))
+
+
+def test_a_narrow_index_meets_an_axis_that_is_too_long_for_it():
+    windows = (step for steps in steps_around(("window",)) for step in steps if step.name == "dynamic_slice")
+    assert any(step.operands[0].shape[0] > 128 and step.operands[1].dtype.itemsize == 1 for step in windows)
 
 
 class PlantedCompiler:

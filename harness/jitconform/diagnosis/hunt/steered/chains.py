@@ -9,6 +9,7 @@ _MATCHED_BY_PASSES = {
     "sliced": "sliced padded joined reshaped rearranged window multiplied ordered",
     "window": "joined padded reshaped rearranged sliced window",
     "updated": "padded updated reshaped binary window",
+    "edited": "edited binary reshaped",
     "padded": "padded reshaped rearranged",
     "joined": "sliced joined padded",
     "gathered": "padded reshaped rearranged gathered multiplied",
@@ -28,7 +29,7 @@ _MATCHED_BY_PASSES = {
 
 _OF_KNOWN_MISCOMPILES = {
     "xla-update-reads-what-it-wrote": "binary updated indexed",
-    "xla-update-of-window-clamps-once": "window updated updated",
+    "xla-update-of-window-clamps-once": "edited",
     "xla-window-of-window-clamps-once": "window window",
     "xla-empty-loop-runs-once": "looped",
     "xla-scatter-bound-wraps-in-the-index-type": "scattered",
@@ -45,4 +46,5 @@ def for_ledger(names: Iterable[str]) -> list[Chain]:
     """Return the chains that XLA's passes match, and those of the known miscompiles that have these names."""
     matched = [(first, last) for last, before in _MATCHED_BY_PASSES.items() for first in before.split()]
     known = [tuple(_OF_KNOWN_MISCOMPILES[name].split()) for name in names if name in _OF_KNOWN_MISCOMPILES]
-    return matched + known
+    # A window needs an image. The reshape that makes one comes first, or it would stand between the two moves.
+    return [("imaged", *chain) if chain[-1] in ("pooled", "convolved") else chain for chain in matched + known]

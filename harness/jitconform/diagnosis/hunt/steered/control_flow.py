@@ -1,4 +1,4 @@
-"""The moves of an exact program that branch or loop."""
+"""The moves of an exact program that have a body: branches, loops, and edits in place."""
 
 import operator
 from typing import Any
@@ -66,6 +66,15 @@ class ControlFlow(Moves):
         first = (self.constant(np.asarray(0, np.int32)), x, self.like(x, x.shape))
         _, one, other = self.xp.while_loop(lambda carry: carry[0] < turns, step, first)
         return self._one_of(lambda: one, lambda: one - other, lambda: self.xp.stack([one, other]))
+
+    def edited(self, x: Value) -> Any:
+        """Read some rows, change them and write them back. Compilers match a read and a write that share an index."""
+        size = self._window_size(x)
+        if self.dice.chance(0.7):
+            start = self.start(len(x) - size)
+            return self.xp.dynamic_update_slice(x, start, self._body(self.xp.dynamic_slice(x, start, size)))
+        rows = self.indices(size, len(x), are_distinct=True)
+        return self._op("index_update", "index_add")(x, rows, self._body(self.xp.take(x, rows, 0)))
 
     def _turn(self, outside: Value, y: Value, count: Value, *, is_a_row: bool) -> Any:
         """Return what one turn makes of the carry `y`. It may use the counter as a number or as an index."""

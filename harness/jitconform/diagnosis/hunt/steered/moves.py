@@ -97,7 +97,10 @@ class Moves(Operands):
     def padded(self, x: Value) -> Any:
         def widths(low: int, *most: int) -> Any:
             each = (tuple(self.dice.between(low * (at < 2), n) for at, n in enumerate(most)) for _ in x.shape)
-            return tuple(own if self.dice.chance(0.6) else (0,) * len(most) for own in each)
+            are_padded = (self.dice.chance(0.65 if size > 1 else 0.25) for size in x.shape)
+            return tuple(
+                own if is_padded else (0,) * len(most) for own, is_padded in zip(each, are_padded, strict=True)
+            )
 
         if not x.ndim:
             raise CaseError("a scalar has no edge")
@@ -111,15 +114,18 @@ class Moves(Operands):
             lambda: self.xp.mirror_pad(x, mirrored, self.dice.pick(("reflect", "symmetric"))),
         )
 
+    def _window_size(self, x: Value) -> int:
+        return self.dice.between(1, min(len(x), self.dice.pick((12, len(x)))))
+
     def window(self, x: Value) -> Any:
-        size = self.dice.between(1, len(x))
+        size = self._window_size(x)
         return self.xp.dynamic_slice(x, self.start(len(x) - size), size)
 
     def updated(self, x: Value) -> Any:
         if self.dice.chance(0.3):
             x, update = self.like(x, (len(x) + self.dice.between(0, 4), *x.shape[1:])), x
         else:
-            update = self.like(x, (self.dice.between(1, len(x)), *x.shape[1:]))
+            update = self.like(x, (self._window_size(x), *x.shape[1:]))
         return self.xp.dynamic_update_slice(x, self.start(len(x) - len(update)), update)
 
     def gathered(self, x: Value) -> Any:
@@ -183,20 +189,20 @@ class Moves(Operands):
         (left, a), (right, b) = pair if dice.chance(0.6) else pair[::-1]
         return self.xp.einsum([a, b], f"{left},{right}->{''.join(kept)}")
 
-    def _image(self, x: Value) -> Any:
+    def imaged(self, x: Value) -> Any:
         if not 1 <= x.ndim <= 4:
             raise CaseError("it makes no image")
         return x if x.ndim == 4 else x.reshape((1, *x.shape, 1, 1)[:4])
 
     def pooled(self, x: Value) -> Any:
-        image, dice = self._image(x), self.dice
+        image, dice = self.imaged(x), self.dice
         size = tuple(dice.pick((dice.between(1, min(n, 3)), dice.between(1, min(n, 20)))) for n in image.shape[1:3])
         strides = (dice.between(1, 3), dice.between(1, 3))
         pool = self._op("max_pool", "max_pool", "min_pool", "sum_pool")
         return pool(image, size, strides, dice.pick(("SAME", "VALID")))
 
     def convolved(self, x: Value) -> Any:
-        image, dice = self._image(x if dtypes.is_float(x.dtype) else x.astype("float32")), self.dice
+        image, dice = self.imaged(x if dtypes.is_float(x.dtype) else x.astype("float32")), self.dice
         channels, window = image.shape[-1], tuple(dice.between(1, min(size, 4)) for size in image.shape[1:3])
         groups = dice.pick([n for n in (1, 1, 1, 2, 3, channels) if channels % n == 0])
         padding, features = dice.pick(("SAME", "VALID")), dice.between(1, 4)

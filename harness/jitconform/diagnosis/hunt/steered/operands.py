@@ -16,6 +16,8 @@ from jitconform.program.namespace import Value
 
 _DTYPES = {"float32": 10, "int32": 5, "bfloat16": 1, "float16": 0.5, "int8": 1, "uint8": 0.7, "uint32": 0.7}
 _INDEX_DTYPES = {"int32": 10, "int8": 1, "uint8": 1.5, "int16": 0.5, "uint32": 0.5}
+_ON_A_LONG_AXIS = {"int32": 3, "int8": 2, "uint8": 3, "int16": 1, "uint16": 1}
+"""The index dtypes for an axis that is too long for some of them, where a compiler's bounds can wrap around."""
 _CONSTANTS = (0, 0, 1, 1, -1, 2, -2, 3, 4)
 _LARGE_SIZES = (1, 2, 3, 5, 8, 16, 17, 32, 33, 64, 100, 129, 257, 1024, 4097, 32769)
 
@@ -47,7 +49,9 @@ class Operands(Builder):
             if LARGEST // 20 < prod(shape) <= LARGEST:
                 return shape
         small = tuple(dice.between(1, 8) for _ in range(dice.weighted({1: 2, 2: 5, 3: 3, 4: 1})))
-        return small if self.variant.is_folded or self.variant.is_selected or dice.chance(0.65) else dice.shape()
+        if self.variant.is_folded or self.variant.is_selected or dice.chance(0.6):
+            return small
+        return dice.shape() if dice.chance(0.7) else (dice.between(129, 300), *small[1:2])
 
     def given(self, array: Array) -> Value:
         return self.constant(array) if self.variant.is_folded else super().given(array)
@@ -118,8 +122,9 @@ class Operands(Builder):
 
     def start(self, last: int) -> Value:
         """Return where a window starts, which is up to `last` unless it sticks out."""
-        dtype = self._index_dtype()
-        start = self.dice.between(0, min(last, int(np.iinfo(dtype).max)))
+        dtype = self._index_dtype(last + 1)
+        furthest = min(last, int(np.iinfo(dtype).max))
+        start = furthest if self.dice.chance(0.2) else self.dice.between(0, furthest)
         if self.dice.chance(0.3) and not (self.variant.is_differentiated or self.variant.is_selected):
             start, self.is_in_range = self.dice.pick((-2, -1, last + 1, last + 3, last + 200)), False
         if self.dice.chance(0.75):
@@ -130,7 +135,7 @@ class Operands(Builder):
 
     def indices(self, count: int, size: int, *, are_distinct: bool = False) -> Value:
         """Return `count` indices below `size`. Compilers have rewrites for those that are evenly spaced."""
-        dice, dtype = self.dice, self._index_dtype()
+        dice, dtype = self.dice, self._index_dtype(size)
         # On a long axis a narrow dtype reaches only the first positions.
         size = min(size, int(np.iinfo(dtype).max) + 1)
         stride = dice.pick((1, 1, -1, 2) if are_distinct else (1, 1, -1, 2, 0))
@@ -143,8 +148,8 @@ class Operands(Builder):
             positions = dice.rng.choice(size, count, replace=not are_distinct)
         return self._as_index(positions, dtype)
 
-    def _index_dtype(self) -> str:
-        return self.dice.weighted(_INDEX_DTYPES)
+    def _index_dtype(self, positions: int) -> str:
+        return self.dice.weighted(_ON_A_LONG_AXIS if positions > 128 else _INDEX_DTYPES)
 
     def _as_index(self, positions: Array, dtype: str) -> Value:
         """Pass the positions in this dtype, or as int32 if it does not hold them."""
