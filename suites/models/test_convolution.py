@@ -8,11 +8,11 @@ from ..frameworks import jax, jnp, lax, tf
 
 pytestmark = [pytest.mark.jit_depth("default"), pytest.mark.jit_depth("full", dtypes=("float16", "float64"))]
 
-# With few channels, or weights that saturate the tanh, some seeds leave the bfloat16 gradients too coarse to judge.
+# With few channels or classes, or a saturated tanh, some seeds leave the bfloat16 gradients too coarse to judge.
 PARAMS = {
     "first": jc.floats(3, 3, 2, 8, scale=0.2),
     "second": jc.floats(2, 2, 8, 16, scale=0.1),
-    "classes": jc.floats(16, 3, scale=0.5),
+    "classes": jc.floats(16, 32, scale=0.5),
 }
 ARGS = (PARAMS, jc.floats(2, 6, 6, 2))
 
