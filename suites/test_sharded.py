@@ -111,6 +111,26 @@ narrow_indices = {
     "gradient_of_a_sort": by_rows(lambda xp, x: xp.sort(x, axis=1), jc.floats(5, 3), checks="gradients", marks=FULL),
 }
 
+stride_past_the_end = {
+    "one_row_in_each_shard": by_rows(lambda xp, x: x[1:2:3], jc.floats(4), marks=FULL),
+    "two_rows_in_each_shard": by_rows(lambda xp, x: x[1:2:3], jc.floats(8), marks=FULL),
+}
+
+
+def rolled_both_ways(xp, x):
+    """The transpose of a roll joins two crops."""
+
+    def rolled(shift):
+        return xp.concat([xp.interior_pad(x, (widths,)) for widths in ((shift - len(x), 0, 0), (0, -shift, 0))])
+
+    return rolled(1) + rolled(len(x) - 1)
+
+
+joined_crops = {
+    "one_row_in_each_shard": by_rows(rolled_both_ways, jc.floats(4)),
+    "two_rows_in_each_shard": by_rows(rolled_both_ways, jc.floats(8), marks=FULL),
+}
+
 cropped_with_holes = {
     "pad": by_rows(lambda xp, x: xp.interior_pad(x, ((-1, 2, 1),)), jc.floats(8), marks=FULL),
     "gradient_of_a_convolution": by_rows(

@@ -65,13 +65,19 @@ def row_rolled_in_place(xp, x):
     return xp.dynamic_update_slice(x, xp.asarray(0, "int32"), xp.roll(x[:1], 2, 1))
 
 
-# In these two, nothing reshapes the update's result. The axis of size 1 is there from the start.
+# In these three, nothing reshapes the update's result. The axis of size 1 is there from the start.
 
 
 @jc.case(args=(jc.floats(6, 1), np.zeros((6, 1), np.int32), np.array(1, np.int32)), checks="values", dtypes="float32")
 def gathered_column_shifted(xp, x, columns, start):
     y = xp.take_along_axis(x, columns)
     return xp.dynamic_update_slice(y, start, y[:-1])
+
+
+@jc.case(args=(jc.floats(24), np.array(0, np.int32)), checks="values", dtypes="float32")
+def rows_of_a_column_repeated(xp, x, start):
+    y = x.reshape((24, 1))
+    return xp.dynamic_update_slice(y, start, xp.repeat(xp.dynamic_slice(y, start, 7), 2, 0))
 
 
 @jc.case(args=(jc.floats(2, 16), np.array(1, np.int32)), checks="values", dtypes="float32")
@@ -150,6 +156,19 @@ narrow_indices = {
     "short_array": scatter(128, np.int8, [90]),
     "several": scatter(200, np.int8, [90, 3, 60]),
     "several_segment_ids": pytest.param(segments(40_000, [9, 700]), marks=FULL),
+}
+
+
+def update_at(size, start):
+    operands = jc.floats(size), np.array(start), jc.floats(2)
+    return update_case(*operands, portable=lambda xp, *operands: xp.dynamic_update_slice(*operands), frameworks="jax")
+
+
+# A last start that wraps to a negative int8 is left out, since that update corrupts the process's memory.
+narrow_start = {
+    "past_the_wrapped_bound": update_at(300, np.uint8(90)),
+    "before_the_wrapped_bound": pytest.param(update_at(300, np.uint8(40)), marks=FULL),
+    "short_array": pytest.param(update_at(257, np.uint8(255)), marks=FULL),
 }
 
 # The simplifier moves a transpose into a scatter, which must not disturb the axes that vmap adds.
