@@ -26,6 +26,12 @@ RESULTS = {
     "a zero over an open value": (lambda xp, x: 0 / (x - whole_power(x)), [3e38, 1.5], [-0.0, 0], [-0.0, -0.0]),
     "many zeros of either sign": (lambda xp, x: xp.top_k(x, 999)[0], [-0.0, 0] * 500, [0] * 999, [0] * 998 + [1]),
     "a product left unflushed": (lambda xp, x: x[::2] / 8 + x[1::2] / 8, [-2e-38, 2e-38, 0, 0], [-0.0, 0], [0, -0.0]),
+    "a pole at a flushed sum": (
+        lambda xp, x: xp.rsqrt(x[1::2] + x[::2] * -0.5),
+        [2e-38, 0, 0, 0],
+        [-np.inf, np.inf],
+        [-np.inf] * 2,
+    ),
 }
 
 

@@ -376,12 +376,15 @@ class DerivedOracle:
         return [c.leaving_out(c.wrong & unknown[c.path]) for c in compared]
 
     def _excuse_zeros(self, compared: list[Comparison]) -> list[Comparison]:
-        """Excuse a zero whose sign depends on which subnormals were flushed on the way to it, or on an open value."""
+        """Excuse a zero whose sign depends on which subnormals were flushed on the way to it, or on an open value.
+
+        The same goes for the infinity that such a zero gives at a pole.
+        """
         ways = [(rules.SUBNORMALS, Arithmetic(flush_at_random=True))] * 16
         for name in sorted(self._exact.open_rules - {excuses.KINK}):
             ways += [(rules.RULES[name], Arithmetic(scramble=name))] * self._scrambled_runs
         for rule, arithmetic in ways:
-            zeros = {c.path: c.wrong & (c.got == 0) & (c.band.right == 0) for c in compared}
+            zeros = {c.path: c.wrong & excuses.turns_on_a_sign_of_zero(c) for c in compared}
             if not any(mask.any() for mask in zeros.values()):
                 break
             run = self._evaluate(arithmetic).outputs

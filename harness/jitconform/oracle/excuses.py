@@ -18,6 +18,11 @@ def flushes_to(value: Array, comparison: Comparison) -> Mask:
     return ~changed(dtypes.flush(value, comparison.band.dtype), comparison.got.astype(value.dtype))
 
 
+def turns_on_a_sign_of_zero(c: Comparison) -> Mask:
+    """Return a mask of the zeros where a zero is right, and of the infinities where no finite number is."""
+    return np.asarray(((c.got == 0) & (c.band.right == 0)) | (np.isinf(c.got) & ~np.isfinite(c.band.right)))
+
+
 def changed(value: Array, right: Array) -> Mask:
     """Return a mask of the elements that differ, even if only in the sign of a zero."""
     if value.dtype.kind != "f":
