@@ -39,19 +39,9 @@ def log_of_the_largest_complex_number(xp, x, y):
     return xp.xlogy(x, y)
 
 
-@jc.case(args=(np.float16([0.3525, 2]), np.float16([7.965, 3])), checks="values")
-def betaln_near_its_zero(xp, a, b):
-    return xp.betaln(a, b)
-
-
 @jc.case(args=(np.array([5.62e-30, 2], bfloat16), np.array([4.89e-28, 3], bfloat16)), checks="values", frameworks="jax")
 def beta_of_two_tiny_operands(xp, a, b):
     return xp.beta(a, b)
-
-
-@jc.case(args=(np.float32([1.50777e-11, 2]), np.float32([1.28753e-11, 3])), checks="gradients", frameworks="jax")
-def kl_div_of_tiny_neighbours(xp, x, y):
-    return xp.kl_div(x, y)
 
 
 @jc.case(args=(np.complex64([-31.95 + 0.005j, 2]), np.complex64([25.13 + 28.83j, 3])), checks="values")
@@ -74,14 +64,32 @@ def boxcox_of_a_subnormal_power(xp, x):
     return xp.boxcox1p(x, np.float32([-8.5e-39, 3]))
 
 
-def just_over_budget(function, x, framework):
+def over_budget(function, framework, *arrays, checks="values", ulp=4):
     """A case's budget has a margin that the catalogue's lacks, so it needs a tolerance to show such a fault."""
-    tolerance = jc.tolerance(rtol=2.0**-52, atol=0, reason="it shows an error that is just over the op's budget")
-    return jc.case(function, args=(np.resize([x, 0], 32),), checks="values", frameworks=framework, tolerance=tolerance)
+    rtol = ulp * float(np.finfo(arrays[0].dtype).eps)
+    tolerance = jc.tolerance(rtol=rtol, atol=0, reason="it shows an error that is just over the op's budget")
+    return jc.case(function, args=arrays, checks=checks, frameworks=framework, tolerance=tolerance)
 
 
-erfc_just_below_one = just_over_budget(lambda xp, x: xp.erfc(x), 0.887837504776809, "tf")
-hyp2f1_of_many_terms = just_over_budget(lambda xp, x: xp.hyp2f1(x), 0.5605304539150984, "jax")
-root_whose_roundings_add_up = just_over_budget(
-    lambda xp, x: xp.sqrt(x), -0.21005495364342464 - 3.9129531866466793j, "jax"
+def among_zeros(x):
+    """Some entries allow only a small share of the values to be wrong."""
+    return np.pad([x], (0, 127))
+
+
+erfc_just_below_one = over_budget(lambda xp, x: xp.erfc(x), "tf", np.resize([0.887837504776809, 0], 32), ulp=1)
+hyp2f1_of_many_terms = over_budget(lambda xp, x: xp.hyp2f1(x), "jax", among_zeros(0.5605304539150984))
+root_whose_roundings_add_up = over_budget(
+    lambda xp, x: xp.sqrt(x), "jax", np.resize([-0.21005495364342464 - 3.9129531866466793j, 0], 32), ulp=1
+)
+betaln_near_its_zero = over_budget(lambda xp, a, b: xp.betaln(a, b), "jax", np.float16([0.3525]), np.float16([7.965]))
+betainc_of_large_parameters = over_budget(
+    lambda xp, a, b, x: xp.betainc(a, b, x), "jax", np.float32([40]), np.float32([30]), among_zeros(np.float32(0.55))
+)
+comb_of_a_small_number = over_budget(lambda xp, n: xp.comb(n), "jax", np.float32([3.3, 3.7, 4.3, 4.9]))
+erfcinv_near_two = over_budget(lambda xp, x: xp.erfcinv(x), "tf", np.float32([1.9995, 1.9999, 1.99995]))
+erfcx_of_a_negative_number = over_budget(lambda xp, x: xp.erfcx(x), "jax", among_zeros(np.float32(-8.3)))
+log1p_near_minus_one = over_budget(lambda xp, x: xp.log1p(x), "tf", np.complex64([-1.0002 + 0.0005j]))
+gamma_at_its_minimum = over_budget(lambda xp, x: xp.gamma(x), "jax", np.float32([1.46]), checks="gradients")
+kl_div_of_tiny_neighbours = over_budget(
+    lambda xp, x, y: xp.kl_div(x, y), "jax", np.float32([1.50777e-11]), np.float32([1.28753e-11]), checks="gradients"
 )
