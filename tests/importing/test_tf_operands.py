@@ -342,6 +342,8 @@ def windows(d, channels, features, *, dilates=True):
     rank = 3 if "3D" in d.op else 2
     size, strides = d.int(1, 3, rank), d.int(1, 2, 1 if "Depthwise" in d.op else rank) + np.zeros(rank, int)
     dilation = d.int(1, d.one(1, 2) if dilates else 1, rank)
+    if d.op == "Conv3D":  # Its shape inference swaps the dilations of the height and the width.
+        dilation[2] = dilation[1]
     span = (size - 1) * dilation + 1
     extent = span + d.int(0, 3, rank)
     widths = d.int(0, size[:, None] - 1, (rank, 2)) * (d["padding"] == "EXPLICIT")

@@ -44,6 +44,8 @@ def called(d, definition, operands, handle):
     """The op's results, with each list stacked. `handle` makes a variable's handle of an array."""
 
     def tensor(value, dtype):
+        if tf.is_symbolic_tensor(value):
+            return value
         if isinstance(value, InVariable):
             return handle(value.value)
         if isinstance(value, InList):
@@ -82,8 +84,14 @@ def by_kernel(d, definition, operands):
 
 
 def by_xla(d, definition, operands):
-    function = tf.function(lambda: called(d, definition, operands, None), jit_compile=True, autograph=False)
-    return [np.asarray(x.numpy()) for x in function()]
+    """The floats are arguments, since TensorFlow would fold constants with the eager kernel that is to be avoided."""
+    floats = {at: x for at, x in enumerate(operands) if getattr(x, "dtype", None) == np.float32}
+
+    @tf.function(jit_compile=True, autograph=False)
+    def function(given):
+        return called(d, definition, [given.get(at, x) for at, x in enumerate(operands)], None)
+
+    return [np.asarray(x.numpy()) for x in function(floats)]
 
 
 def by_import(d, definition, operands):

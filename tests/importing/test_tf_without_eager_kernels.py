@@ -18,6 +18,17 @@ def convolved(x):
     return tf.nn.conv2d(x, KERNEL, 1, "SAME", "NCHW")
 
 
+def has_eager_kernels():
+    try:
+        convolved(IMAGE)
+    except tf.errors.OpError:
+        return False
+    return True
+
+
+WITHOUT_ONEDNN = pytest.mark.skipif("has_eager_kernels()", reason="on this CPU, oneDNN has channels-first kernels")
+
+
 def values(function, *others):
     (result,) = jc.check(tf=function, args=(IMAGE, *others), checks="values").results
     return result
@@ -32,6 +43,7 @@ CHANNELS_FIRST = {
 }
 
 
+@WITHOUT_ONEDNN
 @pytest.mark.parametrize("name", CHANNELS_FIRST)
 def test_channels_first_conforms_with_a_note(name):
     assert_conforms_with_a_note(CHANNELS_FIRST[name])
@@ -52,6 +64,7 @@ def test_a_channels_first_keras_model_conforms():
         assert result.outcome == "conforms", result
 
 
+@WITHOUT_ONEDNN
 def test_a_batch_norm_has_its_gradient_judged():
     scale, offset, mean, variance = RNG.uniform(1, 2, (4, 4)).astype(np.float32)
 
@@ -63,6 +76,7 @@ def test_a_batch_norm_has_its_gradient_judged():
     assert_conforms_with_a_note(normalised)
 
 
+@WITHOUT_ONEDNN
 @pytest.mark.parametrize("check", ["values", "gradients"])
 def test_a_wrong_value_is_caught_and_no_eager_kernel_is_blamed(check):
     with marked_ops_are_identities():
