@@ -96,11 +96,11 @@ class Moves(Operands):
 
     def padded(self, x: Value) -> Any:
         def widths(low: int, *most: int) -> Any:
-            each = (tuple(self.dice.between(low * (at < 2), n) for at, n in enumerate(most)) for _ in x.shape)
-            are_padded = (self.dice.chance(0.65 if size > 1 else 0.25) for size in x.shape)
-            return tuple(
-                own if is_padded else (0,) * len(most) for own, is_padded in zip(each, are_padded, strict=True)
-            )
+            def along(size: int) -> tuple[int, ...]:
+                drawn = tuple(self.dice.between(low * (at < 2), n) for at, n in enumerate(most))
+                return drawn if self.dice.chance(0.65 if size > 1 else 0.25) else (0,) * len(most)
+
+            return tuple(map(along, x.shape))
 
         if not x.ndim:
             raise CaseError("a scalar has no edge")
