@@ -20,7 +20,7 @@ STRIDE = 2**23
 def times(name: str, framework: str) -> tuple[float, float]:
     """The sweep's seconds and the bare loop's. They take turns, so that a busy machine slows both alike."""
     sweep, starts = judging.Sweep(name, FLOAT32, (framework,)), range(STRIDE // 2, 2**32, STRIDE)
-    loops, totals = (lambda part: judging.judge(sweep, part), _bare(name, framework)), [0.0, 0.0]
+    loops, totals = (lambda part: judging.tally_chunks(sweep, part), _bare(name, framework)), [0.0, 0.0]
     for loop in loops:
         loop(starts[:1])
     for part in (starts[offset::8] for offset in range(8)):

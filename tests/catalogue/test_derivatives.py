@@ -76,6 +76,6 @@ def test_a_derivative_is_the_slope_of_its_reference(case, dtype, inner, outer):
 
 
 def test_a_wrong_slope_would_be_noticed(monkeypatch):
-    monkeypatch.setitem(vars(CATALOGUE["sin"]), "slopes", lambda xp, x: 1.001 * xp.cos(x))
+    monkeypatch.setitem(vars(CATALOGUE["sin"]), "derivatives", lambda xp, x: 1.001 * xp.cos(x))
     case = next(c for c in catalogued.cases(CATALOGUE["sin"], Depth.DEFAULT) if c.checks == ("gradients",))
     assert disagreement(case, "float64", None, "forward") > 0.9

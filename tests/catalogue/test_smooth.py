@@ -24,7 +24,7 @@ class Evaluating:
 def derivative(name, order, x):
     op, xp = CATALOGUE[name], Evaluating()
     for _ in range(order):
-        (value,), op = op.slopes(xp, np.float64([x])), xp.op
+        (value,), op = op.derivatives(xp, np.float64([x])), xp.op
     return value[0]
 
 

@@ -19,7 +19,7 @@ def swept(monkeypatch):
 
     def sweep(op, dtype, function, starts=(0,)):
         monkeypatch.setattr(judging, "_compiled", lambda *_: lambda x: [function(x)])
-        return (made := Sweep(op, dtypes.resolve(dtype), ("jax",))), judging.judge(made, starts)["jax"]
+        return (made := Sweep(op, dtypes.resolve(dtype), ("jax",))), judging.tally_chunks(made, starts)["jax"]
 
     return sweep
 

@@ -42,9 +42,9 @@ def assert_caught(function, *args):
 
 def only_in_pieces(monkeypatch):
     """The whole program is then never looked at, so only cuts that work can give a verdict."""
-    real = pieces.judge
+    real = pieces.judge_pieces
     monkeypatch.setattr(pieces, "are_needed", lambda trial: True)
-    monkeypatch.setattr(pieces, "judge", lambda *args: real(*args) or pytest.fail("it was not judged in pieces"))
+    monkeypatch.setattr(pieces, "judge_pieces", lambda *args: real(*args) or pytest.fail("it was not judged in pieces"))
 
 
 def kernel_call(kernel, like, **options):

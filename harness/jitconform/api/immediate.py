@@ -159,19 +159,19 @@ def check(function: Function | None = None, /, **options: Unpack[Options]) -> Re
         True
     """
     __tracebackhide__ = True
-    return _judge(function, options)
+    return _run_cells(function, options)
 
 
 def assert_conforms(function: Function | None = None, /, **options: Unpack[Options]) -> Report:
     """Run `check`, and raise an `AssertionError` that explains a failure, or why there is no verdict."""
     __tracebackhide__ = True
-    report = _judge(function, options)
+    report = _run_cells(function, options)
     if not report.ok:
         raise ConformanceError(report)
     return report
 
 
-def _judge(function: Function | None, options: Mapping[str, Any]) -> Report:
+def _run_cells(function: Function | None, options: Mapping[str, Any]) -> Report:
     __tracebackhide__ = True
     try:
         case = build(function, options)

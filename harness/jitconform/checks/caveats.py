@@ -131,8 +131,8 @@ def _outputs(trial: Trial, arrays: Sequence[Array]) -> Arrays:
             return Evaluation(trial.program, arrays, Arithmetic(bounded=False), trial.rng).outputs
         except CaseError:  # A size that the function states no longer fits the data.
             return {}
-    standard = trial.original or trial.function
-    return standard.arrays(standard.eager_on(arrays))
+    baseline = trial.original or trial.function
+    return baseline.arrays(baseline.eager_on(arrays))
 
 
 def _fits(comparison: Comparison, other: Array | None) -> bool:

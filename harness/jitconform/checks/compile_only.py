@@ -9,7 +9,7 @@ from jitconform.model.result import ONLY_ON_THE_GPU, Outcome, Result
 from jitconform.model.run import Phase, Raised, Returned, Run
 
 
-def judge(trial: Trial, run: Run) -> Result:
+def judge_compile(trial: Trial, run: Run) -> Result:
     """Judge a compile for the GPU. If it is refused, the result says whether the CPU compiles the same call."""
     card, subject = trial.cell.card, trial.subject
     if isinstance(run, Returned):

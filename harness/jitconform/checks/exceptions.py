@@ -15,7 +15,7 @@ from jitconform.model.faults import Blame, Kind
 from jitconform.model.gaps import Effect, Gap, Note
 from jitconform.model.result import Outcome, Result, divergence
 from jitconform.model.run import Phase, Raised, Returned, Run
-from jitconform.oracle import layout, standards
+from jitconform.oracle import empirical, layout
 from jitconform.oracle.comparison import Comparison
 from jitconform.oracle.verdict import verdict
 
@@ -167,7 +167,7 @@ def _valid_elements(trial: Trial, run: Returned) -> Result:
     right = np.where(is_open, 0, listed).astype(got.dtype)
     if misshapen := layout.verdict(run.arrays, {}, {path: right}, Blame.OP):
         return misshapen
-    compared = Comparison.of(path, standards.of_listed_values(right, is_open), got, None)
+    compared = Comparison.of(path, empirical.of_listed_values(right, is_open), got, None)
     return verdict([replace(compared, left_open=is_open)], {}, Blame.OP, trial.demands)
 
 

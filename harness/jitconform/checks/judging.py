@@ -93,7 +93,7 @@ def _against_truth(trial: Trial, run: Run, original: Subject | None, reference: 
         if reference and not result.ok:
             result = _off_its_reference(result, truth.as_a_whole(trial, got, eager, variables, None).comparisons)
         if original and result.ok:
-            result, compared = ports.judge(trial, original, compared)
+            result, compared = ports.judge_port(trial, original, compared)
         if result.ok and not trial.case.is_catalogued:
             result = replace(result, distance=_distance(trial, compared))
     except Unimportable as reason:
@@ -145,24 +145,24 @@ def _of_a_wrong_piece(trial: Trial, piece: Comparison) -> Result:
 
 
 def _layout(
-    trial: Trial, got: Arrays, eager: Arrays, standard: Subject, reference: Reference | None, variables: Collection[str]
+    trial: Trial, got: Arrays, eager: Arrays, baseline: Subject, reference: Reference | None, variables: Collection[str]
 ) -> Result | None:
-    """Return a failure if the pytree, shapes or dtypes differ from those of `standard`, run eagerly or else traced."""
+    """Return a failure if the pytree, shapes or dtypes differ from those of `baseline`, run eagerly or else traced."""
     subject = trial.subject
     if trial.is_portable:
         return layout.verdict(got, eager, trial.truth.named_outputs, Blame.OP)
-    if standard.has_eager_run and isinstance(standard.eager, Returned):
-        right = standard.arrays(standard.eager, variables)
+    if baseline.has_eager_run and isinstance(baseline.eager, Returned):
+        right = baseline.arrays(baseline.eager, variables)
     else:
-        right = standard.imported(variables).results
+        right = baseline.imported(variables).results
         eager = subject.without_xla(variables) if layout.mismatch(got, right) and not eager else eager
-    if standard is not subject:
+    if baseline is not subject:
         got, right = layout.in_common(got, right)
     if reference:
         # The reference decides structure and shapes. It runs in float64, so it cannot decide dtypes.
         shaped = {p: a.astype(right[p].dtype) if p in right else a for p, a in subject.arrays(reference.run).items()}
         right = {p: a for p, a in right.items() if p not in subject.arrays(subject.eager) and p in eager} | shaped
-    found = layout.verdict(got, eager, right, Blame.OP if standard is subject and not reference else Blame.PORT)
+    found = layout.verdict(got, eager, right, Blame.OP if baseline is subject and not reference else Blame.PORT)
     if found and found.blame is Blame.COMPILATION:
         with suppress(Unimportable):
             if not layout.mismatch(subject.imported(variables).program.named_outputs, got):
@@ -208,7 +208,7 @@ def _invalid(trial: Trial, run: Run) -> Judgement:
 _WITHOUT_VALUES: dict[str, Callable[[Trial, Run], Result]] = {
     "compiled": _compiled,
     "lowering": _lowering,
-    COMPILE_ONLY: compile_only.judge,
+    COMPILE_ONLY: compile_only.judge_compile,
     "refusal": exceptions.expected_refusal,
     "errors": exceptions.expected_error,
 }

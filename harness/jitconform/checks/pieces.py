@@ -15,7 +15,7 @@ from jitconform.checks.trial import Trial
 from jitconform.model.dtypes import Array, Mask, same_bits
 from jitconform.model.run import Arrays, Phase, Returned, enter
 from jitconform.model.time_limit import require_time
-from jitconform.oracle import layout, standards
+from jitconform.oracle import empirical, layout
 from jitconform.oracle.comparison import Comparison
 from jitconform.oracle.deferring import Outputs, exact_results
 from jitconform.oracle.importing import Imported
@@ -106,7 +106,7 @@ def are_the_only_way(got: Arrays) -> bool:
     return sum(array.size for array in got.values()) > _MOST_AS_A_WHOLE
 
 
-def judge(
+def judge_pieces(
     trial: Trial, got: Arrays, eager: Arrays, variables: Collection[str], signs: Mapping[str, Mask | bool]
 ) -> Passed | Failed | None:
     """Judge the run in pieces. Return None if the second compile does not run, or does not follow the trace.
@@ -231,7 +231,7 @@ def _for_the_real_run(
     def as_near_as(number: int, path: str) -> Comparison:
         if c := passed.get((number, path)):
             return c.with_eager(eager.get(path))
-        band = standards.as_near_as(runs[number][path], exact[path], bands[path].budget if path in last else 0.0)
+        band = empirical.as_near_as(runs[number][path], exact[path], bands[path].budget if path in last else 0.0)
         band = band.for_gradient() if trial.cell.mode else replace(band, signed=signs.get(path, False))
         return Comparison.of(path, band, got[path], eager.get(path))
 

@@ -89,7 +89,7 @@ def other_layout(trial: Trial) -> Result | None:
     return layout.verdict(own, own, theirs, Blame.PORT)
 
 
-def judge(trial: Trial, original: Subject, own_run: Compared) -> tuple[Result, Compared]:
+def judge_port(trial: Trial, original: Subject, own_run: Compared) -> tuple[Result, Compared]:
     """Judge a port whose compiled run has passed against its own program. Raises `Unimportable`."""
     failures, passed = list[list[Comparison]](), {c.path: c for c in own_run.comparisons}
     is_large, suspects = is_screened(trial), set[str]()

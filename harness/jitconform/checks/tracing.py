@@ -15,7 +15,7 @@ from jitconform.model.faults import Blame, Kind
 from jitconform.model.gaps import Effect, Gap, Note
 from jitconform.model.result import Result, divergence
 from jitconform.model.run import Returned
-from jitconform.oracle import standards
+from jitconform.oracle import empirical
 from jitconform.oracle.arithmetic import Arithmetic
 from jitconform.oracle.comparison import Comparison, any_wrong
 from jitconform.oracle.importing import Imported, ImportOptions
@@ -91,9 +91,9 @@ def _by_kernels(
     if not plain or (drawn and not subject.draws_as_eagerly):
         return _by_noise(trial, result, comparisons, variables, imported)
     both = [c for c in comparisons if c.path in plain and c.path in eager and not c.is_indirect]
-    apart = (standards.count_apart(c, plain[c.path], eager[c.path], has_its_draws=c.path not in drawn) for c in both)
+    apart = (empirical.count_apart(c, plain[c.path], eager[c.path], has_its_draws=c.path not in drawn) for c in both)
     counts = {c.path: count for c, count in zip(both, apart, strict=True) if count}
-    is_coarser = any(standards.is_coarser_than(c, plain[c.path], eager[c.path]) for c in both if c.path not in drawn)
+    is_coarser = any(empirical.is_coarser_than(c, plain[c.path], eager[c.path]) for c in both if c.path not in drawn)
     if (
         is_coarser
         or len(both) < len(comparisons)
@@ -131,7 +131,7 @@ def _changed(trial: Trial, passed: list[Comparison], variables: Collection[str],
     That is the case if the eager result is outside the program's band, or is far more accurate than the compiled one,
     while the same eager kernels give no such result when they run the trace.
     """
-    subject, is_coarser = trial.subject, standards.is_coarser_than
+    subject, is_coarser = trial.subject, empirical.is_coarser_than
     differing = {c.path: (c, c.eager) for c in passed if c.eager is not None and c.eager_differs}
 
     @cache
@@ -145,7 +145,7 @@ def _changed(trial: Trial, passed: list[Comparison], variables: Collection[str],
     ]
     suspects = [(c, x) for c, x in suspects if not dtypes.same_bits(plain[c.path], x) and is_suspect(c.path)]
     failures = {
-        c.path: standards.held_to_eager(c, eager) for c, eager in suspects if is_coarser(c, plain[c.path], eager)
+        c.path: empirical.held_to_eager(c, eager) for c, eager in suspects if is_coarser(c, plain[c.path], eager)
     }
     masks = {c.path: _is_off(c, eager) & ~_is_off(c, plain[c.path]) for c, eager in suspects}
     if eagers := {c.path: eager for c, eager in suspects if masks[c.path].any()}:
@@ -165,7 +165,7 @@ def _is_far_from_eager(c: Comparison) -> bool:
     if c.eager is None or not c.eager_differs:
         return False
     return (
-        standards.is_coarser_than(c, c.got, c.eager) or standards.count_apart(c, c.got, c.eager, has_its_draws=True) > 0
+        empirical.is_coarser_than(c, c.got, c.eager) or empirical.count_apart(c, c.got, c.eager, has_its_draws=True) > 0
     )
 
 

@@ -21,7 +21,7 @@ from jitconform.model.gaps import Caveat, Effect, Gap, Note
 from jitconform.model.run import Arrays
 from jitconform.model.wording import listed
 from jitconform.ops.op import Op
-from jitconform.oracle import factors, layout, measures, residuals, rules, standards
+from jitconform.oracle import empirical, factors, layout, measures, residuals, rules
 from jitconform.oracle.arithmetic import Arithmetic
 from jitconform.oracle.blocks import is_large
 from jitconform.oracle.comparison import Comparison, any_wrong
@@ -71,7 +71,7 @@ def compare(
     if passes_whole and not layers.are_shown_for_a_pass(trial):
         return whole()
     signs = {path: _differ_in_sign(array, eager.get(path)) for path, array in got.items()}
-    judged = pieces.judge(trial, got, eager, variables, signs)
+    judged = pieces.judge_pieces(trial, got, eager, variables, signs)
     if isinstance(judged, pieces.Failed):
         return _with_a_wrong_piece(trial, judged, whole)
     if not judged or passes_whole or (is_small and not judged.cuts):
@@ -167,7 +167,7 @@ def as_a_whole(
         comparisons = compared({**subject.without_xla(variables), **comparable})
     if drawn and subject.has_fixed_draws:
         others = {path: [run[path] for run in (got, eager) if path in run] for path in sorted(drawn)}
-        limits = [standards.within_what_draws_give(path, real[path], each) for path, each in others.items()]
+        limits = [empirical.within_what_draws_give(path, real[path], each) for path, each in others.items()]
         kept = [c for c in limits if c.wrong.any() or c.path in unknown]
         comparisons = [replace(c, is_indirect=c.is_indirect or c.path in drawn) for c in comparisons]
         comparisons = [*(c for c in comparisons if all(c.path != each.path for each in kept)), *kept]
@@ -185,9 +185,9 @@ def compare_without_a_program(trial: Trial, got: Arrays, right: Arrays, reason: 
     if not right:
         raise CouldNotRun(f"it has no eager run, and jitconform cannot recompute it in float64: {reason}")
     shaped = {path: right[path].astype(array.dtype) for path, array in got.items() if path in right}
-    comparisons = [Comparison.of(p, standards.of_unknown_conditioning(a), got[p], a) for p, a in shaped.items()]
+    comparisons = [Comparison.of(p, empirical.of_unknown_conditioning(a), got[p], a) for p, a in shaped.items()]
     if trial.function.trace_info.draws_random and any(c.eager_differs for c in comparisons):
-        redrawn = [standards.within_what_draws_give(p, got[p], [a]) for p, a in shaped.items()]
+        redrawn = [empirical.within_what_draws_give(p, got[p], [a]) for p, a in shaped.items()]
         pairs = zip(comparisons, redrawn, strict=True)
         comparisons = [other.noting(rules.RANDOM_STREAMS, c.wrong) if c.wrong.any() else c for c, other in pairs]
     gap = Gap(

@@ -72,7 +72,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
             programs = worker.call(_programs, query)
             reproducers = opaque if opaque and isinstance(programs, Result) else [*_survived(programs), *opaque]
             _progress(f"running {labels.id}")
-            result = replace(worker.call(_judge, query), **{key: getattr(labels, key) for key in _LABELS})
+            result = replace(worker.call(_run_cell, query), **{key: getattr(labels, key) for key in _LABELS})
             require_failure(result)
         explanation = explain(pool, reproducers, result, replace(request, ledger=info.ledger), is_native=info.is_native)
     print(explanation)
@@ -97,7 +97,7 @@ def _find(query: Query) -> _CellInfo:
     return _CellInfo(picked.labels, settings.ledger, settings.timeout, settings.memory, is_native)
 
 
-def _judge(query: Query) -> Result:
+def _run_cell(query: Query) -> Result:
     picked = query.picked()
     return checks.run(picked.cell, 0, examine=None if picked.labels.built_in else examine)
 

@@ -11,7 +11,7 @@ from rich.progress import Progress
 from jitconform.commands import choices
 from jitconform.diagnosis.reproducer import Reproducer
 from jitconform.diagnosis.sweep import presenting
-from jitconform.diagnosis.sweep.judging import Sweep, judge
+from jitconform.diagnosis.sweep.judging import Sweep, tally_chunks
 from jitconform.diagnosis.sweep.tally import Tally
 from jitconform.model import dtypes
 from jitconform.model.errors import InputError
@@ -90,7 +90,7 @@ def _run(pool: WorkerPool, sweep: Sweep) -> tuple[dict[str, Tally], dict[int, Re
         bar = progress.add_task(f"{sweep.op} in {sweep.dtype}", total=len(jobs))
 
         def work(worker: Worker, start: int) -> None:
-            answers[start] = worker.call(judge, sweep, range(start, min(start + _JOB, sweep.size), sweep.chunk))
+            answers[start] = worker.call(tally_chunks, sweep, range(start, min(start + _JOB, sweep.size), sweep.chunk))
             progress.advance(bar)
 
         pool.share(jobs, work, cores())

@@ -75,16 +75,16 @@ def _no_gradient(xp: Any, g: Any, x: Any, **options: Any) -> None:
 OPS = [
     # One step of the chain rule. Where the incoming gradient is 0, as from a branch that was not selected, the result
     # is 0 even if the op has no derivative there. Frameworks arrange the factors differently, hence the budget.
-    Op("chain", lambda g, slope: np.where(g == 0, 0, g * slope), arity=2, budget=ulps(1),
-       slopes=lambda xp, g, slope: (slope, g)),
+    Op("chain", lambda g, derivative: np.where(g == 0, 0, g * derivative), arity=2, budget=ulps(1),
+       derivatives=lambda xp, g, derivative: (derivative, g)),
     Op("step", lambda x: np.heaviside(x, 0.5), open=Open("kink", lambda x: x == 0), pullback=_no_gradient),
     Op("share_of_max", _share_of_max, pullback=_no_gradient,
        open=Open("kink", lambda x, axis: _share_of_max(x, axis) % 1 != 0)),
     Op("tail", lambda x: x, budget=_from_the_result(4), pullback=lambda xp, g, x: g),
-    Op("tanh_slope", lambda x: np.cosh(x) ** -2, budget=_from_the_result(8),
-       slopes=lambda xp, x: -2 * xp.tanh(x) * xp.tanh_slope(x)),
-    Op("sigmoid_slope", lambda x: sigmoid(x) * sigmoid(-x), budget=_from_the_result(2),
-       slopes=lambda xp, x: (1 - 2 * xp.sigmoid(x)) * xp.sigmoid_slope(x)),
+    Op("tanh_derivative", lambda x: np.cosh(x) ** -2, budget=_from_the_result(8),
+       derivatives=lambda xp, x: -2 * xp.tanh(x) * xp.tanh_derivative(x)),
+    Op("sigmoid_derivative", lambda x: sigmoid(x) * sigmoid(-x), budget=_from_the_result(2),
+       derivatives=lambda xp, x: (1 - 2 * xp.sigmoid(x)) * xp.sigmoid_derivative(x)),
     Op("embed", _embed, pullback=lambda xp, g, x, shape, key: g[key]),
     Op("scatter_add", _scatter_add, arity=2, data=slice(1), budget=accumulated(_scattered_terms),
        pullback=lambda xp, g, x, indices, shape, axis: (xp.take(g, indices, axis), None)),

@@ -120,11 +120,11 @@ class Op:
     """The number of operands, or None if the first argument is a sequence of operands."""
     budget: Budget | None = None
     """The error allowed in each element, or None if the result must be exact."""
-    slopes: Callable[..., Any] | None = None
+    derivatives: Callable[..., Any] | None = None
     """An elementwise op's derivative: a function from `(xp, *operands)` to the partial derivative for each operand."""
     pullback: Pullback | tuple[Pullback | None, ...] | None = None
-    """The VJP rule of an op without `slopes`: a function from `(xp, cotangent, *operands, **options)` to the cotangent
-    of each operand. An op with several results has one rule for each. As in JAX, complex cotangents are not
+    """The VJP rule of an op without `derivatives`: a function from `(xp, cotangent, *operands, **options)` to the
+    cotangent of each operand. An op with several results has one rule for each. As in JAX, complex cotangents are not
     conjugated."""
     wrt: tuple[str, ...] | None = None
     """The operands for which the frameworks have a derivative, if that is not all of them."""
@@ -166,7 +166,7 @@ class Op:
 
     @property
     def differentiable(self) -> bool:
-        return bool(self.slopes or self.pullback or isinstance(self.reference, Composed))
+        return bool(self.derivatives or self.pullback or isinstance(self.reference, Composed))
 
     def takes(self, dtype: DType) -> bool:
         return dtypes.kind(dtype) in self.kinds or dtypes.name(dtype) in self.kinds

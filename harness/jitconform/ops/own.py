@@ -45,14 +45,14 @@ def own_op(
         is_open = Open("outside-domain", is_outside) if any(within) else None
         return Op(name, of_operands(function, names), kinds=kinds, arity=len(names), open=is_open, home=home, **more)
 
-    name, slopes = home.rpartition(":")[2], [_PartialDerivative(in_float64, at, ulp) for at in range(len(names))]
-    slope_ops = [new_op(f"slope of {name}", slope.value, budget=slope.budget) for slope in slopes]
+    name, derivatives = home.rpartition(":")[2], [_PartialDerivative(in_float64, at, ulp) for at in range(len(names))]
+    derivative_ops = [new_op(f"derivative of {name}", each.value, budget=each.budget) for each in derivatives]
     return new_op(
         name,
         in_float64,
         budget=budget,
         samples=_samples(len(names), within),
-        slopes=lambda xp, *operands: tuple(xp[slope_op](*operands) for slope_op in slope_ops),
+        derivatives=lambda xp, *operands: tuple(xp[derivative_op](*operands) for derivative_op in derivative_ops),
         # Nothing specifies the sign of a zero that a user's formula returns.
         signs_zero=False,
         **{framework: partial(_called, function) for framework, function in functions.items()},

@@ -67,7 +67,11 @@ def smooth(
     samples = elementwise(arity, *within)
     for position in range(arity):
         samples = map_operand(samples, position, _some_near_zero, only="for_gradients")
-    defaults: Any = {"samples": samples, "slopes": partial(definition.slopes, (0,) * arity), "signs_zero": False}
+    defaults: Any = {
+        "samples": samples,
+        "derivatives": partial(definition.derivatives, (0,) * arity),
+        "signs_zero": False,
+    }
     return Op(
         name,
         of_operands(Refined(scipy, mpmath), usual_names(arity)),
@@ -86,7 +90,7 @@ class _Definition:
     kinks: tuple[float, ...]
     outside: Callable[..., Any] | None
 
-    def slopes(self, orders: Orders, xp: Any, *operands: Any) -> tuple[Any, ...]:
+    def derivatives(self, orders: Orders, xp: Any, *operands: Any) -> tuple[Any, ...]:
         return tuple(xp[_derivative(self, higher)](*operands) for higher in _one_more(orders))
 
     def derivative(self, orders: Orders, *operands: Array) -> Array:
@@ -118,7 +122,7 @@ def _derivative(definition: _Definition, orders: Orders) -> Op:
         of_operands(partial(definition.derivative, orders), usual_names(len(orders))),
         arity=len(orders),
         budget=partial(definition.budget, orders),
-        slopes=partial(definition.slopes, orders),
+        derivatives=partial(definition.derivatives, orders),
         signs_zero=False,
     )
 

@@ -69,9 +69,9 @@ class DifferentiatingRecorder(Recorder):
         """Return the cotangent of each of the step's operands, given the cotangent of one of its results."""
         op, xp, part = step.op, self._xp, step.part(result)
         operands = list(map(xp.wrap, step.operands))
-        if isinstance(op, Op) and op.slopes:
-            slopes = _as_tuple(op.slopes(xp, *operands, **step.options))
-            return tuple(None if slope is None else xp.chain(cotangent, slope) for slope in slopes)
+        if isinstance(op, Op) and op.derivatives:
+            derivatives = _as_tuple(op.derivatives(xp, *operands, **step.options))
+            return tuple(None if each is None else xp.chain(cotangent, each) for each in derivatives)
         pullbacks = op.pullback if isinstance(op, Op) else None
         pullback = pullbacks[part or 0] if isinstance(pullbacks, tuple) else pullbacks
         if pullback is None or not isinstance(op, Op):

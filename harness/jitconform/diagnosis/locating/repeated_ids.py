@@ -19,7 +19,7 @@ from jitconform.model.faults import Blame, Fault, Kind
 from jitconform.model.findings import KnownFault
 from jitconform.model.result import Outcome, Result
 from jitconform.model.run import Returned
-from jitconform.oracle import standards
+from jitconform.oracle import empirical
 
 ENTRY = "keras-adam-squares-repeated-rows-apart"
 _LOOKUPS = ("ResourceGather", "ResourceGatherNd", "GatherV2", "GatherNd")
@@ -47,7 +47,7 @@ def examined(trial: Trial, passed: Result) -> Result:
     changed = step.changed_variables(right, step.eager)
     got, due = step.arrays(step.eager, changed), step.arrays(right, changed)
     differing = (path for path in due if not dtypes.same_bits(got[path], due[path]))
-    masks = {path: standards.of_unknown_conditioning(due[path]).rejects(got[path]) for path in differing}
+    masks = {path: empirical.of_unknown_conditioning(due[path]).rejects(got[path]) for path in differing}
     if not (wrong := {path: mask for path, mask in masks.items() if mask.any()}):
         return passed
     path, mask = next(iter(wrong.items()))

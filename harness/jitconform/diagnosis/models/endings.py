@@ -64,15 +64,15 @@ def total(position, value):
     return sum(np.vdot(np.asarray(y, float), g.astype(float)) for y, g in zip(outputs(*given), COTANGENTS))
 
 
-slopes = [np.asarray(each, float) for each in with_xla(gradient)(*arrays)]
-largest = max(np.linalg.norm(np.nan_to_num(each, posinf=0, neginf=0)) for each in slopes)
-for position, (x, slope) in enumerate(zip(sources, slopes)):
+derivatives = [np.asarray(each, float) for each in with_xla(gradient)(*arrays)]
+largest = max(np.linalg.norm(np.nan_to_num(each, posinf=0, neginf=0)) for each in derivatives)
+for position, (x, derivative) in enumerate(zip(sources, derivatives)):
     # Along the gradient, and at random for what the gradient may lack.
-    parts = np.nan_to_num(slope, posinf=0, neginf=0), rng.normal(size=x.shape)
+    parts = np.nan_to_num(derivative, posinf=0, neginf=0), rng.normal(size=x.shape)
     direction = sum(weight * each / (np.linalg.norm(each) or 1) for weight, each in zip((2, 1), parts))
     found = [(total(position, x + h * direction) - total(position, x - h * direction)) / (2 * h) for h in {steps}]
     total(position, x)
-    got = np.vdot(slope, direction)
+    got = np.vdot(derivative, direction)
     right = min(found, key=lambda each: abs(each - got))
     print(f"source {{position}}: the gradient gives {{got:.6g}}, and finite differences {{right:.6g}}")
     assert abs(got - right) <= {share} * max(abs(right), largest / 10)"""

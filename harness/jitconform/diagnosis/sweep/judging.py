@@ -71,7 +71,7 @@ class Sweep:
         return Reproducer.portable(program, {"x": x}, framework).with_case(single_op=True)
 
 
-def judge(sweep: Sweep, starts: Sequence[int]) -> dict[str, Tally]:
+def tally_chunks(sweep: Sweep, starts: Sequence[int]) -> dict[str, Tally]:
     """Judge the chunks that start at these bit patterns, in each framework. Called in a worker."""
     tallies = {framework: Tally(judged=len(starts) * sweep.chunk) for framework in sweep.frameworks}
     examiner, span = _Examiner(sweep), min(sweep.chunk, sweep.bin_size)

@@ -46,7 +46,7 @@ def _gelu_budget(applied: Application) -> Array:
     return np.asarray(COMPOSED(applied) + 2 * dtypes.eps(applied.dtype) * np.abs(applied.operands[0]))
 
 
-def _gelu_slope(xp: Any, x: Any, approximate: bool) -> Any:
+def _gelu_derivative(xp: Any, x: Any, approximate: bool) -> Any:
     if approximate:
         tanh = xp.tanh(sqrt(2 / pi) * (x + float(_CUBIC) * x * x * x))
         return 0.5 * (1 + tanh) + 0.5 * x * (1 - tanh * tanh) * sqrt(2 / pi) * (1 + 3 * float(_CUBIC) * x * x)
@@ -57,7 +57,7 @@ def _selu(x: Array) -> Array:
     return np.asarray(_SELU_SCALE * np.where(x > 0, x, _SELU_ALPHA * np.expm1(x)), x.dtype)
 
 
-def _selu_slope(xp: Any, x: Any) -> Any:
+def _selu_derivative(xp: Any, x: Any) -> Any:
     below = float(_SELU_ALPHA) * xp.tail(xp.exp(xp.where(x > 0, 0, x)))
     return float(_SELU_SCALE) * (xp.step(x) + xp.step(-x) * below)
 
@@ -65,30 +65,30 @@ def _selu_slope(xp: Any, x: Any) -> Any:
 # fmt: off
 OPS = [
     Op("sigmoid", sigmoid, tf="math.sigmoid", jax="nn.sigmoid", kinds=INEXACT,
-       budget=by_kind(COMPOSED, _complex_sigmoid_budget), slopes=lambda xp, x: xp.sigmoid_slope(x)),
+       budget=by_kind(COMPOSED, _complex_sigmoid_budget), derivatives=lambda xp, x: xp.sigmoid_derivative(x)),
     Op("log_sigmoid", lambda x: -np.logaddexp(-x, 0), tf="math.log_sigmoid", jax="nn.log_sigmoid", budget=COMPOSED,
-       slopes=lambda xp, x: xp.sigmoid(-x), signs_zero=False),
+       derivatives=lambda xp, x: xp.sigmoid(-x), signs_zero=False),
     Op("softplus", lambda x: np.logaddexp(x, 0), tf="math.softplus", jax="nn.softplus", budget=COMPOSED,
-       slopes=lambda xp, x: xp.sigmoid(x)),
+       derivatives=lambda xp, x: xp.sigmoid(x)),
     # The budget covers the roundings of a sum and of a quotient.
     Op("softsign", lambda x: x / (1 + np.abs(x)), tf="nn.softsign", jax="nn.soft_sign", budget=ulps(3.5, half=2.5),
-       slopes=lambda xp, x: 1 / (1 + xp.abs(x)) - xp.abs(x) / xp.square(1 + xp.abs(x)), open=_AT_INFINITY),
+       derivatives=lambda xp, x: 1 / (1 + xp.abs(x)) - xp.abs(x) / xp.square(1 + xp.abs(x)), open=_AT_INFINITY),
     Op("relu", lambda x: np.maximum(x, 0), tf="nn.relu", jax="nn.relu", kinds=REAL, signs_zero=False,
-       slopes=lambda xp, x: xp.step(x)),
+       derivatives=lambda xp, x: xp.step(x)),
     Op("relu6", lambda x: np.clip(x, 0, 6), tf="nn.relu6", jax="nn.relu6", signs_zero=False,
-       slopes=lambda xp, x: xp.step(x) * xp.step(6 - x)),
+       derivatives=lambda xp, x: xp.step(x) * xp.step(6 - x)),
     # The budget covers rounding the option `slope`, and then the product.
     Op("leaky_relu", lambda x, slope=0.2: np.where(x < 0, slope * x, x), budget=ulps(1.5, half=1.5), signs_zero=False,
        tf=lambda tf, x, slope: tf.nn.leaky_relu(x, slope), jax=lambda jax, x, slope: jax.nn.leaky_relu(x, slope),
-       slopes=lambda xp, x, slope: xp.step(x) + slope * xp.step(-x),
+       derivatives=lambda xp, x, slope: xp.step(x) + slope * xp.step(-x),
        samples=[*elementwise(1), *elementwise(1, slope=1.5, variant="steep")]),
     Op("elu", lambda x: np.where(x > 0, x, np.expm1(x)), tf="nn.elu", jax="nn.elu", budget=COMPOSED, signs_zero=False,
-       slopes=lambda xp, x: xp.where(x > 0, 1, xp.tail(xp.exp(xp.where(x > 0, 0, x))))),
-    Op("selu", _selu, tf="nn.selu", jax="nn.selu", budget=COMPOSED, slopes=_selu_slope, signs_zero=False),
+       derivatives=lambda xp, x: xp.where(x > 0, 1, xp.tail(xp.exp(xp.where(x > 0, 0, x))))),
+    Op("selu", _selu, tf="nn.selu", jax="nn.selu", budget=COMPOSED, derivatives=_selu_derivative, signs_zero=False),
     Op("silu", lambda x: x * sigmoid(x), tf="nn.silu", jax="nn.silu", budget=_silu_budget, open=_AT_MINUS_INFINITY,
-       slopes=lambda xp, x: xp.sigmoid(x) + x * xp.sigmoid_slope(x)),
+       derivatives=lambda xp, x: xp.sigmoid(x) + x * xp.sigmoid_derivative(x)),
     Op("gelu", _gelu, tf=lambda tf, x, approximate: tf.nn.gelu(x, approximate),
-       jax=lambda jax, x, approximate: jax.nn.gelu(x, approximate), budget=_gelu_budget, slopes=_gelu_slope,
+       jax=lambda jax, x, approximate: jax.nn.gelu(x, approximate), budget=_gelu_budget, derivatives=_gelu_derivative,
        samples=[*elementwise(1), *elementwise(1, approximate=True, variant="approximate")], open=_AT_MINUS_INFINITY),
 ]
 # fmt: on

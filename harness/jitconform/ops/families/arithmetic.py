@@ -26,7 +26,7 @@ def _clamp(x: Array, low: Array, high: Array) -> Array:
     return np.asarray(np.minimum(np.maximum(x, low), high))
 
 
-def _clamp_slopes(xp: Any, x: Any, low: Any, high: Any) -> tuple[Any, ...]:
+def _clamp_derivatives(xp: Any, x: Any, low: Any, high: Any) -> tuple[Any, ...]:
     below_high = xp.where(low <= high, xp.step(high - xp.maximum(x, low)), xp.nan)
     return xp.step(x - low) * below_high, xp.step(low - x) * below_high, 1 - below_high
 
@@ -57,7 +57,7 @@ def _nextafter(x1: Array, x2: Array, *, tested: DType) -> Array:
     return np.where(x1 == x2, x2, stepped)
 
 
-def _zero_slope(xp: Any, x: Any) -> Any:
+def _zero_derivative(xp: Any, x: Any) -> Any:
     return xp.zeros_like(x)
 
 
@@ -68,12 +68,12 @@ OPS = [
     Op("subtract", np.subtract, tf="math.subtract", jax="numpy.subtract", kinds=NUMBER, arity=2,
        budget=correctly_rounded, fuses=True, pullback=lambda xp, g, a, b: (g, -g)),
     Op("multiply", np.multiply, tf="math.multiply", jax="numpy.multiply", kinds=NUMBER, arity=2,
-       budget=allowing_flushed_terms(correctly_rounded), slopes=lambda xp, a, b: (b, a)),
+       budget=allowing_flushed_terms(correctly_rounded), derivatives=lambda xp, a, b: (b, a)),
     Op("square", np.square, tf="math.square", jax="numpy.square", kinds=NUMBER,
-       budget=allowing_flushed_terms(correctly_rounded), slopes=lambda xp, x: 2 * x),
+       budget=allowing_flushed_terms(correctly_rounded), derivatives=lambda xp, x: 2 * x),
     # In the budget, the rounding of the difference counts twice and that of the square once.
     Op("squared_difference", lambda x1, x2: np.square(x1 - x2), tf="math.squared_difference", kinds=REAL, arity=2,
-       budget=ulps(3, half=3), slopes=lambda xp, a, b: (2 * (a - b), 2 * (b - a))),
+       budget=ulps(3, half=3), derivatives=lambda xp, a, b: (2 * (a - b), 2 * (b - a))),
     Op("negative", np.negative, tf="math.negative", jax="numpy.negative", kinds=NUMBER,
        pullback=lambda xp, g, x: -g),
     # A complex modulus is a square root, and a complex sign divides by that root. The real ops are exact.
@@ -82,19 +82,19 @@ OPS = [
     Op("sign", _sign, tf="math.sign", jax="numpy.sign", kinds=NUMBER,
        budget=by_kind(None, ulps(4.5)), pullback=_sign_pullback),
     Op("maximum", _maximum, tf="math.maximum", jax="numpy.maximum", kinds=REAL, arity=2,
-       slopes=lambda xp, a, b: (xp.step(a - b), xp.step(b - a))),
+       derivatives=lambda xp, a, b: (xp.step(a - b), xp.step(b - a))),
     Op("minimum", _minimum, tf="math.minimum", jax="numpy.minimum", kinds=REAL, arity=2,
-       slopes=lambda xp, a, b: (xp.step(b - a), xp.step(a - b))),
+       derivatives=lambda xp, a, b: (xp.step(b - a), xp.step(a - b))),
     Op("clamp", _clamp,
        tf=lambda tf, x, low, high: tf.raw_ops.ClipByValue(t=x, clip_value_min=low, clip_value_max=high),
-       jax=lambda jax, x, low, high: jax.lax.clamp(low, x, high), kinds=REAL, arity=3, slopes=_clamp_slopes,
+       jax=lambda jax, x, low, high: jax.lax.clamp(low, x, high), kinds=REAL, arity=3, derivatives=_clamp_derivatives,
        open=Open("outside-domain", lambda x, low, high: ~(low <= high)), signs_zero=False),
-    Op("floor", np.floor, tf="math.floor", jax="numpy.floor", slopes=_zero_slope),
-    Op("ceil", np.ceil, tf="math.ceil", jax="numpy.ceil", slopes=_zero_slope),
+    Op("floor", np.floor, tf="math.floor", jax="numpy.floor", derivatives=_zero_derivative),
+    Op("ceil", np.ceil, tf="math.ceil", jax="numpy.ceil", derivatives=_zero_derivative),
     # The raw op is called because tf.round returns integers unchanged, without running any op.
     Op("round", lambda x: np.rint(x) if dtypes.is_float(x.dtype) else x, tf=lambda tf, x: tf.raw_ops.Round(x=x),
-       jax="numpy.round", kinds=REAL, slopes=_zero_slope),
-    Op("round_away", _round_away, jax="lax.round", slopes=_zero_slope),
+       jax="numpy.round", kinds=REAL, derivatives=_zero_derivative),
+    Op("round_away", _round_away, jax="lax.round", derivatives=_zero_derivative),
     Op("nextafter", _nextafter, tf="math.nextafter", jax="numpy.nextafter", arity=2,
        pullback=lambda xp, g, a, b: (g, None)),
     Op("stop_gradient", lambda x: x, tf="stop_gradient", jax="lax.stop_gradient", kinds=ANY,

@@ -22,7 +22,7 @@ def quotient(x1: Any, x2: Array) -> Array:
     return np.where(np.isfinite(x1) & np.isinf(x2), 0, x1 / x2) if is_complex(x2) else np.asarray(x1 / x2)
 
 
-def _quotient_slopes(xp: Any, a: Any, b: Any) -> tuple[Any, Any]:
+def _quotient_derivatives(xp: Any, a: Any, b: Any) -> tuple[Any, Any]:
     return 1 / b, -(a / b) / b
 
 
@@ -68,23 +68,23 @@ _MODULO_ZERO = [replace(each, keeps=[None, 2]) for each in _BY_ZERO]
 # fmt: off
 OPS = [
     Op("divide", lambda x1, x2: quotient(x1, x2), tf="math.truediv", jax="numpy.divide", kinds=INEXACT, arity=2,
-       budget=DIVISION, slopes=_quotient_slopes),
+       budget=DIVISION, derivatives=_quotient_derivatives),
     Op("reciprocal", lambda x: quotient(1, x), tf="math.reciprocal", jax="numpy.reciprocal", kinds=INEXACT,
-       budget=DIVISION, slopes=lambda xp, x: -xp.square(1 / x)),
+       budget=DIVISION, derivatives=lambda xp, x: -xp.square(1 / x)),
     Op("divide_no_nan", lambda x1, x2: np.where(x2 == 0, 0, quotient(x1, x2)), tf="math.divide_no_nan",
-       kinds=INEXACT, arity=2, budget=DIVISION, slopes=_quotient_slopes, signs_zero=False),
+       kinds=INEXACT, arity=2, budget=DIVISION, derivatives=_quotient_derivatives, signs_zero=False),
     Op("xdivy", lambda x1, x2: np.where(x1 == 0, 0, quotient(x1, x2)), tf="math.xdivy",
-       kinds=INEXACT, arity=2, budget=DIVISION, slopes=_quotient_slopes, signs_zero=False),
+       kinds=INEXACT, arity=2, budget=DIVISION, derivatives=_quotient_derivatives, signs_zero=False),
     Op("floor_divide", _floor_divide, tf="math.floordiv", jax="numpy.floor_divide", kinds=REAL, arity=2,
        budget=_floor_divide_budget, pullback=lambda xp, g, a, b: (None, None),
        open=_NO_FLOOR, samples=_OFF_ZERO, invalid=_BY_ZERO),
     Op("remainder", np.remainder, tf="math.floormod", jax="numpy.remainder", kinds=REAL, arity=2,
-       budget=correctly_rounded, slopes=lambda xp, a, b: (xp.ones_like(a), -xp.floor(a / b)),
+       budget=correctly_rounded, derivatives=lambda xp, a, b: (xp.ones_like(a), -xp.floor(a / b)),
        open=_NO_QUOTIENT, samples=_NO_ZEROS, invalid=_MODULO_ZERO),
     Op("truncate_divide", _truncate_divide, tf="truncatediv", jax="lax.div", kinds=INTEGER, arity=2,
        open=_NO_QUOTIENT, samples=_NO_ZEROS, invalid=_BY_ZERO),
     Op("truncate_remainder", np.fmod, tf="truncatemod", jax="lax.rem", kinds=REAL, arity=2,
-       slopes=lambda xp, a, b: (xp.ones_like(a), -xp.sign(a / b) * xp.floor(xp.abs(a / b))),
+       derivatives=lambda xp, a, b: (xp.ones_like(a), -xp.sign(a / b) * xp.floor(xp.abs(a / b))),
        open=_NO_QUOTIENT, samples=_NO_ZEROS, invalid=_MODULO_ZERO),
 ]
 # fmt: on

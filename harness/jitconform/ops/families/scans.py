@@ -36,17 +36,17 @@ def _shifted(xp: Any, x: Any, axis: int, by: int, fill: Any = 0) -> Any:
     return along(xp.pad(x, widths, constant_values=fill), axis, slice(None, -by) if by > 0 else slice(-by, None))
 
 
-def _recurrence(name: str, start: float, slopes: Callable[..., tuple[Any, Any]]) -> Callable[..., Any]:
+def _recurrence(name: str, start: float, derivatives: Callable[..., tuple[Any, Any]]) -> Callable[..., Any]:
     """Return the pullback of the scan y[i] = f(y[i - 1], x[i]).
 
-    `slopes` gives the two partial derivatives of f from `(xp, y[i - 1], x[i], y[i])`.
+    `derivatives` gives the two partial derivatives of f from `(xp, y[i - 1], x[i], y[i])`.
     """
 
     def pullback(xp: Any, g: Any, x: Any, axis: int, exclusive: bool = False, reverse: bool = False) -> Any:
         if reverse:
             return xp.flip(pullback(xp, xp.flip(g, axis), xp.flip(x, axis), axis, exclusive), axis)
         y = getattr(xp, name)(x, axis)
-        by_previous, by_x = slopes(xp, _shifted(xp, y, axis, 1, start), x, y)
+        by_previous, by_x = derivatives(xp, _shifted(xp, y, axis, 1, start), x, y)
         return xp.carried_back(_shifted(xp, g, axis, -1) if exclusive else g, by_previous, axis) * by_x
 
     return pullback

@@ -86,7 +86,7 @@ def _igamma_by_a(a: Array, x: Array) -> Array:
     return np.asarray(np.where(lower, 1, -1) * tails[2] * log_derivative)
 
 
-def _igamma_slopes(xp: Any, a: Any, x: Any) -> tuple[Any, Any]:
+def _igamma_derivatives(xp: Any, a: Any, x: Any) -> tuple[Any, Any]:
     return xp.igamma_by_a(a, x), xp.exp((a - 1) * xp.log(x) - x - xp.lgamma(a))
 
 
@@ -95,7 +95,7 @@ def _betainc_terms(y: Array, a: Array, b: Array, x: Array) -> Array:
     return np.asarray(2 * y * (np.abs(scipy.special.xlogy(a, x)) + np.abs(scipy.special.xlog1py(b, -x)) + gammas))
 
 
-def _betainc_slopes(xp: Any, a: Any, b: Any, x: Any) -> tuple[Any, ...]:
+def _betainc_derivatives(xp: Any, a: Any, b: Any, x: Any) -> tuple[Any, ...]:
     log_beta = xp.lgamma(a) + xp.lgamma(b) - xp.lgamma(a + b)
     return None, None, xp.exp((a - 1) * xp.log(x) + (b - 1) * xp.log1p(-x) - log_beta)
 
@@ -159,49 +159,49 @@ _SHAPES_AND_LIMITS = _parameters((0, 20), (0, 20))
 # fmt: off
 OPS = [
     Op("erf", lambda x: erf(x), tf="math.erf", jax="lax.erf", budget=_budget(8),
-       slopes=lambda xp, x: 2 / sqrt(pi) * xp.exp(-x * x)),
+       derivatives=lambda xp, x: 2 / sqrt(pi) * xp.exp(-x * x)),
     Op("erfc", lambda x: erfc(x), tf="math.erfc", jax="lax.erfc", budget=_budget(8, lambda y, x: y * x * x * (x > 0)),
-       slopes=lambda xp, x: -2 / sqrt(pi) * xp.exp(-x * x), samples=elementwise(1, (0, 27))),
+       derivatives=lambda xp, x: -2 / sqrt(pi) * xp.exp(-x * x), samples=elementwise(1, (0, 27))),
     Op("erfinv", lambda x: _erfinv(x), tf="math.erfinv", jax="lax.erf_inv", budget=_budget(8),
-       slopes=lambda xp, x: sqrt(pi) / 2 * xp.exp(xp.square(xp.erfinv(x))), samples=elementwise(1, (-1, 1))),
+       derivatives=lambda xp, x: sqrt(pi) / 2 * xp.exp(xp.square(xp.erfinv(x))), samples=elementwise(1, (-1, 1))),
     Op("ndtri", lambda x: _ndtri(x), tf="math.ndtri", jax="scipy.special.ndtri", budget=_budget(8, half=4),
-       slopes=lambda xp, x: sqrt(2 * pi) * xp.exp(xp.square(xp.ndtri(x)) / 2), samples=elementwise(1, (0, 1))),
+       derivatives=lambda xp, x: sqrt(2 * pi) * xp.exp(xp.square(xp.ndtri(x)) / 2), samples=elementwise(1, (0, 1))),
     Op("lgamma", lambda x: _lgamma(x), tf="math.lgamma", jax="lax.lgamma",
        budget=_budget(8, lambda y, x: 8 * (1 + np.abs(scipy.special.gammaln(1 + np.abs(x))))),
-       slopes=lambda xp, x: xp.digamma(x)),
+       derivatives=lambda xp, x: xp.digamma(x)),
     Op("digamma", lambda x: _digamma(x), tf="math.digamma", jax="lax.digamma", open=_POLES,
-       budget=_budget(8, lambda y, x: 8 * (1 + np.log1p(np.abs(x)))), slopes=lambda xp, x: xp.polygamma(x, 1)),
+       budget=_budget(8, lambda y, x: 8 * (1 + np.log1p(np.abs(x)))), derivatives=lambda xp, x: xp.polygamma(x, 1)),
     Op("polygamma", lambda x, n: _polygamma(x, n=n),
        tf=lambda tf, x, n: tf.math.polygamma(tf.constant(n, x.dtype), x),
        jax=lambda jax, x, n: jax.scipy.special.polygamma(n, x), open=_POLES,
        budget=_budget(16, lambda y, x, n: 16 * factorial(n) * 2 ** (n + 1) * (x < 0)),
-       slopes=lambda xp, x, n: xp.polygamma(x, n + 1),
+       derivatives=lambda xp, x, n: xp.polygamma(x, n + 1),
        samples=[*_order(1), *_order(2, "second"), *with_fields(_order(7, "seventh"), depth=Depth.FULL)]),
     Op("zeta", lambda x, q: _zeta(x, q), tf="math.zeta", jax="scipy.special.zeta", arity=2,
        budget=_zeta_budget, wrt=("q",),
-       slopes=lambda xp, x, q: (None, xp.where(x > 1, -x, xp.nan) * xp.zeta(x + 1, q)),
+       derivatives=lambda xp, x, q: (None, xp.where(x > 1, -x, xp.nan) * xp.zeta(x + 1, q)),
        open=Open("outside-domain", lambda x, q: (x <= 1) | np.isinf(x) | _not_a_parameter(q)),
        samples=_parameters((1, 12), (0, 20))),
     Op("igamma", lambda a, x: _igamma(a, x), tf="math.igamma", jax="scipy.special.gammainc", arity=2,
-       budget=_IGAMMA, slopes=_igamma_slopes, open=_NO_INTEGRAL, samples=_SHAPES_AND_LIMITS),
+       budget=_IGAMMA, derivatives=_igamma_derivatives, open=_NO_INTEGRAL, samples=_SHAPES_AND_LIMITS),
     Op("igammac", lambda a, x: _igammac(a, x), tf="math.igammac", jax="scipy.special.gammaincc", arity=2,
-       budget=_IGAMMA, slopes=lambda xp, a, x: tuple(-slope for slope in _igamma_slopes(xp, a, x)),
+       budget=_IGAMMA, derivatives=lambda xp, a, x: tuple(-each for each in _igamma_derivatives(xp, a, x)),
        open=_NO_INTEGRAL, samples=_SHAPES_AND_LIMITS),
     Op("betainc", lambda a, b, x: _betainc(a, b, x), tf="math.betainc", jax="scipy.special.betainc", arity=3,
-       budget=_budget(16, _betainc_terms), slopes=_betainc_slopes, wrt=("x",),
+       budget=_budget(16, _betainc_terms), derivatives=_betainc_derivatives, wrt=("x",),
        open=Open("outside-domain", lambda a, b, x: _not_a_parameter(a) | _not_a_parameter(b) | (x < 0) | (x > 1)),
        samples=map_operand(_parameters((0, 20), (0, 20), (0, 1)), 2, lambda x: np.where(x > 1, 1 / x, x),
                            only="small")),
     Op("bessel_i0e", lambda x: _i0e(x), tf="math.bessel_i0e", jax="lax.bessel_i0e", budget=_budget(8),
-       slopes=lambda xp, x: xp.bessel_i1e(x) - (2 * xp.step(x) - 1) * xp.bessel_i0e(x)),
+       derivatives=lambda xp, x: xp.bessel_i1e(x) - (2 * xp.step(x) - 1) * xp.bessel_i0e(x)),
     Op("bessel_i1e", lambda x: _i1e(x), tf="math.bessel_i1e", jax="lax.bessel_i1e", budget=_budget(8),
-       slopes=lambda xp, x: xp.bessel_i0e(x) - xp.bessel_i1e(x) * (xp.sign(x) + 1 / x)),
+       derivatives=lambda xp, x: xp.bessel_i0e(x) - xp.bessel_i1e(x) * (xp.sign(x) + 1 / x)),
     Op("xlogy", lambda x, y: np.where(x == 0, 0, x * np.log(y)), tf="math.xlogy", jax="scipy.special.xlogy",
        kinds=INEXACT, arity=2, budget=allowing_flushed_terms(COMPOSED), open=_ZERO_TIMES_NAN,
-       slopes=lambda xp, x, y: (xp.log(y), x / y), signs_zero=False),
+       derivatives=lambda xp, x, y: (xp.log(y), x / y), signs_zero=False),
     Op("xlog1py", lambda x, y: np.where(x == 0, 0, x * log1p(y)), tf="math.xlog1py", jax="scipy.special.xlog1py",
        kinds=INEXACT, arity=2, budget=allowing_flushed_terms(COMPOSED), open=_ZERO_TIMES_NAN,
-       slopes=lambda xp, x, y: (xp.log1p(y), x / (1 + y)), signs_zero=False),
+       derivatives=lambda xp, x, y: (xp.log1p(y), x / (1 + y)), signs_zero=False),
 ]
 
 CALCULUS = [

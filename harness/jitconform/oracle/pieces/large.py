@@ -12,7 +12,7 @@ import numpy as np
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array, Mask
 from jitconform.model.run import Arrays
-from jitconform.oracle import cancellation, standards
+from jitconform.oracle import cancellation, empirical
 from jitconform.oracle.band import Band, Index, median, part, typical
 from jitconform.oracle.blocks import BandInBlocks, Source, Ulps, blocks, is_large, sample_of
 from jitconform.oracle.comparison import Comparison
@@ -122,7 +122,7 @@ def against_the_exact(
 ) -> Iterator[tuple[int, Comparison]]:
     """Yield a comparison for each large result that is about as near the exact one as a run in `honest` is.
 
-    Each comes with that run's index. The band is that of `standards.as_near_as`. The budget of the `last` piece is
+    Each comes with that run's index. The band is that of `empirical.as_near_as`. The budget of the `last` piece is
     computed only where it is needed.
     """
     for group in groups(among(exact)):
@@ -169,7 +169,7 @@ class _NearBand:
         self.median = max(median(np.abs(right)), dtypes.tiny(honest.dtype))
 
     def budget(self, index: Index, right: Array) -> Array:
-        return standards.near_budget(np.abs(self._honest[index].astype(right.dtype) - right), self._usual)
+        return empirical.near_budget(np.abs(self._honest[index].astype(right.dtype) - right), self._usual)
 
     def source(self, *, is_narrower: bool = False) -> Callable[[Index], Band]:
         chain, last = Chain([self._exact]), None if is_narrower else self._last

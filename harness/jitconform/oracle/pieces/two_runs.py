@@ -11,7 +11,7 @@ import numpy as np
 
 from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
-from jitconform.oracle import standards
+from jitconform.oracle import empirical
 from jitconform.oracle.band import median, typical
 from jitconform.oracle.comparison import Comparison
 from jitconform.oracle.verdict import BLIND
@@ -31,11 +31,11 @@ def held_to_the_second(second: Comparison, got: Array, exact: Array, *, is_as_ne
         return None
     of_real, of_second = (np.abs(each.astype(exact.dtype) - exact) for each in (got, second.got))
     usual = typical(of_second)
-    outliers = [np.count_nonzero(each > standards.near_budget(np.zeros(()), usual)) for each in (of_real, of_second)]
+    outliers = [np.count_nonzero(each > empirical.near_budget(np.zeros(()), usual)) for each in (of_real, of_second)]
     figures = (typical(of_real), usual), (of_real.max(), of_second.max()), outliers
     if not (is_as_near or all(one <= _ALIKE * other for one, other in figures)):
         return None
-    is_stray = not is_as_near and of_real > standards.near_budget(of_second, usual)
+    is_stray = not is_as_near and of_real > empirical.near_budget(of_second, usual)
     apart, size = np.abs(got.astype(exact.dtype) - second.got.astype(exact.dtype)), np.abs(exact)
     unjudged = second.unjudged | is_stray | (apart > BLIND * np.maximum(size, median(size)))
     return replace(second, is_indirect=True, unjudged=np.asarray(unjudged), apart=median(np.asarray(apart / size)))
