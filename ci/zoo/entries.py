@@ -10,7 +10,7 @@ class Where(StrEnum):
     TF_XLA = "under TensorFlow's XLA"
     JAX_XLA = "under jax.jit"
     TRACE = "in TensorFlow's trace"
-    OPEN_SIZES = "in a trace with open sizes"
+    OPEN_SIZES = "in a trace with unknown dimensions"
     JAX = "under the JAX backend"
     GRADIENT = "in a custom gradient"
     TF = "under the TensorFlow backend"

@@ -54,8 +54,8 @@ TWO = jc.DeviceAssignment([["cpu:0", "cpu:1"], ["cpu:2", "cpu:3"]])
 @pytest.mark.parametrize(
     ("shape", "options", "message"),
     [
-        ((4,), {"sharded": "y"}, "sharded='y' is no argument that holds arrays; those are: x"),
-        ((4,), {"partitioned": 1}, "partitioned=1 is no argument"),
+        ((4,), {"sharded": "y"}, "sharded='y' names no argument that holds arrays; choose from: x"),
+        ((4,), {"partitioned": 1}, "partitioned=1 names no argument"),
         ((3, 4), {"sharded": "x"}, r"x has shape \(3, 4\), with no first axis that divides among 2 replicas"),
         ((), {"sharded": 0}, "no first axis"),
         ((4, 3), {"partitioned": ["x"]}, "no last axis that divides among 2 partitions"),

@@ -39,7 +39,7 @@ def test_an_absltest_case_fails_and_passes_as_the_plain_script_does(explained, r
 
 def test_a_fault_that_eager_execution_shares_is_said_to_be_there_too(explained):
     found = explained(specimens.catalogued, "gelu[values-tf-cpu-float64]", cause=True)
-    assert found.confirmed and found.cure is None and str(found.cause) == "it is there eagerly too"
+    assert found.confirmed and found.cure is None and str(found.cause) == "it fails eagerly too"
 
 
 def test_a_pass_is_blamed_although_the_cured_value_is_too_ill_conditioned_to_judge(explained):

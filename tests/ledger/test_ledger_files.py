@@ -82,7 +82,7 @@ def test_a_file_saved_on_windows_reads_the_same(read):
         ({"message": '" "'}, "message must be given"),
         ({"inputs": "[0, 1]"}, "such as [[-1, 1]"),
         ({"inputs": "[[2, 1]]"}, "[2, 1] is neither"),
-        ({"inputs": "[[-inf, inf]]"}, "confines nothing"),
+        ({"inputs": "[[-inf, inf]]"}, "covers every number; give a narrower one"),
         ({"kind": '"error-dropped"'}, "name the exception's class"),
         ({"kind": '"assertion"'}, "quote the failing assertion"),
         ({"outcome": '"timed-out"'}, "only if the outcome is diverges"),

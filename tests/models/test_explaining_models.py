@@ -104,7 +104,7 @@ def run(failure):
     ("model", "check"), [("averaging", "values"), ("surrogate", "gradients"), ("counting", "values")]
 )
 def test_a_script_fails_until_the_model_is_mended(failed, model, check):
-    """The first fails only in its trace at open sizes, which is not its first call."""
+    """The first fails only in its trace with unknown dimensions, which is not its first call."""
     failure = failed(f"explained_layers:{model}", check=check)
     with pytest.raises(AssertionError):
         run(failure)

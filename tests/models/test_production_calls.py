@@ -89,8 +89,8 @@ def test_a_model_without_an_optimizer_says_that_training_was_left_out(checked):
 def test_it_is_traced_at_the_open_sizes_too(checked, length, ok):
     scaled = Applies(lambda x, _: x / tf.cast(length(x), x.dtype), name="scaled")
     result = checked(keras.Sequential([keras.Input((None, 2)), layers.GRU(2, return_sequences=True), scaled]))
-    assert result.ok == ok and ("a trace at open sizes" in result.variations) == ok
-    assert ok or (result.variation, result.blame) == ("a trace at open sizes", Blame.TRACING)
+    assert result.ok == ok and ("a trace with unknown dimensions" in result.variations) == ok
+    assert ok or (result.variation, result.blame) == ("a trace with unknown dimensions", Blame.TRACING)
     assert ok or result.wrong_piece[0].place.scope.endswith("scaled")
 
 
@@ -130,7 +130,7 @@ def test_given_ids_are_also_tried_with_repeats_and_both_ends(checked, tmp_path):
     model = tokens(Applies(lambda ids, _: ids if tf.executing_eagerly() else tf.minimum(ids, 498)))
     model.compile("sgd", "mse")
     for name in ("inference", "training"):
-        assert checked(model, name, file=file).variation == "repeated ids with the first and the last"
+        assert checked(model, name, file=file).variation == "repeated ids, including the table's first and last"
 
 
 def test_a_gradient_is_checked_on_a_batch_of_one_in_a_large_model(checked):

@@ -191,7 +191,7 @@ def identity(xp, x):
         (lambda: jc.check(identity, args=(X,), checks=()), "at least one check"),
         (lambda: jc.check(identity, args=(X,), dtypes="float64"), "literal arrays keep their own dtype"),
         (lambda: jc.check(identity, args=(jc.floats(2),), dtypes="float33"), "'float33' is not a dtype"),
-        (lambda: jc.check(identity, args=(X,), wrt="y"), "those are: x"),
+        (lambda: jc.check(identity, args=(X,), wrt="y"), "choose from: x"),
         (lambda: jc.check(identity, args=(X,), tolerance=1e-3), "tolerance= takes jitconform.tolerance"),
         (lambda: jc.check(identity, args=(X,), expect=ValueError), "expect= takes jitconform.refused"),
         (lambda: jc.check(identity, args=(X,), reference=np.sin), "its own reference"),

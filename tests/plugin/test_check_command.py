@@ -158,7 +158,7 @@ def test_what_does_not_load_gets_one_line(models, arguments, message):
         ("check exported/saved_model.pb", "give the SavedModel's folder"),
         ("check exported/variables", "has no saved_model.pb"),
         ("check text.keras --shape 3,a", "a shape is made of"),
-        ("check text.keras --range 1,0", "two rising numbers"),
+        ("check text.keras --range 1,0", "LOW below HIGH"),
         ("check text.keras --inputs layers.py", "cannot be read as an .npz"),
         ("run exported", "try jitconform check exported"),
         ("run text.keras", "try jitconform check text.keras"),

@@ -126,7 +126,7 @@ def test_a_killed_run_leaves_a_notice_in_each_output_and_the_old_one_beside_it(m
         made.write(name, "the last run's")
     stopped(made, "--jit-html=r.html", lambda process: process.kill())
     for name in ("r.json", "r.html"):
-        assert "the run is going on, or was killed" in (made.folder / name).read_text()
+        assert "the run is still in progress, or was killed" in (made.folder / name).read_text()
         assert (made.folder / f".{name}.previous").read_text() == "the last run's"
 
 

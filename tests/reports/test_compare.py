@@ -72,19 +72,19 @@ DIFFERENCES = {
     ),
     "one takes a liberty": (
         [cell("cast", "tf"), excused("jax", element("255", "44", x="300"))],
-        {"Open behaviour, settled differently": "conversion: cast at x = 300 is 44 in TF and 255 in JAX"},
+        {"Unspecified behaviour that differs": "conversion: cast at x = 300 is 44 in TF and 255 in JAX"},
     ),
     "each takes another liberty": (
         [excused("tf", SHARED, element("0", "44", "300", 1)), excused("jax", SHARED, element("255", "44", "300", 1))],
-        {"Open behaviour, settled differently": "conversion: cast at x = 300 is 0 in TF and 255 in JAX"},
+        {"Unspecified behaviour that differs": "conversion: cast at x = 300 is 0 in TF and 255 in JAX"},
     ),
     "they observe different things": (
         [behaviour("tf", observed="copied"), behaviour("jax", "differs", observed="refused")],
-        {"Open behaviour, settled differently": "mixing | TF: copied; JAX: refused"},
+        {"Unspecified behaviour that differs": "mixing | TF: copied; JAX: refused"},
     ),
     "one raises, as it should, and the other returns": (
         [cell("take", "tf", check="errors", observed="raised"), cell("take")],
-        {"Open behaviour, settled differently": "TF: raised; JAX: returned"},
+        {"Unspecified behaviour that differs": "TF: raised; JAX: returned"},
     ),
     "one is more accurate": (
         [

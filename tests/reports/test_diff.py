@@ -42,7 +42,7 @@ FATES = {
     "now right": (wrong(known=KNOWN), cell(), "fixed"),
     "now defined": (ending("undefined"), cell(), "fixed"),
     "other bits": (cell(), cell(output_digest="other"), "drifted"),
-    "still wrong, with other bits": (wrong(known=KNOWN), wrong(known=KNOWN, output_digest="other"), "drifted"),
+    "still wrong, with different bits": (wrong(known=KNOWN), wrong(known=KNOWN, output_digest="other"), "drifted"),
     "now within a rule": (cell(), cell(outcome="differs"), "drifted"),
     "observes another thing": (cell(observed="copied"), cell(observed="moved"), "drifted"),
     "another class": (refusing(), refusing(error="ValueError"), "error changed"),
@@ -104,7 +104,7 @@ def test_drift_shows_the_error_before_and_after(command):
     assert command("diff", old, new).sections["Drifted"] == [
         "1 | ops::tanh[values-jax-cpu-float32] | less accurate, float32: 1.2 -> 3.4 ULP",
         "1 | ops::erf[values-jax-cpu-float32] | more accurate, float32: 6 -> 0.9 ULP",
-        "2 | exp, log (float32) | other bits; largest change 1 -> 1.3 ULP, in log",
+        "2 | exp, log (float32) | different bits; largest change 1 -> 1.3 ULP, in log",
     ]
 
 

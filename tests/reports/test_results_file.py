@@ -142,7 +142,7 @@ def holding(**fields):
         (holding(known="a"), "Expected `array`, got `str` - at `$.results[0].known`"),
         (holding(faults=[{"kind": "shape", "ulp": "x"}]), "got `str` - at `$.results[0].faults[0].ulp`"),
         (holding(outcome="\udc80"), "is not a valid results file"),
-        (results_file.text_of(results_file.UNFINISHED), "has no results: the run is going on, or was killed"),
+        (results_file.text_of(results_file.UNFINISHED), "has no results: the run is still in progress, or was killed"),
         (holding(id=None), "results[0] has no id"),
     ],
 )

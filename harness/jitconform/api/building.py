@@ -241,7 +241,7 @@ def _wrt(given: Any, arguments: Arguments) -> tuple[int | str, ...]:
     for key in several(given):
         if key not in allowed:
             names = ", ".join(dict.fromkeys(k for k in allowed if isinstance(k, str))) or "none"
-            raise CaseError(f"wrt={key!r} is no argument that holds floats; those are: {names}")
+            raise CaseError(f"wrt={key!r} names no argument that holds floats; choose from: {names}")
     return several(given)
 
 

@@ -80,7 +80,9 @@ class Report:
         if result is None or result not in self.results:
             raise InputError("the report has no such failure to explain")
         if not (cell := next((cell for cell in self._cells if cell.name == result.id), None)):
-            raise InputError("the model was in another process; call check on it under that backend, and explain that")
+            raise InputError(
+                "the model ran in another process; call jc.check on it under that backend, and explain its report"
+            )
         return explain_here(cell, result, ExplainOptions(Path(output), absltest))
 
     def __repr__(self) -> str:

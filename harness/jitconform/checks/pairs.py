@@ -98,7 +98,7 @@ class Orders:
                 raise Unimportable(f"the reference raises {Raised.of(error, Phase.RUN)}") from error
             like = self._trial.function.arrays(self._trial.function.any_run)
             if any(path not in results or np.shape(results[path]) != like[path].shape for path in paths):
-                raise Unimportable("the reference returns other arrays")
+                raise Unimportable("the reference's results differ from the function's in structure or shape")
             return [xp.given(np.asarray(results[path]) + 0.0, like[path].dtype) for path in paths]
 
         return replace(self.pair(1), function=function, is_opaque=True)

@@ -22,7 +22,7 @@ from jitconform.oracle.importing import Imported, ImportOptions
 from jitconform.oracle.verdict import verdict
 
 _FROZEN = (
-    "tracing froze Python state: two eager calls with the same arguments return other values, and the compiled "
+    "tracing froze Python state: two eager calls with the same arguments return different values, and the compiled "
     "function keeps what it saw as it was traced. Pass that state as an argument, or keep it in a variable"
 )
 _EAGER_DRAWS = ImportOptions(eager_draws=True)

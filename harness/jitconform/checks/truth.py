@@ -89,7 +89,7 @@ def _with_a_wrong_piece(trial: Trial, failed: pieces.Failed, whole: Callable[[],
     if failed.piece.is_only_non_finite or is_sharp(compared.comparisons, trial.demands):
         return compared
     why = "an intermediate value is wrong when the function is compiled to return it, and the result is too "
-    why += "sensitive to rounding to show whether it is wrong otherwise too"
+    why += "sensitive to rounding to show whether the usual compile is wrong too"
     return replace(compared, gaps=[*compared.gaps, Gap(Caveat.COARSE, Effect.NO_VERDICT, why, _BETTER_CONDITIONED)])
 
 
@@ -183,7 +183,7 @@ def compare_without_a_program(trial: Trial, got: Arrays, right: Arrays, reason: 
     if isinstance(reason, TooLarge):
         raise CouldNotRun("it is past --jit-intercept-size")
     if not right:
-        raise CouldNotRun(f"it has no eager run, and jitconform cannot recompute it in float64: {reason}")
+        raise CouldNotRun(f"it cannot be run eagerly, and jitconform cannot recompute it in float64: {reason}")
     shaped = {path: right[path].astype(array.dtype) for path, array in got.items() if path in right}
     comparisons = [Comparison.of(p, empirical.of_unknown_conditioning(a), got[p], a) for p, a in shaped.items()]
     if trial.function.trace_info.draws_random and any(c.eager_differs for c in comparisons):

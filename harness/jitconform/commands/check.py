@@ -119,7 +119,7 @@ def _range(text: str) -> tuple[float, float]:
     except ValueError:
         low = high = 0
     if not (low < high and isfinite(high - low)):
-        raise argparse.ArgumentTypeError(f"a range is two rising numbers, as in 0,255, not {text!r}")
+        raise argparse.ArgumentTypeError(f"a range is LOW,HIGH with LOW below HIGH, as in 0,255, not {text!r}")
     return low, high
 
 

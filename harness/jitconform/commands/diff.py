@@ -18,8 +18,12 @@ from jitconform.reports.results_file import RunRecord
 def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
     parser.epilog = "Exits with 1 if a cell regressed or is missing or NEW has an error, and with 2 for a bad file."
     parser.add_argument("old", type=Path, metavar="OLD", help="a file that --jit-json wrote")
-    parser.add_argument("new", type=Path, metavar="NEW", help="another, or with --devices perhaps the same")
-    parser.add_argument("--devices", nargs=2, metavar=("A", "B"), help="set OLD's cells on A against NEW's on B")
+    parser.add_argument(
+        "new", type=Path, metavar="NEW", help="a second results file; with --devices it may be the first again"
+    )
+    parser.add_argument(
+        "--devices", nargs=2, metavar=("A", "B"), help="compare OLD's cells on device A with NEW's on device B"
+    )
     parser.add_argument("--framework", action="append", metavar="tf|jax", help="only this framework")
     viewing.add_options(parser)
     options = parser.parse_args(arguments)

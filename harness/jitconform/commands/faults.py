@@ -26,13 +26,13 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
         "words", nargs="*", metavar="WORDS", help="an op, a dtype, an issue's number, or words of the reason"
     )
     parser.add_argument("--severity", action="append", default=[], metavar="NAME", help=f"any of {', '.join(Severity)}")
-    parser.add_argument("--all", action="store_true", help="also those that the installed versions do not have")
+    parser.add_argument("--all", action="store_true", help="also list faults that the installed versions do not have")
     parser.add_argument(
         "--version",
         action="append",
         default=[],
         metavar="PACKAGE=N",
-        help="in place of the installed one, as jax=0.12.1",
+        help="use this version in place of the installed one, as in jax=0.12.1",
     )
     parser.add_argument(
         "--jit-ledger", action="append", default=[], type=Path, metavar="PATH", help="a ledger of your own"

@@ -110,7 +110,7 @@ def _summary(hunter: Hunter, groups: Sequence[Group], output: Path, seconds: flo
         yield case_file.title(example)
         yield "  " + describe(replace(example.result, id=cell.name)).replace("\n  ", "\n    ")
         yield f"  cause: {example.cause}"
-        yield f"  programs that met it: {len(group.seeds):,} ({met})"
+        yield f"  programs that hit it: {len(group.seeds):,} ({met})"
         yield f"  replay: jitconform hunt --replay {written(example.seed)}"
         yield f"  next: jitconform explain {shlex.quote(f'{file}::{cell.name}')}\n"
     for group in (group for group in groups if group.known):

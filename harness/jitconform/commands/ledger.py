@@ -43,7 +43,7 @@ def main(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> int:
         raise InputError(f"ledger {error}") from None
     drafted = drafts.draft(records[0].results, versions, Ledger(tuple(e.under(versions.get) for e in entries)))
     print("".join(f"\n{entry}" for entry in drafted), end="")
-    advice = f"Drafts: {len(drafted)}. Join those of one cause, and give each its reason."
+    advice = f"Drafts: {len(drafted)}. Merge those that share a cause, and give each a reason."
     if not drafted:
         failed = "The run failed, but not in a way that an entry could cover."
         advice = "There is no failure that the ledger lacks." if records[0].passed else failed

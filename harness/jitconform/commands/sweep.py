@@ -63,7 +63,7 @@ def _checked(given: argparse.Namespace) -> Sweep:
     unary = [name for name, op in CATALOGUE.items() if op.elementwise and op.arity == 1]
     if given.op not in unary and ":" not in given.op:
         hint = f"those are {', '.join(sorted(unary))}" if given.op in CATALOGUE else suggestion(given.op, unary)
-        raise InputError(f"{given.op!r} is no elementwise op of one operand; {hint}")
+        raise InputError(f"{given.op!r} is not an elementwise op of one operand; {hint}")
     op, dtype = op_named(given.op), dtypes.resolve(given.dtype)
     if op.arity != 1:
         raise InputError(f"{op.name} has {op.arity} operands, and a sweep takes one")

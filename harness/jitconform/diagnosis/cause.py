@@ -80,10 +80,10 @@ class Cause:
         """The HLO modules that are worth reading, keyed by a label such as "before algsimp"."""
         if change := self.history.main_change(self.passes[0]) if self.passes else None:
             return {f"before {change.name}": change.before, f"after {change.name}": change.after}
-        return {"as the passes left it": self.history.last} if self.history.last else {}
+        return {"after the last pass": self.history.last} if self.history.last else {}
 
     def __str__(self) -> str:
-        eagerly = "; it is there eagerly too, where XLA compiles each op alone" if self.blame is Blame.OP else ""
+        eagerly = "; it fails eagerly too, where XLA compiles each op alone" if self.blame is Blame.OP else ""
         if self.passes:
             also = f" (so does disabling {' or '.join(self.other_cures)})" if self.other_cures else ""
             return f"the HLO pass {' and '.join(self.passes)}: {self.cure} cures it{also}{eagerly}"
@@ -92,9 +92,9 @@ class Cause:
         if self.blame in USER_BLAMES:
             return blame_in_words(Blame(self.blame), self.names)
         if self.blame is Blame.OP:
-            return "it is there eagerly too" + (", and no pass or flag cures it" if self.experiments else "")
+            return "it fails eagerly too" + (", and no pass or flag cures it" if self.experiments else "")
         if self.not_sought:
-            return f"it was not sought among XLA's passes, {self.not_sought}"
+            return f"XLA's passes were not searched, {self.not_sought}"
         if self.history.last is None:
             return "no pass cures it: it happens before XLA's passes run"
         return "no pass or flag cures it, which leaves the lowering to HLO, the code generator and the runtime"
@@ -126,7 +126,9 @@ def find(pool: WorkerPool, reproducer: Reproducer, result: Result, *, only_gener
     device, cures = reproducer.cell.device, []
     if not (flag := first_cure(_STRICT_MATH_FLAGS[device])):
         if only_general and history.last:
-            return Cause(blame=result.blame, history=history, not_sought="which a replay and explain do")
+            return Cause(
+                blame=result.blame, history=history, not_sought="to save time; --replay and explain search them"
+            )
         cures = bisect(history.passes, lambda passes: effect(_disabling(passes)))
         flag = None if cures else first_cure(_CODEGEN_FLAGS[device])
     other_cures = tuple(name for cure in cures[:-1] if len(cure) == 1 for name in cure)

@@ -268,7 +268,7 @@ def _patterns(patterns: tuple[str, ...]) -> tuple[str, ...]:
 
 def _nested_ops(text: str) -> tuple[str, ...]:
     if not re.fullmatch(r"\w+(\((\w+(, \w+)?|\d+\.\d+)\))?", text):
-        raise LedgerError(f'ops lists an op, or one of another, such as ["max", "log(pow)"]; {text!r} is neither')
+        raise LedgerError(f'ops lists ops or nested ops, such as ["max", "log(pow)"]; {text!r} is neither')
     op, *operands = re.findall(r"[\w.]+", text)
     named = (each if re.fullmatch(r"[\d.]+", each) else _one_of("op", each, CATALOGUE) for each in operands)
     return _one_of("op", op, CATALOGUE), *named
@@ -291,5 +291,5 @@ def _span(value: Any) -> Span | str:
     if not low <= high:
         raise LedgerError(f'inputs lists ranges and names, such as [[-1, 1], "nan", "-0"]; {value!r} is neither')
     if (low, high) == (-inf, inf):
-        raise LedgerError("the range [-inf, inf] confines nothing")
+        raise LedgerError("the range [-inf, inf] covers every number; give a narrower one")
     return Span(low, high)

@@ -65,7 +65,7 @@ def _positions(option: str, keys: Iterable[int | str], arguments: Arguments) -> 
         held = {position for position, slot in enumerate(arguments.slots) if key in slot.argument}
         if not held:
             names = ", ".join(dict.fromkeys(str(slot.argument[0]) for slot in arguments.slots)) or "none"
-            raise CaseError(f"{option}={key!r} is no argument that holds arrays; those are: {names}")
+            raise CaseError(f"{option}={key!r} names no argument that holds arrays; choose from: {names}")
         positions |= held
     return frozenset(positions)
 

@@ -41,7 +41,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
-        "markers", "jit_depth(depth, dtypes=()): the least --jit-depth at which it, or its cells of those dtypes, run"
+        "markers", "jit_depth(depth, dtypes=()): the lowest --jit-depth at which it, or its cells of those dtypes, run"
     )
     config.pluginmanager.register(_LazyActivation(config))
     config.pluginmanager.register(CallRecorder(bool(options.value(config, "no-caveats")), options.allowed(config)))

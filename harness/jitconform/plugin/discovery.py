@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 _CONTAINERS = (list, tuple, dict)
 _NOT_COLLECTED = (
     "this case would never run. Bind it to a name of its own, or put it in a list, tuple or dict, at the top of the "
-    "module or of a Test class that is no TestCase"
+    "module or of a Test class that is not a TestCase"
 )
 _IN_TEST = (
     "this case would never run, since pytest collects before it runs a test or a fixture. Move it to the top of the "

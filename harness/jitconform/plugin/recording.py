@@ -104,7 +104,7 @@ class Recording:
         """Write the results that have come, as those of a run that was stopped. A run that is killed leaves these."""
         waiting = (labelled(item, NOT_RUN) for item in session.items)
         results = {_name(result): result for result in waiting} | self._results
-        errors = (RunError(ErrorKind.STOPPED, "it is still going on, or was killed"),)
+        errors = (RunError(ErrorKind.STOPPED, "it is still running, or was killed"),)
         shared = tuple(map(_without_values, results.values()))
         record = RunRecord(self.environment, shared, ExitCode.INTERRUPTED, errors, model=self.model)
         for path, text_of in self._outputs.items():

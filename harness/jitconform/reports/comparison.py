@@ -94,8 +94,8 @@ def comparison(record: RunRecord, *, each_cell: bool = False) -> Document:
         *(Section(f"{titles[s]} is wrong", _wrong_in(s, pairs, environment)) for s in SIDES),
         Section("Both are wrong", _wrong_in_both(both, environment)),
         Section("No verdict", by_cause([r for r in refused if r.outcome is Outcome.INCONCLUSIVE], environment)),
-        Section("Fails only for being strict", by_cause(strictly_failed, environment)),
-        of_both("Open behaviour, settled differently", _settled_differently(passing)),
+        Section("Fails only because the check is strict", by_cause(strictly_failed, environment)),
+        of_both("Unspecified behaviour that differs", _settled_differently(passing)),
         of_both(f"{titles['tf']} is more accurate", _more_accurate(passing)),
         of_both(f"{titles['jax']} is more accurate", _more_accurate([(jax, tf) for tf, jax in passing])),
     ]

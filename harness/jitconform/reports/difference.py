@@ -51,7 +51,7 @@ def difference(found: Sequence[CellChange], old_run: RunRecord, new_run: RunReco
         notes += [f"The {age} run failed: {line}" for line in run.complaints()]
     notes += _settings(old, new)
     if Fate.OTHER_INPUTS in fates:
-        notes.append("Cells on other inputs kept their verdicts, but their bits cannot be compared.")
+        notes.append("Cells whose inputs changed kept their verdicts, but their bits cannot be compared.")
     return Document(", ".join(_heading(framework, old, new) for framework in frameworks), notes, sections)
 
 
@@ -174,7 +174,7 @@ def _trend(old: Result, new: Result) -> str:
     if other_bits and precision.is_better(new, old):
         return "more accurate"
     if other_bits and old.outcome is new.outcome:
-        return "other bits" if new.ok else "still wrong, with other bits"
+        return "different bits" if new.ok else "still wrong, with different bits"
     return f"{_behaviour(old)} -> {_behaviour(new)}"
 
 

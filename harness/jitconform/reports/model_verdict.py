@@ -28,7 +28,7 @@ def verdict(results: Sequence[Result], model: CheckedModel | None = None, *, is_
 def unqualified(results: Sequence[Result]) -> str:
     """Return the verdict without saying what a pass left out."""
     if wrong := [result for result in results if result.outcome in FAILURES]:
-        known = f", {count} as the ledger knows" if (count := sum(bool(r.known) for r in wrong)) else ""
+        known = f", {count} of them known to the ledger" if (count := sum(bool(r.known) for r in wrong)) else ""
         blames = {result.blame for result in wrong}
         what = "NOT SAFE under XLA" + ", nor without it" * (blames <= {Blame.OP, Blame.RULE, Blame.TRACING, Blame.PORT})
         what = "NOT SAFE across backends" if blames == {Blame.PORT} else what

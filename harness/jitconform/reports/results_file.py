@@ -60,7 +60,7 @@ _ERROR_WORDS = {
 
 @dataclass(frozen=True)
 class RunError:
-    """A cause of a run's failure that is no cell's result, such as a test file that does not import."""
+    """A cause of a run's failure that is not a cell's result, such as a test file that does not import."""
 
     kind: ErrorKind
     message: str
@@ -146,7 +146,7 @@ class RunRecord:
 
 
 UNFINISHED = RunRecord(
-    Environment(), (), errors=(RunError(ErrorKind.UNFINISHED, "the run is going on, or was killed"),)
+    Environment(), (), errors=(RunError(ErrorKind.UNFINISHED, "the run is still in progress, or was killed"),)
 )
 """What stands in the place of the last run's outputs while a new run is going on."""
 

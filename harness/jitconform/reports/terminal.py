@@ -49,7 +49,7 @@ def summary(record: RunRecord, stale: Sequence[Entry], *, verbose: bool = False)
     if count := sum(result.check == COMPILE_ONLY for result in record.results):
         yield f"{counted(count, 'cell')} only compiled for a GPU. Nothing was executed there, and no value was checked."
     if REHEARSAL in record.environment.flags:
-        yield "This was a rehearsal: a device of the CPU's stood in for the GPU."
+        yield "This was a rehearsal: a CPU device stood in for the GPU."
     yield from version_notes(record)
     if calls := [r for r in record.results if r.caller and not (r.is_intercepted or r.built_in)]:
         yield _calls(calls)

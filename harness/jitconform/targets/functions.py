@@ -21,7 +21,7 @@ class Functions:
     def __init__(self, job: Job, value: Any) -> None:
         traced = saved_models().entry_points(value) if "tensorflow" in sys.modules else None
         if traced is not None and job.framework != "tf":
-            raise Unsuitable("it is a function of TensorFlow's")
+            raise Unsuitable("it is a TensorFlow function")
         if traced == {} or not (traced or callable(value)):
             raise InputError(f"{job.target.name} has no function to call, nor a signature")
         self._cases: dict[str, Case] = {}
@@ -57,7 +57,7 @@ def _returning_arrays(job: Job, function: Function) -> Function:
         result = function(*args, **kwargs)
         leaves = named_leaves(result, unpack=backends.unpacker([job.framework])).values()
         if not any(map(backends.driver(job.framework, "cpu").is_array, leaves)):
-            raise TypeError(f"it returns no array of {backends.FRAMEWORKS[job.framework].title}'s")
+            raise TypeError(f"it returns no {backends.FRAMEWORKS[job.framework].title} array")
         return result
 
     return checked

@@ -69,7 +69,7 @@ def read(file: Path | None) -> InputFile:
             arrays = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
     except (OSError, ValueError, EOFError, BadZipFile) as error:
         # NumPy takes any other file for a pickle.
-        why = "it is not a file of NumPy's" if "contains pickled" in str(error) else error
+        why = "it is not a NumPy file" if "contains pickled" in str(error) else error
         why = f"it has an array of objects; {_RAGGED}" if "Object arrays" in str(error) else why
         raise InputError(f"{file} cannot be read as an .npz or .npy of arrays: {why}") from None
     names = dict.fromkeys(re.sub(r"\.(values|row_splits|row_lengths)$", "", key) for key in arrays)

@@ -51,4 +51,4 @@ def trainable(variables: Mapping[str, Any]) -> set[str]:
 
 def _require_one_model(job: Job, variables: Sequence[Any], shapes: Sequence[tuple[int, ...]]) -> None:
     if [tuple(each.shape) for each in variables] != list(shapes):
-        raise InputError(f"{job.target.name} has other weights under each backend, so it is not one model")
+        raise InputError(f"{job.target.name} has different weights under each backend, so it is not one model")

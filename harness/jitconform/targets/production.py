@@ -41,7 +41,7 @@ def for_training(inputs: Sequence[Input]) -> Usage:
             return None
         return replace(x, array=ids.with_repeats_and_ends(x.values, *map(int, x.range)))
 
-    repeats = _varied("repeated ids with the first and the last", inputs, change)
+    repeats = _varied("repeated ids, including the table's first and last", inputs, change)
     return Usage([replace(repeats, checks=_BOTH)] if repeats else [])
 
 
@@ -137,7 +137,7 @@ def _other_sizes(inputs: Sequence[Input], opened: Function | None) -> Iterator[V
         # A gradient is taken as `fit` takes it, and `fit` exports nothing.
         yield _first_that_runs([each and replace(each, checks=("gradients",)) for each in sizes])
         sizes = [*sizes, Variation("", _arrays(inputs))]
-        sizes = [each and Variation("a trace at open sizes", each.arrays, function=opened) for each in sizes]
+        sizes = [each and Variation("a trace with unknown dimensions", each.arrays, function=opened) for each in sizes]
     yield _first_that_runs(sizes)
 
 

@@ -206,7 +206,7 @@ def _load(job: Job) -> Loaded:
     if is_a_builder(value) or (target.pickled and not required_parameters(value)):
         value = _made("building the model raises", value)
     if (legacy := sys.modules.get("tf_keras")) and isinstance(value, legacy.layers.Layer):
-        raise InputError(f"{target.name} is no Keras 3 model. {KERAS_2}")
+        raise InputError(f"{target.name} is not a Keras 3 model. {KERAS_2}")
     if (keras := sys.modules.get("keras")) and isinstance(value, keras.Layer):
         model: Loaded = _keras("models").KerasModel(job, value, *given)
         return model

@@ -71,7 +71,7 @@ class Target:
                 f"{path} is not a kind of file that can be checked; {hints.get(path.suffix.lower(), f'give {_KINDS}')}"
             )
         if path.is_file() and not is_zipfile(path):
-            raise InputError(f"{path} is truncated, or is no Keras 3 file")
+            raise InputError(f"{path} is truncated, or is not a Keras 3 file")
         if self.is_keras_file and not (find_spec("keras") and (version("keras") or "3") >= "3"):
             raise InputError(f"{path} needs Keras 3, which is not installed: pip install 'keras>=3'")
         if not path.exists() and ":" not in self.name:

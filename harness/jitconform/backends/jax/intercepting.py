@@ -171,7 +171,7 @@ def _replayed(
     if closed.effects or any("callback" in op for op in ops):
         raise NotApplicable("it has a callback or another effect, which must not happen twice")
     if (len(given), len(results)) != (len(closed.in_avals), len(closed.out_avals)):
-        raise NotApplicable("its trace has other arguments than the call")
+        raise NotApplicable("its trace's arguments differ from the call's")
     with jax.enable_x64(x64):
         pairs = zip(given, closed.in_avals, strict=True)
         arrays = [x if jaxprs.is_key(x) else np.asarray(x).astype(aval.dtype) for x, aval in pairs]

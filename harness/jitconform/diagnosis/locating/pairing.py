@@ -172,7 +172,7 @@ class Pair:
             if not any(_is_transposition(value, layout) for layout in layouts):
                 theirs = (each for match in matches[::-1] if (each := self.theirs.program.makers.get(match)))
                 beside = next((each for each in theirs if each.results[0].shape == value.shape), other)
-                return difference(move, f"it has {self.names.other}'s values, in other places", beside)
+                return difference(move, f"it has {self.names.other}'s values, at different positions", beside)
         return None
 
     def _at_the_end(self) -> Difference | None:
@@ -183,7 +183,7 @@ class Pair:
             return self._goes_on(last, first)
         path = next(path for path, each in self.own.program.named_outputs.items() if each is var)
         other = self.theirs.program.makers.get(right := self.theirs.program.named_outputs[path])
-        how = "in other places" if right in self.own.matches.get(var, ()) else "but not those of this result"
+        how = "at different positions" if right in self.own.matches.get(var, ()) else "but not those of this result"
         moves = [each for each in self.own.passing(var) if each.name in REARRANGING]
         misplaced = self._first_misplaced(moves, other)
         return misplaced or difference(last, f"it has {self.names.other}'s values, {how}", other)

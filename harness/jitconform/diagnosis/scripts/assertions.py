@@ -15,7 +15,7 @@ from jitconform.model.faults import Blame, Element, Kind
 from jitconform.model.result import Result
 from jitconform.ops.op import Op
 
-DUE = "it returns, where an error is due"
+DUE = "it returns, but should raise"
 
 
 @dataclass(frozen=True)

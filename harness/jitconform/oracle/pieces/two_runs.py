@@ -1,4 +1,4 @@
-"""Judging the real run against a second compile whose pieces are right, but whose results have other bits.
+"""Judging the real run against a second compile whose pieces are right, but whose results have different bits.
 
 In 16 bits two correct compiles are both a few percent from the exact result, and Adam's first step turns that into
 opposite updates wherever a gradient is near zero. So the two runs' errors are compared in aggregate, and not element by

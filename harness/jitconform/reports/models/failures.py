@@ -59,7 +59,7 @@ def _culprit(result: Result, results: Sequence[Result]) -> str:
     if result.outcome is Outcome.ERROR:
         return "not established, since the check itself ended in an error"
     if result.outcome not in FAILURES:
-        return "nobody: nothing was found to be wrong, but too little was seen for a pass"
+        return "nobody: nothing was found to be wrong, but too little was judged for a pass"
     if result.blame is Blame.PORT:
         if any(r.blame is Blame.TRACING and r.case == result.case for r in results):
             return "TensorFlow's trace of the model, which JAX was compared with. XLA is not the cause"

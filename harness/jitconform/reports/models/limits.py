@@ -26,7 +26,7 @@ def limits(record: RunRecord, results: Sequence[Result]) -> Iterator[Section]:
     yield section("Caveats", caveats)
     yield section("Differences that a rule allows", excused)
     yield section("On invalid inputs, which do not count for the verdict", _on_invalid_inputs(results))
-    yield Section("Known faults that no call set off, but whose operands can occur", _possible_faults(results))
+    yield Section("Known faults that these calls did not trigger, but other inputs could", _possible_faults(results))
     yield section("Stale ledger entries", model.stale)
 
 
