@@ -72,7 +72,7 @@ class Comparison:
 
     @property
     def eager_differs(self) -> bool:
-        """Return whether the eager result differs in its bits from the compiled one. Only then must it be judged too."""
+        """Return whether the eager and compiled results differ in any bit. Only then must it be judged too."""
         return self.eager is not None and not dtypes.same_bits(self.eager, self.got)
 
     def excusing(self, rule: Rule, elements: Mask) -> Self:
