@@ -110,3 +110,14 @@ def test_a_mapping_to_the_wrong_shape_is_an_error_of_the_harness(monkeypatch, ta
     result = checked(lambda x: tf.sin(x) + variable)
     assert result.outcome == "error"
     assert f"jitconform itself raised AssertionError: {op} is mapped to the shape (1, 3)" in result.message
+
+
+@pytest.mark.parametrize(("dilations", "is_inferred_wrongly"), [((2, 3), True), ((2, 2), False)])
+def test_a_wrong_static_shape_is_not_an_error_of_the_harness(dilations, is_inferred_wrongly):
+    """TensorFlow's shape inference for Conv3D swaps the dilations of the height and the width."""
+    x, kernel = (np.resize(X, shape) for shape in ((1, 3, 7, 7, 2), (2, 2, 2, 2, 1)))
+    result = checked(
+        lambda x, kernel: tf.nn.conv3d(x, kernel, [1] * 5, "VALID", dilations=[1, 1, *dilations, 1]), x, kernel
+    )
+    assert result.outcome != "error"
+    assert ("but its kernel returns (1, 2, 5, 4, 1)" in str(result.gaps)) == is_inferred_wrongly

@@ -141,6 +141,8 @@ class Interpreter:
         results = _as_list(OPS[node.type](self.xp, node, *operands))
         if node.ignored():
             raise Unmapped
+        if not all(node.allows(position, x.shape) for position, x in enumerate(results)):
+            self._check_shape_inference(node, operands)
         self._check_shapes(node, results)
         # An op returns empty arrays in place of the results that it was not asked for.
         results += [self.xp.zeros(0) for _ in node.outputs[len(results) :]]
@@ -156,6 +158,13 @@ class Interpreter:
         _require_honoured(node)
         self._check_shapes(node, results)
         return results
+
+    def _check_shape_inference(self, node: Node, operands: list[Any]) -> None:
+        """Raise `Unimportable` if the node's own kernel contradicts its static shapes, as a dilated Conv3D's does."""
+        for position, x in enumerate(self._borrowed(node, operands)):
+            if not node.allows(position, x.shape):
+                static = node.op.outputs[position].shape
+                raise Unimportable(f"the graph gives {node.type} the shape {static}, but its kernel returns {x.shape}")
 
     def _check_shapes(self, node: Node, results: Sequence[Any]) -> None:
         for position, x in enumerate(results):
