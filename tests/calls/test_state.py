@@ -2,6 +2,8 @@
 
 import itertools
 import random
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -145,3 +147,27 @@ def test_a_thread_that_only_waits_does_not_stop_the_rewinding():
     stop.set()
     thread.join()
     assert np.random.random() == np.random.RandomState(4).random()
+
+
+COUNTERS_BESIDE_A_LOOP = """
+import numpy as np, tensorflow as tf, jitconform as jc
+
+counters = [tf.Variable(np.zeros(4, np.float32), trainable=False) for _ in range(40)]
+for counter in counters[::2]:
+    tf.gather(counter, 0)  # From then on, a read of it is a copy.
+
+def counted_loop(x):
+    for counter in counters:
+        counter.assign_add(tf.ones(4))
+    return tf.while_loop(lambda _: True, lambda h: [tf.tanh(h + x)], [x], maximum_iterations=5)[0]
+
+(result,) = jc.check(tf=counted_loop, args=(np.float32([0.1, 0.2]),), checks="gradients").results
+assert result.caveats == ("gradient-outside",) and "TensorList crossing" in str(result.gaps), result
+assert not np.any([counter.numpy() for counter in counters])
+"""
+
+
+def test_a_compiled_call_that_raises_after_it_ran_frees_no_variable():
+    """The gradient from outside is such a call. This has a process of its own, since a failure corrupts the heap."""
+    run = subprocess.run([sys.executable, "-c", COUNTERS_BESIDE_A_LOOP], capture_output=True, text=True, timeout=300)
+    assert run.returncode == 0, run.stderr

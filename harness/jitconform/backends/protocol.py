@@ -175,6 +175,9 @@ class Values(Protocol):
 
     def assign(self, variable: Any, value: Array) -> None: ...
 
+    def buffer_of(self, variable: Any) -> object:
+        """Return an object that keeps a failing compiled call from freeing the variable's memory, while it is alive."""
+
     def named_leaves(self, nest: Any) -> dict[str, Any]:
         """Return the arrays of a result by path, including those inside the framework's own containers."""
 

@@ -238,9 +238,11 @@ class Subject:
 
     def _with_variables_kept(self, how: Callable[[Call], T], call: Call) -> T:
         initial, final = self.initial_state, {}
+        buffers = [self.driver.buffer_of(variable) for variable in self.variables.values()]
         try:
             run = how(call)
         finally:
+            buffers.clear()
             for name, variable in self.variables.items():
                 if not same_bits(now := self.driver.to_numpy(variable), initial[name]):
                     self.driver.assign(variable, initial[name])

@@ -38,6 +38,9 @@ class JaxValues:
         with jax.enable_x64(dtypes.is_64_bit(value.dtype)):
             variable[...] = value
 
+    def buffer_of(self, variable: Any) -> None:
+        """Return None, because a ref needs no such protection."""
+
     def named_leaves(self, nest: Any) -> dict[str, Any]:
         leaves = named_leaves(nest, lambda value: None if calls.is_checkify_error(value) else calls.unpack(value))
         # The modules that Equinox returns also have functions among their leaves.

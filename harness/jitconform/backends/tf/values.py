@@ -50,6 +50,17 @@ class TfValues:
         with private.eager_mode():
             variable.assign(tensor_of(value))
 
+    def buffer_of(self, variable: Any) -> Any:
+        """Return a tensor that shares the variable's buffer, so that TensorFlow does not donate the buffer to XLA.
+
+        A call that raises after it ran, as one that returns a TensorList does, frees a donated buffer that the variable
+        still uses. That corrupts the heap: https://github.com/tensorflow/tensorflow/issues/108080.
+        """
+        with private.eager_mode():
+            # After a gather or a scatter, a read would otherwise return a copy.
+            tf.raw_ops.DisableCopyOnRead(resource=variable.handle)
+            return tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=variable.dtype)
+
     def named_leaves(self, nest: Any) -> dict[str, Any]:
         # A gradient that comes as `IndexedSlices` is judged as the dense array that it stands for.
         leaves = named_leaves(nest, lambda value: None if isinstance(value, tf.IndexedSlices) else calls.unpack(value))
