@@ -209,15 +209,16 @@ def test_a_users_primitive(factor):
     assert (result.ok, result.caveats) == ((True, ()) if factor == 1 else (False, ("custom-derivative",)))
 
 
-@pytest.mark.parametrize("factor", [1, 1.02])
-def test_a_rule_that_only_a_small_weight_of_a_large_model_passes_through(factor):
+@pytest.mark.parametrize(("factor", "seed"), [(1, 101), (1.02, 101), (1.02, 103)])
+def test_a_rule_that_only_a_small_weight_of_a_large_model_passes_through(factor, seed):
     gain = nnx.Param(jnp.float32(0.01))
     layer = nnx.Linear(600, 600, rngs=nnx.Rngs(0))
 
     def model(x):
         return jnp.tanh(layer(x)) + optax.scale_gradient(gain[...], factor) * x
 
-    assert gradient(data(300, 600), jax=model).ok == (factor == 1)
+    x = np.random.default_rng(seed).normal(size=(300, 600)).astype(np.float32)
+    assert gradient(x, jax=model).ok == (factor == 1)
 
 
 @pytest.mark.parametrize("factor", [1, 1.02])
@@ -333,3 +334,16 @@ def test_a_wrong_rule_shows_in_a_small_branch_of_a_large_bfloat16_function(slope
     x = np.random.default_rng(0).normal(size=(600, 600)).astype(jnp.bfloat16)
     (result,) = jc.check(jax=lambda x: x * 1.1 + rule(x) * 0.001, args=(x,), checks="gradients").results
     assert (result.ok, result.caveats) == (not caveats, caveats)
+
+
+@pytest.mark.parametrize(("first_error", "agrees"), [(1e-5, False), (0.5, True)])
+def test_a_noisy_step_that_agrees_by_chance_does_not_overrule_a_precise_one(first_error, agrees):
+    def reading(measured, error):
+        numbers = {"claimed": 650.0, "measured": measured, "error": error, "step": 1e-6, "allowed": 0.05, "size": 500.0}
+        return differences.Reading(
+            **{k: np.array([v]) for k, v in numbers.items()},
+            is_smooth=np.array([True]),
+            is_negligible=np.array([False]),
+        )
+
+    assert reading(650.2, first_error).or_better(reading(650.01, 100.0)).agrees.all() == agrees

@@ -44,6 +44,7 @@ _RESOLVED = 0.01
 """Finite differences confirm a derivative only if they are precise to this fraction of it."""
 LARGE = 1_000_000
 """A function with more `Step.work` than this is moved along only one direction, unless that shows a fault."""
+_MOST_PARTS = 8
 _MOST_WEIGHT = 2.0**8
 
 Part = Sequence[Mask]
@@ -89,6 +90,14 @@ class Reading:
     def agrees(self) -> Mask:
         return np.asarray(np.abs(self.measured - self.claimed) <= self.allowed)
 
+    def or_better(self, other: "Reading") -> "Reading":
+        """Where this disagrees, take the other step's reading if that agrees or is more precise.
+
+        A step whose error exceeds a disagreement that this one has established can agree only by chance.
+        """
+        is_chance = (self.excess > 0) & self.is_smooth & (other.error > np.abs(self.measured - self.claimed))
+        return self.unless(~self.agrees & ((other.agrees & ~is_chance) | (other.error < self.error)), other)
+
     def unless(self, entries: Mask, other: "Reading") -> "Reading":
         """Return this reading, with the masked `entries` taken from `other`."""
         return Reading(**{name: np.where(entries, vars(other)[name], value) for name, value in vars(self).items()})
@@ -127,9 +136,12 @@ class Differences:
 
     @cached_property
     def _direction(self) -> list[Array]:
-        """Draw a random direction, in proportion to each element. A large function's arrays count about equally."""
+        """Draw a random direction, in proportion to each element.
+
+        Unless the function is small, its arrays count about equally, so that the large ones do not hide a small one.
+        """
         drawn = [direction_for(x, self.rng) for x in self.pair.point]
-        if not (self.is_reverse and self.is_large) or self.is_coarse:
+        if not self.is_reverse or self.first.work <= LARGE // _MOST_PARTS or self.is_coarse:
             return drawn
         norms = [dot(g, v)[1] for g, v in zip(self.gradient, drawn, strict=True)]
         for v, size in zip(drawn, norms, strict=True):
@@ -161,7 +173,7 @@ class Differences:
 
     def parts(self) -> Iterator[Part]:
         """Group the elements by the size of their terms, so that large terms do not hide an error in small ones."""
-        count = int(np.clip(LARGE // max(self.first.work, 1), 1, 8))
+        count = int(np.clip(LARGE // max(self.first.work, 1), 1, _MOST_PARTS))
         if count == 1 or not self.is_reverse or not (sizes := np.concatenate([*map(np.ravel, self._terms)])).size:
             yield self.whole
             return
@@ -211,7 +223,7 @@ class Differences:
                 measured, error, is_smooth = self._estimate(tangents, step)
                 flags = is_smooth, np.asarray(size + error <= self._one_rounding)
                 new = Reading(claimed, measured, error, np.full(error.shape, step), allowed, size, *flags)
-                best = new if best is None else best.unless(~best.agrees & (new.agrees | (new.error < best.error)), new)
+                best = new if best is None else best.or_better(new)
                 if (best.agrees | ~np.isfinite(claimed) | ((best.error <= allowed) & (not is_thorough))).all():
                     break
             assert best is not None
