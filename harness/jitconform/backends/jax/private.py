@@ -22,6 +22,12 @@ def expansion(equation: Any) -> Any:
         return jax.make_jaxpr(expand)(*(var.aval for var in equation.invars))
 
 
+def has_users_rule(equation: Any) -> bool:
+    """Return whether a high-level primitive is differentiated by the user's code, as that of `custom_root` is."""
+    kind = type(equation.params.get("_prim") or equation.params["prim"])
+    return kind.__name__ == "CustomRoot" or kind.__module__.partition(".")[0] != "jax"
+
+
 @contextmanager
 def eager_shard_maps(*, as_one_op: bool = False) -> Iterator[list[Exception]]:
     """Open a scope for an eager run, and yield a list that collects the exceptions raised by any `shard_map`.

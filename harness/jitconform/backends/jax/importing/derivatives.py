@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
+from jitconform.backends.jax import private
 from jitconform.backends.jax.importing.interpreter import Interpreter, bound
 from jitconform.backends.jax.importing.refs import Ref
 from jitconform.backends.jax.jaxprs import (
@@ -16,6 +17,7 @@ from jitconform.backends.jax.jaxprs import (
     JAX,
     callee,
     equations,
+    expansion,
     is_64_bit,
     jaxprs_in_params,
     place_of,
@@ -84,6 +86,8 @@ class _SingleEquation:
         bodies = jaxprs_in_params(equation.params)
         if solves := equation.params.get("jaxprs"):
             bodies = (solves.matvec, solves.vecmat, solves.solve)
+        elif equation.primitive.name == private.HIGH_LEVEL_CALL:
+            bodies = (expansion(equation),)
         call = _line(equation)
         in_both = {call, *(_line(each) for body in bodies for each in equations(body))}
         lines = [line for each in equations(traced) if (line := _line(each)) and line not in in_both]
@@ -135,6 +139,8 @@ def _is_custom(equation: Any) -> bool:
         # `custom_root`, and the `custom_gradient` that Keras calls, wrap the user's function in one of JAX's.
         is_hidden = "custom_root" in (info.func_name or "") or info.func_filename == getfile(jax.custom_gradient)
         return bool(_definition(callee(equation)).file) or is_hidden
+    if primitive.name == private.HIGH_LEVEL_CALL:
+        return private.has_users_rule(equation)
     if primitive.name == "custom_linear_solve":
         return any(_definition(each).file for each in equation.params["jaxprs"] if each)
     implementation = getattr(primitive.impl, "func", primitive.impl)
