@@ -128,7 +128,7 @@ def test_a_hunt_is_green_only_if_it_judged_something_and_never_raised(command, m
         (["hunt", "--seed", "-1"], "not an integer from 0 up"),
         (["hunt", "--output", "test_mine.py"], "cannot write in"),
         (["sweep", "expp"], "did you mean 'exp'?"),
-        (["sweep", "add"], "no elementwise op of one operand"),
+        (["sweep", "add"], "not an elementwise op of one operand"),
         (["sweep", "exp", "--dtype", "float64"], "unknown dtype 'float64'"),
         (["sweep", "exp", "--dtype", "int8"], "exp takes float or complex arrays"),
         (["sweep", "exp", "--plot", "plot.py"], "is not a plot"),
