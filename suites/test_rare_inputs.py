@@ -85,6 +85,9 @@ betaln_near_its_zero = over_budget(lambda xp, a, b: xp.betaln(a, b), "jax", np.f
 betainc_of_large_parameters = over_budget(
     lambda xp, a, b, x: xp.betainc(a, b, x), "jax", np.float32([40]), np.float32([30]), among_zeros(np.float32(0.55))
 )
+boxcox_of_a_large_power = over_budget(
+    lambda xp, x, p: xp.boxcox(x, p), "jax", among_zeros(np.float32(740027)), np.float32([5.5])
+)
 comb_of_a_small_number = over_budget(lambda xp, n: xp.comb(n), "jax", np.float32([3.3, 3.7, 4.3, 4.9]))
 erfcinv_near_two = over_budget(lambda xp, x: xp.erfcinv(x), "tf", np.float32([1.9995, 1.9999, 1.99995]))
 erfcx_of_a_negative_number = over_budget(lambda xp, x: xp.erfcx(x), "jax", among_zeros(np.float32(-8.3)))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import jax
 import jax.numpy as jnp
 import jax.scipy.special as special
 import numpy as np
@@ -27,6 +28,8 @@ class Fault:
     function: object
     args: tuple
     mode: str = "reverse"
+    fixed_in: tuple[int, ...] | None = None
+    """The JAX release that ends this example, if the rest of its entry outlives it."""
 
 
 FAULTS = {
@@ -49,7 +52,7 @@ FAULTS = {
     "jax-hypot-curvature-at-a-tie": Fault("jax", lambda x, y: jnp.hypot(x, y) + x, (Y, Y.copy()), TWICE),
     "jax-boxcox-slope-cancels": Fault("jax", lambda y, p: special.boxcox(y, p) * 3, (Y, X)),
     "jax-ldexp-has-no-slope-at-zero": Fault("jax", lambda x: jnp.sin(jnp.ldexp(x, 3)), (X,)),
-    "jax-bessel-slopes-near-zero": Fault("jax", lambda x: jnp.log(special.i0(x)), (X,)),
+    "jax-bessel-slopes-near-zero": Fault("jax", lambda x: jnp.log(special.i0(x)), (X,), fixed_in=(0, 11, 2)),
     "jax-betaln-slope-of-small-operands": Fault("jax", lambda a, b: special.betaln(a / 1e5, b / 1e5), (Y, Y + 1)),
     "jax-betaln-second-slope-at-a-tie": Fault("jax", lambda a, b: special.betaln(a, b), (Y, Y.copy()), TWICE),
     "jax-spence-slope-is-nan": Fault("jax", lambda y: special.spence(y + 0.1), (Y,)),
@@ -59,7 +62,8 @@ FAULTS = {
 def applies(name: str) -> bool:
     """Whether the installed release has the fault."""
     entries = {fault.entry.name: fault.entry for faults in by_op.built_in().values() for fault in faults}
-    return FAULTS[name].framework not in entries[name].out_of_range
+    is_fixed = (fixed_in := FAULTS[name].fixed_in) and jax.__version_info__ >= fixed_in
+    return not is_fixed and FAULTS[name].framework not in entries[name].out_of_range
 
 
 def score(name: str) -> tuple[Result, bool, bool]:
