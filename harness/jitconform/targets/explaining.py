@@ -31,10 +31,8 @@ def failure(worker: Worker, job: Job, outline: Cell, policy: Policy, folder: Pat
         found = worker.call(_judged, job, outline, policy, folder, absltest)
         if isinstance(found, Failure):
             return found
-        result, script = (
-            outline.labelled(found),
-            "the compiled calls succeed, and the failure comes while jitconform judges them",
-        )
+        result = outline.labelled(found)
+        script = "the compiled calls succeed, and the failure comes while jitconform judges them"
         again = worker.call(_until_it_dies, job, outline, result, folder, absltest) if found.outcome in DEATHS else None
         if isinstance(again, Result):
             with suppress(FileNotFoundError):

@@ -141,9 +141,9 @@ class Interpreter:
         results = _as_list(OPS[node.type](self.xp, node, *operands))
         if node.ignored():
             raise Unmapped
-        if not all(node.allows(position, x.shape) for position, x in enumerate(results)):
+        if any(isinstance(x, Value) and not node.allows(position, x.shape) for position, x in enumerate(results)):
             self._check_shape_inference(node, operands)
-        self._check_shapes(node, results)
+            self._check_shapes(node, results)
         # An op returns empty arrays in place of the results that it was not asked for.
         results += [self.xp.zeros(0) for _ in node.outputs[len(results) :]]
         return [c.cast(self.xp, x, dtype) for x, dtype in zip(results, node.dtypes, strict=True)]
