@@ -1,7 +1,13 @@
 """The frameworks under their usual names, imported on first use, so that collecting the suites loads neither."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
+
+import pytest
+
+needs_tensorflow = pytest.mark.skipif(not find_spec("tensorflow"), reason="TensorFlow is not installed")
+"""For JAX cells that need TensorFlow too: it brings Keras, and runs the original of a port."""
 
 
 class _Lazy:

@@ -5,7 +5,6 @@ import sys
 from contextlib import contextmanager
 from functools import cache, partial
 from importlib import import_module
-from importlib.util import find_spec
 from math import prod
 from unittest import mock
 
@@ -14,8 +13,6 @@ import pytest
 import jitconform as jc
 
 from ..frameworks import jax, tf
-
-needs_keras = pytest.mark.skipif(not find_spec("tensorflow"), reason="needs TensorFlow, which brings Keras")
 
 POOL = jc.floats(640, scale=0.5)
 """What weights are cut from. Their shapes are not known before Keras is imported, and collecting imports nothing."""

@@ -5,10 +5,11 @@ import pytest
 
 import jitconform as jc
 
-from .ports import POOL, cut_from, keras_under, needs_keras, port
+from ..frameworks import needs_tensorflow
+from .ports import POOL, cut_from, keras_under, port
 
 # Keras warns that a recurrent layer does not pass its mask on. Here no layer follows.
-pytestmark = [needs_keras, pytest.mark.filterwarnings("ignore:Layer .* was passed an input with a mask")]
+pytestmark = [needs_tensorflow, pytest.mark.filterwarnings("ignore:Layer .* was passed an input with a mask")]
 
 ROWS, STEPS = jc.floats(6, 4), jc.floats(3, 5, 4)
 GRIDS = {1: STEPS, 2: jc.floats(2, 5, 6, 2), 3: jc.floats(2, 3, 4, 5, 2)}

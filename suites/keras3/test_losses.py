@@ -4,9 +4,10 @@ import numpy as np
 
 import jitconform as jc
 
-from .ports import keras_under, needs_keras, port
+from ..frameworks import needs_tensorflow
+from .ports import keras_under, port
 
-pytestmark = needs_keras
+pytestmark = needs_tensorflow
 
 SCORES, SHARES = jc.floats(6, 4, scale=2), jc.floats(6, 4, low=0.02, high=0.98)
 CLASSES = np.int32([2, 0, 3, 3, 1, 0])

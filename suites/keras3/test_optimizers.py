@@ -4,9 +4,10 @@ import numpy as np
 
 import jitconform as jc
 
-from .ports import keras_under, needs_keras, port
+from ..frameworks import needs_tensorflow
+from .ports import keras_under, port
 
-pytestmark = needs_keras
+pytestmark = needs_tensorflow
 
 WEIGHTS = [jc.floats(4, 3), jc.floats(3)]
 DECAYED = {"learning_rate": 0.125, "weight_decay": 0.25, "global_clipnorm": 2.0}

@@ -6,10 +6,10 @@ import scipy
 
 import jitconform as jc
 
-from ..frameworks import jax, tf
-from .ports import keras_under, needs_keras, port
+from ..frameworks import jax, needs_tensorflow, tf
+from .ports import keras_under, port
 
-pytestmark = needs_keras
+pytestmark = needs_tensorflow
 
 MATRIX = jc.floats(3, 5)
 POINTS = {"at_zero": np.float32([-1.5, 0, 0.75]), "beside_zero": np.float32([-1.5, -0.25, 0.25, 0.75])}

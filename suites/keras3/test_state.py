@@ -5,10 +5,10 @@ import pytest
 
 import jitconform as jc
 
-from ..frameworks import tf
-from .ports import keras_under, needs_keras
+from ..frameworks import needs_tensorflow, tf
+from .ports import keras_under
 
-pytestmark = [pytest.mark.jit_depth("default"), needs_keras]
+pytestmark = [pytest.mark.jit_depth("default"), needs_tensorflow]
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 
 import jitconform as jc
 
-from ..frameworks import jax, jnp, tf
+from ..frameworks import jax, jnp, needs_tensorflow, tf
 
 pytestmark = [pytest.mark.jit_depth("default"), pytest.mark.jit_depth("full", dtypes=("float16", "float64"))]
 
@@ -50,4 +50,6 @@ def jax_step(state, x, labels):
     return loss, updated(state, gradient, jnp.sqrt)
 
 
-ported = jc.case(tf=tf_step, jax=jax_step, args=ARGS, checks=("values", "gradients"))
+ported = pytest.param(
+    jc.case(tf=tf_step, jax=jax_step, args=ARGS, checks=("values", "gradients")), marks=needs_tensorflow
+)

@@ -4,7 +4,7 @@ import pytest
 
 import jitconform as jc
 
-from ..frameworks import jax, jnp, lax, tf
+from ..frameworks import jax, jnp, lax, needs_tensorflow, tf
 
 pytestmark = [pytest.mark.jit_depth("default"), pytest.mark.jit_depth("full", dtypes=("float16", "float64"))]
 
@@ -39,4 +39,6 @@ def jax_network(params, images):
     return jnp.tanh(convolve(features, params["second"])).mean((1, 2)) @ params["classes"]
 
 
-ported = jc.case(tf=tf_network, jax=jax_network, args=ARGS, checks=("values", "gradients"))
+ported = pytest.param(
+    jc.case(tf=tf_network, jax=jax_network, args=ARGS, checks=("values", "gradients")), marks=needs_tensorflow
+)

@@ -4,7 +4,7 @@ import pytest
 
 import jitconform as jc
 
-from ..frameworks import jax, jnp, lax, tf
+from ..frameworks import jax, jnp, lax, needs_tensorflow, tf
 
 pytestmark = [pytest.mark.jit_depth("default"), pytest.mark.jit_depth("full", dtypes=("float16", "float64"))]
 
@@ -55,6 +55,7 @@ def jax_lstm(params, tokens):
     return lax.scan(step, (jnp.zeros_like(inputs[0]),) * 2, inputs)[1]
 
 
-ported = jc.case(
-    tf=tf_lstm, jax=jax_lstm, args=ARGS, checks=("values", "gradients"), allow=("gradient-outside", "coarse")
+ported = pytest.param(
+    jc.case(tf=tf_lstm, jax=jax_lstm, args=ARGS, checks=("values", "gradients"), allow=("gradient-outside", "coarse")),
+    marks=needs_tensorflow,
 )

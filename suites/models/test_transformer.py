@@ -7,7 +7,7 @@ import pytest
 
 import jitconform as jc
 
-from ..frameworks import jax, jnp, tf
+from ..frameworks import jax, jnp, needs_tensorflow, tf
 
 pytestmark = [pytest.mark.jit_depth("default"), pytest.mark.jit_depth("full", dtypes=("float16", "float64"))]
 
@@ -68,4 +68,7 @@ def jax_block(params, x):
     return x + jax.nn.gelu(normalise(x) @ params["up"], approximate=False) @ params["down"]
 
 
-ported = jc.case(tf=tf_block, jax=jax_block, args=ARGS, checks=("values", "gradients"), allow="coarse")
+ported = pytest.param(
+    jc.case(tf=tf_block, jax=jax_block, args=ARGS, checks=("values", "gradients"), allow="coarse"),
+    marks=needs_tensorflow,
+)

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import jax
 import pytest
 
 import jitconform as jc
@@ -46,6 +47,15 @@ print(outcome(frameworks="jax"), outcome(shard_axis=-1), outcome(shard_axis=0))
 def test_only_the_sharded_axis_shows_a_fault_of_partitioning():
     done = subprocess.run([sys.executable, "-c", PLANTED], capture_output=True, text=True)
     assert done.stdout.split() == ["conforms", "conforms", "conforms", "diverges"], done.stderr
+
+
+@pytest.mark.parametrize("check", ["values", "gradients"])
+def test_a_sharded_cell_is_skipped_on_one_device(check, monkeypatch):
+    monkeypatch.setattr(jax, "devices", lambda *platform, real=jax.devices: real(*platform)[:1])
+    with pytest.warns(UserWarning, match="sharding needs several devices"):
+        report = jc.check(lambda xp, x: x * x, args=(jc.floats(8),), dtypes="float32", checks=check, shard_axis=0)
+    assert [(result.outcome, result.caveats) for result in report.results] == [("skipped", ())]
+    assert not report.ok
 
 
 @pytest.mark.parametrize(

@@ -79,6 +79,12 @@ def test_the_cells_of_a_missing_framework_skip_with_that_reason(project):
     assert (run.status, run.totals) == (0, "2 passed, 2 skipped")
 
 
+def test_the_built_in_ports_skip_without_their_original(project):
+    made = project({"hides.py": hiding("tensorflow")})
+    run = made.run("jitconform run models/adam -p hides --jit-dtype=float32", PYTHONPATH=str(made.folder))
+    assert (run.status, run.totals) == (0, "3 passed, 7 skipped, 30 deselected")
+
+
 def test_asking_for_a_missing_framework_is_an_error(project):
     run = project({"test_it.py": BOTH, "conftest.py": hiding("tensorflow")}).run("pytest --jit-framework=tf")
     assert run.says_only("--jit-framework: TensorFlow is not installed")

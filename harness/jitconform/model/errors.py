@@ -21,6 +21,10 @@ class NoDerivative(NotApplicable):
     """The function has a gradient, but the framework or the oracle cannot work it out."""
 
 
+class TooFewDevices(NotApplicable):
+    """The machine lacks the devices for a cell, which is then skipped whatever it would have checked."""
+
+
 class CouldNotRun(NotApplicable):
     """A check applies, but something that it needs is missing. There is then no verdict."""
 

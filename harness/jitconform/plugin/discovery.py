@@ -110,7 +110,11 @@ class ModuleCases:
 
     def _take_from(self, name: str, container: object) -> Iterator[Placed]:
         """Yield the cases in nested containers, in order, except any that already runs under another name."""
-        stack, seen = [Placed(name, container)], set()
+        if type(container) is Param and len(container.values) == 1:
+            stack = [Placed(name, container.values[0], tuple(container.marks))]
+        else:
+            stack = [Placed(name, container)]
+        seen = set()
         while stack:
             placed = stack.pop()
             if _is_declaration(obj := placed.declaration):
