@@ -58,7 +58,9 @@ def _run_cases(op: Op, depth: Depth) -> Iterator[PortableCase]:
     if depth is Depth.SMOKE:
         return
     others = [sample for sample in others if sample.depth <= depth]
-    yield from (_case(op, sample, all_dtypes if sample.every_dtype else few_dtypes) for sample in others)
+    for sample in others:
+        tested = all_dtypes if sample.every_dtype else few_dtypes
+        yield _case(op, sample, [dtype for dtype in tested if sample.in_16_bits or dtypes.bits(dtype) > 16])
     yield from _presentations(op, few_dtypes, depth)
     if op.is_product:
         at_tf32 = replace(first, variant="-".join(filter(None, (first.variant, "tf32"))))

@@ -45,6 +45,16 @@ def general(*shape: int, spread: float = 1 / 8) -> Operand:
     return _scaled(shape, make, spread)
 
 
+def clearly_pivoted(*shape: int) -> Operand:
+    """Draw square matrices with shuffled rows, in which each column has one element far larger than the rest."""
+
+    def make(rng: np.random.Generator, dtype: DType) -> Array:
+        order = rng.permuted(np.broadcast_to(np.arange(shape[-1]), shape[:-1]), axis=-1)
+        return np.asarray(unitary(rng, shape, dtype) + 4 * np.eye(shape[-1])[order]).astype(dtype)
+
+    return operand(shape, make)
+
+
 def hermitian(*shape: int, spread: float = 1 / 8, lowest: float = -2) -> Operand:
     """Draw Hermitian matrices with distinct eigenvalues from `lowest` to 3."""
 

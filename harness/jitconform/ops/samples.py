@@ -43,6 +43,8 @@ class Sample:
     """True if the operands are vectors of one length, which can all be sliced and reshaped in the same way."""
     every_dtype: bool = False
     """If true, the sample runs in all of the op's dtypes, as the first sample does, and not just in a few."""
+    in_16_bits: bool = True
+    """False if the op's budget for these operands would exceed their result in 16 bits, so that nothing is judged."""
     gradients: bool = True
 
 

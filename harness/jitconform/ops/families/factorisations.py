@@ -1,5 +1,6 @@
 """Triangular and orthogonal factorisations. Factors that are not unique are judged by their residuals."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,16 @@ from jitconform.ops.matrices import (
     vanishes,
     xp_adjoint,
 )
-from jitconform.ops.matrix_samples import EXTREME, NOT_FINITE, NOT_SQUARE, at_sizes, definite, degenerate, general
+from jitconform.ops.matrix_samples import (
+    EXTREME,
+    NOT_FINITE,
+    NOT_SQUARE,
+    at_sizes,
+    clearly_pivoted,
+    definite,
+    degenerate,
+    general,
+)
 from jitconform.ops.op import INEXACT, Composed, Factors, Identity, Op, Open
 from jitconform.ops.samples import fixed, invalid, operand, ordinary, sample, with_fields
 
@@ -148,6 +158,9 @@ _HARD = with_fields(
     sample(general(3, 4, 4, spread=EXTREME), variant="extreme") + sample(degenerate(), variant="degenerate"),
     gradients=False,
 )
+# The gradient depends on the pivots. LAPACK and cuBLAS measure a complex number differently, so of two that are close
+# they may choose different ones.
+_FOR_LU = replace(general(3, 4, 4), for_gradients=clearly_pivoted(3, 4, 4).sample)
 
 # fmt: off
 OPS = [
@@ -163,7 +176,7 @@ OPS = [
     Op("lu", lambda x: matrices.lu(x)[:2], tf="linalg.lu", jax=lambda jax, x: jax.lax.linalg.lu(x)[::2],
        kinds=INEXACT, budget=_lu_budget, signs_zero=False, pullback=(_lu_pullback, None),
        factors=Factors(_lu_identities, lambda rng, *results: results),
-       samples=sample(general(3, 4, 4)) + _HARD[:1] + at_sizes(general)),
+       samples=sample(_FOR_LU) + _HARD[:1] + at_sizes(general)),
     Op("qr", _qr, tf=lambda tf, x, mode: tf.linalg.qr(x, full_matrices=mode == "complete"), jax="numpy.linalg.qr",
        kinds=INEXACT, budget=_qr_budget, signs_zero=False, factors=Factors(_qr_identities, _other_qr, _unique_qr),
        pullback=(_q_pullback, _r_pullback), samples=sample(general(3, 5, 3)) + _HARD + at_sizes(general)

@@ -165,7 +165,7 @@ OPS = [
        samples=sample(_dominant(2, 5, 5), ordinary(2, 5, 3))
        + sample(_dominant(5, 5), ordinary(5, 1), lower=False, adjoint=True, variant="upper_adjoint")
        + with_fields(sample(_dominant(129, 129), ordinary(129, 2), lower=False, variant="order_129"),
-                     depth=Depth.FULL, gradients=False),
+                     depth=Depth.FULL, in_16_bits=False, gradients=False),
        invalid=invalid("singular", _ONE_SINGULAR, _RIGHT_SIDES, tolerated_in=["tf", "jax"], keeps=_SOLUTIONS)
        + invalid("bad_shapes", _dominant(3, 3), ordinary(2, 2))),
     Op("tridiagonal_solve",

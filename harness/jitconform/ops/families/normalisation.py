@@ -9,6 +9,7 @@ from jitconform.model.dtypes import Array, DType
 from jitconform.model.generators import floats
 from jitconform.ops.op import NUMBER, Composed, Op
 from jitconform.ops.samples import (
+    Operand,
     at_lengths,
     fixed,
     full_depth,
@@ -33,6 +34,8 @@ def _softmax(xp: Any, x: Any, axis: int = -1) -> Any:
 
 
 def _log_softmax(xp: Any, x: Any, axis: int = -1) -> Any:
+    if x.shape[axis] == 1:
+        return x - x  # The logarithm of 1 is exact. Any budget for it would exceed the result, which is 0.
     shifted = _shifted(xp, x, axis)
     return shifted - xp.log(xp.sum(xp.exp(shifted), axis, keepdims=True))
 
@@ -67,9 +70,9 @@ def _distributions(rng: np.random.Generator, dtype: DType) -> Array:
     return rng.dirichlet(np.ones(5), 40).astype(dtype)
 
 
-def _far_from_zero(rng: np.random.Generator, dtype: DType) -> Array:
+def _far_from_zero(*shape: int) -> Operand:
     """Draw values with a mean of 1,000. bfloat16 gets a mean of 4, since at 1,000 it is too coarse to judge."""
-    return rng.normal(4 if dtype.name == "bfloat16" else 1000, 1, (2, 4, 5, 3)).astype(dtype)
+    return operand(shape, lambda rng, dtype: rng.normal(4 if dtype == "bfloat16" else 1000, 1, shape).astype(dtype))
 
 
 _ROWS = sample(with_specials(40, 5))
@@ -92,11 +95,11 @@ OPS = [
     # JAX documents that its default algorithm suffers from cancellation, so the stable one is called.
     Op("standardize", Composed(_standardize),
        jax=lambda jax, x, **options: jax.nn.standardize(x, **options, algorithm="stable"), jax_since="0.10.2",
-       samples=_ROWS + sample(normal(33, 4, mean=1000), axis=0, variant="far")),
+       samples=_ROWS + sample(_far_from_zero(33, 4), axis=0, variant="far")),
     Op("batch_norm", Composed(_batch_norm), kinds=("float16", "bfloat16", "float32"), arity=3, data=slice(1),
        tf=lambda tf, *operands, epsilon: tf.compat.v1.nn.fused_batch_norm(*operands, epsilon=epsilon)[0],
        samples=sample(ordinary(2, 4, 5, 3), _CHANNELS, _CHANNELS)
-       + sample(operand((2, 4, 5, 3), _far_from_zero), _CHANNELS, _CHANNELS, variant="far")),
+       + sample(_far_from_zero(2, 4, 5, 3), _CHANNELS, _CHANNELS, variant="far")),
     Op("local_response_norm", Composed(_local_response_norm),
        tf=lambda tf, x, radius, **options: tf.nn.local_response_normalization(x, radius, **options),
        samples=sample(with_specials(2, 5, 6, 7), bias=2, alpha=0.5, beta=0.75)

@@ -57,6 +57,12 @@ def _zeta_budget(applied: Application) -> Array:
     return np.asarray(_budget(16, lambda y, x, q: y * x)(applied) + flushed)
 
 
+def _scipy_lgamma(x: Array) -> Array:
+    """Near 0 SciPy takes the logarithm of 1 / x, which overflows for a subnormal x."""
+    finite = np.where(np.abs(x) < 1e-300, -np.log(np.abs(x)), scipy.special.gammaln(x))
+    return np.where(np.isinf(x), np.inf, finite)
+
+
 def _scipy_digamma(x: Array) -> Array:
     """Compute digamma with a separate reflection formula, since SciPy's loses digits just right of a pole."""
     reflected = scipy.special.digamma(1 - x) - pi / np.tan(pi * (x - np.rint(x)))
@@ -129,7 +135,7 @@ _ndtri = Refined(
     lambda p: scipy.special.ndtri(p),
     lambda mp, p: mp.findroot(lambda x: mp.log(mp.ncdf(x) / p), scipy.special.ndtri(float(p))),
 )
-_lgamma = Refined(lambda x: np.where(np.isinf(x), np.inf, scipy.special.gammaln(x)), lambda mp, x: mp.loggamma(x))
+_lgamma = Refined(_scipy_lgamma, lambda mp, x: mp.loggamma(x))
 _digamma = Refined(_scipy_digamma, lambda mp, x: mp.digamma(x))
 _polygamma = Refined(_scipy_polygamma, lambda mp, x, n: mp.psi(n, x))
 _zeta = Refined(_hurwitz, lambda mp, x, q: mp.extraprec(int(x * mp.log(1 + q, 2)))(mp.zeta)(x, q))
