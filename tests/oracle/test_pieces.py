@@ -89,6 +89,24 @@ def test_a_fault_deep_in_a_model_is_put_on_its_line(fault):
     assert (result.outcome, result.blame, is_named) == ("diverges", "compilation", True)
 
 
+@pytest.mark.parametrize(("error", "outcome"), [(2e-8, "conforms"), (1e-3, "diverges")])
+def test_a_gradient_that_is_zero_but_for_rounding_is_judged_if_two_compiles_differ(
+    error, outcome, monkeypatch, always_in_pieces
+):
+    """As the gradient for the bias of an attention's keys does on a GPU."""
+    rng, driver = np.random.default_rng(0), backends.driver_class("jax")
+    honest = driver.compiled
+
+    def compiled(self, call, *rest):
+        run = honest(self, call, *rest)
+        return replace(run, arrays={path: x + np.float32(error * (x.ndim == 1)) for path, x in run.arrays.items()})
+
+    monkeypatch.setattr(driver, "compiled", compiled)
+    x, w, bias = (rng.normal(size=shape).astype(np.float32) for shape in ((32, 16), (16, 16), (32,)))
+    result = checked(jax=lambda w, bias: jax.nn.softmax(x @ w + bias[:, None]) @ w, args=(w, bias), checks="gradients")
+    assert (result.outcome, result.caveats) == (outcome, ())
+
+
 def test_a_small_function_that_fails_has_its_line_and_layer_named():
     def function(x):
         with jax.named_scope("block_3"):

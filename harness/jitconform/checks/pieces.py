@@ -15,7 +15,7 @@ from jitconform.checks.trial import Trial
 from jitconform.model.dtypes import Array, Mask, same_bits
 from jitconform.model.run import Arrays, Phase, Returned, enter
 from jitconform.model.time_limit import require_time
-from jitconform.oracle import empirical, layout
+from jitconform.oracle import cancellation, empirical, layout
 from jitconform.oracle.comparison import Comparison
 from jitconform.oracle.deferring import Outputs, exact_results
 from jitconform.oracle.importing import Imported
@@ -245,12 +245,14 @@ def _for_the_real_run(
         return None
     settled = [c for c in found.last if c.path not in run.differing and not (c.is_indirect and run.differing)]
     unlike = [path for path in exact if run.differing and path not in last and path not in run.differing]
+    scale = cancellation.scale_of([c.sample for c in whole.values()], is_gradient=bool(trial.cell.mode))
     for path in (path for path in exact if path in run.differing):
         if path in last and last[path].band.accepts_all(got[path]):
             settled.append(replace(last[path], got=got[path]))
             continue
         is_as_near = path in whole and not whole[path].wrong.any()
         c = whole[path] if is_as_near else None
+        c = cancellation.noted(c, scale) if c and not c.in_blocks else c
         if path in last and are_needed(trial) and not (c and is_sharp([c], trial.demands)):
             near = two_runs.held_to_the_second(last[path], got[path], exact[path], is_as_near=is_as_near)
             c = near if near and is_sharp([near], trial.demands) else c

@@ -38,8 +38,11 @@ def scale_of(comparisons: Sequence[Comparison], *, is_gradient: bool) -> float:
     return float((max(sizes) if is_gradient else np.median(sizes)) if sizes else 0)
 
 
-def noted(c: Comparison, scale: float, amplified: Callable[[float], Arrays]) -> Comparison:
-    """Mark the elements that cancel, if most of the array does. `amplified(gain)` is a run with amplified noise."""
+def noted(c: Comparison, scale: float, amplified: Callable[[float], Arrays] | None = None) -> Comparison:
+    """Mark the elements that cancel, if most of the array does.
+
+    `amplified(gain)` is a run with amplified noise. Without it, only an array that is exactly zero counts.
+    """
     band = c.band
     if not dtypes.is_inexact(band.dtype) or not (c.unjudged.any() or (c.resolution or 0) >= 1):
         return c
@@ -52,7 +55,7 @@ def noted(c: Comparison, scale: float, amplified: Callable[[float], Arrays]) -> 
     is_zero = np.median(magnitude[small]) < _ZERO * usual
     if not (is_zero and usual <= _MAX_BUDGET_OF_ZERO * scale):
         # In 16 bits rounding is nearly as large as `_AMPLIFIED`, so growth alone would tell too little.
-        if dtypes.bits(band.dtype) < 32 and not is_zero:
+        if amplified is None or (dtypes.bits(band.dtype) < 32 and not is_zero):
             return c
         gain = max(_AMPLIFIED / dtypes.eps(band.dtype), 2 / _MIN_GROWTH)
         strayed = np.abs(amplified(gain)[c.path] - band.right)[small] / budget[small]
