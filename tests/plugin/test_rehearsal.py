@@ -27,6 +27,15 @@ SUITE = """
     @jc.behaviour(frameworks=["tf"], devices=["cpu"])
     def check_follows_the_variables(backend):
         backend.observe(jc.assert_conforms(tf=lambda x: x * weight, args=(X,)).results[0].device)
+
+    @jc.behaviour(frameworks=["jax"], devices=["cpu"])
+    def check_follows_committed_arrays(backend):
+        jax = backend.module
+        free, committed = jax.numpy.ones(2), jax.device_put(X, jax.devices("cpu")[-1])
+        calls = (lambda x: x * free, X), (lambda x: x * committed, X), (lambda x: x * x, committed)
+        devices = [jc.assert_conforms(jax=jax.jit(f), args=(x,)).results[0].device for f, x in calls]
+        elsewhere = jc.check(jax=jax.jit(calls[1][0]), args=(X,), checks="gradients", devices="cpu").results[0]
+        backend.observe(f"{' '.join(devices)}; {elsewhere.message}")
 """
 LEDGER = """
     [[fault]]
@@ -51,6 +60,7 @@ def test_variables_fixtures_the_ledger_and_scripts_follow_the_device(project):
         "placed[tf-cpu]": "CPU",
         "placed[tf-gpu]": "XLA_CPU",
         "check_follows_the_variables[tf-cpu]": "gpu",
+        "check_follows_committed_arrays[jax-cpu]": "cpu gpu gpu; its weights are on the GPU",
     }
     assert run.status == 0 and "This was a rehearsal" in run.output
 

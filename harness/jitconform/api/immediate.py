@@ -128,8 +128,8 @@ def check(function: Function | None = None, /, **options: Unpack[Options]) -> Re
             result's structure, shapes and dtypes, and confirms that the call was compiled.
         dtypes: The generators' dtypes. By default the four float dtypes, or float32 alone with `expect`.
         frameworks: The frameworks to judge. By default all that have a function.
-        devices: "cpu", "gpu" or both. By default where the function's TensorFlow variables are, or else the CPU. For
-            a case, the default is the run's devices.
+        devices: "cpu", "gpu" or both. By default where the function's TensorFlow variables or committed JAX arrays
+            are, or else the CPU. For a case, the default is the run's devices.
         gradients: "reverse", which is the default, or "forward". For second order join two, the outermost first, as
             in "forward-reverse".
         wrt: The arguments to differentiate, by name or position. By default every float array, and the weights.
@@ -196,9 +196,10 @@ def _run_cells(function: Function | None, options: Mapping[str, Any]) -> Report:
 
 
 def _home(options: Mapping[str, Any]) -> str:
-    """Return the device of the TensorFlow variables, or "cpu". Compiled code can use a variable only on its device."""
-    roots = {name: options[name] for name in ("tf", "args", "kwargs") if name in options}
-    return ("tf" in roots and backends.home_of(reachable(roots).objects)) or "cpu"
+    """Return the device of TensorFlow's variables or JAX's committed arrays, or "cpu". A port takes the former."""
+    framework = "tf" if "tf" in options else "jax"
+    roots = {name: options[name] for name in (framework, "args", "kwargs") if name in options}
+    return (framework in roots and backends.home_of(framework, reachable(roots).objects)) or "cpu"
 
 
 @contextmanager

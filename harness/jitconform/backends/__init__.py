@@ -54,12 +54,10 @@ def caching(name: str, cell: str) -> AbstractContextManager[None]:
     return driver_class(name).caching(cell)
 
 
-def home_of(objects: Iterable[object]) -> str | None:
-    """Return the device of the variables among these objects: "gpu" if any is there, or None without variables."""
-    loaded = list(map(driver_class, imported()))
-    return max(
-        filter(None, (cls.home_of(value) for value in objects for cls in loaded)), key=DEVICES.index, default=None
-    )
+def home_of(name: str, objects: Iterable[object]) -> str | None:
+    """Return the device that these objects tie a function of this framework to: "gpu" if any does, or None."""
+    homes = map(driver_class(name).home_of, objects) if name in imported() else ()
+    return max(filter(None, homes), key=DEVICES.index, default=None)
 
 
 def unpacker(names: Iterable[str]) -> Unpack:

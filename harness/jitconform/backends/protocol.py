@@ -97,6 +97,8 @@ class TraceInfo:
     """False if tracing raised or was not tried. The other fields then mean nothing."""
     variables: Mapping[str, Any] = field(default_factory=dict)
     """The mutable arrays that the function uses, by name."""
+    constants: Sequence[Any] = field(default=(), compare=False)
+    """The arrays that a JAX function closes over."""
     writes_variables: bool = False
     generators: frozenset[str] = frozenset()
     """The names of the variables that a random op updates itself. XLA may change their state along with the stream."""
@@ -270,7 +272,7 @@ class Driver(Machine, Differentiator, Values, Protocol):
 
     @staticmethod
     def home_of(value: Any) -> str | None:
-        """Return "cpu" or "gpu" for a variable that compiled code can use only on that device, and otherwise None."""
+        """Return "cpu" or "gpu" for a variable or array that ties a function to that device, and otherwise None."""
 
     @staticmethod
     def devices(platform: str) -> Sequence[str]:

@@ -8,7 +8,7 @@ from jitconform.checks.trial import Trial
 from jitconform.model import dtypes
 from jitconform.model.case import Cell
 from jitconform.model.dtypes import Array
-from jitconform.model.errors import CaseError, CouldNotRun, NoDerivative, NotApplicable, TooFewDevices
+from jitconform.model.errors import CaseError, CouldNotRun, NoDerivative, NotApplicable, WrongDevices
 from jitconform.model.gaps import Caveat, Effect, Gap, Note
 from jitconform.model.generators import Generator
 from jitconform.model.result import Outcome, Result
@@ -32,7 +32,7 @@ def skipped(why: str) -> Result:
 def not_checked(cell: Cell, reason: NotApplicable) -> Result:
     """Return the result of a check that had nothing to look at. If it was planned, there is no verdict."""
     why = str(reason)
-    if isinstance(reason, TooFewDevices):
+    if isinstance(reason, WrongDevices):
         return skipped(why)
     if isinstance(reason, CouldNotRun) and cell.case.policy.needs_verdict:
         return Result(Outcome.SKIPPED, why, gaps=(Gap(Caveat.NOT_CHECKED, Effect.NO_VERDICT, why),))

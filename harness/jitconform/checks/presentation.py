@@ -10,7 +10,7 @@ from jitconform.backends.protocol import Call, Driver
 from jitconform.model.arguments import Arguments
 from jitconform.model.case import Presentation
 from jitconform.model.dtypes import Array
-from jitconform.model.errors import TooFewDevices
+from jitconform.model.errors import WrongDevices
 from jitconform.model.run import Returned, Run, Uncompiled
 
 
@@ -38,7 +38,7 @@ def presented(driver: Driver, call: Call, how: Presentation) -> Call:
 def compiled(driver: Driver, call: Call, how: Presentation) -> Run | Uncompiled:
     """Return the compiled run, with its arrays in the paths and shapes of the plain call."""
     if how.sharded is not None and driver.shards < 2:
-        raise TooFewDevices("sharding needs several devices, and JAX has one")
+        raise WrongDevices("sharding needs several devices, and JAX has one")
     run = driver.compiled(presented(driver, call, how))
     if not isinstance(run, Returned):
         return run

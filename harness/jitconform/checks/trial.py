@@ -30,7 +30,7 @@ from jitconform.model.case import (
     Presentation,
 )
 from jitconform.model.dtypes import Array
-from jitconform.model.errors import CaseError, CouldNotRun, NotApplicable
+from jitconform.model.errors import CaseError, CouldNotRun, NotApplicable, WrongDevices
 from jitconform.model.nests import named_leaves
 from jitconform.model.precision import Precision
 from jitconform.model.result import COMPILE_ONLY
@@ -304,10 +304,9 @@ class Trial:
             native = case.functions[framework] if native is None else native
             call = Call(native, self.arguments, native=True, jit_compile=case.jit_compile)
             subject = Subject.native(driver, call.sharing(case.usage.wrapped) if case.usage else call)
-            if (
-                home := backends.home_of(subject.trace_info.variables.values())
-            ) and home != self.cell.runs_on == self.cell.device:
-                raise NotApplicable(f"its variables are on the {home.upper()}")
+            home = backends.home_of(framework, [*subject.trace_info.variables.values(), *subject.trace_info.constants])
+            if home and home != self.cell.runs_on == self.cell.device:
+                raise WrongDevices(f"its weights are on the {home.upper()}")
             return subject
         assert isinstance(case, PortableCase)
         # Invalid inputs need not be recordable.

@@ -21,8 +21,8 @@ class NoDerivative(NotApplicable):
     """The function has a gradient, but the framework or the oracle cannot work it out."""
 
 
-class TooFewDevices(NotApplicable):
-    """The machine lacks the devices for a cell, which is then skipped whatever it would have checked."""
+class WrongDevices(NotApplicable):
+    """A cell needs more devices, or another one. It is then skipped, whatever it would have checked."""
 
 
 class CouldNotRun(NotApplicable):

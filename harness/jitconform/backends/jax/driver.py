@@ -71,8 +71,9 @@ class JaxDriver(JaxMachine, JaxValues):
 
     @staticmethod
     def home_of(value: Any) -> str | None:
-        """Return None. JAX moves an array to where it is needed, so no array ties a function to a device."""
-        return None
+        """Return "gpu" for an array that is committed to one. JAX moves any other array to where it is needed."""
+        is_committed = issubclass(type(value), jax.Array) and value.committed
+        return "gpu" if is_committed and set(map(calls.platform_of, value.sharding.device_set)) == {"gpu"} else None
 
     @staticmethod
     def devices(platform: str) -> Sequence[str]:

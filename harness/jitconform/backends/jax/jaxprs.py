@@ -126,11 +126,13 @@ def place_of(equation: Any) -> Place:
 
 def trace_info(traced: Any) -> TraceInfo:
     # The error ref of `set_error_if` is a subclass of `jax.Ref`. It is left out, since it is not the function's own.
-    refs = [constant for constant in _constants(traced) if type(constant) is jax.Ref]
+    constants = _constants(traced)
+    refs = [constant for constant in constants if type(constant) is jax.Ref]
     primitives = {equation.primitive.name for equation in equations(traced)}
     return TraceInfo(
         True,
         {f"ref#{index}": ref for index, ref in enumerate(refs)},
+        constants,
         writes_variables=bool(primitives & {"swap", "addupdate"}),
         draws_random=bool(primitives & {"random_bits", *SAMPLERS}),
         stops_gradient="stop_gradient" in primitives,
