@@ -158,8 +158,8 @@ _HARD = with_fields(
     sample(general(3, 4, 4, spread=EXTREME), variant="extreme") + sample(degenerate(), variant="degenerate"),
     gradients=False,
 )
-# The gradient depends on the pivots. LAPACK and cuBLAS measure a complex number differently, so of two that are close
-# they may choose different ones.
+# The gradient depends on the pivots. Of two complex candidates that are close in size, a GPU may choose another one
+# than LAPACK does.
 _FOR_LU = replace(general(3, 4, 4), for_gradients=clearly_pivoted(3, 4, 4).sample)
 
 # fmt: off
