@@ -257,3 +257,11 @@ def test_the_gradient_of_a_loaded_function_that_calls_another_is_cut(always_in_p
     loaded = tf.saved_model.load(str(tmp_path))
     result = checked(tf=lambda x: loaded.signatures["serving_default"](x), args=(START[None] / 50,), checks="gradients")
     assert result.outcome == "conforms" and result.elements == 24 + 24**2
+
+
+def test_a_loop_over_functions_of_tensorflow_1_gets_a_verdict():
+    def loss(logits):
+        return tf.nn.ctc_loss([[1, 2]], logits, [2], [4], logits_time_major=False, blank_index=0)
+
+    result = checked(tf=loss, args=(START.reshape(1, 4, 6),))
+    assert (result.outcome, result.caveats) == ("conforms", ("no-independent-truth",))

@@ -13,6 +13,7 @@ from tensorflow.python.eager import context
 from tensorflow.python.eager import execute as eager_execute
 from tensorflow.python.eager.polymorphic_function.concrete_function import ConcreteFunction
 from tensorflow.python.framework import dtypes, op_callbacks, ops
+from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
 from tensorflow.python.ops import control_flow_util
 
 
@@ -88,7 +89,11 @@ def function_graph(name: str, *graphs: Any) -> Any:
     for graph in graphs:
         while graph is not None:
             if function := graph._get_function(name):
-                return function.graph
+                if hasattr(function, "graph"):
+                    return function.graph
+                # A `Defun` of TensorFlow 1, as in tf.nn.ctc_loss, keeps only its FunctionDef.
+                with graph.as_default():
+                    return function_def_to_graph(function.definition)
             graph = getattr(graph, "outer_graph", None)
     raise KeyError(name)
 
