@@ -34,7 +34,7 @@ AT_THE_DEFAULT_DEPTH = {
 layers = {}
 
 
-def layer(name, inputs, *arguments, also="", mask=None, gradients=True, frameworks=None, **options):
+def layer(name, inputs, *arguments, also="", mask=None, gradients=True, frameworks=None, allow=(), **options):
     """Declare its cases.
 
     Args:
@@ -69,7 +69,8 @@ def layer(name, inputs, *arguments, also="", mask=None, gradients=True, framewor
 
         checks = ("values", "gradients") if gradients and mode != "mixed" else "values"
         depth = "default" if (name, mode) in AT_THE_DEFAULT_DEPTH else "full"
-        layers[name, mode] = port(make, call, (inputs, POOL), checks=checks, frameworks=frameworks, depth=depth)
+        settings = {"checks": checks, "frameworks": frameworks, "allow": allow, "depth": depth}
+        layers[name, mode] = port(make, call, (inputs, POOL), **settings)
 
 
 # Products and activations
@@ -166,7 +167,9 @@ AUGMENTATIONS = {
 for name, arguments in AUGMENTATIONS.items():
     # Even so, JAX takes over a minute for the eager run of two of them.
     frameworks = "tf" if name in ("AugMix", "RandAugment") else None
-    layer(name, PICTURES, *arguments, also="training", gradients=False, frameworks=frameworks)
+    # Only uniform and normal draws can be made the same under both backends, and these layers draw others.
+    allow = "little-judged" if name in ("CutMix", "MixUp", "Mosaic", "RandomPosterization") else ()
+    layer(name, PICTURES, *arguments, also="training", gradients=False, frameworks=frameworks, allow=allow)
     # In inference it hands its input back.
     del layers[name, "inference"]
 

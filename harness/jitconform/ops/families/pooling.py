@@ -14,6 +14,7 @@ from jitconform.ops.samples import (
     at_lengths,
     full_depth,
     invalid,
+    normal,
     operand,
     ordinary,
     sample,
@@ -114,7 +115,8 @@ _OVERLAPPING = sample(with_specials(3, 7, 6, 2), size=(3, 2), strides=(2, 1), pa
 """The special values fill the first rows of one image, so that they occur at every position in a window."""
 _TILED = sample(with_specials(2, 7, 9, 3), variant="tiled")
 _VOLUME = sample(ordinary(2, 4, 5, 3, 2), size=2, strides=(1, 2, 1), padding="SAME", variant="volume")
-_LONG = full_depth(at_lengths(lambda n: sample(ordinary(1, n + 2, 2), size=n, strides=1), "window", 4097)[-2:])
+# Terms around 0 would cancel, and leave a 16-bit sum no digit to judge.
+_LONG = full_depth(at_lengths(lambda n: sample(normal(1, n + 2, 2, mean=1), size=n, strides=1), "window", 4097)[-2:])
 _NO_STRIDE = invalid("zero_stride", ordinary(1, 4, 4, 1), strides=(0, 0))
 
 # fmt: off
