@@ -35,6 +35,7 @@ SUITE = """
         calls = (lambda x: x * free, X), (lambda x: x * committed, X), (lambda x: x * x, committed)
         devices = [jc.assert_conforms(jax=jax.jit(f), args=(x,)).results[0].device for f, x in calls]
         elsewhere = jc.check(jax=jax.jit(calls[1][0]), args=(X,), checks="gradients", devices="cpu").results[0]
+        assert not jc.check(tf=lambda x: x, jax=calls[1][0], args=(X,), checks="values").ok
         backend.observe(f"{' '.join(devices)}; {elsewhere.message}")
 """
 LEDGER = """

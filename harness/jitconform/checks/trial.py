@@ -304,7 +304,9 @@ class Trial:
             native = case.functions[framework] if native is None else native
             call = Call(native, self.arguments, native=True, jit_compile=case.jit_compile)
             subject = Subject.native(driver, call.sharing(case.usage.wrapped) if case.usage else call)
-            home = backends.home_of(framework, [*subject.trace_info.variables.values(), *subject.trace_info.constants])
+            # A port runs where TensorFlow's variables are. If JAX's side were skipped there, nothing would judge it.
+            constants = subject.trace_info.constants if len(case.functions) == 1 else ()
+            home = backends.home_of(framework, [*subject.trace_info.variables.values(), *constants])
             if home and home != self.cell.runs_on == self.cell.device:
                 raise WrongDevices(f"its weights are on the {home.upper()}")
             return subject
