@@ -23,6 +23,12 @@ _SMALL = 1_000_000
 """A model with at most this `Step.work` has every call judged in full, which takes less than a second."""
 _SHARP = 0.1
 """Comparing two runs suffices if it resolves this fraction of the resolution at which a pass becomes `coarse`."""
+_COARSEST = 0.01
+"""It also suffices if it is as sharp as the full judgement was, up to this relative error.
+
+The full judgement sees each layer, and the comparison only the result. Later layers can shrink a gross fault to a few
+percent of that, which is how far apart two correct runs in bfloat16 are.
+"""
 
 
 def trials(first: Trial) -> Iterator[Trial]:
@@ -96,8 +102,8 @@ class Rerun:
     def _is_enough(self, judged: Result) -> bool:
         if not ((self.first.original or _is_large(self.first)) and judged.elements and self.allowance):
             return False
-        sharpest = max(judged.compiled_resolution or judged.resolution or 0, _SHARP * self.first.demands.resolution)
-        return self.allowance.resolution <= sharpest
+        in_full = min(judged.compiled_resolution or judged.resolution or 0, _COARSEST)
+        return self.allowance.resolution <= max(in_full, _SHARP * self.first.demands.resolution)
 
     def _compared(self, compiled: Run | Uncompiled, plain: Run | Uncompiled) -> Result | None:
         if not (self.allowance and isinstance(compiled, Returned) and isinstance(plain, Returned)):
