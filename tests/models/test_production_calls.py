@@ -13,8 +13,11 @@ from zoo import faults
 from zoo.entries import Fault, Where
 
 from jitconform.checks import pieces
+from jitconform.checks.variations import Rerun
 from jitconform.model.faults import Blame
 from jitconform.model.policy import Policy
+from jitconform.model.result import Outcome, Result
+from jitconform.oracle.spreads import Allowance
 from jitconform.targets import keras_models, layer_names, serving
 from jitconform.targets.jobs import Job
 from jitconform.targets.target import InputOverrides, Target
@@ -131,6 +134,17 @@ def test_given_ids_are_also_tried_with_repeats_and_both_ends(checked, tmp_path):
     model.compile("sgd", "mse")
     for name in ("inference", "training"):
         assert checked(model, name, file=file).variation == "repeated ids, including the table's first and last"
+
+
+@pytest.mark.parametrize(
+    ("demanded", "judged", "apart", "is_enough"),
+    [(1e-3, 6e-4, 5e-4, True), (1e-3, 1e-4, 5e-4, False), (0.25, 0.07, 0.024, True), (0.25, 0.07, 0.046, False)],
+)
+def test_two_runs_that_are_percents_apart_do_not_vouch_for_a_further_call(demanded, judged, apart, is_enough):
+    """The last figures are those of the zoo's minilm-bf16, whose twin has three channels of one layer set to zero."""
+    rerun = Rerun(mock.Mock(**{"demands.resolution": demanded}))
+    rerun.allowance = Allowance({}, apart)
+    assert rerun._is_enough(Result(Outcome.CONFORMS, elements=1, resolution=judged)) == is_enough
 
 
 def test_a_gradient_is_checked_on_a_batch_of_one_in_a_large_model(checked):
