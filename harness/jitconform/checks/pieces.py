@@ -245,7 +245,8 @@ def _for_the_real_run(
         return None
     settled = [c for c in found.last if c.path not in run.differing and not (c.is_indirect and run.differing)]
     unlike = [path for path in exact if run.differing and path not in last and path not in run.differing]
-    scale = cancellation.scale_of([c.sample for c in whole.values()], is_gradient=bool(trial.cell.mode))
+    samples = [c.sample for c in whole.values()] if run.differing else []
+    scale = cancellation.scale_of(samples, is_gradient=bool(trial.cell.mode))
     for path in (path for path in exact if path in run.differing):
         if path in last and last[path].band.accepts_all(got[path]):
             settled.append(replace(last[path], got=got[path]))

@@ -110,11 +110,8 @@ class ModuleCases:
 
     def _take_from(self, name: str, container: object) -> Iterator[Placed]:
         """Yield the cases in nested containers, in order, except any that already runs under another name."""
-        if type(container) is Param and len(container.values) == 1:
-            stack = [Placed(name, container.values[0], tuple(container.marks))]
-        else:
-            stack = [Placed(name, container)]
-        seen = set()
+        container, marks, _ = _unwrapped(container)
+        stack, seen = [Placed(name, container, marks)], set()
         while stack:
             placed = stack.pop()
             if _is_declaration(obj := placed.declaration):
@@ -205,9 +202,7 @@ def _elements(outer: Placed) -> Iterator[Placed]:
     kind = next(kind for kind in _CONTAINERS if issubclass(type(container), kind))
     pairs: Iterable[Any] = dict.items(container) if kind is dict else enumerate(kind.__iter__(container))
     for position, (key, obj) in enumerate(pairs):
-        marks, param_id = outer.marks, None
-        if type(obj) is Param and len(obj.values) == 1:
-            marks, param_id, obj = (*marks, *obj.marks), obj.id, obj.values[0]
+        obj, marks, param_id = _unwrapped(obj)
         if _is_declaration(obj) or issubclass(type(obj), _CONTAINERS):
             text = (
                 _key_text(key)
@@ -216,7 +211,13 @@ def _elements(outer: Placed) -> Iterator[Placed]:
             )
             # Keep only the characters that are valid in `-k`, in a node id and in a ledger's pattern.
             word = re.sub(r"[^\w.+-]+", "_", text or str(position))
-            yield Placed(f"{outer.name}.{word}", obj, marks)
+            yield Placed(f"{outer.name}.{word}", obj, (*outer.marks, *marks))
+
+
+def _unwrapped(obj: Any) -> tuple[Any, tuple[pytest.Mark | pytest.MarkDecorator, ...], Any]:
+    """Return the value, marks and id of a `pytest.param` of one value. Anything else has no marks and no id."""
+    is_param = type(obj) is Param and len(obj.values) == 1
+    return (obj.values[0], tuple(obj.marks), obj.id) if is_param else (obj, (), None)
 
 
 def _key_text(key: object) -> str | None:
