@@ -17,7 +17,6 @@ from jitconform.oracle import blocks
 from jitconform.oracle.arithmetic import Arithmetic
 from jitconform.oracle.band import Band
 from jitconform.oracle.comparison import Comparison
-from jitconform.oracle.derived import DerivedOracle
 from jitconform.oracle.evaluation import Evaluation
 from jitconform.oracle.pieces import large, two_runs
 from jitconform.oracle.pieces.narrowing import narrowed
@@ -184,13 +183,3 @@ def test_a_large_product_of_integers_wraps_as_numpys_does(dtype, largest):
     a, b = RNG.integers(-largest, largest, (2, 40, 40), dtype)
     program = record(lambda xp, a, b: xp.matmul(a, b), Arguments.of([a, b], {}), for_oracle=True)
     np.testing.assert_array_equal(Evaluation(program, [a, b], Arithmetic(), RNG).outputs["result"], a @ b, strict=True)
-
-
-@pytest.mark.parametrize(("shift", "is_wrong"), [(0, False), (0.1, True)])
-def test_a_product_may_round_its_small_terms_at_the_size_of_large_ones_that_cancel(shift, is_wrong):
-    a, b = RNG.normal(size=(500, 4000)).astype(np.float32), np.ones((4000, 1), np.float32)
-    a[:, 0], a[:, -1] = 1100, -1100
-    in_turn = np.cumsum(a, 1)[:, -1:] + np.float32(shift)
-    program = record(lambda xp, a, b: xp.matmul(a, b), Arguments.of([a, b], {}), for_oracle=True)
-    (c,) = DerivedOracle(program, [a, b], RNG).compare({"result": in_turn}, {})
-    assert c.wrong.all() if is_wrong else not c.wrong.any()

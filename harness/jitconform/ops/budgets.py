@@ -30,6 +30,8 @@ class Application:
     is_typical: bool = False
     """If true, a long sum is allowed its typical error. Its worst-case error would compound through a deep model."""
     on_gpu: bool = False
+    overshoot: Array | float = 0.0
+    """How far the partial sums typically exceed the result, if that was measured. See `partial_sums.py`."""
 
     @property
     def ulp(self) -> Array:
@@ -83,18 +85,22 @@ def accumulated(
 
     That is the worst case, in which the partial sums are as large as they can be. Typically they grow steadily towards
     the result, which costs sqrt(n) roundings of the result, and stray from that path by sqrt(n) terms, which costs
-    about one rounding of the sum of magnitudes. The typical budget applies only if `is_plain`, which means that the
-    op's result is the sum itself and not, say, its logarithm.
+    about one rounding of the sum of magnitudes. Where they stray further, they cost 2 sqrt(n) roundings of their
+    `overshoot` instead. The typical budget applies only if `is_plain`, which means that the op's result is the sum
+    itself and not, say, its logarithm.
     """
 
     def budget(applied: Application) -> Array:
         magnitudes, count = terms(applied)
         unit = min(dtypes.eps(applied.dtype), dtypes.eps(np.dtype(np.float32))) / 2
-        rounded = np.sqrt(count) * (np.abs(applied.result) if applied.is_typical and is_plain else magnitudes)
-        allowed = unit * (magnitudes + rounded) + np.where(magnitudes == 0, 0, applied.ulp / 2)
+
+        def rounded(n: int, size: Array) -> Array:
+            return np.asarray(np.maximum(magnitudes, 2 * np.sqrt(n) * applied.overshoot) + np.sqrt(n) * size)
+
+        size = np.abs(applied.result) if applied.is_typical and is_plain else magnitudes
+        allowed = unit * rounded(count, size) + np.where(magnitudes == 0, 0, applied.ulp / 2)
         if applied.is_half and not widens:
-            block = magnitudes + np.sqrt(min(count, 32)) * np.abs(applied.result)
-            allowed = allowed + dtypes.eps(applied.dtype) / 2 * block
+            allowed = allowed + dtypes.eps(applied.dtype) / 2 * rounded(min(count, 32), np.abs(applied.result))
         return np.asarray(allowed)
 
     return budget

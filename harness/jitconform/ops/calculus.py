@@ -8,6 +8,7 @@ from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
 from jitconform.ops.budgets import Application, Budget, accumulated, ulps
 from jitconform.ops.op import Op, Open
+from jitconform.ops.partial_sums import first_of_each
 
 TAIL = 2.0**-20
 """A derivative below this value is in its function's tail, where an error of a few float32 epsilons leaves no digit."""
@@ -58,6 +59,12 @@ def _scattered_terms(a: Application) -> tuple[Array, int]:
     return _scatter_add(np.abs(a.operands[0]), a.operands[1], **a.options), a.operands[1].size
 
 
+def _partly_scattered(fraction: float, x: Array, indices: Array, shape: Any, axis: int) -> Array:
+    is_kept = first_of_each(fraction, np.ones(indices.size), indices.ravel()) > 0
+    later_axes = (1,) * (len(shape) - 1 - axis % len(shape))
+    return _scatter_add(np.where(is_kept.reshape(indices.shape + later_axes), x, 0), indices, shape, axis)
+
+
 def _unsort(x: Array, keys: Array, axis: int) -> Array:
     return np.take_along_axis(x, np.argsort(np.argsort(keys, axis), axis), axis)
 
@@ -87,6 +94,7 @@ OPS = [
        derivatives=lambda xp, x: (1 - 2 * xp.sigmoid(x)) * xp.sigmoid_derivative(x)),
     Op("embed", _embed, pullback=lambda xp, g, x, shape, key: g[key]),
     Op("scatter_add", _scatter_add, arity=2, data=slice(1), budget=accumulated(_scattered_terms),
+       partial_sum=_partly_scattered,
        pullback=lambda xp, g, x, indices, shape, axis: (xp.take(g, indices, axis), None)),
     Op("unsort", _unsort, arity=2, open=Open("kink", _tied),
        pullback=lambda xp, g, x, keys, axis: (xp.resort(g, keys, axis), None)),

@@ -120,6 +120,9 @@ class Op:
     """The number of operands, or None if the first argument is a sequence of operands."""
     budget: Budget | None = None
     """The error allowed in each element, or None if the result must be exact."""
+    partial_sum: Callable[..., Array] | None = None
+    """For an op that adds many terms, a function from `(fraction, *operands, **options)` to the result that it has
+    after that fraction of each sum's terms."""
     derivatives: Callable[..., Any] | None = None
     """An elementwise op's derivative: a function from `(xp, *operands)` to the partial derivative for each operand."""
     pullback: Pullback | tuple[Pullback | None, ...] | None = None

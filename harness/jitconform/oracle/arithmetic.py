@@ -5,11 +5,11 @@ leaves its value unspecified.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import partial, reduce
 from math import prod
-from typing import Any
+from typing import Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
@@ -19,6 +19,7 @@ from jitconform.model.dtypes import Array, DType
 from jitconform.model.time_limit import require_time
 from jitconform.ops.budgets import Application, correctly_rounded
 from jitconform.ops.op import Op
+from jitconform.ops.partial_sums import overshoot
 from jitconform.program.program import Form, Step, Var
 
 _FLOAT32 = np.dtype(np.float32)
@@ -36,6 +37,10 @@ class Noise(Enum):
     """All elements of an op are off the same way, so that errors add up in sums."""
     ROUNDED = auto()
     """Results are rounded to their dtype, so that ties and absorption happen as they really do."""
+
+
+KeptBudgets: TypeAlias = dict[tuple[Var, DType, bool], Array]
+"""Budgets by result, by dtype, and by whether the partial sums were measured."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,8 @@ class Arithmetic:
     has_tf32: bool = False
     worst_case_sums: bool = False
     """Sums err by their whole budget, and not by what is typical. That is how the catalogue's cells are judged."""
+    measures_partial_sums: bool = False
+    """A sum's typical error follows its real partial sums. Measuring them costs eight times as much as the sum."""
     rounded_constants: bool = False
     """Noise also moves each constant by its own rounding, since another program may have rounded another number."""
     only_constants: bool = False
@@ -69,7 +76,7 @@ class Arithmetic:
     """The `fingerprint`s of the constants that are weights. Weights are data, so noise does not move them."""
     shared_constants: Callable[[float, DType], float | None] | None = None
     """Maps a scalar constant's magnitude and dtype to the number that two compared programs both use for it."""
-    kept_budgets: dict[tuple[Var, DType], Array] | None = field(default=None, compare=False)
+    kept_budgets: KeptBudgets | None = field(default=None, compare=False)
     """A cache of the budgets of large products, shared between runs. A budget costs as much as the product itself."""
 
     @property
@@ -115,20 +122,26 @@ class Applied:
         if self.op.budget is None or not dtypes.is_inexact(dtype):
             return np.zeros(self.result.shape)
         kept = arithmetic.kept_budgets if self.op.is_product and dtypes.bits(dtype) <= 32 else None
-        if kept is not None and (self.result, dtype) in kept:
-            return kept[self.result, dtype]
+        key = self.result, dtype, arithmetic.measures_partial_sums
+        if kept is not None and key in kept:
+            return kept[key]
         part, is_typical = step.part(self.result), not arithmetic.worst_case_sums
         precision = step.precision.on_device(arithmetic.has_tf32)
-        allowed = self.op.budget(
-            Application(value, dtype, self.operands, step.options, part, precision, is_typical, arithmetic.on_gpu)
-        )
+        applied = Application(value, dtype, self.operands, step.options, part, precision, is_typical, arithmetic.on_gpu)
+        if is_typical and arithmetic.measures_partial_sums and self.op.partial_sum:
+            applied = replace(applied, overshoot=overshoot(self._partial_sum, value))
+        allowed = self.op.budget(applied)
         if dtypes.bits(dtype) == 64 and not dtypes.HAS_EXTENDED:
             # Without a wider dtype the reference rounds as often as the op, and exact results cannot be recognised.
             allowed = 2 * np.maximum(allowed, dtypes.ulp(value, dtype) / 2 * (value != 0))
         allowed = np.where(np.isfinite(allowed) & np.isfinite(value), allowed, 0)
         if kept is not None and allowed.min(initial=1, where=allowed > 0) > dtypes.tiny(np.dtype(np.float32)):
-            kept[self.result, dtype] = allowed.astype(np.float32)
+            kept[key] = allowed.astype(np.float32)
         return allowed
+
+    def _partial_sum(self, fraction: float) -> Array:
+        assert self.op.partial_sum
+        return np.asarray(self.op.apply(partial(self.op.partial_sum, fraction), self.operands, self.step.options))
 
 
 def widened(value: Any, dtype: DType) -> Array:

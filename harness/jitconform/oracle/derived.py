@@ -15,10 +15,10 @@ import numpy as np
 
 from jitconform.model import dtypes
 from jitconform.model.case import Tolerance
-from jitconform.model.dtypes import Array, DType, Mask
+from jitconform.model.dtypes import Array, Mask
 from jitconform.model.run import Arrays
 from jitconform.oracle import cancellation, excuses, kinks, rules
-from jitconform.oracle.arithmetic import Applied, Arithmetic, Noise
+from jitconform.oracle.arithmetic import Applied, Arithmetic, KeptBudgets, Noise
 from jitconform.oracle.band import MARGIN, Band, Spread, differ, median, pooled
 from jitconform.oracle.comparison import Comparison, any_wrong
 from jitconform.oracle.evaluation import Evaluation
@@ -29,6 +29,7 @@ RUNS_BY_ROUND, RUNS_BY_ROUND_IF_LARGE = (8, 32, 256), (2, 4, 8, 16, 32)
 """The total number of runs with noise after each round.
 
 A few runs can miss a discontinuity, as in `floor`, so another round follows while any element is out of its band.
+Those later rounds also measure each sum's partial sums, which costs too much to do always.
 """
 LARGE = 3_000_000
 """A program with more `Step.work` than this is large. One run with noise then takes about a quarter of a second."""
@@ -227,7 +228,7 @@ class DerivedOracle:
         return run
 
     @cached_property
-    def _kept_budgets(self) -> dict[tuple[Var, DType], Array] | None:
+    def _kept_budgets(self) -> KeptBudgets | None:
         """Return the cache of the products' budgets, or None where another run may have another program."""
         if not self.imported:
             return {} if self.suspects else None
@@ -272,7 +273,7 @@ class DerivedOracle:
             if total < done:
                 continue
             for noise in islice(cycle(_NOISES), done, total):
-                run = self._evaluate(replace(arithmetic, noise=noise)).outputs
+                run = self._evaluate(replace(arithmetic, noise=noise, measures_partial_sums=done > 0)).outputs
                 for path, spread in spreads.items():
                     spread.add(run.pop(path))
             yield {path: band(path, spread) for path, spread in spreads.items()}

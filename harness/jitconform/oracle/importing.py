@@ -21,7 +21,7 @@ from jitconform.model.place import Place
 from jitconform.model.precision import Precision
 from jitconform.model.time_limit import require_time
 from jitconform.ops.imported import IMPORTED
-from jitconform.oracle.arithmetic import Arithmetic, Calculator, widened
+from jitconform.oracle.arithmetic import Arithmetic, Calculator, KeptBudgets, widened
 from jitconform.oracle.borrowing import borrowed
 from jitconform.oracle.deferring import Outputs
 from jitconform.oracle.noting import Held, Machine, Origin, Site, Unimportable
@@ -267,7 +267,7 @@ class Imported:
     """True if an index or a condition depends on rounding, so that a run with noise might give another program."""
     as_called: Program = field(repr=False)
     """See `Importer.as_called`. Without source locations this is the same as `program`."""
-    kept_budgets: dict[tuple[Var, DType], Array] = field(default_factory=dict, repr=False)
+    kept_budgets: KeptBudgets = field(default_factory=dict, repr=False)
     calls: Sequence[tuple[Step, Site]] = field(default=(), repr=False)
     """See `Machine.calls`. It includes the steps that no output needs."""
 

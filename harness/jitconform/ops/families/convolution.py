@@ -10,6 +10,7 @@ from jitconform.model.dtypes import Array
 from jitconform.ops.budgets import Application
 from jitconform.ops.families.linear_algebra import products
 from jitconform.ops.op import NUMBER, Composed, Op
+from jitconform.ops.partial_sums import first
 from jitconform.ops.samples import at_lengths, full_depth, invalid, ordinary, sample, with_specials
 from jitconform.ops.windows import Windows, per_axis
 
@@ -52,8 +53,16 @@ def _by_kernel(x: Array, g: Array, windows: Windows, groups: int) -> Array:
     return np.asarray(products.transpose(1, 0, 2).reshape(*windows.size, x.shape[-1] // groups, g.shape[-1]))
 
 
-def _conv_op(name: str, reference: Callable[..., Array], count: Callable[..., int], pullback: Callable[..., Any]) -> Op:
-    """Return the op for a convolution or one of its two gradients. `count` gives the number of products in each sum."""
+def _conv_op(
+    name: str, reference: Callable[..., Array], kept_axis: int, count: Callable[..., int], pullback: Callable[..., Any]
+) -> Op:
+    """Return the op for a convolution or one of its two gradients. `count` gives the number of products in each sum.
+
+    Each sum runs over all axes of the second operand except `kept_axis`.
+    """
+
+    def partial_sum(fraction: float, x: Array, y: Array, **options: Any) -> Array:
+        return reference(x, first(fraction, y, set(range(-y.ndim, 0)) - {kept_axis}), **options)
 
     def budget(applied: Application) -> Array:
         direct = products(applied, reference, count(*applied.operands, applied.options["groups"]))
@@ -61,8 +70,9 @@ def _conv_op(name: str, reference: Callable[..., Array], count: Callable[..., in
         return direct + direct.max(initial=0, where=np.isfinite(direct)) if applied.on_gpu else direct
 
     return Op(
-        name, reference, kinds=NUMBER, arity=2, budget=budget, is_product=True, signs_zero=False, pullback=pullback
-    )
+        name, reference, kinds=NUMBER, arity=2, budget=budget, partial_sum=partial_sum, is_product=True,
+        signs_zero=False, pullback=pullback
+    )  # fmt: skip
 
 
 def _conv(xp: Any, x: Any, kernel: Any, padding: Any = "SAME", strides: Any = 1, dilation: Any = 1) -> Any:
@@ -142,11 +152,11 @@ OPS = [
        + sample(ordinary(2, 3, 2, 4), _KERNEL, strides=3, padding="VALID", variant="gaps")),
 ]
 CALCULUS = [
-    _conv_op("correlated", _correlated, lambda x, kernel, groups: prod(kernel.shape[:-1]),
+    _conv_op("correlated", _correlated, -1, lambda x, kernel, groups: prod(kernel.shape[:-1]),
              lambda xp, g, x, k, **o: (xp.correlated_by_image(g, k, **o), xp.correlated_by_kernel(x, g, **o))),
-    _conv_op("correlated_by_image", _by_image, lambda g, kernel, groups: kernel.size // (kernel.shape[-2] * groups),
+    _conv_op("correlated_by_image", _by_image, -2, lambda g, kernel, groups: kernel.size // (kernel.shape[-2] * groups),
              lambda xp, h, g, kernel, **o: (xp.correlated(h, kernel, **o), xp.correlated_by_kernel(h, g, **o))),
-    _conv_op("correlated_by_kernel", _by_kernel, lambda x, g, groups: prod(g.shape[:-1]),
+    _conv_op("correlated_by_kernel", _by_kernel, -1, lambda x, g, groups: prod(g.shape[:-1]),
              lambda xp, h, x, g, **o: (xp.correlated_by_image(g, h, **o), xp.correlated(x, h, **o))),
 ]
 # fmt: on

@@ -11,6 +11,7 @@ import numpy as np
 from jitconform.model.dtypes import Array
 from jitconform.ops.budgets import Application, accumulated, bilinear
 from jitconform.ops.op import INEXACT, LINEAR, NUMBER, Composed, Op
+from jitconform.ops.partial_sums import first
 from jitconform.ops.samples import at_lengths, full_depth, invalid, ordinary, sample, with_specials
 
 
@@ -41,6 +42,10 @@ def _largest(x: Array) -> int:
 
 def _matmul_budget(applied: Application) -> Array:
     return products(applied, _matmul, applied.operands[0].shape[-2 if applied.options["transpose_a"] else -1])
+
+
+def _partial_matmul(fraction: float, a: Array, b: Array, transpose_a: bool, transpose_b: bool) -> Any:
+    return _matmul(first(fraction, a, [-2 if transpose_a else -1]), b, transpose_a, transpose_b)
 
 
 def _matmul_pullback(xp: Any, g: Any, a: Any, b: Any, transpose_a: bool, transpose_b: bool) -> tuple[Any, Any]:
@@ -76,6 +81,12 @@ def _einsum_budget(applied: Application) -> Array:
     return accumulated(lambda a: (product([np.abs(x) for x in a.operands]), count))(applied)
 
 
+def _partial_einsum(fraction: float, arrays: Sequence[Array], subscripts: str) -> Array:
+    terms, output = spelled_out(subscripts, arrays)
+    summed = [axis for axis, letter in enumerate(terms[0]) if letter not in output]
+    return _einsum([first(fraction, arrays[0], summed), *arrays[1:]], subscripts)
+
+
 def spelled_out(subscripts: str, arrays: Sequence[Any]) -> tuple[list[str], str]:
     """Expand the subscripts to a letter for every axis of each operand, and of the result."""
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
@@ -106,11 +117,11 @@ def _einsum_pullback(xp: Any, g: Any, arrays: list[Any], subscripts: str) -> tup
 
 
 def _tensordot(xp: Any, x1: Any, x2: Any, axes: Any = 2) -> Any:
-    first, second = list(ascii_lowercase[: x1.ndim]), list(ascii_lowercase[x1.ndim : x1.ndim + x2.ndim])
+    left, right = list(ascii_lowercase[: x1.ndim]), list(ascii_lowercase[x1.ndim : x1.ndim + x2.ndim])
     pairs = (range(-axes, 0), range(axes)) if isinstance(axes, int) else map(np.atleast_1d, axes)
     for one, other in zip(*pairs, strict=True):
-        second[other] = first[one]
-    return xp.einsum([x1, x2], f"{''.join(first)},{''.join(second)}")
+        right[other] = left[one]
+    return xp.einsum([x1, x2], f"{''.join(left)},{''.join(right)}")
 
 
 def _cross(xp: Any, x1: Any, x2: Any) -> Any:
@@ -135,8 +146,7 @@ def _tf_vector_norm(tf: Any, x: Any, axis: int, ord: float) -> Any:
 
 # fmt: off
 OPS = [
-    Op("matmul", _matmul, tf=_tf_matmul, jax=_jax_matmul,
-       is_product=True,
+    Op("matmul", _matmul, tf=_tf_matmul, jax=_jax_matmul, is_product=True, partial_sum=_partial_matmul,
        kinds=NUMBER, arity=2, budget=_matmul_budget, signs_zero=False, pullback=_matmul_pullback,
        samples=sample(with_specials(2, 30, 9), ordinary(9, 17))
        + sample(with_specials(2, 30, 9), ordinary(9), variant="by_vector")
@@ -150,7 +160,7 @@ OPS = [
        + invalid("inner_1", ordinary(2, 1), ordinary(4, 2))),
     Op("einsum", _einsum, tf=lambda tf, arrays, subscripts: tf.einsum(subscripts, *arrays), is_product=True,
        jax=lambda jax, arrays, subscripts: jax.numpy.einsum(subscripts, *arrays), kinds=NUMBER, arity=None,
-       budget=_einsum_budget, signs_zero=False, pullback=_einsum_pullback,
+       budget=_einsum_budget, partial_sum=_partial_einsum, signs_zero=False, pullback=_einsum_pullback,
        samples=sample([with_specials(2, 9, 2, 3), ordinary(2, 4, 2, 3)], subscripts="bqhd,bkhd->bhqk")
        + sample([with_specials(6, 3, 3)], subscripts="...ii->...i", variant="diagonal")
        + full_depth(sample([ordinary(3, 4), ordinary(4, 2), ordinary(2, 5)], subscripts="ij,jk,kl->li", variant="chain")

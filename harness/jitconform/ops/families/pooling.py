@@ -9,6 +9,7 @@ from jitconform.model import dtypes
 from jitconform.model.dtypes import Array, DType
 from jitconform.ops.budgets import Application, accumulated
 from jitconform.ops.op import ANY, BOOL, INTEGER, MOVES, NUMBER, REAL, Composed, Op
+from jitconform.ops.partial_sums import first
 from jitconform.ops.samples import (
     Operand,
     at_lengths,
@@ -52,6 +53,10 @@ _sum_pool = _pooled(np.sum, _zero)
 
 def _sum_terms(a: Application) -> tuple[Array, int]:
     return _sum_pool(np.abs(a.operands[0]), **a.options), _windows(a.operands[0], **a.options).taps
+
+
+def _partial_sum(fraction: float, x: Array, **options: Any) -> Array:
+    return np.asarray(first(fraction, _windows(x, **options).gathered(x), [-2]).sum(-2))
 
 
 def _sum_pullback(xp: Any, g: Any, x: Any, **options: Any) -> Any:
@@ -128,7 +133,7 @@ OPS = [
     Op("min_pool", _pooled(np.min, _highest), jax=_jax_pool("min", _highest), kinds=REAL, signs_zero=False,
        pullback=lambda xp, g, x, **options: _max_pullback(xp, g, -x, **options), samples=_OVERLAPPING),
     Op("sum_pool", _sum_pool, jax=_jax_pool("add", _zero), kinds=NUMBER, budget=accumulated(_sum_terms),
-       signs_zero=False, pullback=_sum_pullback, samples=_OVERLAPPING + _TILED + _LONG),
+       partial_sum=_partial_sum, signs_zero=False, pullback=_sum_pullback, samples=_OVERLAPPING + _TILED + _LONG),
     Op("avg_pool", Composed(_avg_pool), tf=_tf_pool("avg_pool"), invalid=_NO_STRIDE,
        samples=_OVERLAPPING + _TILED + _VOLUME + _LONG),
     Op("or_pool", _pooled(np.bitwise_or.reduce, _zero), jax=_jax_pool("bitwise_or", _zero), kinds=BOOL + INTEGER,

@@ -12,6 +12,7 @@ from jitconform.ops.axes import Filler, along, distinct, from_front, long_rows, 
 from jitconform.ops.budgets import Application, accumulated
 from jitconform.ops.families.reductions import extreme, logsumexp_budget, product_budget
 from jitconform.ops.op import NUMBER, REAL, Op
+from jitconform.ops.partial_sums import first
 from jitconform.ops.samples import Sample, at_lengths, fixed, full_depth, ordinary, sample
 
 
@@ -75,6 +76,11 @@ def _lax(name: str) -> Callable[..., Any]:
     return call
 
 
+def _partial_sum(fraction: float, x: Array, axis: int, exclusive: bool, reverse: bool) -> Array:
+    kept = np.flip(first(fraction, np.flip(x, axis), [axis]), axis) if reverse else first(fraction, x, [axis])
+    return _SUM(kept, axis, exclusive, reverse)
+
+
 def _length(a: Application) -> int:
     return int(a.operands[0].shape[a.options["axis"]])
 
@@ -99,6 +105,7 @@ _EXTREMES = _samples(exclusive=False) + full_depth(sample(distinct(4, 33), axis=
 OPS = [
     Op("cumulative_sum", _SUM, tf="math.cumsum", jax=_lax("cumsum"), kinds=NUMBER, signs_zero=False,
        budget=accumulated(lambda a: (_SUM(np.abs(a.operands[0]), **a.options), _length(a))), samples=_samples(),
+       partial_sum=_partial_sum,
        pullback=lambda xp, g, x, axis, exclusive, reverse: xp.cumulative_sum(g, axis, exclusive, not reverse)),
     Op("cumulative_prod", _running(np.multiply), tf="math.cumprod", jax=_lax("cumprod"), kinds=NUMBER,
        budget=product_budget(_length), pullback=_recurrence("cumulative_prod", 1, lambda xp, last, x, y: (x, last)),
