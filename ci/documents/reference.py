@@ -5,7 +5,6 @@ import inspect
 import re
 import typing
 from collections.abc import Iterable, Iterator
-from enum import Enum
 from importlib import import_module
 from pathlib import Path
 from textwrap import dedent
@@ -15,8 +14,6 @@ from jitconform import cli
 from jitconform.ledger.files import FaultTable
 from jitconform.model.faults import Kind
 from jitconform.plugin import options
-from jitconform.reports.environment import KnownFault
-from jitconform.reports.results_file import RunRecord
 
 from . import fields, ops
 
@@ -28,7 +25,7 @@ _IN_FULL = ("check", "check_backends", "op")
 
 def pages() -> dict[Path, str]:
     """Return the text of each generated page. A page keeps what stands above its mark."""
-    parts = {"api": _api(), "commands": _commands(), "results": _results(), "ledger": _keys()}
+    parts = {"api": _api(), "commands": _commands(), "results": _kinds(), "ledger": _keys()}
     heads = {name: (FOLDER / f"{name}.md").read_text(encoding="utf-8").partition(MARK)[0] for name in parts}
     texts = {FOLDER / f"{name}.md": heads[name] + "\n\n".join([MARK, *part]) + "\n" for name, part in parts.items()}
     return texts | {FOLDER / "ops.md": ops.page()}
@@ -120,14 +117,7 @@ def _arguments(command: str) -> list[str]:
     raise AssertionError(f"{command} read no arguments")
 
 
-def _results() -> Iterator[str]:
-    """List the names in the results file. The schema says what each means."""
-    records, enums = [], []
-    for kind in (each for each in fields.types_in(RunRecord) if each is not Kind):
-        # Two classes are called KnownFault.
-        title = "KnownFault, in `ledger`" if kind is KnownFault else kind.__name__
-        (enums if issubclass(kind, Enum) else records).append((title, _codes(fields.descriptions(kind))))
-    yield from (_table(("Object", "Fields"), records), _table(("Enumeration", "Values"), enums))
+def _kinds() -> Iterator[str]:
     kinds = [(f"`{name}`", text) for name, text in fields.descriptions(Kind).items()]
     yield from ("## Kinds of fault", _table(("Kind", "Meaning"), kinds))
 

@@ -74,6 +74,10 @@ def test_the_examples_print_what_the_page_shows(page, tmp_path):
     run_examples(text_of(page), tmp_path)
 
 
+def test_the_script_of_unreported_faults_prints_each_answer():
+    assert len(printed("python unreported.py", DOCS).splitlines()) >= text_of(DOCS / "unreported.py").count("print(")
+
+
 @pytest.mark.parametrize("page", ["```console\n$ echo 2 passed\n3 passed\n```", "```python\nprint(unknown)\n```"])
 def test_a_wrong_example_is_noticed(page, tmp_path):
     with pytest.raises(AssertionError):

@@ -2,6 +2,10 @@
 
 Two equivalent programs differ by the rounding of their constants: one divides by 1.4142135 where the other multiplies
 by 0.70710677. Once the original uses the port's constants, they differ only by float64's rounding.
+
+An array passes if the two programs agree to 2e-10 in float64, and the compiled port is at most four times as far from
+exact as the original's eager run. A gradient whose pieces were all judged to 1e-4 may also be 1% off on average,
+because one ReLU that rounds the other way moves it that far.
 """
 
 from collections.abc import Iterator

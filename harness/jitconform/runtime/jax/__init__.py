@@ -1,6 +1,13 @@
 """`set_error_if` in JAX. This module implements `jitconform.runtime.api.TracingSupport`.
 
-The first check that is traced patches some of JAX's global rules. docs/reference/runtime-checks.md lists them.
+The first check that is traced patches some of JAX's global rules.
+
+- The batching of `cond_p` and `while_p`, since `vmap` runs both branches and extra iterations, and would keep their
+  errors.
+- The abstract evaluation of `cond_p`, `while_p`, `scan_p` and `custom_vmap_p`, and the evaluation of `linear_solve_p`,
+  to refuse a check that JAX could lose.
+- The state discharge of `while_p`, since before 0.12 JAX drops what a condition's last evaluation writes.
+- The state discharge of `custom_jvp_call_p`, if JAX has none, since JAX compiles refs only inside `custom_vjp`.
 """
 
 from types import FrameType
