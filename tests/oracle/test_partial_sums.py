@@ -12,12 +12,14 @@ from jitconform.oracle import arithmetic
 from jitconform.oracle.derived import DerivedOracle
 from jitconform.program.recorder import record
 
+HALF = partial_sums.Prefix(0.5, in_order=True)
 N = 1024
 TIME = np.arange(N)
 HALVES = np.where(TIME < N // 2, 1, -1).astype(np.float32)
 SHAPES = {
     "halves": HALVES,
     "wave": np.cos(2 * np.pi * 4 * TIME / N).astype(np.float32),
+    "equal": None,
     "peaks": np.array([1100, *np.ones(N - 2) * (-1.0) ** TIME[2:], -1100], np.float32),
 }
 ROWS, IDS = 64, np.repeat(np.arange(64, dtype=np.int32), N)
@@ -49,15 +51,17 @@ def wrong_sums(name, x, shift=0.0):
 def terms(shape, rows=ROWS):
     x = np.random.default_rng(0).uniform(0.4, 0.6, (rows, N)).astype(np.float32)
     x[:, -1] = x[:, 0]
-    return x * SHAPES[shape]
+    return np.repeat(x[:, :1], N, 1) if shape == "equal" else x * SHAPES[shape]
 
 
+@pytest.mark.parametrize(("shape", "shift"), [("halves", 0.01), ("equal", 0.1)])
 @pytest.mark.parametrize("name", ROW_SUMS)
-def test_a_sum_in_order_passes_only_because_its_partial_sums_are_measured(name, monkeypatch):
-    assert not wrong_sums(name, terms("halves")).any()
-    assert wrong_sums(name, terms("halves"), shift=0.01).all()
-    monkeypatch.setattr(arithmetic, "overshoot", lambda partial_sum, result: 0.0)
-    assert wrong_sums(name, terms("halves")).any()
+def test_a_sum_in_order_passes_only_because_its_partial_sums_are_measured(name, shape, shift, monkeypatch):
+    assert not wrong_sums(name, terms(shape)).any()
+    assert wrong_sums(name, terms(shape), shift).all()
+    monkeypatch.setattr(arithmetic, "measured", lambda *_: (0.0, 0.0))
+    # The budget of `scatter_nd` counts the terms of all rows, which is enough for equal ones.
+    assert wrong_sums(name, terms(shape)).any() or (name, shape) == ("scatter_nd", "equal")
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -71,16 +75,36 @@ def test_terms_that_do_not_stray_get_no_wider_budget():
     assert wrong_sums("sum", alternating, shift=2e-4).all()
 
 
+def test_a_long_run_of_equal_terms_is_not_taken_for_a_gross_fault():
+    x, ids = np.full(100_000, 0.1, np.float32), np.zeros(100_000, np.int32)
+    (result,) = jc.check(jax=lambda x: jax.ops.segment_sum(x, ids, 1), args=(x,), checks="values").results
+    assert result.outcome == "conforms" and result.resolution > 1e-4
+
+
+def test_equal_terms_that_add_exactly_get_no_wider_budget():
+    assert wrong_sums("sum", np.ones((ROWS, N), np.float32), shift=0.01).all()
+
+
+@pytest.mark.parametrize(("divisor", "outcome"), [(225, "conforms"), (225.001, "diverges")])
+def test_a_port_may_divide_where_its_original_has_a_box_filter(divisor, outcome):
+    box = np.full(225, 1 / 225, np.float32)
+    x = np.random.default_rng(0).uniform(100, 200, (4, 225)).astype(np.float32)
+    (result,) = jc.check(
+        jax=lambda x: x.sum(-1) / divisor, original=lambda x: x @ box, args=(x,), checks="values"
+    ).results
+    assert result.outcome == outcome
+
+
 def test_the_first_rows_are_counted_for_each_id():
     ids, rows = np.array([7, 2, 7, 7, 2, 7]), np.arange(1.0, 13).reshape(6, 2)
-    np.testing.assert_array_equal(partial_sums.first_of_each(0.5, rows, ids), rows * np.c_[[1, 1, 1, 0, 0, 0]])
+    np.testing.assert_array_equal(HALF.of_each(rows, ids), rows * np.c_[[1, 1, 1, 0, 0, 0]])
 
 
 @pytest.mark.parametrize("axis", [1, -2])
 def test_the_gradient_of_take_has_partial_sums_along_its_axis(axis):
     (op,) = (op for op in calculus.OPS if op.name == "scatter_add")
     g, indices = np.arange(1.0, 5).reshape(1, 2, 2, 1) * np.ones((3, 1, 1, 5)), np.array([[1, 0], [1, 0]])
-    np.testing.assert_array_equal(op.partial_sum(0.5, g, indices, (3, 2, 5), axis), np.tile([[2], [1]], (3, 1, 5)))
+    np.testing.assert_array_equal(op.partial_sum(HALF, g, indices, (3, 2, 5), axis), np.tile([[2], [1]], (3, 1, 5)))
 
 
 @pytest.mark.parametrize("rows", [2, 60])

@@ -8,7 +8,7 @@ from jitconform.model import dtypes
 from jitconform.model.dtypes import Array
 from jitconform.ops.budgets import Application, Budget, accumulated, ulps
 from jitconform.ops.op import Op, Open
-from jitconform.ops.partial_sums import first_of_each
+from jitconform.ops.partial_sums import Prefix
 
 TAIL = 2.0**-20
 """A derivative below this value is in its function's tail, where an error of a few float32 epsilons leaves no digit."""
@@ -59,8 +59,8 @@ def _scattered_terms(a: Application) -> tuple[Array, int]:
     return _scatter_add(np.abs(a.operands[0]), a.operands[1], **a.options), a.operands[1].size
 
 
-def _partly_scattered(fraction: float, x: Array, indices: Array, shape: Any, axis: int) -> Array:
-    is_kept = first_of_each(fraction, np.ones(indices.size), indices.ravel()) > 0
+def _partly_scattered(prefix: Prefix, x: Array, indices: Array, shape: Any, axis: int) -> Array:
+    is_kept = prefix.of_each(np.ones(indices.size), indices.ravel()) > 0
     later_axes = (1,) * (len(shape) - 1 - axis % len(shape))
     return _scatter_add(np.where(is_kept.reshape(indices.shape + later_axes), x, 0), indices, shape, axis)
 

@@ -19,7 +19,7 @@ from jitconform.model.dtypes import Array, DType
 from jitconform.model.time_limit import require_time
 from jitconform.ops.budgets import Application, correctly_rounded
 from jitconform.ops.op import Op
-from jitconform.ops.partial_sums import overshoot
+from jitconform.ops.partial_sums import Prefix, measured
 from jitconform.program.program import Form, Step, Var
 
 _FLOAT32 = np.dtype(np.float32)
@@ -67,7 +67,7 @@ class Arithmetic:
     worst_case_sums: bool = False
     """Sums err by their whole budget, and not by what is typical. That is how the catalogue's cells are judged."""
     measures_partial_sums: bool = False
-    """A sum's typical error follows its real partial sums. Measuring them costs eight times as much as the sum."""
+    """A sum's typical error follows its real partial sums. Measuring them costs many times as much as the sum."""
     rounded_constants: bool = False
     """Noise also moves each constant by its own rounding, since another program may have rounded another number."""
     only_constants: bool = False
@@ -128,9 +128,11 @@ class Applied:
         part, is_typical = step.part(self.result), not arithmetic.worst_case_sums
         precision = step.precision.on_device(arithmetic.has_tf32)
         applied = Application(value, dtype, self.operands, step.options, part, precision, is_typical, arithmetic.on_gpu)
-        if is_typical and arithmetic.measures_partial_sums and self.op.partial_sum:
-            applied = replace(applied, overshoot=overshoot(self._partial_sum, value))
-        allowed = self.op.budget(applied)
+        if is_typical and arithmetic.measures_partial_sums and self.op.partial_sum and all(map(np.size, self.operands)):
+            overshoot, drift = measured(self._partial_sum, self.operands, value, dtype)
+            allowed = np.maximum(self.op.budget(replace(applied, overshoot=overshoot)), drift)
+        else:
+            allowed = self.op.budget(applied)
         if dtypes.bits(dtype) == 64 and not dtypes.HAS_EXTENDED:
             # Without a wider dtype the reference rounds as often as the op, and exact results cannot be recognised.
             allowed = 2 * np.maximum(allowed, dtypes.ulp(value, dtype) / 2 * (value != 0))
@@ -139,9 +141,9 @@ class Applied:
             kept[key] = allowed.astype(np.float32)
         return allowed
 
-    def _partial_sum(self, fraction: float) -> Array:
+    def _partial_sum(self, prefix: Prefix, operands: Sequence[Array]) -> Array:
         assert self.op.partial_sum
-        return np.asarray(self.op.apply(partial(self.op.partial_sum, fraction), self.operands, self.step.options))
+        return np.asarray(self.op.apply(partial(self.op.partial_sum, prefix), operands, self.step.options))
 
 
 def widened(value: Any, dtype: DType) -> Array:
@@ -204,7 +206,8 @@ class Calculator:
             return wide
         self._from_constants.add(var)
         gain = arithmetic.gain if arithmetic.only_constants else 1
-        error = gain * dtypes.ulp(wide, dtype) / 2 * self._signs(wide.shape)
+        signs = self._signs_by_value(wide) if wide.size > 1 else self._signs(wide.shape)
+        error = gain * dtypes.ulp(wide, dtype) / 2 * signs
         return np.where(is_written_exactly(wide, dtype), wide, wide + error)
 
     def operands(self, step: Step, values: Sequence[Array]) -> Sequence[Array]:
@@ -355,6 +358,11 @@ class Calculator:
             bits = np.unpackbits(np.frombuffer(self.rng.bytes(size // 8 + 1), np.uint8), count=size)
             return np.asarray(2 * bits.view(np.int8).reshape(shape) - 1)
         return np.asarray(2 * self.rng.integers(0, 2, shape, np.int8) - 1)
+
+    def _signs_by_value(self, values: Array) -> Array:
+        """Draw a sign for each distinct value. Equal constants, such as a box filter's, were all rounded alike."""
+        hashes = np.abs(values).astype(np.float64).view(np.uint64) * (self.rng.integers(2**64, dtype=np.uint64) | 1)
+        return np.where(hashes >> 63, np.sign(values), -np.sign(values))
 
     def _arbitrary(self, like: Array) -> Array:
         if dtypes.is_inexact(like.dtype):

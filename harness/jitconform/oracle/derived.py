@@ -29,7 +29,7 @@ RUNS_BY_ROUND, RUNS_BY_ROUND_IF_LARGE = (8, 32, 256), (2, 4, 8, 16, 32)
 """The total number of runs with noise after each round.
 
 A few runs can miss a discontinuity, as in `floor`, so another round follows while any element is out of its band.
-Those later rounds also measure each sum's partial sums, which costs too much to do always.
+The first runs of those later rounds also measure each sum's partial sums, which costs too much to do always.
 """
 LARGE = 3_000_000
 """A program with more `Step.work` than this is large. One run with noise then takes about a quarter of a second."""
@@ -165,8 +165,9 @@ class DerivedOracle:
         if any(map(excuses.could_be_a_coincidence, wrong)) or any(map(excuses.tests_for_equality, self.program.steps)):
             return False
         spreads = {c.path: Spread(self._exact.outputs[c.path]) for c in wrong}
-        for noise in (Noise.SCATTERED, Noise.BIASED) * (1 if self._is_large else 3):
-            run = self._evaluate(replace(self.base, noise=noise, gain=_GROSS_GAIN)).outputs
+        for index, noise in enumerate((Noise.SCATTERED, Noise.BIASED) * (1 if self._is_large else 3)):
+            loud = replace(self.base, noise=noise, gain=_GROSS_GAIN, measures_partial_sums=index < 2)
+            run = self._evaluate(loud).outputs
             for path, spread in spreads.items():
                 spread.add(run[path])
 
@@ -272,8 +273,9 @@ class DerivedOracle:
             done = max((spread.runs for spread in spreads.values()), default=0)
             if total < done:
                 continue
-            for noise in islice(cycle(_NOISES), done, total):
-                run = self._evaluate(replace(arithmetic, noise=noise, measures_partial_sums=done > 0)).outputs
+            for index, noise in enumerate(islice(cycle(_NOISES), done, total)):
+                measures = done > 0 and index < len(_NOISES)
+                run = self._evaluate(replace(arithmetic, noise=noise, measures_partial_sums=measures)).outputs
                 for path, spread in spreads.items():
                     spread.add(run.pop(path))
             yield {path: band(path, spread) for path, spread in spreads.items()}

@@ -1,6 +1,7 @@
 """Convolution. Images are (batch, *spatial, channels), and kernels (*spatial, channels of a group, features)."""
 
 from collections.abc import Callable
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -10,7 +11,7 @@ from jitconform.model.dtypes import Array
 from jitconform.ops.budgets import Application
 from jitconform.ops.families.linear_algebra import products
 from jitconform.ops.op import NUMBER, Composed, Op
-from jitconform.ops.partial_sums import first
+from jitconform.ops.partial_sums import Prefix
 from jitconform.ops.samples import at_lengths, full_depth, invalid, ordinary, sample, with_specials
 from jitconform.ops.windows import Windows, per_axis
 
@@ -18,6 +19,7 @@ from jitconform.ops.windows import Windows, per_axis
 # the three is made of the other two.
 
 
+_Matmul = Callable[[Array, Array], Array]
 _MOST_AT_ONCE = 2**21
 """The windows hold many times as many values as the image, so a convolution copies only about this many at a time."""
 
@@ -33,9 +35,9 @@ def _by_group(features: Array, groups: int) -> Array:
     return features.reshape(-1, groups, features.shape[-1] // groups).transpose(1, 0, 2)
 
 
-def _correlated(x: Array, kernel: Array, windows: Windows, groups: int) -> Array:
+def _correlated(matmul: _Matmul, x: Array, kernel: Array, windows: Windows, groups: int) -> Array:
     def of_rows(rows: Array) -> Array:
-        products = _im2col(rows, windows.taps, groups) @ matrices
+        products = matmul(_im2col(rows, windows.taps, groups), matrices)
         return np.asarray(products.transpose(1, 0, 2).reshape(*rows.shape[: x.ndim - 1], kernel.shape[-1]))
 
     contents, matrices = windows.viewed(x), _by_group(kernel, groups)
@@ -43,26 +45,27 @@ def _correlated(x: Array, kernel: Array, windows: Windows, groups: int) -> Array
     return np.concatenate(list(map(of_rows, np.array_split(contents, count, 1))), 1)
 
 
-def _by_image(g: Array, kernel: Array, windows: Windows, groups: int) -> Array:
-    products = (_by_group(g, groups) @ _by_group(kernel, groups).mT).reshape(groups, -1, kernel.shape[-2])
+def _by_image(matmul: _Matmul, g: Array, kernel: Array, windows: Windows, groups: int) -> Array:
+    products = matmul(_by_group(g, groups), _by_group(kernel, groups).mT).reshape(groups, -1, kernel.shape[-2])
     return windows.overlaid(products.transpose(1, 0, 2).reshape(*g.shape[:-1], windows.taps, groups * kernel.shape[-2]))
 
 
-def _by_kernel(x: Array, g: Array, windows: Windows, groups: int) -> Array:
-    products = _im2col(windows.viewed(x), windows.taps, groups).mT @ _by_group(g, groups)
+def _by_kernel(matmul: _Matmul, x: Array, g: Array, windows: Windows, groups: int) -> Array:
+    products = matmul(_im2col(windows.viewed(x), windows.taps, groups).mT, _by_group(g, groups))
     return np.asarray(products.transpose(1, 0, 2).reshape(*windows.size, x.shape[-1] // groups, g.shape[-1]))
 
 
 def _conv_op(
-    name: str, reference: Callable[..., Array], kept_axis: int, count: Callable[..., int], pullback: Callable[..., Any]
+    name: str, function: Callable[..., Array], kept_axis: int, count: Callable[..., int], pullback: Callable[..., Any]
 ) -> Op:
     """Return the op for a convolution or one of its two gradients. `count` gives the number of products in each sum.
 
-    Each sum runs over all axes of the second operand except `kept_axis`.
+    Each sum runs over all axes of the second operand except `kept_axis`. `function` takes the matmul to use.
     """
+    reference = partial(function, np.matmul)
 
-    def partial_sum(fraction: float, x: Array, y: Array, **options: Any) -> Array:
-        return reference(x, first(fraction, y, set(range(-y.ndim, 0)) - {kept_axis}), **options)
+    def partial_sum(prefix: Prefix, x: Array, y: Array, **options: Any) -> Array:
+        return function(prefix.matmul, x, prefix.of(y, set(range(-y.ndim, 0)) - {kept_axis}), **options)
 
     def budget(applied: Application) -> Array:
         direct = products(applied, reference, count(*applied.operands, applied.options["groups"]))

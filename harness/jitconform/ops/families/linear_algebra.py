@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from math import inf
+from math import inf, prod
 from string import ascii_letters, ascii_lowercase
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from jitconform.model.dtypes import Array
 from jitconform.ops.budgets import Application, accumulated, bilinear
 from jitconform.ops.op import INEXACT, LINEAR, NUMBER, Composed, Op
-from jitconform.ops.partial_sums import first
+from jitconform.ops.partial_sums import MOST_TERMS, Prefix
 from jitconform.ops.samples import at_lengths, full_depth, invalid, ordinary, sample, with_specials
 
 
@@ -44,8 +44,9 @@ def _matmul_budget(applied: Application) -> Array:
     return products(applied, _matmul, applied.operands[0].shape[-2 if applied.options["transpose_a"] else -1])
 
 
-def _partial_matmul(fraction: float, a: Array, b: Array, transpose_a: bool, transpose_b: bool) -> Any:
-    return _matmul(first(fraction, a, [-2 if transpose_a else -1]), b, transpose_a, transpose_b)
+def _partial_matmul(prefix: Prefix, a: Array, b: Array, transpose_a: bool, transpose_b: bool) -> Any:
+    a, b = _oriented(a, transpose_a), _oriented(b, transpose_b)
+    return prefix.matmul(prefix.of(np.atleast_2d(a), [-1]), b[:, None] if b.ndim == 1 else b)
 
 
 def _matmul_pullback(xp: Any, g: Any, a: Any, b: Any, transpose_a: bool, transpose_b: bool) -> tuple[Any, Any]:
@@ -81,10 +82,14 @@ def _einsum_budget(applied: Application) -> Array:
     return accumulated(lambda a: (product([np.abs(x) for x in a.operands]), count))(applied)
 
 
-def _partial_einsum(fraction: float, arrays: Sequence[Array], subscripts: str) -> Array:
+def _partial_einsum(prefix: Prefix, arrays: Sequence[Array], subscripts: str) -> Array:
     terms, output = spelled_out(subscripts, arrays)
-    summed = [axis for axis, letter in enumerate(terms[0]) if letter not in output]
-    return _einsum([first(fraction, arrays[0], summed), *arrays[1:]], subscripts)
+    letters = "".join(letter for letter in dict.fromkeys("".join(terms)) if letter not in output)
+    kept = [prefix.of(arrays[0], [axis for axis, letter in enumerate(terms[0]) if letter in letters]), *arrays[1:]]
+    sizes = {letter: n for term, x in zip(terms, arrays, strict=True) for letter, n in zip(term, x.shape, strict=True)}
+    if prod(sizes.values()) > MOST_TERMS:
+        return _einsum(kept, subscripts)
+    return prefix.sum(_einsum(kept, f"{','.join(terms)}->{letters}{output}"), range(len(letters)))
 
 
 def spelled_out(subscripts: str, arrays: Sequence[Any]) -> tuple[list[str], str]:

@@ -9,7 +9,7 @@ from jitconform.model import dtypes
 from jitconform.model.dtypes import Array, DType
 from jitconform.ops.budgets import Application, accumulated
 from jitconform.ops.op import ANY, BOOL, INTEGER, MOVES, NUMBER, REAL, Composed, Op
-from jitconform.ops.partial_sums import first
+from jitconform.ops.partial_sums import Prefix
 from jitconform.ops.samples import (
     Operand,
     at_lengths,
@@ -55,8 +55,8 @@ def _sum_terms(a: Application) -> tuple[Array, int]:
     return _sum_pool(np.abs(a.operands[0]), **a.options), _windows(a.operands[0], **a.options).taps
 
 
-def _partial_sum(fraction: float, x: Array, **options: Any) -> Array:
-    return np.asarray(first(fraction, _windows(x, **options).gathered(x), [-2]).sum(-2))
+def _partial_sum(prefix: Prefix, x: Array, **options: Any) -> Array:
+    return prefix.sum(prefix.of(_windows(x, **options).gathered(x), [-2]), [-2])
 
 
 def _sum_pullback(xp: Any, g: Any, x: Any, **options: Any) -> Any:

@@ -14,7 +14,7 @@ from jitconform.model.generators import booleans
 from jitconform.ops.axes import Filler, from_front, long_rows, product_terms, rows
 from jitconform.ops.budgets import Application, Budget, accumulated
 from jitconform.ops.op import ANY, BOOL, INEXACT, INTEGER, NUMBER, REAL, Composed, Op, Open
-from jitconform.ops.partial_sums import first
+from jitconform.ops.partial_sums import Prefix
 from jitconform.ops.samples import (
     Sample,
     at_lengths,
@@ -114,8 +114,13 @@ def _summed(function: Callable[..., Any]) -> Budget:
     return accumulated(lambda a: (function(np.abs(a.operands[0]), **a.options), _count(a)))
 
 
-def _partial(function: Callable[..., Any]) -> Callable[..., Array]:
-    return lambda fraction, x, axis, keepdims: function(first(fraction, x, _reduced(x, axis)), axis, keepdims=keepdims)
+def _partial_sum(prefix: Prefix, x: Array, axis: Any, keepdims: bool) -> Array:
+    return prefix.sum(prefix.of(x, _reduced(x, axis)), _reduced(x, axis))
+
+
+def _partial_mean(prefix: Prefix, x: Array, axis: Any, keepdims: bool) -> Array:
+    total = _partial_sum(prefix, x, axis, keepdims)
+    return np.asarray(total / (x.size // total.size))
 
 
 def _samples(filler: Filler = ordinary, *, most: int = 32769, empty: bool = True) -> list[Sample]:
@@ -155,10 +160,10 @@ _HAS_NAN = Open(
 # fmt: off
 OPS = [
     Op("sum", _reference(np.sum), tf=_call("math.reduce_sum"), jax=_call("numpy.sum", promote_integers=False),
-       kinds=NUMBER, budget=_summed(np.sum), partial_sum=_partial(np.sum), signs_zero=False, pullback=_sum_pullback,
+       kinds=NUMBER, budget=_summed(np.sum), partial_sum=_partial_sum, signs_zero=False, pullback=_sum_pullback,
        samples=_samples() + _LONG, invalid=_REPEATED_AXIS),
     Op("mean", _reference(np.mean), tf=_call("math.reduce_mean"), jax=_call("numpy.mean"), kinds=INEXACT,
-       budget=_summed(np.mean), partial_sum=_partial(np.mean), signs_zero=False, samples=_samples(empty=False) + _LONG
+       budget=_summed(np.mean), partial_sum=_partial_mean, signs_zero=False, samples=_samples(empty=False) + _LONG
        + full_depth(sample(_far_from_zero(2, 4097), axis=1, variant="sum_overflows_float16")),
        pullback=lambda xp, g, x, **o: _sum_pullback(xp, g, x, **o) * (prod(g.shape) / max(prod(x.shape), 1))),
     Op("prod", _reference(np.prod), tf=_call("math.reduce_prod"), jax=_call("numpy.prod", promote_integers=False),

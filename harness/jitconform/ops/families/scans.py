@@ -12,7 +12,7 @@ from jitconform.ops.axes import Filler, along, distinct, from_front, long_rows, 
 from jitconform.ops.budgets import Application, accumulated
 from jitconform.ops.families.reductions import extreme, logsumexp_budget, product_budget
 from jitconform.ops.op import NUMBER, REAL, Op
-from jitconform.ops.partial_sums import first
+from jitconform.ops.partial_sums import Prefix
 from jitconform.ops.samples import Sample, at_lengths, fixed, full_depth, ordinary, sample
 
 
@@ -76,8 +76,8 @@ def _lax(name: str) -> Callable[..., Any]:
     return call
 
 
-def _partial_sum(fraction: float, x: Array, axis: int, exclusive: bool, reverse: bool) -> Array:
-    kept = np.flip(first(fraction, np.flip(x, axis), [axis]), axis) if reverse else first(fraction, x, [axis])
+def _partial_sum(prefix: Prefix, x: Array, axis: int, exclusive: bool, reverse: bool) -> Array:
+    kept = np.flip(prefix.of(np.flip(x, axis), [axis]), axis) if reverse else prefix.of(x, [axis])
     return _SUM(kept, axis, exclusive, reverse)
 
 

@@ -18,7 +18,7 @@ from jitconform.ops.budgets import Application, accumulated
 from jitconform.ops.families.indexing import out_of_range
 from jitconform.ops.families.reductions import extreme, max_pullback, min_pullback, prod_pullback, product_budget
 from jitconform.ops.op import ANY, INTEGER, LINEAR, MOVES, NUMBER, REAL, Op, Open
-from jitconform.ops.partial_sums import first_of_each
+from jitconform.ops.partial_sums import Prefix
 from jitconform.ops.samples import (
     Sample,
     at_lengths,
@@ -73,9 +73,9 @@ def _scatter_nd(updates: Array, indices: Array, shape: Sequence[int]) -> Array:
     return result
 
 
-def _partial_scatter_nd(fraction: float, updates: Array, indices: Array, shape: Sequence[int]) -> Array:
+def _partial_scatter_nd(prefix: Prefix, updates: Array, indices: Array, shape: Sequence[int]) -> Array:
     ids = indices @ np.cumprod([1, *shape])[: indices.shape[1]]
-    return _scatter_nd(first_of_each(fraction, updates, ids), indices, shape)
+    return _scatter_nd(prefix.of_each(updates, ids), indices, shape)
 
 
 def stitch(arrays: list[Array], places: Sequence[Sequence[int]]) -> Array:
@@ -155,7 +155,7 @@ OPS = [
                      gradients=False)),
     Op("index_add", _ADD, tf=_tf_index("add"), jax=_jax_index("add"), kinds=NUMBER, arity=3, data=_UPDATED,
        budget=accumulated(lambda a: (_ADD(abs(a.operands[0]), a.operands[1], abs(a.operands[2])), _most_hits(a))),
-       partial_sum=lambda fraction, x, indices, updates: _ADD(x, indices, first_of_each(fraction, updates, indices)),
+       partial_sum=lambda prefix, x, indices, updates: _ADD(x, indices, prefix.of_each(updates, indices)),
        signs_zero=False, pullback=LINEAR, samples=_index_samples(), invalid=_BAD_INDICES),
     Op("index_multiply", _index(np.multiply), jax=_jax_index("multiply"), kinds=NUMBER, arity=3, data=_UPDATED,
        budget=product_budget(_most_hits), pullback=partial(_by_index, prod_pullback, 1),
@@ -173,7 +173,7 @@ OPS = [
                        tolerated_in=["tf-gpu"])),
     Op("segment_sum", _SUM, tf=_tf_segment("sum"), jax=_jax_segment("sum"), kinds=NUMBER, arity=2, data=slice(1),
        budget=accumulated(lambda a: (_SUM(abs(a.operands[0]), a.operands[1], **a.options), _most_hits(a))),
-       partial_sum=lambda fraction, x, ids, count: _SUM(first_of_each(fraction, x, ids), ids, count),
+       partial_sum=lambda prefix, x, ids, count: _SUM(prefix.of_each(x, ids), ids, count),
        signs_zero=False, pullback=LINEAR, samples=_segment_samples(), invalid=_BAD_SEGMENT),
     Op("segment_prod", _segment(np.multiply, 1), tf=_tf_segment("prod"), jax=_jax_segment("prod"), kinds=NUMBER,
        arity=2, data=slice(1), budget=product_budget(_most_hits), pullback=partial(_by_segment, prod_pullback, 1),
