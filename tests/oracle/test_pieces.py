@@ -60,6 +60,14 @@ def test_a_chaotic_map_is_judged_turn_by_turn(framework):
     assert result.distance.compiled > 0.1 and result.distance.eager > 0.1
 
 
+def test_an_array_that_cancels_to_rounding_noise_has_no_distance():
+    def with_residual(x):
+        return jnp.tanh(x), jnp.exp(jnp.log(x)) * np.float32(0.1) * 10 - x
+
+    (result,) = jc.check(jax=with_residual, args=(np.linspace(1, 2, 50, dtype=np.float32),), checks="values").results
+    assert result.outcome == "conforms" and result.distance.compiled < 1e-6
+
+
 @FRAMEWORKS
 def test_a_slight_fault_in_a_chaotic_map_is_caught(framework):
     with deep.marked_ops_are_identities():

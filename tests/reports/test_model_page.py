@@ -72,6 +72,7 @@ def test_a_bug_in_the_users_layer_is_on_the_first_screen_and_its_command_repeats
     box = said(page, "Rerun").bounding_box()
     assert box["y"] + box["height"] < 720
     assert said(page, "Next").locator("code").inner_text().endswith(options)
+    assert said(page, "Next").locator(".unbroken").all_inner_texts() == ["--c", "--i", "--j"]
     status, output = finished(folder, said(page, "Rerun").inner_text())
     assert status == 1 and said(page, "Seen").inner_text() in output
 

@@ -160,7 +160,8 @@ def places(result: Result) -> Iterator[tuple[str, Place | None]]:
         names = side_names(result)
         yield f"{names.own} first differs in {first.op}{at_line(first.place)}: {first.how}", first.place
         if first.original_op:
-            yield f"{names.other} has {first.original_op}{at_line(first.original_place)}", first.original_place
+            where = at_line(first.original_place) or " at that step"
+            yield f"{names.other} has {first.original_op}{where}", first.original_place
     for at, each in enumerate(result.wrong_piece):
         yield f"{'and' if at else 'the first wrong values come from'} {each.op}{at_line(each.place)}", each.place
     for blocker in result.blockers:

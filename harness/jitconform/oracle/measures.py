@@ -59,13 +59,13 @@ def distance(comparisons: Sequence[Comparison], drawn: Collection[str]) -> Dista
     """Return the relative distance from exact of the compiled and the eager run, as medians over the arrays.
 
     Return None if the result has no float or complex array. The eager run is not measured in the arrays that are
-    `drawn`, since it has other random draws there.
+    `drawn`, since it has other random draws there. An array that cancels to about zero has no relative distance.
     """
     compiled, eager = [], []
     for c in (c.sample for c in comparisons if dtypes.is_inexact(c.band.dtype) and not c.is_indirect):
         counted = np.isfinite(c.band.right) & ~np.asarray(c.left_open)
         right = thinned(c.band.right, counted)
-        if scale := np.abs(right).max(initial=0):
+        if not np.all(c.cancelled) and (scale := np.abs(right).max(initial=0)):
             runs = [c.got] if c.eager is None or c.path in drawn else [c.got, c.eager]
             errors = ((thinned(run, counted).astype(right.dtype) - right) / scale for run in runs)
             of_compiled, *of_eager = (float(np.linalg.norm(error) / np.linalg.norm(right / scale)) for error in errors)

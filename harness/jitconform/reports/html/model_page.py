@@ -11,6 +11,8 @@ from jitconform.reports.models.summary import LayerChart, ModelSummary
 
 _MOST_TICKS = 4
 _IN_BACKTICKS = re.compile("`([^`]+)`")
+_MUST_NOT_WRAP = re.compile(r"(\de-\d|--\w)")
+"""A browser would break a line after these hyphens, in a number such as 6e-06 or an option such as --custom."""
 
 
 class _Axis:
@@ -36,6 +38,7 @@ def text_of(summary: ModelSummary) -> str:
     )
     templates.filters["visible"] = visible
     templates.filters["split_at_backticks"] = _IN_BACKTICKS.split
+    templates.filters["split_at_hyphens"] = _MUST_NOT_WRAP.split
     names = "model_page.html.jinja", "theme.css", "model_page.css"
     page, theme, styles = ((files(__package__) / name).read_text("utf-8") for name in names)
     return templates.from_string(page).render(summary=summary, styles=theme + styles, axis_of=_Axis)
