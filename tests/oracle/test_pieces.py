@@ -65,7 +65,7 @@ def test_an_array_that_cancels_to_rounding_noise_has_no_distance():
         return jnp.tanh(x), jnp.exp(jnp.log(x)) * np.float32(0.1) * 10 - x
 
     (result,) = jc.check(jax=with_residual, args=(np.linspace(1, 2, 50, dtype=np.float32),), checks="values").results
-    assert result.outcome == "conforms" and result.distance.compiled < 1e-6
+    assert result.ok and result.distance.compiled < 1e-6
 
 
 @FRAMEWORKS

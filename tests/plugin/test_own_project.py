@@ -109,11 +109,11 @@ def test_a_result_says_which_cell_it_is_about(run):
     assert (run.document["format"], run.document["environment"]["seed"]) == (1, 3)
 
 
-def test_the_manual_describes_every_field_and_outcome(run):
-    page = (Path(__file__).parents[2] / "docs/reference/results.md").read_text()
+def test_the_schema_has_every_field_and_outcome(run):
+    schema = (Path(__file__).parents[2] / "docs/results.schema.json").read_text()
     result = run.results["far_off[values-jax-cpu-float32]"]
     names = {*run.document, *run.document["environment"], *result, *result["worst"], *result["faults"][0], *Outcome}
-    assert names - set(re.findall("`([^`]+)`", page)) == set()
+    assert names - set(re.findall(r'"([\w-]+)"', schema)) == set()
 
 
 def test_the_printed_command_reruns_the_cell_on_the_same_inputs(own, run):

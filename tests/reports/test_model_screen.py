@@ -83,6 +83,7 @@ def words(text):
 def page_text(record):
     body = re.sub(r'(?s)^.*<body>|<div class="ticks">.*?</div>', "", html.text_of(record))
     body = re.sub('<code class="inline">(.*?)</code>', r"`\1`", body)
+    body = re.sub('<span class="unbroken">(.*?)</span>', r"\1", body)
     return " ".join(markup.unescape(re.sub("<[^>]*>", " ", body)).split())
 
 

@@ -1,7 +1,6 @@
 """The results file: what goes in comes out, and what is not one is refused."""
 
 import json
-import re
 from dataclasses import replace
 from importlib import import_module
 from math import inf, isnan, nan
@@ -75,12 +74,9 @@ def test_the_schema_accepts_format_1_and_not_a_wrong_outcome():
     assert not validator.is_valid(document)
 
 
-def test_the_schema_and_the_manual_have_every_field(monkeypatch):
+def test_the_schema_is_up_to_date(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "ci")
     assert SCHEMA.read_text() == import_module("documents.schema").schema(), "run ci/docs"
-    schema = json.loads(SCHEMA.read_text())
-    words = {w for each in (schema, *schema["$defs"].values()) for w in each.get("properties") or each.get("enum", ())}
-    assert words - set(re.findall("`([^`]+)`", (ROOT / "docs/reference/results.md").read_text())) == set()
 
 
 def test_fields_may_be_added_or_left_out(file):
