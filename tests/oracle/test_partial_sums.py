@@ -7,9 +7,10 @@ import pytest
 
 import jitconform as jc
 from jitconform.model.arguments import Arguments
-from jitconform.ops import calculus, partial_sums
+from jitconform.ops import CATALOGUE, calculus, partial_sums
 from jitconform.oracle import arithmetic
 from jitconform.oracle.derived import DerivedOracle
+from jitconform.oracle.evaluation import Evaluation
 from jitconform.program.recorder import record
 
 HALF = partial_sums.Prefix(0.5, in_order=True)
@@ -93,6 +94,23 @@ def test_a_port_may_divide_where_its_original_has_a_box_filter(divisor, outcome)
         jax=lambda x: x.sum(-1) / divisor, original=lambda x: x @ box, args=(x,), checks="values"
     ).results
     assert result.outcome == outcome
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float64", "complex64"])
+@pytest.mark.parametrize("name", [name for name, op in CATALOGUE.items() if op.partial_sum])
+def test_measuring_never_narrows_a_budget_on_any_of_an_ops_samples(name, dtype):
+    for sample in CATALOGUE[name].samples:
+        drawn = Arguments.of(sample.operands, {}).draw(np.dtype(dtype), 0)
+        program = record(
+            lambda xp, *operands, o=sample.options: getattr(xp, name)(*operands, **o), drawn, for_oracle=True
+        )
+        with np.errstate(all="ignore"):
+            run = Evaluation(program, drawn.arrays, arithmetic.Arithmetic(), np.random.default_rng(0))
+            applied, right = run.applied(program.outputs[0]), run.outputs["result"]
+            plain, measured = (
+                applied.budget(right, arithmetic.Arithmetic(measures_partial_sums=m)) for m in (False, True)
+            )
+        assert measured.shape == right.shape and (measured >= plain).all()
 
 
 def test_the_first_rows_are_counted_for_each_id():
