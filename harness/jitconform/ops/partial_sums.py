@@ -50,13 +50,19 @@ class Prefix:
             return np.asarray(x.sum(tuple(summed)))
         moved = np.moveaxis(x, summed, range(len(summed)))
         terms = moved.reshape(-1, *moved.shape[len(summed) :])
-        return np.asarray(sum(np.cumsum(run, 0)[-1] for run in np.array_split(terms, ceil(len(terms) / _LONGEST_RUN))))
+        return np.asarray(sum(map(_rows_in_order, np.array_split(terms, ceil(len(terms) / _LONGEST_RUN)))))
 
     def matmul(self, a: Array, b: Array) -> Array:
         """Multiply all of two matrices, or stacks of them."""
         if not self.in_order or max(a.size * b.shape[-1], b.size * a.shape[-2]) > MOST_TERMS:
             return np.asarray(a @ b)
-        return self.sum(a[..., None] * b[..., None, :, :], [-2])
+        factors = (np.moveaxis(x, -2, 0) for x in np.broadcast_arrays(a[..., None], b[..., None, :, :]))
+        return self.sum(np.multiply(*factors, order="C"), [0])
+
+
+def _rows_in_order(terms: Array) -> Array:
+    """Add the rows one by one. NumPy's `sum` does that, and quickly, unless the terms are adjacent in memory."""
+    return np.asarray(np.ascontiguousarray(terms).sum(0) if terms[0].size > 1 else np.cumsum(terms, 0)[-1])
 
 
 def measured(

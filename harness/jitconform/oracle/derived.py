@@ -29,7 +29,7 @@ RUNS_BY_ROUND, RUNS_BY_ROUND_IF_LARGE = (8, 32, 256), (2, 4, 8, 16, 32)
 """The total number of runs with noise after each round.
 
 A few runs can miss a discontinuity, as in `floor`, so another round follows while any element is out of its band.
-The first runs of those later rounds also measure each sum's partial sums, which costs too much to do always.
+The first runs of the second round also measure each sum's partial sums, which costs too much to do always.
 """
 LARGE = 3_000_000
 """A program with more `Step.work` than this is large. One run with noise then takes about a quarter of a second."""
@@ -263,18 +263,14 @@ class DerivedOracle:
             return self._finish(self.adjusted(path, derived) if self.adjusted else derived)
 
         # Moving the constants moves everything at once, so about every other run crosses a nearby discontinuity.
-        for total in (
-            RUNS_BY_ROUND_IF_LARGE
-            if self._is_large
-            else RUNS_BY_ROUND[:2]
-            if self.base.only_constants
-            else RUNS_BY_ROUND
-        ):
+        if_small = RUNS_BY_ROUND[:2] if self.base.only_constants else RUNS_BY_ROUND
+        totals = RUNS_BY_ROUND_IF_LARGE if self._is_large else if_small
+        for total in totals:
             done = max((spread.runs for spread in spreads.values()), default=0)
             if total < done:
                 continue
             for index, noise in enumerate(islice(cycle(_NOISES), done, total)):
-                measures = done > 0 and index < len(_NOISES)
+                measures = total == totals[1] and index < len(_NOISES)
                 run = self._evaluate(replace(arithmetic, noise=noise, measures_partial_sums=measures)).outputs
                 for path, spread in spreads.items():
                     spread.add(run.pop(path))
