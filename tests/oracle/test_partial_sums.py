@@ -70,6 +70,19 @@ def test_no_row_among_many_is_a_false_alarm(shape):
     assert not wrong_sums("matmul", terms(shape, rows=2000)).any()
 
 
+@pytest.mark.parametrize("seed", [2, 4, 14])
+@pytest.mark.parametrize(("shift", "is_wrong"), [(0, False), (0.1, True)])
+def test_a_product_may_round_its_small_terms_at_the_size_of_large_ones_that_cancel(shift, is_wrong, seed):
+    """At these seeds, some row is outside the budget of a sum whose partial sums are not measured."""
+    rng = np.random.default_rng(seed)
+    a, b = rng.normal(size=(500, 4000)).astype(np.float32), np.ones((4000, 1), np.float32)
+    a[:, 0], a[:, -1] = 1100, -1100
+    in_turn = np.cumsum(a, 1)[:, -1:] + np.float32(shift)
+    program = record(lambda xp, a, b: xp.matmul(a, b), Arguments.of([a, b], {}), for_oracle=True)
+    (c,) = DerivedOracle(program, [a, b], rng).compare({"result": in_turn}, {})
+    assert c.wrong.all() if is_wrong else not c.wrong.any()
+
+
 def test_terms_that_do_not_stray_get_no_wider_budget():
     """The same terms as "halves", but with alternating signs, are held to a smaller error."""
     alternating = np.abs(terms("halves")) * ((-1.0) ** TIME).astype(np.float32)

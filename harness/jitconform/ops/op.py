@@ -121,8 +121,8 @@ class Op:
     budget: Budget | None = None
     """The error allowed in each element, or None if the result must be exact."""
     partial_sum: Callable[..., Array] | None = None
-    """For an op that adds many terms, a function from `(prefix, *operands, **options)` to its result for only that
-    `Prefix` of each sum's terms. The result may lack or add axes of length 1."""
+    """This function computes the op from only the first terms of each of its sums. It is called with a `Prefix`, which
+    says how many, and then the op's operands and options. Its result may lack or add axes of length 1."""
     derivatives: Callable[..., Any] | None = None
     """An elementwise op's derivative: a function from `(xp, *operands)` to the partial derivative for each operand."""
     pullback: Pullback | tuple[Pullback | None, ...] | None = None

@@ -122,11 +122,11 @@ def _einsum_pullback(xp: Any, g: Any, arrays: list[Any], subscripts: str) -> tup
 
 
 def _tensordot(xp: Any, x1: Any, x2: Any, axes: Any = 2) -> Any:
-    left, right = list(ascii_lowercase[: x1.ndim]), list(ascii_lowercase[x1.ndim : x1.ndim + x2.ndim])
+    first, second = list(ascii_lowercase[: x1.ndim]), list(ascii_lowercase[x1.ndim : x1.ndim + x2.ndim])
     pairs = (range(-axes, 0), range(axes)) if isinstance(axes, int) else map(np.atleast_1d, axes)
     for one, other in zip(*pairs, strict=True):
-        right[other] = left[one]
-    return xp.einsum([x1, x2], f"{''.join(left)},{''.join(right)}")
+        second[other] = first[one]
+    return xp.einsum([x1, x2], f"{''.join(first)},{''.join(second)}")
 
 
 def _cross(xp: Any, x1: Any, x2: Any) -> Any:
