@@ -158,7 +158,7 @@ def test_a_failing_gradient_names_its_element_and_both_backends():
     result = wrong(Blame.PORT, "gradients", "jax", first_difference=found, across_backends=True)
     said = screen(run(result))
     assert "gradient for w[3, 0] is 1.5 under JAX and 2.5 under TensorFlow" in said and "twice TensorFlow's" in said
-    assert not {"port", "original"} & words(said)
+    assert not {"port", "original"} & words(said) and "TensorFlow has Mul at that step" in said
     cause = Cause.without_a_search(result)
     assert str(cause) == "TensorFlow and JAX compute different things; XLA is not the cause"
 

@@ -155,13 +155,17 @@ def located(result: Result) -> Iterator[str]:
     return (words for words, _ in places(result))
 
 
-def places(result: Result) -> Iterator[tuple[str, Place | None]]:
+def first_difference(result: Result, names: SideNames) -> Iterator[tuple[str, Place | None]]:
+    """Yield a line for the op that first differs, and one for its counterpart, each with its source location."""
     if first := result.first_difference:
-        names = side_names(result)
         yield f"{names.own} first differs in {first.op}{at_line(first.place)}: {first.how}", first.place
         if first.original_op:
             where = at_line(first.original_place) or " at that step"
             yield f"{names.other} has {first.original_op}{where}", first.original_place
+
+
+def places(result: Result) -> Iterator[tuple[str, Place | None]]:
+    yield from first_difference(result, side_names(result))
     for at, each in enumerate(result.wrong_piece):
         yield f"{'and' if at else 'the first wrong values come from'} {each.op}{at_line(each.place)}", each.place
     for blocker in result.blockers:

@@ -9,7 +9,7 @@ from jitconform.model.findings import KnownFault
 from jitconform.model.gaps import Effect
 from jitconform.model.place import Place
 from jitconform.model.result import COMPILE_ONLY, DEATHS, FAILURES, Outcome, Result
-from jitconform.model.wording import at_line, evidence, listed, position
+from jitconform.model.wording import OF_BACKENDS, at_line, evidence, first_difference, listed, position
 from jitconform.reports.environment import web_address
 from jitconform.reports.models import naming
 from jitconform.reports.models.summary import Line, Section
@@ -101,10 +101,7 @@ def _where(result: Result) -> Iterator[Line]:
     def at(text: str, place: Place | None, label: str = "Where") -> Line:
         return Line(text, label, place.source[len(place.source) // 2].strip() if place and place.source else "")
 
-    if first := result.first_difference:
-        yield at(f"JAX first differs in {first.op}{at_line(first.place)}: {first.how}", first.place)
-        if first.original_op:
-            yield at(f"TensorFlow has {first.original_op}{at_line(first.original_place)}", first.original_place)
+    yield from (at(text, place) for text, place in first_difference(result, OF_BACKENDS))
     yield from (at(f"{each.op}{at_line(each.place)}", each.place) for each in result.wrong_piece)
     yield from (at(f"{each.op}{at_line(each.place)}", each.place) for each in result.explained_by if each.place)
     yield from (at(str(each), each.place, "Stops compilation") for each in result.blockers if not each.compiles)
