@@ -100,9 +100,9 @@ class Benchmark:
         from . import models  # It loads both frameworks and Keras.
 
         for name, floor, cost, result in models.measured():
-            aim, memory = models.WORKLOADS[name], cost.gigabytes / floor.gigabytes
+            aim, memory = models.WORKLOADS[name], cost.gibibytes / floor.gibibytes
             verdict = ", ".join([f"{result.outcome} to {result.resolution or inf:.1e}", *result.caveats])
-            figure = f"{verdict}; {_ratio(cost.seconds, floor.seconds)}; {cost.gigabytes:.1f} GB, {memory:.1f} times"
+            figure = f"{verdict}; {_ratio(cost.seconds, floor.seconds)}; {cost.gibibytes:.1f} GiB, {memory:.1f} times"
             target = f"{aim.resolution:.0e}; {aim.times_the_floor} times" + f" or {aim.or_seconds} s" * bool(
                 aim.or_seconds
             )

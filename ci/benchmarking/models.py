@@ -19,7 +19,7 @@ from .workloads import WORKLOADS
 class Cost:
     seconds: float
     """Of CPU time."""
-    gigabytes: float
+    gibibytes: float
     """The process's peak."""
 
     @classmethod
