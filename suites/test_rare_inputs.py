@@ -49,6 +49,29 @@ def complex_power_of_unequal_factors(xp, a, b):
     return a**b
 
 
+@jc.case(
+    args=(np.complex64([-10.38 + 0.56j, 2]), np.complex64([39.86 + 9.1j, 3])), checks="gradients", frameworks="jax"
+)
+def complex_power_of_a_huge_factor(xp, a, b):
+    return a**b
+
+
+@jc.case(args=(np.float16([12.47, 2]),), checks="gradients", frameworks="jax")
+def hyp1f1_near_overflow(xp, x):
+    return xp.hyp1f1(x)
+
+
+@jc.case(args=(np.float16([-1e-6, 2]),), checks="gradients", frameworks="jax")
+def ldexp_of_a_float16_subnormal(xp, x):
+    return xp.ldexp(x, 5)
+
+
+@jc.case(args=(np.complex64([-2.584e-38 - 5.141e-37j, 1]),), checks="values", frameworks="jax")
+def quotient_of_complex_constants(xp, divisor):
+    """The argument only repeats the constant divisor, so that the failure shows it."""
+    return xp.divide(np.complex64([0.82j, 2]), np.complex64([-2.584e-38 - 5.141e-37j, 1]))
+
+
 @jc.case(args=(np.complex64([5e29, 2]), np.complex64([3.3e38 + 2.2e38j, 3])), checks="values")
 def quotient_by_the_largest_complex_number(xp, a, b):
     return a / b
