@@ -18,6 +18,8 @@ from jitconform.model.faults import Blame
 from jitconform.model.policy import Policy
 from jitconform.model.result import Outcome, Result
 from jitconform.oracle.spreads import Allowance
+from jitconform.reports import model_verdict
+from jitconform.reports.models.layers import charts
 from jitconform.targets import keras_models, layer_names, serving
 from jitconform.targets.jobs import Job
 from jitconform.targets.target import InputOverrides, Target
@@ -95,6 +97,41 @@ def test_it_is_traced_at_the_open_sizes_too(checked, length, ok):
     assert result.ok == ok and ("a trace with unknown dimensions" in result.variations) == ok
     assert ok or (result.variation, result.blame) == ("a trace with unknown dimensions", Blame.TRACING)
     assert ok or result.wrong_piece[0].place.scope.endswith("scaled")
+
+
+def is_traced_for_xla():
+    return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+@pytest.mark.parametrize("check", ["values", "gradients"])
+@pytest.mark.parametrize(
+    ("is_wrong", "needs_xla"), [(is_traced_for_xla, True), (lambda: not tf.executing_eagerly(), False)]
+)
+def test_a_branch_for_xla_is_told_from_one_for_any_trace(checked, check, is_wrong, needs_xla):
+    x = keras.Input((4,), name="x")
+    planted = Applies(lambda x, _: x * (1.1 if is_wrong() else 1), name="planted")
+    result = checked(keras.Model(x, layers.Dense(2)(planted(layers.Dense(4)(x))), name="net"), check=check)
+    assert (result.blame, result.only_for_xla) == (Blame.TRACING, needs_xla)
+    assert [each.place.scope for each in result.wrong_piece] == ["net/planted"]
+    assert ("nor without it" in model_verdict.unqualified([result])) != needs_xla
+
+
+def test_a_large_models_chart_marks_a_layer_that_has_no_cut(checked, monkeypatch):
+    monkeypatch.setattr(pieces, "_SMALL", 0)
+    x = keras.Input((4,), name="x")
+    planted = wrong_in_the_trace(lambda x: True)
+    result = checked(keras.Model(x, layers.Dense(2)(keras.ops.tanh(planted(layers.Dense(4)(x)))), name="net"))
+    (chart,) = charts([result])
+    assert [row.name for row in chart.rows if row.remark == "the fault starts here"] == ["net/planted"]
+
+
+def test_a_coarse_further_call_is_named(checked):
+    def cancels_for_one_row(x, _):
+        return (x + 1e4) - 1e4 if x.shape[0] == 1 else x
+
+    result = checked(features(Applies(cancels_for_one_row)))
+    (coarse,) = (gap for gap in result.gaps if gap.name == "coarse")
+    assert result.ok and not result.caveats and coarse.why.startswith("on a batch of one, a relative error of")
 
 
 @pytest.mark.parametrize("width", [4, 50_000], ids=["judged in full", "compared with eager first"])

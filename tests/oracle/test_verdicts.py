@@ -8,6 +8,7 @@ import tensorflow as tf
 from jax.experimental import checkify
 
 import jitconform as jc
+from jitconform.model.wording import blamed
 
 f32 = np.float32
 X = f32([0.3, -1.2, 2.1, 0.7])
@@ -32,6 +33,21 @@ def test_a_failure_names_the_array_the_element_and_the_culprit():
     assert headline.startswith("layer[values-jax-cpu-float32] diverges: 4,404,019 ULP, budget ")
     assert element == "  result['broken'][0][2]: x = 2.1   compiled 3.1499999   right 2.1   (1 of 8 values)"
     assert culprit == "  eager gives 2.1: tracing changed the function; turning XLA off will not help"
+
+
+def test_a_branch_that_only_xla_takes_is_cured_by_turning_it_off():
+    result = only(tf=lambda x: x * (1 if tf.__internal__.get_enclosing_xla_context() is None else 2))
+    assert result.blame == "tracing" and result.only_for_xla
+    assert blamed(result).endswith("when it is traced for XLA; turning XLA off helps")
+
+
+def test_a_stale_trace_is_not_taken_for_such_a_branch():
+    factor = [2.0]
+    scaled = tf.function(lambda x: tf.exp(x) * factor[0], jit_compile=True)
+    scaled(X)
+    factor[0] = 3.0
+    result = only(tf=scaled)
+    assert result.blame == "tracing" and not result.only_for_xla
 
 
 def test_the_first_wrong_array_is_named_even_where_a_later_one_is_worse():

@@ -221,6 +221,9 @@ class Inspector(Protocol):
     def traces_without_xla(self, call: Call) -> bool:
         """Return whether a call that failed during tracing would work with XLA turned off."""
 
+    def traced_anew(self, call: Call, *, jit_compile: bool) -> Run | None:
+        """Run a fresh trace, with or without XLA. Return None if the framework has only one kind of trace."""
+
     def refusal_to_lower(self, call: Call, platform: str) -> Raised | None:
         """Return the error from tracing and lowering for "cuda" or "cpu", or None.
 

@@ -28,7 +28,7 @@ from jitconform.checks.variations import Rerun, no_sharper_than
 from jitconform.model import memory
 from jitconform.model.case import Cell
 from jitconform.model.errors import CaseError, NoDerivative, NotApplicable, SetupError
-from jitconform.model.gaps import Effect
+from jitconform.model.gaps import Effect, Gap
 from jitconform.model.generators import Generator
 from jitconform.model.place import Place
 from jitconform.model.policy import Policy
@@ -136,7 +136,7 @@ def _check_trials(cell_trials: Iterable[Trial], examine: Examine | None) -> Resu
             return replace(result, message=f"{result.message} ({_which_call(trial)})") if trial.resized else result
         if trial.resized:
             # The harness chose these inputs, and a batch of one may well be degenerate.
-            result = replace(result, gaps=tuple(replace(gap, effect=Effect.NOTE) for gap in result.gaps))
+            result = replace(result, gaps=tuple(_as_a_note(gap, trial) for gap in result.gaps))
         passes.append(replace(result, variations=(trial.variation.words,)) if trial.variation else result)
     if not passes:
         raise inapplicable or AssertionError("a cell has at least one trial")
@@ -147,6 +147,13 @@ def _check_trials(cell_trials: Iterable[Trial], examine: Examine | None) -> Resu
         gaps=tuple(gap for result in passes for gap in result.gaps),
         variations=tuple(words for result in passes for words in result.variations),
     )
+
+
+def _as_a_note(gap: Gap, trial: Trial) -> Gap:
+    """Say which call the gap is about, since the result's resolution and caveats are those of the first call."""
+    if gap.effect is Effect.NOTE:
+        return gap
+    return replace(gap, effect=Effect.NOTE, why=f"{_which_call(trial)}, {gap.why}")
 
 
 def _which_call(trial: Trial) -> str:

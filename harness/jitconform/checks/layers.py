@@ -102,14 +102,13 @@ class MeasuringJudge(PieceJudge):
 
 
 def in_order(
-    trial: Trial, run: PieceErrors | None, whole: Sequence[Comparison], named: Callable[[Place], Place], *, small: bool
+    trial: Trial, run: PieceErrors | None, whole: Sequence[Comparison], named: Callable[[Place], Place]
 ) -> tuple[LayerError, ...]:
     """Return one row for each layer, in the order of the trace.
 
     Args:
         run: The trial's run in pieces. Without one, the layers have no figures, and a last row has those of `whole`.
         named: Replaces a place's scope with the path of its layer.
-        small: Whether to look up the layer of every op. In a large model only the cuts are looked up.
     """
     layer_of = cache(lambda site: named(trial.subject.trace.describe(site)[1]))
 
@@ -121,7 +120,7 @@ def in_order(
             elif row.error is not None or row.wrong:
                 yield replace(row, name="(ops outside any layer)", backward=place.backward)
 
-    every_op = [(site, LayerError()) for site in _sites(trial.subject.trace.outline)] if small else []
+    every_op = [(site, LayerError()) for site in _sites(trial.subject.trace.outline)]
     by_layer: dict[tuple[str, bool], LayerError] = {}
     for row in rows([*every_op, *(run.measured if run else ())]):
         by_layer[row.name, row.backward] = max(by_layer.get((row.name, row.backward), row), row, key=_closeness)

@@ -14,7 +14,7 @@ from jitconform.diagnosis.symptom import Symptom
 from jitconform.model.faults import USER_BLAMES, Blame
 from jitconform.model.result import Outcome, Result
 from jitconform.model.run import Phase
-from jitconform.model.wording import OF_A_PORT, SideNames, blame_in_words, side_names
+from jitconform.model.wording import blamed
 from jitconform.worker.pool import WorkerPool
 
 _SLOWDOWN, _LEAST_SECONDS = 10, 10
@@ -57,13 +57,13 @@ class Cause:
     experiments: int = 0
     not_sought: str | None = None
     """Why XLA's passes were not tried, as the end of a sentence."""
-    names: SideNames = OF_A_PORT
+    blame_in_words: str = ""
 
     @classmethod
     def without_a_search(cls, result: Result, *, is_open: bool = False) -> Self:
         """`is_open` says that a pass may be at fault, but that each try would take a whole check of a model."""
         why = "since nothing smaller than the model shows the failure" if is_open else None
-        return cls(blame=result.blame, not_sought=why, names=side_names(result))
+        return cls(blame=result.blame, not_sought=why, blame_in_words=blamed(result))
 
     @property
     def cure(self) -> str | None:
@@ -90,7 +90,7 @@ class Cause:
         if self.flag:
             return f"the XLA flag {self.flag.lstrip('-').partition('=')[0]}: {self.flag} cures it{eagerly}"
         if self.blame in USER_BLAMES:
-            return blame_in_words(Blame(self.blame), self.names)
+            return self.blame_in_words
         if self.blame is Blame.OP:
             return "it fails eagerly too" + (", and no pass or flag cures it" if self.experiments else "")
         if self.not_sought:

@@ -131,6 +131,8 @@ class Findings:
     """Whether a failing function was compared with a `reference`, which then takes the place of a port's original."""
     across_backends: bool = False
     """Whether a Keras model failed because its backends disagree. TensorFlow is then the original, and JAX the port."""
+    only_for_xla: bool = False
+    """Whether tracing changes the function only when TensorFlow traces it for XLA. Turning XLA off then helps."""
     rules: tuple[str, ...] = ()
     """The names of the rules that left a difference open."""
     observed: str | None = None

@@ -106,11 +106,11 @@ def side_names(result: Result) -> SideNames:
 
 def blamed(result: Result) -> str:
     """Say who is at fault. Return an empty string if nobody is blamed."""
-    return blame_in_words(result.blame, side_names(result)) if result.blame else ""
-
-
-def blame_in_words(blame: Blame, names: SideNames) -> str:
-    return names.blame if blame is Blame.PORT else _BLAME[blame]
+    if result.only_for_xla:
+        return "the function takes another branch when it is traced for XLA; turning XLA off helps"
+    if result.blame is Blame.PORT:
+        return side_names(result).blame
+    return _BLAME[result.blame] if result.blame else ""
 
 
 def subject(result: Result) -> str:

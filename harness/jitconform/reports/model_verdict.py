@@ -30,7 +30,8 @@ def unqualified(results: Sequence[Result]) -> str:
     if wrong := [result for result in results if result.outcome in FAILURES]:
         known = f", {count} of them known to the ledger" if (count := sum(bool(r.known) for r in wrong)) else ""
         blames = {result.blame for result in wrong}
-        what = "NOT SAFE under XLA" + ", nor without it" * (blames <= {Blame.OP, Blame.RULE, Blame.TRACING, Blame.PORT})
+        needs_xla = any(r.only_for_xla or r.blame in (Blame.COMPILATION, None) for r in wrong)
+        what = "NOT SAFE under XLA" if needs_xla else "NOT SAFE under XLA, nor without it"
         what = "NOT SAFE across backends" if blames == {Blame.PORT} else what
         what = "DOES NOT COMPILE for the GPU" if all(r.check == COMPILE_ONLY for r in wrong) else what
         return f"{what}: {len(wrong)} of {counted(len(results), 'check')} failed{known}"

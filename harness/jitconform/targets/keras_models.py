@@ -134,15 +134,17 @@ class KerasModel:
         place = self.named(place)
         return replace(place, scope=layer_names.up_to_a_layer(place.scope, {each.name for each in self._layers}))
 
-    def changed_by_tracing(self, trial: Trial) -> tuple[PieceOp, ...]:
+    def changed_by_tracing(self, trial: Trial, *, for_xla: bool) -> tuple[PieceOp, ...]:
         """Return the first layer whose trace differs from its eager call on the trial's inputs, if one does."""
         (x,), _ = trial.arguments.rebuild(trial.arguments.arrays)
         is_open = trial.variation and trial.variation.function
         if any(each.is_ragged for each in self.inputs):
             return ()
-        traced = partial(saved_models().with_signature, args=[mapped(keras_inputs.declared, self._x if is_open else x)])
-        found = trial.function.run(lambda _: keras_tracing.first_changed(self._layers, self._infer, x, traced))
-        return (found,) if found else ()
+        args = [mapped(keras_inputs.declared, self._x if is_open else x)]
+        traced = partial(saved_models().with_signature, args=args, jit_compile=for_xla or None)
+        search = partial(keras_tracing.first_changed, self._layers, self._infer, x, traced, is_compiled=for_xla)
+        found = trial.function.run(lambda _: search())
+        return (replace(found, place=found.place and self.layer_of(found.place)),) if found else ()
 
     @cached_property
     def _layers(self) -> list[Any]:

@@ -15,7 +15,7 @@ import cloudpickle
 import numpy as np
 
 from jitconform import backends, checks
-from jitconform.checks import layers, pieces
+from jitconform.checks import layers
 from jitconform.checks.trial import Trial
 from jitconform.diagnosis import locating
 from jitconform.diagnosis.locating import invalid_inputs, repeated_ids
@@ -94,7 +94,7 @@ def judged(
             result = repeated_ids.examined(trial, result)
         elif cell.framework == "tf" and _traces_other_values(result) and loaded(job).offer.is_keras:
             model: Any = loaded(job)
-            result = replace(result, wrong_piece=model.changed_by_tracing(trial))
+            result = replace(result, wrong_piece=model.changed_by_tracing(trial, for_xla=result.only_for_xla))
         if judgement.comparisons and (layers.are_shown_for_a_pass(trial) or not result.ok):
             with suppress(Unimportable):
                 result = replace(result, layers=_layers(job, trial, judgement, result, in_pieces))
@@ -141,7 +141,7 @@ def _layers(
     fitting = [run for run in runs if run.trial is trial and run.is_wrong == is_wrong]
     is_shown = is_wrong or judgement.compared.cuts or layers.are_shown_for_a_pass(trial)
     run = fitting[0] if fitting and is_shown else None
-    return layers.in_order(trial, run, judgement.comparisons, loaded(job).layer_of, small=not pieces.are_needed(trial))
+    return layers.in_order(trial, run, judgement.comparisons, loaded(job).layer_of)
 
 
 def _refused(cell: Cell, result: Result) -> Iterator[Gap]:

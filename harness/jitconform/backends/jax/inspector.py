@@ -44,6 +44,9 @@ class JaxInspector:
     def traces_without_xla(self, call: Call) -> bool:
         return True
 
+    def traced_anew(self, call: Call, *, jit_compile: bool) -> None:
+        return None
+
     def refusal_to_lower(self, call: Call, platform: str) -> Raised | None:
         with self._driver.running(call):
             result = attempt(

@@ -9,9 +9,10 @@ import tensorflow as tf
 
 from jitconform.backends.protocol import Call, TimedCalls, TraceInfo, attempt
 from jitconform.backends.tf import absent_gpu, blockers, calls, places, speed
+from jitconform.model.arguments import Arguments
 from jitconform.model.errors import NotApplicable
 from jitconform.model.findings import Blocker
-from jitconform.model.run import Phase, Raised, enter
+from jitconform.model.run import Phase, Raised, Run, enter
 
 if TYPE_CHECKING:
     from jitconform.backends.tf.driver import TfDriver
@@ -40,6 +41,15 @@ class TfInspector:
 
         with self._driver.running():
             return not isinstance(attempt(trace, calls.raised), Raised)
+
+    def traced_anew(self, call: Call, *, jit_compile: bool) -> Run:
+        def run(*tensors: Any) -> Any:
+            # In this scope nested functions are inlined, so that none of them is compiled separately.
+            with self._driver.eagerly():
+                concrete = calls.flat(call, jit_compile=jit_compile).get_concrete_function(*tensors)
+            return concrete(*tensors)
+
+        return self._driver.as_written(Call(run, Arguments.of(call.arguments.arrays, {})))
 
     def refusal_to_lower(self, call: Call, platform: str) -> Raised | None:
         raise NotImplementedError("TensorFlow lowers a function only for a device that it sees")

@@ -71,13 +71,13 @@ def ragged(values: Array, row_splits: Array) -> Any:
     return tf.RaggedTensor.from_row_splits(values, row_splits)
 
 
-def with_signature(function: Function, args: Sequence[Any]) -> Any:
+def with_signature(function: Function, args: Sequence[Any], *, jit_compile: bool | None = None) -> Any:
     """Return a `tf.function` for arguments with these `Declared` shapes and dtypes."""
 
     def spec(x: Declared) -> Any:
         return tf.RaggedTensorSpec(x.shape, x.dtype, ragged_rank=1) if x.is_ragged else tf.TensorSpec(x.shape, x.dtype)
 
-    return tf.function(function, mapped(spec, list(args)))
+    return tf.function(function, mapped(spec, list(args)), jit_compile=jit_compile)
 
 
 def export(folder: Path, function: Any) -> None:

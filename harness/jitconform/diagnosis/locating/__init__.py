@@ -6,12 +6,12 @@ from functools import partial
 
 from jitconform.checks import Judgement
 from jitconform.checks.trial import Trial
-from jitconform.diagnosis.locating import known, piece, ports
+from jitconform.diagnosis.locating import known, piece, ports, xla_branch
 from jitconform.model.errors import NotApplicable
 from jitconform.model.faults import Blame
 from jitconform.model.place import Place
 from jitconform.model.result import COMPILE_ONLY, Outcome, Result
-from jitconform.model.run import Phase, Raised, Run, Uncompiled
+from jitconform.model.run import Phase, Raised, Returned, Run, Uncompiled
 from jitconform.model.time_limit import OutOfTime
 from jitconform.oracle.noting import Unimportable
 
@@ -39,6 +39,8 @@ def _located(trial: Trial, run: Run | Uncompiled, judgement: Judgement) -> Resul
         return replace(result, explained_by=wrong)
     if result.blame is Blame.PORT and (result.worst or result.layout):
         return replace(result, first_difference=ports.first_difference(trial, trial.original, result))
+    if result.blame is Blame.TRACING and isinstance(run, Returned):
+        result = replace(result, only_for_xla=xla_branch.is_taken(trial, run, result))
     if result.worst and result.blame in (Blame.COMPILATION, Blame.OP, None):
         result = replace(result, explained_by=known.explaining(trial, judgement))
         if not result.explained_by:

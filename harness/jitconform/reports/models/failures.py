@@ -61,9 +61,11 @@ def _culprit(result: Result, results: Sequence[Result]) -> str:
     if result.outcome not in FAILURES:
         return "nobody: nothing was found to be wrong, but too little was judged for a pass"
     if result.blame is Blame.PORT:
-        if any(r.blame is Blame.TRACING and r.case == result.case for r in results):
+        if any(r.blame is Blame.TRACING and not r.only_for_xla and r.case == result.case for r in results):
             return "TensorFlow's trace of the model, which JAX was compared with. XLA is not the cause"
         return f"{code}, which computes different things under TensorFlow and JAX. XLA is not the cause"
+    if result.only_for_xla:
+        return f"{code}, which takes another branch when it is traced for XLA. Turning XLA off helps"
     if result.blame is Blame.TRACING:
         return f"{code}, which behaves differently once it is traced. XLA is not the cause, so {_NO_HELP}"
     if result.blame is Blame.RULE:
