@@ -113,7 +113,7 @@ def test_a_branch_for_xla_is_told_from_one_for_any_trace(checked, check, is_wron
     result = checked(keras.Model(x, layers.Dense(2)(planted(layers.Dense(4)(x))), name="net"), check=check)
     assert (result.blame, result.only_for_xla) == (Blame.TRACING, needs_xla)
     assert [each.place.scope for each in result.wrong_piece] == ["net/planted"]
-    assert ("nor without it" in model_verdict.unqualified([result])) != needs_xla
+    assert ("with or without XLA" in model_verdict.unqualified([result])) != needs_xla
 
 
 def test_a_large_models_chart_marks_a_layer_that_has_no_cut(checked, monkeypatch):

@@ -63,7 +63,7 @@ def test_a_bug_in_the_users_layer_is_on_the_first_screen_and_its_command_repeats
     options = "--custom layers.py --inputs 'real data.npz' --jit-framework=tf"
     status, _ = finished(folder, f"jitconform check m.keras {options} -k values --jit-html=page.html")
     page = opened(folder / "page.html", 1280)
-    assert status == 1 and "m.keras: NOT SAFE under XLA, nor without it" in page.title()
+    assert status == 1 and "m.keras: NOT SAFE with or without XLA" in page.title()
     assert said(page, "Inputs").inner_text() == "x float32[1, 3] as given"
     assert said(page, "Data").inner_text() == "read from real data.npz"
     assert said(page, "At fault").inner_text().startswith("your layer mine,")

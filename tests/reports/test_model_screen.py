@@ -143,8 +143,8 @@ def test_a_layer_that_differs_in_inference_is_also_blamed_for_the_training_step(
     assert "in the code of keras" in screen(run(training))
     both = screen(run(training, inference, wrong(Blame.OP)))
     assert "in the code of keras" not in both and both.count("your layer `mine`") == 1
-    assert "NOT SAFE under XLA, nor without it" in both
-    assert "nor without it" not in screen(run(inference, wrong(Blame.COMPILATION)))
+    assert "NOT SAFE with or without XLA" in both
+    assert "with or without XLA" not in screen(run(inference, wrong(Blame.COMPILATION)))
 
 
 def test_what_several_checks_saw_alike_is_said_once():
@@ -158,7 +158,7 @@ def test_a_failing_gradient_names_its_element_and_both_backends():
     result = wrong(Blame.PORT, "gradients", "jax", first_difference=found, across_backends=True)
     said = screen(run(result))
     assert "gradient for w[3, 0] is 1.5 under JAX and 2.5 under TensorFlow" in said and "twice TensorFlow's" in said
-    assert not {"port", "original"} & words(said) and "TensorFlow has Mul at that step" in said
+    assert not {"port", "original"} & words(said) and "at that step, TensorFlow computes Mul" in said
     cause = Cause.without_a_search(result)
     assert str(cause) == "TensorFlow and JAX compute different things; XLA is not the cause"
 
@@ -226,6 +226,14 @@ def test_advice_is_for_someone_with_a_saved_model():
         reworded = messages.with_advice_for_a_model(check(gaps=(gap,), rules=rules), "--inputs")
         said = screen(run(Policy().applied_to(reworded)))
         assert advice in said and "--jit-allow=little-judged" in said and DRAW_OUTSIDE not in said
+
+
+def test_other_data_is_not_advised_where_only_the_gradient_of_a_key_bias_is_coarse():
+    key, query = (f"gradient for variable 'attention/{name}/bias'" for name in ("key", "query"))
+    for paths, is_usual in (((key,), True), ((key, query), False), ((), False)):
+        gap = Gap(Caveat.COARSE, Effect.CAVEAT, "an error could hide", "", paths)
+        said = screen(run(Policy().applied_to(messages.with_advice_for_a_model(check(gaps=(gap,)), "--inputs"))))
+        assert ("usual in attention" in said) == is_usual and ("try real data" in said) != is_usual
 
 
 def test_merged_shards_have_left_out_only_what_none_of_them_ran():

@@ -160,8 +160,8 @@ def first_difference(result: Result, names: SideNames) -> Iterator[tuple[str, Pl
     if first := result.first_difference:
         yield f"{names.own} first differs in {first.op}{at_line(first.place)}: {first.how}", first.place
         if first.original_op:
-            where = at_line(first.original_place) or " at that step"
-            yield f"{names.other} has {first.original_op}{where}", first.original_place
+            counterpart = f"{first.original_op}{at_line(first.original_place)}"
+            yield f"at that step, {names.other} computes {counterpart}", first.original_place
 
 
 def places(result: Result) -> Iterator[tuple[str, Place | None]]:

@@ -31,7 +31,7 @@ def unqualified(results: Sequence[Result]) -> str:
         known = f", {count} of them known to the ledger" if (count := sum(bool(r.known) for r in wrong)) else ""
         blames = {result.blame for result in wrong}
         needs_xla = any(r.only_for_xla or r.blame in (Blame.COMPILATION, None) for r in wrong)
-        what = "NOT SAFE under XLA" if needs_xla else "NOT SAFE under XLA, nor without it"
+        what = "NOT SAFE under XLA" if needs_xla else "NOT SAFE with or without XLA"
         what = "NOT SAFE across backends" if blames == {Blame.PORT} else what
         what = "DOES NOT COMPILE for the GPU" if all(r.check == COMPILE_ONLY for r in wrong) else what
         return f"{what}: {len(wrong)} of {counted(len(results), 'check')} failed{known}"

@@ -19,6 +19,7 @@ _ADVICE: dict[str, str] = {
 }
 """These replace the advice for `jc.check`, which names keyword arguments and changes to the function."""
 _WITHOUT_NOISE = "to judge them, check a copy of the model with its random layers off, as with a dropout rate of 0"
+_OF_A_KEY_BIAS = "that is usual in attention, where the gradient of a key's bias is zero but for rounding"
 
 
 def with_advice_for_a_model(result: Result, inputs: str) -> Result:
@@ -27,8 +28,15 @@ def with_advice_for_a_model(result: Result, inputs: str) -> Result:
     def advice(gap: Gap) -> str:
         if gap.name == Caveat.LITTLE_JUDGED and RANDOM_STREAMS.name in result.rules:
             return _WITHOUT_NOISE
+        if gap.name == Caveat.COARSE and gap.what and all(map(_is_gradient_of_a_key_bias, gap.what)):
+            return _OF_A_KEY_BIAS
         if gap.name in _ADVICE:
             return _ADVICE[gap.name].format(inputs=inputs)
         return gap.advice.replace("timeout= or ", "")
 
     return replace(result, gaps=tuple(replace(gap, advice=advice(gap)) for gap in result.gaps))
+
+
+def _is_gradient_of_a_key_bias(path: str) -> bool:
+    """Go by the name that Keras's attention layers give the variable. Softmax removes what that bias adds."""
+    return path.startswith("gradient for") and path.endswith("/key/bias'")
