@@ -230,7 +230,8 @@ def test_advice_is_for_someone_with_a_saved_model():
 
 def test_other_data_is_not_advised_where_only_the_gradient_of_a_key_bias_is_coarse():
     key, query = (f"gradient for variable 'attention/{name}/bias'" for name in ("key", "query"))
-    for paths, is_usual in (((key,), True), ((key, query), False), ((), False)):
+    under_jax = "gradient for weights['attention/key/bias']"
+    for paths, is_usual in (((key,), True), ((under_jax,), True), ((key, query), False), ((), False)):
         gap = Gap(Caveat.COARSE, Effect.CAVEAT, "an error could hide", "", paths)
         said = screen(run(Policy().applied_to(messages.with_advice_for_a_model(check(gaps=(gap,)), "--inputs"))))
         assert ("usual in attention" in said) == is_usual and ("try real data" in said) != is_usual

@@ -39,4 +39,4 @@ def with_advice_for_a_model(result: Result, inputs: str) -> Result:
 
 def _is_gradient_of_a_key_bias(path: str) -> bool:
     """Go by the name that Keras's attention layers give the variable. Softmax removes what that bias adds."""
-    return path.startswith("gradient for") and path.endswith("/key/bias'")
+    return path.startswith("gradient for") and "/key/bias'" in path
