@@ -26,3 +26,20 @@ def wrong_among(subnormal_result, seed=0):
 def test_gross_errors_that_are_excused_do_not_cut_the_rounds_short_for_the_others():
     assert not any(wrong_among(subnormal_result=0, seed=seed).any() for seed in range(10, 16))
     assert wrong_among(subnormal_result=1)[:SUBNORMAL].all()
+
+
+def wrong_remainder(first, seed):
+    """The first power and the first square round to the same float32, so a correct run has no remainder there."""
+
+    def capped_remainder(xp, a, b):
+        return xp.minimum(xp.remainder(a**a, xp.square(b)), 10.0)
+
+    arrays = [np.float32([23.34429, 3]), np.float32([9.324015e15, 2])]
+    got = {"result": np.float32([first, 3])}
+    program = record(capped_remainder, Arguments.of(arrays, {}))
+    return DerivedOracle(program, arrays, np.random.default_rng(seed)).compare(got, got)[0].wrong
+
+
+def test_a_remainder_that_only_a_tie_makes_zero_is_not_taken_for_a_gross_fault():
+    assert not any(wrong_remainder(0, seed).any() for seed in range(6))
+    assert wrong_remainder(100, seed=0).tolist() == [True, False]

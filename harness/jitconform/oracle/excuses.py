@@ -12,6 +12,8 @@ from jitconform.oracle.comparison import Comparison
 from jitconform.program.program import Step
 
 KINK = "kink"
+_TESTS_FOR_EQUALITY = ("equal", "not_equal", "sign", "remainder", "truncate_remainder")
+"""The remainder of two large floats is zero if they are equal, and large on either side of that."""
 
 
 def flushes_to(value: Array, comparison: Comparison) -> Mask:
@@ -90,6 +92,6 @@ def could_be_a_coincidence(c: Comparison) -> bool:
 
 def tests_for_equality(step: Step) -> bool:
     """Return whether the step, or a step in its bodies, tells equal floats from floats that are merely close."""
-    is_test = step.name in ("equal", "not_equal", "sign") or (step.name == "astype" and step.results[0].dtype == bool)
+    is_test = step.name in _TESTS_FOR_EQUALITY or (step.name == "astype" and step.results[0].dtype == bool)
     inner = (each for body in step.bodies for each in body.steps)
     return (is_test and dtypes.is_inexact(step.tested)) or any(map(tests_for_equality, inner))
