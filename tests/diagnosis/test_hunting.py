@@ -59,6 +59,13 @@ def test_programs_lean_towards_what_compilers_get_wrong(programs):
     )
 
 
+def test_a_function_of_jax_lax_gets_no_operands_of_different_ranks(programs):
+    """JAX would refuse them. The extra seed draws a vector and a matrix for `complex`."""
+    steps = [step for generated in (*programs, generate(53000399)) for step in generated.program.all_steps]
+    strict = [step for step in steps if step.name in ("complex", "truncate_divide", "truncate_remainder")]
+    assert strict and all(len({len(var.shape) for var in step.operands} - {0}) <= 1 for step in strict)
+
+
 def test_a_seed_gives_the_same_program_again(programs):
     again = [reproducer_of(generate(seed)).fingerprint for seed in range(20)]
     assert again == [reproducer_of(generated).fingerprint for generated in programs[:20]] and len(set(again)) == 20

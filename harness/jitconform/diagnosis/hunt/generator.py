@@ -107,7 +107,10 @@ class _Builder(Builder):
         if not (free := [position for position, operand in enumerate(confined) if operand is None]):
             raise CaseError("the op is not specified for all values")
         confined[self.dice.pick(free)] = x
-        return self._call(op, [self.partner(x) if each is None else each for each in confined], sample.options)
+        operands = [self.partner(x) if each is None else each for each in confined]
+        if str(op.jax).startswith("lax.") and any(each.ndim not in (0, x.ndim) for each in operands):
+            raise CaseError("a function of jax.lax adds no axes to an operand")
+        return self._call(op, operands, sample.options)
 
     def cast(self, x: Value) -> Any:
         dtype = self.dice.dtype()
