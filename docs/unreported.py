@@ -44,6 +44,10 @@ x, keep = f32([1, 2, 3, 4, 5, 6]), np.array([0, 1, 1, 0, 1, 0], bool)
 print(xla(lambda x, keep: tf.roll(x[keep], 1, 0), x, keep))  # [5, 1, 1, 1, 0, 0]; right: [5, 2, 3]
 print(xla(lambda x, keep: x[keep][-1], x, keep))  # 1; right: 5
 
+# xla-convolution-ignores-padding-that-cancels: the one pixel is cropped, and a zero takes its place.
+pixel = np.ones((1, 17, 1, 1), f32)
+print(jax.lax.conv_general_dilated(pixel, pixel, (1, 1), [(1, -1), (0, 0)]).item())  # 17; right: 0
+
 # one-hot-classes-wrap: the classes are numbered in the dtype of the indices.
 print(np.flatnonzero(xla(lambda i: tf.one_hot(i, 300), np.uint8(3))))  # [3, 259]; right: [3]
 

@@ -82,6 +82,22 @@ convolution_into_channels = {
 }
 
 
+def stride_over_the_pixel(xp, images, kernel):
+    """The only window lies in the padding, so the kernel's gradient is zero."""
+    return xp.conv2d(images, kernel, padding=((1, 0), (0, 0)), strides=(2, 1))
+
+
+convolution_of_padding_alone = {
+    batch: jc.case(
+        stride_over_the_pixel,
+        args=(np.ones((batch, 1, 1, 1), np.float32), np.ones((1, 1, 1, 1), np.float32)),
+        checks="gradients",
+        gradients="reverse",
+    )
+    for batch in (16, 17)
+}
+
+
 def multiply_an_update(x, start, update, other):
     return jnp.einsum("abc,azb->bcz", lax.dynamic_update_slice(x, update, (start, 0, 0)), other)
 
