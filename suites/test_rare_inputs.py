@@ -16,6 +16,7 @@ def values(function, *arrays):
 log_of_one_to_infinity = values(lambda xp, a, b: xp.log(a**b), [1, 2], [np.inf, 3])
 exp_of_infinity_to_zero = values(lambda xp, a, b: xp.exp(a) ** b, [np.inf, 2], [0, 3])
 quotient_by_the_largest_exp = values(lambda xp, a, b: a / xp.exp(b), [100, 2], [88, 3])
+quotient_by_the_largest_power = values(lambda xp, a, b, c: a / b**c, [2.75, 2], [3.4e38, 3], [0.995, 2])
 zeta_beside_its_pole = values(lambda xp, x, q: xp.zeta(x, q), [1 + 2**-23, 4], [2**-23, 5])
 
 
