@@ -125,6 +125,16 @@ def test_a_large_models_chart_marks_a_layer_that_has_no_cut(checked, monkeypatch
     assert [row.name for row in chart.rows if row.remark == "the fault starts here"] == ["net/planted"]
 
 
+@pytest.mark.parametrize(("slope", "marked"), [(1.95, ["net/planted"]), (2, [])])
+def test_the_chart_marks_a_layer_with_a_wrong_custom_gradient(checked, slope, marked):
+    x = keras.Input((4,), name="x")
+    doubled = keras.ops.custom_gradient(lambda x: (2 * x, lambda g: slope * g))
+    planted = Applies(lambda x, _: doubled(x), name="planted")
+    result = checked(keras.Model(x, layers.Dense(2)(planted(layers.Dense(4)(x))), name="net"), check="gradients")
+    rows = [row for chart in charts([result]) for row in chart.rows]
+    assert result.ok == (not marked) and [row.name for row in rows if row.remark == "the fault starts here"] == marked
+
+
 def test_a_coarse_further_call_is_named(checked):
     def cancels_for_one_row(x, _):
         return (x + 1e4) - 1e4 if x.shape[0] == 1 else x

@@ -89,7 +89,7 @@ def test_an_honest_model_is_safe_under_both_backends_on_valid_ids(models):
     assert len(screen(run)) < 24 and "Known faults of its ops" not in run.output
     assert "If `ids` has an unseen id, TensorFlow raises InvalidArgumentError and XLA gives" in run.output
     assert "\nJudged: all " in run.output and "Distance from exact, in inference: TensorFlow" in run.output
-    before, _, after = run.output.partition("\nInference: safe under XLA")
+    before, _, after = run.output.partition("\nInference values: safe under XLA")
     assert "inference[values-jax" in before and "gradients" not in before and " left" in before and "training[" in after
     # Only a port has two resolutions.
     assert run.results["training[values-jax-cpu-float32]"]["compiled_resolution"]
@@ -226,7 +226,7 @@ def test_running_out_of_memory_is_no_verdict(models):
 
 def test_a_run_that_is_killed_keeps_what_it_has(models):
     process = models.start("jitconform check noisy.keras --jit-framework=jax --jit-json=killed.json")
-    next(line for line in process.stdout if line.startswith("Inference: safe"))
+    next(line for line in process.stdout if line.startswith("Inference values: safe"))
     process.kill()
     process.communicate()
     document = json.loads((models.folder / "killed.json").read_text())

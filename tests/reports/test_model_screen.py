@@ -22,6 +22,7 @@ from jitconform.oracle.rules import RANDOM_STREAMS
 from jitconform.oracle.verdict import DRAW_OUTSIDE
 from jitconform.reports import html, markdown, merging, results_file, terminal
 from jitconform.reports.models.building import summarised
+from jitconform.reports.models.screen import so_far
 from jitconform.reports.models.summary import Tone
 from jitconform.reports.results_file import CheckedModel, ErrorKind, RunError, RunRecord
 from jitconform.targets import messages
@@ -271,3 +272,10 @@ def test_state_that_both_backends_freeze_is_one_cause_in_one_layer(kind, causes)
     in_jax = check("diverges", framework="jax", faults=(Fault(kind),), **own)
     sections = summarised(run(in_tf, in_jax)).failures
     assert len(sections) == causes and "your layer `mine`" in sections[0].lines[0].text
+
+
+def test_the_early_verdict_has_its_caveats():
+    assert list(so_far(summarised(run(check())), "safe")) == ["Inference values: safe"]
+    coarse = check(gaps=(Gap(Caveat.COARSE, Effect.CAVEAT, "it is coarse"),))
+    verdict, *rest = so_far(summarised(run(coarse)), "safe")
+    assert verdict == "Inference values: safe, with the caveats below" and "it is coarse" in rest[-1]

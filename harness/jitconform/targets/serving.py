@@ -95,7 +95,9 @@ def judged(
         elif cell.framework == "tf" and _traces_other_values(result) and loaded(job).offer.is_keras:
             model: Any = loaded(job)
             result = replace(result, wrong_piece=model.changed_by_tracing(trial, for_xla=result.only_for_xla))
-        if judgement.comparisons and (layers.are_shown_for_a_pass(trial) or not result.ok):
+        # A wrong derivative rule is only a gap until the policy is applied.
+        is_failure = not result.ok or (case.policy | policy).applied_to(result).blame is Blame.RULE
+        if judgement.comparisons and (layers.are_shown_for_a_pass(trial) or is_failure):
             with suppress(Unimportable):
                 result = replace(result, layers=_layers(job, trial, judgement, result, in_pieces))
         in_pieces.clear()

@@ -13,6 +13,8 @@ from jitconform.reports.models.failures import known_fault
 from jitconform.reports.models.summary import Line, Section
 from jitconform.reports.results_file import RunRecord
 
+CAVEATS = "Caveats"
+
 
 def limits(record: RunRecord, results: Sequence[Result]) -> Iterator[Section]:
     assert record.model is not None
@@ -23,7 +25,7 @@ def limits(record: RunRecord, results: Sequence[Result]) -> Iterator[Section]:
     yield section(record.verdict, record.complaints(everything=True))
     yield section("Compiles, but changes meaning", (str(b) for r in results for b in r.blockers if b.compiles))
     yield section("Not checked", (*_gaps(results), *unselected * bool(model.unselected), *model.other_backends))
-    yield section("Caveats", caveats)
+    yield section(CAVEATS, caveats)
     yield section("Differences that a rule allows", excused)
     yield section("On invalid inputs, which do not count for the verdict", _on_invalid_inputs(results))
     yield Section("Known faults that these calls did not trigger, but other inputs could", _possible_faults(results))

@@ -5,6 +5,7 @@ from textwrap import wrap
 
 from jitconform.model.wording import visible
 from jitconform.reports import screen
+from jitconform.reports.models.limits import CAVEATS
 from jitconform.reports.models.summary import LayerChart, Line, ModelSummary, Section, Table
 
 _MOST_ENTRIES, _MOST_LINES = 4, 4
@@ -29,11 +30,12 @@ def lines(summary: ModelSummary, *, verbose: bool = False) -> Iterator[str]:
 
 def so_far(summary: ModelSummary, verdict: str) -> Iterator[str]:
     """Yield what the values of inference show, while the other checks are still to come."""
-    yield f"Inference: {verdict}"
+    caveats = [section for section in summary.limits if section.title == CAVEATS and section.lines]
+    yield f"Inference values: {verdict}" + ", with the caveats below" * bool(caveats and not summary.failures)
     yield from (
         text for line in summary.evidence if line.label.startswith("Distance") for text in _wrapped(line, "", False)
     )
-    for section in summary.failures:
+    for section in (*summary.failures, *caveats):
         yield from _section(section, False, most=None)
 
 
